@@ -1,0 +1,100 @@
+"""Finding the patch sets, in the order in which they apply."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.locate import find_module
+from mlu_patcher.manifest.patch import PatchSet
+from mlu_patcher.manifest.versions import metadata
+
+ENTRY_POINT_GROUP = "mlu_patcher.patches"
+SUFFIXES = (".yaml", ".yml")
+_PACKAGE = Path(__file__).resolve().parent.parent
+
+
+def discover(disabled: frozenset[str] = frozenset()) -> list[PatchSet]:
+    """A set named in `disabled` may be broken: turning it off is the way out."""
+    sets = list(shipped_sets())
+    wanted: list[tuple[str, str | Path]] = [
+        *sorted((entry.name, entry.value) for entry in metadata.entry_points(group=ENTRY_POINT_GROUP)),
+        *((set_name(path), path) for path in search_path()),
+    ]
+    for name, where in wanted:
+        try:
+            is_path = isinstance(where, Path)
+            sets.append(set_at(Path(where), "MLU_PATCHER_PATH") if is_path else _from_package(name, str(where)))
+        except PatchError:
+            if name not in disabled:
+                raise
+            sets.append(PatchSet(name, Path(), ()))
+    return without_repeats(sets)
+
+
+def shipped_sets() -> Iterator[PatchSet]:
+    in_wheel, in_checkout = _PACKAGE / "_mlu", _PACKAGE.parent / "patches"
+    for name, folder in (
+        ("core", _PACKAGE / "_core"),
+        ("mlu", in_wheel if in_wheel.is_dir() else in_checkout),
+    ):
+        yield PatchSet(name, folder, manifests_in(folder))
+
+
+def search_path() -> list[Path]:
+    return [Path(part) for part in os.environ.get("MLU_PATCHER_PATH", "").split(os.pathsep) if part]
+
+
+def set_name(path: Path) -> str:
+    path = Path(os.path.abspath(path))
+    return path.stem if path.suffix.lower() in SUFFIXES else path.name
+
+
+def set_at(path: Path, named_by: str = "") -> PatchSet:
+    subject = f"{path} (in {named_by})" if named_by else str(path)
+    real = path.expanduser().resolve()
+    if not real.exists():
+        raise PatchError(f"{subject} does not exist")
+    if real.is_file() and not {path.suffix.lower(), real.suffix.lower()} & set(SUFFIXES):
+        raise PatchError(f"{subject} is not a manifest: a manifest's name ends in .yaml or .yml")
+    manifests = (real,) if real.is_file() else manifests_in(real)
+    if not manifests:
+        raise PatchError(f"{subject} holds no manifest (*.yaml or *.yml)")
+    return PatchSet(set_name(path), real.parent if real.is_file() else real, manifests)
+
+
+def manifests_in(folder: Path) -> tuple[Path, ...]:
+    """Hidden names are left out: editors, git and Kubernetes keep second copies there."""
+    found: list[Path] = []
+    visited = {os.path.realpath(folder)}
+    for parent, folders, files in os.walk(folder, followlinks=True, onerror=_refuse_unreadable):
+        shown = {os.path.realpath(os.path.join(parent, name)): name for name in folders if name[0] != "."}
+        folders[:] = [name for real, name in shown.items() if real not in visited and name != "__pycache__"]
+        visited.update(shown)
+        found += [Path(parent, name) for name in files if name.lower().endswith(SUFFIXES) and name[0] != "."]
+    return tuple(sorted(found))
+
+
+def without_repeats(sets: Iterable[PatchSet]) -> list[PatchSet]:
+    """A manifest that is reached twice counts once, in the first set that has it."""
+    seen: set[Path] = set()
+    result = []
+    for patch_set in sets:
+        fresh = tuple(path for path in patch_set.manifests if path not in seen)
+        seen.update(fresh)
+        if fresh or not patch_set.manifests:
+            result.append(replace(patch_set, manifests=fresh))
+    return result
+
+
+def _from_package(name: str, package: str) -> PatchSet:
+    named_by = f"the entry point `{name}` of {ENTRY_POINT_GROUP}"
+    found = find_module(package)
+    if found is None or not (found.is_dir() or found.name == "__init__.py"):
+        raise PatchError(f"{named_by} names `{package}`, which is not an installed package")
+    return replace(set_at(found if found.is_dir() else found.parent, named_by), name=name, package=package)
+
+
+def _refuse_unreadable(error: OSError) -> None:
+    raise PatchError(f"cannot read the folder {error.filename}: {error.strerror}")

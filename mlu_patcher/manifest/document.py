@@ -1,0 +1,182 @@
+"""A YAML file as a tree of nodes that keep their text and their place."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NoReturn
+
+import yaml
+
+from mlu_patcher.manifest.problems import Location, ManifestError, Problem
+
+MAX_BYTES = 4 << 20
+MAX_DEPTH = 32
+MAX_NODES = 100_000
+
+_STANDARD = "tag:yaml.org,2002:"
+_TAGS = {None, "!", *(_STANDARD + name for name in ("str", "int", "float", "bool", "null", "seq", "map"))}
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
+_NEEDS_QUOTES = re.compile(r"^[\s-]*\w+:\s+([>|!*&@`%].*?|[^\s\"'\[{].*?: .*?)\s*(?: #.*)?$")
+
+
+@dataclass(eq=False)
+class Node:
+    kind: Literal["scalar", "list", "mapping"]
+    start: Location
+    end: tuple[int, int]
+    text: str = ""
+    tag: str | None = None
+    plain: bool = False
+    flow: bool = False
+    items: list["Node"] = field(default_factory=list)
+    entries: dict[str, tuple["Node", "Node"]] = field(default_factory=dict)
+
+    @property
+    def is_null(self) -> bool:
+        return self.plain and self.text in ("", "~", "null", "Null", "NULL")
+
+    def get(self, key: str) -> "Node | None":
+        return self.entries[key][1] if key in self.entries else None
+
+
+def encoding_of(data: bytes) -> str:
+    return next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        _refuse(Location(path), f"cannot read the file: {error.strerror}")
+    if len(data) > MAX_BYTES:
+        _refuse(Location(path), "the file is larger than 4 MiB", "split it into several manifests")
+    try:
+        return data.decode(encoding_of(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        _refuse(Location(path, line), f"the file is not valid {error.encoding.upper()}", "save it as UTF-8")
+
+
+def parse(text: str, path: Path, problems: list[Problem]) -> Node | None:
+    """Return the file's one document. Mistakes that leave the rest readable are added to `problems`."""
+    if odd := _UNPRINTABLE.search(text):
+        where = Location(path, text.count("\n", 0, odd.start()) + 1)
+        fix = "save the file as UTF-8" if odd[0] == "\0" else "remove it"
+        _refuse(where, f"the control character U+{ord(odd[0]):04X} is not allowed in YAML", fix)
+    # Events, because the C composer recurses and crashes on deep nesting.
+    events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    try:
+        documents = [node for node in _Composer(events, path, problems).documents() if not node.is_null]
+    except yaml.MarkedYAMLError as error:
+        raise ManifestError([*problems, *_explain(error, text, path)]) from None
+    if len(documents) > 1:
+        _refuse(documents[1].start, "a second YAML document", "put it in a file of its own")
+    return documents[0] if documents else None
+
+
+class _Composer:
+    def __init__(self, events: Iterator[Any], path: Path, problems: list[Problem]) -> None:
+        self.events, self.path, self.problems = events, path, problems
+        self.anchors: dict[str, tuple[Node, int, int, int]] = {}
+        self.nodes = self.characters = self.deepest = 0
+
+    def documents(self) -> Iterator[Node]:
+        for event in self.events:
+            if isinstance(event, yaml.NodeEvent):
+                yield self.compose(event, 0)
+
+    def compose(self, event: Any, depth: int) -> Node:
+        start = Location(self.path, event.start_mark.line + 1, event.start_mark.column + 1)
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self.anchors:
+                _refuse(start, f"no anchor `&{event.anchor}` ends before this alias")
+            node, nodes, characters, height = self.anchors[event.anchor]
+            self.count(start, nodes, characters, depth + height)
+            return node
+        nodes, characters, outer_deepest = self.nodes, self.characters, self.deepest
+        self.deepest = depth
+        node = self.build(event, start, depth)
+        if event.anchor:
+            size = (self.nodes - nodes, self.characters - characters, self.deepest - depth)
+            self.anchors[event.anchor] = (node, *size)
+        self.deepest = max(self.deepest, outer_deepest)
+        return node
+
+    def build(self, event: Any, start: Location, depth: int) -> Node:
+        if event.tag not in _TAGS:
+            tag = event.tag.replace(_STANDARD, "!!")
+            fix = f"put quotes around {tag}" if tag.startswith("!=") else "a manifest holds plain data only"
+            self.problems.append(Problem(start, f"the YAML tag `{tag}` is not allowed", fix))
+        end = (event.end_mark.line + 1, event.end_mark.column + 1)
+        if isinstance(event, yaml.ScalarEvent):
+            self.count(start, 1, len(event.value), depth)
+            tag = event.tag if event.tag in _TAGS else None
+            return Node("scalar", start, end, event.value, tag, plain=not event.style and not event.tag)
+        self.count(start, 1, 0, depth + 1)
+        children = []
+        while not isinstance(child := next(self.events), yaml.CollectionEndEvent):
+            children.append(self.compose(child, depth + 1))
+        closing: Any = child.end_mark
+        end = (closing.line + 1, closing.column + 1)
+        if isinstance(event, yaml.SequenceStartEvent):
+            return Node("list", start, end, flow=bool(event.flow_style), items=children)
+        return Node("mapping", start, end, flow=bool(event.flow_style), entries=self.pair_up(children))
+
+    def pair_up(self, children: list[Node]) -> dict[str, tuple[Node, Node]]:
+        own: dict[str, tuple[Node, Node]] = {}
+        merged: dict[str, tuple[Node, Node]] = {}
+        for key, value in zip(children[::2], children[1::2], strict=True):
+            if key.kind != "scalar":
+                self.problems.append(Problem(key.start, "a key must be text, not a list or a mapping"))
+            elif key.plain and key.text == "<<":
+                for source in value.items if value.kind == "list" else [value]:
+                    if source.kind != "mapping":
+                        self.problems.append(Problem(key.start, "`<<` can only merge mappings"))
+                    merged = {**source.entries, **merged}
+            elif key.text in own:
+                fix = f"keep this one or the one on line {own[key.text][0].start.line}"
+                self.problems.append(Problem(key.start, f"duplicate key `{key.text}`", fix))
+            else:
+                own[key.text] = (key, value)
+        return {**merged, **own}
+
+    def count(self, where: Location, nodes: int, characters: int, depth: int) -> None:
+        self.nodes += nodes
+        self.characters += characters
+        self.deepest = max(self.deepest, depth)
+        if depth > MAX_DEPTH:
+            _refuse(where, f"the file is nested more than {MAX_DEPTH} levels deep")
+        if self.nodes > MAX_NODES or self.characters > MAX_BYTES:
+            limit = f"{MAX_NODES:,} values or 4 MiB of text"
+            _refuse(where, f"with its aliases expanded, the file is past the limit of {limit}")
+
+
+def _explain(error: yaml.MarkedYAMLError, text: str, path: Path) -> Iterator[Problem]:
+    """Name the usual causes of a syntax error, which the parser's own words do not."""
+    mark = error.problem_mark or error.context_mark
+    where = Location(path, mark.line + 1, mark.column + 1) if mark else Location(path)
+    lines = text.splitlines()
+    line = lines[where.line - 1][:1000] if where.line <= len(lines) else ""
+    if "\t" in line[: max(where.column, len(line) - len(line.lstrip()))]:
+        yield Problem(where, "a tab in the indentation", "YAML is indented with spaces")
+    elif value := _NEEDS_QUOTES.match(line):
+        where = where._replace(column=value.start(1) + 1)
+        yield Problem(where, "YAML reads part of this value as syntax", f"put quotes around {value[1]}")
+    else:
+        begun = error.context_mark
+        context = f" ({error.context}, from line {begun.line + 1})" if error.context and begun else ""
+        yield Problem(where, f"invalid YAML: {error.problem}{context}")
+
+
+def _refuse(where: Location, message: str, fix: str = "") -> NoReturn:
+    raise ManifestError([Problem(where, message, fix)]) from None

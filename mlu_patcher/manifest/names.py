@@ -1,0 +1,99 @@
+"""The `module:Qual.name` notation of targets and replacements."""
+
+import json
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+MAX_NAME_LENGTH = 1000
+_ENTRY = re.compile(r"([^\[]*)\[(.*)\]", re.DOTALL)
+
+
+class Mistake(ValueError):
+    """A bad value, with the way to fix it."""
+
+    def __init__(self, message: str, fix: str = "") -> None:
+        super().__init__(message)
+        self.fix = fix
+
+
+@dataclass(frozen=True)
+class Reference:
+    """An object in a module. A module with leading dots is relative to the manifest's folder."""
+
+    module: str
+    path: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.module}:{'.'.join(self.path)}"
+
+
+@dataclass(frozen=True)
+class Target:
+    """An attribute, or with `key` an entry of the mapping that the attribute holds."""
+
+    module: str
+    path: tuple[str, ...]
+    key: str | int | Reference | None = None
+
+    def __str__(self) -> str:
+        name = f"{self.module}:{'.'.join(self.path)}"
+        if self.key is None:
+            return name
+        return f"{name}[{json.dumps(self.key, ensure_ascii=False) if isinstance(self.key, str) else self.key}]"
+
+    @cached_property
+    def package(self) -> str:
+        return self.module.partition(".")[0]
+
+    @property
+    def name(self) -> str:
+        return self.path[-1]
+
+
+def mangle(name: str, class_name: str) -> str:
+    """The attribute that a private name becomes inside a class."""
+    if name.startswith("__") and not name.endswith("__") and class_name.strip("_"):
+        return f"_{class_name.lstrip('_')}{name}"
+    return name
+
+
+def parse_reference(text: str, *, relative: bool = True) -> Reference:
+    if len(text) > MAX_NAME_LENGTH:
+        raise Mistake(f"a name can have at most {MAX_NAME_LENGTH} characters")
+    module, colon, name = text.strip().partition(":")
+    if not colon:
+        raise Mistake(f"`{text}` has no colon between the module and the name", _guess_colon(text))
+    if module.endswith(".py") or "/" in module:
+        dotted = module.removesuffix(".py").lstrip("./").replace("/", ".")
+        raise Mistake(f"`{module}` is a file, not a module", f"write `{'.' * relative}{dotted}:{name}`")
+    if module.startswith(".") and not relative:
+        raise Mistake(f"`{text}` needs the module's full name", "only replacements can start with a dot")
+    if not all(part.isidentifier() for part in [*module.lstrip(".").split("."), *name.split(".")]):
+        raise Mistake(f"`{text}` is not a valid name", "write it as `module:Qual.name`")
+    return Reference(module, tuple(name.split(".")))
+
+
+def parse_target(text: str) -> Target:
+    entry = _ENTRY.fullmatch(text.strip()) if len(text) <= MAX_NAME_LENGTH else None
+    owner = parse_reference(entry[1] if entry else text, relative=False)
+    return Target(owner.module, owner.path, _parse_key(entry[2].strip()) if entry else None)
+
+
+def _parse_key(text: str) -> str | int | Reference:
+    if re.fullmatch(r"'[^'\\]*'", text):
+        return text[1:-1]
+    if re.fullmatch(r'"(?:[^"\\]|\\.)*"|-?\d+', text):
+        key: str | int = json.loads(text)
+        return key
+    if ":" in text and '"' not in text:
+        return parse_reference(text, relative=False)
+    raise Mistake(f"`[{text}]` is not a valid key", 'write `["text"]` or `[module:Class]`')
+
+
+def _guess_colon(text: str) -> str:
+    parts = text.split(".")
+    split = next((i for i, part in enumerate(parts) if part.lstrip("_")[:1].isupper()), len(parts) - 1)
+    if not any(parts[:split]):
+        return "write it as `module:name`"
+    return f"did you mean `{'.'.join(parts[:split])}:{'.'.join(parts[split:])}`?"

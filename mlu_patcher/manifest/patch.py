@@ -1,0 +1,92 @@
+"""Validated patches, as the rest of the package sees them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from mlu_patcher.manifest.names import Reference, Target
+from mlu_patcher.manifest.problems import Location
+from mlu_patcher.manifest.versions import admits, parse_guard
+
+
+@dataclass(frozen=True)
+class PatchSet:
+    name: str
+    folder: Path
+    manifests: tuple[Path, ...]
+    package: str | None = None  # The importable name of `folder`, for a set from an entry point.
+
+
+@dataclass(frozen=True)
+class Guards:
+    vllm: str | None = None
+    requires: tuple[str, ...] = ()
+    env: tuple[tuple[str, bool | str], ...] = ()
+    when: Reference | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Patch:
+    id: str
+    is_variant: bool  # The id was written out, so other patches that have it are alternatives.
+    patch_set: PatchSet
+    location: Location
+    target: Target
+    action: Literal["replace", "add", "wrap", "call"] = "replace"
+    replacement: Reference | None = None  # None for a literal `value`.
+    value: object = None
+    file_guards: Guards = Guards()
+    own_guards: Guards = Guards()
+    mismatch_is_error: bool = False
+    needs: tuple[str, ...] = ()
+    overrides: str | None = None
+    scope: Literal["everywhere", "module"] = "everywhere"
+    ignore: frozenset[str] = frozenset()
+    based_on: str | None = None
+    watch: tuple[Target, ...] = ()
+    reason: str | None = None
+    link: str | None = None
+    key_locations: Mapping[str, Location] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"<patch {self.full_id} at {self.location}>"
+
+    @property
+    def manifest(self) -> Path:
+        return self.location.file
+
+    @property
+    def full_id(self) -> str:
+        return f"{self.patch_set.name}/{self.id}"
+
+    @property
+    def names(self) -> set[str]:
+        """Those by which MLU_PATCHER_DISABLE can name it."""
+        return {self.patch_set.name, self.id, self.full_id}
+
+    @property
+    def guards(self) -> tuple[Guards, Guards]:
+        return self.file_guards, self.own_guards
+
+    @property
+    def version_guards(self) -> list[SpecifierSet]:
+        return [parse_guard(guards.vllm) for guards in self.guards if guards.vllm]
+
+    @property
+    def predicates(self) -> list[Reference]:
+        return [guards.when for guards in self.guards if guards.when]
+
+    @property
+    def may_yield(self) -> bool:
+        """Whether only the loaded target can tell if this patch is skipped."""
+        return bool(self.predicates or self.ignore & {"target-exists", "target-missing"})
+
+    def admits(self, version: Version) -> bool:
+        return all(admits(guard, version) for guard in self.version_guards)
+
+    def location_of(self, key: str) -> Location:
+        return self.key_locations.get(key, self.location)

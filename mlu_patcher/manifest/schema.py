@@ -1,0 +1,141 @@
+"""The manifest format as pydantic models. `schema.json` is generated from them."""
+
+import json
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+from packaging.requirements import InvalidRequirement, Requirement
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+
+from mlu_patcher.manifest.codes import IGNORABLE
+from mlu_patcher.manifest.names import Mistake, parse_reference, parse_target
+from mlu_patcher.manifest.problems import did_you_mean
+from mlu_patcher.manifest.versions import parse_guard, parse_version
+
+FORMAT = 1
+Action = Literal["replace", "add", "wrap", "call"]
+Scope = Literal["everywhere", "module"]
+
+
+def _checked_by(parser: Callable[[str], object]) -> AfterValidator:
+    def check(text: str) -> str:
+        parser(text)
+        return text.strip()
+
+    return AfterValidator(check)
+
+
+def _requirement(text: str) -> None:
+    try:
+        Requirement(text)
+    except InvalidRequirement:
+        fix = 'write a distribution, in quotes if it holds a comma: "torch_mlu>=1.29,<2"'
+        raise Mistake(f"`{text}` is not a requirement", fix) from None
+
+
+def _baseline(text: str) -> None:
+    if not (text.startswith("git:") and text[4:].strip()) and not parse_version(text):
+        raise Mistake(f"`{text}` is not one vLLM release", 'write a release such as "0.11.2", or git:REV')
+
+
+def _code(text: str) -> None:
+    if text not in IGNORABLE:
+        fix = did_you_mean(text, IGNORABLE) or f"the codes are {', '.join(IGNORABLE)}"
+        raise Mistake(f"`{text}` is not a finding code", fix)
+
+
+def _env_value(value: object) -> object:
+    if not isinstance(value, bool | str):
+        raise Mistake("an `env` guard takes true, false or a text")
+    return value
+
+
+def _one_or_many(item: dict[str, Any]) -> WithJsonSchema:
+    return WithJsonSchema({"anyOf": [{"type": "array", "items": item}, item, {"type": "null"}]})
+
+
+_LISTED = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+_TEXT = {"type": "string"}
+_TEXT_OR_NUMBER = WithJsonSchema({"type": ["string", "number"]})
+_TargetText = Annotated[str, _checked_by(parse_target)]
+_ReferenceText = Annotated[str, _checked_by(parse_reference)]
+_EnvValue = Annotated[Any, AfterValidator(_env_value), WithJsonSchema({"type": ["boolean", "string", "number"]})]
+
+
+class GuardedEntry(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    vllm: Annotated[str, _checked_by(parse_guard), _TEXT_OR_NUMBER] | None = Field(
+        None, description='The vLLM releases to apply to: ">=0.11,<0.14", "0.11.2", or "0.10" for 0.10.*.'
+    )
+    requires: Annotated[list[Annotated[str, _checked_by(_requirement)]], _LISTED, _one_or_many(_TEXT)] = Field(
+        [], description="Distributions that must be installed, such as torch_mlu>=1.29. Never imported."
+    )
+    env: dict[str, _EnvValue] | None = Field(
+        None, description="Variables that must be on (true), off or unset (false), or equal to a text."
+    )
+    when: _ReferenceText | None = Field(
+        None, description="module:predicate, called with no arguments when the target loads."
+    )
+    based_on: Annotated[str, _checked_by(_baseline), _TEXT_OR_NUMBER] | None = Field(
+        None, description="The release, or git:REV, that the code was written against. Drift counts from it."
+    )
+
+
+class PatchEntry(GuardedEntry):
+    """One change to one target."""
+
+    model_config = ConfigDict(title="Patch")
+
+    target: _TargetText = Field(
+        description='What to patch: module:Qual.name, module:TABLE["key"] or module:TABLE[module:Class].'
+    )
+    replacement: _ReferenceText | None = Field(
+        None, description="module:name. With a leading dot, the module is a file beside this manifest."
+    )
+    value: Any = Field(None, description="A YAML literal to install, in place of a replacement.")
+    action: Action = Field(
+        "replace",
+        description="replace: the target must exist. add: it must not. wrap: the replacement is a "
+        "decorator. call: the replacement is called once with the target.",
+    )
+    id: Annotated[str, _TEXT_OR_NUMBER] | None = Field(
+        None,
+        description="Defaults to the target. Patches that share an id are variants: at most one applies.",
+    )
+    needs: Annotated[list[str], _LISTED, _one_or_many(_TEXT)] = Field(
+        [], description="Ids of other patches. When one of them is skipped, so is this one."
+    )
+    overrides: str | None = Field(
+        None, description="The id of an earlier patch on the same target, which this one supersedes."
+    )
+    scope: Scope = Field(
+        "everywhere",
+        description="everywhere: other modules' copies follow. module: only this binding changes.",
+    )
+    ignore: Annotated[list[Annotated[str, _checked_by(_code)]], _LISTED, _one_or_many({"enum": list(IGNORABLE)})] = (
+        Field([], description="Findings that you accept: check makes them notes, and the runtime goes on.")
+    )
+    watch: Annotated[list[_TargetText], _LISTED, _one_or_many(_TEXT)] = Field(
+        [], description="Other targets that the replacement relies on. Their drift is reported too."
+    )
+    reason: str | None = Field(None, description="Why the patch exists.")
+    link: str | None = Field(None, description="The upstream issue or pull request that would retire it.")
+
+
+class ManifestFile(GuardedEntry):
+    """Patches for vLLM. The guards at the top hold for every patch in the file."""
+
+    model_config = ConfigDict(title="mlu-patcher manifest")
+
+    format: Literal[1] = Field(1, description="The version of the manifest format.")
+    on_mismatch: Literal["skip", "error"] = Field(
+        "skip", description="What happens when the file's vllm guard does not hold."
+    )
+    patches: list[PatchEntry] | None = Field(description="The patches, in the order in which they apply.")
+
+
+def json_schema() -> str:
+    schema = ManifestFile.model_json_schema()
+    schema["$defs"]["PatchEntry"]["anyOf"] = [{"required": ["replacement"]}, {"required": ["value"]}]
+    return json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}, indent=2) + "\n"

@@ -1,0 +1,52 @@
+"""What the environment variables ask for."""
+
+import os
+from dataclasses import dataclass
+
+from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.locate import installed_vllm
+from mlu_patcher.manifest.versions import installed_version, parse_version, version_of_folder
+
+PREFIX = "MLU_PATCHER_"
+DISABLED = "disabled by MLU_PATCHER_DISABLE"
+
+
+@dataclass(frozen=True)
+class Settings:
+    disabled: frozenset[str]
+    warn_on_error: bool
+    all_off: str | None  # Why no patch applies at all.
+
+
+def read_settings() -> Settings:
+    on_error = os.environ.get("MLU_PATCHER_ON_ERROR", "").strip().lower() or "raise"
+    if on_error not in ("raise", "warn"):
+        raise PatchError(f"MLU_PATCHER_ON_ERROR is `{on_error}`; it must be `raise` or `warn`")
+    names = frozenset(name.strip() for name in os.environ.get("MLU_PATCHER_DISABLE", "").split(",")) - {""}
+    all_off = None
+    if any(name.lower() in ("all", "1") for name in names):
+        all_off = DISABLED
+    elif excluded_by_vllm_plugins():
+        all_off = "auto-apply is off, because VLLM_PLUGINS is set without mlu_patcher"
+    return Settings(names, on_error == "warn", all_off)
+
+
+def excluded_by_vllm_plugins() -> bool:
+    allowed = os.environ.get("VLLM_PLUGINS")
+    return allowed is not None and "mlu_patcher" not in allowed.split(",")
+
+
+def version_override() -> str | None:
+    text = os.environ.get("MLU_PATCHER_VLLM_VERSION", "").strip()
+    if text and not parse_version(text):
+        raise PatchError(f"MLU_PATCHER_VLLM_VERSION is `{text}`, which is not a release such as 0.11.2")
+    return text or None
+
+
+def running_vllm_version() -> str | None:
+    """None without vLLM; empty for a vLLM that does not state its version."""
+    if override := version_override():
+        return override
+    if package := installed_vllm():
+        return version_of_folder(package) or installed_version("vllm") or ""
+    return installed_version("vllm")

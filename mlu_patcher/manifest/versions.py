@@ -1,0 +1,89 @@
+"""Version guards, and which version a copy of vLLM has."""
+
+import re
+import sys
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.names import Mistake
+
+if sys.version_info >= (3, 12):
+    from importlib import metadata
+else:
+    import importlib_metadata as metadata
+
+__all__ = ["metadata"]
+
+_ASSIGNED = re.compile(r"""^__version__(?:: str)? *=(?: *version *=)? *["']([^"']+)["']""", re.MULTILINE)
+
+
+@lru_cache(maxsize=1024)
+def parse_guard(text: str) -> SpecifierSet:
+    spelled = text.strip()
+    if re.fullmatch(r"v?\d+(\.\d+)?", spelled):
+        spelled += ".*"
+    if re.match(r"v?\d", spelled):
+        spelled = "==" + spelled.removeprefix("v")
+    try:
+        return SpecifierSet(spelled)
+    except InvalidSpecifier:
+        fix = 'write a release, or a range such as ">=0.11,<0.14"'
+        raise Mistake(f"`{text}` is not a version specifier", fix) from None
+
+
+@lru_cache(maxsize=4096)
+def admits(guard: SpecifierSet, version: Version) -> bool:
+    """Compare release numbers, unless the guard itself names something finer."""
+    if all(re.fullmatch(r"v?[\d.!*]+", clause.version) for clause in guard):
+        version = Version(version.base_version)
+    return guard.contains(version, prereleases=True)
+
+
+def parse_version(text: str | None) -> Version | None:
+    """None for a source build that does not know its version."""
+    try:
+        version = Version(text or "")
+    except InvalidVersion:
+        return None
+    return None if version.is_devrelease and version.release == (0, 1) else version
+
+
+def require_version(text: str | None) -> Version:
+    if version := parse_version(text):
+        return version
+    found = f"it calls itself `{text}`" if text else "none was found"
+    raise PatchError(
+        f"a guard needs vLLM's version, but {found}. Set MLU_PATCHER_VLLM_VERSION to the release that it is closest to."
+    )
+
+
+def version_in_source(read: Callable[[str], str | None]) -> str | None:
+    """The version that the package's own files state. `read` takes a file name in the package."""
+    for name in ("_version.py", "version.py", "__init__.py"):
+        if assigned := _ASSIGNED.search(read(name) or ""):
+            return assigned[1]
+    return None
+
+
+def version_of_folder(package: Path) -> str | None:
+    """The version of this very copy: metadata elsewhere on the path may belong to another."""
+
+    def read(name: str) -> str | None:
+        return (package / name).read_text("utf-8", "replace") if (package / name).is_file() else None
+
+    beside = next(iter(metadata.distributions(name="vllm", path=[str(package.parent)])), None)
+    if beside and not (package / "_version.py").is_file():
+        return str(beside.version)
+    return version_in_source(read) or (beside.version if beside else None)
+
+
+def installed_version(distribution: str) -> str | None:
+    try:
+        return str(metadata.version(distribution))
+    except metadata.PackageNotFoundError:
+        return None
