@@ -1,0 +1,1 @@
+"""The plan applied to a live process."""

@@ -1,0 +1,29 @@
+"""Why one patch cannot go in."""
+
+from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.patch import Patch
+
+
+class Refusal(Exception):
+    def __init__(self, patch: Patch, code: str | None, message: str) -> None:
+        super().__init__(f"{code}: {message}" if code else message)
+        self.patch, self.code, self.reason = patch, code, message
+
+    def as_error(self) -> PatchError:
+        patch = self.patch
+        error = PatchError(
+            f"{patch.location}: cannot {patch.action} `{patch.target}`: {self}\n"
+            f"  help: `mlu-patcher check` may say more; MLU_PATCHER_DISABLE='{patch.full_id}' leaves the patch out"
+        )
+        error.__cause__ = self.__cause__
+        return error
+
+
+def refuse(patch: Patch, code: str, message: str) -> None:
+    """Raise, unless the patch's author accepts this code."""
+    if code not in patch.ignore:
+        raise Refusal(patch, code, message)
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"

@@ -1,0 +1,26 @@
+# yaml-language-server: $schema=../schema.json
+#
+# Cambricon's plugin sets the same names by hand. `ignore` lets ours yield to it.
+vllm: ">=0.11.0,<0.36"
+patches:
+  - target: vllm.config.model:ModelConfig.is_embedding_task
+    action: add
+    replacement: .model_config:is_embedding_task
+    ignore: [target-exists, displaced]
+    reason: MLU code asks whether a model pools or generates.
+
+  - target: vllm.config.model:ModelConfig.get_head_size
+    id: &head-size vllm.config.model:ModelConfig.get_head_size
+    vllm: "<0.14"
+    action: wrap
+    replacement: .model_config:prefer_num_heads
+    ignore: [displaced]
+    reason: Some model configs name the head count num_heads.
+
+  - target: vllm.transformers_utils.model_arch_config_convertor:ModelArchConfigConvertorBase.get_head_size
+    id: *head-size
+    vllm: ">=0.14"
+    action: wrap
+    replacement: .model_config:prefer_num_heads
+    ignore: [displaced]
+    reason: As above. From 0.14.0 the size is computed here once, and every reader gets the stored value.
