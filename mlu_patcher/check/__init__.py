@@ -1,0 +1,1 @@
+"""A plan and a source in, findings out."""

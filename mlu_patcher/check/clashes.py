@@ -1,0 +1,98 @@
+"""Findings that take several patches: conflicts, and versions that no patch covers."""
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator, Sequence
+
+from packaging.version import Version
+
+from mlu_patcher.check.findings import Finding, Related
+from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.plan import TRUE_WORDS, Plan
+from mlu_patcher.manifest.relations import TargetKey, variant_group
+from mlu_patcher.manifest.versions import parse_version
+
+
+def conflicts(plan: Plan, key: TargetKey, reported: Collection[Patch]) -> Iterator[tuple[Patch, Finding]]:
+    active = plan.active
+    superseded = plan.relations.superseded(active, key)
+    replaced = {old for old, new in superseded.items() if _conditions(new) <= _conditions(old)}
+    for conflict in plan.relations.conflicts([patch for patch in active if patch not in replaced], key):
+        earlier, later = conflict.earlier, conflict.later
+        if not (earlier in reported or later in reported) or _exclude_each_other(earlier, later):
+            continue
+        message, certain = conflict.message, earlier in reported and later in reported
+        if _conditions(earlier) != _conditions(later) or earlier in superseded:
+            message, certain = f"{message}, if the guards of both hold", False
+        advice = conflict.help
+        if later not in reported:
+            message = f"`{later.full_id}` at {later.location} would replace `{later.target}` after this patch"
+            advice = f"that patch needs `overrides: {earlier.full_id}`"
+        ours, other = (later, earlier) if later in reported else (earlier, later)
+        related = (Related("other patch", other.location),)
+        yield ours, Finding("conflict", message, advice, related=related, lowered_to=None if certain else "warning")
+    for later in active:
+        named = [earlier for earlier in plan.relations.overrides.get(later, ()) if earlier not in plan.skipped]
+        if later in reported and named and not any(key(earlier) == key(later) for earlier in named):
+            message = (
+                f"`overrides` has no effect: `{named[0].full_id}` patches another target here, `{named[0].target}`"
+            )
+            yield later, Finding("conflict", message, "both patches will apply", "overrides", lowered_to="note")
+
+
+def guard_gaps(plan: Plan, reported: Sequence[Patch]) -> Iterator[tuple[Patch, Finding]]:
+    refused = {patch.manifest: patch for patch in reversed(plan.refused_for_version()) if patch in reported}
+    for patch in refused.values():
+        message = f"the manifest {plan.skipped[patch]}, and says `on_mismatch: error`"
+        yield patch, Finding("guard-gap", message, "importing this vLLM would fail", lowered_to="error")
+    version = parse_version(plan.version)
+    groups: dict[Hashable, list[Patch]] = defaultdict(list)
+    for patch in reported:
+        groups[variant_group(patch)] += [patch] * patch.is_variant
+    holes = [group for group in groups.values() if version and _is_hole(group, version)]
+    for group in holes:
+        message = f"the variants of `{group[0].id}` leave a hole at vLLM {plan.version}"
+        yield group[0], Finding("guard-gap", message, "widen one of their `vllm` guards", "vllm")
+    if reported and not refused and not holes and set(reported) <= set(plan.wrong_version):
+        advice = "`--ignore-guards` tells whether they would still work"
+        yield reported[0], Finding("guard-gap", f"no patch applies to vLLM {plan.version}", advice, "vllm")
+
+
+def widest_guard(versions: Sequence[Version], fits: Sequence[bool]) -> str | None:
+    """The guard that admits, among these releases, exactly those on which a patch fits."""
+    clean = [version for version, is_clean in zip(versions, fits, strict=True) if is_clean]
+    if len(clean) <= 1:
+        return f"=={clean[0]}" if clean else None
+    holes = [f"!={version}" for version in versions if clean[0] < version < clean[-1] and version not in clean]
+    return ",".join([f">={clean[0]}", f"<={clean[-1]}", *holes])
+
+
+def _is_hole(variants: list[Patch], version: Version) -> bool:
+    """None applies here, but one does below and another above."""
+    if len(variants) < 2 or any(patch.admits(version) for patch in variants):
+        return False
+    texts = {clause.version.removesuffix(".*") for p in variants for guard in p.version_guards for clause in guard}
+    edges = [edge for edge in map(parse_version, texts) if edge]
+    probes = [Version("0"), *edges, *(Version(f"{edge.base_version}.0.0.1") for edge in edges)]
+    sides = {probe < version for probe in probes if any(patch.admits(probe) for patch in variants)}
+    return len(sides) == 2
+
+
+def _conditions(patch: Patch) -> set[object]:
+    """The guards that `check` does not evaluate."""
+    return {item for guards in patch.guards for item in (*guards.requires, *guards.env, guards.when) if item} | set(
+        patch.needs
+    )
+
+
+def _exclude_each_other(first: Patch, second: Patch) -> bool:
+    theirs = [item for guards in second.guards for item in guards.env]
+    return any(
+        name == other and _contradict(a, b) for guards in first.guards for name, a in guards.env for other, b in theirs
+    )
+
+
+def _contradict(first: bool | str, second: bool | str) -> bool:
+    if isinstance(first, str) and isinstance(second, str):
+        return first != second
+    switches = [value if isinstance(value, bool) else value.lower() in TRUE_WORDS for value in (first, second)]
+    return switches[0] != switches[1]

@@ -1,0 +1,114 @@
+"""What upstream changed in a target since the release that a patch is based on."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from mlu_patcher.check import targets
+from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.workspace import Baselines, Workspace
+from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.names import Target
+from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.source import code
+from mlu_patcher.source.moves import ALIKE
+from mlu_patcher.source.symbols import Symbol
+
+
+class Version(NamedTuple):
+    """A target as one release has it."""
+
+    workspace: Workspace
+    target: Target
+    symbols: tuple[Symbol, ...]
+
+    @property
+    def parts(self) -> list[list[str]]:
+        return [code.code_lines(self.workspace.resolver, symbol) for symbol in self.symbols]
+
+    @property
+    def lines(self) -> list[str]:
+        return [line for part in self.parts for line in part]
+
+    @property
+    def label(self) -> str:
+        symbol = self.symbols[0]
+        where = self.workspace.resolver.location(symbol.module, symbol.definition.first_line)
+        return f"{where.file.as_posix()}:{where.line} ({self.workspace.release.label})"
+
+
+def locate(target: Target, workspace: Workspace, other: Workspace) -> Version | None:
+    """The target under its own name, or else where it is sure to have moved as seen from `other`."""
+    answer = workspace.target(target)
+    if answer.state == "missing":
+        leads = targets.leads_for(target, workspace, other)
+        if leads and (leads[0].target.path == target.path or leads[0].likeness >= ALIKE):
+            target, answer = leads[0].target, workspace.target(leads[0].target)
+    return Version(workspace, target, answer.symbols) if answer.symbols else None
+
+
+def difference(old: Version, new: Version) -> str | None:
+    if len(old.parts) == len(new.parts) and all(map(code.same_code, old.parts, new.parts)):
+        return None
+    return code.unified_diff(old.lines, new.lines, old.label, new.label)
+
+
+def logic_went_to(old: Version, new: Version) -> Target | None:
+    """For a function that has shrunk to a delegate, the one that now looks like its old self."""
+    old_text = "\n".join(old.lines)
+    before, after = code.profile(old_text), code.profile("\n".join(new.lines))
+    if new.symbols[0].kind != "function" or after.total() * 2 > before.total():
+        return None
+    leads = new.workspace.tracer.trace(new.target, old_text, old.workspace.tracer)
+    best = max(leads, key=lambda lead: lead.likeness, default=None)
+    return best.target if best and best.likeness > code.likeness(before, after) else None
+
+
+def drift(patch: Patch, target: Target, here: Workspace, baseline: Workspace, *, explain: bool) -> Iterator[Finding]:
+    """`target` is the patch's own or a watched one, and is present here."""
+    is_own = target is patch.target
+    key = "target" if is_own else "watch"
+    new, old = locate(target, here, baseline), locate(target, baseline, here)
+    if old is None:
+        message = f"cannot measure drift: `{target}` is not in vLLM {baseline.release.label}"
+        yield Finding("unresolved", message, "set `based_on` to the release that the patch was written for", key)
+    elif new and (diff := difference(old, new)):
+        message = f"`{target}` has changed since vLLM {baseline.release.label}"
+        advice = "read the diff; then update `based_on`" + ", or let `mlu-patcher rebase` merge it" * (
+            is_own and patch.action == "replace"
+        )
+        if heir := logic_went_to(old, new) if explain else None:
+            message += f", and its logic is now in `{heir}`"
+            advice = f"add a variant that patches `{heir}`, since other code may read it directly"
+        yield Finding(
+            "upstream-changed",
+            message,
+            advice,
+            key,
+            suggestions=(str(heir),) if heir else (),
+            related=here.place("target", new.symbols[0]),
+            diff=diff,
+            lowered_to=None if is_own and patch.action == "replace" else "warning",
+        )
+
+
+def changes(patches: Sequence[Patch], here: Workspace, baselines: Baselines) -> Iterator[tuple[str, str | None]]:
+    """A remark and a diff for each target and watched target. Of variants, the one that applies here, if any."""
+    applying = [patch for patch in patches if here.version and patch.admits(here.version)]
+    for patch in applying or patches:
+        baseline = baselines.of(patch)
+        if not isinstance(baseline, Workspace):
+            raise PatchError(baseline or f"the patch at {patch.location} has no `based_on` to compare with")
+        for target in [*[patch.target] * (patch.action != "add" or not patch.watch), *patch.watch]:
+            yield _change(target, here, baseline)
+
+
+def _change(target: Target, here: Workspace, baseline: Workspace) -> tuple[str, str | None]:
+    old, new = locate(target, baseline, here), locate(target, here, baseline)
+    then, now = f"vLLM {baseline.release.label}", f"vLLM {here.release.label}"
+    if old is None or new is None:
+        diff = code.unified_diff(old.lines if old else [], new.lines if new else [], then, now) if old or new else None
+        return f"`{target}` is not in {then if new else now}.", diff
+    diff, heir = difference(old, new), logic_went_to(old, new)
+    remark = f"`{target}` {'has changed' if diff else 'is unchanged'} from {then} to {now}."
+    remark += f" It moved from `{old.target}` to `{new.target}`." * (old.target != new.target)
+    return remark + f" Its logic is now in `{heir}`." * bool(heir), diff

@@ -1,0 +1,63 @@
+"""What `check` has to say."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+from mlu_patcher.manifest.codes import SEVERITIES, Severity
+from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.problems import Location
+
+Status = Literal["ok", "skipped", "warning", "error"]
+
+
+class Related(NamedTuple):
+    label: str
+    location: Location
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    message: str
+    help: str = ""
+    key: str = "target"  # The manifest line to point at.
+    suggestions: tuple[str, ...] = ()
+    related: tuple[Related, ...] = ()
+    diff: str | None = None
+    lowered_to: Severity | None = None
+
+    @property
+    def severity(self) -> Severity:
+        return self.lowered_to or SEVERITIES[self.code]
+
+
+@dataclass
+class PatchResult:
+    patch: Patch
+    findings: list[Finding] = field(default_factory=list)
+    skipped: str | None = None
+    fits: bool = False  # Nothing is wrong with it here, its guard and other patches aside.
+
+    def add(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            accepted = replace(finding, lowered_to="note") if finding.code in self.patch.ignore else finding
+            if accepted not in self.findings:
+                self.findings.append(accepted)
+
+    @property
+    def status(self) -> Status:
+        severities = {finding.severity for finding in self.findings}
+        if "error" in severities:
+            return "error"
+        return "skipped" if self.skipped else "warning" if "warning" in severities else "ok"
+
+
+@dataclass
+class ReleaseResult:
+    version: str | None
+    label: str
+    patches: list[PatchResult]
+
+    def count(self, severity: Severity) -> int:
+        return sum(finding.severity == severity for result in self.patches for finding in result.findings)

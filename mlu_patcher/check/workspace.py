@@ -1,0 +1,107 @@
+"""One vLLM with the patches' own code beside it, and the releases that the patches are based on."""
+
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from importlib.util import resolve_name
+from pathlib import Path
+
+from mlu_patcher.check.findings import Related
+from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.locate import file_below, top_level_roots
+from mlu_patcher.manifest.names import Reference, Target
+from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.versions import parse_version
+from mlu_patcher.source.entries import resolve_target
+from mlu_patcher.source.moves import Tracer
+from mlu_patcher.source.releases import Release, Releases
+from mlu_patcher.source.resolver import Resolver
+from mlu_patcher.source.symbols import Answer, Symbol, missing, unresolved
+from mlu_patcher.source.trees import Folder
+
+
+class Workspace:
+    def __init__(self, release: Release, drafts: Mapping[Path, str] | None = None) -> None:
+        self.release = release
+        self.version = parse_version(release.version)
+        self.resolver = Resolver({"vllm": release.open()})
+        self.drafts = drafts if drafts is not None else {}
+        self._set_packages: dict[Path, str] = {}
+
+    @cached_property
+    def tracer(self) -> Tracer:
+        return Tracer(self.resolver)
+
+    def target(self, target: Target, patch: Patch | None = None) -> Answer:
+        self.include(target.package, patch)
+        if isinstance(target.key, Reference):
+            self.include(target.key.module.partition(".")[0], patch)
+        return resolve_target(self.resolver, target)
+
+    def module_of(self, reference: Reference, patch: Patch) -> str:
+        """The name under which the resolver knows a replacement's module."""
+        if not reference.module.startswith("."):
+            self.include(reference.module.partition(".")[0], patch)
+            return reference.module
+        root, folders = patch.patch_set.folder, patch.manifest.parent.relative_to(patch.patch_set.folder).parts
+        package = patch.patch_set.package
+        if any("." in folder for folder in folders):
+            root, folders, package = patch.manifest.parent, (), None
+        if package:
+            self.include(package.partition(".")[0], patch)
+        else:
+            package = self._set_packages.setdefault(root, f"<set{len(self._set_packages)}>")
+            self.resolver.include(package, Folder(root, self.drafts))
+        try:
+            return resolve_name(reference.module, ".".join([package, *folders]))
+        except ImportError:
+            return reference.module
+
+    def own_code(self, reference: Reference, patch: Patch) -> Answer:
+        """A replacement or predicate, followed into another package if its module only imports it."""
+        module = self.module_of(reference, patch)
+        if self.resolver.tree_of(module) is None:
+            return missing(f"there is no module `{reference.module}` on Python's path or beside the manifest")
+        answer = self.resolver.resolve(module, reference.path)
+        if answer.symbol and answer.symbol.kind == "external":
+            self.include(answer.symbol.module.partition(".")[0], patch)
+            answer = self.resolver.resolve(module, reference.path)
+        if answer.symbol and answer.symbol.kind == "external":
+            answer = unresolved(f"it comes from `{answer.symbol.module}`, whose source is not here")
+        return answer._replace(reason=as_written(answer.reason))
+
+    def include(self, package: str, patch: Patch | None) -> None:
+        """Read an installed package's source, or that of a plugin checkout that holds the manifest."""
+        if package in self.resolver.trees:
+            return
+        nearby = [*patch.manifest.parents, Path.cwd()] if patch else []
+        files = (file for folder in nearby if (file := file_below(folder, [package])) and file.is_file())
+        checkout = (file.parent if file.name == "__init__.py" else file for file in files)
+        installed = [root for root in top_level_roots(package) if root.is_dir() or root.suffix == ".py"]
+        if root := next(iter(installed), None) or next(checkout, None):
+            self.resolver.include(package, Folder(root, self.drafts))
+
+    def place(self, label: str, symbol: Symbol | None) -> tuple[Related, ...]:
+        if symbol is None or symbol.kind == "external":
+            return ()
+        return (Related(label, self.resolver.location(symbol.module, symbol.definition.first_line)),)
+
+
+class Baselines:
+    def __init__(self, releases: Releases) -> None:
+        self.releases = releases
+        self._opened: dict[str, Workspace | str] = {}
+
+    def of(self, patch: Patch) -> Workspace | str | None:
+        """The vLLM that the patch is based on, or why that cannot be had."""
+        if patch.based_on and patch.based_on not in self._opened:
+            try:
+                self._opened[patch.based_on] = Workspace(self.releases.baseline(patch.based_on))
+            except PatchError as error:
+                self._opened[patch.based_on] = str(error)
+        return self._opened.get(patch.based_on or "")
+
+
+def as_written(text: str) -> str:
+    """A set's modules as its manifests name them."""
+    return re.sub(r"<set\d+>", "", text)

@@ -1,0 +1,19 @@
+import click
+
+from mlu_patcher.cli import terminal
+from mlu_patcher.source import cache
+from mlu_patcher.source.releases import cached_releases
+
+
+@click.command("cache")
+@click.argument("action", type=click.Choice(["show", "clear"]), default="show")
+def command(action: str) -> None:
+    """Show or clear the cache of vLLM sources."""
+    folder = terminal.plain(cache.cache_folder())
+    if action == "clear":
+        cache.clear()
+        terminal.show([f"Cleared {folder}"])
+        return
+    sizes = [(f"vLLM {version}", size) for version, size in cached_releases()]
+    sizes += [("local archives and git", cache.size_of(cache.ARCHIVES)), ("analyses", cache.size_of(cache.ANALYSES))]
+    terminal.show([folder, *terminal.table([[f"  {name}", f"{size / 1e6:6.1f} MB"] for name, size in sizes if size])])

@@ -1,0 +1,48 @@
+import sys
+from pathlib import Path
+
+import click
+
+from mlu_patcher.check.checker import check
+from mlu_patcher.check.subject import load_subject
+from mlu_patcher.check.workspace import Baselines
+from mlu_patcher.cli import check_formats, check_text, options, terminal
+
+
+@click.command("check")
+@options.paths
+@click.option(
+    "--vllm",
+    "specs",
+    metavar="SPEC",
+    multiple=True,
+    help=f'Which vLLM: a range such as ">=0.11", {options.SPEC_FORMS}. Can be repeated.',
+)
+@click.option("--ignore-guards", is_flag=True, help="Check patches also where their vllm guard skips them.")
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+@options.fetching
+@options.output_format("json", "markdown", "github")
+def command(
+    paths: tuple[Path, ...],
+    specs: tuple[str, ...],
+    ignore_guards: bool,
+    strict: bool,
+    offline: bool,
+    repo: Path | None,
+    output: str,
+) -> None:
+    """Check patches against vLLM's source, running neither.
+
+    PATH defaults to ./patches, else to the discovered sets. SPEC defaults to the installed vLLM, else to
+    the newest release that the guards admit.
+    """
+    subject = load_subject(paths, terminal.warn)
+    releases = options.releases(offline, repo)
+    chosen = {release.label: release for spec in specs or [None] for release in releases.select(spec, subject.patches)}
+    report = check(subject, list(chosen.values()), Baselines(releases), ignore_guards=ignore_guards)
+    if output == "json":
+        terminal.show_json(check_formats.as_json(report))
+    else:
+        render = {"text": check_text.render, "markdown": check_formats.as_markdown, "github": check_formats.as_github}
+        terminal.show(render[output](report))
+    sys.exit(any(result.count("error") or (strict and result.count("warning")) for result in report.results))

@@ -1,0 +1,91 @@
+"""A report folded for people: the parts that every readable format shows."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import NamedTuple
+
+from mlu_patcher.check.checker import Report
+from mlu_patcher.check.findings import Finding, ReleaseResult
+from mlu_patcher.check.subject import Subject
+from mlu_patcher.cli.terminal import counted
+from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.problems import short_path
+
+
+@dataclass
+class Folded:
+    """One finding, with the positions of the releases that have it."""
+
+    patch: Patch
+    finding: Finding
+    positions: list[int] = field(default_factory=list)
+
+    def releases(self, report: Report) -> str:
+        runs = groupby(enumerate(self.positions), lambda pair: pair[1] - pair[0])
+        return ", ".join(span([report.results[position] for _, position in run]) for _, run in runs)
+
+
+class Matrix(NamedTuple):
+    columns: list[str]
+    rows: list[tuple[str, list[str], str]]  # A patch, its status in each column, and its widest guard.
+
+
+def folded_findings(report: Report) -> list[Folded]:
+    """A finding that recurs is shown once, as its first release has it."""
+    folded: dict[object, Folded] = {}
+    for index, patch in enumerate(report.subject.patches):
+        for position, release in enumerate(report.results):
+            for finding in release.patches[index].findings:
+                varies = finding.code in ("overridden", "guard-gap") or finding.diff
+                headline = (
+                    finding.suggestions[: bool(finding.diff)] if varies and finding.key != "watch" else finding.message
+                )
+                entry = folded.setdefault((patch, finding.code, finding.severity, headline), Folded(patch, finding))
+                entry.positions += [position] * (position not in entry.positions)
+    return list(folded.values())
+
+
+def matrix(report: Report) -> Matrix:
+    groups = [list(run) for _, run in groupby(report.results, lambda release: [r.status for r in release.patches])]
+    widest, repeats = report.widest_guards(), Counter(patch.id for patch in report.subject.patches)
+    rows = []
+    for index, patch in enumerate(report.subject.patches):
+        name = patch.id if repeats[patch.id] == 1 else f"{patch.id} ({patch.manifest.name}:{patch.location.line})"
+        rows.append((name, [str(group[0].patches[index].status) for group in groups], widest[patch] or "none"))
+    return Matrix(list(map(span, groups)), rows)
+
+
+def span(releases: Sequence[ReleaseResult]) -> str:
+    if len(releases) <= 2:
+        return ", ".join(release.label for release in releases)
+    return f"{releases[0].label} to {releases[-1].label}"
+
+
+def remarks(report: Report) -> Iterator[str]:
+    unbased = [
+        patch for patch in report.subject.patches if not patch.based_on and (patch.action != "add" or patch.watch)
+    ]
+    if unbased:
+        yield f"Drift is not checked for {counted(len(unbased), 'patch')} without `based_on`."
+    yield from undiscovered(report.subject)
+
+
+def undiscovered(subject: Subject) -> Iterator[str]:
+    for patch_set in subject.undiscovered:
+        path = short_path(patch_set.manifests[0] if patch_set.manifests[0].stem == patch_set.name else patch_set.folder)
+        yield f"The runtime would not discover {path}: add it to MLU_PATCHER_PATH, or register it as an entry point."
+
+
+def closing_count(report: Report) -> str:
+    patches = counted(len(report.subject.patches), "patch")
+    if len(report.results) == 1:
+        statuses = Counter(result.status for result in report.results[0].patches)
+        subject = (
+            f"{patches} against vLLM {report.results[0].label} ({statuses['ok']} ok, {statuses['skipped']} skipped)"
+        )
+    else:
+        subject = f"{patches} against {len(report.results)} vLLM releases"
+    severities = Counter(entry.finding.severity for entry in folded_findings(report))
+    return f"Checked {subject}: " + ", ".join(counted(severities[s], s) for s in ("error", "warning", "note")) + "."

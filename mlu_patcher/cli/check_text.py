@@ -1,0 +1,38 @@
+"""A report for the terminal."""
+
+from collections.abc import Iterator
+
+from mlu_patcher.check.checker import Report
+from mlu_patcher.cli import check_summary as summary
+from mlu_patcher.cli.diagnostics import diagnostic
+from mlu_patcher.cli.terminal import bold, coloured, diff_lines, plain, table
+from mlu_patcher.manifest.problems import short_path
+
+_LONGEST_DIFF = 40
+
+
+def render(report: Report) -> Iterator[str]:
+    for entry in summary.folded_findings(report):
+        yield from _finding(entry, report)
+        yield ""
+    if len(report.results) > 1:
+        columns, rows = summary.matrix(report)
+        body = [[plain(name), *map(coloured, statuses), plain(guard)] for name, statuses, guard in rows]
+        yield from table([[bold(title) for title in ("patch", *columns, "widest clean guard")], *body])
+        yield ""
+    yield from map(plain, summary.remarks(report))
+    yield bold(summary.closing_count(report))
+
+
+def _finding(entry: summary.Folded, report: Report) -> Iterator[str]:
+    patch, finding = entry.patch, entry.finding
+    notes = [("in vLLM", entry.releases(report))] * (len(report.results) > 1)
+    notes += [(label, f"{short_path(where.file)}:{where.line}") for label, where in finding.related]
+    notes.append(("help", finding.help))
+    if finding.code in ("target-missing", "import-missing"):
+        notes += [("or", other) for other in finding.suggestions[1:]]
+    yield from diagnostic(finding.severity, finding.code, finding.message, patch.location_of(finding.key), notes)
+    lines = list(diff_lines(finding.diff)) if finding.diff and finding.severity != "note" else []
+    yield from (f"    {line}" for line in lines[:_LONGEST_DIFF])
+    if len(lines) > _LONGEST_DIFF:
+        yield f"    ... {len(lines) - _LONGEST_DIFF} more lines: see `mlu-patcher diff`"

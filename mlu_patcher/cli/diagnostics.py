@@ -1,0 +1,43 @@
+"""A problem as compilers show one: a headline, the line at fault, related places and the fix."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+from mlu_patcher.cli.terminal import bold, coloured, counted, plain
+from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.document import read_text
+from mlu_patcher.manifest.problems import MOST_PROBLEMS_SHOWN, Location, Problem
+
+_WIDEST = 200
+
+
+def diagnostic(
+    severity: str, code: str, message: str, where: Location, notes: Sequence[tuple[str, str]]
+) -> Iterator[str]:
+    margin = " " * len(str(where.line))
+    yield f"{coloured(f'{severity}[{code}]' if code else severity, severity)}: {bold(message[: 5 * _WIDEST])}"
+    yield f"{margin}--> {plain(where)}"
+    for line in _lines(where.file)[where.line - 1 : where.line]:
+        before, rest = plain(line[: where.column - 1].replace("\t", " ")), plain(line[where.column - 1 :][:_WIDEST])
+        if len(before) < _WIDEST:
+            yield f"{where.line} | {before}{rest}"
+            carets = "^" * max(1, len(rest.partition(" #")[0].rstrip()))
+            yield f"{margin} | {' ' * len(before)}{coloured(carets, severity)}"
+    yield from (f"{margin} = {bold(label)}: {plain(text)}" for label, text in notes if text)
+
+
+def render_problems(problems: Sequence[Problem]) -> Iterator[str]:
+    for problem in problems[:MOST_PROBLEMS_SHOWN]:
+        yield from diagnostic("error", "", problem.message, problem.location, [("help", problem.help)])
+        yield ""
+    many = len(problems) > MOST_PROBLEMS_SHOWN
+    yield f"Invalid manifest: {f'more than {MOST_PROBLEMS_SHOWN} errors' if many else counted(len(problems), 'error')}."
+
+
+@cache
+def _lines(manifest: Path) -> list[str]:
+    try:
+        return read_text(manifest).splitlines()
+    except PatchError:
+        return []

@@ -1,0 +1,30 @@
+"""Arguments that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mlu_patcher.cli import terminal
+from mlu_patcher.source.releases import Releases
+
+SPEC_FORMS = "installed, latest, a release, a source folder, a wheel, an sdist or git:REV"
+
+paths = click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(path_type=Path))
+one_vllm = click.option("--vllm", "spec", metavar="SPEC", help=f"Which vLLM: {SPEC_FORMS}.")
+
+
+def output_format(*formats: str) -> Callable[[Any], Any]:
+    return click.option(
+        "--format", "output", type=click.Choice(["text", *formats]), default="text", help="Output format."
+    )
+
+
+def fetching(command: Any) -> Any:
+    repo = click.option("--repo", metavar="DIR", type=click.Path(path_type=Path), help="The vLLM checkout for git:REV.")
+    return click.option("--offline", is_flag=True, help="Use only the cache.")(repo(command))
+
+
+def releases(offline: bool, repo: Path | None) -> Releases:
+    return Releases(offline=offline, repo=repo, progress=terminal.progress, warn=terminal.warn)

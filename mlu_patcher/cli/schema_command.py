@@ -1,0 +1,9 @@
+import click
+
+from mlu_patcher.manifest.schema import json_schema
+
+
+@click.command("schema")
+def command() -> None:
+    """Print the JSON Schema of a manifest, for editors."""
+    click.echo(json_schema(), nl=False)

@@ -1,0 +1,1 @@
+"""A vLLM's source without running it: fetch, cache, resolve a name."""

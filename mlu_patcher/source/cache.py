@@ -1,0 +1,62 @@
+"""The cache folder. Every entry is one file, written whole and checked when read, so no locks are needed."""
+
+import hashlib
+import json
+import os
+import shutil
+import sys
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from mlu_patcher.files import write_atomically
+
+RELEASES, ARCHIVES, ANALYSES = "releases", "archives", "analyses"
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("MLU_PATCHER_CACHE_DIR"):
+        return Path(chosen).expanduser()
+    import platformdirs
+
+    return platformdirs.user_cache_path("mlu-patcher")
+
+
+def fingerprint(*parts: str | bytes | memoryview) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part.encode("utf-8", "surrogateescape") if isinstance(part, str) else part)
+        digest.update(b"\0")
+    return digest.hexdigest()[:32]
+
+
+def remember(key: tuple[str, ...], compute: Callable[[], object]) -> Any:
+    """The result as JSON gives it back, whether it was cached or not."""
+    name = fingerprint(_analyser_version(), *key)
+    path = cache_folder() / ANALYSES / name[:2] / name
+    with suppress(OSError, ValueError, zlib.error):
+        return json.loads(zlib.decompress(path.read_bytes()))
+    encoded = json.dumps(compute(), separators=(",", ":")).encode()
+    with suppress(OSError):  # A read-only cache only costs time.
+        write_atomically(path, zlib.compress(encoded, 1))
+    return json.loads(encoded)
+
+
+def size_of(part: str) -> int:
+    return sum(path.stat().st_size for path in (cache_folder() / part).rglob("*") if path.is_file())
+
+
+def clear() -> None:
+    """Only our own folders go: the variable may name a folder that holds other things."""
+    for part in (RELEASES, ARCHIVES, ANALYSES):
+        with suppress(FileNotFoundError):
+            shutil.rmtree(cache_folder() / part)
+
+
+@cache
+def _analyser_version() -> str:
+    """An analysis is only good for the code, and the Python grammar, that made it."""
+    return fingerprint(str(sys.version_info[:2]), *map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))

@@ -1,0 +1,94 @@
+"""Where each name is defined in a whole release. Found by pattern, since parsing it all takes too long.
+
+It only proposes: the resolver has the last word on every candidate.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from mlu_patcher.source.cache import remember
+from mlu_patcher.source.trees import Tree
+
+_HEADING = re.compile(rb"\n(?:( {2,4}|\t)?(?:async )?def (\w+)|class (\w+)([^:]{0,1000})|(\w+)( *[:=])?)")
+_KEYWORDS = {b"else", b"try", b"finally", b"except"}
+
+
+class Block(NamedTuple):
+    path: tuple[str, ...]
+    text: str
+
+
+class Catalog:
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+
+    def files_defining(self, name: str) -> list[tuple[str, tuple[str, ...]]]:
+        """Each file, with the path of the definition in it."""
+        found: list[tuple[str, tuple[str, ...]]] = []
+        word = f" {name} "
+        for file, (everything, classes) in self._files.items():
+            if word in everything:
+                owners = [cls for cls, (_, members) in classes.items() if word in members]
+                found += [(file, (cls, name) if cls else (name,)) for cls in owners]
+        return found
+
+    def subclasses(self, name: str) -> Iterator[tuple[str, str, str]]:
+        """The file, name and spaced-out members of each class below any class of this name."""
+        names, seen = [name], set()
+        for base in names:
+            for file, cls in self._children.get(base, ()):
+                if (file, cls) not in seen:
+                    seen.add((file, cls))
+                    names.append(cls)
+                    yield file, cls, self._files[file][1][cls][1]
+
+    def blocks(self, file: str) -> Iterator[Block]:
+        """The file's functions, methods, classes and constants."""
+        data = b"\n" + self.tree.read(file)
+        marks = list(_marks(data))
+        for index, (start, owner, name, _) in enumerate(marks):
+            end = next((later for later, inside, _, _ in marks[index + 1 :] if owner or not inside), len(data))
+            if name:
+                yield Block((owner, name) if owner else (name,), data[start:end].decode("utf-8", "replace"))
+
+    @cached_property
+    def _files(self) -> dict[str, tuple[str, dict[str, tuple[str, str]]]]:
+        return remember(("catalog", self.tree.identity), self._scan)  # type: ignore[no-any-return]
+
+    @cached_property
+    def _children(self) -> dict[str, list[tuple[str, str]]]:
+        children = defaultdict(list)
+        for file, (_, classes) in self._files.items():
+            for cls, (bases, _) in classes.items():
+                for base in bases.split():
+                    children[base].append((file, cls))
+        return children
+
+    def _scan(self) -> object:
+        files = {}
+        for file in self.tree.paths:
+            classes = {"": ["", " "]}
+            for _, owner, name, heading in _marks(b"\n" + self.tree.read(file)):
+                if name:
+                    classes[owner][1] += f"{name} "
+                if heading is not None:
+                    classes[name] = [" ".join(re.findall(r"\w+", heading.decode("utf-8", "replace"))), " "]
+            files[file] = ("".join(members for _, members in classes.values()), classes)
+        return files
+
+
+def _marks(data: bytes) -> Iterator[tuple[int, str, str, bytes | None]]:
+    """Offset, owning class, name and a class's heading, for each definition or other top-level statement."""
+    owner, in_function = "", False
+    for match in _HEADING.finditer(data):
+        indent, function, cls, heading, word, assigned = match.groups()
+        if function and indent:
+            if not in_function:
+                yield match.start(), owner, function.decode(), None
+            continue
+        name = (function or cls or (word if assigned and word not in _KEYWORDS else b"")).decode()
+        owner, in_function = name if cls else "", bool(function)
+        yield match.start(), "", name, heading

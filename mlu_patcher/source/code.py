@@ -1,0 +1,69 @@
+"""Comparing code. Comments, docstrings and layout never count."""
+
+import ast
+import difflib
+import re
+import textwrap
+from collections import Counter
+from itertools import pairwise
+
+from mlu_patcher.source import syntax
+from mlu_patcher.source.modules import Modules
+from mlu_patcher.source.symbols import Symbol
+
+_PROSE = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'|#[^\n]*', re.DOTALL)
+_WORD = re.compile(r"\w+|[-+*/%<>=!]+")
+Profile = Counter[tuple[str, str]]
+
+
+def code_lines(modules: Modules, symbol: Symbol) -> list[str]:
+    definition = symbol.definition
+    if "entry" in definition.flags:
+        return [definition.items]
+    return [] if symbol.kind in ("external", "module") or "lazy" in definition.flags else modules.lines_of(symbol)
+
+
+def statement_of(lines: list[str]) -> ast.stmt | None:
+    """Parse a definition at whatever depth it stands. Its line numbers then start at 2."""
+    is_indented = bool(lines) and lines[0][:1].isspace()
+    try:
+        body = syntax.parse("\n".join(["if True:" if is_indented else "", *lines, ""])).body
+    except syntax.UNPARSABLE:
+        return None
+    return body[0].body[0] if body and isinstance(body[0], ast.If) and is_indented else next(iter(body), None)
+
+
+def same_code(first: list[str], second: list[str]) -> bool:
+    return first == second or essence(first) == essence(second)
+
+
+def essence(lines: list[str]) -> str:
+    """The definition without its name, so that a rename is no change."""
+    statement = statement_of(lines)
+    if statement is None:
+        return " ".join(" ".join(lines).split())
+    if isinstance(statement, syntax.Defining):
+        statement.name = ""
+    elif isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
+        return ast.dump(statement.value)
+    for node in ast.walk(statement):
+        for part in ("body", "orelse", "finalbody"):
+            if isinstance(block := getattr(node, part, None), list):
+                block[:] = [
+                    item for item in block if not syntax.is_text_statement(item) and not isinstance(item, ast.Pass)
+                ]
+    return ast.dump(statement)
+
+
+def profile(text: str) -> Profile:
+    """Pairs of neighbouring words: enough to recognise a body, at no cost of parsing."""
+    return Counter(pairwise(_WORD.findall(_PROSE.sub("", text))[2:]))
+
+
+def likeness(first: Profile, second: Profile) -> float:
+    return 2 * (first & second).total() / ((first.total() + second.total()) or 1)
+
+
+def unified_diff(before: list[str], after: list[str], before_name: str, after_name: str) -> str:
+    old, new = (textwrap.dedent("\n".join(lines)).split("\n") if lines else [] for lines in (before, after))
+    return "\n".join(difflib.unified_diff(old, new, before_name, after_name, lineterm="")) + "\n"

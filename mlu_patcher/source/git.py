@@ -1,0 +1,60 @@
+"""vLLM at a git revision, read from the object store so that the checkout is left alone."""
+
+import re
+import subprocess
+from pathlib import Path
+
+from packaging.version import Version
+
+from mlu_patcher.errors import PatchError
+from mlu_patcher.source.archives import check_limits, package_path
+from mlu_patcher.source.trees import deflate
+
+
+def run_git(*arguments: str | Path, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+    try:
+        return subprocess.run(["git", *arguments], input=stdin, capture_output=True, check=False)
+    except FileNotFoundError:
+        raise PatchError("this needs git, which is not on PATH") from None
+
+
+def commit_of(repo: Path, revision: str) -> str:
+    if run_git("-C", repo, "rev-parse", "--git-dir").returncode:
+        raise PatchError(f"{repo} is not a git checkout")
+    found = run_git("-C", repo, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+    if found.returncode:
+        raise PatchError(f"there is no revision `{revision}` in {repo}")
+    return found.stdout.decode().strip()
+
+
+def files_at(repo: Path, commit: str) -> dict[str, bytes]:
+    listing = run_git("-C", repo, "ls-tree", "-rlz", "--full-tree", commit, "vllm").stdout
+    blobs = {}
+    for row in listing.decode("utf-8", "replace").split("\0")[:-1]:
+        details, _, name = row.partition("\t")
+        mode, _, blob, size = details.split()
+        if mode.startswith("100") and name.endswith(".py") and (path := package_path(name, 0)):
+            blobs[path] = (blob, size)
+    if "__init__.py" not in blobs:
+        raise PatchError(f"{repo} has no `vllm` package at {commit[:12]}")
+    if not all(size.isdigit() for _, size in blobs.values()):
+        raise PatchError(f"{repo} lacks some files of {commit[:12]}: fetch them first")
+    check_limits(f"git:{commit[:12]}", [(path, int(size)) for path, (_, size) in blobs.items()])
+    request = "".join(f"{blob}\n" for blob, _ in blobs.values()).encode()
+    output, position, files = run_git("-C", repo, "cat-file", "--batch", stdin=request).stdout, 0, {}
+    for path, (_, size) in blobs.items():
+        start = output.index(b"\n", position) + 1
+        position = start + int(size) + 1
+        files[path] = deflate(output[start : position - 1])
+    return files
+
+
+def version_at(repo: Path, commit: str) -> str | None:
+    """What vLLM's build would call this commit: past a tag, a development version of the next release."""
+    described = run_git("-C", repo, "describe", "--tags", "--long", "--match", "v[0-9]*", "--match", "[0-9]*", commit)
+    found = re.fullmatch(r"v?(\d+(?:\.\d+)*(?:rc\d+|\.post\d+)?)-(\d+)-(g\w+)", described.stdout.decode().strip())
+    if not found or found[2] == "0":
+        return found[1] if found else None
+    tag = Version(found[1])
+    following = f"{tag.base_version}rc{tag.pre[1] + 1}" if tag.pre else f"{tag.major}.{tag.minor}.{tag.micro + 1}"
+    return f"{following}.dev{found[2]}+{found[3]}"

@@ -1,0 +1,90 @@
+"""Modules by name, over the trees of vLLM and of the other packages in play."""
+
+import re
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+from mlu_patcher.manifest.problems import Location
+from mlu_patcher.source.cache import remember
+from mlu_patcher.source.outline import Scope
+from mlu_patcher.source.outliner import outline_of
+from mlu_patcher.source.symbols import Symbol
+from mlu_patcher.source.trees import MAX_FILE_BYTES, Folder, Tree
+
+# vLLM's build makes these, or makes them for some hardware only, so a tree without them proves nothing.
+_MADE_BY_BUILD = re.compile(r"vllm\.(_\w*C(_\w+)?|_version|cumem_allocator|(vllm_flash_attn|third_party)\..*)")
+
+
+class Modules:
+    def __init__(self, trees: Mapping[str, Tree]) -> None:
+        self.trees = dict(trees)
+        self._files: dict[str, str | None] = {}
+        self._scopes: dict[str, Scope | None] = {}
+        self._lines: dict[str, list[str]] = {}
+
+    def tree_of(self, module: str) -> Tree | None:
+        return self.trees.get(module.partition(".")[0])
+
+    def file_of(self, module: str) -> str | None:
+        """The module's path in its tree."""
+        if module not in self._files:
+            tree, stem = self.tree_of(module), _stem(module)
+            if tree is None:
+                return None
+            candidates = (f"{stem}/__init__.py", f"{stem}.py") if stem else ("__init__.py",)
+            self._files[module] = next(filter(tree.has_file, candidates), None)
+        return self._files[module]
+
+    def exists(self, module: str) -> bool:
+        tree, stem = self.tree_of(module), _stem(module)
+        return bool(tree and (self.file_of(module) or tree.has_folder(stem) or tree.has_binary(stem)))
+
+    def may_be_built(self, module: str) -> bool:
+        return bool(_MADE_BY_BUILD.fullmatch(module))
+
+    def package_of(self, module: str) -> str:
+        is_package = (self.file_of(module) or "__init__.py").rpartition("/")[2] == "__init__.py"
+        return module if is_package else module.rpartition(".")[0]
+
+    def scope(self, module: str) -> Scope | None:
+        if self._scopes.get(module) is None:
+            self._scopes[module] = self._read_scope(module)
+        return self._scopes[module]
+
+    def text(self, module: str) -> str:
+        tree, file = self.tree_of(module), self.file_of(module)
+        return tree.text(file) if tree and file else ""
+
+    def lines_of(self, symbol: Symbol) -> list[str]:
+        if symbol.module not in self._lines:
+            self._lines[symbol.module] = self.text(symbol.module).split("\n")
+        return self._lines[symbol.module][symbol.definition.first_line - 1 : symbol.definition.last_line]
+
+    def location(self, module: str, line: int) -> Location:
+        tree, file = self.tree_of(module), self.file_of(module) or _stem(module)
+        is_on_disk = isinstance(tree, Folder) and module.partition(".")[0] != "vllm"
+        path = tree.file(file) if isinstance(tree, Folder) and is_on_disk else Path(module.partition(".")[0], file)
+        return Location(path, line)
+
+    def _read_scope(self, module: str) -> Scope | None:
+        tree, file = self.tree_of(module), self.file_of(module)
+        if tree is None or not self.exists(module):
+            return None
+        if file is None:
+            return Scope({} if tree.has_folder(_stem(module)) else {"unknown": "it is a compiled module"})
+        package = self.package_of(module)
+        return Scope(remember(("outline", package, tree.content_key(file)), partial(_outline, tree, file, package)))
+
+
+def module_name(path: str, package: str = "vllm") -> str:
+    return f"{package}/{path}".removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
+def _stem(module: str) -> str:
+    return module.partition(".")[2].replace(".", "/")
+
+
+def _outline(tree: Tree, file: str, package: str) -> object:
+    text = tree.text(file)
+    return {"unknown": "it is larger than 16 MiB"} if len(text) > MAX_FILE_BYTES else outline_of(text, package)

@@ -1,0 +1,200 @@
+"""From a SPEC on the command line to the source of one vLLM or several."""
+
+import re
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from packaging.version import Version
+
+from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.locate import installed_vllm
+from mlu_patcher.manifest.names import Mistake
+from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.settings import running_vllm_version, version_override
+from mlu_patcher.manifest.versions import admits, parse_guard, parse_version, version_in_source, version_of_folder
+from mlu_patcher.source import git
+from mlu_patcher.source.archives import Contents, Progress, no_progress, read_archive
+from mlu_patcher.source.cache import ARCHIVES, RELEASES, cache_folder, fingerprint
+from mlu_patcher.source.index_settings import IndexSettings, read_index_settings, without_secrets
+from mlu_patcher.source.trees import Folder, Pack, Tree
+
+if TYPE_CHECKING:
+    from mlu_patcher.source.index import Index
+
+_SPEC_FORMS = "installed, latest, a release, a range, a source folder, a wheel, an sdist or git:REV"
+
+
+@dataclass(frozen=True)
+class Release:
+    """`open` is called when its turn comes, so that a range holds one release in memory at a time."""
+
+    version: str | None
+    open: Callable[[], Tree]
+    origin: str = ""  # Where it is from, unless that is the index.
+    commit: str | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.version} ({self.origin})" if self.version and self.origin else self.version or self.origin
+
+
+class Releases:
+    def __init__(
+        self,
+        *,
+        offline: bool = False,
+        repo: Path | None = None,
+        progress: Progress = no_progress,
+        warn: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        self.offline, self.repo, self.progress, self.warn = offline, repo, progress, warn
+
+    def select(self, spec: str | None, patches: Sequence[Patch] = ()) -> list[Release]:
+        if spec in (None, "installed"):
+            if package := installed_vllm():
+                return [Release(running_vllm_version() or None, lambda: Folder(package), "installed")]
+            if spec or version_override():
+                if not version_override():
+                    raise PatchError("vLLM is not installed here: name a release, such as `--vllm latest`")
+                return self.select(version_override())
+            return [self._newest_for(patches)]
+        assert spec is not None
+        if spec == "latest":
+            return [self._newest_for(())]
+        if spec.startswith("git:"):
+            return [self._from_git(spec[4:], version_override())]
+        if is_range(spec):
+            return self._in_range(spec)
+        if version := parse_version(spec):
+            return [self._from_index(version)]
+        return [self._from_path(Path(spec).expanduser())]
+
+    def one(self, spec: str | None, patches: Sequence[Patch] = ()) -> Release:
+        if spec and is_range(spec):
+            raise PatchError(f"`{spec}` is a range, and this command takes one vLLM")
+        return self.select(spec, patches)[0]
+
+    def baseline(self, based_on: str) -> Release:
+        if based_on.startswith("git:"):
+            return self._from_git(based_on[4:].strip(), None)
+        return self._from_index(Version(based_on))
+
+    @cached_property
+    def _settings(self) -> IndexSettings:
+        return read_index_settings()
+
+    @cached_property
+    def _index(self) -> "Index":
+        from mlu_patcher.source.index import Index  # Slow to import, and a cached release needs none of it.
+
+        return Index(self._settings, self.progress, self.warn)
+
+    @cached_property
+    def _folder(self) -> Path:
+        """One for each set of indexes: a vendor's 0.11.2 need not be everyone's."""
+        settings = self._settings
+        sources = [settings.index or "", *settings.extra_indexes, *settings.find_links]
+        return cache_folder() / RELEASES / fingerprint(*(without_secrets(url).rstrip("/") for url in sources))[:12]
+
+    def _cached(self) -> dict[Version, Path]:
+        """Offline, a release from another index is better than none."""
+        others = sorted((cache_folder() / RELEASES).glob("*/*.pack")) if self.offline else []
+        paths = [*others, *self._folder.glob("*.pack")]
+        return {version: path for path in paths if (version := parse_version(path.stem))}
+
+    def _on_offer(self) -> list[Version]:
+        if self.offline:
+            return sorted(self._cached())
+        return sorted(version for version, link in self._index.releases.items() if not link.yanked)
+
+    def _newest_for(self, patches: Sequence[Patch]) -> Release:
+        offered = self._on_offer()
+        final = [version for version in offered if not version.is_prerelease] or offered
+        if not final:
+            raise PatchError("the cache holds no vLLM release" if self.offline else "every vLLM release is yanked")
+        guarded = [patch for patch in patches if patch.version_guards]
+        admitted = [version for version in final if any(patch.admits(version) for patch in guarded)]
+        return self._from_index((admitted or final)[-1])
+
+    def _in_range(self, spec: str) -> list[Release]:
+        try:
+            guard = parse_guard(spec)
+        except Mistake as mistake:
+            raise PatchError(f"{mistake}: {mistake.fix}") from None
+        found = [v for v in self._on_offer() if admits(guard, v) and (guard.prereleases or not v.is_prerelease)]
+        if not found:
+            raise PatchError(f"the {'cache' if self.offline else 'index'} has no vLLM release in `{spec}`")
+        if self.offline:
+            self.warn(f"offline, so `{spec}` covers only the cached releases")
+        return [self._from_index(version) for version in found]
+
+    def _from_index(self, version: Version) -> Release:
+        return Release(str(version), lambda: self._fetch(version))
+
+    def _fetch(self, version: Version) -> Tree:
+        path = self._cached().get(version)
+        if pack := path and Pack.open(path):
+            return pack
+        if self.offline:
+            state = "damaged in" if path else "not in"
+            raise PatchError(f"vLLM {version} is {state} the cache: run once without --offline")
+        offered = self._index.releases
+        builds = [other for other in sorted(offered) if Version(other.public) == version]
+        link = offered.get(version) or (offered[builds[0]] if builds else None)
+        if link is None:
+            below, above = [v for v in sorted(offered) if v < version], [v for v in sorted(offered) if v > version]
+            nearest = " and ".join(map(str, below[-1:] + above[:1]))
+            raise PatchError(f"there is no vLLM release {version} on the index; the nearest: {nearest}")
+        if link.yanked:
+            self.warn(f"vLLM {version} is yanked")
+        return Pack.create(self._folder / f"{version}.pack", self._index.download(link).deflated, str(version))
+
+    def _from_path(self, path: Path) -> Release:
+        if path.is_dir():
+            package = path / "vllm" if (path / "vllm" / "__init__.py").is_file() else path
+            if not (package / "__init__.py").is_file():
+                raise PatchError(f"{path} holds no `vllm` package")
+            version = version_override() or version_of_folder(package.resolve())
+            if not parse_version(version) and (package.parent / ".git").exists():
+                version = git.version_at(package.parent, "HEAD") or version
+            return Release(version, lambda: Folder(package.resolve()), str(path))
+        if not path.is_file():
+            raise PatchError(f"`{path}` is no file, folder or version; a vLLM is one of: {_SPEC_FORMS}")
+        status = path.stat()
+        with path.open("rb") as stream:
+            key = fingerprint(str(path.resolve()), f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}")
+            pack = _archived(key, lambda: read_archive(stream, path.name))
+        return Release(version_override() or pack.version, lambda: pack, path.name)
+
+    def _from_git(self, revision: str, version: str | None) -> Release:
+        repo = self.repo
+        if repo is None:
+            raise PatchError(f"`git:{revision}` needs `--repo DIR`, a checkout of vLLM")
+        commit = git.commit_of(repo, revision)
+        pack = _archived(commit, lambda: Contents(git.files_at(repo, commit), None))
+        return Release(version or pack.version or git.version_at(repo, commit), lambda: pack, f"git:{revision}", commit)
+
+
+def is_range(spec: str) -> bool:
+    return bool(re.match(r"\s*([<>=!]|~=)|v?\d+\.(\d+|[\d.]*\*)$", spec))
+
+
+def cached_releases() -> list[tuple[Version, int]]:
+    paths = (cache_folder() / RELEASES).glob("*/*.pack")
+    return sorted((version, path.stat().st_size) for path in paths if (version := parse_version(path.stem)))
+
+
+def _archived(key: str, read: Callable[[], Contents]) -> Pack:
+    path = cache_folder() / ARCHIVES / f"{key}.pack"
+    if pack := Pack.open(path):
+        return pack
+    files, version = read()
+
+    def text(name: str) -> str | None:
+        return zlib.decompress(files[name], -zlib.MAX_WBITS).decode("utf-8", "replace") if name in files else None
+
+    return Pack.create(path, files, version or version_in_source(text))

@@ -1,0 +1,115 @@
+"""Small questions about Python syntax trees."""
+
+import ast
+import gc
+import warnings
+from collections.abc import Iterable, Iterator
+
+from mlu_patcher.manifest.fit import Parameter, Signature
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+Defining = Function | ast.ClassDef
+UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
+
+
+def parse(text: str) -> ast.Module:
+    was_collecting = gc.isenabled()
+    gc.disable()  # A tree has no cycles, and collecting while it grows costs a third of the time.
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Other people's invalid escapes are not our output.
+            return ast.parse(text)
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+def dotted(node: ast.AST) -> str | None:
+    """`a.b.c` for a chain of attributes on a name."""
+    parts = []
+    while isinstance(node, ast.Attribute):
+        parts.append(node.attr)
+        node = node.value
+    return ".".join([node.id, *parts[::-1]]) if isinstance(node, ast.Name) else None
+
+
+def last_name(reference: str) -> str:
+    return reference.rpartition(":")[2].rpartition(".")[2]
+
+
+def text_of(node: ast.AST | None) -> str | None:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
+
+
+def is_text_statement(node: ast.AST) -> bool:
+    """A docstring, or a string that is used as a comment."""
+    return isinstance(node, ast.Expr) and text_of(node.value) is not None
+
+
+def first_line(node: ast.stmt | ast.expr) -> int:
+    return min([node.lineno, *(decorator.lineno for decorator in getattr(node, "decorator_list", ()))])
+
+
+def fixed_truth(test: ast.expr) -> bool | None:
+    """The value that a test has whenever the module is imported, if the source says."""
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        inner = fixed_truth(test.operand)
+        return None if inner is None else not inner
+    if isinstance(test, ast.Constant):
+        return bool(test.value)
+    is_main = isinstance(test, ast.Compare) and dotted(test.left) == "__name__" and isinstance(test.ops[0], ast.Eq)
+    return False if is_main or last_name(dotted(test) or "") == "TYPE_CHECKING" else None
+
+
+def absolute_module(node: ast.ImportFrom, package: str) -> str:
+    """`package` is the one that the importing module is in, or is."""
+    if not node.level:
+        return node.module or ""
+    parts = package.split(".")
+    return ".".join([*parts[: max(1, len(parts) - node.level + 1)], *filter(None, [node.module])])
+
+
+def signature_of(arguments: ast.arguments) -> Signature:
+    positional = [*arguments.posonlyargs, *arguments.args]
+    required = len(positional) - len(arguments.defaults)
+    keywords = zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
+    return Signature(
+        [
+            *(
+                Parameter(
+                    argument.arg, "positional" if argument in arguments.posonlyargs else "either", index >= required
+                )
+                for index, argument in enumerate(positional)
+            ),
+            *([Parameter(arguments.vararg.arg, "*")] if arguments.vararg else []),
+            *(Parameter(argument.arg, "keyword", default is not None) for argument, default in keywords),
+            *([Parameter(arguments.kwarg.arg, "**")] if arguments.kwarg else []),
+        ]
+    )
+
+
+def walk_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """Like `ast.walk`, in source order, and not into the functions and classes that it meets."""
+    waiting = list(nodes)[::-1]
+    while waiting:
+        yield (node := waiting.pop())
+        if not isinstance(node, Defining | ast.Lambda):
+            waiting += list(ast.iter_child_nodes(node))[::-1]
+
+
+def bound_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    """The names that these statements bind in their own scope, once for each binding."""
+    for node in walk_scope(nodes):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            yield node.id
+        elif isinstance(node, Defining):
+            yield node.name
+        elif isinstance(node, ast.alias):
+            yield node.asname or node.name.partition(".")[0]
+        elif isinstance(node, ast.ExceptHandler) and node.name:
+            yield node.name
+
+
+def try_parts(node: ast.AST) -> ast.Try | None:
+    """`try`, with or without the star that Python 3.10 does not know."""
+    return node if type(node).__name__ in ("Try", "TryStar") else None  # type: ignore[return-value]

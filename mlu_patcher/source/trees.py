@@ -1,0 +1,173 @@
+"""The source files of one package, wherever they are kept."""
+
+import json
+import os
+import struct
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from functools import cached_property
+from importlib.util import decode_source
+from pathlib import Path
+
+from mlu_patcher.files import write_atomically
+from mlu_patcher.source.cache import fingerprint
+
+MAX_FILE_BYTES = 16 << 20
+BINARY_SUFFIXES = (".so", ".pyd")
+_HEADER = struct.Struct("<8sII")
+_MAGIC = b"mlupack1"
+
+
+class Tree(ABC):
+    """Paths are relative to the package, with forward slashes. A binary module is an empty file."""
+
+    @property
+    @abstractmethod
+    def paths(self) -> Collection[str]: ...
+
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """Changes when any file does."""
+
+    @abstractmethod
+    def read(self, path: str) -> bytes: ...
+
+    def content_key(self, path: str) -> str:
+        return fingerprint(self.read(path))
+
+    def has_file(self, path: str) -> bool:
+        return path in self.paths
+
+    def has_folder(self, path: str) -> bool:
+        return path in self._folders
+
+    def has_binary(self, stem: str) -> bool:
+        return stem in self._binaries
+
+    def text(self, path: str) -> str:
+        data = self.read(path)
+        try:
+            return decode_source(data)
+        except (SyntaxError, UnicodeError, LookupError):
+            return data.decode("utf-8", "replace")
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        deepest = {path.rpartition("/")[0] for path in self.paths}
+        return {"/".join(parts[:n]) for parts in (f.split("/") for f in deepest) for n in range(len(parts) + 1)}
+
+    @cached_property
+    def _binaries(self) -> set[str]:
+        return {path.partition(".")[0] for path in self.paths if path.endswith(BINARY_SUFFIXES)}
+
+
+class Folder(Tree):
+    """`root` may be a lone module's file. `drafts` stand in for files that are not written yet."""
+
+    def __init__(self, root: Path, drafts: Mapping[Path, str] | None = None) -> None:
+        self.root = root
+        self.drafts = drafts or {}
+
+    def file(self, path: str) -> Path:
+        return self.root if self.root.is_file() else self.root / path
+
+    @cached_property
+    def paths(self) -> list[str]:
+        if self.root.is_file():
+            return ["__init__.py"]
+        found = []
+        for parent, folders, files in os.walk(self.root):
+            folders[:] = [name for name in folders if name[0] != "." and name != "__pycache__"]
+            prefix = Path(parent).relative_to(self.root).as_posix() + "/"
+            found += [(prefix + n).removeprefix("./") for n in files if n.endswith((".py", *BINARY_SUFFIXES))]
+        return sorted(found)
+
+    @cached_property
+    def identity(self) -> str:
+        stamps = []
+        for path in self.paths:
+            with suppress(OSError):
+                status = os.stat(os.path.join(self.root, path))
+                stamps.append(f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}")
+        return fingerprint(str(self.root), *stamps)
+
+    def has_file(self, path: str) -> bool:
+        if self.root.is_file():
+            return path == "__init__.py"
+        return self.root / path in self.drafts or (self.root / path).is_file()
+
+    def has_folder(self, path: str) -> bool:
+        folder = self.root / path
+        return folder.is_dir() or any(folder in draft.parents for draft in self.drafts)
+
+    def has_binary(self, stem: str) -> bool:
+        near = self.root / stem
+        return any(path.suffix in BINARY_SUFFIXES for path in near.parent.glob(f"{near.name}.*"))
+
+    def read(self, path: str) -> bytes:
+        file = self.file(path)
+        if file in self.drafts:
+            return self.drafts[file].encode()
+        if path.endswith(BINARY_SUFFIXES) or not file.is_file():
+            return b""
+        with file.open("rb") as stream:
+            return stream.read(MAX_FILE_BYTES + 1)
+
+
+class Pack(Tree):
+    """Deflated files in one checksummed file. Nothing is ever extracted, so no path can escape."""
+
+    def __init__(self, data: bytes) -> None:
+        magic, self._checksum, length = _HEADER.unpack_from(data)
+        body = memoryview(data)[_HEADER.size :]
+        if magic != _MAGIC or zlib.crc32(body) != self._checksum:
+            raise ValueError("corrupt pack")
+        header = json.loads(bytes(body[:length]))
+        self.version: str | None = header["version"]
+        self._extents: dict[str, list[int]] = header["files"]
+        self._body = body[length:]
+
+    @classmethod
+    def open(cls, path: Path) -> "Pack | None":
+        try:
+            return cls(path.read_bytes())
+        except (OSError, ValueError, struct.error):
+            return None
+
+    @classmethod
+    def create(cls, path: Path, deflated: Mapping[str, bytes], version: str | None) -> "Pack":
+        extents, offset = {}, 0
+        for name in sorted(deflated):
+            extents[name] = [offset, offset := offset + len(deflated[name])]
+        header = json.dumps({"version": version, "files": extents}).encode()
+        body = b"".join([header, *(deflated[name] for name in extents)])
+        data = _HEADER.pack(_MAGIC, zlib.crc32(body), len(header)) + body
+        with suppress(OSError):  # A read-only cache only costs time.
+            write_atomically(path, data)
+        return cls(data)
+
+    @property
+    def paths(self) -> Collection[str]:
+        return self._extents.keys()
+
+    @cached_property
+    def identity(self) -> str:
+        return fingerprint(self._body, json.dumps(self._extents))
+
+    def read(self, path: str) -> bytes:
+        return zlib.decompress(self._deflated(path), -zlib.MAX_WBITS)
+
+    def content_key(self, path: str) -> str:
+        return fingerprint(self._deflated(path))
+
+    def _deflated(self, path: str) -> memoryview:
+        start, end = self._extents[path]
+        return self._body[start:end]
+
+
+def deflate(data: bytes) -> bytes:
+    packer = zlib.compressobj(1, wbits=-zlib.MAX_WBITS)
+    return packer.compress(data) + packer.flush()
