@@ -29,12 +29,15 @@ class Subject:
         raise PatchError(f"no patch has the id `{name}`; {advice}")
 
 
-def load_subject(paths: Sequence[Path], warn: Callable[[str], None] = lambda _: None) -> Subject:
-    """With no paths: `./patches` where that exists, else the discovered sets."""
+def load_subject(
+    paths: Sequence[Path], warn: Callable[[str], None] = lambda _: None, *, default: bool = True
+) -> Subject:
+    """With no paths, the `default` is `./patches` where that exists, else the discovered sets."""
     settings = read_settings()
-    named = without_repeats(map(set_at, paths or [path for path in [Path("patches")] if path.is_dir()]))
-    discovered = _discovered(settings.disabled, warn) if named else discover(settings.disabled)
-    wanted = {path for patch_set in named or discovered for path in patch_set.manifests}
+    named = without_repeats(map(set_at, paths or [path for path in [Path("patches")] if default and path.is_dir()]))
+    is_about_discovered = default and not named
+    discovered = discover(settings.disabled) if is_about_discovered else _discovered(settings.disabled, warn)
+    wanted = {path for patch_set in (discovered if is_about_discovered else named) for path in patch_set.manifests}
     undiscovered = without_repeats([*discovered, *named])[len(discovered) :]
     sets = [*discovered, *undiscovered]
     patches = read_sets(sets, wanted.__contains__)

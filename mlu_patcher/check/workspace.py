@@ -75,7 +75,8 @@ class Workspace:
         if package in self.resolver.trees:
             return
         nearby = [*patch.manifest.parents, Path.cwd()] if patch else []
-        files = (file for folder in nearby if (file := file_below(folder, [package])) and file.is_file())
+        drafts = [path for path in self.drafts if path.stem == package and path.suffix == ".py"]
+        files = [*(file for folder in nearby if (file := file_below(folder, [package])) and file.is_file()), *drafts]
         checkout = (file.parent if file.name == "__init__.py" else file for file in files)
         installed = [root for root in top_level_roots(package) if root.is_dir() or root.suffix == ".py"]
         if root := next(iter(installed), None) or next(checkout, None):
@@ -91,6 +92,9 @@ class Baselines:
     def __init__(self, releases: Releases) -> None:
         self.releases = releases
         self._opened: dict[str, Workspace | str] = {}
+
+    def provide(self, based_on: str, workspace: Workspace) -> None:
+        self._opened.setdefault(based_on, workspace)
 
     def of(self, patch: Patch) -> Workspace | str | None:
         """The vLLM that the patch is based on, or why that cannot be had."""

@@ -23,6 +23,10 @@ class Modules:
         self._scopes: dict[str, Scope | None] = {}
         self._lines: dict[str, list[str]] = {}
 
+    def forget(self, module: str) -> None:
+        for known in (self._files, self._scopes, self._lines):
+            known.pop(module, None)
+
     def tree_of(self, module: str) -> Tree | None:
         return self.trees.get(module.partition(".")[0])
 

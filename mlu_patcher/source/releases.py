@@ -41,6 +41,14 @@ class Release:
     def label(self) -> str:
         return f"{self.version} ({self.origin})" if self.version and self.origin else self.version or self.origin
 
+    @property
+    def as_baseline(self) -> str | None:
+        """What `based_on` would say. A development build cannot be fetched again by its version."""
+        version = parse_version(self.version)
+        if self.commit:
+            return f"git:{self.commit[:12]}"
+        return version.public if version and not version.is_devrelease else None
+
 
 class Releases:
     def __init__(

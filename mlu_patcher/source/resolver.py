@@ -24,8 +24,13 @@ class Resolver(Modules):
     def include(self, package: str, tree: Tree) -> None:
         if package not in self.trees:
             self.trees[package] = tree
-            self._answers.clear()
-            self.classes = Classes(self)
+            self.forget(package)
+
+    def forget(self, module: str) -> None:
+        """For a module that has just been added or drafted."""
+        super().forget(module)
+        self._answers.clear()
+        self.classes = Classes(self)
 
     def module(self, name: str) -> Answer:
         if self.tree_of(name) is None:

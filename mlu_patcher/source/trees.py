@@ -69,14 +69,15 @@ class Folder(Tree):
 
     def __init__(self, root: Path, drafts: Mapping[Path, str] | None = None) -> None:
         self.root = root
-        self.drafts = drafts or {}
+        self.drafts = drafts if drafts is not None else {}
+        self.is_lone_module = root.suffix == ".py" and not root.is_dir()
 
     def file(self, path: str) -> Path:
-        return self.root if self.root.is_file() else self.root / path
+        return self.root if self.is_lone_module else self.root / path
 
     @cached_property
     def paths(self) -> list[str]:
-        if self.root.is_file():
+        if self.is_lone_module:
             return ["__init__.py"]
         found = []
         for parent, folders, files in os.walk(self.root):
@@ -95,7 +96,7 @@ class Folder(Tree):
         return fingerprint(str(self.root), *stamps)
 
     def has_file(self, path: str) -> bool:
-        if self.root.is_file():
+        if self.is_lone_module:
             return path == "__init__.py"
         return self.root / path in self.drafts or (self.root / path).is_file()
 

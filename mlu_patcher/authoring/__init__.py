@@ -1,0 +1,1 @@
+"""new, import and rebase: the only code that writes users' files."""

@@ -1,0 +1,1 @@
+"""Monkey-patching code in, manifests out."""

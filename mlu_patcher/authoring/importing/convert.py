@@ -1,0 +1,208 @@
+"""`import`: a plugin's sites as manifest entries, in the order in which it applied them."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from pathlib import Path
+
+from mlu_patcher.authoring.changes import Changes
+from mlu_patcher.authoring.importing.conditions import Guards, guards_for
+from mlu_patcher.authoring.importing.meaning import Interpreter, Supply, Unconvertible
+from mlu_patcher.authoring.importing.order import Order
+from mlu_patcher.authoring.importing.plugin import Left, Module, read_plugin
+from mlu_patcher.authoring.importing.sites import Site
+from mlu_patcher.authoring.placement import Destination, guard_for
+from mlu_patcher.authoring.python_text import snake_case
+from mlu_patcher.authoring.yaml_text import new_manifest
+from mlu_patcher.check.checker import Checker
+from mlu_patcher.check.targets import owner_of, target_key
+from mlu_patcher.check.workspace import Baselines
+from mlu_patcher.manifest.names import Target
+from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.problems import short_path
+from mlu_patcher.manifest.reader import read_manifest
+from mlu_patcher.manifest.versions import admits, parse_guard
+from mlu_patcher.source.trees import Folder
+
+_REFUSED_AT_RUN_TIME = ("signature-mismatch", "kind-mismatch", "stale-reference")
+
+
+@dataclass(eq=False)
+class Converted:
+    sites: list[Site]
+    target: Target
+    action: str
+    supply: Supply
+    guards: Guards
+    scope: str | None = None
+    overrides: str | None = None
+    based_on: str | None = None
+    remarks: list[str] = field(default_factory=list)
+
+    def entry(self) -> dict[str, object]:
+        guards, supply = self.guards, self.supply
+        return {
+            "target": str(self.target),
+            "vllm": ",".join(dict.fromkeys(guards.versions)),
+            "based_on": self.based_on,
+            "requires": sorted(set(guards.requires)),
+            "env": guards.env,
+            "when": guards.when,
+            "action": self.action != "replace" and self.action,
+            **({"replacement": supply.replacement} if supply.replacement else {"value": supply.value}),
+            "scope": self.scope,
+            "overrides": self.overrides,
+            "ignore": sorted(set(guards.ignore)),
+        }
+
+
+class Conversion:
+    def __init__(
+        self, sources: Sequence[Path], destination: Destination, baselines: Baselines, changes: Changes
+    ) -> None:
+        self.destination, self.here, self.baselines, self.changes = destination, destination.here, baselines, changes
+        self.modules, self.left = read_plugin(sources, changes)
+        for module in self.modules.values():
+            self.here.resolver.include(module.name.partition(".")[0], Folder(module.root))
+        self.interpreter = Interpreter(self.modules, self.here, self._name_of, self._generate)
+        self.order = Order(self.modules, self.interpreter.is_foreign)
+        self.converted: list[Converted] = []
+
+    def run(self, *, remove_sites: bool) -> None:
+        by_statement: dict[ast.stmt, list[Site]] = defaultdict(list)
+        for site in self.order.sites():
+            by_statement[site.statement].append(site)
+        for sites in by_statement.values():
+            self._convert_statement(sites)
+        self._merge_copies()
+        known = {
+            (patch.target, str(patch.replacement), repr(patch.value)) for patch in self.destination.subject.patches
+        }
+        fresh = [c for c in self.converted if (c.target, str(c.supply.replacement), repr(c.supply.value)) not in known]
+        self._settle_clashes(fresh)
+        self._accept_misfits(fresh)
+        self._write_manifests(fresh)
+        if remove_sites:
+            self._remove_sites()
+
+    def _convert_statement(self, sites: list[Site]) -> None:
+        """All of a statement's sites or none, since it is removed whole."""
+        drafts = set(self.changes.drafts)
+        try:
+            self.converted += [self._convert(site) for site in sites]
+        except Unconvertible as reason:
+            self.left.append(Left(sites[0].module.path, sites[0].statement.lineno, str(reason)))
+            for path in self.changes.drafts.keys() - drafts:
+                del self.changes.drafts[path]
+
+    def _convert(self, site: Site) -> Converted:
+        here = self.here
+        target = self.interpreter.target(site)
+        supply = self.interpreter.supply(site, target)
+        guards = guards_for(site, self.order.ways[site.module], self._name_of, self._generate)
+        answer, owner = here.target(target), owner_of(target, here).symbol
+        if owner and owner.kind == "value" and target.key is None and target.package != "vllm":
+            raise Unconvertible(f"it sets an attribute of an object in `{target.package}`, which source cannot show")
+        exists = "target-exists" not in guards.ignore and (bool(answer.symbols) or "target-missing" in guards.ignore)
+        result = Converted([site], target, "wrap" if supply.is_wrap else "replace" if exists else "add", supply, guards)
+        if answer.state == "unresolved":
+            result.remarks.append(f"`{result.action}` is assumed, because {answer.reason}")
+        if here.version and not all(admits(parse_guard(guard), here.version) for guard in guards.versions):
+            result.remarks.append(f"it is for another vLLM, so `{result.action}` is assumed and it has no `based_on`")
+        elif target.package == "vllm":
+            guards.versions, result.based_on = list(filter(None, [guard_for(here)])), here.release.as_baseline
+        is_copy = owner and owner.kind == "module" and answer.symbol and answer.symbol.module != target.module
+        result.scope = "module" if is_copy and target.key is None else None
+        return result
+
+    def _merge_copies(self) -> None:
+        """One function assigned into several modules is one patch, on the place that defines it."""
+        first_of: dict[object, Converted] = {}
+        for converted in list(self.converted):
+            symbol = self.here.target(converted.target).symbol
+            is_shared = symbol and symbol.kind in ("function", "class") and len(converted.target.path) == 1
+            home = (
+                Target(symbol.module, symbol.path)
+                if symbol and is_shared and converted.target.key is None
+                else converted.target
+            )
+            first = first_of.get(home)
+            if (
+                first
+                and (first.supply, first.guards) == (converted.supply, converted.guards)
+                and converted.action != "wrap"
+            ):
+                if first.target != converted.target:
+                    first.target, first.scope = home, None
+                first.sites += converted.sites
+                self.converted.remove(converted)
+            else:
+                first_of[home] = converted
+
+    def _settle_clashes(self, fresh: list[Converted]) -> None:
+        claims: dict[Hashable, list[Converted]] = defaultdict(list)
+        for converted in fresh:
+            patch = self._as_patches([replace(converted, overrides=None)])[0]
+            earlier, rivals = claims[target_key(patch, self.here)], self.destination.rivals(patch)
+            if converted.action != "wrap" and earlier and (_saves_original(converted) or rivals):
+                converted.action = "replace"
+                converted.guards.ignore.append("conflict")
+                converted.remarks.append("it goes on top of an earlier patch on its target (ignore: conflict)")
+            elif converted.action != "wrap" and earlier:
+                converted.overrides = str(earlier[-1].target)
+            elif converted.action != "wrap" and rivals:
+                converted.overrides = self.destination.reference_to(rivals[-1])
+                converted.remarks.append(f"it overrides `{rivals[-1].full_id}`")
+            earlier.append(converted)
+
+    def _accept_misfits(self, fresh: list[Converted]) -> None:
+        """The plugin works with them as they are, so the runtime must not refuse them."""
+        patches, subject = self._as_patches(fresh), self.destination.subject
+        subject = replace(subject, patches=patches, with_neighbours=[*subject.with_neighbours, *patches])
+        if self.here.release.as_baseline:
+            self.baselines.provide(self.here.release.as_baseline, self.here)
+        checker = Checker(subject, self.here, self.baselines)
+        for converted, patch in zip(fresh, patches, strict=True):
+            for finding in checker.result_of(patch).findings:
+                if finding.code in _REFUSED_AT_RUN_TIME:
+                    converted.guards.ignore.append(finding.code)
+                    converted.remarks.append(f"{finding.message} (ignore: {finding.code})")
+
+    def _write_manifests(self, fresh: list[Converted]) -> None:
+        folder = self.destination.folder
+        numbers = [int(head) for path in self.destination.manifests if (head := path.name[:4]).isdecimal()]
+        runs = groupby(fresh, lambda converted: converted.sites[0].module)
+        for position, (module, run) in enumerate(runs, 1):
+            name = f"{max(numbers, default=0) + 10 * position:04}_{snake_case(module.name.rpartition('.')[2])}.yaml"
+            heading = f"# Converted from {module.path.relative_to(module.root.parent).as_posix()!r}.\n"
+            self.changes.put(folder / name, heading + new_manifest([converted.entry() for converted in run]))
+
+    def _remove_sites(self) -> None:
+        statements: dict[Module, set[ast.stmt]] = defaultdict(set)
+        for site in (site for converted in self.converted for site in converted.sites):
+            statements[site.module].add(site.statement)
+        for module, doomed in statements.items():
+            module.editor.remove(doomed)
+            self.changes.put(module.path, module.editor.result())
+
+    def _as_patches(self, converted: list[Converted]) -> list[Patch]:
+        text = new_manifest([one.entry() for one in converted])
+        return read_manifest(text, self.destination.folder / "converted.yaml", self.destination.patch_set)
+
+    def _name_of(self, module: Module) -> str:
+        """A loose file under the output folder needs no packaging."""
+        if module.root == module.path and self.destination.folder in module.path.parents:
+            return "." + ".".join(module.path.relative_to(self.destination.folder).with_suffix("").parts)
+        if not all(part.isidentifier() for part in module.name.split(".")):
+            raise Unconvertible(f"{short_path(module.path)} has no name that Python could import")
+        return module.name
+
+    def _generate(self, stem: str, text: str) -> str:
+        return "." + self.changes.create(self.destination.folder, stem, text).stem
+
+
+def _saves_original(converted: Converted) -> bool:
+    site = converted.sites[0]
+    return any(meaning == f"{site.owner}.{site.name}" for meaning in site.context.aliases.values())

@@ -1,0 +1,99 @@
+"""`new`: a manifest entry and a starting replacement for one target."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from mlu_patcher.authoring.changes import Changes
+from mlu_patcher.authoring.placement import Destination, guard_for
+from mlu_patcher.authoring.python_text import snake_case
+from mlu_patcher.authoring.templates import short_name, starter
+from mlu_patcher.authoring.yaml_text import ManifestText, new_manifest
+from mlu_patcher.check import targets
+from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.names import Mistake, Target, parse_target
+from mlu_patcher.manifest.patch import Guards, Patch
+from mlu_patcher.manifest.problems import Location
+from mlu_patcher.manifest.reader import read_manifest
+from mlu_patcher.manifest.schema import Action
+from mlu_patcher.source.symbols import Symbol
+
+
+@dataclass(frozen=True)
+class Started:
+    changes: Changes
+    remarks: list[str]
+
+
+def start_patch(text: str, action: Action, destination: Destination) -> Started:
+    here, changes = destination.here, Changes()
+    try:
+        target = parse_target(text)
+    except (Mistake, ValueError) as mistake:
+        raise PatchError(f"{mistake}\n{getattr(mistake, 'fix', '')}".strip()) from None
+    draft = Patch(str(target), False, destination.patch_set, Location(destination.folder / "new"), target, action)
+    for patch in destination.subject.patches:
+        if (patch.target, patch.action) == (target, action) and (here.version is None or patch.admits(here.version)):
+            return Started(changes, [f"{patch.location} already has this patch; nothing was changed."])
+    rivals = destination.rivals(draft)
+    symbol = _look_up(draft, destination)
+    name, code = starter(target, action, symbol, here)
+    module = changes.create(destination.folder, short_name(target), code)
+    in_vllm, remarks = target.package == "vllm", []
+    entry: dict[str, object] = {
+        "target": str(target),
+        "vllm": in_vllm and guard_for(here),
+        "based_on": in_vllm and here.release.as_baseline,
+        "action": action != "replace" and action,
+        "replacement": f".{module.stem}:{name}",
+    }
+    if in_vllm and not here.release.as_baseline:
+        remarks.append("This vLLM is no release, so the entry has no `based_on`: use `--vllm git:REV` to get one.")
+    if rivals and action in ("replace", "add"):
+        entry["overrides"] = destination.reference_to(rivals[-1])
+        remarks.append(f"It overrides `{rivals[-1].full_id}`, which patches the same target.")
+    for finding in targets.unreachable(draft, symbol, here):
+        entry["scope"] = "module" if action == "replace" else None
+        remarks.append(f"{finding.message}: {finding.help}.")
+    remarks += [f"{finding.message}: {finding.help}." for finding in targets.re_export(draft, here)]
+    _add_entry(entry, _manifest_for(target, rivals, destination), destination, changes)
+    return Started(changes, remarks)
+
+
+def _look_up(draft: Patch, destination: Destination) -> Symbol | None:
+    here, target = destination.here, draft.target
+    answer = here.target(target, draft)
+    if draft.action == "add" and answer.state == "present":
+        raise PatchError(f"`{target}` already exists in vLLM {here.release.label}: use `--action replace` or `wrap`")
+    has_owner = targets.owner_of(target, here).state == "present"
+    if draft.action == "add" and has_owner:
+        return None
+    if answer.state == "missing":
+        gone = targets.gone(target, answer.reason, here, None, adding=draft.action == "add")
+        advice = [f"did you mean `{suggestion}`?" for suggestion in gone.suggestions]
+        raise PatchError("\n".join([gone.message, *advice, *["`--action add` would add it"] * has_owner]))
+    if answer.symbol is None and draft.action != "call":
+        raise PatchError(f"cannot start from `{target}`: {answer.reason}")
+    return answer.symbol
+
+
+def _manifest_for(target: Target, rivals: list[Patch], destination: Destination) -> Path:
+    """One file for each target module, sorting after the set's other patches on this target."""
+    path = destination.folder / f"{snake_case(target.module.removeprefix('vllm.'))}.yaml"
+    last = max((rival.manifest for rival in rivals if rival.manifest in destination.manifests), default=path)
+    if last > path:
+        path = path.with_stem(f"{Path(last.relative_to(destination.folder).parts[0]).stem}_{path.stem}")
+    # A file's own guards would hold for the new entry too.
+    guarded = {patch.manifest for patch in destination.subject.patches if patch.file_guards != Guards()}
+    while path in guarded:
+        path = path.with_stem(f"{path.stem}_more")
+    return path
+
+
+def _add_entry(entry: dict[str, object], path: Path, destination: Destination, changes: Changes) -> None:
+    text = new_manifest([entry])
+    if path.exists():
+        manifest = ManifestText(changes.read(path), path)
+        manifest.append(entry)
+        text = manifest.text
+    read_manifest(text, path, destination.patch_set)  # Never write what we could not read back.
+    changes.put(path, text)

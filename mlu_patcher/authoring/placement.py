@@ -1,0 +1,39 @@
+"""The set that new entries go into, and the patches that they have to live with there."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from mlu_patcher.check.subject import Subject, load_subject
+from mlu_patcher.check.targets import target_key
+from mlu_patcher.check.workspace import Workspace
+from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.discovery import manifests_in, set_name
+from mlu_patcher.manifest.patch import Patch, PatchSet
+
+
+class Destination:
+    def __init__(self, folder: Path, here: Workspace, warn: Callable[[str], None]) -> None:
+        self.folder, self.here = folder.expanduser().resolve(), here
+        if self.folder.exists() and not self.folder.is_dir():
+            raise PatchError(f"{folder} is not a folder")
+        self.manifests = manifests_in(self.folder) if self.folder.exists() else ()
+        self.subject: Subject = load_subject([self.folder] if self.manifests else [], warn, default=False)
+        fresh = PatchSet(set_name(self.folder), self.folder, ())
+        self.patch_set = self.subject.patches[0].patch_set if self.subject.patches else fresh
+
+    def rivals(self, patch: Patch) -> list[Patch]:
+        """The patches that already claim this one's target on this vLLM, in order."""
+        here, key = self.here, target_key(patch, self.here)
+        return [
+            other
+            for other in self.subject.with_neighbours
+            if other.action != "call" and other.target.name == patch.target.name
+            if (here.version is None or other.admits(here.version)) and target_key(other, here) == key
+        ]
+
+    def reference_to(self, rival: Patch) -> str:
+        return rival.id if rival.patch_set == self.patch_set else rival.full_id
+
+
+def guard_for(here: Workspace) -> str | None:
+    return f"=={here.version.base_version}" if here.version else None

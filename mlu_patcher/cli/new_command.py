@@ -1,0 +1,36 @@
+from pathlib import Path
+from typing import get_args
+
+import click
+
+from mlu_patcher.authoring.new import start_patch
+from mlu_patcher.authoring.placement import Destination
+from mlu_patcher.check.workspace import Workspace
+from mlu_patcher.cli import options, terminal
+from mlu_patcher.cli.writing import how_to_register, show_changes
+from mlu_patcher.manifest.schema import Action
+
+
+@click.command("new")
+@click.argument("target")
+@click.option(
+    "--in",
+    "folder",
+    metavar="DIR",
+    type=click.Path(path_type=Path),
+    default="patches",
+    show_default=True,
+    help="The set to add to.",
+)
+@click.option(
+    "--action", type=click.Choice(get_args(Action)), default="replace", show_default=True, help="What the patch does."
+)
+@options.one_vllm
+@options.fetching
+def command(target: str, folder: Path, action: Action, spec: str | None, offline: bool, repo: Path | None) -> None:
+    """Write a manifest entry and a starting replacement for TARGET, such as module:Class.method."""
+    destination = Destination(folder, Workspace(options.releases(offline, repo).one(spec)), terminal.warn)
+    started = start_patch(target, action, destination)
+    show_changes(started.changes)
+    started.changes.write()
+    terminal.show(map(terminal.plain, [*started.remarks, *how_to_register(destination)]))
