@@ -41,7 +41,9 @@ def locate(target: Target, workspace: Workspace, other: Workspace) -> Version | 
     answer = workspace.target(target)
     if answer.state == "missing":
         leads = targets.leads_for(target, workspace, other)
-        if leads and (leads[0].target.path == target.path or leads[0].likeness >= ALIKE):
+        # A method keeps its identity with its class's name; a lone function needs some of its body too.
+        needed = ALIKE if leads and leads[0].target.path != target.path else 0 if len(target.path) > 1 else ALIKE / 2
+        if leads and leads[0].likeness >= needed:
             target, answer = leads[0].target, workspace.target(leads[0].target)
     return Version(workspace, target, answer.symbols) if answer.symbols else None
 
@@ -58,7 +60,7 @@ def logic_went_to(old: Version, new: Version) -> Target | None:
     before, after = code.profile(old_text), code.profile("\n".join(new.lines))
     if new.symbols[0].kind != "function" or after.total() * 2 > before.total():
         return None
-    leads = new.workspace.tracer.trace(new.target, old_text, old.workspace.tracer)
+    leads = new.workspace.tracer.trace(new.target, old_text, old.workspace.tracer, far=True)
     best = max(leads, key=lambda lead: lead.likeness, default=None)
     return best.target if best and best.likeness > code.likeness(before, after) else None
 

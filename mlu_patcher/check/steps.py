@@ -3,10 +3,11 @@
 import ast
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mlu_patcher.check.version_tests import expand, meanings
 from mlu_patcher.source import syntax
+from mlu_patcher.source.cache import remember
 
 _FORGIVING = {"ImportError", "ModuleNotFoundError", "AttributeError", "Exception", "BaseException"}
 
@@ -28,11 +29,12 @@ class Attempt(NamedTuple):
     body: list["Step"]
     fallback: list["Step"]
     otherwise: list["Step"]
-    catches: set[str]
+    catches: list[str]
 
 
 class Branch(NamedTuple):
-    test: ast.expr
+    test: str
+    is_about_version: bool
     body: list["Step"]
     orelse: list["Step"]
 
@@ -47,12 +49,30 @@ class Program(NamedTuple):
 
 @lru_cache(maxsize=2048)
 def program_of(text: str, package: str) -> Program:
+    on_import, on_call = remember(("steps", package, text), lambda: _compile(text, package))
+    return Program(_revived(on_import), {tuple(path): _revived(steps) for path, steps in on_call})
+
+
+def _compile(text: str, package: str) -> object:
     try:
         tree = syntax.parse(text)
         compiler = _Compiler(tree, package)
-        return Program(compiler.steps(tree.body, (), frozenset()), compiler.on_call)
+        return compiler.steps(tree.body, (), frozenset()), list(compiler.on_call.items())
     except syntax.UNPARSABLE:
-        return Program([], {})
+        return [], []
+
+
+def _revived(rows: list[Any]) -> list[Step]:
+    """JSON forgets the types, but no two steps look alike."""
+    steps: list[Step] = []
+    for row in rows:
+        if isinstance(row[0], int):
+            steps.append(Read(row[0], tuple(row[1])) if len(row) == 2 else Import(*row))
+        elif isinstance(row[0], str):
+            steps.append(Branch(row[0], row[1], _revived(row[2]), _revived(row[3])))
+        else:
+            steps.append(Attempt(_revived(row[0]), _revived(row[1]), _revived(row[2]), row[3]))
+    return steps
 
 
 class _Compiler:
@@ -63,7 +83,6 @@ class _Compiler:
         futures = [node for node in tree.body if isinstance(node, ast.ImportFrom) and node.module == "__future__"]
         self.reads_annotations = not any(alias.name == "annotations" for node in futures for alias in node.names)
         self.globals = set(syntax.bound_names(tree.body))
-        self.globals.update(syntax.bound_names(n for n in ast.walk(tree) if isinstance(n, ast.Import | ast.ImportFrom)))
         self.in_function = False
 
     def steps(self, nodes: Iterable[ast.AST | None], owner: tuple[str, ...], hidden: frozenset[str]) -> list[Step]:
@@ -75,11 +94,13 @@ class _Compiler:
             if chain and chain[0] in self.globals and chain[0] not in hidden:
                 yield Read(node.lineno, tuple(chain))
         elif isinstance(node, ast.Import):
+            self.globals.update(syntax.bound_names([node]))
             for alias in node.names:
                 yield Import(
                     node.lineno, alias.name, None, alias.asname or alias.name.partition(".")[0], not alias.asname
                 )
         elif isinstance(node, ast.ImportFrom):
+            self.globals.update(syntax.bound_names([node]))
             module = syntax.absolute_module(node, self.package)
             yield from (Import(alias.lineno, module, alias.name, alias.asname or alias.name) for alias in node.names)
         elif isinstance(node, ast.If | ast.IfExp):
@@ -87,12 +108,16 @@ class _Compiler:
             body, orelse = (
                 self.steps(p if isinstance(p, list) else [p], owner, hidden) for p in (node.body, node.orelse)
             )
-            yield Branch(expand(node.test, self.meanings), body, orelse)
+            if (truth := syntax.fixed_truth(node.test)) is not None:
+                yield from body if truth else orelse
+            elif body or orelse:
+                test = ast.unparse(expand(node.test, self.meanings))
+                yield Branch(test, "version" in test.lower(), body, orelse)
         elif attempt := syntax.try_parts(node):
             yield self.attempt(attempt, owner, hidden)
             yield from self.steps(attempt.finalbody, owner, hidden)
         elif isinstance(node, ast.With) and "suppress(" in (items := ", ".join(map(ast.unparse, node.items))):
-            yield Attempt(self.steps(node.body, owner, hidden), [], [], {name for name in _FORGIVING if name in items})
+            yield Attempt(self.steps(node.body, owner, hidden), [], [], [name for name in _FORGIVING if name in items])
         elif isinstance(node, syntax.Function | ast.Lambda):
             yield from self.function(node, owner, hidden)
         elif isinstance(node, ast.ClassDef):
@@ -109,7 +134,7 @@ class _Compiler:
         caught = " ".join(ast.unparse(handler.type) if handler.type else "Exception" for handler in handlers)
         body, otherwise = self.steps(node.body, owner, hidden), self.steps(node.orelse, owner, hidden)
         fallback = self.steps((statement for handler in handlers for statement in handler.body), owner, hidden)
-        return Attempt(body, fallback, otherwise, {name for name in _FORGIVING if name in caught})
+        return Attempt(body, fallback, otherwise, [name for name in _FORGIVING if name in caught])
 
     def function(
         self, node: syntax.Function | ast.Lambda, owner: tuple[str, ...], hidden: frozenset[str]

@@ -33,14 +33,19 @@ def target_key(patch: Patch, here: Workspace) -> Hashable:
     )
 
 
-def leads_for(target: Target, here: Workspace, baseline: Workspace | None) -> list[Lead]:
+def leads_for(target: Target, here: Workspace, baseline: Workspace | None, *, far: bool = True) -> list[Lead]:
+    """`far` also looks for a new name in another module, which takes a search of the text."""
     whole = replace(target, key=None)
     if target.key is not None and here.target(whole).state != "missing":
         return []
-    old = baseline.target(whole).symbol if baseline else None
-    if baseline is None or old is None:
+    old = baseline.target(whole) if baseline else None
+    if baseline is None or old is None or old.symbol is None:
         return here.tracer.trace(target)
-    return here.tracer.trace(target, "\n".join(code_lines(baseline.resolver, old)), baseline.tracer)
+    if old.inherited:  # Its code is the base's, which is not where the target went.
+        owners = leads_for(replace(whole, path=target.path[:-1]), here, baseline, far=far)
+        moved = (lead._replace(target=replace(lead.target, path=(*lead.target.path, target.name))) for lead in owners)
+        return [lead for lead in moved if here.target(lead.target).state == "present"]
+    return here.tracer.trace(target, "\n".join(code_lines(baseline.resolver, old.symbol)), baseline.tracer, far=far)
 
 
 def gone(target: Target, reason: str, here: Workspace, baseline: Workspace | None, *, adding: bool = False) -> Finding:
@@ -66,6 +71,11 @@ def gone(target: Target, reason: str, here: Workspace, baseline: Workspace | Non
         advice = f"{how} `{suggestions[0]}`"
     elif suggestions:
         advice = f"did you mean `{suggestions[0]}`?"
+    elif len(target.path) > 1 and owner_of(target, here).state == "missing":
+        owners = leads_for(Target(target.module, target.path[:1]), here, baseline, far=False)
+        advice = next(
+            (f"the class is now `{lead.target}`, without this member" for lead in owners[:1] if lead.same_name), advice
+        )
     return Finding("target-missing", f"`{target}` does not exist: {reason}", advice, suggestions=suggestions)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mlu_patcher.check.findings import Finding, Related
 from mlu_patcher.check.steps import Attempt, Branch, Import, Program, Read, Step, program_of
 from mlu_patcher.check.targets import leads_for
-from mlu_patcher.check.version_tests import mentions_version, truth_for
+from mlu_patcher.check.version_tests import truth_for
 from mlu_patcher.check.workspace import Workspace, as_written
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
@@ -31,6 +31,7 @@ class Uses:
         self.here, self.resolver = here, here.resolver
         self.added = {(target.module, target.path) for target in added if target.key is None}
         self.added_keys = {(target.module, target.name, target.key) for target in added}
+        self._programs: dict[str, Program] = {}
         self._imported: dict[str, tuple[Names, _Walk]] = {}
 
     def findings(self, patch: Patch, baseline: Workspace | None, *, explain: bool) -> Iterator[Finding]:
@@ -51,7 +52,7 @@ class Uses:
             yield Finding("import-missing", as_written(message), advice, "replacement", places, related)
 
     def new_homes(self, wanted: Target, baseline: Workspace | None) -> list[Target]:
-        return [lead.target for lead in leads_for(wanted, self.here, baseline)] if wanted.path else []
+        return [lead.target for lead in leads_for(wanted, self.here, baseline, far=False)] if wanted.path else []
 
     def gaps(self, patch: Patch) -> list[Gap]:
         references = [*filter(None, [patch.replacement]), *patch.predicates]
@@ -79,7 +80,9 @@ class Uses:
         return gaps
 
     def _program(self, module: str) -> Program:
-        return program_of(self.resolver.text(module), self.resolver.package_of(module))
+        if module not in self._programs:
+            self._programs[module] = program_of(self.resolver.text(module), self.resolver.package_of(module))
+        return self._programs[module]
 
     def _import(self, module: str) -> tuple[Names, "_Walk"]:
         if module not in self._imported:
@@ -103,22 +106,22 @@ class Uses:
     def _run_attempt(self, step: Attempt, module: str, names: Names) -> "_Walk":
         trial_names = dict(names)
         trial = self._run(step.body, module, trial_names)
-        caught = [gap for gap in trial.gaps if step.catches & _handlers_of(gap.raises)]
+        caught = [gap for gap in trial.gaps if _handlers_of(gap.raises).intersection(step.catches)]
         failed = any(not gap.doubt for gap in caught)
         names.update({} if failed else trial_names)
         walk = self._run(step.fallback if failed else step.otherwise, module, names)
         return walk.absorb(_Walk([gap for gap in trial.gaps if gap not in caught], [] if failed else trial.own))
 
     def _run_branch(self, step: Branch, module: str, names: Names) -> "_Walk":
-        truth = truth_for(step.test, self.here.version)
+        text = step.test
+        truth = truth_for(ast.parse(text, mode="eval").body, self.here.version) if step.is_about_version else None
         if truth is not None:
             return self._run(step.body if truth else step.orelse, module, names)
         first, second = self._run(step.body, module, names), self._run(step.orelse, module, names)
-        text = ast.unparse(step.test)
         if not (first.gaps and second.gaps) and ("hasattr(" in text or "find_spec(" in text):
             return _Walk([], first.own + second.own)
         walk = _Walk([], []).absorb(first).absorb(second)
-        if not (first.gaps and second.gaps) and (mentions_version(step.test) or "version" in text.lower()):
+        if not (first.gaps and second.gaps) and step.is_about_version:
             walk.gaps[:] = [gap._replace(doubt=f"it is gone, but behind `{text}`") for gap in walk.gaps]
         return walk
 

@@ -1,5 +1,6 @@
 """The entry point, and the one place that turns errors into messages and exit statuses."""
 
+import gc
 import io
 import os
 import sys
@@ -41,6 +42,7 @@ def main() -> None:
     # `python -m` puts the working directory on the path, where a vLLM checkout would pass for the installed one.
     if getattr(sys.modules["__main__"].__spec__, "name", "") == "mlu_patcher.__main__" and sys.path[0] == os.getcwd():
         del sys.path[0]
+    gc.set_threshold(200_000)  # The commands build large structures with few cycles.
     try:
         cli(prog_name="mlu-patcher")
     except ManifestError as error:

@@ -59,4 +59,6 @@ def clear() -> None:
 @cache
 def _analyser_version() -> str:
     """An analysis is only good for the code, and the Python grammar, that made it."""
-    return fingerprint(str(sys.version_info[:2]), *map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))
+    package = Path(__file__).parent.parent
+    files = sorted([*package.glob("source/*.py"), *package.glob("check/*.py")])
+    return fingerprint(str(sys.version_info[:2]), *map(Path.read_bytes, files))

@@ -4,15 +4,17 @@ It only proposes: the resolver has the last word on every candidate.
 """
 
 import re
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 from mlu_patcher.source.cache import remember
 from mlu_patcher.source.trees import Tree
 
-_HEADING = re.compile(rb"\n(?:( {2,4}|\t)?(?:async )?def (\w+)|class (\w+)([^:]{0,1000})|(\w+)( *[:=])?)")
+_HEADING = re.compile(rb"\n(?! {5})(?:( {2,4}|\t)?(?:async )?def (\w+)|class (\w+)([^:]{0,1000})|(\w+)( *[:=])?)")
 _KEYWORDS = {b"else", b"try", b"finally", b"except"}
 
 
@@ -27,13 +29,15 @@ class Catalog:
 
     def files_defining(self, name: str) -> list[tuple[str, tuple[str, ...]]]:
         """Each file, with the path of the definition in it."""
-        found: list[tuple[str, tuple[str, ...]]] = []
-        word = f" {name} "
-        for file, (everything, classes) in self._files.items():
-            if word in everything:
-                owners = [cls for cls, (_, members) in classes.items() if word in members]
-                found += [(file, (cls, name) if cls else (name,)) for cls in owners]
-        return found
+        word, (text, ends) = f" {name} ", self._all_names
+        positions = {bisect_right(ends, match.start()) for match in re.finditer(re.escape(word), text)}
+        files = list(self._files) if positions else []
+        return [
+            (files[position], (cls, name) if cls else (name,))
+            for position in sorted(positions)
+            for cls, (_, members) in self._files[files[position]].items()
+            if word in members
+        ]
 
     def subclasses(self, name: str) -> Iterator[tuple[str, str, str]]:
         """The file, name and spaced-out members of each class below any class of this name."""
@@ -43,7 +47,7 @@ class Catalog:
                 if (file, cls) not in seen:
                     seen.add((file, cls))
                     names.append(cls)
-                    yield file, cls, self._files[file][1][cls][1]
+                    yield file, cls, self._files[file][cls][1]
 
     def blocks(self, file: str) -> Iterator[Block]:
         """The file's functions, methods, classes and constants."""
@@ -55,13 +59,20 @@ class Catalog:
                 yield Block((owner, name) if owner else (name,), data[start:end].decode("utf-8", "replace"))
 
     @cached_property
-    def _files(self) -> dict[str, tuple[str, dict[str, tuple[str, str]]]]:
+    def _files(self) -> dict[str, dict[str, tuple[str, str]]]:
+        """By file and class, "" being the module: the words in the heading, and the members."""
         return remember(("catalog", self.tree.identity), self._scan)  # type: ignore[no-any-return]
+
+    @cached_property
+    def _all_names(self) -> tuple[str, list[int]]:
+        """One text to search, and where each file's part of it ends."""
+        parts = ["".join(members for _, members in classes.values()) for classes in self._files.values()]
+        return "".join(parts), list(accumulate(map(len, parts)))
 
     @cached_property
     def _children(self) -> dict[str, list[tuple[str, str]]]:
         children = defaultdict(list)
-        for file, (_, classes) in self._files.items():
+        for file, classes in self._files.items():
             for cls, (bases, _) in classes.items():
                 for base in bases.split():
                     children[base].append((file, cls))
@@ -76,7 +87,7 @@ class Catalog:
                     classes[owner][1] += f"{name} "
                 if heading is not None:
                     classes[name] = [" ".join(re.findall(r"\w+", heading.decode("utf-8", "replace"))), " "]
-            files[file] = ("".join(members for _, members in classes.values()), classes)
+            files[file] = classes
         return files
 
 

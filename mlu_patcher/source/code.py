@@ -8,6 +8,7 @@ from collections import Counter
 from itertools import pairwise
 
 from mlu_patcher.source import syntax
+from mlu_patcher.source.cache import remember
 from mlu_patcher.source.modules import Modules
 from mlu_patcher.source.symbols import Symbol
 
@@ -34,25 +35,43 @@ def statement_of(lines: list[str]) -> ast.stmt | None:
 
 
 def same_code(first: list[str], second: list[str]) -> bool:
-    return first == second or essence(first) == essence(second)
+    """Names do not count either, so that a rename is no change."""
+    return first == second or bool(
+        remember(("same", "\n".join(first), "\n".join(second)), lambda: _same(first, second))
+    )
 
 
-def essence(lines: list[str]) -> str:
-    """The definition without its name, so that a rename is no change."""
-    statement = statement_of(lines)
-    if statement is None:
-        return " ".join(" ".join(lines).split())
+def _same(first: list[str], second: list[str]) -> bool:
+    statements = statement_of(first), statement_of(second)
+    if None in statements:
+        return " ".join(first).split() == " ".join(second).split()
+    waiting: list[tuple[object, object]] = [(_unnamed(statements[0]), _unnamed(statements[1]))]
+    while waiting:
+        one, other = waiting.pop()
+        if type(one) is not type(other):
+            return False
+        if isinstance(one, ast.AST):
+            waiting += [
+                (getattr(one, name, None), getattr(other, name, None)) for name in one._fields if name != "kind"
+            ]
+        elif isinstance(one, list) and isinstance(other, list):
+            these, those = ([item for item in items if not _is_filler(item)] for items in (one, other))
+            if len(these) != len(those):
+                return False
+            waiting += zip(these, those, strict=True)
+        elif one != other:
+            return False
+    return True
+
+
+def _unnamed(statement: ast.stmt | None) -> ast.AST | None:
     if isinstance(statement, syntax.Defining):
         statement.name = ""
-    elif isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
-        return ast.dump(statement.value)
-    for node in ast.walk(statement):
-        for part in ("body", "orelse", "finalbody"):
-            if isinstance(block := getattr(node, part, None), list):
-                block[:] = [
-                    item for item in block if not syntax.is_text_statement(item) and not isinstance(item, ast.Pass)
-                ]
-    return ast.dump(statement)
+    return statement.value if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value else statement
+
+
+def _is_filler(node: ast.AST) -> bool:
+    return isinstance(node, ast.Pass) or syntax.is_text_statement(node)
 
 
 def profile(text: str) -> Profile:

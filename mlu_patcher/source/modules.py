@@ -91,4 +91,7 @@ def _stem(module: str) -> str:
 
 def _outline(tree: Tree, file: str, package: str) -> object:
     text = tree.text(file)
-    return {"unknown": "it is larger than 16 MiB"} if len(text) > MAX_FILE_BYTES else outline_of(text, package)
+    if len(text) > MAX_FILE_BYTES:
+        return {"unknown": "it is larger than 16 MiB"}
+    # Users' own code is parsed whole, so that a syntax error in a function is found.
+    return outline_of(text, package, skip_bodies=package.partition(".")[0] == "vllm")

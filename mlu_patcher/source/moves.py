@@ -2,9 +2,9 @@
 
 import difflib
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from mlu_patcher.manifest.names import Target, parse_target
@@ -31,27 +31,27 @@ class Tracer:
         self.resolver = resolver
         self.tree = resolver.trees["vllm"]
         self.catalog = Catalog(self.tree)
+        self._contents: dict[str, bytes] = {}
         self._blocks: dict[str, dict[tuple[str, ...], str]] = {}
 
-    def trace(self, target: Target, old_code: str = "", before: "Tracer | None" = None) -> list[Lead]:
+    def trace(
+        self, target: Target, old_code: str = "", before: "Tracer | None" = None, *, far: bool = False
+    ) -> list[Lead]:
         """Best first. What `before`, the release of the old code, had in the same place did not move there."""
         if target.package != "vllm":
             return []
-        key = (
-            "trace",
-            self.tree.identity,
-            str(replace(target, key=None)),
-            old_code,
-            before.tree.identity if before else "",
-        )
-        leads = remember(key, lambda: self._search(target, old_code, before))
+        whole = replace(target, key=None)
+        key = ("trace", self.tree.identity, str(whole), old_code, before.tree.identity if before else "", str(far))
+        leads = remember(key, lambda: _Search(self, whole, old_code, before).run(far=far))
         return [Lead(replace(parse_target(name), key=target.key), likeness, same) for name, likeness, same in leads]
 
     def misspellings(self, target: Target) -> list[Target]:
         """Names that are one slip away, at the first step of the path that fails."""
         resolver = self.resolver
         if not resolver.exists(target.module):
-            close = difflib.get_close_matches(target.module, self._modules, n=3, cutoff=0.85)
+            ends = target.module.rpartition(".")[::2]
+            near = [module for module in self._modules if set(module.rpartition(".")[::2]) & set(ends)]
+            close = difflib.get_close_matches(target.module, near, n=3, cutoff=0.85)
             candidates = [replace(target, module=module) for module in close]
         else:
             depth = next(
@@ -101,64 +101,70 @@ class Tracer:
     def _modules(self) -> list[str]:
         return [module_name(path) for path in self.tree.paths if path.endswith(".py")]
 
-    def _search(self, target: Target, old_code: str, before: "Tracer | None") -> list[tuple[str, float, bool]]:
-        wanted = code.profile(old_code)
-        scores: dict[Target, tuple[float, float]] = {}
+    def contents(self, file: str) -> bytes:
+        if file not in self._contents:
+            self._contents[file] = self.tree.read(file)
+        return self._contents[file]
 
-        def consider(file: str, path: tuple[str, ...]) -> None:
-            candidate = Target(module_name(file), path)
-            if not all(part.isidentifier() for part in candidate.module.split(".")) or candidate == replace(
-                target, key=None
-            ):
-                return
-            likeness = code.likeness(wanted, code.profile(self.blocks(file).get(path, ""))) if wanted else 0
-            by_name = path == target.path or (
-                path[-1] == target.name and len(namesakes) <= _FEW and (not wanted or likeness > 0.2)
-            )
-            by_body = likeness >= ALIKE and (wanted.total() >= _SMALL or likeness == 1)
-            if path != target.path and before and path in before.blocks(file):
-                return
-            if by_name or by_body:
-                nearness = difflib.SequenceMatcher(None, target.module, candidate.module).ratio()
-                scores[candidate] = (
-                    likeness + 0.5 * (path == target.path) + 0.2 * (path[-1] == target.name) + 0.1 * nearness,
-                    likeness,
-                )
 
-        namesakes = self.catalog.files_defining(target.name)
-        homes = [file for file, path in self.catalog.files_defining(target.path[0]) if len(path) == 1]
-        for file, path in namesakes if len(namesakes) <= 5 * _FEW else ():
-            consider(file, path)
-        for file in homes[: 5 * _FEW]:
-            consider(file, target.path)
-        if wanted and not any(likeness > 0.8 for _, likeness in scores.values()):
-            for file in {
-                *filter(None, [self.resolver.file_of(target.module)]),
-                *homes[:3],
-                *self._files_with_words(target, old_code),
-            }:
-                for path in self.blocks(file):
-                    consider(file, path)
-        best = sorted(scores, key=lambda candidate: (-scores[candidate][0], str(candidate)))
-        real = (found for found in best if self.resolver.resolve(found.module, found.path).symbols)
-        return [
-            (str(found), scores[found][1], found.name == target.name) for found, _ in zip(real, range(3), strict=False)
-        ]
+class _Search:
+    """By name first; by body if no namesake is much like the old code."""
 
-    def _files_with_words(self, target: Target, old_code: str) -> Iterator[str]:
-        """Files in the same subpackage that use most of the old code's longest words."""
-        words = sorted(
-            {word for pair in code.profile(old_code) for word in pair if re.match(r"\w", word)},
-            key=lambda w: (-len(w), w),
-        )[:6]
-        needles = [word.encode() for word in words]
-        parts = target.module.split(".")
-        prefix = parts[1] if len(parts) > 2 and len(self.tree.paths) > 200 else ""
-        spare = len(needles) // 3
+    def __init__(self, tracer: Tracer, target: Target, old_code: str, before: Tracer | None) -> None:
+        self.tracer, self.target, self.before = tracer, target, before
+        self.size, self.wanted = len(old_code), code.profile(old_code)
+        self.namesakes = tracer.catalog.files_defining(target.name)
+        self.likeness: dict[Target, float] = {}
+
+    def run(self, *, far: bool) -> list[tuple[str, float, bool]]:
+        tracer, target = self.tracer, self.target
+        homes = [file for file, path in tracer.catalog.files_defining(target.path[0]) if len(path) == 1]
+        if len(homes) > _FEW:  # Every module has a `logger`.
+            homes = [file for file in homes if module_name(file).rpartition(".")[2] == target.module.rpartition(".")[2]]
+        for file in homes:
+            self._consider(file, target.path)
+        for file, path in self.namesakes if len(self.namesakes) <= 5 * _FEW else ():
+            self._consider(file, path)
+        if self.wanted and not any(likeness > 0.8 for likeness in self.likeness.values()):
+            own = tracer.resolver.file_of(target.module)
+            for file in {*filter(None, [own]), *homes[:3], *(self._files_with_its_words() if far else ())}:
+                for path, text in tracer.blocks(file).items():
+                    if self.size / 4 < len(text) < self.size * 4 + 400:
+                        self._consider(file, path)
+        best = sorted(self.likeness, key=lambda candidate: (-self._score(candidate), str(candidate)))
+        real = (found for found in best if tracer.resolver.resolve(found.module, found.path).symbols)
+        return [(str(found), self.likeness[found], found.name == target.name) for found in islice(real, 3)]
+
+    def _consider(self, file: str, path: tuple[str, ...]) -> None:
+        target, candidate = self.target, Target(module_name(file), path)
+        if candidate == target or not all(part.isidentifier() for part in candidate.module.split(".")):
+            return
+        if path != target.path and self.before and path in self.before.blocks(file):
+            return
+        likeness = (
+            code.likeness(self.wanted, code.profile(self.tracer.blocks(file).get(path, ""))) if self.wanted else 0
+        )
+        is_rare_name = path[-1] == target.name and len(self.namesakes) <= _FEW
+        by_name = path == target.path or (is_rare_name and (not self.wanted or likeness > 0.2))
+        by_body = likeness >= ALIKE and (self.wanted.total() >= _SMALL or (likeness == 1 and path[-1] != target.name))
+        if by_name or by_body:
+            self.likeness[candidate] = likeness
+
+    def _score(self, candidate: Target) -> float:
+        nearness = difflib.SequenceMatcher(None, self.target.module, candidate.module).ratio()
+        by_name = 0.5 * (candidate.path == self.target.path) + 0.2 * (candidate.name == self.target.name)
+        return self.likeness[candidate] + by_name + 0.1 * nearness
+
+    def _files_with_its_words(self) -> list[str]:
+        """Files that use most of the old code's longest words; in a large tree, within the same subpackage."""
+        words = {word for pair in self.wanted for word in pair if re.match(r"\w", word)}
+        needles = [word.encode() for word in sorted(words, key=lambda word: (-len(word), word))[:5]]
+        parts, paths = self.target.module.split("."), self.tracer.tree.paths
+        prefix = parts[1] if len(parts) > 2 and len(paths) > 200 else ""
         ranked = []
-        for file in self.tree.paths:
-            if file.startswith(prefix) and needles:
-                data, absent = self.tree.read(file), 0
-                if all((absent := absent + (needle not in data)) <= spare for needle in needles):
-                    ranked.append((absent, len(data), file))
-        return (file for _, _, file in sorted(ranked)[:8])
+        for file in paths if needles else ():
+            if file.startswith(prefix):
+                data = self.tracer.contents(file)
+                absent = list(islice((needle for needle in needles if needle not in data), 2))
+                ranked += [(len(absent), len(data), file)] * (len(absent) < min(2, len(needles)))
+        return [file for _, _, file in sorted(ranked)[:8]]

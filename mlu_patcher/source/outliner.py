@@ -10,6 +10,7 @@ from mlu_patcher.manifest.names import mangle
 from mlu_patcher.source import syntax
 from mlu_patcher.source.lazy_exports import lazy_exports
 from mlu_patcher.source.outline import Definition, Kind
+from mlu_patcher.source.skeleton import skeleton
 from mlu_patcher.source.syntax import dotted, last_name, text_of
 
 _WRAPPERS = {
@@ -25,16 +26,16 @@ _WRAPPERS = {
 _WRITES_GLOBALS = re.compile(
     r"globals\(\)(\[[^]\n]*\]\s*=[^=]|\.(update|setdefault))|setattr\(\s*sys\.modules\[__name__|sys\.modules\[__name__\]\s*=[^=]"
 )
-_GLOBAL_STATEMENT = re.compile(r"\n[ \t]+global ([\w, ]+)")
+_GLOBAL_STATEMENT = re.compile(r"global (?<=[ \t][ \t]global )(\w+(?:, *\w+)*) *[#\n]")
 
 
-def outline_of(text: str, package: str) -> dict[str, Any]:
+def outline_of(text: str, package: str, *, skip_bodies: bool = False) -> dict[str, Any]:
     try:
-        tree = syntax.parse(text)
+        tree = syntax.parse(skeleton(text) if skip_bodies else text)
         outliner = _Outliner(package)
         state = outliner.block(tree.body, _State()) or _State()
     except syntax.UNPARSABLE as error:
-        return {"unknown": f"this Python cannot parse it ({error})", "unparsable": True}
+        return outline_of(text, package) if skip_bodies else {"unknown": f"this Python cannot parse it ({error})"}
     for declared in _GLOBAL_STATEMENT.findall(text):
         for name in set(declared.replace(",", " ").split()) - state.names.keys():
             state.names[name] = [Definition("value", name)]
