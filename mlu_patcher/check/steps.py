@@ -55,7 +55,7 @@ def program_of(text: str, package: str) -> Program:
 
 def _compile(text: str, package: str) -> object:
     try:
-        tree = syntax.parse(text)
+        tree = syntax.parse_shared(text)
         compiler = _Compiler(tree, package)
         return compiler.steps(tree.body, (), frozenset()), list(compiler.on_call.items())
     except syntax.UNPARSABLE:

@@ -21,6 +21,7 @@ class Folded:
     patch: Patch
     finding: Finding
     positions: list[int] = field(default_factory=list)
+    others: list[Patch] = field(default_factory=list)  # Further patches that load the same broken line.
 
     def releases(self, report: Report) -> str:
         runs = groupby(enumerate(self.positions), lambda pair: pair[1] - pair[0])
@@ -42,8 +43,11 @@ def folded_findings(report: Report) -> list[Folded]:
                 headline = (
                     finding.suggestions[: bool(finding.diff)] if varies and finding.key != "watch" else finding.message
                 )
-                entry = folded.setdefault((patch, finding.code, finding.severity, headline), Folded(patch, finding))
-                entry.positions += [position] * (position not in entry.positions)
+                is_shared = finding.code == "import-missing"
+                key = (finding.related if is_shared else patch, finding.code, finding.severity, headline)
+                entry = folded.setdefault(key, Folded(patch, finding))
+                entry.positions = sorted({*entry.positions, position})
+                entry.others += [patch] * (patch is not entry.patch and patch not in entry.others[-1:])
     return list(folded.values())
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from mlu_patcher.check.checker import Report
 from mlu_patcher.cli import check_summary as summary
 from mlu_patcher.cli.diagnostics import diagnostic
-from mlu_patcher.cli.terminal import bold, coloured, diff_lines, plain, table
+from mlu_patcher.cli.terminal import bold, coloured, counted, diff_lines, plain, table
 from mlu_patcher.manifest.problems import short_path
 
 _LONGEST_DIFF = 40
@@ -28,6 +28,7 @@ def _finding(entry: summary.Folded, report: Report) -> Iterator[str]:
     patch, finding = entry.patch, entry.finding
     notes = [("in vLLM", entry.releases(report))] * (len(report.results) > 1)
     notes += [(label, f"{short_path(where.file)}:{where.line}") for label, where in finding.related]
+    notes += [("also breaks", counted(len(entry.others), "other patch"))] * bool(entry.others)
     notes.append(("help", finding.help))
     if finding.code in ("target-missing", "import-missing"):
         notes += [("or", other) for other in finding.suggestions[1:]]

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
-from pathlib import Path
+from itertools import chain
 from typing import IO, NamedTuple
 
 from mlu_patcher.errors import PatchError
@@ -28,6 +28,7 @@ Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 class Contents(NamedTuple):
     deflated: dict[str, bytes]
     version: str | None
+    inflated: dict[str, bytes] | None = None  # What checking the download has unpacked already.
 
 
 @contextmanager
@@ -59,18 +60,19 @@ def read_zip(read: ReadRange, size: int, name: str, progress: Progress, threads:
     runs = list(_runs(sources))
     deflated = {path: deflate(b"") for path in paths.values() if not path.endswith(".py")}
 
-    def fetch(run: _Run) -> dict[str, bytes]:
+    inflated = {}
+
+    def fetch(run: _Run) -> None:
         data = read(run.start, run.end)
-        return {
-            paths[member]: _deflated_member(member, data, member.header_offset - run.start) for member in run.members
-        }
+        for member in run.members:
+            path = paths[member]
+            deflated[path], inflated[path] = _unpack(member, data, member.header_offset - run.start)
 
     total = sum(run.end - run.start for run in runs)
     with _as_damage(name), progress(name, total) as advance, ThreadPoolExecutor(threads) as pool:
-        for run, found in zip(runs, pool.map(fetch, runs), strict=True):
-            deflated.update(found)
+        for run, _ in zip(runs, pool.map(fetch, runs), strict=True):
             advance(run.end - run.start)
-    return _contents(deflated, name, (member.filename for member in members))
+    return _contents(deflated, name, (member.filename for member in members))._replace(inflated=inflated)
 
 
 def package_path(member: str, strip: int) -> str | None:
@@ -110,7 +112,7 @@ def _runs(sources: list[tuple[zipfile.ZipInfo, int]]) -> Iterator[_Run]:
     yield from [run] if run else []
 
 
-def _deflated_member(member: zipfile.ZipInfo, data: bytes, offset: int) -> bytes:
+def _unpack(member: zipfile.ZipInfo, data: bytes, offset: int) -> tuple[bytes, bytes]:
     name_length, extra_length = struct.unpack_from("<HH", data, offset + 26)
     start = offset + 30 + name_length + extra_length
     raw = data[start : start + member.compress_size]
@@ -122,7 +124,7 @@ def _deflated_member(member: zipfile.ZipInfo, data: bytes, offset: int) -> bytes
     content = unpacker.decompress(raw, member.file_size + 1)
     if not unpacker.eof or zlib.crc32(content) != member.CRC:
         raise zipfile.BadZipFile(f"{member.filename} fails its checksum")
-    return raw
+    return raw, content
 
 
 def _read_tar(stream: IO[bytes], name: str) -> Contents:
@@ -145,7 +147,7 @@ def _read_tar(stream: IO[bytes], name: str) -> Contents:
 def _contents(deflated: dict[str, bytes], name: str, members: Iterable[str]) -> Contents:
     if "__init__.py" not in deflated:
         raise PatchError(f"{name} holds no `vllm` package")
-    stated = (re.match(r"vllm-(\d[^-/]*?)(\.dist-info)?/", member) for member in [*members, Path(name).name])
+    stated = (re.match(r"vllm-(\d[^-/]*?)(\.dist-info)?/", member) for member in chain(members, [name]))
     return Contents(deflated, next((match[1] for match in stated if match), None))
 
 

@@ -7,6 +7,7 @@ import shutil
 import sys
 import zlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -15,6 +16,7 @@ from typing import Any
 from mlu_patcher.files import write_atomically
 
 RELEASES, ARCHIVES, ANALYSES = "releases", "archives", "analyses"
+_WRITER = ThreadPoolExecutor(1)  # Compressing and writing need no interpreter, so they use another core.
 
 
 def cache_folder() -> Path:
@@ -36,13 +38,17 @@ def fingerprint(*parts: str | bytes | memoryview) -> str:
 def remember(key: tuple[str, ...], compute: Callable[[], object]) -> Any:
     """The result as JSON gives it back, whether it was cached or not."""
     name = fingerprint(_analyser_version(), *key)
-    path = cache_folder() / ANALYSES / name[:2] / name
+    path = cache_folder() / ANALYSES / name[0] / name
     with suppress(OSError, ValueError, zlib.error):
         return json.loads(zlib.decompress(path.read_bytes()))
     encoded = json.dumps(compute(), separators=(",", ":")).encode()
+    _WRITER.submit(_store, path, encoded)
+    return json.loads(encoded)
+
+
+def _store(path: Path, encoded: bytes) -> None:
     with suppress(OSError):  # A read-only cache only costs time.
         write_atomically(path, zlib.compress(encoded, 1))
-    return json.loads(encoded)
 
 
 def size_of(part: str) -> int:

@@ -30,7 +30,9 @@ class Catalog:
     def files_defining(self, name: str) -> list[tuple[str, tuple[str, ...]]]:
         """Each file, with the path of the definition in it."""
         word, (text, ends) = f" {name} ", self._all_names
-        positions = {bisect_right(ends, match.start()) for match in re.finditer(re.escape(word), text)}
+        positions, offset = set(), -1
+        while (offset := text.find(word, offset + 1)) >= 0:
+            positions.add(bisect_right(ends, offset))
         files = list(self._files) if positions else []
         return [
             (files[position], (cls, name) if cls else (name,))

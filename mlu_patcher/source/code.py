@@ -5,6 +5,7 @@ import difflib
 import re
 import textwrap
 from collections import Counter
+from functools import lru_cache
 from itertools import pairwise
 
 from mlu_patcher.source import syntax
@@ -74,6 +75,7 @@ def _is_filler(node: ast.AST) -> bool:
     return isinstance(node, ast.Pass) or syntax.is_text_statement(node)
 
 
+@lru_cache(maxsize=512)
 def profile(text: str) -> Profile:
     """Pairs of neighbouring words: enough to recognise a body, at no cost of parsing."""
     return Counter(pairwise(_WORD.findall(_PROSE.sub("", text))[2:]))

@@ -31,7 +31,6 @@ class Tracer:
         self.resolver = resolver
         self.tree = resolver.trees["vllm"]
         self.catalog = Catalog(self.tree)
-        self._contents: dict[str, bytes] = {}
         self._blocks: dict[str, dict[tuple[str, ...], str]] = {}
 
     def trace(
@@ -49,8 +48,8 @@ class Tracer:
         """Names that are one slip away, at the first step of the path that fails."""
         resolver = self.resolver
         if not resolver.exists(target.module):
-            ends = target.module.rpartition(".")[::2]
-            near = [module for module in self._modules if set(module.rpartition(".")[::2]) & set(ends)]
+            parent, _, last = target.module.rpartition(".")
+            near = [module for module in self._modules if module.endswith(last) or module.rpartition(".")[0] == parent]
             close = difflib.get_close_matches(target.module, near, n=3, cutoff=0.85)
             candidates = [replace(target, module=module) for module in close]
         else:
@@ -100,11 +99,6 @@ class Tracer:
     @cached_property
     def _modules(self) -> list[str]:
         return [module_name(path) for path in self.tree.paths if path.endswith(".py")]
-
-    def contents(self, file: str) -> bytes:
-        if file not in self._contents:
-            self._contents[file] = self.tree.read(file)
-        return self._contents[file]
 
 
 class _Search:
@@ -164,7 +158,7 @@ class _Search:
         ranked = []
         for file in paths if needles else ():
             if file.startswith(prefix):
-                data = self.tracer.contents(file)
+                data = self.tracer.tree.read(file)
                 absent = list(islice((needle for needle in needles if needle not in data), 2))
                 ranked += [(len(absent), len(data), file)] * (len(absent) < min(2, len(needles)))
         return [file for _, _, file in sorted(ranked)[:8]]

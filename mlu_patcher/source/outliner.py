@@ -31,7 +31,7 @@ _GLOBAL_STATEMENT = re.compile(r"global (?<=[ \t][ \t]global )(\w+(?:, *\w+)*) *
 
 def outline_of(text: str, package: str, *, skip_bodies: bool = False) -> dict[str, Any]:
     try:
-        tree = syntax.parse(skeleton(text) if skip_bodies else text)
+        tree = syntax.parse(skeleton(text)) if skip_bodies else syntax.parse_shared(text)
         outliner = _Outliner(package)
         state = outliner.block(tree.body, _State()) or _State()
     except syntax.UNPARSABLE as error:

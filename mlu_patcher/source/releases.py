@@ -159,7 +159,7 @@ class Releases:
             raise PatchError(f"there is no vLLM release {version} on the index; the nearest: {nearest}")
         if link.yanked:
             self.warn(f"vLLM {version} is yanked")
-        return Pack.create(self._folder / f"{version}.pack", self._index.download(link).deflated, str(version))
+        return Pack.create(self._folder / f"{version}.pack", *self._index.download(link))
 
     def _from_path(self, path: Path) -> Release:
         if path.is_dir():
@@ -200,9 +200,9 @@ def _archived(key: str, read: Callable[[], Contents]) -> Pack:
     path = cache_folder() / ARCHIVES / f"{key}.pack"
     if pack := Pack.open(path):
         return pack
-    files, version = read()
+    files, version, inflated = read()
 
     def text(name: str) -> str | None:
         return zlib.decompress(files[name], -zlib.MAX_WBITS).decode("utf-8", "replace") if name in files else None
 
-    return Pack.create(path, files, version or version_in_source(text))
+    return Pack.create(path, files, version or version_in_source(text), inflated)

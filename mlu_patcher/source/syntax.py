@@ -4,6 +4,7 @@ import ast
 import gc
 import warnings
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from mlu_patcher.manifest.fit import Parameter, Signature
 
@@ -22,6 +23,12 @@ def parse(text: str) -> ast.Module:
     finally:
         if was_collecting:
             gc.enable()
+
+
+@lru_cache(maxsize=128)
+def parse_shared(text: str) -> ast.Module:
+    """For readers that leave the tree as it is."""
+    return parse(text)
 
 
 def dotted(node: ast.AST) -> str | None:

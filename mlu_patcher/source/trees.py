@@ -121,7 +121,7 @@ class Folder(Tree):
 class Pack(Tree):
     """Deflated files in one checksummed file. Nothing is ever extracted, so no path can escape."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, inflated: dict[str, bytes] | None = None) -> None:
         magic, self._checksum, length = _HEADER.unpack_from(data)
         body = memoryview(data)[_HEADER.size :]
         if magic != _MAGIC or zlib.crc32(body) != self._checksum:
@@ -130,6 +130,7 @@ class Pack(Tree):
         self.version: str | None = header["version"]
         self._extents: dict[str, list[int]] = header["files"]
         self._body = body[length:]
+        self._inflated = inflated or {}
 
     @classmethod
     def open(cls, path: Path) -> "Pack | None":
@@ -139,7 +140,9 @@ class Pack(Tree):
             return None
 
     @classmethod
-    def create(cls, path: Path, deflated: Mapping[str, bytes], version: str | None) -> "Pack":
+    def create(
+        cls, path: Path, deflated: Mapping[str, bytes], version: str | None, inflated: dict[str, bytes] | None = None
+    ) -> "Pack":
         extents, offset = {}, 0
         for name in sorted(deflated):
             extents[name] = [offset, offset := offset + len(deflated[name])]
@@ -148,7 +151,7 @@ class Pack(Tree):
         data = _HEADER.pack(_MAGIC, zlib.crc32(body), len(header)) + body
         with suppress(OSError):  # A read-only cache only costs time.
             write_atomically(path, data)
-        return cls(data)
+        return cls(data, inflated)
 
     @property
     def paths(self) -> Collection[str]:
@@ -156,10 +159,12 @@ class Pack(Tree):
 
     @cached_property
     def identity(self) -> str:
-        return fingerprint(self._body, json.dumps(self._extents))
+        return f"{self._checksum:08x} {zlib.adler32(self._body):08x} {len(self._body)}"
 
     def read(self, path: str) -> bytes:
-        return zlib.decompress(self._deflated(path), -zlib.MAX_WBITS)
+        if path not in self._inflated:
+            self._inflated[path] = zlib.decompress(self._deflated(path), -zlib.MAX_WBITS)
+        return self._inflated[path]
 
     def content_key(self, path: str) -> str:
         return fingerprint(self._deflated(path))

@@ -155,7 +155,9 @@ def _predicate_module(all_of: list[Condition], any_of: list[list[Condition]], na
     conditions = [*all_of, *(condition for way in any_of for condition in way)]
     imports = {o.statement(a) for c in conditions if c.test for a, o in imports_for(c.test, c.module, name_of)}
     imports.update(["from importlib.util import find_spec"] * any(condition.imports for condition in conditions))
-    either = " or ".join(" and ".join(map(expression, way)) for way in any_of)
+    ways = [list(dict.fromkeys(map(expression, way))) for way in any_of]
+    simplest = (way for way in ways if not any(set(other) < set(way) for other in ways))
+    either = " or ".join(dict.fromkeys(" and ".join(way) for way in simplest))
     test = ast.unparse(syntax.parse(" and ".join([*map(expression, all_of), *[f"({either})"] * bool(either)])))
     heading = "".join(f"{line}\n" for line in sorted(imports, reverse=True))
     return f"{heading}\n\ndef holds():\n    return bool({test})\n".lstrip()
