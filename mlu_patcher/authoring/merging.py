@@ -26,6 +26,7 @@ class _Line(NamedTuple):
     depth: int
     text: list[str]
     above: list[str]
+    beside: list[str]  # The comments within `text`.
 
 
 def merge(base: str, ours: str, theirs: str) -> str | None:
@@ -56,7 +57,7 @@ def _merge_statements(base: str, ours: str, theirs: str) -> str | None:
         return None
     keys = merged.split("\n")[:-1]
     from_theirs = _align(keys, new)
-    upstream_comments = {text.strip() for line in old for text in line.above}
+    upstream_comments = {text.strip() for line in old for text in [*line.above, *line.beside]}
     unit = next((indent_of(line.text[0]) for line in mine if line.depth == 1), "    ")
     output: list[str] = []
     carried: list[str] = []
@@ -89,7 +90,7 @@ def _align(keys: list[str], lines: list[_Line]) -> dict[int, _Line]:
 def _own_comments(line: _Line, upstream_comments: set[str]) -> list[str]:
     is_own = any(text.strip() and text.strip() not in upstream_comments for text in line.above)
     above = [text for text in line.above if not (text.strip().startswith("#") and text.strip() in upstream_comments)]
-    return above if is_own else []
+    return [*(above if is_own else []), *(text for text in line.beside if text not in upstream_comments)]
 
 
 def _reindented(texts: list[str], line: _Line, indent: str) -> list[str]:
@@ -102,18 +103,23 @@ def _logical_lines(text: str) -> Iterator[_Line]:
     lines = text.split("\n")
     depth = done = 0
     tokens: list[tokenize.TokenInfo] = []
+    beside: list[str] = []
     for token in tokenize.generate_tokens(io.StringIO(text).readline):
         if token.type in (tokenize.INDENT, tokenize.DEDENT):
             depth += 1 if token.type == tokenize.INDENT else -1
         elif token.type == tokenize.NEWLINE:
             if any(inner.type != tokenize.STRING for inner in tokens):
                 start, end = tokens[0].start[0] - 1, token.start[0]
-                yield _Line(f"{depth} {_key(lines[start:end], tokens)!r}", depth, lines[start:end], lines[done:start])
+                yield _Line(
+                    f"{depth} {_key(lines[start:end], tokens)!r}", depth, lines[start:end], lines[done:start], beside
+                )
                 done = end
-            tokens = []
+            tokens, beside = [], []
+        elif token.type == tokenize.COMMENT and tokens:
+            beside.append(token.string.strip())
         elif token.type not in (tokenize.COMMENT, tokenize.NL):
             tokens.append(token)
-    yield _Line("end", 0, [], lines[done:-1])
+    yield _Line("end", 0, [], lines[done:-1], [])
 
 
 def _key(lines: list[str], tokens: list[tokenize.TokenInfo]) -> str:

@@ -13,6 +13,7 @@ from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.versions import parse_version
 from mlu_patcher.source.entries import resolve_target
+from mlu_patcher.source.modules import DOT_IN_FOLDER
 from mlu_patcher.source.moves import Tracer
 from mlu_patcher.source.releases import Release, Releases
 from mlu_patcher.source.resolver import Resolver
@@ -45,8 +46,7 @@ class Workspace:
             return reference.module
         root, folders = patch.patch_set.folder, patch.manifest.parent.relative_to(patch.patch_set.folder).parts
         package = patch.patch_set.package
-        if any("." in folder for folder in folders):
-            root, folders, package = patch.manifest.parent, (), None
+        folders = tuple(folder.replace(".", DOT_IN_FOLDER) for folder in folders)
         if package:
             self.include(package.partition(".")[0], patch)
         else:

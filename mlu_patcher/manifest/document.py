@@ -15,6 +15,7 @@ MAX_BYTES = 4 << 20
 MAX_DEPTH = 32
 MAX_NODES = 100_000
 
+_TOO_DEEP = f"the file is nested more than {MAX_DEPTH} levels deep"
 _STANDARD = "tag:yaml.org,2002:"
 _TAGS = {None, "!", *(_STANDARD + name for name in ("str", "int", "float", "bool", "null", "seq", "map"))}
 _MARKS = (
@@ -155,7 +156,7 @@ class _Composer:
         self.characters += characters
         self.deepest = max(self.deepest, depth)
         if depth > MAX_DEPTH:
-            _refuse(where, f"the file is nested more than {MAX_DEPTH} levels deep")
+            _refuse(where, _TOO_DEEP)
         if self.nodes > MAX_NODES or self.characters > MAX_BYTES:
             limit = f"{MAX_NODES:,} values or 4 MiB of text"
             _refuse(where, f"with its aliases expanded, the file is past the limit of {limit}")
@@ -167,7 +168,9 @@ def _explain(error: yaml.MarkedYAMLError, text: str, path: Path) -> Iterator[Pro
     where = Location(path, mark.line + 1, mark.column + 1) if mark else Location(path)
     lines = text.splitlines()
     line = lines[where.line - 1][:1000] if where.line <= len(lines) else ""
-    if "\t" in line[: max(where.column, len(line) - len(line.lstrip()))]:
+    if "nesting depth" in str(error.problem):  # The scanner reads ahead, and has a limit of its own.
+        yield Problem(where, _TOO_DEEP)
+    elif "\t" in line[: max(where.column, len(line) - len(line.lstrip()))]:
         yield Problem(where, "a tab in the indentation", "YAML is indented with spaces")
     elif value := _NEEDS_QUOTES.match(line):
         where = where._replace(column=value.start(1) + 1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from types import CellType, FunctionType, ModuleType
+from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from mlu_patcher.runtime import kinds
@@ -19,7 +19,8 @@ class ContainerSweep:
         self.seen = {id(move.old), id(move.new), *map(id, spared)}
         self.instances: list[str] = []
 
-    def run(self, except_modules: Sequence[ModuleType | None]) -> None:
+    def run(self, except_modules: Sequence[ModuleType | None], *, variables_too: bool) -> None:
+        """A module-level target's plain copies are left to `rebind_variables`."""
         excepted = {id(namespace(module)) for module in except_modules if module}
         for scope in module_scopes():
             self.module = str(scope.get("__name__"))
@@ -28,7 +29,7 @@ class ContainerSweep:
                 continue
             for name, value in list(scope.items()):
                 self.where = f"{self.module}:{name}"
-                is_copy = value is self.old  # Those are `rebind_variables`' job.
+                is_copy = value is self.old and not (related and variables_too)
                 if not is_copy and not str(name).startswith("__") and (new := self.visit(value, 0)) is not value:
                     scope[name] = new
 
@@ -37,6 +38,8 @@ class ContainerSweep:
         kind = type(value)
         if value is self.old:
             return self.new
+        if kind is MethodType and value.__func__ is self.old:
+            return MethodType(self.new, value.__self__)
         if kind is self.old:
             self.instances.append(self.where)
         if depth > MAX_DEPTH or kind in (str, int, float, bool) or id(value) in self.seen:

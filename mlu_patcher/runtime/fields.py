@@ -70,6 +70,9 @@ def _with_default(old: Any, default: Any) -> Any:
     info = copy.copy(old)
     info.default = default.default if type(default) is type(old) else default
     info.default_factory = default.default_factory if type(default) is type(old) else None
+    # What a rebuild reads.
+    given = {"default_factory": info.default_factory} if info.default_factory else {"default": info.default}
+    info._attributes_set = {k: v for k, v in old._attributes_set.items() if not k.startswith("default")} | given
     return info
 
 

@@ -45,7 +45,9 @@ class Loader:
             try:
                 return _member(module, reference.path)
             except AttributeError:
-                if module in imports.running_modules():
+                if imports.is_unfinished(module) and name.partition(".")[0] != patch.target.package:
+                    raise NotReady(f"`{reference.module}` is still being imported") from None
+                if imports.is_watched(name):
                     raise
                 raise Refusal(patch, code_if_missing, f"`{reference}` does not exist") from None
 
@@ -59,6 +61,8 @@ class Loader:
             raise
         except Exception as error:
             unresolved_name = isinstance(error, ImportError | AttributeError)
+            if type(error).__name__ == "_DeadlockError":  # Python's way to make one of two importing threads yield.
+                raise NotReady("another thread is importing what it needs") from error
             if unresolved_name and (self._wait_for_culprit(error) or imports.anywhere()):
                 raise NotReady(describe(error)) from error
             code = "import-missing" if unresolved_name else None

@@ -7,6 +7,7 @@ and tried again as the imports around it finish.
 
 import sys
 import threading
+import time
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -28,6 +29,7 @@ from mlu_patcher.runtime.slot import Slot
 
 # A decorator may import what another thread is importing; rather run it twice than wait for ever.
 _LOCK_PATIENCE = 2.0
+_IMPORT_PATIENCE = 120.0
 
 
 @dataclass(eq=False)
@@ -113,20 +115,26 @@ class Patcher:
         """Someone calls a target whose replacement is not loaded yet."""
         importing = imports.stack()[-1:]
         moves: list[Move] = []
-        try:
-            if not self.ledger.fatal:
+        deadline = time.monotonic() + _IMPORT_PATIENCE
+        while not slot.settled and not self.ledger.fatal:
+            try:
                 self._settle(slot, moves)
-        except NotReady as error:
-            # With no vLLM import on top, it is the replacement's own module asking for the original.
-            if importing and importing != [imports.OUR_OWN]:
-                for patch in [patch for patch in slot.patches if not self.ledger.is_out(patch)]:
-                    cycle = f"import cycle: `{importing[0]}` uses the target while it is imported, but {error}"
-                    advice = f"move `{patch.replacement}` to a module that does not import `{importing[0]}`"
-                    self.ledger.fail(Refusal(patch, None, f"{cycle}; {advice}"))
+            except NotReady as error:
+                if importing == [imports.OUR_OWN] or (not importing and any(imports.running_modules())):
+                    break  # It is the replacement's own module that asks, so it means the original.
+                if importing or time.monotonic() > deadline:
+                    self._fail_cycle(slot, next(iter(importing), "another thread's import"), error)
+                time.sleep(0.01)
         self._withdraw_dropped(moves)
         rebind_variables(moves)
         if failure := self.ledger.error_for(slot.package):
             raise failure
+
+    def _fail_cycle(self, slot: Slot, user: str, error: NotReady) -> None:
+        for patch in [patch for patch in slot.patches if not self.ledger.is_out(patch)]:
+            cycle = f"import cycle: `{user}` uses the target while it is imported, but {error}"
+            advice = f"move `{patch.replacement}` to a module that does not import `{user}`"
+            self.ledger.fail(Refusal(patch, None, f"{cycle}; {advice}"))
 
     def _enqueue(self, patches: list[Patch], module: object, *, late: bool) -> None:
         for patch in patches:

@@ -36,6 +36,8 @@ class Process:
         self._unchecked: list[Patch] = []  # Whose modules have not been looked for.
         self._loaded: dict[int, list[str]] = {}  # By thread, during its outermost import.
         self._evicted: dict[str, ModuleType] = {}
+        self._has_met_vllm = False
+        self._planning = threading.RLock()  # Safe to hold: planning imports nothing that is watched.
         self._reported: object = None
         self._said: set[str] = set()
 
@@ -65,9 +67,12 @@ class Process:
     def importing(self, name: str, module: ModuleType) -> Iterator[None]:
         """Wraps the execution of every module of a patched package."""
         package = name.partition(".")[0]
-        if name == "vllm" and (self.is_started or _startup.is_installed()):
+        # Another thread can import a submodule while `vllm` itself is still being imported.
+        if name == "vllm" or (package == "vllm" and not self._has_met_vllm):
             self.started_by_vllm |= _startup.is_installed()
-            self._adopt_plan()
+            if self.is_started:
+                self._adopt_plan()
+            self._has_met_vllm = True
         if failure := self.ledger.error_for(package):
             self.report()
             raise failure
@@ -126,12 +131,16 @@ class Process:
 
     def after_fork(self) -> None:
         imports.forget_other_threads()
-        self.patcher.registry.lock = threading.RLock()
+        self.patcher.registry.lock, self._planning = threading.RLock(), threading.RLock()
         for job in self.patcher.jobs:
             job.thread, job.busy = None, False
         self.report()
 
     def _adopt_plan(self) -> list[Patch]:
+        with self._planning:
+            return self._replan()
+
+    def _replan(self) -> list[Patch]:
         try:
             plan = self.planner.replan() if self.is_started else self.planner.stop()
         except PatchError as error:

@@ -35,13 +35,12 @@ class Registry:
         return slot
 
     def note_values(self, slot: Slot) -> None:
-        if not slot.place.in_module:
-            return
+        current = kinds.inner(slot.current)
         with self.lock:
-            for value in (slot.original, slot.stand_in, slot.current):
+            for value in (slot.original, slot.stand_in, current) if slot.place.in_module else [current]:
                 if callable(value):
                     self._by_value[id(value)][slot] = value  # Kept alive, so that the id stays its own.
-            users = [other for other in self._by_value.get(id(slot.current), ()) if other.current is slot.current]
+            users = [other for other in self._by_value.get(id(current), ()) if kinds.inner(other.current) is current]
             if slot.layers and len(users) > 1:
                 for other in users:
                     other.shares_value = True
@@ -54,6 +53,7 @@ class Registry:
         homes = [
             slot
             for slot in self._by_value.get(id(fresh.original), ())
+            if slot.place.in_module
             if any(patch.scope == "everywhere" for patch in slot.patches) and variable not in slot.exempt
             if slot.place.identity != fresh.place.identity and not self._defines_borrowed(slot, fresh)
         ]

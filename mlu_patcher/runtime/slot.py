@@ -134,13 +134,19 @@ class Slot:
         moves = []
         if type(self.stand_in) is FunctionType and self.place.in_module:
             moves.append(Move(self.stand_in, self.layers[-1].raw if self.layers else self.original, self.exempt))
-        if old is new or old is MISSING or new is MISSING or not self.place.in_module:
+        if old is new or old is MISSING or new is MISSING:
+            return moves
+        move = Move(old, new, self.exempt, None if new is self.original else self.package)
+        is_ours = old_raw is not self.original
+        borrowed = is_ours and (
+            self.shares_value or any(layer.raw is old_raw and layer.is_borrowed for layer in layers)
+        )
+        if not self.place.in_module:
+            if self.place.in_class and is_ours and not borrowed and kinds.is_function(old):
+                self._sweep_containers(move, layers)
             return moves
         if self.layers and self.layers[-1].raw is not self.spread:
             self.exempt.add((id(namespace(self.place.owner)), self.place.name))
-        move = Move(old, new, self.exempt, None if new is self.original else self.package)
-        is_ours = old is not self.original
-        borrowed = is_ours and (self.shares_value or any(layer.raw is old and layer.is_borrowed for layer in layers))
         if not self.spreads_by_identity or borrowed:
             rebind_importers(self.place.owner, self.place.name, move, under_any_name=self.late or is_ours)
             return moves
@@ -149,9 +155,9 @@ class Slot:
         return [*moves, move]
 
     def _sweep_containers(self, move: Move, layers: list[Layer]) -> None:
-        spared = [link for layer in layers for link in [layer.raw, *kinds.functions_beneath(layer.raw)]]
+        spared = [link for layer in layers for link in [layer.raw, *kinds.functions_beneath(kinds.inner(layer.raw))]]
         sweep = ContainerSweep(move, self.package, [*spared, self.original])
-        sweep.run(except_modules=[home_module(layer.patch) for layer in layers])
+        sweep.run(except_modules=[home_module(layer.patch) for layer in layers], variables_too=self.place.in_class)
         if sweep.instances and move.old is self.original and is_class(move.old):
             message = f"`{sweep.instances[0]}` already holds an instance of the old class"
             refuse(self.layers[-1].patch, "stale-reference", message)

@@ -12,6 +12,7 @@ from mlu_patcher.source.outliner import outline_of
 from mlu_patcher.source.symbols import Symbol
 from mlu_patcher.source.trees import MAX_FILE_BYTES, Folder, Tree
 
+DOT_IN_FOLDER = "\u2024"  # In a module's name, for a set's folder such as `v0.11`.
 # vLLM's build makes these, or makes them for some hardware only, so a tree without them proves nothing.
 _MADE_BY_BUILD = re.compile(r"vllm\.(_\w*C(_\w+)?|_version|cumem_allocator|(vllm_flash_attn|third_party)\..*)")
 
@@ -86,7 +87,7 @@ def module_name(path: str, package: str = "vllm") -> str:
 
 
 def _stem(module: str) -> str:
-    return module.partition(".")[2].replace(".", "/")
+    return module.partition(".")[2].replace(".", "/").replace(DOT_IN_FOLDER, ".")
 
 
 def _outline(tree: Tree, file: str, package: str) -> object:

@@ -68,7 +68,7 @@ class Tracer:
             names = (
                 resolver.classes.names(owner) if owner.kind == "class" else [*scope.names, *scope.lazy] if scope else []
             )
-            close = difflib.get_close_matches(target.path[depth], sorted(names), n=3, cutoff=0.8)
+            close = difflib.get_close_matches(target.path[depth], sorted(names), n=3, cutoff=0.65)
             candidates = [
                 replace(target, path=(*target.path[:depth], name, *target.path[depth + 1 :])) for name in close
             ]

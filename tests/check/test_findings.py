@@ -1,0 +1,204 @@
+import json
+
+import pytest
+
+from tests.support.world import codes, entry
+
+BODY = """
+    total = sum(item.weight * item.count for item in items if item.enabled)
+    if total > limit:
+        raise OverflowError("too heavy for this carrier")
+    return total // max(len(items), 1)
+"""
+METHOD_BODY = BODY.replace("\n    ", "\n        ")
+WEIGH = f"def weigh(items, limit):{BODY}"
+MINE = "def weigh(items, limit): ..."
+
+
+def after_upgrade(world, new, *patches, old=None, code=MINE, **top):
+    world.publish("0.11.2", old or {"a": WEIGH})
+    world.publish("0.12.0", new)
+    world.patch(*(patches or [entry("a:weigh", "weigh")]), code=code, based_on="0.11.2", **top)
+    return world.check("--vllm", "0.12.0")[0]
+
+
+@pytest.mark.parametrize(
+    ("new", "suggestion"),
+    [
+        ({"a": "", "b": WEIGH}, "vllm.b:weigh"),
+        ({"sub.b": WEIGH, "other": "def weigh(x): return x"}, "vllm.sub.b:weigh"),
+        ({"a": WEIGH.replace("weigh(", "mass(")}, "vllm.a:mass"),
+        ({"a": "", "b": WEIGH.replace("weigh(", "mass(").replace("1)", "2)")}, "vllm.b:mass"),
+        ({"a": f"class Scale:\n    def weigh(self, items, limit):{METHOD_BODY}"}, "vllm.a:Scale.weigh"),
+    ],
+)
+def test_where_a_missing_target_went(world, new, suggestion):
+    (finding,) = after_upgrade(world, new)["findings"]
+    assert (finding["code"], finding["suggestions"][0]) == ("target-missing", suggestion)
+
+
+def test_layout_is_no_drift_and_neither_is_a_move(world):
+    assert codes(after_upgrade(world, {"a": WEIGH.replace(":\n", ':\n    """Doc."""  # note\n', 1)})) == []
+    world.publish("0.13.0", {"a": "from vllm.b import weigh", "b": WEIGH})
+    assert codes(world.check("--vllm", "0.13.0")[0]) == ["re-exported"]
+    world.patch(entry("b:weigh", "weigh"), code=MINE, based_on="0.11.2")
+    assert codes(world.check("--vllm", "0.13.0")[0]) == []
+
+
+def test_drift_is_an_error_for_a_copy_and_a_warning_otherwise(world):
+    (finding,) = after_upgrade(world, {"a": WEIGH.replace("> limit", ">= limit")})["findings"]
+    assert (finding["code"], finding["severity"]) == ("upstream-changed", "error")
+    assert (
+        "+    if total >= limit:" in finding["diff"]
+        and finding["diff"] in world.cli("diff", "vllm.a:weigh", "--vllm", "0.12.0").stdout
+    )
+    watcher = entry("a:extra", "weigh", "add", watch=["vllm.a:weigh"])
+    world.patch(entry("a:weigh", "keep", "wrap"), watcher, code=f"{MINE}\ndef keep(f): return f", based_on="0.11.2")
+    assert [patch["status"] for patch in world.check("--vllm", "0.12.0")] == ["warning"] * 2
+    world.cli("check", "--vllm", "0.12.0")
+    world.cli("check", "--vllm", "0.12.0", "--strict", exits=1)
+
+
+def test_a_thin_delegate_points_to_the_logic(world):
+    new = {"a": "def weigh(items, limit):\n    return STORED", "b": WEIGH.replace("weigh(", "compute(")}
+    assert after_upgrade(world, new)["findings"][0]["suggestions"] == ["vllm.b:compute"]
+
+
+def test_a_baseline_that_cannot_be_had_is_never_ok(world):
+    world.publish("0.12.0", {"a": WEIGH})
+    world.patch(entry("a:weigh", "weigh"), code=MINE, based_on="0.11.2")
+    assert codes(world.check("--vllm", "0.12.0")[0]) == ["unresolved"]
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("from vllm.a import gone", ["import-missing"]),
+        ("import vllm.gone", ["import-missing"]),
+        ("import vllm.a\ndef helper(): return vllm.a.gone()", ["import-missing"]),
+        ("from vllm import a as m\ndef helper(): return m.gone", ["import-missing"]),
+        ("from vllm import a\ndef helper(a=1): return a.gone", []),
+        ("from vllm import a\ndef unused(): return a.gone", []),
+        ("from .helpers import fine as helper", []),
+        ("from .helpers import broken as helper", ["import-missing"]),
+        ("from . import helpers\ndef helper(): return helpers.broken()", ["import-missing"]),
+        ("try:\n    from vllm.a import gone\nexcept ImportError:\n    from vllm.a import weigh", []),
+        ("try:\n    from vllm.a import weigh\nexcept ImportError:\n    from vllm.a import gone", []),
+        ("try:\n    from vllm.a import gone\nexcept ImportError:\n    from vllm.a import lost", ["import-missing"]),
+        ("try:\n    from vllm.a import gone\nexcept KeyError:\n    pass", ["import-missing"]),
+        ("import typing\nif typing.TYPE_CHECKING:\n    from vllm.a import gone", []),
+        ("from vllm import a\nif hasattr(a, 'gone'):\n    a.gone()", []),
+        ("import vllm\nNEW = V(vllm.__version__) >= V('0.12')\nif NEW:\n    from vllm.a import gone", []),
+        ("from vllm import __version__ as v\nif V(v) < V('0.12'):\n    from vllm.a import gone", ["import-missing"]),
+        ("if my_version() > 3:\n    from vllm.a import gone", ["unresolved"]),
+        ("def broken(:", ["replacement-missing"]),
+    ],
+)
+def test_the_replacements_own_imports(world, code, expected):
+    world.install({"a": WEIGH, "__init__": "__version__ = '0.11.2'"})
+    world.patch(entry("a:weigh", "weigh"), code=f"{code}\ndef weigh(items, limit): return helper()")
+    world.write({"patches/helpers.py": "def fine(): ...\ndef broken():\n    from vllm.a import gone"})
+    assert codes(world.check()[0]) == expected
+
+
+KINDS = """
+    import contextlib, torch, triton
+    @triton.jit
+    def kernel(x, BLOCK): ...
+    @contextlib.contextmanager
+    def scope(): yield
+    async def fetch(url): ...
+    class Base:
+        def __init__(self, size): ...
+        def run(self): ...
+    class Child(Base):
+        def run(self): ...
+    class Plain:
+        def __init__(self, size): ...
+        def run(self): ...
+    class Layer(torch.nn.Module): ...
+"""
+
+
+@pytest.mark.parametrize(
+    ("patch", "code", "expected"),
+    [
+        (entry("a:kernel", "f"), "import triton\n@triton.jit\ndef f(x): ...", ["signature-mismatch"]),
+        (entry("a:scope", "f"), "def f(): ...", ["kind-mismatch"]),
+        (entry("a:fetch", "f", "wrap"), "def f(g):\n    async def w(link): ...\n    return w", ["signature-mismatch"]),
+        (entry("a:fetch", "f", "wrap"), "def f(g):\n    def w(url): return g(url)\n    return w", []),
+        (
+            entry("a:fetch", "f", "wrap"),
+            "def f(g):\n    def w(url): return g(url) + 1\n    return w",
+            ["kind-mismatch"],
+        ),
+        (entry("a:fetch", "f", "wrap"), "def f(g): return make(g)", ["unresolved"]),
+        (entry("a:scope", "f", "wrap"), "def f(): ...", ["signature-mismatch"]),
+        (entry("a:Plain", "C"), "from vllm.a import Plain as C\nclass C(C): ...", []),
+        (entry("a:Plain", "C"), "class C:\n    def __init__(self, size): ...", ["kind-mismatch"]),
+        (
+            entry("a:Plain", "C"),
+            "from vllm.a import Plain\nclass C(Plain):\n    def __init__(self): ...",
+            ["signature-mismatch"],
+        ),
+        (entry("a:Base", "C"), "from vllm.a import Base\nclass C(Base): ...", ["stale-reference"]),
+        (entry("a:Base.run", "f"), "def f(self): ...", ["overridden"]),
+        (entry("a:Layer.eval", "f"), "def f(self): ...", ["unresolved"]),
+        ({"target": "not_installed:f", "value": 1}, "", ["unresolved"]),
+        ({"target": "colorsys:rgb_to_hls", "replacement": ".mine:f"}, "def f(r): ...", ["signature-mismatch"]),
+    ],
+)
+def test_fit(world, patch, code, expected):
+    world.install({"a": KINDS})
+    world.patch(patch, code=code)
+    assert codes(world.check()[0]) == expected
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "status"),
+    [
+        ({}, {}, "error"),
+        ({"requires": ["x"]}, {"requires": ["x"]}, "error"),
+        ({"requires": ["x"]}, {"requires": ["y"]}, "warning"),
+        ({"env": {"A": True}}, {"env": {"A": False}}, "ok"),
+        ({"id": "first"}, {"overrides": "first"}, "ok"),
+        ({"vllm": "<0.11"}, {}, "ok"),
+    ],
+)
+def test_only_a_certain_conflict_is_an_error(world, first, second, status):
+    world.install({"a": WEIGH, "b": "from vllm.a import weigh as mass"})
+    world.patch(entry("a:weigh", "weigh", **first), entry("b:mass", "weigh", **second), code=MINE)
+    assert world.check()[1]["status"] == status
+
+
+def test_a_clash_with_a_discovered_set_is_a_warning(world):
+    world.install({"a": WEIGH})
+    world.patch(entry("a:weigh", "weigh"), code=MINE)
+    world.write({"other/m.yaml": "patches: [{target: 'vllm.a:weigh', replacement: '.m:weigh'}]", "other/m.py": MINE})
+    (patch,) = world.check("other")
+    assert (patch["status"], codes(patch)) == ("warning", ["conflict"])
+    assert "would not discover other" in world.cli("check", "other").stdout
+
+
+def test_holes_and_the_matrix(world):
+    for version in ("0.11.0", "0.11.2", "0.12.0", "0.13.0", "0.14.0"):
+        world.publish(version, {"a": WEIGH if version != "0.14.0" else "def weigh(items): ..."})
+    variants = [entry("a:weigh", "weigh", id="w", vllm=guard) for guard in ("<0.12", ">=0.13")]
+    world.patch(*variants, code=MINE)
+    report = json.loads(world.cli("check", "--vllm", ">=0.11", "--format", "json", exits=1).stdout)
+    assert [codes(result["patches"][0]) for result in report["results"]] == [[], [], ["guard-gap"], [], []]
+    assert [row["guard"] for row in report["widest_guards"]] == [">=0.11.0,<=0.13.0"] * 2
+    assert "0.11.0, 0.11.2  0.12.0   0.13.0   0.14.0" in world.cli("check", "--vllm", ">=0.11", exits=1).stdout
+    assert [patch["status"] for patch in world.check("--vllm", "0.12.0", "--ignore-guards")] == ["ok", "ok"]
+
+
+def test_no_patch_at_all_applies(world):
+    world.install({"a": WEIGH})
+    world.patch(entry("a:weigh", "weigh"), code=MINE, vllm="0.10")
+    assert "no patch applies to vLLM 0.11.2" in world.cli("check", "--strict", exits=1).stdout
+
+
+def test_nothing_is_run(world):
+    world.install({"a": f"raise SystemExit\n{WEIGH}".replace("raise SystemExit", "open('ran', 'w')")})
+    world.patch(entry("a:weigh", "weigh", when=".mine:weigh"), code=f"open('ran', 'w')\n{MINE}")
+    assert world.check()[0]["status"] == "ok" and not (world.root / "ran").exists()

@@ -1,0 +1,2 @@
+def register():
+    return "torch_cpu_platform.TorchCpuPlatform"

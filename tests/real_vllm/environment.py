@@ -1,0 +1,113 @@
+"""Real vLLM on a machine with no accelerator: its own wheel, with only the dependencies that a CPU needs."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import distributions
+from pathlib import Path
+from textwrap import dedent
+
+from tests.support.world import ROOT
+
+WORK = Path(os.environ.get("VLLM_TEST_ENVS", ROOT / ".work"))
+VERSIONS = ("0.11.2", "0.35.0")
+_GPU_ONLY = re.compile(
+    r"torch|xformers|flashinfer|nvidia|ray\b|triton|intel|datasets|pynv|apache-tvm|tilelang"
+    r"|nvtx|fastsafetensors|instanttensor|quack|tokenspeed|humming",
+    re.IGNORECASE,
+)
+_QUIET_AND_LOCAL = {
+    **dict.fromkeys(["VLLM_NO_USAGE_STATS", "DO_NOT_TRACK", "HF_HUB_OFFLINE", "HF_HUB_DISABLE_TELEMETRY"], "1"),
+    **dict.fromkeys(["VLLM_HOST_IP", "VLLM_LOOPBACK_IP"], "127.0.0.1"),
+    "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "OMP_NUM_THREADS": "1",
+    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
+}
+
+
+def uv_install(python, *arguments):
+    subprocess.run([sys.executable, "-m", "uv", "pip", "install", "-q", "--python", python, *arguments], check=True)
+
+
+@cache
+def real_vllm(version):
+    return Environment(version)
+
+
+class Environment:
+    def __init__(self, version):
+        self.version, self.folder = version, WORK / f"vllm-{version}"
+        self.python = self.folder / "bin/python"
+        if not (self.folder / "ready").exists():
+            self._build()
+        uv_install(self.python, "-e", ROOT)
+
+    @property
+    def site_packages(self):
+        return next(self.folder.glob("lib/*/site-packages"))
+
+    def model(self):
+        folder = WORK / "distilgpt2"
+        if not (folder / "model.safetensors").exists():
+            files = ["config.json", "tokenizer*.json", "vocab.json", "merges.txt", "model.safetensors"]
+            download = f"snapshot_download('distilbert/distilgpt2', local_dir={str(folder)!r}, allow_patterns={files})"
+            subprocess.run(
+                [self.python, "-c", f"from huggingface_hub import snapshot_download; {download}"], check=True
+            )
+        return folder
+
+    def variables(self, **more):
+        inherited = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+        own = {"VLLM_CACHE_ROOT": self.folder / "cache", **more}
+        return {**inherited, **_QUIET_AND_LOCAL, **{name: str(value) for name, value in own.items()}}
+
+    def run(self, script, *arguments, **variables):
+        """Run a script's text or file, and return what it printed after `RESULT `."""
+        with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as log:
+            if isinstance(script, str):
+                (file := Path(scratch, "script.py")).write_text(dedent(script))
+                script = file
+            command = [*_only_loopback(), self.python, script, *arguments]
+            options = {"env": self.variables(**variables), "cwd": scratch, "stdout": log, "stderr": log}
+            with subprocess.Popen(command, start_new_session=True, **options) as process:
+                try:
+                    process.wait(timeout=900)
+                finally:
+                    with suppress(ProcessLookupError):
+                        os.killpg(process.pid, signal.SIGKILL)  # Engines and workers that outlive it.
+            log.seek(0)
+            output = log.read()
+        assert process.returncode == 0, output[-8000:]
+        return "\n".join(re.findall(r"RESULT (.*)", output))
+
+    def _build(self):
+        print(f"Installing vLLM {self.version} for the CPU in {self.folder} ...", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", "--clear", self.folder], check=True)
+        # By pip, so that a CPU build of torch that pip's settings offer is preferred.
+        subprocess.run([self.python, "-m", "pip", "install", "-q", "--no-compile", "torch==2.13.0"], check=True)
+        uv_install(self.python, "--no-deps", f"vllm=={self.version}")
+        (vllm,) = distributions(name="vllm", path=[str(self.site_packages)])
+        needed = [line for line in vllm.requires if "extra ==" not in line and not _GPU_ONLY.match(line)]
+        overrides = self.folder / "overrides.txt"
+        overrides.write_text('triton; sys_platform == "never"\n')  # xgrammar would pull it in.
+        uv_install(self.python, *needed, "--override", overrides)
+        uv_install(self.python, shutil.copytree(Path(__file__).with_name("cpu_platform"), self.folder / "platform"))
+        (self.folder / "ready").touch()
+
+
+@cache
+def _only_loopback():
+    """A network namespace where the system allows one: vLLM 0.11.2 opens a port on every interface."""
+    for flags in ("-n", "-rn") if shutil.which("unshare") else ():
+        prefix = ["unshare", flags, "sh", "-c", 'ip link set lo up && exec "$@"', "--"]
+        if subprocess.run([*prefix, "true"], capture_output=True).returncode == 0:
+            return prefix
+    return []

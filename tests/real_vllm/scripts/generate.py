@@ -1,0 +1,11 @@
+"""Prints a greedy completion from `LLM.generate`."""
+
+import sys
+
+from vllm import LLM, SamplingParams
+
+if __name__ == "__main__":
+    limits = {"max_model_len": 128, "max_num_seqs": 4, "max_num_batched_tokens": 128}
+    llm = LLM(sys.argv[1], dtype="float32", enforce_eager=True, tensor_parallel_size=int(sys.argv[2]), **limits)
+    (output,) = llm.generate(["The capital of France is"], SamplingParams(temperature=0, max_tokens=12))
+    print("RESULT", ascii(output.outputs[0].text))

@@ -1,0 +1,155 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support.world import ROOT, write_files
+
+SCRIPTS = Path(__file__).with_name("scripts")
+CASES = ROOT / "tests/data/head-size-cases.jsonl"
+STAND_IN = {"torch_mlu-1.29.0.dist-info/METADATA": "Name: torch_mlu\nVersion: 1.29.0+torch2.9.1\n"}
+
+
+@pytest.mark.parametrize(("column", "disabled"), [("patched", ""), ("stock", "all")])
+def test_head_sizes(vllm, column, disabled):
+    cases = [json.loads(line) for line in CASES.read_text().splitlines()]
+    found = vllm.run(SCRIPTS / "head_sizes.py", CASES, MLU_PATCHER_DISABLE=disabled).splitlines()
+    expected = [
+        [*[c["head_size"][vllm.version][column]] * 2, None if disabled else c["is_embedding_task"]] for c in cases
+    ]
+    assert list(map(json.loads, found)) == expected
+
+
+def test_the_device_patches(old_vllm, tmp_path):
+    script = """
+        import os, sys, types
+        import numpy, torch
+        import mlu_patcher, vllm.envs
+        assert vllm.envs.MLU_VISIBLE_DEVICES is None
+        os.environ["MLU_VISIBLE_DEVICES"] = "0,1"
+        assert vllm.envs.MLU_VISIBLE_DEVICES == "0,1"
+
+        import logging
+        from vllm.utils import system_utils
+        warnings = []
+        logging.getLogger(system_utils.__name__).addFilter(lambda record: warnings.append(record.getMessage()))
+        os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "fork"
+        assert [system_utils.get_mp_context().get_start_method() for _ in range(2)] == ["spawn"] * 2
+        assert len(warnings) == 1, warnings
+        os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "fork"
+        sys.modules["ray"] = types.SimpleNamespace(get_runtime_context=lambda: types.SimpleNamespace(gcs_address="here"))
+        system_utils.is_in_ray_actor = lambda: True
+        system_utils._maybe_force_spawn()
+        assert os.environ.pop("RAY_ADDRESS") == "here" and sys.modules.pop("ray")
+
+        from vllm.v1.sample.rejection_sampler import generate_uniform_probs
+        cpu = torch.device("cpu")
+        seeded = lambda: {1: torch.Generator().manual_seed(1), 2: torch.Generator().manual_seed(2)}
+        generators = seeded()
+        first, second = (generate_uniform_probs(5, [2, 0, 3], g, cpu) for g in (generators, seeded()))
+        assert first.dtype == torch.float32 and 0 <= first.min() and first.max() < 1
+        assert first[2:].equal(second[2:]) and not first[:2].equal(second[:2])
+        assert generators[1].get_state().equal(seeded()[1].get_state())
+
+        from vllm.v1.worker.gpu_input_batch import InputBatch
+        batch = InputBatch(4, 32, 24, cpu, False, 100, [16], [16])
+        slots = batch.block_table[0].slot_mapping
+        assert (slots.cpu.dtype, slots.gpu.dtype, slots.np.dtype, len(slots.np)) == (torch.int32, torch.int32, numpy.int32, 24)
+        batch.req_id_to_index.update(a=0, b=1, c=2)
+        batch.num_prompt_tokens[:], batch.num_computed_tokens_cpu[:] = [5, 5, 5, 5], [5, 4, 9, 0]
+        assert batch.split_decodes_and_prefills() == (2, 1)
+
+        from vllm.v1.attention.backends.mla.common import MLACommonBackend
+        assert MLACommonBackend.get_supported_head_sizes() == [512, 576]
+
+        from vllm.config import ParallelConfig, SpeculativeConfig
+        shared = dict(data_parallel_size=2, data_parallel_size_local=2, data_parallel_master_ip="127.0.0.2", data_parallel_rpc_port=1234)
+        draft = SpeculativeConfig.create_draft_parallel_config(ParallelConfig(**shared), 1)
+        assert {name: getattr(draft, name) for name in shared} == shared and draft._data_parallel_master_port_list
+        try:
+            SpeculativeConfig(num_speculative_tokens=1)
+        except ValueError as error:
+            assert "must be present for mtp" in str(error), error
+        assert SpeculativeConfig(num_speculative_tokens=1, method="ngram").method == "ngram"
+        print("RESULT", sum(r.state == "applied" for r in mlu_patcher.status() if r.set == "mlu"))
+    """
+    assert old_vllm.run(script, PYTHONPATH=write_files(tmp_path, STAND_IN)) == "10"
+
+
+@pytest.mark.parametrize("vendor_first", [False, True])
+def test_ours_yield_to_a_plugin_that_sets_the_same_names(old_vllm, tmp_path, vendor_first):
+    vendor = """
+        import importlib, mlu_patcher, vllm.envs
+        def theirs(*args): ...
+        vllm.envs.environment_variables["MLU_VISIBLE_DEVICES"] = theirs
+        places = []
+        for record in mlu_patcher.status():
+            module, _, path = record.target.partition(":")
+            if record.set == "mlu" and "[" not in path and "Convertor" not in path:
+                owner, _, name = path.rpartition(".")
+                module = importlib.import_module(module)
+                places.append((getattr(module, owner) if owner else module, name))
+                setattr(*places[-1], theirs)
+    """
+    script = """
+        import os, mlu_patcher, vendor
+        from vllm.plugins import load_general_plugins
+        os.environ.pop("MLU_PATCHER_DISABLE")
+        load_general_plugins()
+        assert len(vendor.places) == 9 and all(vars(owner)[name] is vendor.theirs for owner, name in vendor.places)
+        records = [r for r in mlu_patcher.status() if r.set == "mlu"]
+        print("RESULT", sorted({r.state for r in records}), any(r.is_problem for r in records))
+    """
+    write_files(tmp_path, {**STAND_IN, "vendor.py": vendor})
+    seen = old_vllm.run(script, PYTHONPATH=tmp_path, MLU_PATCHER_DISABLE="all" if vendor_first else "")
+    assert seen == ("['skipped'] False" if vendor_first else "['displaced', 'skipped'] False")
+
+
+def test_ray_workers_get_our_variables_and_honour_them_late(vllm, tmp_path):
+    manifest = "patches: [{target: 'vllm.config.model:ModelConfig.late', action: add, value: 1, env: {FAST: true}}]"
+    write_files(tmp_path, {"late.yaml": manifest})
+    driver = """
+        import json, os
+        from vllm.ray.ray_env import get_env_vars_to_copy
+        names = get_env_vars_to_copy(destination="workers") & os.environ.keys()
+        print("RESULT", json.dumps({name: os.environ[name] for name in names}))
+    """
+    copied = vllm.run(driver, MLU_PATCHER_PATH=tmp_path, FAST="1")
+    worker = """
+        import json, sys
+        from vllm.config.model import ModelConfig
+        from vllm.v1.worker.worker_base import WorkerWrapperBase
+        assert not hasattr(ModelConfig, "late")
+        worker = object.__new__(WorkerWrapperBase)
+        worker.rpc_rank = 0
+        worker.update_environment_variables([json.loads(sys.argv[1])])
+        print("RESULT", ModelConfig.late)
+    """
+    assert vllm.run(worker, copied) == "1"
+
+
+def test_the_compile_cache_key_follows_the_replacements_source(vllm, tmp_path):
+    manifest = (
+        "patches: [{target: 'vllm.model_executor.layers.activation:NewGELU.forward_native', replacement: '.a:f'}]"
+    )
+    script = """
+        from vllm.compilation import caching
+        from vllm.config import VllmConfig
+        factors = getattr(caching, "aot_compile_hash_factors", None) or caching.compilation_config_hash_factors
+        print("RESULT", factors(VllmConfig()))
+    """
+    keys = []
+    for folder, factor in (("one", 1), ("same", 1), ("other", 2)):
+        write_files(tmp_path / folder, {"a.yaml": manifest, "a.py": f"def f(self, x): return x * {factor}"})
+        keys.append(vllm.run(script, MLU_PATCHER_PATH=tmp_path / folder))
+    assert keys[0] == keys[1] != keys[2]
+
+
+def test_a_validator_inside_vllm_config(vllm, tmp_path):
+    manifest = "patches: [{target: 'vllm.config.load:LoadConfig._lowercase_load_format', replacement: '.a:f'}]"
+    write_files(tmp_path, {"a.yaml": manifest, "a.py": "def f(cls, load_format): return 'dummy'"})
+    script = """
+        from vllm.config import LoadConfig, VllmConfig
+        print("RESULT", LoadConfig(load_format="x").load_format, VllmConfig(load_config={"load_format": "x"}).load_config.load_format)
+    """
+    assert vllm.run(script, MLU_PATCHER_PATH=tmp_path) == "dummy dummy"

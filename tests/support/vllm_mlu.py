@@ -1,0 +1,37 @@
+"""The functions that Cambricon's vllm-mlu patches, as patch sets of our own making."""
+
+import json
+
+import yaml
+
+from mlu_patcher.authoring.new import start_patch
+from mlu_patcher.authoring.placement import Destination
+from mlu_patcher.check.workspace import Workspace
+from mlu_patcher.source.releases import Releases
+from tests.support.world import ROOT, write_files
+
+ROWS = [json.loads(line) for line in (ROOT / "tests/data/vllm-mlu-targets.jsonl").read_text().splitlines()]
+FUNCTIONS = [row["target"] for row in ROWS if row["intent"] in ("replace", "wrap")]
+PASS_THROUGH = """
+    from functools import wraps
+
+    def pass_through(original):
+        @wraps(original)
+        def wrapper(*args, **kwargs):
+            return original(*args, **kwargs)
+        wrapper.passes_through = True
+        return wrapper
+"""
+
+
+def write_pass_throughs(folder, targets):
+    patches = [{"target": target, "action": "wrap", "replacement": ".through:pass_through"} for target in targets]
+    return write_files(folder, {"all.yaml": yaml.safe_dump({"patches": patches}), "through.py": PASS_THROUGH})
+
+
+def write_copies(folder, targets=FUNCTIONS):
+    """What `mlu-patcher new` writes for each target of vLLM 0.11.2."""
+    here = Workspace(Releases().one("0.11.2"))
+    for target in targets:
+        start_patch(target, "replace", Destination(folder, here, print)).changes.write()
+    return folder
