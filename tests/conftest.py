@@ -24,3 +24,10 @@ def private_settings(tmp_path_factory):
 @pytest.fixture
 def world(tmp_path):
     return World(tmp_path)
+
+
+@pytest.fixture
+def online(world):
+    """A world with the user's own index, the shipped sets and no toy."""
+    world.env = dict(os.environ)
+    return world

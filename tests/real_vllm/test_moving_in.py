@@ -16,7 +16,9 @@ PLUGIN = """
         return self.hf_text_config.hidden_size // 2
 
     MluHijackObject.apply_hijack(ModelConfig, "is_embedding_task", vllm__config__model__ModelConfig__is_embedding_task)
-    MluHijackObject.apply_hijack(ModelConfig, ModelConfig.get_head_size, vllm__config__model__ModelConfig__get_head_size)
+    MluHijackObject.apply_hijack(
+        ModelConfig, ModelConfig.get_head_size, vllm__config__model__ModelConfig__get_head_size
+    )
 """
 SCRIPT = """
     import sys, mlu_patcher, vendor.model

@@ -37,7 +37,8 @@ def test_the_device_patches(old_vllm, tmp_path):
         assert [system_utils.get_mp_context().get_start_method() for _ in range(2)] == ["spawn"] * 2
         assert len(warnings) == 1, warnings
         os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "fork"
-        sys.modules["ray"] = types.SimpleNamespace(get_runtime_context=lambda: types.SimpleNamespace(gcs_address="here"))
+        context = types.SimpleNamespace(gcs_address="here")
+        sys.modules["ray"] = types.SimpleNamespace(get_runtime_context=lambda: context)
         system_utils.is_in_ray_actor = lambda: True
         system_utils._maybe_force_spawn()
         assert os.environ.pop("RAY_ADDRESS") == "here" and sys.modules.pop("ray")
@@ -54,7 +55,8 @@ def test_the_device_patches(old_vllm, tmp_path):
         from vllm.v1.worker.gpu_input_batch import InputBatch
         batch = InputBatch(4, 32, 24, cpu, False, 100, [16], [16])
         slots = batch.block_table[0].slot_mapping
-        assert (slots.cpu.dtype, slots.gpu.dtype, slots.np.dtype, len(slots.np)) == (torch.int32, torch.int32, numpy.int32, 24)
+        assert slots.cpu.dtype == slots.gpu.dtype == torch.int32
+        assert (slots.np.dtype, len(slots.np)) == (numpy.int32, 24)
         batch.req_id_to_index.update(a=0, b=1, c=2)
         batch.num_prompt_tokens[:], batch.num_computed_tokens_cpu[:] = [5, 5, 5, 5], [5, 4, 9, 0]
         assert batch.split_decodes_and_prefills() == (2, 1)
@@ -63,7 +65,8 @@ def test_the_device_patches(old_vllm, tmp_path):
         assert MLACommonBackend.get_supported_head_sizes() == [512, 576]
 
         from vllm.config import ParallelConfig, SpeculativeConfig
-        shared = dict(data_parallel_size=2, data_parallel_size_local=2, data_parallel_master_ip="127.0.0.2", data_parallel_rpc_port=1234)
+        shared = dict(data_parallel_size=2, data_parallel_size_local=2)
+        shared.update(data_parallel_master_ip="127.0.0.2", data_parallel_rpc_port=1234)
         draft = SpeculativeConfig.create_draft_parallel_config(ParallelConfig(**shared), 1)
         assert {name: getattr(draft, name) for name in shared} == shared and draft._data_parallel_master_port_list
         try:
@@ -150,6 +153,7 @@ def test_a_validator_inside_vllm_config(vllm, tmp_path):
     write_files(tmp_path, {"a.yaml": manifest, "a.py": "def f(cls, load_format): return 'dummy'"})
     script = """
         from vllm.config import LoadConfig, VllmConfig
-        print("RESULT", LoadConfig(load_format="x").load_format, VllmConfig(load_config={"load_format": "x"}).load_config.load_format)
+        enclosed = VllmConfig(load_config={"load_format": "x"}).load_config
+        print("RESULT", LoadConfig(load_format="x").load_format, enclosed.load_format)
     """
     assert vllm.run(script, MLU_PATCHER_PATH=tmp_path) == "dummy dummy"

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-quick lint format schema bench
+
+demo: $(VENV)/ready  ## Check patches/, then patch real vLLM (installs about 2 GB under .work/).
+	$(BIN)/mlu-patcher check patches --vllm 0.11.2 --vllm 0.35.0
+	$(BIN)/python -m tests.real_vllm.demo
+
+test: test-quick  ## Everything, on real vLLM too.
+	$(BIN)/pytest -n auto -m "index and not real_vllm"
+	$(BIN)/pytest -m real_vllm
+
+test-quick: $(VENV)/ready  ## No real vLLM and no network.
+	$(BIN)/pytest -n auto -m "not index and not real_vllm"
+
+lint: $(VENV)/ready
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+format: $(VENV)/ready
+	$(BIN)/ruff check --fix
+	$(BIN)/ruff format
+
+schema: $(VENV)/ready
+	$(BIN)/mlu-patcher schema > schema.json
+
+bench: $(VENV)/ready
+	$(BIN)/pip install -q -e ".[bench]"
+	$(BIN)/python -m benchmarks.runtime
+	$(BIN)/python -m benchmarks.check
+
+$(VENV)/ready: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -e ".[dev]"
+	touch $@

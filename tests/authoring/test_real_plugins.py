@@ -1,0 +1,98 @@
+"""The authoring commands on real code: vllm-ascend's patches, and copies of all that vllm-mlu replaces."""
+
+import ast
+import io
+import json
+import random
+import zipfile
+from collections import Counter
+
+import pypi_simple
+import pytest
+
+from mlu_patcher.authoring.rebase import rebase
+from mlu_patcher.check.subject import load_subject
+from mlu_patcher.check.workspace import Baselines
+from mlu_patcher.source.index_settings import read_index_settings
+from mlu_patcher.source.releases import Releases
+from mlu_patcher.source.web import Client
+from tests.support.vllm_mlu import write_copies
+
+pytestmark = pytest.mark.index
+
+
+def download_ascend(version, folder):
+    settings = read_index_settings()
+    with pypi_simple.PyPISimple(settings.index or pypi_simple.PYPI_SIMPLE_ENDPOINT) as index:
+        files = index.get_project_page("vllm-ascend").packages
+    url = next(file.url for file in files if file.filename.startswith(f"vllm_ascend-{version}-"))
+    client = Client(settings)
+    with client.session, zipfile.ZipFile(io.BytesIO(client.get(url, {}, lambda response: response.content))) as wheel:
+        wheel.extractall(folder, [name for name in wheel.namelist() if name.endswith(".py")])
+
+
+def assignments_into_vllm(package):
+    """Found independently of `import`: top-level `name.attribute = ...`, where the name comes from vLLM."""
+    for path in package.rglob("*.py"):
+        body = ast.parse(path.read_bytes()).body
+        imported = {
+            alias.asname or alias.name.partition(".")[0]
+            for node in body
+            if isinstance(node, ast.Import | ast.ImportFrom)
+            for alias in node.names
+            if (getattr(node, "module", None) or alias.name).partition(".")[0] == "vllm"
+        }
+        for node in body:
+            is_attribute = isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Attribute)
+            if is_attribute and ast.unparse(node.targets[0]).partition(".")[0] in imported:
+                yield path.relative_to(package.parent).as_posix(), node.lineno
+
+
+@pytest.mark.filterwarnings("ignore:invalid escape sequence")
+@pytest.mark.parametrize(("version", "following", "count"), [("0.11.0", "0.11.1", 26), ("0.13.0", "0.14.0", 35)])
+def test_vllm_ascend(online, version, following, count):
+    download_ascend(version, online.root)
+    sites = set(assignments_into_vllm(online.root / "vllm_ascend"))
+    command = ("import", "vllm_ascend", "--out", "patches", "--vllm", version, "--write", "--format", "json")
+    result = json.loads(online.cli(*command).stdout)
+    assert len(sites) == count and sites <= {(site["file"], site["line"]) for site in result["converted"]}
+    assert result["left"] and not set(assignments_into_vllm(online.root / "vllm_ascend"))
+    assert {patch["status"] for patch in online.check("--vllm", version)} == {"ok"}
+    assert "error" in {patch["status"] for patch in online.check("--vllm", following, "--ignore-guards")}
+
+
+def edit(path, rng):
+    """Add a marked statement at a random place in the copy's body."""
+    lines = path.read_text().split("\n")
+    function = ast.parse("\n".join(lines)).body[-1]
+    statement = rng.choice(function.body[bool(ast.get_docstring(function)) :] or function.body)
+    start = min(node.lineno for node in [statement, *getattr(statement, "decorator_list", ())]) - 1
+    lines[start:start] = ["    # Modified by the vendor.", f"    _vendor_edit = {path.stem!r}"]
+    path.write_text("\n".join(lines))
+
+
+@pytest.mark.parametrize("version", ["0.13.0", "0.35.0"])
+def test_rebasing_77_edited_copies_loses_no_edit(online, version):
+    folder, rng, releases = write_copies(online.root / "patches"), random.Random(0), Releases()
+    assert [patch["status"] for patch in online.check("--vllm", "0.11.2")] == ["ok"] * 77
+    for path in sorted(folder.glob("*.py")):
+        edit(path, rng)
+    sources = {path: path.read_text() for path in folder.glob("*.py")}
+
+    rebased = rebase(load_subject([folder]), releases.one(version), Baselines(releases))
+    rebased.changes.write()
+    print(version, Counter(outcome.verdict for outcome in rebased.outcomes))
+    assert sources == {path: path.read_text() for path in sources}
+    for outcome in (outcome for outcome in rebased.outcomes if outcome.variant):
+        text = (folder / f"{outcome.variant.replacement.module[1:]}.py").read_text()
+        assert (
+            "# Modified by the vendor." in text and f"_vendor_edit = {outcome.patch.replacement.module[1:]!r}" in text
+        )
+
+    carried = {outcome.patch.id for outcome in rebased.outcomes if outcome.verdict != "manual"}
+    old, new = (
+        [patch for patch in online.check("--vllm", v) if patch["status"] != "skipped"] for v in ("0.11.2", version)
+    )
+    assert [patch["status"] for patch in old] == ["ok"] * 77
+    assert {patch["id"] for patch in new} == carried and "error" not in {patch["status"] for patch in new}
+    assert not rebase(load_subject([folder]), releases.one(version), Baselines(releases)).changes.changed

@@ -1,0 +1,50 @@
+"""`check` against vLLM's real source."""
+
+import json
+
+import pytest
+
+from mlu_patcher.check.workspace import Workspace
+from mlu_patcher.manifest.names import parse_target
+from mlu_patcher.source.releases import Releases
+from mlu_patcher.source.symbols import shape_of
+from tests.support.vllm_mlu import ROWS, write_copies
+from tests.support.world import codes
+
+pytestmark = pytest.mark.index
+
+
+@pytest.mark.parametrize("version", ["0.11.2", "0.13.0", "0.35.0"])
+def test_vllm_mlus_targets_are_what_real_imports_found(version):
+    here = Workspace(Releases().one(version))
+    undecided = []
+    for row in (row for row in ROWS if row.get("vllm", {}).get(version, {}).get("state") in ("present", "missing")):
+        real, answer = row["vllm"][version], here.target(parse_target(row["target"]))
+        if answer.state == "unresolved":
+            undecided.append(row["target"])
+            continue
+        assert answer.state == real["state"], row["target"]
+        if real["state"] == "present":
+            shape = shape_of(answer.symbol.definition)
+            found = [shape.binding or answer.symbol.kind, str(shape.signature).replace("...", "None"), answer.inherited]
+            assert found == [real["kind"], real["params"], real.get("inherited", False)], row["target"]
+            assert ("async" in answer.symbol.definition.flags, str(answer.symbol)) == (real["async"], real["defined"])
+    assert undecided == []
+
+
+def test_the_history_of_get_head_size(online):
+    write_copies(online.root / "patches", ["vllm.config.model:ModelConfig.get_head_size"])
+    output = online.cli(
+        "check", "--vllm", ">=0.10.2,<=0.14.1", "--vllm", "0.35.0", "--ignore-guards", "--format", "json", exits=1
+    )
+    found = {result["vllm"]: result["patches"][0] for result in json.loads(output.stdout)["results"]}
+    assert found.pop("0.10.2")["findings"][0]["suggestions"][0] == "vllm.config:ModelConfig.get_head_size"
+    assert [codes(found.pop(version)) for version in ("0.11.0", "0.11.1", "0.11.2", "0.12.0", "0.13.0")] == [[]] * 5
+    heir = "vllm.transformers_utils.model_arch_config_convertor:ModelArchConfigConvertorBase.get_head_size"
+    drift = [next(f for f in patch["findings"] if f["code"] == "upstream-changed") for patch in found.values()]
+    assert [finding["suggestions"] for finding in drift] == [[heir]] * 3
+
+
+def test_the_shipped_sets_are_clean_on_every_release_they_claim(online):
+    summary = online.cli("check", "--vllm", ">=0.11,<0.36", "--strict").stdout.splitlines()[-1]
+    assert "16 patches" in summary and "0 errors, 0 warnings" in summary
