@@ -170,6 +170,9 @@ def _explain(error: yaml.MarkedYAMLError, text: str, path: Path) -> Iterator[Pro
     line = lines[where.line - 1][:1000] if where.line <= len(lines) else ""
     if "nesting depth" in str(error.problem):  # The scanner reads ahead, and has a limit of its own.
         yield Problem(where, _TOO_DEEP)
+    elif odd := re.search(r"^[ -]*(\w+:)?[\xa0\u3000]", text, re.MULTILINE):
+        where = Location(path, text.count("\n", 0, odd.start()) + 1, len(odd[0]))
+        yield Problem(where, "a no-break or wide space, which YAML reads as text", "type an ordinary space")
     elif "\t" in line[: max(where.column, len(line) - len(line.lstrip()))]:
         yield Problem(where, "a tab in the indentation", "YAML is indented with spaces")
     elif value := _NEEDS_QUOTES.match(line):

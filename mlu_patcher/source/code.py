@@ -52,9 +52,7 @@ def _same(first: list[str], second: list[str]) -> bool:
         if type(one) is not type(other):
             return False
         if isinstance(one, ast.AST):
-            waiting += [
-                (getattr(one, name, None), getattr(other, name, None)) for name in one._fields if name != "kind"
-            ]
+            waiting += [(_field(one, name), _field(other, name)) for name in one._fields if name != "kind"]
         elif isinstance(one, list) and isinstance(other, list):
             these, those = ([item for item in items if not _is_filler(item)] for items in (one, other))
             if len(these) != len(those):
@@ -63,6 +61,26 @@ def _same(first: list[str], second: list[str]) -> bool:
         elif one != other:
             return False
     return True
+
+
+def _field(node: object, name: str) -> object:
+    value = getattr(node, name, None)
+    return _type_of(value) if value and name in ("annotation", "returns") else value
+
+
+def _type_of(node: ast.expr) -> frozenset[object]:
+    """The members of a union, so that respelling `Optional[X]` as `X | None` is no change."""
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr):
+        return _type_of(node.left) | _type_of(node.right)
+    if isinstance(node, ast.Tuple | ast.List):
+        return frozenset([tuple(map(_type_of, node.elts))])
+    if not isinstance(node, ast.Subscript):
+        return frozenset([ast.unparse(node)])
+    generic = ast.unparse(node.value)
+    if generic not in ("Optional", "Union"):
+        return frozenset([(generic, _type_of(node.slice))])
+    members = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+    return frozenset(["None"] * (generic == "Optional")).union(*map(_type_of, members))
 
 
 def _unnamed(statement: ast.stmt | None) -> ast.AST | None:

@@ -100,6 +100,7 @@ def alias_bomb():
         ("patches:\n- target: a:b\n  reason: this: that", "put quotes around this: that"),
         ("format: 2\nunheard_of: 1", "upgrade mlu-patcher"),
         ("patches: !!python/object/apply:os.system [echo]", "tag `!!python/object/apply:os.system` is not allowed"),
+        ("vllm:\xa01\npatches: []", "no-break"),
         ("", "empty"),
         ("- target: a:b", "not a mapping"),
         ("patches:\n  target: a:b", "must be a list"),

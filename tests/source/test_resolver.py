@@ -128,3 +128,9 @@ def test_skipping_bodies_changes_no_outline(body):
 )
 def test_only_code_counts(other, expected):
     assert same_code(["def f(a):", "    return a + 'x'"], other.split("\n")) is expected
+
+
+def test_respelling_a_union_is_no_change_but_another_type_is():
+    old = ["def f(a: Optional[list[Union[A, B]]]): ..."]
+    assert same_code(old, ["def f(a: list[A | B] | None): ..."])
+    assert not same_code(old, ["def f(a: list[A] | None): ..."])
