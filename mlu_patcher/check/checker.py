@@ -58,6 +58,8 @@ class Checker:
             if result.skipped:
                 self.plan.skipped.setdefault(patch, result.skipped)
         if not self.ignore_guards:
+            for old, new in clashes.surely_superseded(self.plan, self.key).items():
+                self.plan.skipped[old] = f"overridden by `{new.full_id}`"
             self.plan.skip_dependents()
             for patch in self.plan.skipped.keys() & results.keys():
                 if not results[patch].skipped:

@@ -12,10 +12,15 @@ from mlu_patcher.manifest.relations import TargetKey, variant_group
 from mlu_patcher.manifest.versions import parse_version
 
 
+def surely_superseded(plan: Plan, key: TargetKey) -> dict[Patch, Patch]:
+    superseded = plan.relations.superseded(plan.active, key)
+    return {old: new for old, new in superseded.items() if _conditions(new) <= _conditions(old)}
+
+
 def conflicts(plan: Plan, key: TargetKey, reported: Collection[Patch]) -> Iterator[tuple[Patch, Finding]]:
     active = plan.active
     superseded = plan.relations.superseded(active, key)
-    replaced = {old for old, new in superseded.items() if _conditions(new) <= _conditions(old)}
+    replaced = surely_superseded(plan, key)
     for conflict in plan.relations.conflicts([patch for patch in active if patch not in replaced], key):
         earlier, later = conflict.earlier, conflict.later
         if not (earlier in reported or later in reported) or _exclude_each_other(earlier, later):

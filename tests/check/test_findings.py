@@ -171,6 +171,12 @@ def test_only_a_certain_conflict_is_an_error(world, first, second, status):
     assert world.check()[1]["status"] == status
 
 
+def test_an_overridden_patch_is_skipped_as_at_run_time(world):
+    world.install({"a": WEIGH})
+    world.patch(entry("a:weigh", "gone", id="old"), entry("a:weigh", "weigh", overrides="old"), code=MINE)
+    assert [patch["status"] for patch in world.check()] == ["skipped", "ok"]
+
+
 def test_a_clash_with_a_discovered_set_is_a_warning(world):
     world.install({"a": WEIGH})
     world.patch(entry("a:weigh", "weigh"), code=MINE)

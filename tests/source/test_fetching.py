@@ -1,6 +1,8 @@
 import io
 import json
+import os
 import subprocess
+import sys
 import tarfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -56,6 +58,17 @@ def test_ranges_fetch_little_and_the_cache_needs_no_network(world, index, html):
     check(world)
     check(world, "--offline", PIP_INDEX_URL=None)
     assert index.requests == []
+
+
+def test_a_progress_bar_only_on_a_terminal(world, index):
+    reader, terminal = os.openpty()
+    env = {name: value for name, value in world.env.items() if value}
+    subprocess.run([sys.executable, "-m", "mlu_patcher", "check"], env=env, cwd=world.root, stderr=terminal, check=True)
+    assert b"100%" in os.read(reader, 10_000)
+    os.close(reader)
+    os.close(terminal)
+    world.cli("cache", "clear")
+    assert check(world).stderr == ""
 
 
 def test_a_mirror_that_ignores_ranges(world, index):
