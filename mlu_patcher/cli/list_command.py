@@ -8,7 +8,7 @@ from mlu_patcher.cli.check_formats import identify
 from mlu_patcher.cli.check_summary import undiscovered
 from mlu_patcher.cli.terminal import coloured, counted, plain
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.manifest.plan import Plan, live_plan, plan_warnings
+from mlu_patcher.manifest.plan import live_plan, plan_warnings
 from mlu_patcher.manifest.settings import read_settings
 
 
@@ -25,7 +25,8 @@ def command(paths: tuple[Path, ...], spec: str | None, offline: bool, repo: Path
     plan = live_plan(subject.with_neighbours, version, settings)
     for warning in plan_warnings(plan, settings, []):
         terminal.warn(warning)
-    states = [(patch, *_state(patch, plan)) for patch in subject.patches]
+    skipped = plan.forecast()
+    states = [(patch, *_state(patch, skipped)) for patch in subject.patches]
     if output == "json":
         patches = [{**identify(p), "action": p.action, "state": state, "detail": detail} for p, state, detail in states]
         terminal.show_json({"vllm": version, "patches": patches, "remarks": list(undiscovered(subject))})
@@ -43,7 +44,7 @@ def label(patch_id: str, target: str) -> str:
     return target if patch_id == target or ":" in patch_id else f"{target} ({patch_id})"
 
 
-def _state(patch: Patch, plan: Plan) -> tuple[str, str]:
-    if patch in plan.skipped:
-        return "skipped", plan.skipped[patch]
+def _state(patch: Patch, skipped: dict[Patch, str]) -> tuple[str, str]:
+    if patch in skipped:
+        return "skipped", skipped[patch]
     return "applies", " and ".join(f"if `{predicate}` holds" for predicate in patch.predicates)

@@ -65,5 +65,8 @@ def _side_by_side(reports: list[Report]) -> Iterator[str]:
     ]
     yield from terminal.table(rows)
     agreement = "the same digest" if len({report.digest for report in reports}) == 1 else "different digests"
+    uneven = [found for found in shown.values() if {"applied", "skipped"} <= set(found.values())]
+    if uneven:
+        yield f"{coloured('warning')}: {counted(len(uneven), 'patch')} applied in some processes and skipped in others"
     hidden = counted(len(states) - len(shown), "patch")
     yield f"{counted(len(reports), 'process')} with {agreement}; {hidden} skipped in all."

@@ -42,17 +42,20 @@ class Plan:
         return [patch for patch in self.patches if patch not in self.skipped]
 
     def skip_dependents(self) -> None:
-        for patch in self.relations.needs_first:
-            need = self.relations.unmet_need(patch, self.skipped.__contains__)
-            if need and patch not in self.skipped:
-                self.skipped[patch] = f"needs `{need}`, which is skipped"
+        for patch, need in self.relations.unmet_needs(self.skipped.__contains__):
+            self.skipped[patch] = f"needs `{need}`, which is skipped"
 
-    def skip_superseded(self) -> None:
-        """Skip what is sure to be overridden. The rest is decided when the target loads."""
-        for earlier, later in self.relations.superseded(self.active, lambda patch: patch.target).items():
-            if not later.may_yield:
-                self.skipped[earlier] = f"overridden by `{later.full_id}`"
-        self.skip_dependents()
+    def sure_overrides(self) -> dict[Patch, Patch]:
+        """Which patch supersedes which, as far as that is known before the targets load."""
+        superseded = self.relations.superseded(self.active, lambda patch: patch.target)
+        return {earlier: later for earlier, later in superseded.items() if not later.may_yield}
+
+    def forecast(self) -> dict[Patch, str]:
+        """Why each patch would be skipped, if none of the others fails."""
+        skipped = self.skipped | {old: f"overridden by `{new.full_id}`" for old, new in self.sure_overrides().items()}
+        for patch, need in self.relations.unmet_needs(skipped.__contains__):
+            skipped[patch] = f"needs `{need}`, which is skipped"
+        return skipped
 
     def refused_for_version(self) -> list[Patch]:
         """The patches of files that say `on_mismatch: error`, where the file's guard fails."""
@@ -82,9 +85,7 @@ def live_plan(patches: Sequence[Patch], version: str | None, settings: Settings)
                 return reason
         return "vLLM is not installed" if version is None and patch.version_guards else None
 
-    plan = Plan(patches, version, skip_rule)
-    plan.skip_superseded()
-    return plan
+    return Plan(patches, version, skip_rule)
 
 
 def plan_warnings(plan: Plan, settings: Settings, set_names: Sequence[str]) -> Iterator[str]:

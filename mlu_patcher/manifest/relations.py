@@ -45,12 +45,17 @@ class Relations:
         if self._problems:
             raise ManifestError(self._problems)
 
-    def unmet_need(self, patch: Patch, is_out: Callable[[Patch], bool]) -> str | None:
-        """A need is met while any patch with that id is in, or was superseded by the one that needs it."""
-        for name, alternatives in self.needs.get(patch, {}).items():
-            if all(is_out(other) and other not in self.overrides.get(patch, ()) for other in alternatives):
-                return name
-        return None
+    def unmet_needs(self, is_out: Callable[[Patch], bool]) -> Iterator[tuple[Patch, str]]:
+        """The patches that lack a need, needs first, so that the caller can take each out before the next.
+
+        A need is met while any patch with that id is in, or was superseded by the one that needs it.
+        """
+        for patch in self.needs_first:
+            for name, alternatives in self.needs.get(patch, {}).items():
+                if not is_out(patch) and all(
+                    is_out(o) and o not in self.overrides.get(patch, ()) for o in alternatives
+                ):
+                    yield patch, name
 
     def presence_problem(self, patch: Patch, *, exists: bool, added: bool) -> str | None:
         """`exists`: upstream has the name. `added`: an earlier patch adds it, so a second add is a conflict."""

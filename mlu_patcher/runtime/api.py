@@ -12,10 +12,11 @@ from mlu_patcher.manifest.discovery import set_at
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.settings import excluded_by_vllm_plugins, read_settings, running_vllm_version
 from mlu_patcher.runtime import set_modules
+from mlu_patcher.runtime.log import logger
 from mlu_patcher.runtime.places import descendants, is_class
 from mlu_patcher.runtime.process import PROCESS
 from mlu_patcher.runtime.refusal import Refusal
-from mlu_patcher.runtime.status import Record
+from mlu_patcher.runtime.status import Record, outcome_of
 
 
 def apply(*paths: str | os.PathLike[str]) -> None:
@@ -59,12 +60,13 @@ def status() -> list[Record]:
     _, plan = PROCESS.planner.preview(read_settings(), running_vllm_version())
     will_start = _startup.is_installed() and "vllm" not in sys.modules
     waiting = "vLLM is not imported yet" if will_start else "auto-apply has not run in this process"
+    skipped = plan.forecast()
     planned = [
         Record(
             patch.id,
             str(patch.target),
-            "skipped" if patch in plan.skipped else "pending",
-            plan.skipped.get(patch, waiting),
+            "skipped" if patch in skipped else "pending",
+            skipped.get(patch, waiting),
             patch.patch_set.name,
         )
         for patch in plan.patches
@@ -75,12 +77,15 @@ def status() -> list[Record]:
 def follow_environment() -> None:
     """Start if the start-up file did not, and honour variables that arrived after vLLM was imported."""
     PROCESS.started_by_vllm = True
-    lasting = {patch: reason for patch in PROCESS.ledger.plan.active if (reason := _why_lasting(patch))}
+    ledger = PROCESS.ledger
+    in_force = {p: _why_lasting(p) for p in ledger.plan.active if outcome_of(p, PROCESS.patcher).state == "applied"}
     PROCESS.sync()
-    for patch, reason in lasting.items():
-        if patch not in PROCESS.ledger.plan.active:
-            message = f"the variables that turn it off arrived after it was applied, and {reason}"
-            PROCESS.ledger.fail_for_good(Refusal(patch, None, f"{message}; set them before vLLM is imported"))
+    for patch, reason in in_force.items():
+        message = "the variables that turn it off arrived after it was applied"
+        if ledger.is_gone(patch) and reason:
+            ledger.fail_for_good(Refusal(patch, None, f"{message}, and {reason}; set them before vLLM is imported"))
+        elif ledger.is_gone(patch):
+            logger.warning("%s: %s; it is taken back, but what it has computed stays", patch.location, message)
     PROCESS.carry_on()
 
 

@@ -1,8 +1,9 @@
 """Rebinding what cannot forward, such as a class or a kernel, inside tables, defaults and class attributes."""
 
+import gc
 from collections.abc import Sequence
 from functools import partial
-from types import CellType, FunctionType, MethodType, ModuleType
+from types import CellType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 from mlu_patcher.runtime import kinds
@@ -17,21 +18,28 @@ class ContainerSweep:
         self.old, self.new, self.exempt, _ = move
         self.package = package
         self.seen = {id(move.old), id(move.new), *map(id, spared)}
-        self.instances: list[str] = []
+        self.stale: list[str] = []  # What keeps the old object and cannot be changed.
 
     def run(self, except_modules: Sequence[ModuleType | None], *, variables_too: bool) -> None:
         """A module-level target's plain copies are left to `rebind_variables`."""
         excepted = {id(namespace(module)) for module in except_modules if module}
         for scope in module_scopes():
-            self.module = str(scope.get("__name__"))
-            related = self.module.partition(".")[0] in (self.package, "__main__")
+            related = str(scope.get("__name__")).partition(".")[0] in (self.package, "__main__")
             if id(scope) in excepted or not (related or id(self.old) in map(id, scope.values())):
                 continue
-            for name, value in list(scope.items()):
-                self.where = f"{self.module}:{name}"
-                is_copy = value is self.old and not (related and variables_too)
-                if not is_copy and not str(name).startswith("__") and (new := self.visit(value, 0)) is not value:
+            self.run_in(scope, variables_too=related and variables_too)
+
+    def run_in(self, scope: dict[str, Any], *, variables_too: bool = False) -> None:
+        self.module = str(scope.get("__name__"))
+        for name, value in list(scope.items()):
+            self.where = f"{self.module}:{name}"
+            if str(name).startswith("__") or (value is self.old and not variables_too):
+                continue
+            try:
+                if (new := self.visit(value, 0)) is not value:
                     scope[name] = new
+            except Exception as error:  # A container can refuse in any way.
+                self.stale.append(f"`{self.where}` holds the old object and cannot be changed ({error})")
 
     def visit(self, value: Any, depth: int) -> Any:
         """Change a mutable value in place; return the value that should stand in its place."""
@@ -41,15 +49,17 @@ class ContainerSweep:
         if kind is MethodType and value.__func__ is self.old:
             return MethodType(self.new, value.__self__)
         if kind is self.old:
-            self.instances.append(self.where)
+            self.stale.append(f"`{self.where}` already holds an instance of the old class")
         if depth > MAX_DEPTH or kind in (str, int, float, bool) or id(value) in self.seen:
             return value
-        if kind in (tuple, frozenset):
+        if kind in (tuple, frozenset) or (issubclass(kind, tuple) and hasattr(kind, "_make")):
             items = [self.visit(item, depth + 1) for item in value]
-            return value if _same(items, value) else kind(items)
+            return value if _same(items, value) else getattr(kind, "_make", kind)(items)
         self.seen.add(id(value))
         if issubclass(kind, dict):
             self._visit_mapping(value, depth)
+        elif kind is MappingProxyType:
+            self.visit(gc.get_referents(value)[0], depth)
         elif kind in (list, set):
             before = list(value)
             if not _same(items := [self.visit(item, depth + 1) for item in before], before):
@@ -92,6 +102,8 @@ class ContainerSweep:
     def _visit_function(self, function: FunctionType, depth: int) -> None:
         if (defaults := self.visit(function.__defaults__, MAX_DEPTH - 1)) is not function.__defaults__:
             function.__defaults__ = defaults
+        if "dispatch" in function.__dict__:  # functools.singledispatch
+            self.visit(function.__dict__.get("registry"), depth)
         if function.__kwdefaults__:
             self.visit(function.__kwdefaults__, MAX_DEPTH - 1)
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):

@@ -49,10 +49,13 @@ def rebind_variables(moves: Sequence[Move]) -> None:
 def rebind_importers(module: ModuleType, name: str, move: Move, *, under_any_name: bool) -> None:
     """Follow `from module import name` by the importers' code, where identity proves nothing."""
     package = module.__name__.partition(".")[0]
+    # A module keeps its place until its import ends, so those after it are the ones that it has imported.
+    names = list(sys.modules)
+    in_cycle = set(names[names.index(module.__name__) :] if module.__name__ in names else ())
     candidates = [
         (scope, imported)
         for scope in module_scopes()
-        if _may_hold(scope, name, move.old, package if under_any_name else None)
+        if _may_hold(scope, name, move.old, package if under_any_name or scope.get("__name__") in in_cycle else None)
         for imported in _from_imports(scope)
     ]
     sources = [(module.__name__, name)]

@@ -42,6 +42,12 @@ def refresh(place: Place, *, validator_forwards: bool) -> None:
             _rebuild(cls)
 
 
+def configs_holding(cls: type) -> list[type]:
+    """The pydantic classes that would go on building instances of this one for their fields."""
+    is_built_by_pydantic = members(cls).keys() & {"__dataclass_fields__", "__pydantic_fields__"}
+    return _with_enclosing([cls])[1:] if is_built_by_pydantic else []
+
+
 def _set_default(cls: Any, name: str, default: object) -> bool:
     own = namespace(cls)
     field = own.get("__dataclass_fields__", {}).get(name)

@@ -66,14 +66,23 @@ class WatchingLoader:
         """`python -m` runs this code itself, so the patches must go in from inside it."""
         from mlu_patcher.runtime.process import PROCESS
 
-        source = self._loader.get_source(name) if PROCESS.patcher.has_patches_for(name) else None
+        patched = PROCESS.patcher.names_patched_in(name)
+        source = self._loader.get_source(name) if patched else None
         if source is None:
             return self._loader.get_code(name)  # type: ignore[no-any-return]
         tree = ast.parse(source)
-        guard = next((i for i, node in enumerate(tree.body) if _is_main_guard(node)), len(tree.body))
+        defined = [i + 1 for i, node in enumerate(tree.body) if patched & _names_bound(node)]
+        guard = next(
+            (i for i, node in enumerate(tree.body) if _is_main_guard(node)), max(defined, default=len(tree.body))
+        )
         hook = f"__import__('sys').modules['{PROCESS.__module__}'].PROCESS.ran_as_main({name!r}, globals())"
         tree.body[guard:guard] = ast.parse(hook).body
         return compile(tree, self._loader.get_filename(name), "exec", dont_inherit=True)
+
+
+def _names_bound(node: ast.stmt) -> set[object]:
+    stored = (inner for inner in ast.walk(node) if isinstance(getattr(inner, "ctx", None), ast.Store))
+    return {getattr(node, "name", None), *(getattr(inner, "id", None) for inner in stored)}
 
 
 def _is_main_guard(node: ast.stmt) -> bool:

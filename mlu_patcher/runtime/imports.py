@@ -33,10 +33,6 @@ def under_way(name: str) -> Iterator[None]:
             _stacks.pop(thread, None)
 
 
-def anywhere() -> bool:
-    return bool(_stacks)
-
-
 def is_watched(name: str) -> bool:
     return any(name in names for names in list(_stacks.values()))
 

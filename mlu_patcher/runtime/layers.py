@@ -1,6 +1,5 @@
 """One patch's value on top of what was there before it."""
 
-import gc
 import sys
 from dataclasses import dataclass, field
 from types import FunctionType
@@ -9,16 +8,18 @@ from typing import Any
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.runtime import fields, imports, kinds
+from mlu_patcher.runtime.containers import ContainerSweep
+from mlu_patcher.runtime.copies import Move
 from mlu_patcher.runtime.loading import home_module
-from mlu_patcher.runtime.places import MISSING, Place, is_class, namespace, subclasses
+from mlu_patcher.runtime.places import MISSING, Place, is_class, namespace
 from mlu_patcher.runtime.refusal import Refusal, describe, refuse
-from mlu_patcher.runtime.saved import Holder, reached_by, renamed_in
+from mlu_patcher.runtime.replaced_classes import why_not_replaceable
+from mlu_patcher.runtime.saved import Holder, kept_on, reached_by, renamed_in
 
 
 @dataclass(eq=False)
 class Layer:
     patch: Patch
-    replacement: Any
     raw: Any
     beneath: Any
     saved: list[Holder] = field(default_factory=list)
@@ -48,34 +49,42 @@ def build_layer(patch: Patch, replacement: Any, beneath: Any, original: Any, pla
     if reason := fields.why_unreachable(place, is_new=original is MISSING, value=value):
         refuse(patch, "stale-reference", reason)
     replaces_class = is_class(beneath) and value is not beneath and place.in_module
-    if replaces_class and patch.scope == "everywhere" and (names := _left_behind(beneath, value, patch)):
-        advice = "patch its methods instead, or say `scope: module`"
-        refuse(patch, "stale-reference", f"the class was already subclassed by {names}; {advice}")
+    if replaces_class and patch.scope == "everywhere" and (reason := why_not_replaceable(beneath, value, patch)):
+        refuse(patch, "stale-reference", f"{reason}; patch its methods instead, or say `scope: module`")
     if type(value) is FunctionType and value is not kinds.inner(beneath):
         _make_picklable(value, patch, place)
     raw = kinds.in_kind_of(beneath, value, place, any_callable=is_wrap)
     if place.in_class and raw is value and not kinds.split(raw)[0] and hasattr(type(raw), "__set_name__"):
         raw.__set_name__(place.owner, place.name)
-    return Layer(patch, replacement, raw, beneath)
+    return Layer(patch, raw, beneath)
 
 
-def keep_saved_originals(fresh: list[Layer], earlier: list[Any], installed: list[Layer], name: str) -> None:
+def keep_saved_originals(fresh: list[Layer], earlier: list[Any], installed: list[Layer], place: Place) -> None:
     """Point each new replacement's saved original at what lies beneath that replacement."""
-    originals = {id(kinds.inner(raw)) for raw in earlier if callable(kinds.inner(raw))}
-    originals -= {id(kinds.inner(layer.raw)) for layer in fresh}
+    originals = {id(value): value for value in map(kinds.inner, earlier) if callable(value)}
+    for layer in fresh:
+        originals.pop(id(kinds.inner(layer.raw)), None)
     taken = {holder.identity for layer in installed for holder in layer.saved}
     for layer in installed:
         if layer.patch.replacement:  # Its definition is no saved copy.
             taken.add((id(namespace(home_module(layer.patch))), layer.patch.replacement.path[0]))
-    homes = [(layer, home_module(layer.patch)) for layer in fresh if originals and not layer.is_borrowed]
-    claims = [(layer, reached_by(layer.raw, home, originals, name)) for layer, home in homes if home]
-    claims += [(layer, renamed_in(home, originals, name)) for layer, home in homes if home]
+    authored = [layer for layer in fresh if originals and not layer.is_borrowed]
+    homes = [(layer, home) for layer in authored if (home := home_module(layer.patch))]
+    claims = [(layer, reached_by(layer.raw, home, originals, place.name)) for layer, home in homes]
+    for layer, home in homes:
+        if layer.patch.action != "wrap":  # A wrap is handed its original.
+            claims.append((layer, renamed_in(home, originals, place.name)))
+            claims += [(layer, kept_on(place.owner, layer.own_functions(), originals, place.name))] * place.in_class
     for layer, holders in claims:
         for holder in holders:
             if holder.identity not in taken:
                 taken.add(holder.identity)
                 layer.saved.append(holder)
                 holder.put(kinds.inner(layer.beneath))
+    for layer, home in homes:  # And those in its module's tables and default arguments.
+        original, beneath = kinds.inner(earlier[0]), kinds.inner(layer.beneath)
+        if layer.patch.action != "wrap" and original is not beneath:
+            ContainerSweep(Move(original, beneath, taken), home.__name__, []).run_in(namespace(home))
 
 
 def run_once(patch: Patch, replacement: Any, argument: Any) -> Any:
@@ -87,23 +96,6 @@ def run_once(patch: Patch, replacement: Any, argument: Any) -> Any:
         raise
     except Exception as error:
         raise Refusal(patch, None, f"`{patch.replacement}` raised {describe(error)}") from error
-
-
-def _left_behind(old: type, new: object, patch: Patch) -> str:
-    """The subclasses that would keep the old class as their base."""
-    deliberate = getattr(home_module(patch), "__name__", None)
-
-    def names() -> list[str]:
-        return [
-            f"`{child.__module__}:{child.__qualname__}`"
-            for child in subclasses(old)
-            if child not in getattr(new, "__mro__", ()) and child.__module__ != deliberate
-            if child.__module__ in sys.modules
-        ]
-
-    if names():
-        gc.collect()  # A class from an import that failed lingers until it is collected.
-    return ", ".join(names()[:5])
 
 
 def _make_picklable(function: FunctionType, patch: Patch, place: Place) -> None:

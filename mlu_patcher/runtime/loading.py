@@ -63,7 +63,7 @@ class Loader:
             unresolved_name = isinstance(error, ImportError | AttributeError)
             if type(error).__name__ == "_DeadlockError":  # Python's way to make one of two importing threads yield.
                 raise NotReady("another thread is importing what it needs") from error
-            if unresolved_name and (self._wait_for_culprit(error) or imports.anywhere()):
+            if unresolved_name and (self._wait_for_culprit(error) or imports.stack()):
                 raise NotReady(describe(error)) from error
             code = "import-missing" if unresolved_name else None
             raise Refusal(patch, code, f"{doing} raised {describe(error)}") from error
@@ -74,7 +74,7 @@ class Loader:
     def _wait_for_culprit(self, error: Exception) -> bool:
         owner, name = getattr(error, "obj", None), getattr(error, "name", None)
         named = [owner.__name__, f"{owner.__name__}.{name}"] if isinstance(owner, ModuleType) else [name]
-        culprits = [module for module in imports.running_modules() if module.__name__ in named]
+        culprits = [sys.modules[name] for name in named if name and imports.is_unfinished(sys.modules.get(name))]
         for module in culprits:
             self.wait_for(module)
         return bool(culprits)

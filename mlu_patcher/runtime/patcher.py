@@ -9,26 +9,25 @@ import sys
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from mlu_patcher.manifest.names import Reference
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.plan import Plan
 from mlu_patcher.runtime import imports
-from mlu_patcher.runtime.copies import Move, rebind_variables
 from mlu_patcher.runtime.imports import NotReady
-from mlu_patcher.runtime.layers import run_once
 from mlu_patcher.runtime.ledger import Ledger
 from mlu_patcher.runtime.loading import Loader
 from mlu_patcher.runtime.places import NoSuchOwner, find_place
 from mlu_patcher.runtime.refusal import Refusal
 from mlu_patcher.runtime.registry import Registry
 from mlu_patcher.runtime.selection import Selection
+from mlu_patcher.runtime.settling import Round
 from mlu_patcher.runtime.slot import Slot
 
-# A decorator may import what another thread is importing; rather run it twice than wait for ever.
-_LOCK_PATIENCE = 2.0
 _IMPORT_PATIENCE = 120.0
 
 
@@ -55,17 +54,14 @@ class Patcher:
         self._by_module: dict[str, list[Patch]] = {}
         self._retry_below = 0
 
-    def has_patches_for(self, module: str) -> bool:
-        return module in self._by_module
+    def names_patched_in(self, module: str) -> set[str]:
+        return {patch.target.path[0] for patch in self._by_module.get(module, ())}
 
     def adopt(self, plan: Plan, *, warn_only: bool) -> list[Patch]:
         """Switch to another plan. Returns the patches that are new."""
         before, after = set(self.ledger.plan.active), plan.active
         self.ledger.adopt(plan, warn_only=warn_only)
-        gone = before.difference(after)
-        self.ledger.newly_dropped += gone
-        self.selection.conditions_met -= gone
-        self.ledger.drop_dependents()
+        self.selection.conditions_met.intersection_update(after)
         added = [patch for patch in after if patch not in before]
         still_waiting = {patch for patches in self.waiting.values() for patch in patches}.union(added)
         by_module, waiting = defaultdict(list), defaultdict(list)
@@ -97,38 +93,45 @@ class Patcher:
         depth, thread = len(imports.stack()), threading.get_ident()
         if depth and depth >= self._retry_below:
             return
-        moves: list[Move] = []
-        tried: set[Job] = set()
+        work, tried = Round(self.selection, self.registry), set[Job]()
         try:
             while True:
-                self._withdraw_dropped(moves)
+                self._follow_changes(work)
                 jobs = [job for job in list(self.jobs) if job.thread in (thread, None) and not job.busy]
                 due = [job for job in jobs if job not in tried and depth < job.retry_below]
                 if self.ledger.fatal or not due:
                     break
-                tried.update(self._run(due, depth, moves) or due)
+                tried.update(self._run(due, depth, work) or due)
         finally:
-            rebind_variables(moves)
+            work.sweep()
             self._retry_below = max((job.retry_below for job in list(self.jobs)), default=0)
 
     def demand(self, slot: Slot) -> None:
         """Someone calls a target whose replacement is not loaded yet."""
         importing = imports.stack()[-1:]
-        moves: list[Move] = []
+        work = Round(self.selection, self.registry)
         deadline = time.monotonic() + _IMPORT_PATIENCE
         while not slot.settled and not self.ledger.fatal:
             try:
-                self._settle(slot, moves)
+                work.settle(slot)
             except NotReady as error:
                 if importing == [imports.OUR_OWN] or (not importing and any(imports.running_modules())):
                     break  # It is the replacement's own module that asks, so it means the original.
                 if importing or time.monotonic() > deadline:
                     self._fail_cycle(slot, next(iter(importing), "another thread's import"), error)
                 time.sleep(0.01)
-        self._withdraw_dropped(moves)
-        rebind_variables(moves)
+        self._follow_changes(work)
+        work.sweep()
         if failure := self.ledger.error_for(slot.package):
             raise failure
+
+    def _follow_changes(self, work: Round) -> None:
+        work.follow_changes()
+        for job in [job for job in list(self.jobs) if self.ledger.is_gone(job.patch)]:
+            self.jobs.pop(job, None)
+        while self.registry.unsettled:
+            slot = self.registry.unsettled.pop()
+            self.jobs.update({Job(patch, None, True, None, slot, retry_below=1): None for patch in slot.patches[:1]})
 
     def _fail_cycle(self, slot: Slot, user: str, error: NotReady) -> None:
         for patch in [patch for patch in slot.patches if not self.ledger.is_out(patch)]:
@@ -141,7 +144,7 @@ class Patcher:
             self.jobs[Job(patch, module, late, threading.get_ident())] = None
             self._retry_below = sys.maxsize
 
-    def _run(self, due: list[Job], depth: int, moves: list[Move]) -> list[Job]:
+    def _run(self, due: list[Job], depth: int, work: Round) -> list[Job]:
         """Give every job its slot first, so that a slot is built once. Returns those that had their turn."""
         order = self.ledger.plan.relations.order
         due.sort(key=lambda job: order.get(job.patch, 0))
@@ -152,20 +155,20 @@ class Patcher:
             owners = range(1, len(target.path) + (target.key is not None))
             if job.slot or not any((id(job.module), target.path[:length]) in unfinished for length in owners):
                 turn.append(job)
-            if target.key is None:
+            if target.key is None and not self.ledger.is_out(job.patch):
                 unfinished.add((id(job.module), target.path))
         for job in turn:
-            self._attempt(job, depth, lambda job=job: self._bind(job))
+            self._attempt(job, depth, partial(self._bind, job))
         for job in turn:
             if job.slot is None or job not in self.jobs or self.ledger.fatal:
                 continue
             if depth and job.slot.can_wait:
                 job.retry_below = 1
-            elif self._attempt(job, depth, lambda job=job: self._settle(job.slot, moves)):
+            elif self._attempt(job, depth, partial(work.settle, job.slot)):
                 self.jobs.pop(job, None)
         return turn
 
-    def _attempt(self, job: Job, depth: int, step: Any) -> bool:
+    def _attempt(self, job: Job, depth: int, step: Callable[[], None]) -> bool:
         job.busy = True
         try:
             step()
@@ -182,7 +185,7 @@ class Patcher:
 
     def _bind(self, job: Job) -> None:
         patch = job.patch
-        if job.slot is not None or self.ledger.is_out(patch):
+        if job.slot is not None or self.ledger.is_gone(patch):
             return
         key: Any = patch.target.key
         try:
@@ -200,61 +203,4 @@ class Patcher:
             self.selection.skip_or_refuse(patch, refusal.code, refusal.reason)
         else:
             job.slot = self.registry.join(patch, place, late=job.late)
-
-    def _settle(self, slot: Slot, moves: list[Move]) -> None:
-        while not slot.settled and not self.ledger.fatal:
-            try:
-                self._install(slot, moves)
-            except Refusal as refusal:
-                slot.settled = False
-                self.ledger.fail(refusal)
-
-    def _install(self, slot: Slot, moves: list[Move]) -> None:
-        if threading.get_ident() in slot.builders:
-            raise NotReady("its replacement is still being loaded")
-        slot.builders.add(threading.get_ident())
-        try:
-            loaded = [(patch, self.loader.replacement(patch)) for patch in self.selection.choose(slot)]
-            locked = slot.lock.acquire(timeout=_LOCK_PATIENCE)
-            try:
-                self._put_in(slot, loaded, moves)
-            finally:
-                if locked:
-                    slot.lock.release()
-        except NotReady:
-            slot.late = True
-            raise
-        finally:
-            slot.builders.discard(threading.get_ident())
-
-    def _put_in(self, slot: Slot, loaded: list[tuple[Patch, Any]], moves: list[Move]) -> None:
-        if slot.settled:
-            return
-        if slot.layers:  # Earlier moves of this round must land before they are moved again.
-            rebind_variables(moves)
-            moves.clear()
-        moves += slot.install([(patch, value) for patch, value in loaded if patch.action != "call"])
-        self.registry.note_values(slot)
-        for patch, replacement in loaded:
-            if patch.action == "call" and patch not in slot.called:
-                run_once(patch, replacement, slot.place.get())
-                slot.called.add(patch)
-        # Loading a replacement can import a module that names the same target.
-        slot.settled = all(self.ledger.is_out(p) or any(p is q for q, _ in loaded) for p in slot.patches)
-
-    def _withdraw_dropped(self, moves: list[Move]) -> None:
-        """Take out what is no longer wanted. It loads nothing, so it works after a failure too."""
-        if not self.ledger.newly_dropped:
-            return
-        dropped, self.ledger.newly_dropped = self.ledger.newly_dropped, []
-        self.jobs = {job: None for job in list(self.jobs) if not self.ledger.is_out(job.patch)}
-        for slot in {slot: None for patch in dropped for slot in self.registry.slots_of.pop(patch, [])}:
-            slot.patches = [patch for patch in slot.patches if not self.ledger.is_out(patch)]
-            slot.called.intersection_update(slot.patches)
-            kept = [(layer.patch, layer.replacement) for layer in slot.layers if layer.patch in slot.patches]
-            if len(kept) < len(slot.layers) or not slot.patches:
-                rebind_variables(moves)
-                was_settled = slot.settled or not slot.patches
-                moves[:] = slot.install(kept)
-                slot.settled = was_settled
-                self.registry.note_values(slot)
+            job.slot.reached_from[patch] = (job.module, key)

@@ -37,7 +37,7 @@ class Attribute:
         self.in_class = is_class(owner)
         self.in_module = issubclass(type(owner), ModuleType)
         self.name: Any = _spelling(owner, name) if self.in_class else name
-        self.identity: Hashable = (id(owner), self.name)
+        self.identity: tuple[Hashable, ...] = (id(owner), self.name)
 
     def own(self) -> Any:
         if self.in_class or self.in_module or self.name in namespace(self.owner):
@@ -70,7 +70,7 @@ class Entry:
     def __init__(self, table: Any, key: Hashable) -> None:
         self.owner = table
         self.name: Any = key
-        self.identity: Hashable = (id(table), "entry", key)
+        self.identity: tuple[Hashable, ...] = (id(table), "entry", key)
 
     def own(self) -> Any:
         return self.owner[self.name] if self.name in self.owner else MISSING  # noqa: SIM401 - not all have get

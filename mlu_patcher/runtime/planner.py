@@ -102,11 +102,6 @@ def _announce(plan: Plan, settings: Settings) -> None:
     if settings.all_off:
         logger.info("0 patches apply, %d skipped: %s", len(plan.patches), settings.all_off)
     else:
-        count, on = len(plan.active), f" to vLLM {plan.version}" if plan.version else ""
-        logger.info(
-            "%d %s%s, %d skipped",
-            count,
-            "patch applies" if count == 1 else "patches apply",
-            on,
-            len(plan.skipped),
-        )
+        skipped = len(plan.forecast())
+        count, on = len(plan.patches) - skipped, f" to vLLM {plan.version}" if plan.version else ""
+        logger.info("%d %s%s, %d skipped", count, "patch applies" if count == 1 else "patches apply", on, skipped)

@@ -14,6 +14,7 @@ class Registry:
     def __init__(self, demand: Callable[[Slot], None]) -> None:
         self.lock = threading.RLock()  # Never held across an import, so it cannot deadlock with one.
         self.slots_of: dict[Patch, list[Slot]] = defaultdict(list)
+        self.unsettled: set[Slot] = set()  # They changed in the middle of an import, and need another turn.
         self._demand = demand
         self._by_place: dict[Hashable, Slot] = {}
         self._by_value: dict[int, dict[Slot, object]] = defaultdict(dict)

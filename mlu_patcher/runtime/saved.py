@@ -10,7 +10,7 @@ from mlu_patcher.runtime.set_modules import family_of
 
 
 class Holder(NamedTuple):
-    """A module's variable, or with no name a closure's cell."""
+    """A module's variable, a class's attribute, or with no name a closure's cell."""
 
     container: Any
     name: str | None = None
@@ -22,6 +22,8 @@ class Holder(NamedTuple):
     def put(self, value: object) -> None:
         if self.name is None:
             self.container.cell_contents = value
+        elif is_class(self.container):
+            setattr(self.container, self.name, value)
         else:
             self.container[self.name] = value
 
@@ -51,6 +53,12 @@ def reached_by(replacement: Any, home: ModuleType, originals: Container[int], na
                     found += [holder] * (id(held) in originals)
                     waiting.append(held)
     return found
+
+
+def kept_on(owner: type, functions: list[FunctionType], originals: Container[int], name: str) -> list[Holder]:
+    """As in `Class._old_method = Class.method`, where the replacement calls `self._old_method`."""
+    used = {used for function in functions for used in _names_in(function.__code__)} - {name}
+    return [Holder(owner, key) for key in used & namespace(owner).keys() if id(namespace(owner)[key]) in originals]
 
 
 def _variables(function: FunctionType, family: str, target_name: str) -> Iterator[tuple[Holder, Any]]:

@@ -34,8 +34,7 @@ class Selection:
                 self.skip_or_refuse(patch, code, f"`{'.'.join(patch.target.path)}` {state}")
             else:
                 added = added or patch.action == "add"
-        for earlier, later in relations.superseded(self._still_in(candidates), lambda _: slot).items():
-            ledger.drop(earlier, "skipped", f"overridden by `{later.full_id}`")
+        ledger.supersede(relations.superseded(self._still_in(candidates), lambda _: slot))
         self._refuse_conflicts(self._still_in(candidates))
         return self._still_in(candidates)
 

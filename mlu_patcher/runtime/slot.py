@@ -13,7 +13,7 @@ from mlu_patcher.runtime.copies import Exempt, Move, rebind_importers
 from mlu_patcher.runtime.forwarding import Forwarder, duplicate
 from mlu_patcher.runtime.layers import Layer, build_layer, keep_saved_originals
 from mlu_patcher.runtime.loading import home_module
-from mlu_patcher.runtime.places import MISSING, Place, is_class, namespace
+from mlu_patcher.runtime.places import MISSING, Place, namespace
 from mlu_patcher.runtime.refusal import Refusal, describe, refuse
 
 # A replacement calls its saved original directly or through a few helpers.
@@ -31,9 +31,10 @@ class Slot:
         self.spread = self.original  # What other modules' copies should be.
         self.patches: list[Patch] = []
         self.layers: list[Layer] = []
+        self.reached_from: dict[Patch, tuple[object, Any]] = {}  # The module and key that led here.
         self.called: set[Patch] = set()
         self.exempt: Exempt = set()
-        self.settled = self.late = self.shares_value = False
+        self.settled = self.late = self._was_installed = self.shares_value = False
         self.lock = threading.RLock()
         self.builders: set[int] = set()  # The threads that are loading its replacements.
         self.stand_in: Any = None
@@ -58,7 +59,7 @@ class Slot:
         """Whether everyone who reaches for the target meanwhile will still get the patch."""
         if any(patch.action == "call" or patch.replacement is None for patch in self.patches):
             return False
-        return not self.layers and (self.stand_in is not None or self._forwarder is not None)
+        return not self._was_installed and (self.stand_in is not None or self._forwarder is not None)
 
     def arm(self, patch: Patch) -> None:
         """Make the target forward to a patch whose replacement is not loaded yet."""
@@ -76,9 +77,16 @@ class Slot:
                 if hasattr(function, name):
                     setattr(self.stand_in, name, getattr(function, name))
             self._put(patch, kinds.in_kind_of(self.original, self.stand_in, self.place))
-        elif self.stand_in is None and self.original is MISSING and self.place.in_class:
+        elif self.stand_in is None and self.place.in_class and (self.original is MISSING or type(function) is _Awaited):
             self.stand_in = _Awaited(self)
             self._put(patch, self.stand_in)
+
+    def inherit_added(self) -> None:
+        """The target is inherited from a base that another patch is still adding it to."""
+        if type(self.original) is _Awaited:
+            base = self.original.slot
+            base.ensure_settled()
+            self.original = self.pristine = self.spread = base.layers[-1].raw if base.layers else MISSING
 
     def install(self, wanted: Sequence[tuple[Patch, Any]]) -> list[Move]:
         """Make these patches the place's layers. Returns what is left for a sweep of all modules."""
@@ -90,14 +98,14 @@ class Slot:
             layer.saved.clear()
         earlier = [self.original, self.stand_in, *(layer.raw for layer in self.layers)]
         fresh = [layer for layer in layers if layer not in self.layers]
-        keep_saved_originals(fresh, earlier, self.layers, self.place.name)
+        keep_saved_originals(fresh, earlier, self.layers, self.place)
         self.exempt.update(holder.identity for layer in fresh for holder in layer.saved)
         before, was_patched = self.layers, bool(self.layers)
         everywhere = [layer for layer in layers if layer.patch.scope == "everywhere"]
         if self.is_intact:
             unpatched = self.original if self.was_own else MISSING
             self._put(layers[-1].patch if layers else None, layers[-1].raw if layers else unpatched)
-        self.layers, self.settled = layers, True
+        self.layers, self.settled, self._was_installed = layers, True, True
         old, self.spread = self.spread, everywhere[-1].raw if everywhere else self.original
         self._callers = {
             function.__code__: layer.beneath
@@ -142,7 +150,8 @@ class Slot:
             self.shares_value or any(layer.raw is old_raw and layer.is_borrowed for layer in layers)
         )
         if not self.place.in_module:
-            if self.place.in_class and is_ours and not borrowed and kinds.is_function(old):
+            cannot_forward = is_ours or (self.was_own and type(old) is not FunctionType)
+            if self.place.in_class and cannot_forward and not borrowed and kinds.is_function(old):
                 self._sweep_containers(move, layers)
             return moves
         if self.layers and self.layers[-1].raw is not self.spread:
@@ -158,9 +167,8 @@ class Slot:
         spared = [link for layer in layers for link in [layer.raw, *kinds.functions_beneath(kinds.inner(layer.raw))]]
         sweep = ContainerSweep(move, self.package, [*spared, self.original])
         sweep.run(except_modules=[home_module(layer.patch) for layer in layers], variables_too=self.place.in_class)
-        if sweep.instances and move.old is self.original and is_class(move.old):
-            message = f"`{sweep.instances[0]}` already holds an instance of the old class"
-            refuse(self.layers[-1].patch, "stale-reference", message)
+        if sweep.stale and move.old is kinds.inner(self.original):
+            refuse(self.layers[-1].patch, "stale-reference", sweep.stale[0])
 
     def _owns(self, function: object) -> bool:
         """Whether changing this function object changes this target and no other."""

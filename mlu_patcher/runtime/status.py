@@ -1,6 +1,5 @@
 """The state of every patch, as the process is now."""
 
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,7 +7,7 @@ from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.runtime import kinds
 from mlu_patcher.runtime.ledger import Outcome, State
 from mlu_patcher.runtime.patcher import Patcher
-from mlu_patcher.runtime.places import is_class, namespace
+from mlu_patcher.runtime.places import NoSuchOwner, find_place, namespace
 from mlu_patcher.runtime.slot import Slot
 
 
@@ -35,11 +34,11 @@ def records(patcher: Patcher) -> Iterator[Record]:
 
 def outcome_of(patch: Patch, patcher: Patcher) -> Outcome:
     ledger = patcher.ledger
-    if patch in ledger.outcomes:
+    slot = next(reversed(patcher.registry.slots_of.get(patch, [])), None)
+    if patch in ledger.outcomes and not (slot and patch in slot.called):
         return ledger.outcomes[patch]
     if patch in ledger.plan.skipped:
         return Outcome("skipped", ledger.plan.skipped[patch])
-    slot = next(reversed(patcher.registry.slots_of.get(patch, [])), None)
     if slot is None or not (patch in slot.called or any(layer.patch is patch for layer in slot.layers)):
         if patch.target.module in patcher.waiting:
             return Outcome("pending", f"`{patch.target.module}` is not imported yet")
@@ -52,10 +51,13 @@ def outcome_of(patch: Patch, patcher: Patcher) -> Outcome:
 def displaced_by(slot: Slot, patch: Patch) -> str | None:
     """Code that wraps our value and says so, as `functools.wraps` does, leaves the patch in force."""
     found = slot.place.own()
-    if len(patch.target.path) == 2 and slot.place.in_class:
-        owner = namespace(sys.modules.get(patch.target.module)).get(patch.target.path[0])
-        if is_class(owner) and slot.place.owner not in owner.__mro__ and owner.__module__ != patch.target.module:
-            return f"the class `{owner.__module__}.{owner.__qualname__}`"
+    module, key = slot.reached_from.get(patch, (None, None))
+    if patch.target.path[0] in namespace(module):  # Its class or table may have been exchanged as a whole.
+        try:
+            place = find_place(module, patch.target, key)
+        except NoSuchOwner:
+            return "the removal of what held it"
+        found = found if place.identity[0] == id(slot.place.owner) or place.in_module else place.visible()
     ours = [kinds.inner(raw) for raw in (slot.layers[-1].raw, slot.stand_in, slot.forwarding) if raw is not None]
     chain = kinds.functions_beneath(kinds.inner(found))
     if found is slot.layers[-1].raw or any(link is value for link in chain[1:] for value in ours):
