@@ -6,7 +6,7 @@ from typing import Literal
 
 from mlu_patcher.authoring.changes import Changes
 from mlu_patcher.authoring.copying import copy_function
-from mlu_patcher.authoring.merging import merge
+from mlu_patcher.authoring.merging import conflicts, merge
 from mlu_patcher.authoring.porting import Imports, Porter, only_what_is_needed
 from mlu_patcher.authoring.python_text import indent_of, shift, snake_case
 from mlu_patcher.check import drift
@@ -16,6 +16,7 @@ from mlu_patcher.check.subject import Subject, with_patches
 from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.manifest.names import Reference, Target, parse_target
 from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.source import code, syntax
 from mlu_patcher.source.symbols import Symbol, shape_of
 
@@ -30,10 +31,13 @@ class Outcome:
     detail: str
     diff: str | None = None
     variant: Patch | None = None
+    conflict: str = ""  # The lines that did not merge, between git's markers.
 
 
 class _ForAPerson(Exception):
-    pass
+    def __init__(self, reason: str, conflict: str = "") -> None:
+        super().__init__(reason)
+        self.conflict = conflict
 
 
 class _Obsolete(Exception):
@@ -48,8 +52,11 @@ class Carrier:
     def carry(self, patch: Patch) -> Outcome:
         assert self.here.version is not None
         obstacles, baseline = self._obstacles(patch, self.checker), self.baselines.of(patch)
+        unbased = patch.based_on is None and patch.action != "add"
         if not obstacles and patch.admits(self.here.version):
-            return Outcome(patch, "current", "it applies and fits already")
+            return Outcome(
+                patch, "current", "it applies and fits already" + "; with no `based_on`, drift is not checked" * unbased
+            )
         if not obstacles and (baseline or patch.action == "add" or patch.target.package != "vllm"):
             return Outcome(patch, "widened", "unchanged upstream")
         if not isinstance(baseline, Workspace):
@@ -69,7 +76,7 @@ class Carrier:
         except _ForAPerson as reason:
             for path in self.changes.drafts.keys() - drafts_before.keys():
                 del self.changes.drafts[path]
-            return Outcome(patch, "manual", str(reason), diff)
+            return Outcome(patch, "manual", str(reason), diff, conflict=reason.conflict)
 
     def _obstacles(self, patch: Patch, checker: Checker) -> list[Finding]:
         """Errors, drift of any kind, and any doubt that would hide drift."""
@@ -142,7 +149,9 @@ class Carrier:
         if is_edited and _same(merged or mine, theirs.code):
             raise _Obsolete
         if merged is None:
-            raise _ForAPerson(f"upstream changed the lines that the patch changes{moved_on}")
+            file = short_path(self.here.resolver.location(ours.module, 1).file)
+            reason = f"upstream's changes meet those in {file}{moved_on}"
+            raise _ForAPerson(reason, conflicts(base.code, mine, theirs.code))
         module_lines = self.here.resolver.text(ours.module).split("\n")
         module_lines[ours.definition.first_line - 1 : ours.definition.last_line] = [
             shift(merged, "", indent).removesuffix("\n")

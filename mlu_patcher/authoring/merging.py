@@ -39,15 +39,24 @@ def merge(base: str, ours: str, theirs: str) -> str | None:
     return None
 
 
+def conflicts(base: str, ours: str, theirs: str) -> str:
+    return "".join(re.findall(r"^<{7} .*?^>{7} [^\n]*\n", _merge_file(base, ours, theirs)[0], re.DOTALL | re.MULTILINE))
+
+
 def _merge_text(base: str, ours: str, theirs: str) -> str | None:
+    text, conflicted = _merge_file(base, ours, theirs)
+    return None if conflicted else text
+
+
+def _merge_file(base: str, ours: str, theirs: str) -> tuple[str, int]:
     with tempfile.TemporaryDirectory() as folder:
-        files = [Path(folder, name) for name in ("ours", "base", "theirs")]
+        files = [Path(folder, name) for name in ("yours", "base", "upstream")]
         for file, text in zip(files, (ours, base, theirs), strict=True):
             file.write_bytes(text.encode())
-        merged = run_git("-C", folder, "merge-file", "--stdout", *files)
+        merged = run_git("-C", folder, "merge-file", "--stdout", *(file.name for file in files))
     if merged.returncode not in range(128):
         raise PatchError(f"git merge-file failed: {merged.stderr.decode(errors='replace').strip()}")
-    return None if merged.returncode else merged.stdout.decode()
+    return merged.stdout.decode(), merged.returncode
 
 
 def _merge_statements(base: str, ours: str, theirs: str) -> str | None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mlu_patcher.authoring.changes import Changes
-from mlu_patcher.authoring.placement import Destination, guard_for
+from mlu_patcher.authoring.placement import Destination, baseline_remarks, guard_for
 from mlu_patcher.authoring.python_text import snake_case
 from mlu_patcher.authoring.templates import short_name, starter
 from mlu_patcher.authoring.yaml_text import ManifestText, new_manifest
@@ -46,11 +46,10 @@ def start_patch(text: str, action: Action, destination: Destination) -> Started:
         "action": action != "replace" and action,
         "replacement": f".{module.stem}:{name}",
     }
-    if in_vllm and not here.release.as_baseline:
-        remarks.append("This vLLM is no release, so the entry has no `based_on`: use `--vllm git:REV` to get one.")
+    remarks += baseline_remarks(here) if in_vllm else []
     if rivals and action in ("replace", "add"):
         entry["overrides"] = destination.reference_to(rivals[-1])
-        remarks.append(f"It overrides `{rivals[-1].full_id}`, which patches the same target.")
+        remarks.append(f"It overrides `{rivals[-1].full_id}`, which stops running; `--action wrap` would keep it.")
     for finding in targets.unreachable(draft, symbol, here):
         entry["scope"] = "module" if action == "replace" else None
         remarks.append(f"{finding.message}: {finding.help}.")

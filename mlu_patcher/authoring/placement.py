@@ -37,3 +37,13 @@ class Destination:
 
 def guard_for(here: Workspace) -> str | None:
     return f"=={here.version.base_version}" if here.version else None
+
+
+def baseline_remarks(here: Workspace) -> list[str]:
+    release, advice = here.release, "use `--vllm git:REV` to base it on a commit"
+    if release.as_baseline is None:
+        return [f"This vLLM is no release, so there is no `based_on`: {advice}."]
+    is_own_build = release.origin not in ("", "installed") and not release.commit
+    return [
+        f"`based_on` means the index's {release.as_baseline}. If your build differs from that, {advice}."
+    ] * is_own_build

@@ -56,7 +56,7 @@ def guard_gaps(plan: Plan, reported: Sequence[Patch]) -> Iterator[tuple[Patch, F
     holes = [group for group in groups.values() if version and _is_hole(group, version)]
     for group in holes:
         message = f"the variants of `{group[0].id}` leave a hole at vLLM {plan.version}"
-        yield group[0], Finding("guard-gap", message, "widen one of their `vllm` guards", "vllm")
+        yield group[0], Finding("guard-gap", message, "widen a guard, or `rebase` to this release", "vllm")
     if reported and not refused and not holes and set(reported) <= set(plan.wrong_version):
         advice = "`--ignore-guards` tells whether they would still work"
         yield reported[0], Finding("guard-gap", f"no patch applies to vLLM {plan.version}", advice, "vllm")

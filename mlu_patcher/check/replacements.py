@@ -58,9 +58,8 @@ def misfits(patch: Patch, target: Answer, here: Workspace) -> Iterator[Finding]:
         verdicts = [[_undecided(f"it depends on which conditional definition runs; with one of them, {example}")]]
     related = here.place("target", target.symbol) + here.place("replacement", ours.symbol if ours else None)
     for code, message in verdicts[0]:
-        yield Finding(
-            code, as_written(message), _ADVICE.get(code, ""), "replacement" if ours else "value", related=related
-        )
+        advice = "end it with `return wrapper`" if (code, message) == fit.RETURNS_NOTHING else _ADVICE.get(code, "")
+        yield Finding(code, as_written(message), advice, "replacement" if ours else "value", related=related)
 
 
 def _compare(patch: Patch, theirs: Symbol | None, ours: Symbol | None, here: Workspace) -> Iterator[Misfit]:

@@ -61,7 +61,7 @@ class Workspace:
         """A replacement or predicate, followed into another package if its module only imports it."""
         module = self.module_of(reference, patch)
         if self.resolver.tree_of(module) is None:
-            return missing(f"there is no module `{reference.module}` on Python's path or beside the manifest")
+            return missing(f"there is no module `{reference.module}` on Python's path")
         answer = self.resolver.resolve(module, reference.path)
         if answer.symbol and answer.symbol.kind == "external":
             self.include(answer.symbol.module.partition(".")[0], patch)
@@ -74,9 +74,11 @@ class Workspace:
         """Read an installed package's source, or that of a plugin checkout that holds the manifest."""
         if package in self.resolver.trees:
             return
-        nearby = [*patch.manifest.parents, Path.cwd()] if patch else []
-        drafts = [path for path in self.drafts if path.stem == package and path.suffix == ".py"]
-        files = [*(file for folder in nearby if (file := file_below(folder, [package])) and file.is_file()), *drafts]
+        # Not the set's own folder: that is not on the runtime's path, and a name in it needs its leading dot.
+        nearby = (
+            [f for f in [*patch.patch_set.folder.parents, Path.cwd()] if f != patch.patch_set.folder] if patch else []
+        )
+        files = (file for folder in nearby if (file := file_below(folder, [package])) and file.is_file())
         checkout = (file.parent if file.name == "__init__.py" else file for file in files)
         installed = [root for root in top_level_roots(package) if root.is_dir() or root.suffix == ".py"]
         if root := next(iter(installed), None) or next(checkout, None):

@@ -11,11 +11,11 @@ from mlu_patcher.cli import options, terminal
 @click.command("diff")
 @click.argument("patch_id", metavar="ID")
 @options.paths
-@options.one_vllm
+@click.option("--vllm", "spec", metavar="SPEC", required=True, help=f"Which vLLM: {options.SPEC_FORMS}.")
 @options.fetching
-def command(patch_id: str, paths: tuple[Path, ...], spec: str | None, offline: bool, repo: Path | None) -> None:
+def command(patch_id: str, paths: tuple[Path, ...], spec: str, offline: bool, repo: Path | None) -> None:
     """Show what upstream changed in a patch's target since its based_on."""
     patches = load_subject(paths, terminal.warn).named(patch_id)
     releases = options.releases(offline, repo)
-    for remark, diff in changes(patches, Workspace(releases.one(spec, patches)), Baselines(releases)):
+    for remark, diff in changes(patches, Workspace(releases.one(spec)), Baselines(releases)):
         terminal.show([terminal.plain(remark), *(terminal.diff_lines(diff) if diff else ())])

@@ -5,7 +5,7 @@ import click
 
 from mlu_patcher.authoring.changes import Changes
 from mlu_patcher.authoring.importing.convert import Conversion
-from mlu_patcher.authoring.placement import Destination
+from mlu_patcher.authoring.placement import Destination, baseline_remarks
 from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.cli import options, terminal
 from mlu_patcher.cli.terminal import coloured, counted, plain
@@ -64,6 +64,7 @@ def _next_steps(conversion: Conversion, wrote: bool) -> Iterator[str]:
         return
     if not wrote:
         yield "The source is unchanged and still patches by itself: run again with --write before you turn the set on."
+    yield from baseline_remarks(conversion.here)
     yield from how_to_register(conversion.destination)
     loose = {site.module for c in conversion.converted for site in c.sites if site.module.root == site.module.path}
     for folder in sorted(

@@ -33,7 +33,8 @@ def command(paths: tuple[Path, ...], spec: str, write: bool, offline: bool, repo
             heading = diagnostic(
                 "error", "", f"needs a person: {outcome.detail}", outcome.patch.location_of("target"), []
             )
-            terminal.show([*heading, *(f"    {line}" for line in terminal.diff_lines(outcome.diff or "")), ""])
+            details = [*map(plain, outcome.conflict.splitlines()), *terminal.diff_lines(outcome.diff or "")]
+            terminal.show([*heading, *(f"    {line}" for line in details), ""])
     rows = [
         [coloured(o.verdict, _MEANINGS.get(o.verdict)), plain(o.patch.id), plain(o.detail) * (o.verdict != "manual")]
         for o in rebased.outcomes

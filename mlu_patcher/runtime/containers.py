@@ -18,6 +18,7 @@ class ContainerSweep:
         self.old, self.new, self.exempt, _ = move
         self.package = package
         self.seen = {id(move.old), id(move.new), *map(id, spared)}
+        self.found = False
         self.stale: list[str] = []  # What keeps the old object and cannot be changed.
 
     def run(self, except_modules: Sequence[ModuleType | None], *, variables_too: bool) -> None:
@@ -45,6 +46,7 @@ class ContainerSweep:
         """Change a mutable value in place; return the value that should stand in its place."""
         kind = type(value)
         if value is self.old:
+            self.found = True
             return self.new
         if kind is MethodType and value.__func__ is self.old:
             return MethodType(self.new, value.__self__)
@@ -110,6 +112,17 @@ class ContainerSweep:
             is_free = name != "__class__" and (id(cell), None) not in self.exempt and cell != CellType()
             if is_free and depth <= 1 and cell.cell_contents is self.old:
                 cell.cell_contents = self.new
+
+
+def rebind_in_own_containers(module: ModuleType, move: Move, package: str) -> None:
+    """Within one module, leaving alone the tables that it only imports from the package."""
+    search = ContainerSweep(move._replace(new=move.old), module.__name__, [])
+    search.run_in(namespace(module))
+    if search.found:
+        scopes = (scope for scope in module_scopes() if str(scope.get("__name__")).partition(".")[0] == package)
+        theirs = [value for scope in scopes for value in list(scope.values())]
+        theirs += [raw for value in theirs if is_class(value) for raw in namespace(value).values()]
+        ContainerSweep(move, module.__name__, theirs).run_in(namespace(module))
 
 
 def _same(first: Any, second: Any) -> bool:

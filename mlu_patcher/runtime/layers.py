@@ -8,7 +8,7 @@ from typing import Any
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.runtime import fields, imports, kinds
-from mlu_patcher.runtime.containers import ContainerSweep
+from mlu_patcher.runtime.containers import rebind_in_own_containers
 from mlu_patcher.runtime.copies import Move
 from mlu_patcher.runtime.loading import home_module
 from mlu_patcher.runtime.places import MISSING, Place, is_class, namespace
@@ -84,7 +84,7 @@ def keep_saved_originals(fresh: list[Layer], earlier: list[Any], installed: list
     for layer, home in homes:  # And those in its module's tables and default arguments.
         original, beneath = kinds.inner(earlier[0]), kinds.inner(layer.beneath)
         if layer.patch.action != "wrap" and original is not beneath:
-            ContainerSweep(Move(original, beneath, taken), home.__name__, []).run_in(namespace(home))
+            rebind_in_own_containers(home, Move(original, beneath, taken), layer.patch.target.package)
 
 
 def run_once(patch: Patch, replacement: Any, argument: Any) -> Any:

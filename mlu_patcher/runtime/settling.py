@@ -85,7 +85,7 @@ class Round:
             slot.builders.discard(threading.get_ident())
 
     def _install(self, slot: Slot, loaded: list[tuple[Patch, Any]]) -> None:
-        if slot.layers:  # Earlier moves must land before they are moved again.
+        if slot.was_installed:  # Earlier moves must land before they are moved again.
             self.sweep()
         self._moves += slot.install([(patch, value) for patch, value in loaded if patch.action != "call"])
         self.registry.note_values(slot)

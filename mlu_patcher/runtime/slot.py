@@ -34,7 +34,7 @@ class Slot:
         self.reached_from: dict[Patch, tuple[object, Any]] = {}  # The module and key that led here.
         self.called: set[Patch] = set()
         self.exempt: Exempt = set()
-        self.settled = self.late = self._was_installed = self.shares_value = False
+        self.settled = self.late = self.was_installed = self.shares_value = False
         self.lock = threading.RLock()
         self.builders: set[int] = set()  # The threads that are loading its replacements.
         self.stand_in: Any = None
@@ -59,7 +59,7 @@ class Slot:
         """Whether everyone who reaches for the target meanwhile will still get the patch."""
         if any(patch.action == "call" or patch.replacement is None for patch in self.patches):
             return False
-        return not self._was_installed and (self.stand_in is not None or self._forwarder is not None)
+        return not self.was_installed and (self.stand_in is not None or self._forwarder is not None)
 
     def arm(self, patch: Patch) -> None:
         """Make the target forward to a patch whose replacement is not loaded yet."""
@@ -105,7 +105,7 @@ class Slot:
         if self.is_intact:
             unpatched = self.original if self.was_own else MISSING
             self._put(layers[-1].patch if layers else None, layers[-1].raw if layers else unpatched)
-        self.layers, self.settled, self._was_installed = layers, True, True
+        self.layers, self.settled, self.was_installed = layers, True, True
         old, self.spread = self.spread, everywhere[-1].raw if everywhere else self.original
         self._callers = {
             function.__code__: layer.beneath

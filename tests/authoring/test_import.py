@@ -53,7 +53,8 @@ PLUGIN = {
         MluHijackObject.apply_hijack(Config, "added", Donor.n)
         Config.n = Donor.n
         Config.s = staticmethod(s)
-        Config.p = property(lambda self: "property")
+        _p = Config.p
+        Config.p = property(lambda self: _p.fget(self) + "roperty")
         vllm.a.LIMIT = [1, "two: 2"]
         TABLE["lazy"] = lambda: s()
         TABLE.update({"old": 1}, new=None)
@@ -142,6 +143,10 @@ def test_a_generated_predicate_means_the_same(toy):
         ("a.C.saved = a.C.m", "under another name"),
         ("def h(x): ...\na.f = h\ndef h(): ...", "means something else"),
         ("import torch\ntorch.cuda = None", "not installed"),
+        ("def put(o, n, f): setattr(o, n, f)\nput(a.C, 'm', print)", "through `put`"),
+        ("def on(o): return lambda f: setattr(o, 'm', f)\n@on(a.C)\ndef m(self): ...", "through `on`"),
+        ("from unittest import mock\nmock.patch('vllm.a.f', print).start()", "through `mock.patch`"),
+        ("vars(a)['f'] = print", "namespace's dict"),
         ("def (", "cannot be read"),
     ],
 )
@@ -161,3 +166,28 @@ def test_clashes_and_misfits_keep_working_and_are_pointed_out(toy):
     assert entries(toy)[0]["overrides"] == "patches/theirs"
     assert (toy.root / "site/loose.py").read_bytes() == "\ufeffimport vllm.a\r\ndef f(y): return 'é'\r\n".encode()
     toy.run("import vllm.a\nassert vllm.a.f(0) == 'é'", MLU_PATCHER_PATH="patches:out")
+
+
+def test_an_already_patched_flag_is_no_condition_and_a_temporary_patch_stays(toy):
+    code = """
+        from vllm import a
+        if not getattr(a.C, "_patched", False):
+            def m(self): return "new"
+            a.C.m = m
+            a.C._patched = True
+        old = a.g
+        a.g = print
+        a.g = old
+    """
+    toy.write({"site/plug/__init__.py": code})
+    assert [site["line"] for site in convert(toy, "--write")["left"]] == [5, 7, 8]
+    for first in ("plug", "vllm.a"):
+        toy.run(f"import {first}, vllm.a as a\nassert (a.C().m(), a.g()) == ('new', 'g')", MLU_PATCHER_PATH="out")
+
+
+def test_a_second_run_for_another_vllm_covers_that_one_too(toy):
+    toy.publish("0.12.0", TOY)
+    toy.write({"site/plug/__init__.py": "import vllm.a\nvllm.a.LIMIT = 2"})
+    convert(toy, "--vllm", "0.12.0")
+    convert(toy, "--vllm", "0.11.2", "--write")
+    assert [patch["vllm"] for patch in entries(toy)] == ["==0.12.0", "==0.11.2"]

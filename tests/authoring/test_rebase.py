@@ -119,7 +119,7 @@ def test_a_move_of_the_target_and_of_its_imports(world, code):
 @pytest.mark.parametrize(
     ("new", "code", "words"),
     [
-        (OLD.replace('"plain"', '"fancy"'), COPY, "changed the lines that the patch changes"),
+        (OLD.replace('"plain"', '"fancy"'), COPY, "<<<<<<< yours"),
         (OLD.replace("+= 1", "+= 2"), "def vllm__Meter__read(self, x): return 0", "no copy"),
     ],
 )

@@ -208,3 +208,9 @@ def test_nothing_is_run(world):
     world.install({"a": f"raise SystemExit\n{WEIGH}".replace("raise SystemExit", "open('ran', 'w')")})
     world.patch(entry("a:weigh", "weigh", when=".mine:weigh"), code=f"open('ran', 'w')\n{MINE}")
     assert world.check()[0]["status"] == "ok" and not (world.root / "ran").exists()
+
+
+def test_a_file_beside_the_manifest_needs_its_dot(world):
+    world.install({"a": WEIGH})
+    world.patch({"target": "vllm.a:weigh", "replacement": "mine:weigh"}, code=MINE)
+    assert "write `.mine:weigh`" in world.cli("check", exits=1).stdout

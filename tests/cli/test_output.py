@@ -64,8 +64,8 @@ def test_list(broken):
         (["check", "patches/mine.py"], "is not a manifest"),
         (["check", "--vllm", ">=x"], "not a version specifier"),
         (["list", "--vllm", ">=0.11"], "is a range"),
-        (["diff", "vllm.a:sis"], "did you mean"),
-        (["diff", "vllm.a:sise"], "no `based_on`"),
+        (["diff", "vllm.a:sis", "--vllm", "installed"], "did you mean"),
+        (["diff", "vllm.a:sise", "--vllm", "installed"], "no `based_on`"),
         (["check", "--format", "xml"], "Invalid value"),
     ],
 )

@@ -170,3 +170,47 @@ def test_a_patch_that_ignores_displacement_yields_to_another_plugin(world, their
     steps = ["mlu_patcher.apply('patches')", "import vendor"][:: -1 if theirs_first else 1]
     result = world.run("\n".join([*steps, "import vllm.a", "assert vllm.a.f(0) == 'theirs', states()"]))
     assert "WARNING" not in result.stderr
+
+
+@pytest.mark.parametrize("target", ["a:f", "c:f"])
+def test_an_overridden_patch_comes_back(world, target):
+    world.install(TOY)
+    world.patch(entry("a:f", "f", id="first"), code=CODE)
+    for folder, name in (("good", "f"), ("bad", "gone")):
+        manifest = f"patches: [{{target: 'vllm.{target}', replacement: '.m:{name}', overrides: first}}]"
+        world.write({f"{folder}/m.yaml": manifest, f"{folder}/m.py": "def f(x): return 'override'"})
+    script = """
+        import vllm.c
+        for folder, expected in (("good", "override"), ("bad", "new")):
+            with mlu_patcher.applied(folder):
+                assert vllm.c.f(0) == expected
+            assert (vllm.c.f(0), states()) == ("new", ["applied"])
+    """
+    world.run(script, MLU_PATCHER_ON_ERROR="warn")
+
+
+@pytest.mark.parametrize(
+    ("module", "words"),
+    [
+        ("class C:\n    def __init__(self): super(C, self).__init__()", "would then call itself"),
+        ("class C: ...\nDEFAULT = C()", "already holds an instance"),
+        (
+            "from pydantic import BaseModel as B\nclass C(B): x: int\nclass Outer(B): c: C",
+            "pydantic has already compiled",
+        ),
+    ],
+)
+def test_a_class_that_cannot_be_replaced_everywhere(world, module, words):
+    world.install({"a": module})
+    world.patch(entry("a:C", "New"), code="from vllm.a import C\nclass New(C): ...")
+    world.run(f"assert {words!r} in error_of(lambda: __import__('vllm.a'))")
+
+
+def test_exchanging_the_table_or_class_displaces_what_was_in_it(world):
+    world.install({"a": "TABLE = {'k': 1}\nclass C:\n    def m(self): ..."})
+    world.patch(entry('a:TABLE["k"]', value=2), entry("a:C.m", "f"), code=CODE)
+    world.run("""
+        import vllm.a as a
+        a.TABLE, a.C = {"k": 3}, type("C", (a.C,), {"m": lambda self: 0})
+        assert states() == ["displaced"] * 2
+    """)

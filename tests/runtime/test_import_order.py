@@ -40,6 +40,7 @@ def with_plugin(world, code, *patches, **options):
         "_saved = vllm.config.model.size\ndef new(): return _saved() + '+'",
         "from vllm.config.model import size\ndef new(): return size() + '+'",
         "SAVED = {'it': vllm.config.model.size}\ndef helper(): return SAVED['it']()\ndef new(): return helper() + '+'",
+        "def new(saved=vllm.config.model.size): return ''.join(saved() for _ in '1') + '+'",
         "def make(saved): return lambda: saved() + '+'\nnew = make(vllm.config.model.size)",
     ],
 )
@@ -196,3 +197,29 @@ def test_modules_in_subfolders_with_any_name(world):
     )
     world.run("from vllm.config import size\nassert size() == 'new'", MLU_PATCHER_PATH="my-set")
     assert world.check("my-set")[0]["status"] == "ok"
+
+
+def test_an_original_saved_on_the_class_and_awaited_in_a_task(world):
+    world.install({"a": "class Engine:\n    async def step(self): return 1"})
+    code = """
+        import asyncio
+        from vllm.a import Engine
+        Engine.old_step = Engine.step
+        async def step(self): return await asyncio.create_task(self.old_step()) + 1
+    """
+    world.patch(entry("a:Engine.step", "step"), code=code)
+    world.run("import asyncio, vllm.a\nassert asyncio.run(asyncio.wait_for(vllm.a.Engine().step(), 2)) == 2")
+
+
+def test_a_wrap_on_what_a_base_gains_in_the_same_import(world):
+    world.install({"a": "class Base: ...", "b": "from vllm.a import Base\nclass Child(Base): ..."})
+    code = "def m(self): return 1\ndef plus(original): return lambda self: original(self) + 1"
+    world.patch(entry("a:Base.m", "m", "add"), entry("b:Child.m", "plus", "wrap"), code=code)
+    world.run("from vllm.b import Base, Child\nassert (Base().m(), Child().m()) == (1, 2)")
+
+
+def test_copies_made_while_the_target_was_imported(world):
+    cached = "import functools\nclass P:\n    @classmethod\n    @functools.cache\n    def name(cls): ...\nNAME = P.name"
+    world.install({"a": f"X = 1\nimport vllm.b\n{cached}", "b": "from vllm.a import X as Y"})
+    world.patch(entry("a:X", value=2), entry("a:P.name", "name"), code="def name(cls): return 'new'")
+    world.run("import vllm.a\nassert (vllm.b.Y, vllm.a.NAME()) == (2, 'new')")

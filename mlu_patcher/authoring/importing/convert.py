@@ -9,6 +9,7 @@ from pathlib import Path
 
 from mlu_patcher.authoring.changes import Changes
 from mlu_patcher.authoring.importing.conditions import Guards, guards_for
+from mlu_patcher.authoring.importing.idioms import read_together
 from mlu_patcher.authoring.importing.meaning import Interpreter, Supply, Unconvertible
 from mlu_patcher.authoring.importing.order import Order
 from mlu_patcher.authoring.importing.plugin import Left, Module, read_plugin
@@ -72,20 +73,26 @@ class Conversion:
 
     def run(self, *, remove_sites: bool) -> None:
         by_statement: dict[ast.stmt, list[Site]] = defaultdict(list)
-        for site in self.order.sites():
+        for site in read_together(list(self.order.sites())):
             by_statement[site.statement].append(site)
         for sites in by_statement.values():
             self._convert_statement(sites)
         self._merge_copies()
-        known = {
-            (patch.target, str(patch.replacement), repr(patch.value)) for patch in self.destination.subject.patches
-        }
-        fresh = [c for c in self.converted if (c.target, str(c.supply.replacement), repr(c.supply.value)) not in known]
+        fresh = [converted for converted in self.converted if not self._is_written(converted)]
         self._settle_clashes(fresh)
         self._accept_misfits(fresh)
         self._write_manifests(fresh)
         if remove_sites:
             self._remove_sites()
+
+    def _is_written(self, converted: Converted) -> bool:
+        """By an earlier run, for this vLLM: an entry for another would leave this one unpatched."""
+        version = self.here.version if converted.based_on else None
+        return any(
+            (str(patch.replacement), patch.value) == (str(converted.supply.replacement), converted.supply.value)
+            for patch in self.destination.subject.patches
+            if patch.target == converted.target and (version is None or patch.admits(version))
+        )
 
     def _convert_statement(self, sites: list[Site]) -> None:
         """All of a statement's sites or none, since it is removed whole."""
@@ -145,7 +152,8 @@ class Conversion:
         claims: dict[Hashable, list[Converted]] = defaultdict(list)
         for converted in fresh:
             patch = self._as_patches([replace(converted, overrides=None)])[0]
-            earlier, rivals = claims[target_key(patch, self.here)], self.destination.rivals(patch)
+            claimed, rivals = claims[target_key(patch, self.here)], self.destination.rivals(patch)
+            earlier = [other for other in claimed if not _take_turns(other, converted)]
             if converted.action != "wrap" and earlier and (_saves_original(converted) or rivals):
                 converted.action = "replace"
                 converted.guards.ignore.append("conflict")
@@ -155,7 +163,7 @@ class Conversion:
             elif converted.action != "wrap" and rivals:
                 converted.overrides = self.destination.reference_to(rivals[-1])
                 converted.remarks.append(f"it overrides `{rivals[-1].full_id}`")
-            earlier.append(converted)
+            claimed.append(converted)
 
     def _accept_misfits(self, fresh: list[Converted]) -> None:
         """The plugin works with them as they are, so the runtime must not refuse them."""
@@ -201,6 +209,12 @@ class Conversion:
 
     def _generate(self, stem: str, text: str) -> str:
         return "." + self.changes.create(self.destination.folder, stem, text).stem
+
+
+def _take_turns(first: Converted, second: Converted) -> bool:
+    """As the two branches of a test of the version or of a variable do."""
+    differ = any(second.guards.env.get(name, value) is (not value) for name, value in first.guards.env.items())
+    return differ or bool(first.based_on) != bool(second.based_on)
 
 
 def _saves_original(converted: Converted) -> bool:

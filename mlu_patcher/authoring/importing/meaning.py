@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -73,23 +74,16 @@ class Interpreter:
         if _is_yaml_literal(value):
             return Supply(None, ast.literal_eval(value))
         self._refuse_unstable_names(site, value)
+        existing = self.here.target(target).symbol
+        binding = shape_of(existing.definition).binding if existing else None
         if isinstance(value, ast.Call) and len(value.args) == 1 and not value.keywords and syntax.dotted(value.func):
-            existing = self.here.target(target).symbol
-            if self._is_target(site, value.args[0]) and syntax.dotted(value.func) not in (
-                "staticmethod",
-                "classmethod",
-                "property",
-            ):
+            callee, (argument,) = syntax.last_name(ast.unparse(value.func)), value.args
+            if not site.is_target(argument):
+                value = argument if callee == binding and syntax.dotted(argument) else value
+            elif binding in (None, "staticmethod") and callee not in ("staticmethod", "classmethod", "property"):
                 return Supply(self._named(site, value.func), is_wrap=True)
-            is_same_kind = existing and shape_of(existing.definition).binding == syntax.last_name(
-                ast.unparse(value.func)
-            )
-            if is_same_kind and syntax.dotted(value.args[0]) and not self._is_target(site, value.args[0]):
-                value = value.args[0]
         if not syntax.dotted(value):
-            return self._generated(site, target, value)
-        if self._is_target(site, value):
-            raise Unconvertible("it puts the original back")
+            return self._generated(site, target, value, binding)
         if (context.full_name(value) or "").startswith("vllm.") and self.here.target(target).state != "present":
             raise Unconvertible("it keeps one of vLLM's own objects under another name, which works as it is")
         return Supply(self._named(site, value))
@@ -127,9 +121,6 @@ class Interpreter:
                     f"`{name}` means something else by the end of the module: give it a name of its own"
                 )
 
-    def _is_target(self, site: Site, node: ast.expr) -> bool:
-        return site.name is not None and site.context.full_name(node) == f"{site.owner}.{site.name}"
-
     def _named(self, site: Site, node: ast.expr) -> str:
         """Where it is defined, if it is a function or class; else the name as the site's module has it."""
         written, full_name = syntax.dotted(node) or "", site.context.full_name(node)
@@ -145,18 +136,20 @@ class Interpreter:
             return str(self._reference(full_name))
         return f"{self.name_of(site.module)}:{written}" if site.module.bindings[root] else f"builtins:{written}"
 
-    def _generated(self, site: Site, target: Target, value: ast.expr) -> Supply:
+    def _generated(self, site: Site, target: Target, value: ast.expr, binding: str | None) -> Supply:
         """An expression gets a module of its own; one that uses the target is a wrap."""
-        interpreter, uses = self, []
+        uses = []
 
         class Original(ast.NodeTransformer):
             def visit(self, node: ast.AST) -> ast.AST:
-                if isinstance(node, ast.expr) and interpreter._is_target(site, node):
+                if isinstance(node, ast.expr) and site.is_target(node):
                     uses.append(node)
-                    return ast.Name("original")
+                    return ast.Name("property(original)" if binding == "property" else "original")
                 return self.generic_visit(node)
 
         expression, name = ast.unparse(Original().visit(copy.deepcopy(value))), short_name(target)
+        if uses and (binding in ("classmethod", "cached_property") or re.search(r"\.(fset|fdel|setter)\b", expression)):
+            raise Unconvertible(f"it builds on the original {binding} itself: write an `action: wrap` patch")
         code = f"def {name}(original):\n    return {expression}\n" if uses else f"replacement = {expression}\n"
         heading = import_block(imports_for(code.replace(f"def {name}", "def _"), site.module, self.name_of))
         module = self.generate(f"{name}_patch", f"{heading}\n\n{code}".lstrip())

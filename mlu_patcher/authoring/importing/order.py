@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 
 from mlu_patcher.authoring.importing.plugin import Module
-from mlu_patcher.authoring.importing.sites import Condition, Event, Imported, Scanner, Site
+from mlu_patcher.authoring.importing.scanner import Event, Imported, Scanner
+from mlu_patcher.authoring.importing.sites import Condition, Site, patching_helpers
 
 Ways = list[tuple[Condition, ...]]  # Any one of these, with all of its conditions.
 _MOST_WAYS = 16
@@ -12,7 +13,10 @@ _MOST_WAYS = 16
 class Order:
     def __init__(self, modules: Mapping[str, Module], is_foreign: Callable[[str], bool]) -> None:
         self.modules = modules
-        self.events: dict[Module, list[Event]] = {m: list(Scanner(m, is_foreign).events()) for m in modules.values()}
+        helpers = {name for module in modules.values() for name in patching_helpers(module)}
+        self.events: dict[Module, list[Event]] = {
+            m: list(Scanner(m, is_foreign, helpers).events()) for m in modules.values()
+        }
         self.ways: dict[Module, Ways] = {module: [] for module in self.events}
         imported = {other for module in self.events for other, _ in self._imports_of(module)}
         self.roots = [module for module in self.events if module not in imported]
