@@ -1,6 +1,7 @@
 """A class's members: the method resolution order, and what decorators and field machinery do to them."""
 
 import re
+from collections import namedtuple
 from collections.abc import Iterator
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,18 +16,10 @@ if TYPE_CHECKING:
 
 # Bases from these are looked at for real. The list is fixed, so that no downloaded file chooses what we import.
 _STANDARD = {
-    "abc",
-    "argparse",
-    "builtins",
-    "collections",
-    "contextlib",
-    "enum",
-    "json",
-    "logging",
-    "threading",
-    "typing",
+    *("abc", "argparse", "builtins", "collections", "collections.abc", "concurrent.futures", "contextlib", "enum"),
+    *("json", "logging", "pydantic", "threading", "typing"),
 }
-_SPECIAL_BASES = {"NamedTuple": tuple, "TypedDict": dict}
+_SPECIAL_BASES = {"NamedTuple": namedtuple("NamedTuple", ""), "TypedDict": dict}
 _HARMLESS_DECORATORS = {"dataclass", "final", "runtime_checkable", "deprecated", "unique", "dataclass_transform"}
 _GENERATED = {"__init__", "__repr__", "__eq__", "__match_args__", "__dataclass_fields__", "__dataclass_params__"}
 
@@ -63,9 +56,12 @@ class Classes:
             if ancestor.symbol:
                 answer = self._own_member(ancestor.symbol, name)
             elif ancestor.standard and name in vars(ancestor.standard):
+                is_constant = isinstance(vars(ancestor.standard)[name], int | str | tuple)
                 answer = present(
                     Symbol(
-                        ancestor.standard.__module__, (ancestor.standard.__name__, name), Definition("external", name)
+                        ancestor.standard.__module__,
+                        (ancestor.standard.__name__, name),
+                        Definition("value" if is_constant else "external", name),
                     )
                 )
             else:
@@ -75,9 +71,12 @@ class Classes:
             if answer and answer.state == "unresolved":
                 doubt = doubt or answer
             elif answer and answer.state == "present":
-                return answer._replace(
-                    inherited=ancestor is not ancestors[0], reason=doubt.reason if doubt else answer.reason
-                )
+                # An unread base before it may define it too, which matters only where there is a signature.
+                may_differ = doubt and any(symbol.kind != "value" for symbol in answer.symbols)
+                reason = doubt.reason if doubt and may_differ else answer.reason
+                return answer._replace(inherited=ancestor is not ancestors[0], reason=reason)
+        if re.fullmatch(r"_[a-z]\w*[a-z]_|_is(_runtime)?_protocol", name) and len(ancestors) > 2:
+            doubt = doubt or unresolved("enum and typing make such names")
         doubt = doubt or next(filter(None, (self._may_gain(a.symbol, name) for a in ancestors if a.symbol)), None)
         if doubt:
             return doubt._replace(reason=f"`{cls.path[-1]}` may have `{name}`: {doubt.reason}")
@@ -121,12 +120,14 @@ class Classes:
         """Whether an annotated name is an attribute of the class, and not only of its instances."""
         if "field" not in field.flags:
             return False
-        bases = {last_name(a.name) for a in self.ancestors(cls) if a.is_unknown} | set(
+        bases = {last_name(a.name) for a in self.ancestors(cls) if not a.symbol} | set(
             map(last_name, cls.definition.bases)
         )
         if bases & {"Struct", "NamedTuple"} or "slots=True" in cls.definition.flags:
             return True
-        if field.kind == "annotation" or bases & {"BaseModel", "BaseSettings"}:
+        if bases & {"BaseModel", "BaseSettings"}:  # Pydantic leaves a descriptor for a deprecated field.
+            return None if "deprecated" in "".join(self.resolver.lines_of(cls._replace(definition=field))) else False
+        if field.kind == "annotation":
             return False
         if not self.is_dataclass(cls):
             return True
@@ -145,7 +146,7 @@ class Classes:
         hooks = [Symbol(cls.module, cls.path, hook) for hook in scope.get("__init_subclass__")]
         suspects = [*self._decorator_code(cls), *(("__init_subclass__", self._code(hook)) for hook in hooks)]
         for suspect, code in suspects:
-            if code is None or re.search(rf"\b{re.escape(name)}\b|\bsetattr\(|__bases__|\btype\(\w+, ", code):
+            if code is None or re.search(rf"\b{re.escape(name)}\b|\bsetattr\(|__getattr|__bases__|\btype\(\w+, ", code):
                 return unresolved(f"`{last_name(suspect)}` may add it")
         return None
 
@@ -176,11 +177,10 @@ class Classes:
 
 
 def _standard_class(symbol: Symbol) -> type | None:
-    package, *rest = [*symbol.module.replace("typing_extensions", "typing").split("."), *symbol.path]
-    if package not in _STANDARD or not rest:
+    module, _, name = str(symbol).replace(":", ".").replace("typing_extensions", "typing").rpartition(".")
+    if module not in _STANDARD:
         return None
-    value: object = import_module("collections.abc" if [package, rest[0]] == ["collections", "abc"] else package)
-    value = _SPECIAL_BASES.get(rest[-1]) or getattr(value, rest[-1], None)
+    value = _SPECIAL_BASES.get(name) or getattr(import_module(module), name, None)
     value = getattr(value, "__origin__", value)
     return value if isinstance(value, type) else None
 

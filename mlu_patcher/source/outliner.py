@@ -281,12 +281,8 @@ def _field_flags(node: ast.stmt) -> list[str]:
     if "ClassVar" in (dotted(outermost) or text_of(outermost) or ""):
         return []
     value = node.value
-    if isinstance(value, ast.Call) and (maker := last_name(dotted(value.func) or "")) in (
-        "field",
-        "Field",
-        "get_field",
-    ):
-        has_default = any(keyword.arg == "default" for keyword in value.keywords) or (maker == "Field" and value.args)
-        if not has_default:
-            return ["field", "no default" if maker != "get_field" else "borrowed default"]
-    return ["field"]
+    maker = last_name(dotted(value.func) or "") if isinstance(value, ast.Call) else ""
+    if maker == "get_field":  # vLLM's way to copy another config's field.
+        return ["field", "borrowed default"]
+    has_default = isinstance(value, ast.Call) and any(keyword.arg == "default" for keyword in value.keywords)
+    return ["field", "no default"] if maker == "field" and not has_default else ["field"]

@@ -64,6 +64,8 @@ def shape_of(definition: Definition) -> Shape:
     flavour: Flavour = "plain"
     if definition.flags[:1] in (["async"], ["async generator"]):
         flavour = "async" if definition.flags[0] == "async" else "async generator"
+    is_validator = bool({"field_validator", "model_validator"} & set(names))
+    names += ["classmethod"] * (is_validator and definition.parameters[:1] == [["cls", "either", False]])
     return Shape(
         definition.signature,
         next((_MANAGERS[name] for name in names if name in _MANAGERS), flavour),
