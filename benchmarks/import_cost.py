@@ -3,6 +3,7 @@
 Two whole imports differ by more than the cost in question, so the tool's own time is measured directly.
 """
 
+import gc
 import json
 import sys
 import time
@@ -32,6 +33,13 @@ def charged_to(owner, function):
     return counted
 
 
+def on_collection(phase, info):
+    """A full collection walks torch's heap, and lands on whoever happens to allocate."""
+    if info["generation"] == 2:
+        charge()
+        owners.append("vllm") if phase == "start" else owners.pop()
+
+
 def owner_of_module(loader, module):
     """A library counts as the tool's only if vLLM does not import it anyway."""
     return "tool" if module.__name__ not in stock_modules else "vllm"
@@ -57,7 +65,11 @@ def list_functions():
 def hook_mlu_patcher():
     from mlu_patcher.runtime import finder, process
 
-    finder.Watcher.find_spec = charged_to("tool", finder.Watcher.find_spec)
+    find_spec, counted = finder.Watcher.find_spec, charged_to("tool", finder.Watcher.find_spec)
+    # Timing each of the thousands of look-ups that are not vLLM's would cost more than they do: time them in bulk.
+    for name in (name for name in stock_modules if not name.startswith("vllm")):
+        find_spec(finder.WATCHER, name)
+    finder.Watcher.find_spec = lambda self, name, *rest: counted(self, name, *rest) if name[:4] == "vllm" else None
     finder.ask_finders = charged_to("vllm", finder.ask_finders)
     finder.WatchingLoader.exec_module = charged_to("tool", finder.WatchingLoader.exec_module)
     process.PROCESS.patcher.registry._demand = charged_to("tool", process.PROCESS.patcher.demand)
@@ -79,8 +91,10 @@ if tool == "list":
 else:
     with open(targets) as stream:
         data = json.load(stream)
+    gc.callbacks.append(on_collection)
     stock_modules = set(data["modules"])
     SourceFileLoader.exec_module = charged_to(owner_of_module, SourceFileLoader.exec_module)
+    __import__("pydantic").TypeAdapter(int)  # Its first use looks for plugins, which stock vLLM pays for too.
     charged_to("tool", {"mlu-patcher": hook_mlu_patcher, "wrapt": hook_wrapt}[tool])()
     import vllm.entrypoints.llm  # noqa: F401
 

@@ -16,6 +16,7 @@ from tests.support.world import ROOT, World, entry
 START_UP = """
 import site, sys, time
 sys.path += [{packages!r}, {root!r}]
+site.execsitecustomize()  # As in every start-up; it lists the folders on the path.
 start = time.perf_counter()
 {statement}
 print(time.perf_counter() - start)

@@ -1,6 +1,9 @@
 """Declarative patches for vLLM: applied everywhere, or you are told why not."""
 
-# Every Python process imports this file at start-up, so it imports nothing, not even `typing`.
+# Every Python process runs this file at start-up, so it loads nothing new, not even `typing`.
+import os as _os
+import sys as _sys
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from mlu_patcher import compat
@@ -20,3 +23,25 @@ else:
 
 
 __all__ = ["PatchError", "applied", "apply", "compat", "status"]
+
+
+class _Sleeper:
+    """An import finder that does nothing until someone looks for vLLM."""
+
+    @staticmethod
+    def find_spec(name: str, path: "list[str] | None" = None, target: object = None) -> object:
+        if name != "vllm":
+            return None
+        from mlu_patcher.runtime.finder import wake
+
+        return wake(name, path)
+
+
+def _install() -> None:
+    """Called by the start-up file."""
+    if _Sleeper not in _sys.meta_path:  # type: ignore[comparison-overlap]
+        _sys.meta_path.insert(0, _Sleeper)  # type: ignore[arg-type]
+        if "MLU_PATCHER_PATH" in _os.environ or "MLU_PATCHER_REPORT_DIR" in _os.environ:
+            from mlu_patcher._startup import anchor_paths
+
+            anchor_paths()

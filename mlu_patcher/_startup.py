@@ -1,33 +1,14 @@
-"""The two ways in: the start-up file and vLLM's plugin entry point. Keep it tiny: every process runs it."""
+"""vLLM's plugin entry point, and what the start-up file leaves for later."""
 
 import os
 import sys
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from importlib.machinery import ModuleSpec
-
-
-class Sleeper:
-    """An import finder that does nothing until someone looks for vLLM."""
-
-    @staticmethod
-    def find_spec(name: str, path: "list[str] | None" = None, target: object = None) -> "ModuleSpec | None":
-        if name != "vllm":
-            return None
-        from mlu_patcher.runtime.finder import wake
-
-        return wake(name, path)
+from mlu_patcher import _Sleeper
 
 
 def is_installed() -> bool:
-    return Sleeper in sys.meta_path  # type: ignore[comparison-overlap]
-
-
-def install() -> None:
-    if not is_installed():
-        sys.meta_path.insert(0, Sleeper)  # type: ignore[arg-type]
-        anchor_paths()
+    """Whether the start-up file has run."""
+    return _Sleeper in sys.meta_path  # type: ignore[comparison-overlap]
 
 
 def anchor_paths() -> None:

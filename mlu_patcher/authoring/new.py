@@ -11,7 +11,7 @@ from mlu_patcher.authoring.yaml_text import ManifestText, new_manifest
 from mlu_patcher.check import targets
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.names import Mistake, Target, parse_target
-from mlu_patcher.manifest.patch import Guards, Patch
+from mlu_patcher.manifest.patch import NO_GUARDS, Patch
 from mlu_patcher.manifest.problems import Location
 from mlu_patcher.manifest.reader import read_manifest
 from mlu_patcher.manifest.schema import Action
@@ -82,7 +82,7 @@ def _manifest_for(target: Target, rivals: list[Patch], destination: Destination)
     if last > path:
         path = path.with_stem(f"{Path(last.relative_to(destination.folder).parts[0]).stem}_{path.stem}")
     # A file's own guards would hold for the new entry too.
-    guarded = {patch.manifest for patch in destination.subject.patches if patch.file_guards != Guards()}
+    guarded = {patch.manifest for patch in destination.subject.patches if patch.file_guards != NO_GUARDS}
     while path in guarded:
         path = path.with_stem(f"{path.stem}_more")
     return path

@@ -44,7 +44,7 @@ class Workspace:
         if not reference.module.startswith("."):
             self.include(reference.module.partition(".")[0], patch)
             return reference.module
-        root, folders = patch.patch_set.folder, patch.manifest.parent.relative_to(patch.patch_set.folder).parts
+        root, folders = patch.patch_set.folder, patch.folders
         package = patch.patch_set.package
         folders = tuple(folder.replace(".", DOT_IN_FOLDER) for folder in folders)
         if package:

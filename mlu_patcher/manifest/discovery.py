@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from mlu_patcher.errors import PatchError
@@ -19,7 +18,7 @@ def discover(disabled: frozenset[str] = frozenset()) -> list[PatchSet]:
     """A set named in `disabled` may be broken: turning it off is the way out."""
     sets = list(shipped_sets())
     wanted: list[tuple[str, str | Path]] = [
-        *sorted((entry.name, entry.value) for entry in metadata.entry_points(group=ENTRY_POINT_GROUP)),
+        *sorted(_entry_points().items()),
         *((set_name(path), path) for path in search_path()),
     ]
     for name, where in wanted:
@@ -84,8 +83,18 @@ def without_repeats(sets: Iterable[PatchSet]) -> list[PatchSet]:
         fresh = tuple(path for path in patch_set.manifests if path not in seen)
         seen.update(fresh)
         if fresh or not patch_set.manifests:
-            result.append(replace(patch_set, manifests=fresh))
+            result.append(patch_set._replace(manifests=fresh))
     return result
+
+
+def _entry_points() -> dict[str, str]:
+    """`metadata.entry_points` would parse those of every distribution, at three times the cost."""
+    found: dict[str, str] = {}
+    for distribution in metadata.distributions():
+        if ENTRY_POINT_GROUP in (distribution.read_text("entry_points.txt") or ""):
+            for entry in distribution.entry_points.select(group=ENTRY_POINT_GROUP):
+                found.setdefault(entry.name, entry.value)
+    return found
 
 
 def _from_package(name: str, package: str) -> PatchSet:
@@ -93,7 +102,7 @@ def _from_package(name: str, package: str) -> PatchSet:
     found = find_module(package)
     if found is None or not (found.is_dir() or found.name == "__init__.py"):
         raise PatchError(f"{named_by} names `{package}`, which is not an installed package")
-    return replace(set_at(found if found.is_dir() else found.parent, named_by), name=name, package=package)
+    return set_at(found if found.is_dir() else found.parent, named_by)._replace(name=name, package=package)
 
 
 def _refuse_unreadable(error: OSError) -> None:

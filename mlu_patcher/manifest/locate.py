@@ -10,7 +10,7 @@ from pathlib import Path
 def ask_finders(name: str, path: Iterable[str] | None) -> ModuleSpec | None:
     """What the import system would find, were mlu-patcher's own hooks not there."""
     for finder in list(sys.meta_path):
-        if getattr(finder, "__module__", "") in ("mlu_patcher._startup", "mlu_patcher.runtime.finder"):
+        if getattr(finder, "__module__", "") in ("mlu_patcher", "mlu_patcher.runtime.finder"):
             continue
         find_spec = getattr(finder, "find_spec", None)
         if find_spec and (spec := find_spec(name, path, None)):

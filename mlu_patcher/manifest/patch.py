@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -13,23 +13,24 @@ from mlu_patcher.manifest.problems import Location
 from mlu_patcher.manifest.versions import admits, parse_guard
 
 
-@dataclass(frozen=True)
-class PatchSet:
+class PatchSet(NamedTuple):
     name: str
     folder: Path
     manifests: tuple[Path, ...]
     package: str | None = None  # The importable name of `folder`, for a set from an entry point.
 
 
-@dataclass(frozen=True)
-class Guards:
+class Guards(NamedTuple):
     vllm: str | None = None
     requires: tuple[str, ...] = ()
     env: tuple[tuple[str, bool | str], ...] = ()
     when: Reference | None = None
 
 
-@dataclass(frozen=True, eq=False)
+NO_GUARDS = Guards()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Patch:
     id: str
     is_variant: bool  # The id was written out, so other patches that have it are alternatives.
@@ -39,8 +40,8 @@ class Patch:
     action: Literal["replace", "add", "wrap", "call"] = "replace"
     replacement: Reference | None = None  # None for a literal `value`.
     value: object = None
-    file_guards: Guards = Guards()
-    own_guards: Guards = Guards()
+    file_guards: Guards = NO_GUARDS
+    own_guards: Guards = NO_GUARDS
     mismatch_is_error: bool = False
     needs: tuple[str, ...] = ()
     overrides: str | None = None
@@ -58,6 +59,11 @@ class Patch:
     @property
     def manifest(self) -> Path:
         return self.location.file
+
+    @property
+    def folders(self) -> tuple[str, ...]:
+        """The way from the set's folder to the manifest's."""
+        return self.manifest.parts[len(self.patch_set.folder.parts) : -1]
 
     @property
     def full_id(self) -> str:

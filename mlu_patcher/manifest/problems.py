@@ -1,6 +1,5 @@
 """Places in files, and the mistakes found there."""
 
-import difflib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -48,5 +47,7 @@ def short_path(path: Path) -> str:
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    import difflib  # Only a mistake needs it.
+
     close = difflib.get_close_matches(word[:200].lower() if word.isalpha() else word[:200], list(choices), n=1)
     return f"did you mean `{close[0]}`?" if close else ""

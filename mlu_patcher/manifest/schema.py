@@ -63,7 +63,7 @@ _EnvValue = Annotated[Any, AfterValidator(_env_value), WithJsonSchema({"type": [
 
 
 class GuardedEntry(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", defer_build=True)
 
     vllm: Annotated[str, _checked_by(parse_guard), _TEXT_OR_NUMBER] | None = Field(
         None, description='The vLLM releases to apply to: ">=0.11,<0.14", "0.11.2", or "0.10" for 0.10.*.'

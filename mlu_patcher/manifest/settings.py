@@ -1,7 +1,7 @@
 """What the environment variables ask for."""
 
 import os
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.locate import installed_vllm
@@ -11,8 +11,7 @@ PREFIX = "MLU_PATCHER_"
 DISABLED = "disabled by MLU_PATCHER_DISABLE"
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(NamedTuple):
     disabled: frozenset[str]
     warn_on_error: bool
     all_off: str | None  # Why no patch applies at all.

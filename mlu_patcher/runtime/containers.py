@@ -15,7 +15,7 @@ MAX_DEPTH = 4
 
 class ContainerSweep:
     def __init__(self, move: Move, package: str, spared: Sequence[object]) -> None:
-        self.old, self.new, self.exempt, _ = move
+        self.old, self.new, self.exempt = move[:3]
         self.package = package
         self.seen = {id(move.old), id(move.new), *map(id, spared)}
         self.found = False

@@ -2,7 +2,7 @@
 
 import dis
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from importlib.util import resolve_name
 from types import CodeType, FrameType, ModuleType
@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 from mlu_patcher.runtime.places import namespace
 
+# Most of the modules in a vLLM process, and none that copies from vLLM.
+_LIBRARIES = sys.stdlib_module_names | {"numpy", "openai", "scipy", "sympy", "torch", "transformers"}
 Scope = dict[str, Any]
 Exempt = set[tuple[int, str | None]]
 
@@ -22,10 +24,12 @@ class Move(NamedTuple):
     exempt: Exempt
     # Set when `new` is a replacement: who holds it already, outside this package, holds no copy of the target.
     package: str | None = None
+    forwards: bool = False  # `old` forwards to `new`, so a copy that is missed still behaves.
 
 
-def module_scopes() -> Iterator[Scope]:
-    return (namespace(module) for module in list(sys.modules.values()) if issubclass(type(module), ModuleType))
+def module_scopes(but: Container[str] = ()) -> Iterator[Scope]:
+    modules = (module for name, module in list(sys.modules.items()) if name.partition(".")[0] not in but)
+    return (namespace(module) for module in modules if issubclass(type(module), ModuleType))
 
 
 def rebind_variables(moves: Sequence[Move]) -> None:
@@ -35,7 +39,8 @@ def rebind_variables(moves: Sequence[Move]) -> None:
     by_old = {id(move.old): move for move in moves}
     by_new = {id(move.new): move for move in moves if move.package}
     wanted = frozenset([*by_old, *by_new])
-    for scope in module_scopes():
+    can_skip = all(move.forwards and move.package == "vllm" for move in moves)
+    for scope in module_scopes(but=_LIBRARIES if can_skip else ()):
         # One C-level expression, so no other thread can resize the dict under it.
         if wanted.isdisjoint(map(id, scope.values())):
             continue

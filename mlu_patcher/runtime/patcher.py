@@ -97,13 +97,14 @@ class Patcher:
         try:
             while True:
                 self._follow_changes(work)
-                jobs = [job for job in list(self.jobs) if job.thread in (thread, None) and not job.busy]
-                due = [job for job in jobs if job not in tried and depth < job.retry_below]
+                jobs = [job for job in list(self.jobs) if depth < job.retry_below and job not in tried]
+                due = [job for job in jobs if job.thread in (thread, None) and not job.busy]
                 if self.ledger.fatal or not due:
                     break
                 tried.update(self._run(due, depth, work) or due)
         finally:
-            work.sweep()
+            if work.has_installed or not depth:
+                work.sweep()
             self._retry_below = max((job.retry_below for job in list(self.jobs)), default=0)
 
     def demand(self, slot: Slot) -> None:
@@ -121,11 +122,14 @@ class Patcher:
                     self._fail_cycle(slot, next(iter(importing), "another thread's import"), error)
                 time.sleep(0.01)
         self._follow_changes(work)
-        work.sweep()
+        if not importing:  # Else the copies forward until the import ends.
+            work.sweep()
         if failure := self.ledger.error_for(slot.package):
             raise failure
 
     def _follow_changes(self, work: Round) -> None:
+        if not self.ledger.changed:
+            return
         work.follow_changes()
         for job in [job for job in list(self.jobs) if self.ledger.is_gone(job.patch)]:
             self.jobs.pop(job, None)
@@ -148,7 +152,9 @@ class Patcher:
         """Give every job its slot first, so that a slot is built once. Returns those that had their turn."""
         order = self.ledger.plan.relations.order
         due.sort(key=lambda job: order.get(job.patch, 0))
-        unfinished = {(id(job.module), job.patch.target.path) for job in list(self.jobs) if job not in due}
+        modules = {id(job.module) for job in due}
+        others = (job for job in list(self.jobs) if id(job.module) in modules and job not in due)
+        unfinished = {(id(job.module), job.patch.target.path) for job in others}
         turn = []
         for job in due:
             target = job.patch.target
@@ -160,6 +166,8 @@ class Patcher:
         for job in turn:
             self._attempt(job, depth, partial(self._bind, job))
         for job in turn:
+            if job.slot is None and self.ledger.is_gone(job.patch):
+                self.jobs.pop(job, None)
             if job.slot is None or job not in self.jobs or self.ledger.fatal:
                 continue
             if depth and job.slot.can_wait:

@@ -7,7 +7,7 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-from mlu_patcher import _startup
+from mlu_patcher import _install, _startup
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.locate import installed_vllm
 from mlu_patcher.manifest.settings import excluded_by_vllm_plugins, read_settings, running_vllm_version
@@ -50,7 +50,7 @@ def _setup_problems() -> list[str]:
 
 
 def _import_targets(folder: Path) -> None:
-    _startup.install()
+    _install()
     import_module("vllm")
     for patch in PROCESS.ledger.plan.active:
         try:

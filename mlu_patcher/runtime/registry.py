@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.runtime import kinds
+from mlu_patcher.runtime.copies import Move
 from mlu_patcher.runtime.places import Place, namespace
 from mlu_patcher.runtime.slot import Slot
 
@@ -15,6 +16,7 @@ class Registry:
         self.lock = threading.RLock()  # Never held across an import, so it cannot deadlock with one.
         self.slots_of: dict[Patch, list[Slot]] = defaultdict(list)
         self.unsettled: set[Slot] = set()  # They changed in the middle of an import, and need another turn.
+        self.moves: list[Move] = []  # Waiting for the next sweep of all modules.
         self._demand = demand
         self._by_place: dict[Hashable, Slot] = {}
         self._by_value: dict[int, dict[Slot, object]] = defaultdict(dict)

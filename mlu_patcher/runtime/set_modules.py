@@ -36,7 +36,7 @@ def keep_only(sets: Iterable[PatchSet]) -> None:
 def absolute_name(module: str, patch: Patch) -> str:
     if not module.startswith("."):
         return module
-    folders = patch.manifest.parent.relative_to(patch.patch_set.folder).parts
+    folders = patch.folders
     package = patch.patch_set.package
     if package is None or any("." in folder for folder in folders):
         package, folders = _packages[patch.patch_set.folder], tuple(map(_as_identifier, folders))

@@ -4,7 +4,7 @@ import threading
 from typing import Any
 
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.runtime.copies import Move, rebind_variables
+from mlu_patcher.runtime.copies import rebind_variables
 from mlu_patcher.runtime.imports import NotReady
 from mlu_patcher.runtime.layers import run_once
 from mlu_patcher.runtime.log import logger
@@ -22,7 +22,7 @@ class Round:
 
     def __init__(self, selection: Selection, registry: Registry) -> None:
         self.selection, self.registry, self.ledger = selection, registry, selection.ledger
-        self._moves: list[Move] = []
+        self.has_installed = False
 
     def settle(self, slot: Slot, *, despite_failure: bool = False) -> None:
         while not slot.settled and (despite_failure or not self.ledger.fatal):
@@ -44,7 +44,8 @@ class Round:
                 self._resettle(slot)
 
     def sweep(self) -> None:
-        moves, self._moves = self._moves, []
+        with self.registry.lock:
+            moves, self.registry.moves = self.registry.moves, []
         rebind_variables(moves)
 
     def _resettle(self, slot: Slot) -> None:
@@ -87,7 +88,10 @@ class Round:
     def _install(self, slot: Slot, loaded: list[tuple[Patch, Any]]) -> None:
         if slot.was_installed:  # Earlier moves must land before they are moved again.
             self.sweep()
-        self._moves += slot.install([(patch, value) for patch, value in loaded if patch.action != "call"])
+        moves = slot.install([(patch, value) for patch, value in loaded if patch.action != "call"])
+        with self.registry.lock:
+            self.registry.moves += moves
+        self.has_installed = True
         self.registry.note_values(slot)
         for patch, replacement in loaded:
             if patch.action == "call" and patch not in slot.called:

@@ -161,7 +161,8 @@ class Slot:
             return moves
         if is_ours or self._forwarder is None:
             self._sweep_containers(move, layers)
-        return [*moves, move]
+            return [*moves, move]
+        return [*moves, move._replace(forwards=True)]
 
     def _sweep_containers(self, move: Move, layers: list[Layer]) -> None:
         spared = [link for layer in layers for link in [layer.raw, *kinds.functions_beneath(kinds.inner(layer.raw))]]

@@ -63,8 +63,10 @@ def test_one_line_on_stderr(patched):
 
 
 def test_a_process_without_vllm_loads_nearly_nothing(patched):
-    listing = patched.python("-c", "import sys; print([m for m in sys.modules if m[:4] in ('mlu_', 'yaml', 'pyda')])")
-    assert sorted(eval(listing.stdout)) == ["mlu_patcher", "mlu_patcher._startup"]
+    listing = patched.python(
+        "-c", "import sys; print([m for m in sys.modules if m[:4] in ('mlu_', 'yaml', 'pyda')])", MLU_PATCHER_PATH=None
+    )
+    assert sorted(eval(listing.stdout)) == ["mlu_patcher"]
 
 
 def test_vllm_plugins_turns_it_off_and_status_says_so(patched):
