@@ -7,8 +7,11 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from itertools import islice
 from pathlib import Path
 
+from mlu_patcher.check.workspace import Workspace
+from mlu_patcher.manifest.names import parse_target
 from mlu_patcher.source.catalog import Catalog
 from mlu_patcher.source.modules import module_name
 from mlu_patcher.source.releases import Releases
@@ -57,7 +60,10 @@ def more_functions(count):
         for path, _ in catalog.blocks(file)
         if len(path) == 2 and not path[1].startswith("_")
     }
-    return random.Random(0).sample(sorted(found - set(FUNCTIONS)), count)
+    here = Workspace(Releases().one("0.11.2"))
+    drawn = random.Random(0).sample(sorted(found - set(FUNCTIONS)), 2 * count)
+    symbols = ((target, here.target(parse_target(target)).symbol) for target in drawn)
+    return list(islice((target for target, symbol in symbols if str(symbol) == target), count))
 
 
 def main(scratch):
@@ -69,7 +75,7 @@ def main(scratch):
         file.write_bytes(tree.read(path))
 
     runs = {name: [] for name in ("griffe", "cold", "repeat")}
-    for _ in range(3):  # In turns, so that a slow spell of the machine hits all three.
+    for _ in range(2):  # In turns, so that a slow spell of the machine hits all three.
         runs["griffe"].append(measure("-c", GRIFFE, scratch / "source", cache=cache))
         runs["cold"] += [check(few, "0.35.0", cache, cold=True) for _ in range(2)]
         runs["repeat"] += [check(few, "0.35.0", cache) for _ in range(3)]

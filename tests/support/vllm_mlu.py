@@ -31,7 +31,7 @@ def write_pass_throughs(folder, targets):
 
 def write_copies(folder, targets=FUNCTIONS):
     """What `mlu-patcher new` writes for each target of vLLM 0.11.2."""
-    here = Workspace(Releases().one("0.11.2"))
+    destination = Destination(folder, Workspace(Releases().one("0.11.2")), print)
     for target in targets:
-        start_patch(target, "replace", Destination(folder, here, print)).changes.write()
+        start_patch(target, "replace", destination).changes.write()
     return folder
