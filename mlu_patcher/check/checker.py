@@ -1,5 +1,6 @@
 """Checking every patch of a subject against one vLLM, or against several."""
 
+import gc
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -35,8 +36,14 @@ def check(
     subject: Subject, releases: Sequence[Release], baselines: Baselines, *, ignore_guards: bool = False
 ) -> Report:
     beyond_guards = len(releases) > 1  # For the widest guard.
-    checkers = (Checker(subject, Workspace(release), baselines, ignore_guards=ignore_guards) for release in releases)
-    return Report(subject, [checker.run(beyond_guards=beyond_guards) for checker in checkers])
+    results: list[ReleaseResult] = []
+    for release in releases:
+        if results:
+            gc.collect()  # The last release's source is held by cycles.
+        checker = Checker(subject, Workspace(release), baselines, ignore_guards=ignore_guards)
+        results.append(checker.run(beyond_guards=beyond_guards))
+        del checker
+    return Report(subject, results)
 
 
 class Checker:

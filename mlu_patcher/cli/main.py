@@ -1,5 +1,6 @@
 """The entry point, and the one place that turns errors into messages and exit statuses."""
 
+import atexit
 import gc
 import io
 import os
@@ -42,7 +43,9 @@ def main() -> None:
     # `python -m` puts the working directory on the path, where a vLLM checkout would pass for the installed one.
     if getattr(sys.modules["__main__"].__spec__, "name", "") == "mlu_patcher.__main__" and sys.path[0] == os.getcwd():
         del sys.path[0]
-    gc.set_threshold(200_000)  # The commands build large structures with few cycles.
+    # The commands build large structures that live to the end; collecting them is time lost.
+    gc.set_threshold(2_000_000)
+    atexit.register(gc.freeze)
     try:
         cli(prog_name="mlu-patcher")
     except ManifestError as error:
