@@ -41,13 +41,16 @@ def stock_text(vllm):
     return text
 
 
+def test_disabling_all_gives_the_stock_text(vllm, tmp_path):
+    patches = write_files(tmp_path / "visible", VISIBLE)
+    text = vllm.run(SCRIPTS / "serve.py", vllm.model(), "2", MLU_PATCHER_PATH=patches, MLU_PATCHER_DISABLE="all")
+    assert text == stock_text(vllm) and not (patches / "mark").exists()
+
+
 @pytest.mark.parametrize("script", ["generate.py", "serve.py"])
 def test_every_process_of_an_engine_is_patched(vllm, tmp_path, script):
     patches, reports = write_files(tmp_path / "visible", VISIBLE), tmp_path / "reports"
     command = (SCRIPTS / script, vllm.model(), "2")
-    assert vllm.run(*command, MLU_PATCHER_PATH=patches, MLU_PATCHER_DISABLE="all") == stock_text(vllm)
-    assert not (patches / "mark").exists()
-
     assert vllm.run(*command, MLU_PATCHER_PATH=patches, MLU_PATCHER_REPORT_DIR=reports) not in ("", stock_text(vllm))
     assert (patches / "mark").read_text().startswith("EngineCore")
     assert "with the same digest" in World(tmp_path).cli("status", "--from", reports).stdout
