@@ -75,7 +75,7 @@ def imports(scratch, version):
             write_pass_throughs(folder / f"part{part}", targets[part::25])
         (data := scratch / "targets.json").write_text(json.dumps({"targets": targets, "modules": own}))
         for tool, variables in (("mlu-patcher", {"MLU_PATCHER_PATH": folder}), ("wrapt", {"VLLM_PLUGINS": ""})):
-            runs = [json.loads(vllm.run(script, tool, data, **variables)) for _ in range(6)][1:]
+            runs = [json.loads(vllm.run(script, tool, data, **variables)) for _ in range(8 if count == 125 else 4)][1:]
             cost[tool, count] = statistics.median(run["tool"] for run in runs)
             share = statistics.median(run["tool"] / run["vllm"] for run in runs)
             print(f"import on {version}, {count} patches, {tool}: {cost[tool, count] * 1e3:.0f} ms, adds {share:.2%}")

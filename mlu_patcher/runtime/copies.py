@@ -11,7 +11,10 @@ from typing import Any, NamedTuple
 from mlu_patcher.runtime.places import namespace
 
 # Most of the modules in a vLLM process, and none that copies from vLLM.
-_LIBRARIES = sys.stdlib_module_names | {"numpy", "openai", "scipy", "sympy", "torch", "transformers"}
+_LIBRARIES = sys.stdlib_module_names | {
+    *("aiohttp", "fastapi", "huggingface_hub", "mpmath", "numpy", "openai", "opentelemetry", "pydantic"),
+    *("requests", "scipy", "sympy", "torch", "transformers", "urllib3"),
+}
 Scope = dict[str, Any]
 Exempt = set[tuple[int, str | None]]
 
@@ -28,8 +31,13 @@ class Move(NamedTuple):
 
 
 def module_scopes(but: Container[str] = ()) -> Iterator[Scope]:
-    modules = (module for name, module in list(sys.modules.items()) if name.partition(".")[0] not in but)
-    return (namespace(module) for module in modules if issubclass(type(module), ModuleType))
+    for name, module in list(sys.modules.items()):
+        if but and name.partition(".")[0] in but:
+            continue
+        if type(module) is ModuleType:
+            yield module.__dict__
+        elif issubclass(type(module), ModuleType):
+            yield namespace(module)
 
 
 def rebind_variables(moves: Sequence[Move]) -> None:

@@ -8,8 +8,9 @@ from typing import Any, get_args
 
 from mlu_patcher.runtime import kinds
 from mlu_patcher.runtime.copies import module_scopes
-from mlu_patcher.runtime.places import Place, descendants, is_class, members, namespace
+from mlu_patcher.runtime.places import MISSING, Attribute, Place, descendants, is_class, namespace
 
+_FIELD_TABLES = ("__dataclass_fields__", "__pydantic_fields__")
 _VALIDATOR_TABLES = ("field_validators", "model_validators", "field_serializers", "model_serializers")
 
 
@@ -25,15 +26,12 @@ def why_unreachable(place: Place, *, is_new: bool, value: object) -> str | None:
 
 def refresh(place: Place, *, validator_forwards: bool) -> None:
     """Bring what was compiled from this class attribute up to date."""
-    if not place.in_class or not members(place.owner).keys() & {
-        "__dataclass_fields__",
-        "__pydantic_fields__",
-    }:
+    if not place.in_class or not _has_fields(place.owner):
         return
     raw = place.visible()
     stale = []
     for cls in descendants(place.owner):
-        if members(cls).get(place.name) is raw:
+        if Attribute(cls, place.name).visible() is raw:
             changed = _set_default(cls, place.name, raw)
             if changed or (not validator_forwards and _set_validator(cls, place.name)):
                 stale.append(cls)
@@ -44,8 +42,11 @@ def refresh(place: Place, *, validator_forwards: bool) -> None:
 
 def configs_holding(cls: type) -> list[type]:
     """The pydantic classes that would go on building instances of this one for their fields."""
-    is_built_by_pydantic = members(cls).keys() & {"__dataclass_fields__", "__pydantic_fields__"}
-    return _with_enclosing([cls])[1:] if is_built_by_pydantic else []
+    return _with_enclosing([cls])[1:] if _has_fields(cls) else []
+
+
+def _has_fields(cls: type) -> bool:
+    return any(Attribute(cls, name).visible() is not MISSING for name in _FIELD_TABLES)
 
 
 def _set_default(cls: Any, name: str, default: object) -> bool:

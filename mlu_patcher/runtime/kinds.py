@@ -89,7 +89,7 @@ def functions_beneath(value: Any) -> list[FunctionType]:
 
 
 def misfits(original: Any, replacement: Any, place: Place, *, is_wrap: bool) -> Iterator[Misfit]:
-    if original is MISSING:
+    if original is MISSING or (is_wrap and _only_passes_on(replacement, inner(original))):
         return
     theirs, ours = _shape(original, innermost=True), _shape(replacement, innermost=False)
     if is_class(original) and is_class(replacement):
@@ -100,6 +100,16 @@ def misfits(original: Any, replacement: Any, place: Place, *, is_wrap: bool) -> 
         yield fit.RETURNS_NOTHING
     elif (callable(original) or split(original)[0] == "classmethod") and not _is_usable(replacement):
         yield fit.NOT_CALLABLE
+
+
+def _only_passes_on(wrapper: Any, original: Any) -> bool:
+    """The commonest wrapper, `(*args, **kwargs)` under `@wraps`, fits by its making."""
+    if type(wrapper) is not FunctionType or wrapper.__dict__.get("__wrapped__") is not original:
+        return False
+    code, anything = wrapper.__code__, inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+    return code.co_flags & anything == anything and not (
+        code.co_argcount or code.co_kwonlyargcount or _flavour(wrapper)
+    )
 
 
 def _is_usable(value: object) -> bool:

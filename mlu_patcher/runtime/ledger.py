@@ -74,8 +74,10 @@ class Ledger:
 
     def error_for(self, package: str | None = None) -> PatchError | None:
         """The failure that bars a package. Any failure bars vLLM."""
-        refusals = [r for r in self.fatal if package in (None, "vllm", r.patch.target.package)]
-        return refusals[0].as_error() if refusals else None
+        for refusal in self.fatal:
+            if package in (None, "vllm", refusal.patch.target.package):
+                return refusal.as_error()
+        return None
 
     def _derive(self) -> None:
         outcomes = dict(self._own)

@@ -59,7 +59,8 @@ class Attribute:
             setattr(self.owner, self.name, raw)
         elif self.own() is not MISSING:
             delattr(self.owner, self.name)
-        if self.in_class and "__abstractmethods__" in namespace(self.owner):
+        abstract = namespace(self.owner).get("__abstractmethods__") if self.in_class else None
+        if abstract is not None and (self.name in abstract) != getattr(self.visible(), "__isabstractmethod__", False):
             for cls in descendants(self.owner):
                 abc.update_abstractmethods(cls)
 
@@ -117,7 +118,7 @@ def subclasses(cls: type) -> list[type]:
 
 
 def _inherited(cls: type, name: str) -> Any:
-    return next((namespace(base)[name] for base in _MRO(cls) if name in namespace(base)), MISSING)
+    return next((scope[name] for scope in map(_CLASS_DICT, _MRO(cls)) if name in scope), MISSING)
 
 
 def _spelling(cls: type, name: str) -> str:
