@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, singledispatchmethod
 from types import CellType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
@@ -71,6 +71,8 @@ class ContainerSweep:
             function, args, keywords = (self.visit(part, depth) for part in (value.func, value.args, value.keywords))
             if function is not value.func or args is not value.args:
                 value.__setstate__((function, args, keywords, value.__dict__))
+        elif kind is singledispatchmethod:
+            self.visit(value.dispatcher, depth)
         elif type(function := kinds.inner(value)) is FunctionType:
             self._visit_function(function, depth)
         elif is_class(value):

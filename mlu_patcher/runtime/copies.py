@@ -8,7 +8,7 @@ from importlib.util import resolve_name
 from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
 
-from mlu_patcher.runtime.places import namespace
+from mlu_patcher.runtime.places import MISSING, namespace
 
 # Most of the modules in a vLLM process, and none that copies from vLLM.
 _LIBRARIES = sys.stdlib_module_names | {
@@ -80,6 +80,26 @@ def rebind_importers(module: ModuleType, name: str, move: Move, *, under_any_nam
             if (origin, original_name) == source and holds_old and move.old is not move.new:
                 scope[alias] = move.new
                 sources.append((scope["__name__"], alias))
+
+
+def follow_star_imports(module: ModuleType, name: str, old: object, new: object) -> None:
+    """Give a name that was added to those who ran `from module import *` before, or take it back from them."""
+    sources = [namespace(module)]
+    for source in sources:
+        public = (key for key in [*source, name] if not key.startswith("_"))
+        exported = list(source.get("__all__", public))
+        if name not in exported:
+            continue
+        # Reading a module's code is slow, so ask first for the oldest names, which any such import has copied.
+        oldest = {key for key in exported[:5] if key != name and not isinstance(source.get(key), ModuleType)}
+        for scope in module_scopes(but=_LIBRARIES):
+            may_import = scope.get(name, MISSING) is old and oldest <= scope.keys()
+            if may_import and (source["__name__"], "*", "*") in _from_imports(scope):
+                if new is MISSING:
+                    del scope[name]
+                else:
+                    scope[name] = new
+                sources.append(scope)
 
 
 def _may_hold(scope: Scope, name: str, old: object, package: str | None) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.runtime import fields, kinds
 from mlu_patcher.runtime.containers import ContainerSweep
-from mlu_patcher.runtime.copies import Exempt, Move, rebind_importers
+from mlu_patcher.runtime.copies import Exempt, Move, follow_star_imports, rebind_importers
 from mlu_patcher.runtime.forwarding import Forwarder, duplicate
 from mlu_patcher.runtime.layers import Layer, build_layer, keep_saved_originals
 from mlu_patcher.runtime.loading import home_module
@@ -142,7 +142,11 @@ class Slot:
         moves = []
         if type(self.stand_in) is FunctionType and self.place.in_module:
             moves.append(Move(self.stand_in, self.layers[-1].raw if self.layers else self.original, self.exempt))
-        if old is new or old is MISSING or new is MISSING:
+        if old is new:
+            return moves
+        if old is MISSING or new is MISSING:
+            if self.place.in_module and (self.late or new is MISSING):
+                follow_star_imports(self.place.owner, self.place.name, old, new)
             return moves
         move = Move(old, new, self.exempt, None if new is self.original else self.package)
         is_ours = old_raw is not self.original

@@ -223,3 +223,39 @@ def test_copies_made_while_the_target_was_imported(world):
     world.install({"a": f"X = 1\nimport vllm.b\n{cached}", "b": "from vllm.a import X as Y"})
     world.patch(entry("a:X", value=2), entry("a:P.name", "name"), code="def name(cls): return 'new'")
     world.run("import vllm.a\nassert (vllm.b.Y, vllm.a.NAME()) == (2, 'new')")
+
+
+STARS = {
+    "a": "def f(): return 1",
+    "b": "from vllm.a import *",
+    "c": "from vllm.b import *",
+    "listed": "from vllm.a import *\n__all__ = ['f']",
+    "behind_list": "from vllm.listed import *",
+    "own": "from vllm.a import *\ndef g(): return 'own'",
+    "named": "from vllm.a import f",
+}
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_an_added_name_reaches_star_imports_as_python_would_export_it(world, late):
+    world.install(STARS)
+    world.patch(entry("a:g", "g", "add"), entry("a:_g", "g", "add"), code="def g(): return 2", discovered=not late)
+    world.run("""
+        from vllm import a, b, behind_list, c, listed, named, own
+        mlu_patcher.apply("patches")
+        assert [module.g() for module in (a, b, c, listed, own)] == [2, 2, 2, 2, "own"]
+        assert not hasattr(behind_list, "g") and not hasattr(named, "g") and not hasattr(b, "_g")
+    """)
+
+
+def test_an_added_name_is_taken_back_from_star_imports(world):
+    world.install(STARS)
+    world.patch(entry("a:g", "g", "add"), code="def g(): return 2", discovered=False)
+    world.run("""
+        from vllm import a, b, own
+        with mlu_patcher.applied("patches"):
+            from vllm import c
+            assert b.g() == c.g() == 2
+        assert not any(hasattr(module, "g") for module in (a, b, c))
+        assert own.g() == "own"
+    """)

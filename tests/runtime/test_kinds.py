@@ -197,3 +197,26 @@ def test_any_package_can_be_patched(world):
     world.install({})
     world.patch({"target": "colorsys:rgb_to_hls", "replacement": ".mine:f"}, code="def f(r, g, b): return 'new'")
     world.run("import vllm, colorsys\nassert colorsys.rgb_to_hls(0, 0, 0) == 'new'")
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_single_dispatch_follows_a_replaced_class(world, late):
+    source = """
+        from functools import singledispatch, singledispatchmethod
+        class Shape: pass
+        @singledispatch
+        def show(x): return "any"
+        show.register(Shape, lambda x: "shape")
+        class Printer:
+            @singledispatchmethod
+            def show(self, x): return "any"
+            show.register(Shape, lambda self, x: "shape")
+    """
+    world.install({"a": source})
+    world.patch(entry("a:Shape", "Shape"), code="class Shape: is_ours = True", discovered=not late)
+    world.run("""
+        from vllm import a
+        mlu_patcher.apply("patches")
+        assert a.Shape.is_ours
+        assert a.show(a.Shape()) == a.Printer().show(a.Shape()) == "shape"
+    """)
