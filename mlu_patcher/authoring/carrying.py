@@ -63,19 +63,17 @@ class Carrier:
             unknown = "it has no `based_on`, so there is no telling whether upstream changed"
             return Outcome(patch, "manual", obstacles[0].message if obstacles else unknown)
         diff = next((finding.diff for finding in obstacles if finding.diff), None)
-        drafts_before = dict(self.changes.drafts)
         try:
             target = self._target_now(patch, obstacles, baseline)
             old, new = drift.locate(patch.target, baseline, self.here), drift.locate(target, self.here, baseline)
-            diff = (drift.difference(old, new) if old and new else None) or diff
-            return self._variant(
-                patch, target, baseline, (old, new) if old and new and drift.difference(old, new) else None
-            )
+            changed = None
+            if old and new and (difference := drift.difference(old, new)):
+                changed, diff = (old, new), difference
+            with self.changes.attempt():
+                return self._variant(patch, target, baseline, changed)
         except _Obsolete:
             return Outcome(patch, "obsolete", "upstream now contains this patch's change, so the patch can go")
         except _ForAPerson as reason:
-            for path in self.changes.drafts.keys() - drafts_before.keys():
-                del self.changes.drafts[path]
             return Outcome(patch, "manual", str(reason), diff, conflict=reason.conflict)
 
     def _obstacles(self, patch: Patch, checker: Checker) -> list[Finding]:
@@ -84,7 +82,7 @@ class Carrier:
             finding
             for finding in checker.result_of(patch).findings
             if finding.severity == "error"
-            or (finding.severity == "warning" and (finding.code == "upstream-changed" or "drift" in finding.message))
+            or (finding.severity == "warning" and (finding.code == "upstream-changed" or finding.hides_drift))
             or (finding.code in ("target-missing", "target-exists") and not patch.admits(self.here.version))  # type: ignore[arg-type]
         ]
 

@@ -4,6 +4,7 @@ import difflib
 import io
 import tokenize
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -43,6 +44,17 @@ class Changes:
                 break
         self.put(path, text)
         return path
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """The files that a failed attempt has started are dropped."""
+        before = set(self.drafts)
+        try:
+            yield
+        except Exception:
+            for path in self.drafts.keys() - before:
+                del self.drafts[path]
+            raise
 
     @property
     def changed(self) -> list[Path]:

@@ -62,7 +62,7 @@ class Home:
         heading = re.match(r"(#.*\n)*", text)
         self.licence = "".join(re.findall(r"(?i)#.*(?:SPDX|copyright|licen[sc]e).*\n", heading[0] if heading else ""))
         scope = resolver.scope(module)
-        rebound = {name for node in ast.walk(self.tree) if isinstance(node, ast.Global) for name in node.names}
+        rebound = syntax.declared_global(self.tree)
         # Importing one of these would freeze its value, or fail where it is not defined.
         self.variables = {*rebound, *(scope.conditional if scope else ()), "__file__", "__name__"}
 

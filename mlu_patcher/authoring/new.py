@@ -10,7 +10,7 @@ from mlu_patcher.authoring.templates import short_name, starter
 from mlu_patcher.authoring.yaml_text import ManifestText, new_manifest
 from mlu_patcher.check import targets
 from mlu_patcher.errors import PatchError
-from mlu_patcher.manifest.names import Mistake, Target, parse_target
+from mlu_patcher.manifest.names import Target, parse_target
 from mlu_patcher.manifest.patch import NO_GUARDS, Patch
 from mlu_patcher.manifest.problems import Location
 from mlu_patcher.manifest.reader import read_manifest
@@ -28,7 +28,7 @@ def start_patch(text: str, action: Action, destination: Destination) -> Started:
     here, changes = destination.here, Changes()
     try:
         target = parse_target(text)
-    except (Mistake, ValueError) as mistake:
+    except ValueError as mistake:
         raise PatchError(f"{mistake}\n{getattr(mistake, 'fix', '')}".strip()) from None
     draft = Patch(str(target), False, destination.patch_set, Location(destination.folder / "new"), target, action)
     for patch in destination.subject.patches:

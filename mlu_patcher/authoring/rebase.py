@@ -51,8 +51,7 @@ def _to_carry(patches: Sequence[Patch], version: Version) -> list[Patch]:
         groups[patch.patch_set, patch.id, patch.is_variant or patch.action].append(patch)
 
     def distance(patch: Patch) -> tuple[bool, bool, tuple[int, ...]]:
-        named = [clause.version.removesuffix(".*") for guard in patch.version_guards for clause in guard]
-        base = parse_version(patch.based_on) or max(filter(None, map(parse_version, named)), default=version)
+        base = parse_version(patch.based_on) or max(patch.guard_edges, default=version)
         return not patch.admits(version), base > version, tuple(n if base > version else -n for n in base.release)
 
     def is_outranked(patch: Patch) -> bool:

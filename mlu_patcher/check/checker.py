@@ -13,6 +13,7 @@ from mlu_patcher.check.uses import Uses
 from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.plan import Plan
+from mlu_patcher.manifest.settings import DISABLED
 from mlu_patcher.manifest.versions import parse_version
 from mlu_patcher.source.releases import Release
 from mlu_patcher.source.symbols import Answer
@@ -67,7 +68,7 @@ class Checker:
         if not self.ignore_guards:
             for old, new in clashes.surely_superseded(self.plan, self.key).items():
                 self.plan.skipped[old] = f"overridden by `{new.full_id}`"
-            self.plan.skip_dependents()
+            self.plan.skip_dependents(self.plan.skipped)
             for patch in self.plan.skipped.keys() & results.keys():
                 if not results[patch].skipped:
                     results[patch] = PatchResult(patch, skipped=self.plan.skipped[patch], fits=results[patch].fits)
@@ -95,7 +96,7 @@ class Checker:
 
     def _left_out(self, patch: Patch) -> str | None:
         if patch in self.subject.disabled:
-            return "disabled by MLU_PATCHER_DISABLE"
+            return DISABLED
         can_do_without = self.ignore_guards or patch not in self.reported
         return (
             "the version is not known"
@@ -116,7 +117,8 @@ class Checker:
         yield from replacements.misfits(patch, answer if is_there else Answer("missing"), here)
         yield from targets.unreachable(patch, answer.symbol, here)
         if isinstance(based_on, str) and (patch.watch or patch.action != "add"):
-            yield Finding("unresolved", f"cannot measure drift from `{patch.based_on}`: {based_on}", key="based_on")
+            message = f"cannot measure drift from `{patch.based_on}`: {based_on}"
+            yield Finding("unresolved", message, key="based_on", hides_drift=True)
         elif baseline and is_there and patch.target.package == "vllm":
             yield from drift(patch, patch.target, here, baseline, explain=explain)
         yield from self._watched(patch, baseline, explain=explain)

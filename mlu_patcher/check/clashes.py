@@ -75,8 +75,7 @@ def _is_hole(variants: list[Patch], version: Version) -> bool:
     """None applies here, but one does below and another above."""
     if len(variants) < 2 or any(patch.admits(version) for patch in variants):
         return False
-    texts = {clause.version.removesuffix(".*") for p in variants for guard in p.version_guards for clause in guard}
-    edges = [edge for edge in map(parse_version, texts) if edge]
+    edges = [edge for patch in variants for edge in patch.guard_edges]
     probes = [Version("0"), *edges, *(Version(f"{edge.base_version}.0.0.1") for edge in edges)]
     sides = {probe < version for probe in probes if any(patch.admits(probe) for patch in variants)}
     return len(sides) == 2

@@ -72,7 +72,8 @@ def drift(patch: Patch, target: Target, here: Workspace, baseline: Workspace, *,
     new, old = locate(target, here, baseline), locate(target, baseline, here)
     if old is None:
         message = f"cannot measure drift: `{target}` is not in vLLM {baseline.release.label}"
-        yield Finding("unresolved", message, "set `based_on` to the release that the patch was written for", key)
+        advice = "set `based_on` to the release that the patch was written for"
+        yield Finding("unresolved", message, advice, key, hides_drift=True)
     elif new and (diff := difference(old, new)):
         message = f"`{target}` has changed since vLLM {baseline.release.label}"
         advice = "read the diff; then update `based_on`" + ", or let `mlu-patcher rebase` merge it" * (

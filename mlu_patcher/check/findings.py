@@ -26,6 +26,7 @@ class Finding:
     related: tuple[Related, ...] = ()
     diff: str | None = None
     lowered_to: Severity | None = None
+    hides_drift: bool = False  # Upstream may have changed, and there is no telling.
 
     @property
     def severity(self) -> Severity:

@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.problems import Location
-from mlu_patcher.manifest.versions import admits, parse_guard
+from mlu_patcher.manifest.versions import admits, parse_guard, parse_version
 
 
 class PatchSet(NamedTuple):
@@ -81,6 +81,12 @@ class Patch:
     @property
     def version_guards(self) -> list[SpecifierSet]:
         return [parse_guard(guards.vllm) for guards in self.guards if guards.vllm]
+
+    @property
+    def guard_edges(self) -> list[Version]:
+        """The versions that its guards name."""
+        named = (clause.version.removesuffix(".*") for guard in self.version_guards for clause in guard)
+        return list(filter(None, map(parse_version, named)))
 
     @property
     def predicates(self) -> list[Reference]:

@@ -35,15 +35,15 @@ class Plan:
             elif reason := version_mismatch(patch, version):
                 self.skipped[patch] = reason
                 self.wrong_version.append(patch)
-        self.skip_dependents()
+        self.skip_dependents(self.skipped)
 
     @property
     def active(self) -> list[Patch]:
         return [patch for patch in self.patches if patch not in self.skipped]
 
-    def skip_dependents(self) -> None:
-        for patch, need in self.relations.unmet_needs(self.skipped.__contains__):
-            self.skipped[patch] = f"needs `{need}`, which is skipped"
+    def skip_dependents(self, skipped: dict[Patch, str]) -> None:
+        for patch, need in self.relations.unmet_needs(skipped.__contains__):
+            skipped[patch] = f"needs `{need}`, which is skipped"
 
     def sure_overrides(self) -> dict[Patch, Patch]:
         """Which patch supersedes which, as far as that is known before the targets load."""
@@ -53,8 +53,7 @@ class Plan:
     def forecast(self) -> dict[Patch, str]:
         """Why each patch would be skipped, if none of the others fails."""
         skipped = self.skipped | {old: f"overridden by `{new.full_id}`" for old, new in self.sure_overrides().items()}
-        for patch, need in self.relations.unmet_needs(skipped.__contains__):
-            skipped[patch] = f"needs `{need}`, which is skipped"
+        self.skip_dependents(skipped)
         return skipped
 
     def refused_for_version(self) -> list[Patch]:

@@ -77,7 +77,7 @@ def rebind_importers(module: ModuleType, name: str, move: Move, *, under_any_nam
             if original_name == "*":
                 original_name = alias = source[1]
             holds_old = alias in scope and scope[alias] is move.old and (id(scope), alias) not in move.exempt
-            if (origin, original_name) == source and holds_old and move.old is not move.new:
+            if (origin, original_name) == source and holds_old:
                 scope[alias] = move.new
                 sources.append((scope["__name__"], alias))
 

@@ -117,6 +117,10 @@ def bound_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
             yield node.name
 
 
+def declared_global(tree: ast.AST) -> set[str]:
+    return {name for node in ast.walk(tree) if isinstance(node, ast.Global) for name in node.names}
+
+
 def try_parts(node: ast.AST) -> ast.Try | None:
     """`try`, with or without the star that Python 3.10 does not know."""
     return node if type(node).__name__ in ("Try", "TryStar") else None  # type: ignore[return-value]

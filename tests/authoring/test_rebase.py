@@ -129,6 +129,15 @@ def test_what_needs_a_person_is_never_marked_current(world, new, code, words):
     assert statuses(world, "0.12.0") == ["skipped", "ok"]
 
 
+@pytest.mark.parametrize("baseline_exists", [False, True])
+def test_drift_that_cannot_be_measured_needs_a_person(world, baseline_exists):
+    if baseline_exists:
+        world.publish("0.11.2", {"a": "", "tools": TOOLS})
+    world.publish("0.12.0", {"a": OLD, "tools": TOOLS})
+    world.write({"patches/set.yaml": MANIFEST, "patches/mine.py": COPY})
+    assert "1 manual, 1 widened" in world.cli("rebase", "--to", "0.12.0", exits=1).stdout
+
+
 def test_a_change_that_upstream_has_taken(world):
     code = COPY.replace('"vendor" + str(len(SEEN))', '"fixed"')
     assert "the patch can go" in upgrade(world, {"a": NEW.replace("plain", "fixed"), "tools": MORE_TOOLS}, code=code)

@@ -85,10 +85,10 @@ def _express(condition: Condition, site: Site, guards: Guards) -> bool:
         return True
     written = _parsed(condition)
     probe = _negated(written) or written
-    is_probe = isinstance(probe, ast.Call) and dotted(probe.func) == "hasattr" and len(probe.args) == 2
     if (
         isinstance(probe, ast.Call)
-        and is_probe
+        and dotted(probe.func) == "hasattr"
+        and len(probe.args) == 2
         and (site.context.full_name(probe.args[0]), text_of(probe.args[1])) == (site.owner, site.name)
     ):
         guards.ignore.append("target-missing" if probe is written else "target-exists")

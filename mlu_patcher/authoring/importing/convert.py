@@ -96,13 +96,11 @@ class Conversion:
 
     def _convert_statement(self, sites: list[Site]) -> None:
         """All of a statement's sites or none, since it is removed whole."""
-        drafts = set(self.changes.drafts)
         try:
-            self.converted += [self._convert(site) for site in sites]
+            with self.changes.attempt():
+                self.converted += [self._convert(site) for site in sites]
         except Unconvertible as reason:
             self.left.append(Left(sites[0].module.path, sites[0].statement.lineno, str(reason)))
-            for path in self.changes.drafts.keys() - drafts:
-                del self.changes.drafts[path]
 
     def _convert(self, site: Site) -> Converted:
         here = self.here
@@ -151,7 +149,7 @@ class Conversion:
     def _settle_clashes(self, fresh: list[Converted]) -> None:
         claims: dict[Hashable, list[Converted]] = defaultdict(list)
         for converted in fresh:
-            patch = self._as_patches([replace(converted, overrides=None)])[0]
+            patch = self._as_patches([converted])[0]
             claimed, rivals = claims[target_key(patch, self.here)], self.destination.rivals(patch)
             earlier = [other for other in claimed if not _take_turns(other, converted)]
             if converted.action != "wrap" and earlier and (_saves_original(converted) or rivals):

@@ -38,7 +38,7 @@ class Module:
     @cached_property
     def variables(self) -> set[str]:
         """Names that functions rebind, so that they have no one value."""
-        return {name for node in ast.walk(self.tree) if isinstance(node, ast.Global) for name in node.names}
+        return syntax.declared_global(self.tree)
 
     @cached_property
     def bindings(self) -> Counter[str]:
