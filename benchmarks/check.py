@@ -12,14 +12,14 @@ from pathlib import Path
 
 from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.manifest.names import parse_target
-from mlu_patcher.source.catalog import Catalog
-from mlu_patcher.source.modules import module_name
+from mlu_patcher.source.read.catalog import Catalog
+from mlu_patcher.source.read.modules import module_name
 from mlu_patcher.source.releases import Releases
 from tests.support.vllm_mlu import FUNCTIONS, write_copies
 
 GRIFFE = "import griffe, sys; griffe.load('vllm', search_paths=[sys.argv[1]], allow_inspection=False)"
 DOWNLOAD = """
-from mlu_patcher.source.index import Index
+from mlu_patcher.source.fetch.index import Index
 from mlu_patcher.source.releases import Releases
 get_range, spans = Index._get_range, []
 Index._get_range = lambda *args: spans.append(get_range(*args)) or spans[-1]

@@ -17,8 +17,8 @@ from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.manifest.names import Reference, Target, parse_target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import short_path
-from mlu_patcher.source import code, syntax
-from mlu_patcher.source.symbols import Symbol, shape_of
+from mlu_patcher.source.read import code, syntax
+from mlu_patcher.source.read.symbols import Symbol, shape_of
 
 Verdict = Literal["current", "widened", "variant", "obsolete", "manual"]
 _SHARED_WITH_A_COPY = 0.4
@@ -52,12 +52,12 @@ class Carrier:
     def carry(self, patch: Patch) -> Outcome:
         assert self.here.version is not None
         obstacles, baseline = self._obstacles(patch, self.checker), self.baselines.of(patch)
-        unbased = patch.based_on is None and patch.action != "add"
+        unbased = patch.based_on is None and not patch.action.creates_target
         if not obstacles and patch.admits(self.here.version):
             return Outcome(
                 patch, "current", "it applies and fits already" + "; with no `based_on`, drift is not checked" * unbased
             )
-        if not obstacles and (baseline or patch.action == "add" or patch.target.package != "vllm"):
+        if not obstacles and (baseline or patch.action.creates_target or patch.target.package != "vllm"):
             return Outcome(patch, "widened", "unchanged upstream")
         if not isinstance(baseline, Workspace):
             unknown = "it has no `based_on`, so there is no telling whether upstream changed"
@@ -90,9 +90,13 @@ class Carrier:
         gone = next((f for f in obstacles if f.code == "target-missing" and f.key == "target"), None)
         if gone is None:
             return patch.target
-        if patch.action == "add" and gone.suggestions and parse_target(gone.suggestions[0]).path == patch.target.path:
+        if (
+            patch.action.creates_target
+            and gone.suggestions
+            and parse_target(gone.suggestions[0]).path == patch.target.path
+        ):
             return parse_target(gone.suggestions[0])
-        if patch.action != "add" and (found := drift.locate(patch.target, self.here, baseline)):
+        if not patch.action.creates_target and (found := drift.locate(patch.target, self.here, baseline)):
             return found.target
         raise _ForAPerson(gone.message + f"; {gone.help}" * bool(gone.suggestions))
 
@@ -132,7 +136,7 @@ class Carrier:
             isinstance(code.statement_of(side), syntax.Function) for side in (lines, old.lines, new.lines)
         )
         no_copy = _ForAPerson(f"upstream changed, and the replacement is no copy of it{moved_on}")
-        if ours is None or patch.action != "replace" or not is_function or len(old.symbols + new.symbols) > 2:
+        if ours is None or not patch.action.discards_upstream or not is_function or len(old.symbols + new.symbols) > 2:
             raise no_copy
         indent = indent_of(lines[0])
         mine = shift("\n".join(lines) + "\n", indent, "")

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from mlu_patcher.authoring.python_text import Editor, Origin, global_names, indent_of, is_builtin, origins_in, shift
 from mlu_patcher.manifest.names import mangle
-from mlu_patcher.source import syntax
-from mlu_patcher.source.resolver import Resolver
-from mlu_patcher.source.symbols import Symbol
+from mlu_patcher.source.read import syntax
+from mlu_patcher.source.read.resolver import Resolver
+from mlu_patcher.source.read.symbols import Symbol
 
 # A plain function takes on its target's kind, and pydantic keeps its validators registered.
 _KIND_DECORATORS = {

@@ -10,12 +10,12 @@ from mlu_patcher.authoring.templates import short_name, starter
 from mlu_patcher.authoring.yaml_text import ManifestText, new_manifest
 from mlu_patcher.check import targets
 from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.actions import ACTIONS
 from mlu_patcher.manifest.names import Target, parse_target
 from mlu_patcher.manifest.patch import NO_GUARDS, Patch
 from mlu_patcher.manifest.problems import Location
 from mlu_patcher.manifest.reader import read_manifest
-from mlu_patcher.manifest.schema import Action
-from mlu_patcher.source.symbols import Symbol
+from mlu_patcher.source.read.symbols import Symbol
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,8 @@ class Started:
     remarks: list[str]
 
 
-def start_patch(text: str, action: Action, destination: Destination) -> Started:
+def start_patch(text: str, action_name: str, destination: Destination) -> Started:
+    action = ACTIONS[action_name]
     here, changes = destination.here, Changes()
     try:
         target = parse_target(text)
@@ -43,15 +44,15 @@ def start_patch(text: str, action: Action, destination: Destination) -> Started:
         "target": str(target),
         "vllm": in_vllm and guard_for(here),
         "based_on": in_vllm and here.release.as_baseline,
-        "action": action != "replace" and action,
+        "action": action.as_written,
         "replacement": f".{module.stem}:{name}",
     }
     remarks += baseline_remarks(here) if in_vllm else []
-    if rivals and action in ("replace", "add"):
+    if rivals and action.claims_target:
         entry["overrides"] = destination.reference_to(rivals[-1])
         remarks.append(f"It overrides `{rivals[-1].full_id}`, which stops running; `--action wrap` would keep it.")
     for finding in targets.unreachable(draft, symbol, here):
-        entry["scope"] = "module" if action == "replace" else None
+        entry["scope"] = "module" if action.discards_upstream else None
         remarks.append(f"{finding.message}: {finding.help}.")
     remarks += [f"{finding.message}: {finding.help}." for finding in targets.re_export(draft, here)]
     _add_entry(entry, _manifest_for(target, rivals, destination), destination, changes)
@@ -61,16 +62,16 @@ def start_patch(text: str, action: Action, destination: Destination) -> Started:
 def _look_up(draft: Patch, destination: Destination) -> Symbol | None:
     here, target = destination.here, draft.target
     answer = here.target(target, draft)
-    if draft.action == "add" and answer.state == "present":
+    if draft.action.creates_target and answer.state == "present":
         raise PatchError(f"`{target}` already exists in vLLM {here.release.label}: use `--action replace` or `wrap`")
     has_owner = targets.owner_of(target, here).state == "present"
-    if draft.action == "add" and has_owner:
+    if draft.action.creates_target and has_owner:
         return None
     if answer.state == "missing":
-        gone = targets.gone(target, answer.reason, here, None, adding=draft.action == "add")
+        gone = targets.gone(target, answer.reason, here, None, adding=draft.action.creates_target)
         advice = [f"did you mean `{suggestion}`?" for suggestion in gone.suggestions]
         raise PatchError("\n".join([gone.message, *advice, *["`--action add` would add it"] * has_owner]))
-    if answer.symbol is None and draft.action != "call":
+    if answer.symbol is None and draft.action.installs:
         raise PatchError(f"cannot start from `{target}`: {answer.reason}")
     return answer.symbol
 

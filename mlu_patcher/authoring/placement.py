@@ -27,7 +27,7 @@ class Destination:
         return [
             other
             for other in self.subject.with_neighbours
-            if other.action != "call" and other.target.name == patch.target.name
+            if other.action.installs and other.target.name == patch.target.name
             if (here.version is None or other.admits(here.version)) and target_key(other, here) == key
         ]
 

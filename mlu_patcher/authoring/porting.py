@@ -8,8 +8,8 @@ from mlu_patcher.authoring.python_text import Editor, Origin, global_names, impo
 from mlu_patcher.check.targets import leads_for
 from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.manifest.names import Target
-from mlu_patcher.source import syntax
-from mlu_patcher.source.moves import ALIKE
+from mlu_patcher.source.read import syntax
+from mlu_patcher.source.read.moves import ALIKE
 
 Imports = Sequence[tuple[str, Origin]]
 

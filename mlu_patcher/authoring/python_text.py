@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
-from mlu_patcher.source import syntax
+from mlu_patcher.source.read import syntax
 
 Placed = ast.stmt | ast.expr
 

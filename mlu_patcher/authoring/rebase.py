@@ -135,7 +135,7 @@ def _entry(patch: Patch, guard: str) -> dict[str, object]:
         "requires": list(own.requires),
         "env": dict(own.env),
         "when": own.when and str(own.when),
-        "action": patch.action != "replace" and patch.action,
+        "action": patch.action.as_written,
         **({"replacement": str(patch.replacement)} if patch.replacement else {"value": patch.value}),
         "needs": list(patch.needs),
         "overrides": patch.overrides,

@@ -9,11 +9,12 @@ from mlu_patcher.authoring.python_text import Origin, global_names, import_block
 from mlu_patcher.check.targets import owner_of
 from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.actions import Action
 from mlu_patcher.manifest.fit import Signature
 from mlu_patcher.manifest.names import Target
-from mlu_patcher.source import syntax
-from mlu_patcher.source.code import code_lines, statement_of
-from mlu_patcher.source.symbols import Symbol, shape_of
+from mlu_patcher.source.read import syntax
+from mlu_patcher.source.read.code import code_lines, statement_of
+from mlu_patcher.source.read.symbols import Symbol, shape_of
 
 
 class Starter(NamedTuple):
@@ -21,9 +22,9 @@ class Starter(NamedTuple):
     text: str
 
 
-def starter(target: Target, action: str, symbol: Symbol | None, here: Workspace) -> Starter:
+def starter(target: Target, action: Action, symbol: Symbol | None, here: Workspace) -> Starter:
     name = short_name(target)
-    if action == "call":
+    if not action.installs:
         return Starter(
             name, f'def {name}(target):\n    """Called once with the target, when its module is imported."""\n'
         )
@@ -31,7 +32,7 @@ def starter(target: Target, action: str, symbol: Symbol | None, here: Workspace)
         owner = owner_of(target, here).symbol
         first = "self" if target.key is None and owner and owner.kind == "class" else ""
         return Starter(name, f'def {name}({first}):\n    """New: vLLM does not have this."""\n')
-    if action == "wrap":
+    if action.decorates:
         return Starter(f"wrap_{name}", _decorator(f"wrap_{name}", symbol, here))
     if symbol.kind == "class":
         base = symbol.path[0]

@@ -15,8 +15,8 @@ from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.plan import Plan
 from mlu_patcher.manifest.settings import DISABLED
 from mlu_patcher.manifest.versions import parse_version
+from mlu_patcher.source.read.symbols import Answer
 from mlu_patcher.source.releases import Release
-from mlu_patcher.source.symbols import Answer
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,9 @@ class Checker:
         self.reported = set(subject.patches)
         self.plan = Plan(subject.with_neighbours, here.release.version, self._left_out)
         self.key: Callable[[Patch], Hashable] = cache(lambda patch: targets.target_key(patch, here))
-        adders = [p for p in self.plan.patches if p.action == "add" and (p not in self.plan.skipped or ignore_guards)]
+        adders = [
+            p for p in self.plan.patches if p.action.creates_target and (p not in self.plan.skipped or ignore_guards)
+        ]
         self.adders: dict[str, list[Patch]] = {}
         for patch in adders:
             self.adders.setdefault(patch.target.name, []).append(patch)
@@ -113,10 +115,10 @@ class Checker:
         presence = list(self._presence(patch, answer, baseline, explain=explain))
         yield from presence
         yield from replacements.absent_code(patch, here)
-        is_there = answer.state == "present" and patch.action != "add"
+        is_there = answer.state == "present" and not patch.action.creates_target
         yield from replacements.misfits(patch, answer if is_there else Answer("missing"), here)
         yield from targets.unreachable(patch, answer.symbol, here)
-        if isinstance(based_on, str) and (patch.watch or patch.action != "add"):
+        if isinstance(based_on, str) and (patch.watch or not patch.action.creates_target):
             message = f"cannot measure drift from `{patch.based_on}`: {based_on}"
             yield Finding("unresolved", message, key="based_on", hides_drift=True)
         elif baseline and is_there and patch.target.package == "vllm":
@@ -125,7 +127,7 @@ class Checker:
         yield from self.uses.findings(patch, baseline, explain=explain)
         if explain and not presence:
             yield from targets.re_export(patch, here)
-            yield from targets.overriders(patch, here) if patch.action != "call" else ()
+            yield from targets.overriders(patch, here) if patch.action.installs else ()
 
     def _presence(
         self, patch: Patch, answer: Answer, baseline: Workspace | None, *, explain: bool
@@ -139,11 +141,15 @@ class Checker:
             return
         added = self._added_before(patch, target.name, as_owner=False)
         code = self.plan.relations.presence_problem(patch, exists=answer.state == "present", added=added)
-        key_is_gone = target.key is not None and "has no key" not in answer.reason
+        key_is_gone = target.key is not None and not answer.lacks_only_key
         is_homeless = answer.state == "missing" and (key_is_gone or targets.owner_of(target, here).state == "missing")
         if code == "target-missing" or is_homeless:
             gone = Finding("target-missing", answer.reason)
-            yield targets.gone(target, answer.reason, here, baseline, adding=patch.action == "add") if explain else gone
+            yield (
+                targets.gone(target, answer.reason, here, baseline, adding=patch.action.creates_target)
+                if explain
+                else gone
+            )
         elif code:
             yield targets.already_there(patch, answer, here)
         elif answer.state == "present" and answer.reason:

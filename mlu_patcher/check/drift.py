@@ -9,9 +9,9 @@ from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.source import code
-from mlu_patcher.source.moves import ALIKE
-from mlu_patcher.source.symbols import Symbol
+from mlu_patcher.source.read import code
+from mlu_patcher.source.read.moves import ALIKE
+from mlu_patcher.source.read.symbols import Symbol
 
 
 class Version(NamedTuple):
@@ -77,7 +77,7 @@ def drift(patch: Patch, target: Target, here: Workspace, baseline: Workspace, *,
     elif new and (diff := difference(old, new)):
         message = f"`{target}` has changed since vLLM {baseline.release.label}"
         advice = "read the diff; then update `based_on`" + ", or let `mlu-patcher rebase` merge it" * (
-            is_own and patch.action == "replace"
+            is_own and patch.action.discards_upstream
         )
         if heir := logic_went_to(old, new) if explain else None:
             message += f", and its logic is now in `{heir}`"
@@ -90,7 +90,7 @@ def drift(patch: Patch, target: Target, here: Workspace, baseline: Workspace, *,
             suggestions=(str(heir),) if heir else (),
             related=here.place("target", new.symbols[0]),
             diff=diff,
-            lowered_to=None if is_own and patch.action == "replace" else "warning",
+            lowered_to=None if is_own and patch.action.discards_upstream else "warning",
         )
 
 
@@ -101,7 +101,7 @@ def changes(patches: Sequence[Patch], here: Workspace, baselines: Baselines) -> 
         baseline = baselines.of(patch)
         if not isinstance(baseline, Workspace):
             raise PatchError(baseline or f"the patch at {patch.location} has no `based_on` to compare with")
-        for target in [*[patch.target] * (patch.action != "add" or not patch.watch), *patch.watch]:
+        for target in [*[patch.target] * (not patch.action.creates_target or not patch.watch), *patch.watch]:
             yield _change(target, here, baseline)
 
 

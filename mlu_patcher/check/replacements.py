@@ -11,10 +11,10 @@ from mlu_patcher.manifest import fit
 from mlu_patcher.manifest.fit import Misfit, Shape
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import did_you_mean
-from mlu_patcher.source import syntax
-from mlu_patcher.source.code import statement_of
-from mlu_patcher.source.outliner import function_definition
-from mlu_patcher.source.symbols import Answer, Symbol, shape_of
+from mlu_patcher.source.read import syntax
+from mlu_patcher.source.read.code import statement_of
+from mlu_patcher.source.read.outliner import function_definition
+from mlu_patcher.source.read.symbols import Answer, Symbol, shape_of
 
 _ONE_ARGUMENT = Shape(fit.Signature([fit.Parameter("target", "positional")]))
 _ADVICE = {
@@ -63,7 +63,7 @@ def misfits(patch: Patch, target: Answer, here: Workspace) -> Iterator[Finding]:
 
 
 def _compare(patch: Patch, theirs: Symbol | None, ours: Symbol | None, here: Workspace) -> Iterator[Misfit]:
-    if ours and ours.kind == "function" and patch.action in ("wrap", "call"):
+    if ours and ours.kind == "function" and patch.action.receives_original:
         called = Shape(ours.definition.signature)
         if any(fit.misfits(_ONE_ARGUMENT, called, in_class=False)):
             yield Misfit(
@@ -71,7 +71,7 @@ def _compare(patch: Patch, theirs: Symbol | None, ours: Symbol | None, here: Wor
                 f"`{patch.action}` passes one argument, the target, but the replacement takes {called.signature}",
             )
             return
-    if theirs is None or patch.action == "call":
+    if theirs is None or not patch.action.installs:
         return
     owner = owner_of(patch.target, here).symbol
     in_class = patch.target.key is None and owner is not None and owner.kind != "module"
@@ -80,7 +80,7 @@ def _compare(patch: Patch, theirs: Symbol | None, ours: Symbol | None, here: Wor
         yield from [fit.NOT_CALLABLE] if theirs.kind in ("function", "class") and not is_property else []
     elif theirs.kind == "function":
         yield from _function_misfits(patch, theirs, ours, here, in_class=in_class)
-    elif theirs.kind == "class" and ours.kind == "class" and patch.action != "wrap":
+    elif theirs.kind == "class" and ours.kind == "class" and not patch.action.decorates:
         yield from _class_misfits(theirs, ours, here)
     elif theirs.kind == "class" and ours.kind == "value":
         yield _undecided("the replacement is computed, so its members are not known")
@@ -93,10 +93,10 @@ def _function_misfits(
 ) -> Iterator[Misfit]:
     wanted = shape_of(theirs.definition)
     if ours.kind != "function":
-        if ours.kind != "class" and (patch.action == "wrap" or ours.definition.refers):
+        if ours.kind != "class" and (patch.action.decorates or ours.definition.refers):
             yield _undecided("the replacement is computed, so its signature is not known")
         return
-    offers = _returned_by(ours, here) if patch.action == "wrap" else [Offer(shape_of(ours.definition))]
+    offers = _returned_by(ours, here) if patch.action.decorates else [Offer(shape_of(ours.definition))]
     for offer in offers:
         if isinstance(offer, Misfit):
             yield offer

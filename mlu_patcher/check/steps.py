@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from mlu_patcher.check.version_tests import expand, meanings
-from mlu_patcher.source import syntax
 from mlu_patcher.source.cache import remember
+from mlu_patcher.source.read import syntax
 
 _FORGIVING = {"ImportError", "ModuleNotFoundError", "AttributeError", "Exception", "BaseException"}
 

@@ -7,10 +7,10 @@ from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.manifest.names import Target, mangle
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.source.code import code_lines, same_code
-from mlu_patcher.source.entries import canonical_key
-from mlu_patcher.source.moves import Lead
-from mlu_patcher.source.symbols import Answer, Symbol
+from mlu_patcher.source.read.code import code_lines, same_code
+from mlu_patcher.source.read.entries import canonical_key
+from mlu_patcher.source.read.moves import Lead
+from mlu_patcher.source.read.symbols import Answer, Symbol
 
 _MOST_NAMED = 5
 
@@ -123,11 +123,11 @@ def unreachable(patch: Patch, symbol: Symbol | None, here: Workspace) -> Iterato
     resolver, owner = here.resolver, owner_of(patch.target, here).symbol
     if owner is None or patch.target.key is not None:
         return
-    is_new_hook = patch.action == "add" and patch.target.name == "__post_init__"
+    is_new_hook = patch.action.creates_target and patch.target.name == "__post_init__"
     if is_new_hook and owner.kind == "class" and resolver.classes.is_dataclass(owner):
         message = "the dataclass is made without `__post_init__`, so it never calls one"
         yield Finding("stale-reference", message, "wrap `__init__` instead")
-    replaces_class = patch.action == "replace" and patch.scope == "everywhere" and owner.kind == "module"
+    replaces_class = patch.action.discards_upstream and patch.scope == "everywhere" and owner.kind == "module"
     scope = resolver.scope(symbol.module) if symbol and symbol.kind == "class" and replaces_class else None
     if symbol is None or scope is None:
         return

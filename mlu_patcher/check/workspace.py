@@ -12,12 +12,12 @@ from mlu_patcher.manifest.locate import file_below, top_level_roots
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.versions import parse_version
-from mlu_patcher.source.entries import resolve_target
-from mlu_patcher.source.modules import DOT_IN_FOLDER
-from mlu_patcher.source.moves import Tracer
+from mlu_patcher.source.read.entries import resolve_target
+from mlu_patcher.source.read.modules import DOT_IN_FOLDER
+from mlu_patcher.source.read.moves import Tracer
+from mlu_patcher.source.read.resolver import Resolver
+from mlu_patcher.source.read.symbols import Answer, Symbol, missing, unresolved
 from mlu_patcher.source.releases import Release, Releases
-from mlu_patcher.source.resolver import Resolver
-from mlu_patcher.source.symbols import Answer, Symbol, missing, unresolved
 from mlu_patcher.source.trees import Folder
 
 

@@ -69,7 +69,9 @@ def span(releases: Sequence[ReleaseResult]) -> str:
 
 def remarks(report: Report) -> Iterator[str]:
     unbased = [
-        patch for patch in report.subject.patches if not patch.based_on and (patch.action != "add" or patch.watch)
+        patch
+        for patch in report.subject.patches
+        if not patch.based_on and (not patch.action.creates_target or patch.watch)
     ]
     if unbased:
         yield f"Drift is not checked for {counted(len(unbased), 'patch')} without `based_on`."

@@ -1,5 +1,4 @@
 from pathlib import Path
-from typing import get_args
 
 import click
 
@@ -8,7 +7,7 @@ from mlu_patcher.authoring.placement import Destination
 from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.cli import options, terminal
 from mlu_patcher.cli.writing import how_to_register, show_changes
-from mlu_patcher.manifest.schema import Action
+from mlu_patcher.manifest.actions import ACTIONS, DEFAULT
 
 
 @click.command("new")
@@ -23,11 +22,11 @@ from mlu_patcher.manifest.schema import Action
     help="The set to add to.",
 )
 @click.option(
-    "--action", type=click.Choice(get_args(Action)), default="replace", show_default=True, help="What the patch does."
+    "--action", type=click.Choice(list(ACTIONS)), default=str(DEFAULT), show_default=True, help="What the patch does."
 )
 @options.one_vllm
 @options.fetching
-def command(target: str, folder: Path, action: Action, spec: str | None, offline: bool, repo: Path | None) -> None:
+def command(target: str, folder: Path, action: str, spec: str | None, offline: bool, repo: Path | None) -> None:
     """Write a manifest entry and a starting replacement for TARGET, such as module:Class.method."""
     destination = Destination(folder, Workspace(options.releases(offline, repo).one(spec)), terminal.warn)
     started = start_patch(target, action, destination)

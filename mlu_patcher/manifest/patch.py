@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from mlu_patcher.manifest.actions import DEFAULT, Action
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.problems import Location
 from mlu_patcher.manifest.versions import admits, parse_guard, parse_version
@@ -37,7 +38,7 @@ class Patch:
     patch_set: PatchSet
     location: Location
     target: Target
-    action: Literal["replace", "add", "wrap", "call"] = "replace"
+    action: Action = DEFAULT
     replacement: Reference | None = None  # None for a literal `value`.
     value: object = None
     file_guards: Guards = NO_GUARDS

@@ -9,6 +9,7 @@ import yaml
 from pydantic import ValidationError
 
 from mlu_patcher.manifest import document
+from mlu_patcher.manifest.actions import ACTIONS, DEFAULT
 from mlu_patcher.manifest.document import Node
 from mlu_patcher.manifest.names import parse_reference, parse_target
 from mlu_patcher.manifest.patch import Guards, Patch, PatchSet
@@ -135,7 +136,7 @@ def _mistaken_combinations(entry: Node) -> Iterator[Problem]:
     if value is not None and not (value.is_null and value.text == ""):
         if has_replacement:
             yield Problem(value.start, "a patch has `replacement` or `value`, not both", "remove one")
-        elif action is not None and action.text in ("wrap", "call"):
+        elif action is not None and ACTIONS.get(action.text, DEFAULT).receives_original:
             yield Problem(value.start, f"`{action.text}` needs a function", "use `replacement`, not `value`")
     elif entry.kind == "mapping" and not has_replacement and not _misspells(entry, "replacement"):
         yield Problem(entry.start, "this patch has no `replacement` or `value`", "add `replacement: .module:name`")
@@ -199,7 +200,7 @@ def _patch(entry: PatchEntry, node: Node, file: ManifestFile, file_guards: Guard
         patch_set=patch_set,
         location=node.start,
         target=parse_target(entry.target),
-        action=entry.action,
+        action=ACTIONS[entry.action],
         replacement=parse_reference(entry.replacement) if entry.replacement else None,
         value=entry.value,
         file_guards=file_guards,

@@ -60,10 +60,10 @@ class Relations:
     def presence_problem(self, patch: Patch, *, exists: bool, added: bool) -> str | None:
         """`exists`: upstream has the name. `added`: an earlier patch adds it, so a second add is a conflict."""
         overridden = self.overrides.get(patch, ())
-        if patch.action == "add":
+        if patch.action.creates_target:
             yields = added and "target-exists" in patch.ignore and not overridden
             return "target-exists" if exists or yields else None
-        takes_over = patch.action == "replace" and any(other.action == "add" for other in overridden)
+        takes_over = patch.action.claims_target and any(other.action.creates_target for other in overridden)
         return None if exists or added or takes_over else "target-missing"
 
     def superseded(self, patches: Iterable[Patch], key: TargetKey) -> dict[Patch, Patch]:
@@ -81,12 +81,12 @@ class Relations:
         variants: dict[Hashable, list[Patch]] = defaultdict(list)
         for patch in patches:
             rivals = {}
-            if patch.action in ("replace", "add"):
+            if patch.action.claims_target:
                 rivals.update(dict.fromkeys(claims[key(patch)], False))
             if patch.is_variant:
                 rivals.update(dict.fromkeys(variants[variant_group(patch)], True))
                 variants[variant_group(patch)].append(patch)
-            if patch.action != "call":
+            if patch.action.installs:
                 claims[key(patch)].append(patch)
             for rival, as_variants in rivals.items():
                 if rival not in self.overrides.get(patch, ()):

@@ -7,13 +7,14 @@ from typing import Annotated, Any, Literal
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
+from mlu_patcher.manifest.actions import ACTIONS, DEFAULT
 from mlu_patcher.manifest.codes import IGNORABLE
 from mlu_patcher.manifest.names import Mistake, parse_reference, parse_target
 from mlu_patcher.manifest.problems import did_you_mean
 from mlu_patcher.manifest.versions import parse_guard, parse_version
 
 FORMAT = 1
-Action = Literal["replace", "add", "wrap", "call"]
+ActionName: Any = Literal[tuple(ACTIONS)]
 Scope = Literal["everywhere", "module"]
 
 
@@ -94,8 +95,8 @@ class PatchEntry(GuardedEntry):
         None, description="module:name. With a leading dot, the module is a file beside this manifest."
     )
     value: Any = Field(None, description="A YAML literal to install, in place of a replacement.")
-    action: Action = Field(
-        "replace",
+    action: ActionName = Field(
+        str(DEFAULT),
         description="replace: the target must exist. add: it must not. wrap: the replacement is a "
         "decorator. call: the replacement is called once with the target.",
     )

@@ -16,14 +16,14 @@ from mlu_patcher.manifest.names import Mistake
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.settings import running_vllm_version, version_override
 from mlu_patcher.manifest.versions import admits, parse_guard, parse_version, version_in_source, version_of_folder
-from mlu_patcher.source import git
-from mlu_patcher.source.archives import Contents, Progress, no_progress, read_archive
 from mlu_patcher.source.cache import ARCHIVES, RELEASES, cache_folder, fingerprint
-from mlu_patcher.source.index_settings import IndexSettings, read_index_settings, without_secrets
+from mlu_patcher.source.fetch import git
+from mlu_patcher.source.fetch.archives import Contents, Progress, no_progress, read_archive
+from mlu_patcher.source.fetch.index_settings import IndexSettings, read_index_settings, without_secrets
 from mlu_patcher.source.trees import Folder, Pack, Tree
 
 if TYPE_CHECKING:
-    from mlu_patcher.source.index import Index
+    from mlu_patcher.source.fetch.index import Index
 
 _SPEC_FORMS = "installed, latest, a release, a range, a source folder, a wheel, an sdist or git:REV"
 
@@ -97,7 +97,7 @@ class Releases:
 
     @cached_property
     def _index(self) -> "Index":
-        from mlu_patcher.source.index import Index  # Slow to import, and a cached release needs none of it.
+        from mlu_patcher.source.fetch.index import Index  # Slow to import, and a cached release needs none of it.
 
         return Index(self._settings, self.progress, self.warn)
 

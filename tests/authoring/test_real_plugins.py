@@ -13,9 +13,9 @@ import pytest
 from mlu_patcher.authoring.rebase import rebase
 from mlu_patcher.check.subject import load_subject
 from mlu_patcher.check.workspace import Baselines
-from mlu_patcher.source.index_settings import read_index_settings
+from mlu_patcher.source.fetch.index_settings import read_index_settings
+from mlu_patcher.source.fetch.web import Client
 from mlu_patcher.source.releases import Releases
-from mlu_patcher.source.web import Client
 from tests.support.vllm_mlu import write_copies
 
 pytestmark = pytest.mark.index

@@ -6,8 +6,8 @@ import pytest
 
 from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.manifest.names import parse_target
+from mlu_patcher.source.read.symbols import shape_of
 from mlu_patcher.source.releases import Releases
-from mlu_patcher.source.symbols import shape_of
 from tests.support.vllm_mlu import ROWS, write_copies
 from tests.support.world import codes
 

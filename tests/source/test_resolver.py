@@ -1,10 +1,10 @@
 import pytest
 
 from mlu_patcher.manifest.names import parse_target
-from mlu_patcher.source.code import same_code
-from mlu_patcher.source.entries import resolve_target
-from mlu_patcher.source.outliner import outline_of
-from mlu_patcher.source.resolver import Resolver
+from mlu_patcher.source.read.code import same_code
+from mlu_patcher.source.read.entries import resolve_target
+from mlu_patcher.source.read.outliner import outline_of
+from mlu_patcher.source.read.resolver import Resolver
 from mlu_patcher.source.trees import Folder
 from tests.support.world import toy_files, write_files
 

@@ -13,8 +13,8 @@ from mlu_patcher.authoring.python_text import Origin, global_names, snake_case
 from mlu_patcher.check.version_tests import as_guard, expand
 from mlu_patcher.manifest.plan import TRUE_WORDS
 from mlu_patcher.manifest.versions import metadata
-from mlu_patcher.source import syntax
-from mlu_patcher.source.syntax import dotted, text_of
+from mlu_patcher.source.read import syntax
+from mlu_patcher.source.read.syntax import dotted, text_of
 
 Generate = Callable[[str, str], str]  # Takes a module's name and text; returns how a manifest names the module.
 

@@ -20,6 +20,7 @@ from mlu_patcher.authoring.yaml_text import new_manifest
 from mlu_patcher.check.checker import Checker
 from mlu_patcher.check.targets import owner_of, target_key
 from mlu_patcher.check.workspace import Baselines
+from mlu_patcher.manifest.actions import ADD, REPLACE, WRAP, Action
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import short_path
@@ -34,7 +35,7 @@ _REFUSED_AT_RUN_TIME = ("signature-mismatch", "kind-mismatch", "stale-reference"
 class Converted:
     sites: list[Site]
     target: Target
-    action: str
+    action: Action
     supply: Supply
     guards: Guards
     scope: str | None = None
@@ -51,7 +52,7 @@ class Converted:
             "requires": sorted(set(guards.requires)),
             "env": guards.env,
             "when": guards.when,
-            "action": self.action != "replace" and self.action,
+            "action": self.action.as_written,
             **({"replacement": supply.replacement} if supply.replacement else {"value": supply.value}),
             "scope": self.scope,
             "overrides": self.overrides,
@@ -111,7 +112,7 @@ class Conversion:
         if owner and owner.kind == "value" and target.key is None and target.package != "vllm":
             raise Unconvertible(f"it sets an attribute of an object in `{target.package}`, which source cannot show")
         exists = "target-exists" not in guards.ignore and (bool(answer.symbols) or "target-missing" in guards.ignore)
-        result = Converted([site], target, "wrap" if supply.is_wrap else "replace" if exists else "add", supply, guards)
+        result = Converted([site], target, WRAP if supply.is_wrap else REPLACE if exists else ADD, supply, guards)
         if answer.state == "unresolved":
             result.remarks.append(f"`{result.action}` is assumed, because {answer.reason}")
         if here.version and not all(admits(parse_guard(guard), here.version) for guard in guards.versions):
@@ -137,7 +138,7 @@ class Conversion:
             if (
                 first
                 and (first.supply, first.guards) == (converted.supply, converted.guards)
-                and converted.action != "wrap"
+                and not converted.action.decorates
             ):
                 if first.target != converted.target:
                     first.target, first.scope = home, None
@@ -152,13 +153,13 @@ class Conversion:
             patch = self._as_patches([converted])[0]
             claimed, rivals = claims[target_key(patch, self.here)], self.destination.rivals(patch)
             earlier = [other for other in claimed if not _take_turns(other, converted)]
-            if converted.action != "wrap" and earlier and (_saves_original(converted) or rivals):
-                converted.action = "replace"
+            if not converted.action.decorates and earlier and (_saves_original(converted) or rivals):
+                converted.action = REPLACE
                 converted.guards.ignore.append("conflict")
                 converted.remarks.append("it goes on top of an earlier patch on its target (ignore: conflict)")
-            elif converted.action != "wrap" and earlier:
+            elif not converted.action.decorates and earlier:
                 converted.overrides = str(earlier[-1].target)
-            elif converted.action != "wrap" and rivals:
+            elif not converted.action.decorates and rivals:
                 converted.overrides = self.destination.reference_to(rivals[-1])
                 converted.remarks.append(f"it overrides `{rivals[-1].full_id}`")
             claimed.append(converted)

@@ -13,8 +13,8 @@ from mlu_patcher.authoring.python_text import import_block
 from mlu_patcher.authoring.templates import short_name
 from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.manifest.names import Reference, Target
-from mlu_patcher.source import syntax
-from mlu_patcher.source.symbols import Symbol, shape_of
+from mlu_patcher.source.read import syntax
+from mlu_patcher.source.read.symbols import Symbol, shape_of
 
 _SETTINGS = ("os.environ", "sys.", "logging.", "warnings.")
 

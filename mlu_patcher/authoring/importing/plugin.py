@@ -11,7 +11,7 @@ from mlu_patcher.authoring.changes import Changes
 from mlu_patcher.authoring.python_text import Editor, Origin, origins_in
 from mlu_patcher.check.version_tests import meanings
 from mlu_patcher.errors import PatchError
-from mlu_patcher.source import syntax
+from mlu_patcher.source.read import syntax
 from mlu_patcher.source.trees import MAX_FILE_BYTES
 
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from mlu_patcher.authoring.importing.plugin import Module
 from mlu_patcher.authoring.importing.sites import SOME_MODULE, Condition, Context, Site, sites_in
 from mlu_patcher.authoring.python_text import origins_in
-from mlu_patcher.source import syntax
-from mlu_patcher.source.syntax import dotted, text_of
+from mlu_patcher.source.read import syntax
+from mlu_patcher.source.read.syntax import dotted, text_of
 
 
 class Imported(NamedTuple):

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from mlu_patcher.authoring.importing.plugin import Module
-from mlu_patcher.source import syntax
-from mlu_patcher.source.syntax import dotted, text_of
+from mlu_patcher.source.read import syntax
+from mlu_patcher.source.read.syntax import dotted, text_of
 
 _MUTATORS = {"append", "extend", "insert", "remove", "pop", "clear", "add", "discard", "setdefault"}
 _HIJACK_PARAMETERS = ("obj", "org_func", "hijack_func")

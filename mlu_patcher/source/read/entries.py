@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 
 from mlu_patcher.manifest.names import Reference, Target
-from mlu_patcher.source import syntax
 from mlu_patcher.source.cache import remember
-from mlu_patcher.source.code import statement_of
-from mlu_patcher.source.outline import Definition
-from mlu_patcher.source.outliner import key_spelling
-from mlu_patcher.source.resolver import Resolver
-from mlu_patcher.source.symbols import Answer, Symbol, missing, present, unresolved
+from mlu_patcher.source.read import syntax
+from mlu_patcher.source.read.code import statement_of
+from mlu_patcher.source.read.outline import Definition
+from mlu_patcher.source.read.outliner import key_spelling
+from mlu_patcher.source.read.resolver import Resolver
+from mlu_patcher.source.read.symbols import Answer, Symbol, missing, present, unresolved
 
 
 def resolve_target(resolver: Resolver, target: Target) -> Answer:
@@ -50,7 +50,8 @@ def _entry(resolver: Resolver, table: Symbol, key: str | int | Reference) -> Ans
         is_complete &= spelling != "?" and (is_literal or bool(symbol and symbol.kind in ("class", "external")))
     if not is_complete or _is_filled_by_code(resolver, table):
         return unresolved(f"`{name}` is filled by code, so only a running vLLM knows its keys")
-    return missing(f"`{name}` has no key {key!r}" if not isinstance(key, Reference) else f"`{name}` has no key `{key}`")
+    shown_key = f"`{key}`" if isinstance(key, Reference) else repr(key)
+    return Answer("missing", reason=f"`{name}` has no key {shown_key}", lacks_only_key=True)
 
 
 def _written_entries(resolver: Resolver, table: Symbol) -> Iterator[tuple[str, ast.expr, Definition]]:

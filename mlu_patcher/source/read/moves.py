@@ -8,12 +8,12 @@ from itertools import islice
 from typing import NamedTuple
 
 from mlu_patcher.manifest.names import Target, parse_target
-from mlu_patcher.source import code
 from mlu_patcher.source.cache import remember
-from mlu_patcher.source.catalog import Catalog
-from mlu_patcher.source.modules import module_name
-from mlu_patcher.source.resolver import Resolver
-from mlu_patcher.source.symbols import Symbol
+from mlu_patcher.source.read import code
+from mlu_patcher.source.read.catalog import Catalog
+from mlu_patcher.source.read.modules import module_name
+from mlu_patcher.source.read.resolver import Resolver
+from mlu_patcher.source.read.symbols import Symbol
 
 ALIKE = 0.5
 _FEW = 12  # With more definitions than this, a name alone says nothing.

@@ -4,9 +4,9 @@ import ast
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from mlu_patcher.source import syntax
-from mlu_patcher.source.outline import Definition
-from mlu_patcher.source.syntax import dotted, text_of
+from mlu_patcher.source.read import syntax
+from mlu_patcher.source.read.outline import Definition
+from mlu_patcher.source.read.syntax import dotted, text_of
 
 
 def lazy_exports(tree: ast.Module, names: Mapping[str, list[Definition]], package: str) -> dict[str, Any]:

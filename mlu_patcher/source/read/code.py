@@ -8,10 +8,10 @@ from collections import Counter
 from functools import lru_cache
 from itertools import pairwise
 
-from mlu_patcher.source import syntax
 from mlu_patcher.source.cache import remember
-from mlu_patcher.source.modules import Modules
-from mlu_patcher.source.symbols import Symbol
+from mlu_patcher.source.read import syntax
+from mlu_patcher.source.read.modules import Modules
+from mlu_patcher.source.read.symbols import Symbol
 
 _PROSE = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'|#[^\n]*', re.DOTALL)
 _WORD = re.compile(r"\w+|[-+*/%<>=!]+")

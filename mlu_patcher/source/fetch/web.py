@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit, urlunsplit
 import requests
 
 from mlu_patcher.errors import PatchError
-from mlu_patcher.source.index_settings import IndexSettings, without_secrets
+from mlu_patcher.source.fetch.index_settings import IndexSettings, without_secrets
 
 _T = TypeVar("_T")
 _LONGEST_WAIT = 30

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mlu_patcher.manifest.names import mangle
-from mlu_patcher.source import syntax
-from mlu_patcher.source.lazy_exports import lazy_exports
-from mlu_patcher.source.outline import Definition, Kind
-from mlu_patcher.source.skeleton import skeleton
-from mlu_patcher.source.syntax import dotted, last_name, text_of
+from mlu_patcher.source.read import syntax
+from mlu_patcher.source.read.lazy_exports import lazy_exports
+from mlu_patcher.source.read.outline import Definition, Kind
+from mlu_patcher.source.read.skeleton import skeleton
+from mlu_patcher.source.read.syntax import dotted, last_name, text_of
 
 _WRAPPERS = {
     "staticmethod",

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from mlu_patcher.manifest.problems import Location
 from mlu_patcher.source.cache import remember
-from mlu_patcher.source.outline import Scope
-from mlu_patcher.source.outliner import outline_of
-from mlu_patcher.source.symbols import Symbol
+from mlu_patcher.source.read.outline import Scope
+from mlu_patcher.source.read.outliner import outline_of
+from mlu_patcher.source.read.symbols import Symbol
 from mlu_patcher.source.trees import MAX_FILE_BYTES, Folder, Tree
 
 DOT_IN_FOLDER = "\u2024"  # In a module's name, for a set's folder such as `v0.11`.

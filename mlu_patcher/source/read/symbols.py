@@ -3,8 +3,8 @@
 from typing import Literal, NamedTuple
 
 from mlu_patcher.manifest.fit import Binding, Flavour, Shape
-from mlu_patcher.source.outline import Definition
-from mlu_patcher.source.syntax import last_name
+from mlu_patcher.source.read.outline import Definition
+from mlu_patcher.source.read.syntax import last_name
 
 _BINDINGS: dict[str, Binding] = {
     "staticmethod": "staticmethod",
@@ -41,6 +41,7 @@ class Answer(NamedTuple):
     symbols: tuple[Symbol, ...] = ()  # Several when it depends on a condition.
     reason: str = ""  # For a name that is present: why it may be something else than `symbols`.
     inherited: bool = False
+    lacks_only_key: bool = False  # For an entry that is missing: its table is there, so it could be added.
 
     @property
     def symbol(self) -> Symbol | None:

@@ -3,10 +3,10 @@
 import builtins
 from collections.abc import Callable, Mapping, Sequence
 
-from mlu_patcher.source.classes import Classes
-from mlu_patcher.source.modules import Modules
-from mlu_patcher.source.outline import Definition, Scope
-from mlu_patcher.source.symbols import Answer, Symbol, missing, present, unresolved
+from mlu_patcher.source.read.classes import Classes
+from mlu_patcher.source.read.modules import Modules
+from mlu_patcher.source.read.outline import Definition, Scope
+from mlu_patcher.source.read.symbols import Answer, Symbol, missing, present, unresolved
 from mlu_patcher.source.trees import Tree
 
 _MODULE_DUNDERS = {"__name__", "__doc__", "__file__", "__path__", "__package__", "__spec__", "__loader__", "__dict__"}

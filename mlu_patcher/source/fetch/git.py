@@ -7,7 +7,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from mlu_patcher.errors import PatchError
-from mlu_patcher.source.archives import check_limits, package_path
+from mlu_patcher.source.fetch.archives import check_limits, package_path
 from mlu_patcher.source.trees import deflate
 
 

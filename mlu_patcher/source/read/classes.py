@@ -7,12 +7,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
 from mlu_patcher.manifest.names import mangle
-from mlu_patcher.source.outline import Definition, Scope
-from mlu_patcher.source.symbols import Answer, Symbol, missing, present, unresolved
-from mlu_patcher.source.syntax import last_name
+from mlu_patcher.source.read.outline import Definition, Scope
+from mlu_patcher.source.read.symbols import Answer, Symbol, missing, present, unresolved
+from mlu_patcher.source.read.syntax import last_name
 
 if TYPE_CHECKING:
-    from mlu_patcher.source.resolver import Resolver
+    from mlu_patcher.source.read.resolver import Resolver
 
 # Bases from these are looked at for real. The list is fixed, so that no downloaded file chooses what we import.
 _STANDARD = {

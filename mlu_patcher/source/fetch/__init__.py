@@ -1,0 +1,1 @@
+"""Getting a vLLM's source files: from an index, an archive or git."""
