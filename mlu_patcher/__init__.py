@@ -8,7 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from mlu_patcher import compat
     from mlu_patcher.errors import PatchError
-    from mlu_patcher.runtime.api import applied, apply, status
+    from mlu_patcher.runtime.api import applied, apply, disabled, status
 else:
 
     def __getattr__(name: str) -> object:
@@ -22,19 +22,22 @@ else:
         raise AttributeError(f"module 'mlu_patcher' has no attribute {name!r}")
 
 
-__all__ = ["PatchError", "applied", "apply", "compat", "status"]
+__all__ = ["PatchError", "applied", "apply", "compat", "disabled", "status"]
 
 
 class _Sleeper:
     """An import finder that does nothing until someone looks for vLLM."""
 
+    mlu_patcher_role = "waits for vLLM"
+
     @staticmethod
     def find_spec(name: str, path: "list[str] | None" = None, target: object = None) -> object:
         if name != "vllm":
             return None
-        from mlu_patcher.runtime.finder import wake
+        from mlu_patcher.runtime.process import PROCESS
 
-        return wake(name, path)
+        PROCESS.watcher.install()
+        return PROCESS.watcher.find_spec(name, path)
 
 
 def _install() -> None:
@@ -42,6 +45,6 @@ def _install() -> None:
     if _Sleeper not in _sys.meta_path:  # type: ignore[comparison-overlap]
         _sys.meta_path.insert(0, _Sleeper)  # type: ignore[arg-type]
         if "MLU_PATCHER_PATH" in _os.environ or "MLU_PATCHER_REPORT_DIR" in _os.environ:
-            from mlu_patcher._startup import anchor_paths
+            from mlu_patcher._paths import anchor_paths
 
             anchor_paths()

@@ -2,7 +2,7 @@
 
 import sys
 
-from mlu_patcher.runtime.set_modules import SetFinder
+from mlu_patcher.runtime.hook.set_modules import SetFinder
 
 __path__: list[str] = []
 sys.meta_path.append(SetFinder())

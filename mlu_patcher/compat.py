@@ -5,10 +5,10 @@ from types import ModuleType
 from typing import Any
 
 from mlu_patcher.errors import PatchError
-from mlu_patcher.runtime import kinds
-from mlu_patcher.runtime.places import MISSING, Attribute, is_class, members, namespace
+from mlu_patcher.runtime.objects import descriptors
+from mlu_patcher.runtime.objects.places import MISSING, Attribute, is_class, members, namespace
 from mlu_patcher.runtime.process import PROCESS
-from mlu_patcher.runtime.status import Record
+from mlu_patcher.runtime.report.status import Record
 
 __all__ = ["MluHijackObject"]
 
@@ -21,7 +21,7 @@ class MluHijackObject:
         original = place.visible()
         if verify_orig_func_exists and original is MISSING:
             raise PatchError(f"`{_target(place)}` does not exist")
-        hijack = _Hijack(place, hijack_func, place.own(), kinds.in_kind_of(original, hijack_func, place))
+        hijack = _Hijack(place, hijack_func, place.own(), descriptors.in_kind_of(original, hijack_func, place))
         place.put(hijack.installed)
         PROCESS.hijacks.append(hijack)
         PROCESS.report()
@@ -46,7 +46,7 @@ class _Hijack:
 
     def undo(self) -> None:
         position = PROCESS.hijacks.index(self)
-        later = [other for other in PROCESS.hijacks[position + 1 :] if other.place.identity == self.place.identity]
+        later = [other for other in PROCESS.hijacks[position + 1 :] if other.place.address == self.place.address]
         del PROCESS.hijacks[position]
         if later:
             later[0].previous = self.previous
@@ -68,10 +68,10 @@ def _name_of(original: Any, owner: Any) -> str:
         return original
     if isinstance(original, ModuleType):
         raise PatchError(f"the original is the module `{original.__name__}`: pass a function in it, or its name")
-    function = kinds.inner(getattr(original, "__func__", original))
+    function = descriptors.inner(getattr(original, "__func__", original))
     own_name = getattr(function, "__name__", None)
     scope = members(owner) if is_class(owner) else namespace(owner)
-    names = [name for name, raw in scope.items() if kinds.inner(raw) is function]
+    names = [name for name, raw in scope.items() if descriptors.inner(raw) is function]
     if names:
         return str(own_name if own_name in names else names[0])
     if not isinstance(own_name, str):

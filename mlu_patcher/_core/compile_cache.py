@@ -9,7 +9,7 @@ from mlu_patcher.runtime.process import PROCESS
 
 def _patches_in_force() -> str:
     """The digest covers the plan; a `when` or a tolerated failure can still take patches out of it."""
-    dropped = sorted(patch.id for patch in PROCESS.ledger.outcomes)
+    dropped = sorted(patch.id for patch in PROCESS.ledger.left_out())
     return ",".join([PROCESS.planner.digest(), *dropped])
 
 

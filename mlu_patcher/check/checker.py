@@ -68,9 +68,7 @@ class Checker:
             if result.skipped:
                 self.plan.skipped.setdefault(patch, result.skipped)
         if not self.ignore_guards:
-            for old, new in clashes.surely_superseded(self.plan, self.key).items():
-                self.plan.skipped[old] = f"overridden by `{new.full_id}`"
-            self.plan.skip_dependents(self.plan.skipped)
+            self.plan.skipped = self.plan.skipped_given(clashes.surely_superseded(self.plan, self.key))
             for patch in self.plan.skipped.keys() & results.keys():
                 if not results[patch].skipped:
                     results[patch] = PatchResult(patch, skipped=self.plan.skipped[patch], fits=results[patch].fits)

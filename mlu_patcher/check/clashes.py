@@ -7,8 +7,9 @@ from packaging.version import Version
 
 from mlu_patcher.check.findings import Finding, Related
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.manifest.plan import TRUE_WORDS, Plan
+from mlu_patcher.manifest.plan import Plan
 from mlu_patcher.manifest.relations import TargetKey, variant_group
+from mlu_patcher.manifest.settings import is_on
 from mlu_patcher.manifest.versions import parse_version
 
 
@@ -98,5 +99,5 @@ def _exclude_each_other(first: Patch, second: Patch) -> bool:
 def _contradict(first: bool | str, second: bool | str) -> bool:
     if isinstance(first, str) and isinstance(second, str):
         return first != second
-    switches = [value if isinstance(value, bool) else value.lower() in TRUE_WORDS for value in (first, second)]
+    switches = [value if isinstance(value, bool) else is_on(value) for value in (first, second)]
     return switches[0] != switches[1]

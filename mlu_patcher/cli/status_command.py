@@ -7,8 +7,8 @@ import click
 from mlu_patcher.cli import options, terminal
 from mlu_patcher.cli.list_command import label
 from mlu_patcher.cli.terminal import bold, coloured, counted, plain
-from mlu_patcher.runtime.probe import probe
-from mlu_patcher.runtime.reports import Report, disagreements, read_reports
+from mlu_patcher.runtime.report.probe import probe
+from mlu_patcher.runtime.report.reports import Report, disagreements, read_reports
 
 
 @click.command("status")

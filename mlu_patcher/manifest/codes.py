@@ -15,8 +15,10 @@ SEVERITIES: dict[str, Severity] = {
     "stale-reference": "error",
     "upstream-changed": "error",
     "guard-gap": "warning",
+    "no-effect": "warning",
     "unresolved": "warning",
     "re-exported": "note",
     "overridden": "note",
 }
-IGNORABLE = (*SEVERITIES, "displaced")
+# Only a running process can tell these.
+IGNORABLE = (*SEVERITIES, "displaced", "uncalled")

@@ -10,12 +10,21 @@ from pathlib import Path
 def ask_finders(name: str, path: Iterable[str] | None) -> ModuleSpec | None:
     """What the import system would find, were mlu-patcher's own hooks not there."""
     for finder in list(sys.meta_path):
-        if getattr(finder, "__module__", "") in ("mlu_patcher", "mlu_patcher.runtime.finder"):
+        if _role_of(finder):
             continue
         find_spec = getattr(finder, "find_spec", None)
         if find_spec and (spec := find_spec(name, path, None)):
             return spec  # type: ignore[no-any-return]
     return None
+
+
+def start_up_file_has_run() -> bool:
+    return any(_role_of(finder) == "waits for vLLM" for finder in sys.meta_path)
+
+
+def _role_of(finder: object) -> object:
+    """Our own import finders say what they are for."""
+    return getattr(finder, "mlu_patcher_role", None)
 
 
 def top_level_roots(name: str) -> list[Path]:

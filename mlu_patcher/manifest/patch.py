@@ -103,3 +103,9 @@ class Patch:
 
     def location_of(self, key: str) -> Location:
         return self.key_locations.get(key, self.location)
+
+
+def owner_paths(target: Target) -> list[tuple[str, ...]]:
+    """The paths of the classes and the table that lead to a target, outermost first."""
+    longest = len(target.path) if target.key is not None else len(target.path) - 1
+    return [target.path[:length] for length in range(1, longest + 1)]

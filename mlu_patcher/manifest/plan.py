@@ -1,14 +1,15 @@
 """Which patches apply, in which order, and why the others do not."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 
 from packaging.requirements import Requirement
 
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.relations import Relations
-from mlu_patcher.manifest.settings import DISABLED, Settings
+from mlu_patcher.manifest.settings import Settings, is_on
+from mlu_patcher.manifest.skips import consequent_skips
 from mlu_patcher.manifest.versions import (
     admits,
     installed_version,
@@ -17,7 +18,6 @@ from mlu_patcher.manifest.versions import (
     require_version,
 )
 
-TRUE_WORDS = ("1", "true", "yes", "on")
 SkipRule = Callable[[Patch], str | None]
 
 
@@ -35,15 +35,16 @@ class Plan:
             elif reason := version_mismatch(patch, version):
                 self.skipped[patch] = reason
                 self.wrong_version.append(patch)
-        self.skip_dependents(self.skipped)
+        self.skipped = self.skipped_given({})
 
     @property
     def active(self) -> list[Patch]:
         return [patch for patch in self.patches if patch not in self.skipped]
 
-    def skip_dependents(self, skipped: dict[Patch, str]) -> None:
-        for patch, need in self.relations.unmet_needs(skipped.__contains__):
-            skipped[patch] = f"needs `{need}`, which is skipped"
+    def skipped_given(self, overriders: Mapping[Patch, Patch]) -> dict[Patch, str]:
+        """Why each patch is skipped, if these earlier patches are superseded by these later ones."""
+        consequences = consequent_skips(self.relations, self.skipped.__contains__, overriders)
+        return self.skipped | {patch: str(skip) for patch, skip in consequences.items()}
 
     def sure_overrides(self) -> dict[Patch, Patch]:
         """Which patch supersedes which, as far as that is known before the targets load."""
@@ -52,9 +53,7 @@ class Plan:
 
     def forecast(self) -> dict[Patch, str]:
         """Why each patch would be skipped, if none of the others fails."""
-        skipped = self.skipped | {old: f"overridden by `{new.full_id}`" for old, new in self.sure_overrides().items()}
-        self.skip_dependents(skipped)
-        return skipped
+        return self.skipped_given(self.sure_overrides())
 
     def refused_for_version(self) -> list[Patch]:
         """The patches of files that say `on_mismatch: error`, where the file's guard fails."""
@@ -76,8 +75,10 @@ def live_plan(patches: Sequence[Patch], version: str | None, settings: Settings)
     unmet_requirement = cache(_unmet_requirement)
 
     def skip_rule(patch: Patch) -> str | None:
-        if settings.all_off or settings.disabled & patch.names:
-            return settings.all_off or DISABLED
+        if reason := settings.why_off(patch):
+            return reason
+        if settings.all_off and not parse_version(version):  # Turning everything off must not need a version.
+            return settings.all_off
         for guards in patch.guards:
             reasons = [*map(unmet_requirement, guards.requires), *(_unmet_env(*item) for item in guards.env)]
             if reason := next(filter(None, reasons), None):
@@ -88,13 +89,16 @@ def live_plan(patches: Sequence[Patch], version: str | None, settings: Settings)
 
 
 def plan_warnings(plan: Plan, settings: Settings, set_names: Sequence[str]) -> Iterator[str]:
-    if settings.disabled and not settings.all_off:
+    if settings.all_off:
+        return
+    if settings.disabled:
         known = set(set_names).union(*(patch.names for patch in plan.patches))
         for name in sorted(settings.disabled - known):
             yield f"MLU_PATCHER_DISABLE names `{name}`, which is no set and no patch id"
     if names := plan.sets_skipped_for_version():
         listed = ", ".join(f"`{name}`" for name in names)
-        yield f"every patch of the set{'s' * (len(names) > 1)} {listed} is skipped on vLLM {plan.version}"
+        noun = "sets" if len(names) > 1 else "set"
+        yield f"every patch of the {noun} {listed} is skipped on vLLM {plan.version}"
 
 
 def version_mismatch(patch: Patch, version: str | None) -> str | None:
@@ -121,5 +125,4 @@ def _unmet_env(name: str, wanted: bool | str) -> str | None:
     value = os.environ.get(name)
     if isinstance(wanted, str):
         return None if value == wanted else f"needs {name} to be `{wanted}`"
-    is_on = (value or "").strip().lower() in TRUE_WORDS
-    return None if is_on == wanted else f"needs {name} to be {'on' if wanted else 'off'}"
+    return None if is_on(value) == wanted else f"needs {name} to be {'on' if wanted else 'off'}"

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import ManifestError, Problem, did_you_mean
@@ -14,17 +14,21 @@ TargetKey = Callable[[Patch], Hashable]
 class Conflict(NamedTuple):
     earlier: Patch
     later: Patch
-    as_variants: bool
+    over: Literal["target", "id", "scope"]
 
     @property
     def message(self) -> str:
-        if self.as_variants:
+        if self.over == "scope":
+            return f"it would spread `{self.earlier.full_id}`, which has `scope: module`"
+        if self.over == "id":
             return f"two variants of `{self.later.id}` apply: this one and the one at {self.earlier.location}"
         return f"`{self.later.target}` is already patched by `{self.earlier.full_id}` at {self.earlier.location}"
 
     @property
     def help(self) -> str:
-        if self.as_variants:
+        if self.over == "scope":
+            return "give both patches the same `scope`"
+        if self.over == "id":
             return "give the variants guards that do not overlap"
         return f"add `overrides: {self.earlier.full_id}` to supersede it, or use `action: wrap` to keep both"
 
@@ -42,8 +46,15 @@ class Relations:
         self.needs = {p: {name: self._needed(p, name) for name in p.needs} for p in patches if p.needs}
         self.overrides = {p: self._overridden(p, p.overrides) for p in patches if p.overrides}
         self.needs_first = self._sort_by_needs()
+        self._needed_by_others = {
+            needed for needs in self.needs.values() for alternatives in needs.values() for needed in alternatives
+        }
         if self._problems:
             raise ManifestError(self._problems)
+
+    def affects_others(self, patch: Patch) -> bool:
+        """Whether another patch can be skipped, or come back, when this one goes out."""
+        return patch in self._needed_by_others or patch in self.overrides
 
     def unmet_needs(self, is_out: Callable[[Patch], bool]) -> Iterator[tuple[Patch, str]]:
         """The patches that lack a need, needs first, so that the caller can take each out before the next.
@@ -52,9 +63,9 @@ class Relations:
         """
         for patch in self.needs_first:
             for name, alternatives in self.needs.get(patch, {}).items():
-                if not is_out(patch) and all(
-                    is_out(o) and o not in self.overrides.get(patch, ()) for o in alternatives
-                ):
+                superseded = self.overrides.get(patch, ())
+                is_met = any(not is_out(other) or other in superseded for other in alternatives)
+                if not is_met and not is_out(patch):
                     yield patch, name
 
     def presence_problem(self, patch: Patch, *, exists: bool, added: bool) -> str | None:
@@ -80,17 +91,17 @@ class Relations:
         claims: dict[Hashable, list[Patch]] = defaultdict(list)
         variants: dict[Hashable, list[Patch]] = defaultdict(list)
         for patch in patches:
-            rivals = {}
-            if patch.action.claims_target:
-                rivals.update(dict.fromkeys(claims[key(patch)], False))
+            beneath = claims[key(patch)]
+            found = {conflict.earlier: conflict for conflict in _conflicts_on_target(beneath, patch)}
             if patch.is_variant:
-                rivals.update(dict.fromkeys(variants[variant_group(patch)], True))
-                variants[variant_group(patch)].append(patch)
+                namesakes = variants[variant_group(patch)]
+                found.update({other: Conflict(other, patch, "id") for other in namesakes})
+                namesakes.append(patch)
             if patch.action.installs:
-                claims[key(patch)].append(patch)
-            for rival, as_variants in rivals.items():
-                if rival not in self.overrides.get(patch, ()):
-                    yield Conflict(rival, patch, as_variants)
+                beneath.append(patch)
+            for earlier, conflict in found.items():
+                if earlier not in self.overrides.get(patch, ()):
+                    yield conflict
 
     def _needed(self, patch: Patch, name: str) -> list[Patch]:
         named = self.by_name.get(name, [])
@@ -123,6 +134,14 @@ class Relations:
 
     def _complain(self, patch: Patch, key: str, message: str, fix: str = "") -> None:
         self._problems.append(Problem(patch.location_of(key), message, fix))
+
+
+def _conflicts_on_target(beneath: Sequence[Patch], patch: Patch) -> list[Conflict]:
+    if patch.action.claims_target:
+        return [Conflict(earlier, patch, "target") for earlier in beneath]
+    if patch.action.decorates and patch.scope == "everywhere" and beneath and beneath[-1].scope == "module":
+        return [Conflict(beneath[-1], patch, "scope")]
+    return []
 
 
 def variant_group(patch: Patch) -> Hashable:

@@ -5,16 +5,32 @@ from typing import NamedTuple
 
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.locate import installed_vllm
+from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.versions import installed_version, parse_version, version_of_folder
 
 PREFIX = "MLU_PATCHER_"
 DISABLED = "disabled by MLU_PATCHER_DISABLE"
+TRUE_WORDS = ("1", "true", "yes", "on")
+# It outlives MLU_PATCHER_DISABLE=all, because without it Ray workers would never hear of that setting.
+_TELLS_RAY_WORKERS = "core/ray-variables"
 
 
 class Settings(NamedTuple):
     disabled: frozenset[str]
     warn_on_error: bool
     all_off: str | None  # Why no patch applies at all.
+    tracks_calls: bool = False
+
+    def why_off(self, patch: Patch) -> str | None:
+        if self.disabled & patch.names:
+            return self.all_off or DISABLED
+        if self.all_off == DISABLED and patch.full_id == _TELLS_RAY_WORKERS:
+            return None
+        return self.all_off
+
+
+def is_on(value: str | None) -> bool:
+    return (value or "").strip().lower() in TRUE_WORDS
 
 
 def read_settings() -> Settings:
@@ -27,7 +43,7 @@ def read_settings() -> Settings:
         all_off = DISABLED
     elif excluded_by_vllm_plugins():
         all_off = "auto-apply is off, because VLLM_PLUGINS is set without mlu_patcher"
-    return Settings(names, on_error == "warn", all_off)
+    return Settings(names, on_error == "warn", all_off, is_on(os.environ.get("MLU_PATCHER_TRACK_CALLS")))
 
 
 def excluded_by_vllm_plugins() -> bool:

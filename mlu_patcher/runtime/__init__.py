@@ -1,1 +1,1 @@
-"""The plan applied to a live process."""
+"""The plan, applied to a live process. docs/development.md follows one patch through these folders."""

@@ -2,21 +2,22 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from mlu_patcher import _startup
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.discovery import set_at
+from mlu_patcher.manifest.locate import start_up_file_has_run
 from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.problems import did_you_mean
 from mlu_patcher.manifest.settings import excluded_by_vllm_plugins, read_settings, running_vllm_version
-from mlu_patcher.runtime import set_modules
+from mlu_patcher.runtime.hook import set_modules
 from mlu_patcher.runtime.log import logger
-from mlu_patcher.runtime.places import descendants, is_class
+from mlu_patcher.runtime.objects.places import is_class, subclasses
 from mlu_patcher.runtime.process import PROCESS
 from mlu_patcher.runtime.refusal import Refusal
-from mlu_patcher.runtime.status import Record, outcome_of
+from mlu_patcher.runtime.report.status import Record
 
 
 def apply(*paths: str | os.PathLike[str]) -> None:
@@ -52,13 +53,27 @@ def applied(*paths: str | os.PathLike[str]) -> Iterator[None]:
         set_modules.keep_only(PROCESS.planner.sets)
 
 
+@contextmanager
+def disabled(*names: str) -> Iterator[None]:
+    """For the length of a test, these sets or patch ids are off, here and in child processes. With none, all are."""
+    _require_known(names)
+    before = os.environ.get("MLU_PATCHER_DISABLE")
+    os.environ["MLU_PATCHER_DISABLE"] = ",".join(filter(None, [before, *(names or ["all"])]))
+    try:
+        PROCESS.sync()
+        yield
+    finally:
+        _set_variable("MLU_PATCHER_DISABLE", before)
+        PROCESS.sync()
+
+
 def status() -> list[Record]:
-    """One record for each patch, with its `id`, `target`, `state` and `detail`."""
+    """One record for each patch, with its `id`, `set`, `target`, `state`, `detail` and `called`."""
     if PROCESS.is_started:
         PROCESS.refresh()
         return PROCESS.records()
     _, plan = PROCESS.planner.preview(read_settings(), running_vllm_version())
-    will_start = _startup.is_installed() and "vllm" not in sys.modules
+    will_start = start_up_file_has_run() and "vllm" not in sys.modules
     waiting = "vLLM is not imported yet" if will_start else "auto-apply has not run in this process"
     skipped = plan.forecast()
     planned = [
@@ -78,24 +93,48 @@ def follow_environment() -> None:
     """Start if the start-up file did not, and honour variables that arrived after vLLM was imported."""
     PROCESS.started_by_vllm = True
     ledger = PROCESS.ledger
-    in_force = {p: _why_lasting(p) for p in ledger.plan.active if outcome_of(p, PROCESS.patcher).state == "applied"}
+    in_force = [patch for patch in ledger.plan.active if PROCESS.status.outcome_of(patch).state == "applied"]
+    reasons = {patch: _why_lasting(patch) for patch in in_force}
     PROCESS.sync()
-    for patch, reason in in_force.items():
-        message = "the variables that turn it off arrived after it was applied"
-        if ledger.is_gone(patch) and reason:
+    message = "the variables that turn it off arrived after it was applied"
+    for patch in filter(ledger.is_dropped, in_force):
+        if reason := reasons[patch]:
             ledger.fail_for_good(Refusal(patch, None, f"{message}, and {reason}; set them before vLLM is imported"))
-        elif ledger.is_gone(patch):
+        else:
             logger.warning("%s: %s; it is taken back, but what it has computed stays", patch.location, message)
-    PROCESS.carry_on()
+    PROCESS.catch_up()
 
 
 def _why_lasting(patch: Patch) -> str | None:
-    for slot in PROCESS.patcher.registry.slots_of.get(patch, []):
-        if patch in slot.called:
-            return "a `call` cannot be undone"
-        if any(layer.patch is patch and is_class(layer.raw) and descendants(layer.raw)[1:] for layer in slot.layers):
-            return "its class has been subclassed since"
+    if not patch.action.installs:
+        return f"a `{patch.action}` cannot be undone"
+    slot = PROCESS.status.slot_of(patch)
+    values = [layer.raw for layer in slot.layers if layer.patch is patch] if slot else []
+    if any(is_class(value) and subclasses(value) for value in values):
+        return "its class has been subclassed since"
     return None
+
+
+def _require_known(names: Sequence[str]) -> None:
+    """With a mistyped name, a test would compare the patch with itself."""
+    settings = read_settings()
+    if not names or settings.all_off:
+        return
+    sets, plan = PROCESS.planner.preview(settings, running_vllm_version())
+    known = {"all", *(patch_set.name for patch_set in sets), *(name for patch in plan.patches for name in patch.names)}
+    for name in names:
+        if name not in known:
+            advice = did_you_mean(str(name), known) or "`mlu-patcher list` shows them"
+            raise PatchError(f"`{name}` is no set and no patch id; {advice}")
+        if "," in name:
+            raise PatchError(f"`{name}` has a comma, so MLU_PATCHER_DISABLE cannot carry it: give the patch an `id`")
+
+
+def _set_variable(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value
 
 
 class _Request:
@@ -108,7 +147,4 @@ class _Request:
     def restore(self) -> None:
         PROCESS.started_by_user, PROCESS.planner.extra_paths = self.started, self.paths
         for name, value in self.variables.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+            _set_variable(name, value)

@@ -15,6 +15,13 @@ class _CurrentStderr(logging.Handler):
             self.handleError(record)
 
 
+def warn_once(message: str, level: int = logging.WARNING) -> None:
+    if message not in _said:
+        _said.add(message)
+        logger.log(level, "%s", message)
+
+
+_said: set[str] = set()
 logger = logging.getLogger("mlu_patcher")
 logger.addHandler(_CurrentStderr())
 logger.propagate = False

@@ -3,24 +3,27 @@
 import os
 from pathlib import Path
 
-from mlu_patcher._startup import anchor_paths
+from mlu_patcher._paths import anchor_paths
 from mlu_patcher.errors import PatchError
-from mlu_patcher.manifest.discovery import discover, search_path
+from mlu_patcher.manifest.discovery import discover, search_path, shipped_sets
 from mlu_patcher.manifest.patch import Patch, PatchSet
 from mlu_patcher.manifest.plan import Plan, live_plan, plan_warnings
 from mlu_patcher.manifest.problems import ManifestError
 from mlu_patcher.manifest.reader import read_sets
 from mlu_patcher.manifest.settings import PREFIX, Settings, read_settings, running_vllm_version
-from mlu_patcher.runtime import set_modules
+from mlu_patcher.runtime.hook import set_modules
 from mlu_patcher.runtime.log import logger
+
+Sets = dict[PatchSet, list[Patch]]
 
 
 class Planner:
     def __init__(self) -> None:
         self.extra_paths: list[Path] = []
         self.plan = Plan([], None)
-        self.warn_only = False
-        self.sets: dict[PatchSet, list[Patch]] = {}  # Kept, so that a patch stays the same object.
+        self.settings = Settings(frozenset(), warn_on_error=False, all_off=None)
+        self.sets: Sets = {}  # Kept, so that a patch stays the same object.
+        self._guarded_variables: set[str] = set()
         self._inputs: object = None
         self._digest: str | None = None
 
@@ -39,7 +42,8 @@ class Planner:
             logger.warning("%s", warning)
         if self._inputs is None or plan.active != self.plan.active:
             _announce(plan, settings)
-        self.plan, self.sets, self.warn_only, self._digest = plan, sets, settings.warn_on_error, None
+        self.plan, self.sets, self.settings, self._digest = plan, sets, settings, None
+        self._guarded_variables = {name for patch in plan.patches for guards in patch.guards for name, _ in guards.env}
         self._inputs = self._current_inputs(version)
         return plan
 
@@ -47,19 +51,17 @@ class Planner:
         self.plan, self.sets, self._inputs, self._digest = Plan([], None), {}, None, None
         return self.plan
 
-    def preview(self, settings: Settings, version: str | None) -> tuple[dict[PatchSet, list[Patch]], Plan]:
+    def preview(self, settings: Settings, version: str | None) -> tuple[Sets, Plan]:
         try:
-            sets = self._read(settings)
-            return sets, live_plan([patch for patches in sets.values() for patch in patches], version, settings)
+            return self._plan_for(discover(settings.disabled), settings, version)
         except PatchError:
-            if settings.all_off:  # Turning everything off must work whatever is broken.
-                return {}, Plan([], version)
-            raise
+            if not settings.all_off:  # Turning everything off must work whatever is broken.
+                raise
+        return self._plan_for([next(shipped_sets())], settings, version)
 
     def variable_names(self) -> set[str]:
         """The variables that another process needs in order to reach this plan."""
-        guarded = {name for patch in self.plan.patches for guards in patch.guards for name, _ in guards.env}
-        return {"VLLM_PLUGINS", *guarded, *(name for name in os.environ if name.startswith(PREFIX))}
+        return {"VLLM_PLUGINS", *self._guarded_variables, *(name for name in os.environ if name.startswith(PREFIX))}
 
     def digest(self) -> str:
         from mlu_patcher.manifest.digest import digest_of
@@ -67,18 +69,19 @@ class Planner:
         self._digest = self._digest or digest_of(self.plan.active)
         return self._digest
 
-    def _read(self, settings: Settings) -> dict[PatchSet, list[Patch]]:
-        sets: dict[PatchSet, list[Patch]] = {}
+    def _plan_for(self, found: list[PatchSet], settings: Settings, version: str | None) -> tuple[Sets, Plan]:
+        sets: Sets = {}
         problems = []
-        for patch_set in discover(settings.disabled):
+        for patch_set in found:
             try:
                 sets[patch_set] = self.sets.get(patch_set) or read_sets([patch_set])
             except ManifestError as error:
                 sets[patch_set] = []
-                problems += error.problems * (patch_set.name not in settings.disabled)
+                if patch_set.name not in settings.disabled:
+                    problems += error.problems
         if problems:
             raise ManifestError(problems)
-        return sets
+        return sets, live_plan([patch for patches in sets.values() for patch in patches], version, settings)
 
     def _export_paths(self) -> None:
         """Children find the sets that were passed to `apply` as they find any other."""
@@ -100,8 +103,10 @@ class Planner:
 
 def _announce(plan: Plan, settings: Settings) -> None:
     if settings.all_off:
-        logger.info("0 patches apply, %d skipped: %s", len(plan.patches), settings.all_off)
-    else:
-        skipped = len(plan.forecast())
-        count, on = len(plan.patches) - skipped, f" to vLLM {plan.version}" if plan.version else ""
-        logger.info("%d %s%s, %d skipped", count, "patch applies" if count == 1 else "patches apply", on, skipped)
+        logger.info("0 patches apply, %d skipped: %s", len(plan.skipped), settings.all_off)
+        return
+    skipped = len(plan.forecast())
+    count = len(plan.patches) - skipped
+    verb = "patch applies" if count == 1 else "patches apply"
+    release = f" to vLLM {plan.version}" if plan.version else ""
+    logger.info("%d %s%s, %d skipped", count, verb, release, skipped)

@@ -1,45 +1,54 @@
-"""This process's patches: starting, following the environment, failing loudly and reporting."""
+"""This process's patches: the parts of the runtime, and what they do when a module loads or the plan changes."""
 
 import atexit
+import logging
 import os
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from types import ModuleType
+from collections.abc import Callable
+from types import CodeType, ModuleType
 from typing import Any
 
-from mlu_patcher import _startup
 from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.locate import start_up_file_has_run
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.runtime import imports, preflight, status
-from mlu_patcher.runtime.finder import WATCHER
-from mlu_patcher.runtime.imports import NotReady
-from mlu_patcher.runtime.ledger import Ledger
-from mlu_patcher.runtime.loading import Loader
-from mlu_patcher.runtime.log import logger
-from mlu_patcher.runtime.patcher import Patcher
+from mlu_patcher.manifest.plan import Plan
+from mlu_patcher.runtime.hook import imports, preflight
+from mlu_patcher.runtime.hook.finder import Watcher
+from mlu_patcher.runtime.hook.imports import NotReady
+from mlu_patcher.runtime.hook.loading import Loader
+from mlu_patcher.runtime.hook.quarantine import Quarantine
+from mlu_patcher.runtime.hook.scheduler import Scheduler
+from mlu_patcher.runtime.hook.set_modules import home_of
+from mlu_patcher.runtime.log import warn_once
 from mlu_patcher.runtime.planner import Planner
 from mlu_patcher.runtime.refusal import Refusal
-from mlu_patcher.runtime.status import Record
+from mlu_patcher.runtime.report.calls import CallTracker
+from mlu_patcher.runtime.report.ledger import Ledger
+from mlu_patcher.runtime.report.reporter import Reporter
+from mlu_patcher.runtime.report.status import Record, Status
+from mlu_patcher.runtime.slots.installer import Installer
+from mlu_patcher.runtime.slots.route import Arrival
 
 
 class Process:
     def __init__(self) -> None:
         self.planner = Planner()
         self.ledger = Ledger()
-        self.patcher = Patcher(self.ledger, Loader(retry=self.carry_on))
+        self.watcher = Watcher(self)
+        self.calls = CallTracker(on_first_call=lambda: self.reporter.write_file())
+        self.installer = Installer(self.ledger, Loader(retry=lambda _: self.catch_up()), self.calls)
+        self.scheduler = Scheduler(self.installer)
+        self.status = Status(self.ledger, self.installer.registry, self.calls)
+        self.reporter: Reporter = Reporter(self.ledger, self.status, self.records, self.planner.digest)
         self.started_by_vllm = False
         self.started_by_user = False
         self.hijacks: list[Any] = []  # Of `compat`: each has a `record()`.
-        self._unchecked: list[Patch] = []  # Whose modules have not been looked for.
+        self._quarantine = Quarantine()
+        self._unchecked: list[Patch] = []  # Their modules have not been looked for.
         self._loaded: dict[int, list[str]] = {}  # By thread, during its outermost import.
-        self._evicted: dict[str, ModuleType] = {}
         self._has_met_vllm = False
         self._planning = threading.RLock()  # Safe to hold: planning imports nothing that is watched.
-        self._reported: object = None
-        self._said: set[str] = set()
 
     @property
     def is_started(self) -> bool:
@@ -47,32 +56,48 @@ class Process:
 
     def sync(self) -> None:
         """Make the patches in force those that the environment asks for now."""
-        added = self._adopt_plan()
+        added = self._replan()
         try:
-            self.carry_on()
+            self.catch_up()
         except PatchError:
             # The modules were handed out already, so the rest of these patches must not stay in them.
             for patch in added:
                 self.ledger.drop(patch, "skipped", "taken back, because another patch failed")
-            self.patcher.advance()
+            self.scheduler.advance()
             self.report()
             raise
 
-    def carry_on(self) -> None:
+    def catch_up(self) -> None:
+        """`refresh`, and raise if a patch has failed."""
         self.refresh()
         if failure := self.ledger.error_for():
             raise failure
 
-    @contextmanager
-    def importing(self, name: str, module: ModuleType) -> Iterator[None]:
-        """Wraps the execution of every module of a patched package."""
+    def refresh(self, finishing: str | None = None) -> None:
+        """Put in every patch that can go in now. `finishing` is the module whose import is just ending."""
+        if imports.stack():
+            self.scheduler.advance()
+            return
+        self.scheduler.catch_up(finishing)
+        self._look_for_modules()
+        self.scheduler.advance()
+        self.report(all_patches=finishing is None)
+
+    def records(self) -> list[Record]:
+        return [*self.status.records(self.scheduler.waiting), *(hijack.record() for hijack in self.hijacks)]
+
+    def report(self, *, all_patches: bool = True) -> None:
+        if self.is_started:
+            self.reporter.warn_of_displaced(all_patches=all_patches)
+            self.reporter.write_file()
+
+    # What the import hook calls
+
+    def run_module(self, name: str, module: ModuleType, execute: Callable[[ModuleType], None]) -> None:
         package = name.partition(".")[0]
         # Another thread can import a submodule while `vllm` itself is still being imported.
         if name == "vllm" or (package == "vllm" and not self._has_met_vllm):
-            self.started_by_vllm |= _startup.is_installed()
-            if self.is_started:
-                self._adopt_plan()
-            self._has_met_vllm = True
+            self._meet_vllm()
         if failure := self.ledger.error_for(package):
             self.report()
             raise failure
@@ -80,11 +105,12 @@ class Process:
         loaded = self._loaded.setdefault(threading.get_ident(), [])
         first = len(loaded)
         loaded.append(name)
+        began_at = imports.now()
         try:
-            with imports.under_way(name):
-                yield
+            with imports.UnderWay(name):
+                execute(module)
             imports.bind_on_parent(name, module)
-            self.patcher.module_ready(name, sys.modules.get(name, module))
+            self.scheduler.module_ready(name, Arrival(sys.modules.get(name, module), began_at))
         finally:
             try:
                 # Also after an ordinary ImportError: the modules that did load must not stay unpatched.
@@ -93,119 +119,95 @@ class Process:
                 if is_outermost:
                     self._loaded.pop(threading.get_ident(), None)
             if failure := self.ledger.error_for(package):
-                self._take_away(loaded[first:], name)
+                targeted = [refusal.patch.target.module for refusal in self.ledger.fatal]
+                self._quarantine.take([*loaded[first:], *targeted], failing=name)
                 raise failure
 
+    def code_to_run_as_main(self, name: str, loader: Any) -> CodeType | None:
+        from mlu_patcher.runtime.hook.main_module import code_with_hook
+
+        patched = self.scheduler.names_patched_in(name)
+        source = loader.get_source(name) if patched else None
+        if source is None:
+            return loader.get_code(name)  # type: ignore[no-any-return]
+        hook = f"__import__('sys').modules[{__name__!r}].PROCESS.ran_as_main({name!r}, globals())"
+        return code_with_hook(source, loader.get_filename(name), patched, hook)
+
     def ran_as_main(self, name: str, variables: dict[str, Any]) -> None:
-        module: Any = sys.modules.get(variables["__name__"])
-        if module is None or vars(module) is not variables:
-            module = _Variables()
-            module.__dict__ = variables
-        self.patcher.module_ready(name, module, as_main=True)
-        self.carry_on()
+        from mlu_patcher.runtime.hook.main_module import module_with
 
-    def records(self) -> list[Record]:
-        return [*status.records(self.patcher), *(hijack.record() for hijack in self.hijacks)]
+        self.scheduler.module_ready(name, Arrival(module_with(variables), began_at=0), as_main=True)
+        self.catch_up()
 
-    def report(self) -> None:
-        """Warn of displaced patches, and keep the report file current."""
-        if not self.is_started:
-            return
-        folder = os.environ.get("MLU_PATCHER_REPORT_DIR")
-        for patch, slots in list(self.patcher.registry.slots_of.items()):
-            if slots and not slots[-1].is_intact and "displaced" not in patch.ignore:
-                state, detail = status.outcome_of(patch, self.patcher)
-                if state == "displaced":
-                    self._say_once(f"{patch.location}: the patch on `{patch.target}` was {detail}")
-        if not folder:
-            return
-        from mlu_patcher.runtime.reports import report_now, write_report
+    def helper_finished(self, name: str) -> None:
+        self.installer.helper_finished(name)
 
-        report = report_now(self.ledger.plan.version, self.planner.digest(), self.records())
-        if self._reported != (seen := (folder, report.pid, report.process, report.digest, report.patches)):
-            self._reported = seen
-            try:
-                write_report(report, Path(folder))
-            except OSError as error:
-                self._say_once(f"cannot write a report to MLU_PATCHER_REPORT_DIR ({folder}): {error.strerror}")
+    # Forking
 
     def after_fork(self) -> None:
+        """Only this thread lives on, so the others' locks and work in hand must not."""
         imports.forget_other_threads()
-        self.patcher.registry.lock, self._planning = threading.RLock(), threading.RLock()
-        for job in self.patcher.jobs:
-            job.thread, job.busy = None, False
+        self._planning = threading.RLock()
+        for part in (self.installer, self.scheduler, self.reporter):
+            part.after_fork()
+        self.calls.start_afresh()
         self.report()
+        if multiprocessing := sys.modules.get("multiprocessing.util"):
+            multiprocessing.register_after_fork(self, Process._report_as_worker)
 
-    def _adopt_plan(self) -> list[Patch]:
-        with self._planning:
-            return self._replan()
+    def _report_as_worker(self) -> None:
+        """`multiprocessing` names a forked process only after the fork, and ends it without running `atexit`."""
+        self.report()
+        sys.modules["multiprocessing.util"].Finalize(None, self.report, exitpriority=0)
+
+    # Planning
+
+    def _meet_vllm(self) -> None:
+        self.started_by_vllm = self.started_by_vllm or start_up_file_has_run()
+        if self.is_started:
+            self._replan()
+        self._has_met_vllm = True
 
     def _replan(self) -> list[Patch]:
-        try:
-            plan = self.planner.replan() if self.is_started else self.planner.stop()
-        except PatchError as error:
-            self._say_once(str(error), is_error=True)
-            raise
-        if plan is None:
-            return []
-        WATCHER.packages.update(patch.target.package for patch in plan.active)
-        WATCHER.install()
-        added = self.patcher.adopt(plan, warn_only=self.planner.warn_only)
+        """Returns the patches that are new."""
+        with self._planning:
+            try:
+                plan = self.planner.replan() if self.is_started else self.planner.stop()
+            except PatchError as error:
+                warn_once(str(error), logging.ERROR)
+                raise
+            return [] if plan is None else self._adopt(plan)
+
+    def _adopt(self, plan: Plan) -> list[Patch]:
+        active, settings = plan.active, self.planner.settings
+        self.watcher.watch({patch.target.package for patch in active}, set(filter(None, map(home_of, active))))
+        self.watcher.install()
+        added = self.ledger.adopt(plan, warn_only=settings.warn_on_error or bool(settings.all_off))
+        if self.calls.is_on != settings.tracks_calls:  # As on a Ray worker, which gets its variables late.
+            self.calls.is_on = settings.tracks_calls
+            self.ledger.changed += active
+        self.installer.selection.keep_only(active)
+        self.scheduler.adopt(active, added)
         self._unchecked += added
         for refusal in preflight.certain_conflicts(plan):
-            if not self.ledger.is_out(refusal.patch):
+            if self.ledger.applies(refusal.patch):
                 self.ledger.fail(refusal)
         if not self.ledger.fatal:
-            self._give_back()
+            self._quarantine.release()
         return added
-
-    def refresh(self, finishing: str | None = None) -> None:
-        if imports.stack():
-            self.patcher.advance()
-            return
-        self.patcher.catch_up(finishing)
-        self._look_for_modules()
-        self.patcher.advance()
-        self.report()
 
     def _look_for_modules(self) -> None:
         if not self._unchecked or "vllm" not in sys.modules:
             return
         due, self._unchecked = self._unchecked, []
-        for patch in preflight.without_module([patch for patch in due if not self.ledger.is_out(patch)]):
+        for patch in preflight.without_module(list(filter(self.ledger.applies, due))):
             message = f"there is no module `{patch.target.module}`"
             try:
-                self.patcher.selection.skip_or_refuse(patch, "target-missing", message)
+                self.installer.selection.skip_or_refuse(patch, "target-missing", message)
             except Refusal as refusal:
                 self.ledger.fail(refusal)
             except NotReady:
                 self._unchecked.append(patch)
-
-    def _take_away(self, names: list[str], failing: str) -> None:
-        """A module that stays in `sys.modules` would be handed out by the next import, half patched."""
-        for name in {*names, *(refusal.patch.target.module for refusal in self.ledger.fatal)}:
-            if imports.is_watched(name):  # Its own import is about to fail.
-                continue
-            module = imports.evict(name)
-            if module is not None and name != failing:
-                self._evicted[name] = module
-
-    def _give_back(self) -> None:
-        """Running a module twice would register its operators twice."""
-        for name in sorted(self._evicted):
-            if name.rpartition(".")[0] in sys.modules and name not in sys.modules:
-                sys.modules[name] = self._evicted[name]
-                imports.bind_on_parent(name, sys.modules[name])
-        self._evicted.clear()
-
-    def _say_once(self, message: str, *, is_error: bool = False) -> None:
-        if message not in self._said:
-            self._said.add(message)
-            (logger.error if is_error else logger.warning)("%s", message)
-
-
-class _Variables:
-    """Stands for a module that `runpy` runs without making one."""
 
 
 PROCESS = Process()

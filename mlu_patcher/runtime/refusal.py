@@ -5,9 +5,11 @@ from mlu_patcher.manifest.patch import Patch
 
 
 class Refusal(Exception):
-    def __init__(self, patch: Patch, code: str | None, message: str) -> None:
-        super().__init__(f"{code}: {message}" if code else message)
-        self.patch, self.code, self.reason = patch, code, message
+    """`code` is the finding that `check` would give, if there is one."""
+
+    def __init__(self, patch: Patch, code: str | None, reason: str) -> None:
+        super().__init__(f"{code}: {reason}" if code else reason)
+        self.patch, self.code, self.reason = patch, code, reason
 
     def as_error(self) -> PatchError:
         patch = self.patch
@@ -19,10 +21,10 @@ class Refusal(Exception):
         return error
 
 
-def refuse(patch: Patch, code: str, message: str) -> None:
+def refuse(patch: Patch, code: str, reason: str) -> None:
     """Raise, unless the patch's author accepts this code."""
     if code not in patch.ignore:
-        raise Refusal(patch, code, message)
+        raise Refusal(patch, code, reason)
 
 
 def describe(error: BaseException) -> str:

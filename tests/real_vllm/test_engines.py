@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from mlu_patcher.runtime.reports import read_reports
+from mlu_patcher.runtime.report.reports import read_reports
 from tests.support.vllm_mlu import FUNCTIONS, write_copies, write_pass_throughs
 from tests.support.world import World, write_files
 

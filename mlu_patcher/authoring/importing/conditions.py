@@ -11,7 +11,7 @@ from mlu_patcher.authoring.importing.plugin import Module
 from mlu_patcher.authoring.importing.sites import Condition, Site
 from mlu_patcher.authoring.python_text import Origin, global_names, snake_case
 from mlu_patcher.check.version_tests import as_guard, expand
-from mlu_patcher.manifest.plan import TRUE_WORDS
+from mlu_patcher.manifest.settings import TRUE_WORDS
 from mlu_patcher.manifest.versions import metadata
 from mlu_patcher.source.read import syntax
 from mlu_patcher.source.read.syntax import dotted, text_of

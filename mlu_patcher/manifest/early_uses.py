@@ -1,0 +1,197 @@
+"""How a module uses its own names while it is being imported.
+
+A patch goes in when that import has ended, so whatever was made from the old value by then stays as it
+is. `check` and the runtime both read this from the module's source.
+"""
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+How = Literal[
+    "refers",  # Keeps or passes on the object itself.
+    "annotates",  # Makes it the type of a field.
+    "calls",
+    "copies",  # Reads all that a table or list holds.
+    "looks up",  # Reads one entry.
+]
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+_FILLING_METHODS = {"add", "append", "extend", "insert", "setdefault", "update"}
+_COPYING_METHODS = {"copy", "items", "keys", "union", "values"}
+# What reads the whole of its argument, as a function or as a method.
+_COPYING_CALLEES = {
+    *("OrderedDict", "all", "any", "chain", "copy", "deepcopy", "dict", "enumerate", "extend", "fromkeys"),
+    *("frozenset", "join", "len", "list", "max", "min", "set", "sorted", "sum", "tuple", "union", "update", "zip"),
+}
+
+
+class Use(NamedTuple):
+    line: int
+    how: How
+    key: str | None = None  # The repr of a literal key that is looked up.
+    within: str = ""  # The class whose body it is in.
+
+
+Uses = Mapping[str, Sequence[Use]]  # By dotted name from the top of the module.
+
+
+def early_uses(module: ast.Module) -> Uses:
+    reader = _Reader(module)
+    reader.read(module.body, _Scope())
+    return reader.uses
+
+
+def first_use_of_value(uses: Uses, name: str) -> Use | None:
+    return next(iter(uses.get(name, ())), None)
+
+
+def first_call(uses: Uses, name: str) -> Use | None:
+    return next((use for use in uses.get(name, ()) if use.how == "calls"), None)
+
+
+def first_use_of_contents(uses: Uses, table: str, key: object = None) -> Use | None:
+    """A mere reference to a table sees its new entries, so that does not count."""
+    for use in uses.get(table, ()):
+        if use.how == "copies" or (use.how == "looks up" and use.key == repr(key)):
+            return use
+    return None
+
+
+class _Scope(NamedTuple):
+    """Where the code stands: at the top of the module, in a class, or in a function that is being called."""
+
+    class_name: str = ""
+    own_names: frozenset[str] = frozenset()
+
+    def resolve(self, dotted: str) -> str | None:
+        """The name from the top of the module, or None for a function's local variable."""
+        if dotted.partition(".")[0] not in self.own_names:
+            return dotted
+        return f"{self.class_name}.{dotted}" if self.class_name else None
+
+
+class _Reader:
+    def __init__(self, module: ast.Module) -> None:
+        self.uses: dict[str, list[Use]] = defaultdict(list)
+        self._uncalled = {node.name: node for node in module.body if isinstance(node, ast.FunctionDef)}
+
+    def read(self, nodes: Iterable[ast.AST], scope: _Scope, how: How = "refers") -> None:
+        # A stack, since a generated table can be nested too deeply for recursion.
+        waiting = [(node, how) for node in nodes][::-1]
+        while waiting:
+            node, how = waiting.pop()
+            if isinstance(node, ast.ClassDef):
+                self._read_class(node, scope)
+            elif not self._read_name(node, how, scope):
+                waiting += reversed(list(_parts_that_run(node, how, scope)))
+
+    def _read_class(self, node: ast.ClassDef, scope: _Scope) -> None:
+        self.read(node.decorator_list, scope, "calls")
+        self.read([*node.bases, *node.keywords], scope)
+        class_name = f"{scope.class_name}.{node.name}".lstrip(".")
+        bound: set[str] = set()
+        for statement in node.body:
+            self.read([statement], _Scope(class_name, frozenset(bound)))
+            if isinstance(statement, ast.Assign | ast.AnnAssign):
+                bound |= _assigned_names(statement)
+
+    def _read_name(self, node: ast.AST, how: How, scope: _Scope) -> bool:
+        """Record the node if it is a name, or an entry of a named table. Returns whether it was."""
+        key = None
+        if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant) and _dotted(node.value):
+            if _is_assigned_entry(node):
+                return True
+            how, key = "looks up", repr(node.slice.value)
+            node = node.value
+        if not isinstance(node, ast.Name | ast.Attribute) or (written := _dotted(node)) is None:
+            return False
+        name = scope.resolve(written)
+        if name is not None and isinstance(node.ctx, ast.Load):
+            self._record(name, Use(node.lineno, how, key, scope.class_name))
+        return True
+
+    def _record(self, name: str, use: Use) -> None:
+        self.uses[name].append(use)
+        if use.how == "calls" and (function := self._uncalled.pop(name, None)):
+            self.read(function.body, _Scope(own_names=_local_names(function)))
+        owner, _, attribute = name.rpartition(".")
+        is_method_call = use.how == "calls"
+        if not owner or (is_method_call and attribute in _FILLING_METHODS):
+            return
+        copies = is_method_call and attribute in _COPYING_METHODS
+        self._record(owner, use._replace(how="copies" if copies else "refers", key=None))
+
+
+def _parts_that_run(node: ast.AST, how: How, scope: _Scope) -> Iterator[tuple[ast.AST, How]]:
+    """The children that are evaluated along with the node, each with what is done to it."""
+    if isinstance(node, _Function | ast.Lambda):
+        yield from ((decorator, "calls") for decorator in getattr(node, "decorator_list", ()))
+        yield from ((default, "refers") for default in [*node.args.defaults, *node.args.kw_defaults] if default)
+    elif isinstance(node, ast.If) and _never_holds_on_import(node.test):
+        yield from ((statement, "refers") for statement in node.orelse)
+    elif isinstance(node, ast.AnnAssign):
+        if scope.class_name:
+            yield node.annotation, "annotates"
+        if node.value:
+            yield node.value, "refers"
+    elif isinstance(node, ast.Dict):
+        yield from _parts_of_dict(node)
+    elif not _is_assigned_entry(node):
+        for child in ast.iter_child_nodes(node):
+            yield child, "annotates" if how == "annotates" else _role_of(child, node)
+
+
+def _parts_of_dict(node: ast.Dict) -> Iterator[tuple[ast.AST, How]]:
+    for key, value in zip(node.keys, node.values, strict=True):
+        if key is None:  # `**other`
+            yield value, "copies"
+        else:
+            yield key, "refers"
+            yield value, "refers"
+
+
+def _is_assigned_entry(node: ast.AST) -> bool:
+    return isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load)
+
+
+def _role_of(child: ast.AST, parent: ast.AST) -> How:
+    if isinstance(parent, ast.Call):
+        if child is parent.func:
+            return "calls"
+        callee = getattr(parent.func, "attr", None) or getattr(parent.func, "id", None)
+        return "copies" if callee in _COPYING_CALLEES else "refers"
+    return "copies" if _is_unpacked(child, parent) else "refers"
+
+
+def _is_unpacked(child: ast.AST, parent: ast.AST) -> bool:
+    if isinstance(parent, ast.keyword):
+        return parent.arg is None
+    if isinstance(parent, ast.For | ast.comprehension):
+        return child is parent.iter
+    return isinstance(parent, ast.Starred | ast.BinOp | ast.AugAssign)
+
+
+def _never_holds_on_import(test: ast.expr) -> bool:
+    if isinstance(test, ast.Compare):
+        return _dotted(test.left) == "__name__" and isinstance(test.ops[0], ast.Eq)
+    return _dotted(test) in ("TYPE_CHECKING", "typing.TYPE_CHECKING")
+
+
+def _dotted(node: ast.AST) -> str | None:
+    attributes = []
+    while isinstance(node, ast.Attribute):
+        attributes.append(node.attr)
+        node = node.value
+    return ".".join([node.id, *reversed(attributes)]) if isinstance(node, ast.Name) else None
+
+
+def _assigned_names(code: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(code) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+
+
+def _local_names(function: ast.FunctionDef) -> frozenset[str]:
+    parameters = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
+    declared_global = {name for node in ast.walk(function) if isinstance(node, ast.Global) for name in node.names}
+    return frozenset((parameters | _assigned_names(function)) - declared_global)

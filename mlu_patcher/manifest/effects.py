@@ -1,0 +1,139 @@
+"""The ways in which setting a name does less, or more, than it seems to.
+
+`check` gathers the facts from source and the runtime from live objects. What follows from them, and
+whether it stops the patch, is decided here for both.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+_MOST_NAMED = 5
+_PATCH_METHODS = "patch its methods instead, or say `scope: module`"
+_WRAP_CONSTRUCTION = "wrap the code that makes the instances"
+
+
+class Objection(NamedTuple):
+    code: str
+    message: str
+    advice: str
+    refuses: bool  # Otherwise the patch goes in, with a warning.
+
+    def __str__(self) -> str:
+        return f"{self.message}; {self.advice}"
+
+
+def _refusal(message: str, advice: str) -> Objection:
+    return Objection("stale-reference", message, advice, refuses=True)
+
+
+def _no_effect(message: str, advice: str) -> Objection:
+    return Objection("no-effect", message, advice, refuses=False)
+
+
+# Fields
+
+Record = Literal["dataclass", "named tuple", "msgspec struct", "pydantic model", "class with slots"]
+
+
+class Field(NamedTuple):
+    """A name that each instance of a record has a value for."""
+
+    record: Record
+    has_plain_default: bool
+    # False where the constructor is inherited or written by hand, and so keeps a default of its own.
+    constructor_follows: bool = True
+
+
+def to_new_default(field: Field) -> Objection | None:
+    if field.record == "msgspec struct":
+        return _refusal("msgspec fixes a field's default when it makes the class", _WRAP_CONSTRUCTION)
+    if not field.has_plain_default:
+        return _refusal(f"this field of a {field.record} has no plain default to change", _WRAP_CONSTRUCTION)
+    if not field.constructor_follows:
+        message = "the constructor of this class would not take the field's new default"
+        return _refusal(message, "patch the class that declares the field, or wrap `__init__`")
+    return None
+
+
+def to_added_value(record: Record, *, is_field: bool) -> Objection:
+    if is_field:
+        return _no_effect(f"the {record} has a field of this name, which hides the value", _WRAP_CONSTRUCTION)
+    message = f"the value is a class attribute and no field, so the {record} does not take it as an argument"
+    return _no_effect(message, "say `ignore: [no-effect]` if a constant is what you want")
+
+
+ADDED_ENUM_MEMBER = _refusal(
+    "an enum's members are fixed when it is made, so the value would not be one", "replace the whole enum"
+)
+REPLACED_ENUM_MEMBER = _refusal("an enum's members cannot be reassigned", "replace the whole enum")
+ADDED_POST_INIT = _refusal(
+    "the dataclass is made without `__post_init__`, so it never calls one", "wrap `__init__` instead"
+)
+NEW_VALIDATOR = _refusal(
+    "pydantic only collects validators when a class is made", "drop the decorator to patch an existing one"
+)
+
+# Classes
+
+
+def subclassed_by(children: Sequence[str]) -> Objection:
+    return _refusal(f"the class is already subclassed by {_listed(children)}", _PATCH_METHODS)
+
+
+def compiled_into(models: Sequence[str]) -> Objection:
+    return _refusal(f"pydantic has already compiled the class into {_listed(models)}", _PATCH_METHODS)
+
+
+def instantiated_in(holder: str) -> Objection:
+    return _refusal(f"`{holder}` already holds an instance of the old class", _PATCH_METHODS)
+
+
+def names_itself_to_super(name: str) -> Objection:
+    return _refusal(f"the class calls `super({name}, ...)`, which would then call itself", _PATCH_METHODS)
+
+
+def held_for_good(holder: str, why: str) -> Objection:
+    return _refusal(f"`{holder}` holds the old object and cannot be changed ({why})", "say `scope: module`")
+
+
+# Methods that are written outside their class
+
+
+def bare_super(class_name: str) -> Objection:
+    message = f"`super()` with no arguments fails in a function that is not written inside `{class_name}`"
+    return Objection("kind-mismatch", message, f"write `super({class_name}, self)`", refuses=False)
+
+
+def private_name(written: str, mangled: str) -> Objection:
+    message = f"outside its class, `{written}` does not mean the class's private name"
+    return Objection("kind-mismatch", message, f"write `{mangled}`", refuses=False)
+
+
+# Values and modules
+
+
+def used_early(name: str, where: str) -> Objection:
+    message = f"`{name}` is used at {where} while its module is imported, which is before any patch can change it"
+    return _no_effect(message, "patch what is made from it too, then say `ignore: [no-effect]`")
+
+
+def original_kept_in(holder: str) -> Objection:
+    message = (
+        f"`{holder}` keeps the original where it cannot be exchanged, so the old function does not forward, "
+        "and references to it outside modules and their tables miss the patch"
+    )
+    return _no_effect(message, "use `action: wrap`, which is handed the original")
+
+
+def replaced_submodule(module: str) -> Objection:
+    return _no_effect(f"`import` statements still find the module `{module}`", "patch the names in it instead")
+
+
+def borrowed_from(package: str) -> Objection:
+    message = f"the target is only imported from `{package}`, so the patch changes it for the whole process"
+    advice = "name it in its own package if that is meant; `scope: module` changes one module's name for it"
+    return Objection("re-exported", message, advice, refuses=False)
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names[:_MOST_NAMED])

@@ -1,0 +1,1 @@
+"""Seeing modules load, and deciding when each patch goes in."""

@@ -1,0 +1,115 @@
+"""Importing the objects that a patch names, at a moment when vLLM may be half loaded."""
+
+import copy
+import inspect
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from types import ModuleType
+from typing import Any, TypeVar
+
+from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.names import Reference, mangle
+from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.runtime.hook import imports
+from mlu_patcher.runtime.hook.imports import NotReady
+from mlu_patcher.runtime.hook.set_modules import absolute_name, home_of
+from mlu_patcher.runtime.refusal import Refusal, describe
+
+_T = TypeVar("_T")
+
+
+class Loader:
+    def __init__(self, retry: Callable[[str], None]) -> None:
+        self._retry = retry
+        self._cycles: dict[str, str] = {}  # Why a module's import was broken off, by its name.
+
+    def replacement(self, patch: Patch) -> Any:
+        if patch.replacement is None:
+            return copy.deepcopy(patch.value)
+        return self.load(patch, patch.replacement, "replacement-missing")
+
+    def load(self, patch: Patch, reference: Reference, code_if_missing: str) -> Any:
+        doing = f"importing `{reference.module}`"
+        return self.run(patch, doing, lambda: self._load(patch, reference, code_if_missing))
+
+    def run(self, patch: Patch, doing: str, step: Callable[[], _T]) -> _T:
+        """Run users' code, and tell what is broken from what is merely too early."""
+        try:
+            with imports.UnderWay(imports.PATCH_CODE):
+                return step()
+        except (NotReady, Refusal, PatchError):
+            raise
+        except Exception as error:
+            if imports.is_deadlock(error):
+                raise NotReady("another thread is importing what it needs") from error
+            is_unresolved_name = isinstance(error, ImportError | AttributeError)
+            if is_unresolved_name and (self._wait_for_culprit(error) or imports.stack()):
+                raise NotReady(describe(error)) from error
+            code = "import-missing" if is_unresolved_name else None
+            raise Refusal(patch, code, f"{doing} raised {describe(error)}") from error
+
+    def wait_for(self, module: ModuleType) -> None:
+        imports.when_finished(module.__spec__, self._retry)
+
+    def let_replacement_module_finish(self, patch: Patch) -> None:
+        """If this thread is in the middle of it, it may have yet to save the original."""
+        home = home_of(patch)
+        if home and imports.is_unfinished(sys.modules.get(home)) and home in imports.locked_by_this_thread():
+            self.wait_for(sys.modules[home])
+            raise NotReady(f"`{home}` is still being imported")
+
+    def _load(self, patch: Patch, reference: Reference, code_if_missing: str) -> Any:
+        name = absolute_name(reference.module, patch)
+        module = self._import(name, patch, reference, code_if_missing)
+        is_half_imported = imports.is_unfinished(module) and name.partition(".")[0] != patch.target.package
+        # Until its own definition has run, the name may be absent or still mean the original.
+        if is_half_imported and getattr(vars(module).get(reference.path[0]), "__module__", None) != name:
+            self.wait_for(module)
+            raise NotReady(f"`{reference.module}` is still being imported")
+        try:
+            return _member(module, reference.path)
+        except AttributeError:
+            if imports.is_watched(name):  # One of vLLM's, which may define it yet.
+                raise
+            raise Refusal(patch, code_if_missing, f"`{reference}` does not exist") from None
+
+    def _import(self, name: str, patch: Patch, reference: Reference, code_if_missing: str) -> ModuleType:
+        try:
+            module = import_module(name)
+        except (ImportError, AttributeError) as error:
+            if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+                raise Refusal(patch, code_if_missing, f"there is no module `{reference.module}`") from None
+            self._cycles[name] = describe(error)
+            raise
+        except Exception as error:
+            if name not in self._cycles or isinstance(error, PatchError) or imports.is_deadlock(error):
+                raise
+            raise Refusal(patch, None, _run_twice(reference, self._cycles[name], error)) from error
+        self._cycles.pop(name, None)
+        return module
+
+    def _wait_for_culprit(self, error: Exception) -> bool:
+        """Whether the error is about a module that is half imported."""
+        owner, name = getattr(error, "obj", None), getattr(error, "name", None)
+        named = [owner.__name__, f"{owner.__name__}.{name}"] if isinstance(owner, ModuleType) else [name]
+        culprits = [sys.modules[name] for name in named if name and imports.is_unfinished(sys.modules.get(name))]
+        for module in culprits:
+            self.wait_for(module)
+        return bool(culprits)
+
+
+def _run_twice(reference: Reference, cycle: str, error: Exception) -> str:
+    return (
+        f"an import cycle broke off `{reference.module}` ({cycle}), and running it again raised {describe(error)}; "
+        "put its imports from vLLM before the code that cannot run twice"
+    )
+
+
+def _member(owner: Any, path: tuple[str, ...]) -> Any:
+    for name in path:
+        if isinstance(owner, type):  # A donor class's descriptor, not what it gives.
+            owner = inspect.getattr_static(owner, mangle(name, owner.__name__))
+        else:
+            owner = getattr(owner, name)
+    return owner

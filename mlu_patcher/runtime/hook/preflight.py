@@ -1,0 +1,41 @@
+"""What can be refused before any target is loaded."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from mlu_patcher.manifest.locate import ask_finders, file_below, top_level_roots
+from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.plan import Plan
+from mlu_patcher.runtime.refusal import Refusal
+
+
+def certain_conflicts(plan: Plan) -> Iterator[Refusal]:
+    certain = [patch for patch in plan.active if not patch.may_yield and not patch.needs]
+    overridable = {earlier for patch in plan.active for earlier in plan.relations.overrides.get(patch, ())}
+    for conflict in plan.relations.conflicts(certain, lambda patch: patch.target):
+        # A wrap that would spread a patch does no harm in a process that never imports the target.
+        if conflict.over == "scope" or "conflict" in conflict.later.ignore:
+            continue
+        if overridable.isdisjoint([conflict.earlier, conflict.later]):
+            yield Refusal(conflict.later, "conflict", f"{conflict.message}; {conflict.help}")
+
+
+def without_module(patches: list[Patch]) -> list[Patch]:
+    """No hook would ever fire for these, so they must be looked for."""
+    roots = cache(top_level_roots)
+    exists = cache(lambda module: _exists(module, roots(module.partition(".")[0])))
+    return [patch for patch in patches if not exists(patch.target.module)]
+
+
+def _exists(module: str, roots: list[Path]) -> bool:
+    parts = module.split(".")
+    if module in sys.modules or any(file_below(root, parts[1:]) for root in roots):
+        return True
+    parent = sys.modules.get(".".join(parts[:-1]))
+    path = getattr(parent, "__path__", None) or [str(root.joinpath(*parts[1:-1])) for root in roots]
+    with suppress(KeyError):  # The finder asks for a namespace package's parent, which may not be imported.
+        return ask_finders(module, path if parts[1:] else None) is not None
+    return True

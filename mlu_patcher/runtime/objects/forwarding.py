@@ -1,0 +1,166 @@
+"""Making a function object call another one, in place.
+
+Nobody can find every reference to a function: closures, pydantic's compiled validators and torch's
+operator table all keep one. So the object itself gets new code, which is one call and nothing more.
+That is cheap, and `torch.compile` can trace it.
+"""
+
+import ast
+import inspect
+import sys
+from collections.abc import Callable
+from functools import cache
+from itertools import count
+from types import CodeType, FunctionType
+from typing import Any
+from weakref import WeakSet
+
+from mlu_patcher.manifest.fit import Parameter, Signature
+from mlu_patcher.runtime.objects.descriptors import CACHE_CONTROLS, functions_beneath
+from mlu_patcher.runtime.objects.shapes import signature_of
+
+# A forwarder is the same sort of function as before, for those who ask `inspect`.
+_SORTS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_BODIES = {
+    0: ("def", "return {call}"),
+    inspect.CO_GENERATOR: ("def", "return (yield from {call})"),
+    inspect.CO_COROUTINE: ("async def", "return await {call}"),
+    inspect.CO_ASYNC_GENERATOR: (
+        "async def",
+        """_mlu_items = {call}
+        _mlu_step = _mlu_items.asend(None)
+        while True:
+            try:
+                _mlu_item = await _mlu_step
+            except StopAsyncIteration:
+                return
+            try:
+                _mlu_step = _mlu_items.asend((yield _mlu_item))
+            except GeneratorExit:
+                await _mlu_items.aclose()
+                raise
+            except BaseException as _mlu_error:
+                _mlu_step = _mlu_items.athrow(_mlu_error)""",
+    ),
+}
+_DESTINATION = "_mlu_destination"
+_ANY_ARGUMENTS = Signature([Parameter("args", "*"), Parameter("kwargs", "**")])
+_PASSED = {"*": "*{0}", "**": "**{0}", "keyword": "{0}={0}"}
+# From Python 3.14, reading `__annotations__` would evaluate them.
+_ANNOTATIONS = "__annotate__" if sys.version_info >= (3, 14) else "__annotations__"
+
+_serial_numbers = count()
+_forwarding: WeakSet[FunctionType] = WeakSet()
+
+
+class Forwarder:
+    def __init__(self, function: FunctionType) -> None:
+        self.function = function
+        self.pristine = duplicate(function)  # Goes on running the function's own code.
+        self._own_attributes = function.__dict__
+        # A function's globals cannot be exchanged, so that is where its new code finds the destination.
+        self._global = f"__mlu_patcher_{next(_serial_numbers)}__"
+
+    def aim(self, destination: Callable[..., Any], *, looks_like: Any = None) -> None:
+        """`inspect` and pdb see `looks_like`, which is the destination unless another is given."""
+        function, pristine = self.function, self.pristine
+        looks_like = destination if looks_like is None else looks_like
+        function.__globals__[self._global] = destination
+        function.__dict__ = {**function.__dict__, "__wrapped__": looks_like}
+        source = looks_like if type(looks_like) is FunctionType else pristine
+        _copy_documentation(source, function)
+        if type(destination) is FunctionType:
+            # With the destination's own parameters, the call takes half the time of `*args, **kwargs`.
+            code = self._code(signature_of(destination), source.__code__)
+            _exchange_code(function, code, destination.__defaults__, destination.__kwdefaults__)
+        else:
+            _exchange_code(function, self._code(_ANY_ARGUMENTS, source.__code__), None, None)
+        _forwarding.add(function)
+
+    def restore(self) -> None:
+        function, pristine = self.function, self.pristine
+        if function not in _forwarding:
+            return
+        _forwarding.discard(function)
+        _exchange_code(function, pristine.__code__, pristine.__defaults__, pristine.__kwdefaults__)
+        _copy_documentation(pristine, function)
+        # Decorators keep state in their wrapper's attributes.
+        self._own_attributes.update(item for item in function.__dict__.items() if item[0] != "__wrapped__")
+        function.__dict__ = self._own_attributes
+        function.__module__ = pristine.__module__
+        del function.__globals__[self._global]
+
+    def _code(self, signature: Signature, shown: CodeType) -> CodeType:
+        own = self.pristine.__code__
+        template = _template(signature, own.co_freevars, own.co_flags & _SORTS)
+        names = tuple(self._global if name == _DESTINATION else name for name in template.co_names)
+        return template.replace(
+            co_names=names, co_name=shown.co_name, co_filename=shown.co_filename, co_firstlineno=shown.co_firstlineno
+        )
+
+
+def is_forwarding(function: object) -> bool:
+    return type(function) is FunctionType and function in _forwarding
+
+
+def new_forwarder(model: Any) -> Forwarder:
+    """A function of our own that passes for `model`, which is a function or something like one."""
+    beneath = functions_beneath(model)
+    sort = beneath[0].__code__.co_flags & _SORTS if beneath else 0
+    blank = _template(_ANY_ARGUMENTS, (), sort)
+    function = FunctionType(blank.replace(co_filename=__file__), globals())
+    for name in ("__name__", "__qualname__", "__module__", *CACHE_CONTROLS):
+        if hasattr(model, name):
+            setattr(function, name, getattr(model, name))
+    if type(model) is FunctionType:
+        function.__dict__.update(model.__dict__)
+    return Forwarder(function)
+
+
+def duplicate(function: FunctionType) -> FunctionType:
+    twin = FunctionType(
+        function.__code__, function.__globals__, function.__name__, function.__defaults__, function.__closure__
+    )
+    twin.__kwdefaults__ = function.__kwdefaults__
+    twin.__qualname__ = function.__qualname__
+    twin.__module__ = function.__module__
+    twin.__dict__.update(function.__dict__)
+    _copy_documentation(function, twin)
+    return twin
+
+
+def _copy_documentation(source: FunctionType, function: FunctionType) -> None:
+    function.__doc__ = source.__doc__
+    setattr(function, _ANNOTATIONS, getattr(source, _ANNOTATIONS))
+
+
+def _exchange_code(function: FunctionType, code: CodeType, defaults: Any, keyword_defaults: Any) -> None:
+    # One statement with no call in it, so that no other thread runs the new code with the old defaults.
+    function.__code__, function.__defaults__, function.__kwdefaults__ = code, defaults, keyword_defaults
+    # torch.compile remembers the parameters of each function object that it has traced.
+    if dynamo := sys.modules.get("torch._dynamo.variables.functions"):
+        getattr(dynamo, "_spec_cache", {}).pop(function, None)
+
+
+@cache
+def _template(signature: Signature, free_variables: tuple[str, ...], sort: int) -> CodeType:
+    """A function's closure is fixed, so its new code must have as many free variables."""
+    cells = ", ".join(f"_mlu_cell{index}" for index in range(len(free_variables)))
+    arguments = ", ".join(_PASSED.get(parameter.kind, "{0}").format(parameter.name) for parameter in signature)
+    keyword, body = _BODIES[sort]
+    parameters = Signature(parameter._replace(optional=False) for parameter in signature)
+    tree = ast.parse(f"""
+def outer({cells}):
+    {keyword} forward{parameters}:
+        {f"nonlocal {cells}" if cells else ""}
+        {body.format(call=f"{_DESTINATION}({arguments})")}
+    return forward
+""")
+    # All on one line with no columns, so that a traceback shows the heading of the function that it stands for.
+    for node in ast.walk(tree):
+        if hasattr(node, "lineno"):
+            vars(node).update(lineno=1, end_lineno=1, col_offset=-1, end_col_offset=-1)
+    scope: dict[str, Any] = {}
+    exec(compile(tree, __file__, "exec"), scope)
+    code: CodeType = scope["outer"](*free_variables).__code__
+    return code

@@ -1,0 +1,169 @@
+"""The loaded modules: whose they are, and what their code imports."""
+
+import ast
+import dis
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import wraps
+from importlib.util import resolve_name
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple, TypeVar
+
+from mlu_patcher.runtime.objects.descriptors import functions_beneath, inner
+from mlu_patcher.runtime.objects.places import is_class, is_module, namespace
+
+SETS_PACKAGE = "mlu_patcher._sets"
+OUR_PACKAGE = "mlu_patcher"
+# Most of the modules in a vLLM process. vLLM is built on them, so none imports from it or from a patch set.
+LIBRARIES = sys.stdlib_module_names | {
+    *("aiohttp", "fastapi", "huggingface_hub", "mpmath", "numpy", "openai", "opentelemetry", "pydantic"),
+    *("requests", "scipy", "sympy", "torch", "transformers", "urllib3"),
+}
+
+Scope = dict[str, Any]  # A module's variables.
+_T = TypeVar("_T")
+
+
+class FromImport(NamedTuple):
+    """`from origin import name as alias`. For a star import, the name and alias are `*`."""
+
+    origin: str
+    name: str
+    alias: str
+
+
+def family_of(module: object) -> str:
+    """The set or the top-level package that a module's name belongs to."""
+    name = str(module)
+    if name.startswith(SETS_PACKAGE):
+        return ".".join(name.split(".")[:3])
+    return name.partition(".")[0]
+
+
+def family_of_scope(scope: Scope) -> str:
+    return family_of(scope.get("__name__"))
+
+
+def authors_of(value: Any) -> set[str]:
+    """The families whose code a function with its decorators, a class or an object is."""
+    function = inner(value)
+    families = {family_of_scope(link.__globals__) for link in functions_beneath(function)}
+    if type(function) is not FunctionType:
+        families.add(family_of((function if is_class(function) else type(function)).__module__))
+    return families
+
+
+def scopes_of(names: Iterable[str]) -> Iterator[Scope]:
+    for name in names:
+        module = sys.modules.get(name)
+        if type(module) is ModuleType:
+            yield module.__dict__
+        elif is_module(module):
+            yield namespace(module)
+
+
+def once_for_each_import(read: Callable[[Scope], _T]) -> Callable[[Scope], _T]:
+    """Remember what was read from a module's code, until the module is imported anew."""
+    known: dict[object, tuple[object, _T]] = {}
+
+    @wraps(read)
+    def remembered(scope: Scope) -> _T:
+        name, edition = scope.get("__name__"), scope.get("__spec__") or scope
+        if name not in known or known[name][0] is not edition:
+            known[name] = (edition, read(scope))
+        return known[name][1]
+
+    return remembered
+
+
+def source_tree(scope: Scope) -> ast.Module | None:
+    with suppress(Exception):  # Any loader may refuse, in any way.
+        source: str = scope["__loader__"].get_source(_loaded_as(scope))
+        return ast.parse(source)
+    return None
+
+
+@once_for_each_import
+def from_imports(scope: Scope) -> list[FromImport] | None:
+    """Those at a module's top level. None if its code cannot be had, as in an interactive session."""
+    code = _code_of(scope)
+    if code is None:
+        return None
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    found, origin = [], ""
+    for index, step in enumerate(steps):
+        if step.opname == "IMPORT_NAME":
+            level, names = steps[index - 2].argval, steps[index - 1].argval
+            origin = _absolute(step.argval, level, scope)
+            if names == ("*",):
+                found.append(FromImport(origin, "*", "*"))
+        elif step.opname == "IMPORT_FROM":
+            found.append(FromImport(origin, step.argval, steps[index + 1].argval))
+    return found
+
+
+def helpers_of(module: str) -> list[str]:
+    """A module, and all that it imports from its own set or package, directly or not, at any time."""
+    family = family_of(module)
+    found = {module: None}
+    waiting = deque([module])
+    while waiting:
+        for scope in scopes_of([waiting.popleft()]):
+            fresh = [name for name in _modules_named(scope) if name not in found and family_of(name) == family]
+            found.update(dict.fromkeys(fresh))
+            waiting += fresh
+    return [name for name in found if name in sys.modules]
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from nested_code(constant)
+
+
+def modules_named_in(code: CodeType, scope: Scope) -> Iterator[str]:
+    """Every name that an import statement in this code could mean as a module."""
+    import_name = dis.opmap["IMPORT_NAME"]
+    for part in nested_code(code):
+        if import_name not in part.co_code[::2]:
+            continue
+        for module, level, names in _import_statements(part):
+            origin = _absolute(module, level, scope)
+            yield origin
+            yield from (f"{origin}.{name}" for name in names or ())
+
+
+@once_for_each_import
+def _modules_named(scope: Scope) -> list[str]:
+    code = _code_of(scope)
+    return list(dict.fromkeys(modules_named_in(code, scope))) if code else []
+
+
+def _import_statements(code: CodeType) -> Iterator[tuple[str, int, tuple[str, ...] | None]]:
+    # What `modulefinder` uses. It is ten times as fast as decoding every instruction.
+    return dis._find_imports(code)  # type: ignore[attr-defined, no-any-return]
+
+
+def _absolute(module: str, level: int, scope: Scope) -> str:
+    try:
+        return resolve_name("." * level + module, scope.get("__package__"))
+    except ImportError:  # That statement cannot have run.
+        return ""
+
+
+def _loaded_as(scope: Scope) -> str:
+    """The name that its loader knows, which differs for a module that runs as `__main__`."""
+    return str(getattr(scope.get("__spec__"), "name", scope.get("__name__")))
+
+
+def _code_of(scope: Scope) -> CodeType | None:
+    if scope.get("__spec__") is None:  # A script. Asking its loader for code would write a `.pyc` for it.
+        tree = source_tree(scope)
+        return compile(tree, "<script>", "exec", dont_inherit=True) if tree else None
+    with suppress(Exception):
+        code: CodeType | None = scope["__spec__"].loader.get_code(_loaded_as(scope))
+        return code
+    return None

@@ -1,0 +1,1 @@
+"""Finding who holds an object, and making them hold another."""

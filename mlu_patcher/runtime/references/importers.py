@@ -1,0 +1,126 @@
+"""Following `from module import name` by the importers' code, for values whose identity proves nothing."""
+
+import sys
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+from mlu_patcher.runtime.objects.modules import LIBRARIES, Scope, family_of, family_of_scope, from_imports, scopes_of
+from mlu_patcher.runtime.objects.places import MISSING, Address, is_module
+
+
+class Rebinding(NamedTuple):
+    """A module's variable has changed from `old` to `new`. Either can be MISSING."""
+
+    scope: Scope
+    name: str
+    old: Any
+    new: Any
+    exempt: set[Address]
+    is_fresh: bool  # The module has only just ended, so none but those that it imported can have a copy.
+
+
+def follow_imports(rebindings: Sequence[Rebinding]) -> None:
+    stars = _StarImporters(rebindings)
+    changes = []
+    for rebinding in rebindings:
+        if rebinding.old is not MISSING and rebinding.new is not MISSING:
+            changes.append(rebinding)
+        elif not rebinding.is_fresh:
+            stars.follow(rebinding)
+    if changes:
+        importers = _Importers(changes)
+        for change in changes:
+            importers.follow(change)
+
+
+class _Importers:
+    """The `from` imports of the modules that may hold one of the old values. Reading code is slow."""
+
+    def __init__(self, changes: Sequence[Rebinding]) -> None:
+        self._aliases: dict[tuple[str, str], list[tuple[Scope, str]]] = defaultdict(list)
+        self._unreadable: list[Scope] = []
+        for scope in _possible_importers(changes):
+            imports = from_imports(scope)
+            if imports is None:
+                self._unreadable.append(scope)
+            for origin, name, alias in imports or ():
+                self._aliases[origin, name].append((scope, alias))
+
+    def follow(self, change: Rebinding) -> None:
+        sources = deque([(str(change.scope.get("__name__")), change.name)])
+        while sources:
+            for scope, alias in self._copies_of(*sources.popleft()):
+                if scope.get(alias, MISSING) is change.old and (id(scope), alias) not in change.exempt:
+                    scope[alias] = change.new
+                    sources.append((str(scope.get("__name__")), alias))
+
+    def _copies_of(self, module: str, name: str) -> Iterator[tuple[Scope, str]]:
+        yield from self._aliases.get((module, name), ())
+        yield from ((scope, name) for scope, _ in self._aliases.get((module, "*"), ()))
+        # An interactive session keeps no code. There, the same object under the same name counts as imported.
+        yield from ((scope, name) for scope in self._unreadable if scope.get("__name__") == "__main__")
+
+
+def _possible_importers(changes: Sequence[Rebinding]) -> Iterator[Scope]:
+    modules = list(sys.modules)
+    homes = {change.scope.get("__name__") for change in changes}
+    if all(change.is_fresh for change in changes):
+        # A module keeps its place until its import ends, so those after it are the ones that it has imported.
+        modules = modules[next((index for index, name in enumerate(modules) if name in homes), 0) :]
+    packages = set(map(family_of, homes))
+    named = {(change.name, id(change.old)) for change in changes}
+    values = {id(change.old) for change in changes}
+    for scope in scopes_of(modules):
+        if values.isdisjoint(map(id, list(scope.values()))):
+            continue
+        held = [(name, id(value)) for name, value in list(scope.items()) if id(value) in values]
+        # Nearly every installed module holds None or 1 somewhere. In those, only the same name is looked into.
+        if family_of_scope(scope) not in packages and _is_installed(scope):
+            held = [variable for variable in held if variable in named]
+        if any(not str(name).startswith("__") or (name, value) in named for name, value in held):
+            yield scope
+
+
+def _is_installed(scope: Scope) -> bool:
+    return str(scope.get("__file__")).startswith((sys.prefix, sys.base_prefix))
+
+
+class _StarImporters:
+    """Gives an added name to those who ran `from module import *` before, or takes it back from them."""
+
+    def __init__(self, rebindings: Sequence[Rebinding]) -> None:
+        self._by_source: dict[int, list[Scope]] = {}
+        self._added = {rebinding.name for rebinding in rebindings if rebinding.old is MISSING}
+
+    def follow(self, change: Rebinding) -> None:
+        sources = deque([change.scope])
+        while sources:
+            source = sources.popleft()
+            if not _exports(source, change.name):
+                continue
+            for scope in self._importers_of(source):
+                if scope.get(change.name, MISSING) is not change.old:
+                    continue
+                if change.new is MISSING:
+                    del scope[change.name]
+                else:
+                    scope[change.name] = change.new
+                sources.append(scope)
+
+    def _importers_of(self, source: Scope) -> list[Scope]:
+        if id(source) not in self._by_source:
+            # Any such import has copied the module's oldest names, which is quicker to ask for than code.
+            own = (name for name, value in list(source.items()) if name not in self._added and not is_module(value))
+            oldest = set(islice((name for name in own if _exports(source, name)), 5))
+            candidates = scopes_of([name for name in list(sys.modules) if family_of(name) not in LIBRARIES])
+            star = (source["__name__"], "*", "*")
+            self._by_source[id(source)] = [
+                scope for scope in candidates if oldest <= scope.keys() and star in (from_imports(scope) or ())
+            ]
+        return self._by_source[id(source)]
+
+
+def _exports(scope: Scope, name: str) -> bool:
+    return name in scope["__all__"] if "__all__" in scope else not name.startswith("_")

@@ -1,0 +1,1 @@
+"""What has become of each patch, and telling the user."""

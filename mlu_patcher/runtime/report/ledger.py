@@ -1,0 +1,116 @@
+"""What has become of each planned patch in this process."""
+
+from typing import Literal, NamedTuple
+
+from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.plan import Plan
+from mlu_patcher.manifest.skips import Skip, UnmetNeed, consequent_skips
+from mlu_patcher.runtime.log import logger
+from mlu_patcher.runtime.refusal import Refusal
+
+State = Literal["applied", "pending", "skipped", "failed", "displaced"]
+
+
+class Outcome(NamedTuple):
+    state: State
+    detail: str
+
+
+class Ledger:
+    """Only a patch's own fate is stored. Being overridden or lacking a need is derived, so it can end."""
+
+    def __init__(self) -> None:
+        self.plan = Plan([], None)
+        self.changed: list[Patch] = []  # They went out or came back, and their slots have yet to follow.
+        self.fatal: list[Refusal] = []
+        self._warn_only = False
+        self._active: set[Patch] = set()
+        self._dropped: dict[Patch, Outcome] = {}
+        self._overriders: dict[Patch, Patch] = {}
+        self._consequences: dict[Patch, Skip] = {}
+        self._lasting_failures: list[Refusal] = []
+
+    def adopt(self, plan: Plan, *, warn_only: bool) -> list[Patch]:
+        """Switch to another plan. Returns the patches that are new."""
+        before, active = self._active, set(plan.active)
+        self.changed += [patch for patch in self.plan.active if patch not in active]
+        self.plan, self._active, self._warn_only = plan, active, warn_only
+        self._dropped = {patch: outcome for patch, outcome in self._dropped.items() if patch in active}
+        if warn_only:
+            self.fatal = []
+        self.fatal = [failure for failure in self.fatal if failure.patch in active or failure in self._lasting_failures]
+        self._overriders = {old: new for old, new in self._overriders.items() if old in active and new in active}
+        self._overriders.update(plan.sure_overrides())
+        self._derive()
+        return [patch for patch in plan.active if patch not in before]
+
+    def applies(self, patch: Patch) -> bool:
+        """As far as is known so far."""
+        return patch in self._active and patch not in self._dropped and patch not in self._consequences
+
+    def is_dropped(self, patch: Patch) -> bool:
+        """Out for a reason of its own, whatever becomes of other patches."""
+        return patch not in self._active or patch in self._dropped
+
+    def is_turned_off(self, patch: Patch) -> bool:
+        return patch in self.plan.skipped
+
+    def unmet_need(self, patch: Patch) -> UnmetNeed | None:
+        skip = self._consequences.get(patch)
+        return skip if isinstance(skip, UnmetNeed) else None
+
+    def why_out(self, patch: Patch) -> Outcome | None:
+        if patch in self._dropped:
+            return self._dropped[patch]
+        reason = self._consequences.get(patch) or self.plan.skipped.get(patch)
+        return Outcome("skipped", str(reason)) if reason else None
+
+    def left_out(self) -> list[Patch]:
+        """The patches that the plan has, but that this process goes without."""
+        return [*self._dropped, *self._consequences]
+
+    def take_changes(self) -> list[Patch]:
+        changed, self.changed = self.changed, []
+        return changed
+
+    def drop(self, patch: Patch, state: State, detail: str) -> None:
+        if self.is_dropped(patch):
+            return
+        self._dropped[patch] = Outcome(state, detail)
+        self._consequences.pop(patch, None)
+        self.changed.append(patch)
+        if self.plan.relations.affects_others(patch):
+            self._derive()
+
+    def supersede(self, overriders: dict[Patch, Patch]) -> None:
+        if not overriders.items() <= self._overriders.items():
+            self._overriders.update(overriders)
+            self._derive()
+
+    def fail(self, refusal: Refusal) -> None:
+        """Said on stderr at once, since vLLM may swallow the exception."""
+        self.drop(refusal.patch, "failed", str(refusal))
+        if self._warn_only:
+            logger.warning("going on without a patch: %s", refusal.as_error())
+        else:
+            logger.error("%s", refusal.as_error())
+            self.fatal.append(refusal)
+
+    def fail_for_good(self, refusal: Refusal) -> None:
+        """For a patch that has left the plan but not the process."""
+        self._lasting_failures.append(refusal)
+        self._dropped[refusal.patch] = Outcome("failed", str(refusal))
+        self.fail(refusal)
+
+    def error_for(self, package: str | None = None) -> PatchError | None:
+        """The failure that bars a package. Any failure bars vLLM."""
+        for refusal in self.fatal:
+            if package in (None, "vllm", refusal.patch.target.package):
+                return refusal.as_error()
+        return None
+
+    def _derive(self) -> None:
+        consequences = consequent_skips(self.plan.relations, self.is_dropped, self._overriders)
+        self.changed += consequences.keys() ^ self._consequences.keys()
+        self._consequences = consequences

@@ -1,0 +1,1 @@
+"""Which patches lie on each target, and putting them in and taking them out."""

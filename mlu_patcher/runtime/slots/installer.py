@@ -1,0 +1,194 @@
+"""Making each slot hold the patches that the ledger says it should."""
+
+import threading
+import time
+from typing import Any
+
+from mlu_patcher.manifest import effects
+from mlu_patcher.manifest.effects import Objection
+from mlu_patcher.manifest.names import Reference
+from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.runtime.hook import imports
+from mlu_patcher.runtime.hook.imports import NotReady
+from mlu_patcher.runtime.hook.loading import Loader
+from mlu_patcher.runtime.log import logger
+from mlu_patcher.runtime.objects.places import Place
+from mlu_patcher.runtime.references.originals import Originals
+from mlu_patcher.runtime.references.sweep import Sweeper
+from mlu_patcher.runtime.refusal import Refusal
+from mlu_patcher.runtime.report.calls import CallTracker
+from mlu_patcher.runtime.report.ledger import Ledger
+from mlu_patcher.runtime.slots.layers import LayerBuilder, weigh
+from mlu_patcher.runtime.slots.registry import Registry
+from mlu_patcher.runtime.slots.route import Arrival, NoSuchOwner, Route, package_defining
+from mlu_patcher.runtime.slots.selection import Selection
+from mlu_patcher.runtime.slots.slot import Membership, Services, Slot
+from mlu_patcher.runtime.targets.addition import Awaited
+
+# A decorator may import what another thread is importing; rather run it twice than wait for ever.
+_LOCK_PATIENCE = 2.0
+_IMPORT_PATIENCE = 120.0
+
+
+class Installer:
+    def __init__(self, ledger: Ledger, loader: Loader, calls: CallTracker) -> None:
+        self.ledger, self.loader = ledger, loader
+        self.sweeper = Sweeper()
+        self.originals = Originals()
+        builder = LayerBuilder(self.originals, calls, loader.replacement)
+        self.registry = Registry(Services(self.sweeper, builder, self.load_now, ledger.fail))
+        self.selection = Selection(ledger, loader)
+        self._unsettled: list[Slot] = []
+
+    def find_slot(self, patch: Patch, arrival: Arrival) -> Slot | None:
+        """Find the patch's target and add the patch to its slot. None if the patch is skipped."""
+        try:
+            route = Route(arrival.module, patch.target, self._key_of(patch))
+            place = self.loader.run(patch, "looking for the target", lambda: self._look_at(route, patch))
+        except Refusal as refusal:
+            if refusal.code != "target-missing":
+                raise
+            self.selection.skip_or_refuse(patch, refusal.code, refusal.reason)
+            return None
+        if type(inherited := place.visible()) is Awaited and inherited is not place.own():
+            self.settle(inherited.target.host)  # type: ignore[arg-type]  # What a base gains decides the kind.
+        with self.sweeper.lock:
+            slot = self.registry.slot_for(patch, place)
+            if patch not in slot.patches:
+                self._join(slot, patch, route, arrival)
+        return slot
+
+    def settle(self, slot: Slot, *, despite_failure: bool = False) -> None:
+        """Load and install the slot's patches, leaving out those that are refused. Can raise NotReady."""
+        while not slot.is_settled and (despite_failure or not self.ledger.fatal):
+            try:
+                self._load_and_install(slot)
+            except Refusal as refusal:
+                self.ledger.fail(refusal)
+                slot.reopen([])
+
+    def load_now(self, slot: Slot) -> None:
+        """Someone calls a target whose replacement is not loaded yet."""
+        importing = imports.stack()[-1:]
+        deadline = time.monotonic() + _IMPORT_PATIENCE
+        while not slot.is_settled and not self.ledger.fatal:
+            try:
+                self.settle(slot)
+            except NotReady as error:
+                if importing == [imports.PATCH_CODE] or (not importing and imports.locked_by_this_thread()):
+                    break  # The replacement is waiting for the very import that calls, so the original must do.
+                if importing or time.monotonic() > deadline:
+                    self._fail_cycle(slot, next(iter(importing), "another thread's import"), error)
+                time.sleep(0.01)
+        self.follow_changes()
+        if not importing:  # Otherwise the copies forward until the import ends.
+            self.sweeper.run()
+        if failure := self.ledger.error_for(slot.target.name.package):
+            raise failure
+
+    def follow_changes(self) -> None:
+        """Take out the patches that have gone out, and bring back those that they had kept out."""
+        slots_of = self.registry.slots_of
+        while changed := self.ledger.take_changes():
+            slots = {slot: None for patch in changed for slot in slots_of.get(patch, ())}
+            for patch in filter(self.ledger.is_dropped, changed):
+                slots_of.pop(patch, None)
+            for slot in slots:
+                self._resettle(slot)
+
+    def take_unsettled(self) -> list[Slot]:
+        """The slots that changed in the middle of an import, and need another turn."""
+        slots, self._unsettled = self._unsettled, []
+        return [slot for slot in slots if slot.patches]
+
+    def helper_finished(self, name: str) -> None:
+        forms = self.originals.forms_held_in(name)
+        for slot in {slot: None for form in forms for slot in self.registry.slots_with_form(form)}:
+            slot.collect_savings_in(name)
+
+    def after_fork(self) -> None:
+        """Another thread of the parent may have held these."""
+        self.sweeper.lock = threading.RLock()
+        for slot in self.registry.all_slots():
+            slot.after_fork()
+
+    def _key_of(self, patch: Patch) -> Any:
+        key = patch.target.key
+        return self.loader.load(patch, key, "target-missing") if isinstance(key, Reference) else key
+
+    @staticmethod
+    def _look_at(route: Route, patch: Patch) -> Place:
+        try:
+            place = route.place()
+        except NoSuchOwner as error:
+            raise Refusal(patch, "target-missing", str(error)) from None
+        place.visible()  # A lazy export is imported here, where that can be retried.
+        return place
+
+    def _join(self, slot: Slot, patch: Patch, route: Route, arrival: Arrival) -> None:
+        warnings = weigh(patch, self._objections_to_route(slot, patch, route))
+        self.registry.slots_of.setdefault(patch, []).append(slot)
+        slot.join(patch, Membership(route, arrival.began_at is None, warnings))
+        self.originals.watch(self._note_forms(slot), existing_since=arrival.began_at or 0)
+
+    def _objections_to_route(self, slot: Slot, patch: Patch, route: Route) -> list[Objection]:
+        passed = list(route.owners())
+        if slot.target.place.in_module and patch.scope == "everywhere" and callable(slot.target.original):
+            passed.append(slot.target.original)
+        borrowed = [value for value in passed if not self.sweeper.targets_served_by(value)]
+        others = [name for name in map(package_defining, borrowed) if name not in (None, patch.target.package)]
+        return [effects.borrowed_from(str(others[0]))] if others and patch.action.installs else []
+
+    def _note_forms(self, slot: Slot) -> list[object]:
+        forms = slot.target.forms()
+        self.registry.note_forms(slot, forms)
+        return forms
+
+    def _resettle(self, slot: Slot) -> None:
+        dropped = list(filter(self.ledger.is_dropped, slot.patches))
+        self._warn_of_withdrawals(slot)
+        slot.leave(dropped)
+        wanted = list(filter(self.ledger.applies, slot.patches))
+        if wanted and not slot.is_settled and not slot.layers:
+            return  # Its turn is still to come.
+        try:
+            slot.reopen(wanted)
+            self.settle(slot, despite_failure=True)
+        except Refusal as refusal:
+            self.ledger.fail(refusal)
+        except NotReady:
+            self._unsettled.append(slot)
+
+    def _warn_of_withdrawals(self, slot: Slot) -> None:
+        for patch in filter(slot.has_applied, slot.patches):
+            subject = f"{patch.location}: the patch on `{patch.target}`"
+            if not patch.action.installs and self.ledger.is_turned_off(patch):
+                logger.warning("%s is turned off, but what its `%s` did stays", subject, patch.action)
+            elif patch.action.installs and (need := self.ledger.unmet_need(patch)):
+                logger.warning("%s is taken back: it %s", subject, need)
+
+    def _load_and_install(self, slot: Slot) -> None:
+        thread = threading.get_ident()
+        if thread in slot.loading_threads:
+            raise NotReady("its replacement is still being loaded")
+        slot.loading_threads.add(thread)
+        try:
+            loaded = [(patch, self.loader.replacement(patch)) for patch in self.selection.choose(slot)]
+            is_locked = slot.lock.acquire(timeout=_LOCK_PATIENCE)
+            try:
+                if not slot.is_settled:
+                    slot.install(loaded, self.ledger.applies)
+            finally:
+                if is_locked:
+                    slot.lock.release()
+        finally:
+            slot.loading_threads.discard(thread)
+        self.originals.watch_fresh(self._note_forms(slot))
+        for helper in slot.unfinished_helpers():
+            imports.when_finished(helper.__spec__, self.helper_finished)
+
+    def _fail_cycle(self, slot: Slot, user: str, error: NotReady) -> None:
+        for patch in filter(self.ledger.applies, list(slot.patches)):
+            cycle = f"import cycle: `{user}` uses the target while it is imported, but {error}"
+            advice = f"move `{patch.replacement}` to a module that does not import `{user}`"
+            self.ledger.fail(Refusal(patch, None, f"{cycle}; {advice}"))

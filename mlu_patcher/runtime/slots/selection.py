@@ -1,0 +1,93 @@
+"""Which of the patches on one target go in, now that the target is there to look at."""
+
+from collections.abc import Sequence
+
+from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.relations import variant_group
+from mlu_patcher.runtime.hook.loading import Loader
+from mlu_patcher.runtime.objects.descriptors import inner
+from mlu_patcher.runtime.objects.places import MISSING
+from mlu_patcher.runtime.refusal import Refusal, refuse
+from mlu_patcher.runtime.report.ledger import Ledger
+from mlu_patcher.runtime.slots.rivals import package_that_patched
+from mlu_patcher.runtime.slots.slot import Slot
+
+
+class Selection:
+    def __init__(self, ledger: Ledger, loader: Loader) -> None:
+        self.ledger, self.loader = ledger, loader
+        self._conditions_met: set[Patch] = set()
+        self._chosen_variants: set[Patch] = set()
+
+    def keep_only(self, active: Sequence[Patch]) -> None:
+        self._conditions_met.intersection_update(active)
+
+    def choose(self, slot: Slot) -> list[Patch]:
+        """In the order in which they apply. The ledger is told of the others."""
+        relations = self.ledger.plan.relations
+        self._yield_to_other_plugins(slot)
+        candidates = sorted(filter(self.conditions_hold, slot.patches), key=relations.order.__getitem__)
+        self._check_presence(candidates, exists=slot.target.original is not MISSING)
+        self.ledger.supersede(relations.superseded(self._applying(candidates), lambda _: slot))
+        self._refuse_conflicts(self._applying(candidates))
+        return self._applying(candidates)
+
+    def conditions_hold(self, patch: Patch) -> bool:
+        """Ask the `when` predicates of the patch and of those it needs, each patch once."""
+        if self.ledger.applies(patch) and patch not in self._conditions_met:
+            for alternatives in self.ledger.plan.relations.needs.get(patch, {}).values():
+                for needed in alternatives:
+                    self.conditions_hold(needed)
+            self._ask_predicates(patch)
+            self._conditions_met.add(patch)
+        return self.ledger.applies(patch)
+
+    def skip_or_refuse(self, patch: Patch, code: str, message: str) -> None:
+        if self.conditions_hold(patch):
+            refuse(patch, code, message)
+            self.ledger.drop(patch, "skipped", f"{message} (ignore: {code})")
+
+    def _ask_predicates(self, patch: Patch) -> None:
+        for reference in patch.predicates:
+            if not self.ledger.applies(patch):
+                return
+            predicate = inner(self.loader.load(patch, reference, "replacement-missing"))
+            if not self.loader.run(patch, f"the predicate `{reference}`", lambda ask=predicate: bool(ask())):  # type: ignore[misc]
+                self.ledger.drop(patch, "skipped", f"`when: {reference}` is false")
+
+    def _yield_to_other_plugins(self, slot: Slot) -> None:
+        yielding = [patch for patch in slot.patches if "displaced" in patch.ignore and slot.memberships[patch].is_late]
+        if yielding and not slot.layers and (package := package_that_patched(slot.target)):
+            for patch in yielding:
+                self.ledger.drop(patch, "skipped", f"`{package}` patched the target first")
+
+    def _check_presence(self, patches: Sequence[Patch], *, exists: bool) -> None:
+        is_added = False
+        for patch in patches:
+            code = self.ledger.plan.relations.presence_problem(patch, exists=exists, added=is_added)
+            if code is None:
+                is_added = is_added or patch.action.creates_target
+            else:
+                state = "already exists" if code == "target-exists" else "does not exist"
+                self.skip_or_refuse(patch, code, f"`{'.'.join(patch.target.path)}` {state}")
+
+    def _applying(self, patches: Sequence[Patch]) -> list[Patch]:
+        return list(filter(self.ledger.applies, patches))
+
+    def _refuse_conflicts(self, patches: list[Patch]) -> None:
+        rivals = [*self._variants_chosen_elsewhere(patches), *patches]
+        if len(rivals) > 1:
+            # All of `patches` are on one target, and each of the others is on one of its own.
+            for conflict in self.ledger.plan.relations.conflicts(rivals, lambda patch: patch in patches or patch):
+                if "conflict" not in conflict.later.ignore:
+                    raise Refusal(conflict.later, "conflict", f"{conflict.message}; {conflict.help}")
+        self._chosen_variants.update(patch for patch in patches if patch.is_variant)
+
+    def _variants_chosen_elsewhere(self, patches: list[Patch]) -> list[Patch]:
+        found = []
+        for patch in patches:
+            for other in self.ledger.plan.relations.by_name[patch.full_id] if patch.is_variant else ():
+                is_chosen = other in self._chosen_variants and self.ledger.applies(other)
+                if is_chosen and other not in patches and variant_group(other) == variant_group(patch):
+                    found.append(other)
+        return found

@@ -1,0 +1,58 @@
+"""Whether a target's own module has used it already, by the rule in `manifest.early_uses`."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from mlu_patcher.manifest import early_uses, effects
+from mlu_patcher.manifest.early_uses import Use, Uses
+from mlu_patcher.manifest.effects import Objection
+from mlu_patcher.runtime.objects.modules import Scope, from_imports, once_for_each_import, scopes_of, source_tree
+from mlu_patcher.runtime.objects.places import Place, namespace
+
+_MAX_RE_EXPORTS = 16
+
+
+def as_value(place: Place) -> Iterator[Objection]:
+    if definition := _definition(place):
+        yield from _objections(*definition, early_uses.first_use_of_value)
+
+
+def as_table(place: Place, key: object = None) -> Iterator[Objection]:
+    """A table is one object under all of its names, so the module that made it counts too."""
+    definition = _definition(place)
+    for _ in range(_MAX_RE_EXPORTS):
+        if definition is None:
+            return
+        yield from _objections(*definition, partial(early_uses.first_use_of_contents, key=key))
+        definition = _imported_from(*definition)
+
+
+def _definition(place: Place) -> tuple[Scope, str] | None:
+    """The module whose code has the name, and the dotted name that it has there."""
+    if place.in_module:
+        return namespace(place.owner), place.name
+    if place.in_class and place.owner.__module__ in sys.modules:
+        return namespace(sys.modules[place.owner.__module__]), f"{place.owner.__qualname__}.{place.name}"
+    return None
+
+
+def _imported_from(scope: Scope, alias: str) -> tuple[Scope, str] | None:
+    for statement in from_imports(scope) or ():
+        if statement.alias == alias:
+            return next(((origin, statement.name) for origin in scopes_of([statement.origin])), None)
+    return None
+
+
+def _objections(scope: Scope, name: str, first_use: Callable[[Uses, str], Use | None]) -> Iterator[Objection]:
+    if use := first_use(_uses_in(scope), name):
+        package = str(scope.get("__package__")).replace(".", "/")
+        file = os.path.join(package, os.path.basename(str(scope.get("__file__"))))
+        yield effects.used_early(name, f"{file}:{use.line}")
+
+
+@once_for_each_import
+def _uses_in(scope: Scope) -> Uses:
+    tree = source_tree(scope)
+    return early_uses.early_uses(tree) if tree else {}
