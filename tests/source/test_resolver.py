@@ -105,18 +105,9 @@ def test_resolution_follows_python(resolver, target, expected):
     assert (str(answer.symbol) if answer.state == "present" else answer.state) == expected
 
 
-@pytest.mark.parametrize(
-    "body",
-    [
-        "    x = 1\n\n    # after\n",
-        '    x = """\ndef g():\n    pass\n"""\n    y = 2\n',
-        "    x = [\n1]\n",
-        '    """a\n    # b"""\n',
-    ],
-)
-def test_skipping_bodies_changes_no_outline(body):
-    text = f"import a\ndef f(a,\n      b):\n{body}def h():\n{body}LAST = 1\n"
-    assert outline_of(text, "vllm", skip_bodies=True) == outline_of(text, "vllm")
+def test_a_syntax_error_inside_a_function_is_found():
+    outline = outline_of("def f():\n    return 1 +\n", "my_patches")
+    assert "cannot parse" in outline["unknown"]
 
 
 @pytest.mark.parametrize(

@@ -94,5 +94,4 @@ def _outline(tree: Tree, file: str, package: str) -> object:
     text = tree.text(file)
     if len(text) > MAX_FILE_BYTES:
         return {"unknown": "it is larger than 16 MiB"}
-    # Users' own code is parsed whole, so that a syntax error in a function is found.
-    return outline_of(text, package, skip_bodies=package.partition(".")[0] == "vllm")
+    return outline_of(text, package)

@@ -10,7 +10,6 @@ from mlu_patcher.manifest.names import mangle
 from mlu_patcher.source.read import syntax
 from mlu_patcher.source.read.lazy_exports import lazy_exports
 from mlu_patcher.source.read.outline import Definition, Kind
-from mlu_patcher.source.read.skeleton import skeleton
 from mlu_patcher.source.read.syntax import dotted, last_name, text_of
 
 _WRAPPERS = {
@@ -29,13 +28,15 @@ _WRITES_GLOBALS = re.compile(
 _GLOBAL_STATEMENT = re.compile(r"global (?<=[ \t][ \t]global )(\w+(?:, *\w+)*) *[#\n]")
 
 
-def outline_of(text: str, package: str, *, skip_bodies: bool = False) -> dict[str, Any]:
+def outline_of(text: str, package: str) -> dict[str, Any]:
     try:
-        tree = syntax.parse(skeleton(text)) if skip_bodies else syntax.parse_shared(text)
+        # `check` reads users' modules again, so their trees are kept. vLLM's would only fill memory.
+        is_vllm = package.partition(".")[0] == "vllm"
+        tree = syntax.parse(text) if is_vllm else syntax.parse_shared(text)
         outliner = _Outliner(package)
         state = outliner.block(tree.body, _State()) or _State()
     except syntax.UNPARSABLE as error:
-        return outline_of(text, package) if skip_bodies else {"unknown": f"this Python cannot parse it ({error})"}
+        return {"unknown": f"this Python cannot parse it ({error})"}
     for declared in _GLOBAL_STATEMENT.findall(text):
         for name in set(declared.replace(",", " ").split()) - state.names.keys():
             state.names[name] = [Definition("value", name)]
