@@ -2,17 +2,14 @@
 
 import re
 from collections import namedtuple
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 from mlu_patcher.manifest.names import mangle
 from mlu_patcher.source.read.outline import Definition, Scope
 from mlu_patcher.source.read.symbols import Answer, Symbol, missing, present, unresolved
 from mlu_patcher.source.read.syntax import last_name
-
-if TYPE_CHECKING:
-    from mlu_patcher.source.read.resolver import Resolver
 
 # Bases from these are looked at for real. The list is fixed, so that no downloaded file chooses what we import.
 _STANDARD = {
@@ -36,8 +33,20 @@ class Ancestor(NamedTuple):
         return self.symbol is None and self.standard is None
 
 
+class NameLookup(Protocol):
+    """What reading a class needs from the resolver, which in turn asks `Classes` about members."""
+
+    def resolve(self, module: str, path: Sequence[str]) -> Answer: ...
+
+    def reference(self, module: str, reference: str) -> Answer: ...
+
+    def alternatives(self, scope: Scope, name: str, module: str, owner: tuple[str, ...]) -> Answer: ...
+
+    def lines_of(self, symbol: Symbol) -> list[str]: ...
+
+
 class Classes:
-    def __init__(self, resolver: "Resolver") -> None:
+    def __init__(self, resolver: NameLookup) -> None:
         self.resolver = resolver
         self._orders: dict[tuple[str, int], list[Ancestor]] = {}
 
