@@ -1,7 +1,6 @@
 """From a SPEC on the command line to the source of one vLLM or several."""
 
 import re
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,9 +17,10 @@ from mlu_patcher.manifest.settings import running_vllm_version, version_override
 from mlu_patcher.manifest.versions import admits, parse_guard, parse_version, version_in_source, version_of_folder
 from mlu_patcher.source.cache import ARCHIVES, RELEASES, cache_folder, fingerprint
 from mlu_patcher.source.fetch import git
-from mlu_patcher.source.fetch.archives import Contents, Progress, no_progress, read_archive
+from mlu_patcher.source.fetch.archives import Progress, no_progress, read_archive
 from mlu_patcher.source.fetch.index_settings import IndexSettings, read_index_settings, without_secrets
-from mlu_patcher.source.trees import Folder, Pack, Tree
+from mlu_patcher.source.pack import Contents, Pack, inflate
+from mlu_patcher.source.trees import Folder, Tree
 
 if TYPE_CHECKING:
     from mlu_patcher.source.fetch.index import Index
@@ -159,7 +159,7 @@ class Releases:
             raise PatchError(f"there is no vLLM release {version} on the index; the nearest: {nearest}")
         if link.yanked:
             self.warn(f"vLLM {version} is yanked")
-        return Pack.create(self._folder / f"{version}.pack", *self._index.download(link))
+        return Pack.create(self._folder / f"{version}.pack", self._index.download(link))
 
     def _from_path(self, path: Path) -> Release:
         if path.is_dir():
@@ -200,9 +200,9 @@ def _archived(key: str, read: Callable[[], Contents]) -> Pack:
     path = cache_folder() / ARCHIVES / f"{key}.pack"
     if pack := Pack.open(path):
         return pack
-    files, version, inflated = read()
+    files, version = read()
 
     def text(name: str) -> str | None:
-        return zlib.decompress(files[name], -zlib.MAX_WBITS).decode("utf-8", "replace") if name in files else None
+        return inflate(files[name]).decode("utf-8", "replace") if name in files else None
 
-    return Pack.create(path, files, version or version_in_source(text), inflated)
+    return Pack.create(path, Contents(files, version or version_in_source(text)))

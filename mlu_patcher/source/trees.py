@@ -1,9 +1,6 @@
 """The source files of one package, wherever they are kept."""
 
-import json
 import os
-import struct
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -11,13 +8,10 @@ from functools import cached_property
 from importlib.util import decode_source
 from pathlib import Path
 
-from mlu_patcher.files import write_atomically
 from mlu_patcher.source.cache import fingerprint
 
 MAX_FILE_BYTES = 16 << 20
 BINARY_SUFFIXES = (".so", ".pyd")
-_HEADER = struct.Struct("<8sII")
-_MAGIC = b"mlupack1"
 
 
 class Tree(ABC):
@@ -116,64 +110,3 @@ class Folder(Tree):
             return b""
         with file.open("rb") as stream:
             return stream.read(MAX_FILE_BYTES + 1)
-
-
-class Pack(Tree):
-    """Deflated files in one checksummed file. Nothing is ever extracted, so no path can escape."""
-
-    def __init__(self, data: bytes, inflated: dict[str, bytes] | None = None) -> None:
-        magic, self._checksum, length = _HEADER.unpack_from(data)
-        body = memoryview(data)[_HEADER.size :]
-        if magic != _MAGIC or zlib.crc32(body) != self._checksum:
-            raise ValueError("corrupt pack")
-        header = json.loads(bytes(body[:length]))
-        self.version: str | None = header["version"]
-        self._extents: dict[str, list[int]] = header["files"]
-        self._body = body[length:]
-        self._inflated = inflated or {}
-
-    @classmethod
-    def open(cls, path: Path) -> "Pack | None":
-        try:
-            return cls(path.read_bytes())
-        except (OSError, ValueError, struct.error):
-            return None
-
-    @classmethod
-    def create(
-        cls, path: Path, deflated: Mapping[str, bytes], version: str | None, inflated: dict[str, bytes] | None = None
-    ) -> "Pack":
-        extents, offset = {}, 0
-        for name in sorted(deflated):
-            extents[name] = [offset, offset := offset + len(deflated[name])]
-        header = json.dumps({"version": version, "files": extents}).encode()
-        body = b"".join([header, *(deflated[name] for name in extents)])
-        data = _HEADER.pack(_MAGIC, zlib.crc32(body), len(header)) + body
-        with suppress(OSError):  # A read-only cache only costs time.
-            write_atomically(path, data)
-        return cls(data, inflated)
-
-    @property
-    def paths(self) -> Collection[str]:
-        return self._extents.keys()
-
-    @cached_property
-    def identity(self) -> str:
-        return f"{self._checksum:08x} {zlib.adler32(self._body):08x} {len(self._body)}"
-
-    def read(self, path: str) -> bytes:
-        if path not in self._inflated:
-            self._inflated[path] = zlib.decompress(self._deflated(path), -zlib.MAX_WBITS)
-        return self._inflated[path]
-
-    def content_key(self, path: str) -> str:
-        return fingerprint(self._deflated(path))
-
-    def _deflated(self, path: str) -> memoryview:
-        start, end = self._extents[path]
-        return self._body[start:end]
-
-
-def deflate(data: bytes) -> bytes:
-    packer = zlib.compressobj(1, wbits=-zlib.MAX_WBITS)
-    return packer.compress(data) + packer.flush()

@@ -2,33 +2,30 @@
 
 import io
 import re
-import struct
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
-from itertools import chain
-from typing import IO, NamedTuple
+from typing import IO
 
 from mlu_patcher.errors import PatchError
-from mlu_patcher.source.trees import BINARY_SUFFIXES, MAX_FILE_BYTES, deflate
+from mlu_patcher.source.fetch import limits
+from mlu_patcher.source.fetch.limits import check_limits, package_path
+from mlu_patcher.source.fetch.ranges import RangeFile, ReadRange, plan_runs
+from mlu_patcher.source.pack import Contents, deflate
 
-MAX_FILES = 100_000
-MAX_SOURCE_BYTES = 512 << 20
+# A tar file has no directory, so even the entries that we do not keep must be unpacked to get past them.
 MAX_UNPACKED_BYTES = 4 << 30
-_LARGEST_GAP = 64 << 10  # Cheaper to download than to ask twice.
-_LARGEST_RUN = 4 << 20
+MAX_TAR_ENTRIES = 500_000
 
-ReadRange = Callable[[int, int], bytes]
+_VERSIONED_FOLDER = re.compile(r"vllm-(\d[^-/]*?)(\.dist-info)?/")
+# `zipfile` raises RuntimeError for a member that claims to be encrypted, or to need a feature that it lacks.
+_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, OSError, ValueError, RuntimeError)
+
+# Called with a label and the total of bytes. Its context gives a function to call with each amount that is done.
 Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
-
-
-class Contents(NamedTuple):
-    deflated: dict[str, bytes]
-    version: str | None
-    inflated: dict[str, bytes] | None = None  # What checking the download has unpacked already.
 
 
 @contextmanager
@@ -37,6 +34,7 @@ def no_progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
 
 
 def read_archive(stream: IO[bytes], name: str) -> Contents:
+    """Read a local wheel or sdist. Its name tells which it is."""
     if not name.endswith((".whl", ".zip")):
         return _read_tar(stream, name)
     size = stream.seek(0, io.SEEK_END)
@@ -49,136 +47,93 @@ def read_archive(stream: IO[bytes], name: str) -> Contents:
 
 
 def read_zip(read: ReadRange, size: int, name: str, progress: Progress, threads: int) -> Contents:
-    """Read only the byte ranges that hold Python files, and keep them compressed as they are."""
-    with _as_damage(name), zipfile.ZipFile(_RangeFile(read, size)) as archive:
-        members = sorted(archive.infolist(), key=lambda member: member.header_offset)
-        ends = [*(member.header_offset for member in members[1:]), archive.start_dir]
-    strip = 0 if name.endswith(".whl") else 1
-    paths = {member: path for member in members if (path := package_path(member.filename, strip))}
-    sources = [(m, end) for m, end in zip(members, ends, strict=False) if paths.get(m, "").endswith(".py")]
-    check_limits(name, [(member.filename, max(member.file_size, member.compress_size)) for member, _ in sources])
-    runs = list(_runs(sources))
-    deflated = {path: deflate(b"") for path in paths.values() if not path.endswith(".py")}
-
-    inflated = {}
-
-    def fetch(run: _Run) -> None:
-        data = read(run.start, run.end)
-        for member in run.members:
-            path = paths[member]
-            deflated[path], inflated[path] = _unpack(member, data, member.header_offset - run.start)
-
-    total = sum(run.end - run.start for run in runs)
-    with _as_damage(name), progress(name, total) as advance, ThreadPoolExecutor(threads) as pool:
-        for run, _ in zip(runs, pool.map(fetch, runs), strict=True):
-            advance(run.end - run.start)
-    return _contents(deflated, name, (member.filename for member in members))._replace(inflated=inflated)
+    """Read only the byte ranges that hold Python files, `threads` of them at a time."""
+    with _as_damage(name):
+        file = RangeFile(read, size)
+        with zipfile.ZipFile(file) as archive:
+            sources, binaries = _kept_members(archive, strip=0 if name.endswith(".whl") else 1)
+            check_limits(name, [(member.filename, max(member.file_size, member.compress_size)) for member in sources])
+            deflated = dict.fromkeys(binaries, deflate(b""))
+            runs = plan_runs(archive, sources)
+            total = sum(run.end - run.start for run in runs)
+            with progress(name, total) as advance, ThreadPoolExecutor(threads) as pool:
+                for run, data in pool.map(lambda run: (run, read(run.start, run.end)), runs):
+                    file.serve(run.start, data)
+                    for member in run.members:
+                        deflated[sources[member]] = _deflated_member(archive, file, member)
+                    advance(run.end - run.start)
+            return _contents(deflated, name, archive.namelist())
 
 
-def package_path(member: str, strip: int) -> str | None:
-    """The path inside the `vllm` package, for the files that we keep."""
-    parts = member.removeprefix("./").split("/")[strip:]
-    is_plain = not {"", ".", ".."} & set(parts) and "\\" not in member
-    if parts[:1] == ["vllm"] and is_plain and member.endswith((".py", *BINARY_SUFFIXES)):
-        return "/".join(parts[1:])
-    return None
-
-
-def check_limits(name: str, sizes: list[tuple[str, int]]) -> None:
-    for member, size in sizes:
-        if size > MAX_FILE_BYTES:
-            raise PatchError(f"{name}: {member} is past the limit of 16 MiB for a source file")
-    if len(sizes) > MAX_FILES or sum(size for _, size in sizes) > MAX_SOURCE_BYTES:
-        raise PatchError(f"{name} is past the limit of {MAX_FILES:,} source files or 512 MiB of source")
-
-
-class _Run(NamedTuple):
-    start: int
-    end: int
-    members: list[zipfile.ZipInfo]
-
-
-def _runs(sources: list[tuple[zipfile.ZipInfo, int]]) -> Iterator[_Run]:
-    run = None
-    for member, next_start in sources:
-        start = member.header_offset
-        end = min(next_start, start + member.compress_size + (132 << 10))  # Room for the largest header.
-        if run and start - run.end <= _LARGEST_GAP and end - run.start <= _LARGEST_RUN:
-            run.members.append(member)
-            run = run._replace(end=end)
+def _kept_members(archive: zipfile.ZipFile, strip: int) -> tuple[dict[zipfile.ZipInfo, str], list[str]]:
+    """The Python files with their paths in the package, and the paths of the compiled modules."""
+    sources = {}
+    binaries = []
+    for member in archive.infolist():
+        path = package_path(member.filename, strip)
+        if path is None:
+            continue
+        if path.endswith(".py"):
+            sources[member] = path
         else:
-            yield from [run] if run else []
-            run = _Run(start, end, [member])
-    yield from [run] if run else []
+            binaries.append(path)
+    return sources, binaries
 
 
-def _unpack(member: zipfile.ZipInfo, data: bytes, offset: int) -> tuple[bytes, bytes]:
-    name_length, extra_length = struct.unpack_from("<HH", data, offset + 26)
-    start = offset + 30 + name_length + extra_length
-    raw = data[start : start + member.compress_size]
-    if member.compress_type == zipfile.ZIP_STORED:
-        raw = deflate(raw)
-    elif member.compress_type != zipfile.ZIP_DEFLATED:
+def _deflated_member(archive: zipfile.ZipFile, file: RangeFile, member: zipfile.ZipInfo) -> bytes:
+    """A member for the pack, once `zipfile` has inflated it and checked its CRC."""
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        # `zipfile` inflates the other methods with no limit on the size.
         raise zipfile.BadZipFile(f"{member.filename} is neither stored nor deflated")
-    unpacker = zlib.decompressobj(-zlib.MAX_WBITS)
-    content = unpacker.decompress(raw, member.file_size + 1)
-    if not unpacker.eof or zlib.crc32(content) != member.CRC:
-        raise zipfile.BadZipFile(f"{member.filename} fails its checksum")
-    return raw, content
+    stated_size = member.file_size
+    # `zipfile` stops silently at the stated size. One byte more shows up a member that lies to get past the limits.
+    member.file_size += 1
+    with archive.open(member) as stream:
+        data_start = file.tell()  # Opening a member reads its header, and no further.
+        content = stream.read(stated_size + 1)
+    if len(content) != stated_size:
+        raise zipfile.BadZipFile(f"{member.filename} is not of its stated size")
+    if member.compress_type == zipfile.ZIP_STORED:
+        return deflate(content)
+    # Deflating a whole release again would take longer than all the rest of reading it.
+    file.seek(data_start)
+    return file.read(member.compress_size)
 
 
 def _read_tar(stream: IO[bytes], name: str) -> Contents:
     deflated: dict[str, bytes] = {}
-    total = 0
+    source_bytes = 0
     with _as_damage(name), tarfile.open(fileobj=stream) as archive:
         for count, member in enumerate(archive):
-            if member.offset_data + member.size > MAX_UNPACKED_BYTES or count > 5 * MAX_FILES:
-                raise PatchError(f"{name} is past the limit of 4 GiB or {5 * MAX_FILES:,} entries unpacked")
+            if member.offset_data + member.size > MAX_UNPACKED_BYTES or count > MAX_TAR_ENTRIES:
+                raise PatchError(f"{name} is past the limit of 4 GiB or {MAX_TAR_ENTRIES:,} entries unpacked")
             path = package_path(member.name, 1)
-            if path and member.isfile() and path.endswith(".py"):
-                check_limits(name, [(member.name, member.size)])
-                if (total := total + member.size) > MAX_SOURCE_BYTES:
-                    raise PatchError(f"{name} is past the limit of 512 MiB of source")
-                content = archive.extractfile(member)
-                deflated[path] = deflate(content.read() if content else b"")
+            if path is None or not path.endswith(".py") or not member.isfile():
+                continue
+            check_limits(name, [(member.name, member.size)])
+            source_bytes += member.size
+            if source_bytes > limits.MAX_SOURCE_BYTES:
+                raise PatchError(f"{name} is past the limit of 512 MiB of source")
+            content = archive.extractfile(member)
+            deflated[path] = deflate(content.read() if content else b"")
         return _contents(deflated, name, archive.getnames())
 
 
-def _contents(deflated: dict[str, bytes], name: str, members: Iterable[str]) -> Contents:
+def _contents(deflated: dict[str, bytes], name: str, member_names: list[str]) -> Contents:
+    """The files, with the version that the name of an sdist's top folder or a wheel's metadata folder states."""
     if "__init__.py" not in deflated:
         raise PatchError(f"{name} holds no `vllm` package")
-    stated = (re.match(r"vllm-(\d[^-/]*?)(\.dist-info)?/", member) for member in chain(members, [name]))
-    return Contents(deflated, next((match[1] for match in stated if match), None))
+    for member_name in member_names:
+        if folder := _VERSIONED_FOLDER.match(member_name):
+            return Contents(deflated, folder[1])
+    return Contents(deflated, None)
 
 
 @contextmanager
 def _as_damage(name: str) -> Iterator[None]:
+    """Turn whatever the standard library raises for a bad archive into one error for users."""
     try:
         yield
-    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, struct.error, EOFError, OSError, ValueError) as error:
-        raise PatchError(f"{name} is damaged or truncated: {str(error).splitlines()[0]}") from None
-
-
-class _RangeFile(io.BytesIO):
-    """Enough of a file for `zipfile` to read the directory at its end."""
-
-    def __init__(self, read: ReadRange, size: int) -> None:
-        super().__init__()
-        self._read, self._size, self._position = read, size, 0
-        self._tail_start = max(0, size - (66 << 10))
-        self._tail = read(self._tail_start, size) if size else b""
-
-    def tell(self) -> int:
-        return self._position
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = max(0, offset + (0, self._position, self._size)[whence])
-        return self._position
-
-    def read(self, size: int | None = -1) -> bytes:
-        start = self._position
-        end = self._position = self._size if size is None or size < 0 else min(self._size, start + size)
-        if end - start > 64 << 20:
-            raise zipfile.BadZipFile("its directory is larger than 64 MiB")
-        head = self._read(start, min(end, self._tail_start)) if start < min(end, self._tail_start) else b""
-        return head + self._tail[max(0, start - self._tail_start) : max(0, end - self._tail_start)]
+    except _DAMAGE as error:
+        detail = str(error).partition("\n")[0] or "it ends too soon"  # An EOFError may have no message.
+        raise PatchError(f"{name} is damaged or truncated: {detail}") from None

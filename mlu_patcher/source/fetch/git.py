@@ -7,8 +7,8 @@ from pathlib import Path
 from packaging.version import Version
 
 from mlu_patcher.errors import PatchError
-from mlu_patcher.source.fetch.archives import check_limits, package_path
-from mlu_patcher.source.trees import deflate
+from mlu_patcher.source.fetch.limits import check_limits, package_path
+from mlu_patcher.source.pack import deflate
 
 
 def run_git(*arguments: str | Path, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:

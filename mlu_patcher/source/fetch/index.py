@@ -17,9 +17,10 @@ from packaging.version import Version
 
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.versions import parse_version
-from mlu_patcher.source.fetch.archives import Contents, Progress, read_archive, read_zip
+from mlu_patcher.source.fetch.archives import Progress, read_archive, read_zip
 from mlu_patcher.source.fetch.index_settings import IndexSettings, without_secrets
 from mlu_patcher.source.fetch.web import Client, Refused, copy_body, read_body
+from mlu_patcher.source.pack import Contents
 
 MAX_PAGE_BYTES = 64 << 20
 MAX_DOWNLOAD_BYTES = 4 << 30

@@ -1,0 +1,97 @@
+"""The cache's file format for the source of one vLLM."""
+
+import json
+import struct
+import zlib
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from mlu_patcher.files import write_atomically
+from mlu_patcher.source.cache import fingerprint
+from mlu_patcher.source.trees import Tree
+
+_HEADER = struct.Struct("<8sII")  # The magic, the CRC of all that follows, and the length of the listing.
+_MAGIC = b"mlupack1"  # Change it with the format, so that older packs are rebuilt.
+
+
+class Contents(NamedTuple):
+    """What goes into a pack: each file, deflated, and the version if the archive states one."""
+
+    deflated: Mapping[str, bytes]
+    version: str | None
+
+
+class Pack(Tree):
+    """Deflated files in one checksummed file. Nothing is ever extracted, so no path can escape.
+
+    After the header come a JSON listing and the files. It is no zip, whose directory is much slower to open.
+    """
+
+    def __init__(self, data: bytes) -> None:
+        magic, self._checksum, listing_length = _HEADER.unpack_from(data)
+        rest = memoryview(data)[_HEADER.size :]
+        if magic != _MAGIC or zlib.crc32(rest) != self._checksum:
+            raise ValueError("corrupt pack")
+        listing = json.loads(bytes(rest[:listing_length]))
+        self.version: str | None = listing["version"]
+        self._extents: dict[str, list[int]] = listing["files"]
+        self._body = rest[listing_length:]
+        self._inflated: dict[str, bytes] = {}
+
+    @classmethod
+    def open(cls, path: Path) -> "Pack | None":
+        """None if the file is absent, damaged or of another format."""
+        try:
+            return cls(path.read_bytes())
+        except (OSError, ValueError, struct.error):
+            return None
+
+    @classmethod
+    def create(cls, path: Path, contents: Contents) -> "Pack":
+        """Make a pack, and save it for later runs."""
+        extents = {}
+        start = 0
+        for name in sorted(contents.deflated):
+            end = start + len(contents.deflated[name])
+            extents[name] = [start, end]
+            start = end
+        listing = json.dumps({"version": contents.version, "files": extents}).encode()
+        rest = b"".join([listing, *(contents.deflated[name] for name in extents)])
+        data = _HEADER.pack(_MAGIC, zlib.crc32(rest), len(listing)) + rest
+        with suppress(OSError):  # A read-only cache only costs time.
+            write_atomically(path, data)
+        return cls(data)
+
+    @property
+    def paths(self) -> Collection[str]:
+        return self._extents.keys()
+
+    @cached_property
+    def identity(self) -> str:
+        return f"{self._checksum:08x} {zlib.adler32(self._body):08x} {len(self._body)}"
+
+    def read(self, path: str) -> bytes:
+        if path not in self._inflated:
+            self._inflated[path] = inflate(self._deflated(path))
+        return self._inflated[path]
+
+    def content_key(self, path: str) -> str:
+        return fingerprint(self._deflated(path))
+
+    def _deflated(self, path: str) -> memoryview:
+        start, end = self._extents[path]
+        return self._body[start:end]
+
+
+def deflate(data: bytes) -> bytes:
+    """Compress into a bare stream, as zip does, so that a wheel's members need no recompressing."""
+    compressor = zlib.compressobj(1, wbits=-zlib.MAX_WBITS)
+    return compressor.compress(data) + compressor.flush()
+
+
+def inflate(data: bytes | memoryview) -> bytes:
+    # Like `zipfile`, and unlike `zlib.decompress`, this accepts a stream that lacks its end marker.
+    return zlib.decompressobj(-zlib.MAX_WBITS).decompress(data)
