@@ -22,6 +22,7 @@ class Contents(NamedTuple):
 
     deflated: Mapping[str, bytes]
     version: str | None
+    inflated: Mapping[str, bytes] = {}  # What checking a wheel has unpacked already, to save doing it twice.
 
 
 class Pack(Tree):
@@ -63,7 +64,9 @@ class Pack(Tree):
         data = _HEADER.pack(_MAGIC, zlib.crc32(rest), len(listing)) + rest
         with suppress(OSError):  # A read-only cache only costs time.
             write_atomically(path, data)
-        return cls(data)
+        pack = cls(data)
+        pack._inflated.update(contents.inflated)
+        return pack
 
     @property
     def paths(self) -> Collection[str]:

@@ -200,9 +200,11 @@ def _archived(key: str, read: Callable[[], Contents]) -> Pack:
     path = cache_folder() / ARCHIVES / f"{key}.pack"
     if pack := Pack.open(path):
         return pack
-    files, version = read()
+    contents = read()
 
     def text(name: str) -> str | None:
-        return inflate(files[name]).decode("utf-8", "replace") if name in files else None
+        if name not in contents.deflated:
+            return None
+        return inflate(contents.deflated[name]).decode("utf-8", "replace")
 
-    return Pack.create(path, Contents(files, version or version_in_source(text)))
+    return Pack.create(path, contents._replace(version=contents.version or version_in_source(text)))

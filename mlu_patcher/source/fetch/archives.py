@@ -54,15 +54,17 @@ def read_zip(read: ReadRange, size: int, name: str, progress: Progress, threads:
             sources, binaries = _kept_members(archive, strip=0 if name.endswith(".whl") else 1)
             check_limits(name, [(member.filename, max(member.file_size, member.compress_size)) for member in sources])
             deflated = dict.fromkeys(binaries, deflate(b""))
+            inflated = {}
             runs = plan_runs(archive, sources)
             total = sum(run.end - run.start for run in runs)
             with progress(name, total) as advance, ThreadPoolExecutor(threads) as pool:
                 for run, data in pool.map(lambda run: (run, read(run.start, run.end)), runs):
                     file.serve(run.start, data)
                     for member in run.members:
-                        deflated[sources[member]] = _deflated_member(archive, file, member)
+                        path = sources[member]
+                        deflated[path], inflated[path] = _read_member(archive, file, member)
                     advance(run.end - run.start)
-            return _contents(deflated, name, archive.namelist())
+            return _contents(deflated, name, archive.namelist())._replace(inflated=inflated)
 
 
 def _kept_members(archive: zipfile.ZipFile, strip: int) -> tuple[dict[zipfile.ZipInfo, str], list[str]]:
@@ -80,8 +82,8 @@ def _kept_members(archive: zipfile.ZipFile, strip: int) -> tuple[dict[zipfile.Zi
     return sources, binaries
 
 
-def _deflated_member(archive: zipfile.ZipFile, file: RangeFile, member: zipfile.ZipInfo) -> bytes:
-    """A member for the pack, once `zipfile` has inflated it and checked its CRC."""
+def _read_member(archive: zipfile.ZipFile, file: RangeFile, member: zipfile.ZipInfo) -> tuple[bytes, bytes]:
+    """A member's deflated bytes and its content, once `zipfile` has checked its CRC."""
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         # `zipfile` inflates the other methods with no limit on the size.
         raise zipfile.BadZipFile(f"{member.filename} is neither stored nor deflated")
@@ -94,10 +96,10 @@ def _deflated_member(archive: zipfile.ZipFile, file: RangeFile, member: zipfile.
     if len(content) != stated_size:
         raise zipfile.BadZipFile(f"{member.filename} is not of its stated size")
     if member.compress_type == zipfile.ZIP_STORED:
-        return deflate(content)
+        return deflate(content), content
     # Deflating a whole release again would take longer than all the rest of reading it.
     file.seek(data_start)
-    return file.read(member.compress_size)
+    return file.read(member.compress_size), content
 
 
 def _read_tar(stream: IO[bytes], name: str) -> Contents:
