@@ -28,6 +28,7 @@ def cache_folder() -> Path:
 
 
 def fingerprint(*parts: str | bytes | memoryview) -> str:
+    """A digest that is fit to be a file's name."""
     digest = hashlib.sha256()
     for part in parts:
         digest.update(part.encode("utf-8", "surrogateescape") if isinstance(part, str) else part)
@@ -36,7 +37,10 @@ def fingerprint(*parts: str | bytes | memoryview) -> str:
 
 
 def remember(key: tuple[str, ...], compute: Callable[[], object]) -> Any:
-    """The result as JSON gives it back, whether it was cached or not."""
+    """Compute a result once for all runs. `key` must cover every input.
+
+    The result is as JSON gives it back, whether it was cached or not.
+    """
     name = fingerprint(_analyser_version(), *key)
     path = cache_folder() / ANALYSES / name[0] / name
     with suppress(OSError, ValueError, zlib.error):
@@ -52,6 +56,7 @@ def _store(path: Path, encoded: bytes) -> None:
 
 
 def size_of(part: str) -> int:
+    """The bytes in one of the cache's folders."""
     return sum(path.stat().st_size for path in (cache_folder() / part).rglob("*") if path.is_file())
 
 

@@ -30,7 +30,7 @@ _SPEC_FORMS = "installed, latest, a release, a range, a source folder, a wheel, 
 
 @dataclass(frozen=True)
 class Release:
-    """`open` is called when its turn comes, so that a range holds one release in memory at a time."""
+    """One vLLM. `open` is called when its turn comes, so that a range holds one release in memory at a time."""
 
     version: str | None
     open: Callable[[], Tree]
@@ -39,7 +39,9 @@ class Release:
 
     @property
     def label(self) -> str:
-        return f"{self.version} ({self.origin})" if self.version and self.origin else self.version or self.origin
+        if self.version and self.origin:
+            return f"{self.version} ({self.origin})"
+        return self.version or self.origin
 
     @property
     def as_baseline(self) -> str | None:
@@ -51,6 +53,8 @@ class Release:
 
 
 class Releases:
+    """Finds the vLLMs that a user names: installed, on an index, on disk or in git."""
+
     def __init__(
         self,
         *,
@@ -59,18 +63,17 @@ class Releases:
         progress: Progress = no_progress,
         warn: Callable[[str], None] = lambda _: None,
     ) -> None:
-        self.offline, self.repo, self.progress, self.warn = offline, repo, progress, warn
+        self.offline = offline
+        self.repo = repo
+        self.progress = progress
+        self.warn = warn
 
     def select(self, spec: str | None, patches: Sequence[Patch] = ()) -> list[Release]:
-        if spec in (None, "installed"):
+        """With no `spec`: the installed vLLM, or else the newest that `patches` are meant for."""
+        if spec is None or spec == "installed":
             if package := installed_vllm():
                 return [Release(running_vllm_version() or None, lambda: Folder(package), "installed")]
-            if spec or version_override():
-                if not version_override():
-                    raise PatchError("vLLM is not installed here: name a release, such as `--vllm latest`")
-                return self.select(version_override())
-            return [self._newest_for(patches)]
-        assert spec is not None
+            return self._instead_of_installed(spec, patches)
         if spec == "latest":
             return [self._newest_for(())]
         if spec.startswith("git:"):
@@ -87,9 +90,17 @@ class Releases:
         return self.select(spec, patches)[0]
 
     def baseline(self, based_on: str) -> Release:
+        """The vLLM that a patch's `based_on` names."""
         if based_on.startswith("git:"):
             return self._from_git(based_on[4:].strip(), None)
         return self._from_index(Version(based_on))
+
+    def _instead_of_installed(self, spec: str | None, patches: Sequence[Patch]) -> list[Release]:
+        if override := version_override():
+            return self.select(override)
+        if spec == "installed":
+            raise PatchError("vLLM is not installed here: name a release, such as `--vllm latest`")
+        return [self._newest_for(patches)]
 
     @cached_property
     def _settings(self) -> IndexSettings:
@@ -120,22 +131,32 @@ class Releases:
         return sorted(version for version, link in self._index.releases.items() if not link.yanked)
 
     def _newest_for(self, patches: Sequence[Patch]) -> Release:
-        offered = self._on_offer()
-        final = [version for version in offered if not version.is_prerelease] or offered
-        if not final:
-            raise PatchError("the cache holds no vLLM release" if self.offline else "every vLLM release is yanked")
+        """The newest release that some patch's guard admits, or else the newest of all."""
+        candidates = self._final_releases()
         guarded = [patch for patch in patches if patch.version_guards]
-        admitted = [version for version in final if any(patch.admits(version) for patch in guarded)]
-        return self._from_index((admitted or final)[-1])
+        for version in reversed(candidates):
+            if any(patch.admits(version) for patch in guarded):
+                return self._from_index(version)
+        return self._from_index(candidates[-1])
+
+    def _final_releases(self) -> list[Version]:
+        """Pre-releases count only if there is nothing else."""
+        offered = self._on_offer()
+        if not offered:
+            raise PatchError("the cache holds no vLLM release" if self.offline else "every vLLM release is yanked")
+        return [version for version in offered if not version.is_prerelease] or offered
 
     def _in_range(self, spec: str) -> list[Release]:
         try:
             guard = parse_guard(spec)
         except Mistake as mistake:
             raise PatchError(f"{mistake}: {mistake.fix}") from None
-        found = [v for v in self._on_offer() if admits(guard, v) and (guard.prereleases or not v.is_prerelease)]
+        found = [version for version in self._on_offer() if admits(guard, version)]
+        if not guard.prereleases:
+            found = [version for version in found if not version.is_prerelease]
         if not found:
-            raise PatchError(f"the {'cache' if self.offline else 'index'} has no vLLM release in `{spec}`")
+            where = "cache" if self.offline else "index"
+            raise PatchError(f"the {where} has no vLLM release in `{spec}`")
         if self.offline:
             self.warn(f"offline, so `{spec}` covers only the cached releases")
         return [self._from_index(version) for version in found]
@@ -150,26 +171,14 @@ class Releases:
         if self.offline:
             state = "damaged in" if path else "not in"
             raise PatchError(f"vLLM {version} is {state} the cache: run once without --offline")
-        offered = self._index.releases
-        builds = [other for other in sorted(offered) if Version(other.public) == version]
-        link = offered.get(version) or (offered[builds[0]] if builds else None)
-        if link is None:
-            below, above = [v for v in sorted(offered) if v < version], [v for v in sorted(offered) if v > version]
-            nearest = " and ".join(map(str, below[-1:] + above[:1]))
-            raise PatchError(f"there is no vLLM release {version} on the index; the nearest: {nearest}")
+        link = self._index.link_to(version)
         if link.yanked:
             self.warn(f"vLLM {version} is yanked")
         return Pack.create(self._folder / f"{version}.pack", self._index.download(link))
 
     def _from_path(self, path: Path) -> Release:
         if path.is_dir():
-            package = path / "vllm" if (path / "vllm" / "__init__.py").is_file() else path
-            if not (package / "__init__.py").is_file():
-                raise PatchError(f"{path} holds no `vllm` package")
-            version = version_override() or version_of_folder(package.resolve())
-            if not parse_version(version) and (package.parent / ".git").exists():
-                version = git.version_at(package.parent, "HEAD") or version
-            return Release(version, lambda: Folder(package.resolve()), str(path))
+            return _from_folder(path)
         if not path.is_file():
             raise PatchError(f"`{path}` is no file, folder or version; a vLLM is one of: {_SPEC_FORMS}")
         status = path.stat()
@@ -188,15 +197,29 @@ class Releases:
 
 
 def is_range(spec: str) -> bool:
+    """Whether it names several releases, as `>=0.11`, `0.11` and `0.11.*` do."""
     return bool(re.match(r"\s*([<>=!]|~=)|v?\d+\.(\d+|[\d.]*\*)$", spec))
 
 
 def cached_releases() -> list[tuple[Version, int]]:
+    """Each with its size in bytes."""
     paths = (cache_folder() / RELEASES).glob("*/*.pack")
     return sorted((version, path.stat().st_size) for path in paths if (version := parse_version(path.stem)))
 
 
+def _from_folder(path: Path) -> Release:
+    """`path` is the `vllm` package, or the folder that holds it."""
+    package = path / "vllm" if (path / "vllm" / "__init__.py").is_file() else path
+    if not (package / "__init__.py").is_file():
+        raise PatchError(f"{path} holds no `vllm` package")
+    version = version_override() or version_of_folder(package.resolve())
+    if not parse_version(version) and (package.parent / ".git").exists():
+        version = git.version_at(package.parent, "HEAD") or version
+    return Release(version, lambda: Folder(package.resolve()), str(path))
+
+
 def _archived(key: str, read: Callable[[], Contents]) -> Pack:
+    """The pack of a local archive or a commit, which is read only if the cache lacks it."""
     path = cache_folder() / ARCHIVES / f"{key}.pack"
     if pack := Pack.open(path):
         return pack

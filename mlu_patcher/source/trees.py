@@ -15,7 +15,10 @@ BINARY_SUFFIXES = (".so", ".pyd")
 
 
 class Tree(ABC):
-    """Paths are relative to the package, with forward slashes. A binary module is an empty file."""
+    """A package's files, as the readers see them.
+
+    Paths are relative to the package, with forward slashes. A binary module is an empty file.
+    """
 
     @property
     @abstractmethod
@@ -30,6 +33,7 @@ class Tree(ABC):
     def read(self, path: str) -> bytes: ...
 
     def content_key(self, path: str) -> str:
+        """A cache key for what is learned from this file alone."""
         return fingerprint(self.read(path))
 
     def has_file(self, path: str) -> bool:
@@ -39,9 +43,11 @@ class Tree(ABC):
         return path in self._folders
 
     def has_binary(self, stem: str) -> bool:
+        """Whether there is a compiled module, such as `_C.abi3.so` for the stem `_C`."""
         return stem in self._binaries
 
     def text(self, path: str) -> str:
+        """Decoded as Python would, or as well as can be if Python could not."""
         data = self.read(path)
         try:
             return decode_source(data)
@@ -50,8 +56,11 @@ class Tree(ABC):
 
     @cached_property
     def _folders(self) -> set[str]:
-        deepest = {path.rpartition("/")[0] for path in self.paths}
-        return {"/".join(parts[:n]) for parts in (f.split("/") for f in deepest) for n in range(len(parts) + 1)}
+        folders: set[str] = set()
+        for parent in {path.rpartition("/")[0] for path in self.paths}:
+            parts = parent.split("/")
+            folders.update("/".join(parts[:depth]) for depth in range(len(parts) + 1))
+        return folders
 
     @cached_property
     def _binaries(self) -> set[str]:
@@ -59,7 +68,7 @@ class Tree(ABC):
 
 
 class Folder(Tree):
-    """`root` may be a lone module's file. `drafts` stand in for files that are not written yet."""
+    """A package on disk. `root` may be a lone module's file. `drafts` stand in for files that are not written yet."""
 
     def __init__(self, root: Path, drafts: Mapping[Path, str] | None = None) -> None:
         self.root = root
@@ -77,11 +86,14 @@ class Folder(Tree):
         for parent, folders, files in os.walk(self.root):
             folders[:] = [name for name in folders if name[0] != "." and name != "__pycache__"]
             prefix = Path(parent).relative_to(self.root).as_posix() + "/"
-            found += [(prefix + n).removeprefix("./") for n in files if n.endswith((".py", *BINARY_SUFFIXES))]
+            for name in files:
+                if name.endswith((".py", *BINARY_SUFFIXES)):
+                    found.append((prefix + name).removeprefix("./"))
         return sorted(found)
 
     @cached_property
     def identity(self) -> str:
+        # Reading every file would be slow. The change time catches an edit that restores the modification time.
         stamps = []
         for path in self.paths:
             with suppress(OSError):
@@ -109,4 +121,4 @@ class Folder(Tree):
         if path.endswith(BINARY_SUFFIXES) or not file.is_file():
             return b""
         with file.open("rb") as stream:
-            return stream.read(MAX_FILE_BYTES + 1)
+            return stream.read(MAX_FILE_BYTES + 1)  # One more, so that a reader can tell that it is too large.

@@ -3,12 +3,18 @@
 import re
 import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.version import Version
 
 from mlu_patcher.errors import PatchError
 from mlu_patcher.source.fetch.limits import check_limits, package_path
 from mlu_patcher.source.pack import deflate
+
+
+class _Blob(NamedTuple):
+    object_id: str
+    size: int
 
 
 def run_git(*arguments: str | Path, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
@@ -28,33 +34,47 @@ def commit_of(repo: Path, revision: str) -> str:
 
 
 def files_at(repo: Path, commit: str) -> dict[str, bytes]:
+    """The package's Python files, deflated."""
+    blobs = _source_blobs(repo, commit)
+    if "__init__.py" not in blobs:
+        raise PatchError(f"{repo} has no `vllm` package at {commit[:12]}")
+    check_limits(f"git:{commit[:12]}", [(path, blob.size) for path, blob in blobs.items()])
+    request = "".join(f"{blob.object_id}\n" for blob in blobs.values())
+    output = run_git("-C", repo, "cat-file", "--batch", stdin=request.encode()).stdout
+    files = {}
+    position = 0
+    for path, blob in blobs.items():
+        # Each comes as a line of heading, the content, and a newline.
+        start = output.index(b"\n", position) + 1
+        end = start + blob.size
+        files[path] = deflate(output[start:end])
+        position = end + 1
+    return files
+
+
+def _source_blobs(repo: Path, commit: str) -> dict[str, _Blob]:
     listing = run_git("-C", repo, "ls-tree", "-rlz", "--full-tree", commit, "vllm").stdout
     blobs = {}
     for row in listing.decode("utf-8", "replace").split("\0")[:-1]:
         details, _, name = row.partition("\t")
-        mode, _, blob, size = details.split()
-        if mode.startswith("100") and name.endswith(".py") and (path := package_path(name, 0)):
-            blobs[path] = (blob, size)
-    if "__init__.py" not in blobs:
-        raise PatchError(f"{repo} has no `vllm` package at {commit[:12]}")
-    if not all(size.isdigit() for _, size in blobs.values()):
-        raise PatchError(f"{repo} lacks some files of {commit[:12]}: fetch them first")
-    check_limits(f"git:{commit[:12]}", [(path, int(size)) for path, (_, size) in blobs.items()])
-    request = "".join(f"{blob}\n" for blob, _ in blobs.values()).encode()
-    output, position, files = run_git("-C", repo, "cat-file", "--batch", stdin=request).stdout, 0, {}
-    for path, (_, size) in blobs.items():
-        start = output.index(b"\n", position) + 1
-        position = start + int(size) + 1
-        files[path] = deflate(output[start : position - 1])
-    return files
+        mode, _, object_id, size = details.split()
+        is_regular_file = mode.startswith("100")
+        if is_regular_file and name.endswith(".py") and (path := package_path(name, 0)):
+            if not size.isdigit():  # As in a partial clone.
+                raise PatchError(f"{repo} lacks some files of {commit[:12]}: fetch them first")
+            blobs[path] = _Blob(object_id, int(size))
+    return blobs
 
 
 def version_at(repo: Path, commit: str) -> str | None:
     """What vLLM's build would call this commit: past a tag, a development version of the next release."""
     described = run_git("-C", repo, "describe", "--tags", "--long", "--match", "v[0-9]*", "--match", "[0-9]*", commit)
     found = re.fullmatch(r"v?(\d+(?:\.\d+)*(?:rc\d+|\.post\d+)?)-(\d+)-(g\w+)", described.stdout.decode().strip())
-    if not found or found[2] == "0":
-        return found[1] if found else None
-    tag = Version(found[1])
+    if not found:
+        return None
+    tag_name, commits_since, abbreviation = found.groups()
+    if commits_since == "0":
+        return tag_name
+    tag = Version(tag_name)
     following = f"{tag.base_version}rc{tag.pre[1] + 1}" if tag.pre else f"{tag.major}.{tag.minor}.{tag.micro + 1}"
-    return f"{following}.dev{found[2]}+{found[3]}"
+    return f"{following}.dev{commits_since}+{abbreviation}"

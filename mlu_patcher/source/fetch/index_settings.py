@@ -59,9 +59,9 @@ def read_index_settings() -> IndexSettings:
 def without_secrets(url: str) -> str:
     """For messages and cache keys. A signed link keeps its secret in the query."""
     scheme, slashes, rest = url.partition("://") if "://" in url else ("", "", url)
-    return (
-        scheme + slashes + (rest if scheme == "file" else rest.rpartition("@")[2]).partition("?")[0].partition("#")[0]
-    )
+    if scheme != "file":
+        rest = rest.rpartition("@")[2]
+    return scheme + slashes + rest.partition("?")[0].partition("#")[0]
 
 
 def _first_set(*names: str) -> str | None:
@@ -84,8 +84,11 @@ def _pip_files() -> dict[str, str]:
             parser.read(path, encoding="utf-8-sig")
         except (configparser.Error, UnicodeError):  # Its message would quote the line, password and all.
             raise PatchError(f"pip's configuration file {path} cannot be parsed") from None
-    sections = [name for name in ("global", "download", "install") if parser.has_section(name)]
-    return {_pip_key(key): value for name in sections for key, value in parser.items(name) if value}
+    values = {}
+    for section in ("global", "download", "install"):
+        if parser.has_section(section):
+            values.update({_pip_key(key): value for key, value in parser.items(section) if value})
+    return values
 
 
 def _pip_paths() -> Iterator[Path]:
@@ -103,7 +106,8 @@ def _pip_paths() -> Iterator[Path]:
         yield Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "pip", name)
         yield platformdirs.user_config_path("pip", appauthor=False, roaming=True) / name
     yield Path(sys.prefix, name)
-    yield from [Path(chosen)] if chosen else []
+    if chosen:
+        yield Path(chosen)
 
 
 def _uv_variables() -> dict[str, str]:
@@ -123,11 +127,13 @@ def _uv_variables() -> dict[str, str]:
 
 
 def _named_index(item: str) -> str:
+    """The URL of an index that is given as `name=url`, or as a bare URL."""
     name, equals, url = item.partition("=")
     return _with_uv_login(name, url) if equals and "/" not in name else item
 
 
 def _with_uv_login(name: str, url: str) -> str:
+    """The URL with the credentials from `UV_INDEX_<NAME>_USERNAME` and `_PASSWORD`."""
     prefix = "UV_INDEX_" + "".join(letter if letter.isalnum() else "_" for letter in name.upper())
     user, password = (os.environ.get(f"{prefix}_{part}", "") for part in ("USERNAME", "PASSWORD"))
     parts = urlsplit(url)
@@ -140,16 +146,24 @@ def _uv_files() -> dict[str, str]:
     values: dict[str, str] = {}
     for top in _uv_tables():
         table = {**top, **top.get("pip", {})}
-        indexes = [index for index in top.get("index", []) if "url" in index and not index.get("explicit")]
-        urls = {_with_uv_login(index.get("name", ""), index["url"]): index.get("default") for index in indexes}
+        defaults, extras = _uv_indexes(top)
         found = {
-            "index-url": next((url for url, is_default in urls.items() if is_default), table.get("index-url")),
-            "extra-index-url": " ".join([*(url for url in urls if not urls[url]), *table.get("extra-index-url", [])]),
+            "index-url": defaults[0] if defaults else table.get("index-url"),
+            "extra-index-url": " ".join([*extras, *table.get("extra-index-url", [])]),
             "find-links": " ".join(table.get("find-links", [])),
             "trusted-host": " ".join(table.get("allow-insecure-host", [])),
         }
         values.update({key: value for key, value in found.items() if value})
     return values
+
+
+def _uv_indexes(table: dict[str, Any]) -> tuple[list[str], list[str]]:
+    """The URLs of the `[[index]]` tables that are marked as the default, and of the others."""
+    is_default = {}
+    for index in table.get("index", []):
+        if "url" in index and not index.get("explicit"):  # An explicit index serves only the packages pinned to it.
+            is_default[_with_uv_login(index.get("name", ""), index["url"])] = index.get("default")
+    return [url for url in is_default if is_default[url]], [url for url in is_default if not is_default[url]]
 
 
 def _uv_tables() -> list[dict[str, Any]]:
@@ -159,11 +173,15 @@ def _uv_tables() -> list[dict[str, Any]]:
     if os.environ.get("UV_NO_CONFIG", "0").lower() not in ("", "0", "false"):
         return []
     user = Path(_first_set("XDG_CONFIG_HOME", "APPDATA") or Path.home() / ".config")
-    projects = (
-        _read_toml(folder / "uv.toml") or _read_toml(folder / "pyproject.toml").get("tool", {}).get("uv", {})
-        for folder in (Path.cwd(), *Path.cwd().parents)
-    )
-    return [_read_toml(Path("/etc/uv/uv.toml")), _read_toml(user / "uv/uv.toml"), next(filter(None, projects), {})]
+    return [_read_toml(Path("/etc/uv/uv.toml")), _read_toml(user / "uv/uv.toml"), _nearest_uv_project()]
+
+
+def _nearest_uv_project() -> dict[str, Any]:
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        table = _read_toml(folder / "uv.toml") or _read_toml(folder / "pyproject.toml").get("tool", {}).get("uv")
+        if table:
+            return table
+    return {}
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

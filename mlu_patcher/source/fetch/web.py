@@ -14,7 +14,8 @@ from mlu_patcher.source.fetch.index_settings import IndexSettings, without_secre
 
 _T = TypeVar("_T")
 _LONGEST_WAIT = 30
-_CAUSES: tuple[tuple[type[Exception], str], ...] = (
+_PASSING_STATUSES = {408, 429, *range(500, 600)}
+_PASSING_CAUSES: tuple[tuple[type[Exception], str], ...] = (
     (requests.exceptions.ProxyError, "the proxy cannot be reached"),
     (requests.Timeout, "it timed out"),
     (requests.exceptions.ChunkedEncodingError, "the connection was cut"),
@@ -24,13 +25,25 @@ _CAUSES: tuple[tuple[type[Exception], str], ...] = (
 
 
 class Refused(PatchError):
+    """The server answered with an HTTP error."""
+
     def __init__(self, url: str, status: int) -> None:
         advice = ": check the credentials in pip's or uv's settings, or in ~/.netrc" if status in (401, 403) else ""
         super().__init__(f"{without_secrets(url)} answered HTTP {status}{advice}")
         self.status = status
 
 
+class _PassingFailure(Exception):
+    """A failure that is worth another attempt, perhaps after a wait that the server asks for."""
+
+    def __init__(self, error: PatchError, retry_after: int | None = None) -> None:
+        self.error = error
+        self.retry_after = retry_after
+
+
 class Client:
+    """Makes requests as pip would on this machine."""
+
     def __init__(self, settings: IndexSettings) -> None:
         self.settings = settings
         self.session = requests.Session()
@@ -40,28 +53,29 @@ class Client:
 
     def get(self, url: str, headers: dict[str, str], consume: Callable[[requests.Response], _T]) -> _T:
         """Retry the request together with the reading of its body."""
-        for attempt in range(self.settings.retries + 1):
-            wait = 0.1 * 2**attempt
+        attempt = 0
+        while True:
             try:
-                with self._send(url, headers) as response:
-                    if response.ok:
-                        return consume(response)
-                    failure: PatchError = Refused(url, response.status_code)
-                    if response.status_code not in (408, 429) and response.status_code not in range(500, 600):
-                        raise failure
-                    asked = response.headers.get("Retry-After", "")
-                    wait = int(asked) if asked.isdecimal() else wait
-            except requests.exceptions.SSLError:
-                advice = "its certificate is not trusted; set PIP_CERT to your authority's bundle"
-                raise PatchError(f"cannot fetch {without_secrets(url)}: {advice}") from None
-            except requests.RequestException as error:
-                cause = next((cause for kind, cause in _CAUSES if isinstance(error, kind)), None)
-                failure = PatchError(f"cannot fetch {without_secrets(url)}: {cause or type(error).__name__}")
-                if cause is None:
-                    break
-            if attempt < self.settings.retries:
-                time.sleep(min(wait, _LONGEST_WAIT))
-        raise failure
+                return self._get_once(url, headers, consume)
+            except _PassingFailure as failure:
+                if attempt >= self.settings.retries:
+                    raise failure.error from None
+                wait = 0.1 * 2**attempt if failure.retry_after is None else failure.retry_after
+            time.sleep(min(wait, _LONGEST_WAIT))
+            attempt += 1
+
+    def _get_once(self, url: str, headers: dict[str, str], consume: Callable[[requests.Response], _T]) -> _T:
+        try:
+            with self._send(url, headers) as response:
+                if response.ok:
+                    return consume(response)
+        except requests.RequestException as error:
+            raise _failure_for(url, error) from None
+        refusal = Refused(url, response.status_code)
+        if response.status_code not in _PASSING_STATUSES:
+            raise refusal
+        asked = response.headers.get("Retry-After", "")
+        raise _PassingFailure(refusal, int(asked) if asked.isdecimal() else None)
 
     def _send(self, url: str, headers: dict[str, str]) -> requests.Response:
         try:
@@ -87,7 +101,19 @@ class Client:
         )
 
 
+def _failure_for(url: str, error: requests.RequestException) -> PatchError | _PassingFailure:
+    """In our own words, since those of `requests` may quote a URL with its password."""
+    prefix = f"cannot fetch {without_secrets(url)}"
+    if isinstance(error, requests.exceptions.SSLError):
+        return PatchError(f"{prefix}: its certificate is not trusted; set PIP_CERT to your authority's bundle")
+    for kind, cause in _PASSING_CAUSES:
+        if isinstance(error, kind):
+            return _PassingFailure(PatchError(f"{prefix}: {cause}"))
+    return PatchError(f"{prefix}: {type(error).__name__}")
+
+
 def copy_body(response: requests.Response, sink: IO[bytes], limit: int, advance: Callable[[int], None]) -> None:
+    """Write a response to `sink`. It is an error if it is cut short, or is longer than `limit` bytes."""
     declared = response.headers.get("Content-Length", "")
     expected = int(declared) if declared.isdecimal() and "Content-Encoding" not in response.headers else 0
     too_large = PatchError(f"{without_secrets(response.url)} sends more than the limit of {limit:,} bytes")
@@ -95,7 +121,8 @@ def copy_body(response: requests.Response, sink: IO[bytes], limit: int, advance:
         raise too_large
     copied = 0
     for chunk in response.iter_content(256 << 10):
-        if (copied := copied + len(chunk)) > limit:
+        copied += len(chunk)
+        if copied > limit:
             raise too_large
         sink.write(chunk)
         advance(len(chunk))
