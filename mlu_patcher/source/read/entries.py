@@ -3,79 +3,116 @@
 import ast
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.source.cache import remember
 from mlu_patcher.source.read import syntax
 from mlu_patcher.source.read.code import statement_of
+from mlu_patcher.source.read.definitions import key_spelling
 from mlu_patcher.source.read.outline import Definition
-from mlu_patcher.source.read.outliner import key_spelling
 from mlu_patcher.source.read.resolver import Resolver
 from mlu_patcher.source.read.symbols import Answer, Symbol, missing, present, unresolved
 
 
+class _WrittenEntry(NamedTuple):
+    key: str  # As `key_spelling` gives it; "?" if it is computed.
+    value: ast.expr
+    line: int  # Of the statement that it is in.
+
+
 def resolve_target(resolver: Resolver, target: Target) -> Answer:
+    """What a patch's target is in this vLLM."""
     if resolver.tree_of(target.module) is None:
         return unresolved(f"`{target.package}` is not installed here, so its source cannot be read")
     answer = resolver.resolve(target.module, target.path)
-    table = answer.symbol
-    if answer.state == "present" and table and table.kind == "external" and not answer.inherited:
-        owner = resolver.resolve(target.module, target.path[:-1]).symbol
-        if target.key is not None or (owner and owner.kind == "external"):
-            return unresolved(f"it belongs to `{table.module}`, whose source is not read")
-    if target.key is None or answer.state != "present" or table is None:
+    symbol = answer.symbol
+    if answer.state != "present" or symbol is None:
         return answer
-    if (
-        isinstance(target.key, Reference)
-        and (key := resolver.resolve(target.key.module, target.key.path)).state != "present"
-    ):
-        return key._replace(symbols=())
-    return _entry(resolver, table, target.key) if len(answer.symbols) == 1 else unresolved("the table is conditional")
+    if symbol.kind == "external" and not answer.inherited and _reaches_into_external(resolver, target):
+        return unresolved(f"it belongs to `{symbol.module}`, whose source is not read")
+    if target.key is None:
+        return answer
+    return _resolve_entry(resolver, answer.symbols, target.key)
 
 
 def canonical_key(resolver: Resolver, key: str | int | Reference) -> str:
-    return str(resolver.resolve(key.module, key.path).symbol or key) if isinstance(key, Reference) else repr(key)
+    """A spelling that is the same for every name of one key."""
+    if isinstance(key, Reference):
+        return str(resolver.resolve(key.module, key.path).symbol or key)
+    return repr(key)
 
 
-def _entry(resolver: Resolver, table: Symbol, key: str | int | Reference) -> Answer:
-    wanted, name = canonical_key(resolver, key), table.path[-1]
+def _reaches_into_external(resolver: Resolver, target: Target) -> bool:
+    """Whether the target is a part of another package's object, and not just a name that is bound to one."""
+    owner = resolver.resolve(target.module, target.path[:-1]).symbol
+    return target.key is not None or (owner is not None and owner.kind == "external")
+
+
+def _resolve_entry(resolver: Resolver, tables: tuple[Symbol, ...], key: str | int | Reference) -> Answer:
+    if isinstance(key, Reference):
+        key_answer = resolver.resolve(key.module, key.path)
+        if key_answer.state != "present":
+            return key_answer._replace(symbols=())
+    if len(tables) > 1:
+        return unresolved("the table is conditional")
+    table = tables[0]
     if table.kind != "value":
-        return missing(f"`{name}` is a {table.kind}, not a mapping")
-    is_complete = isinstance(table.definition.items, dict)
-    for spelling, value, statement in reversed(list(_written_entries(resolver, table))):
-        is_literal = not spelling[0].isidentifier()
-        symbol = None if is_literal else resolver.reference(table.module, spelling).symbol
-        if (spelling if is_literal else str(symbol)) == wanted:
-            return present(table._replace(definition=_entry_definition(resolver, table, value, statement)))
-        is_complete &= spelling != "?" and (is_literal or bool(symbol and symbol.kind in ("class", "external")))
-    if not is_complete or _is_filled_by_code(resolver, table):
+        return missing(f"`{table.path[-1]}` is a {table.kind}, not a mapping")
+    return _look_up(resolver, table, key)
+
+
+def _look_up(resolver: Resolver, table: Symbol, key: str | int | Reference) -> Answer:
+    wanted = canonical_key(resolver, key)
+    knows_every_key = isinstance(table.definition.items, dict)
+    entries = [*_literal_entries(resolver, table), *_assigned_entries(resolver, table)]
+    for entry in reversed(entries):  # The last one to be written wins.
+        written, is_certain = _written_key(resolver, table.module, entry.key)
+        if written == wanted:
+            return present(table._replace(definition=_entry_definition(resolver, table, entry)))
+        if not is_certain:
+            knows_every_key = False
+    name = table.path[-1]
+    if not knows_every_key or _is_filled_by_code(resolver, table):
         return unresolved(f"`{name}` is filled by code, so only a running vLLM knows its keys")
     shown_key = f"`{key}`" if isinstance(key, Reference) else repr(key)
     return Answer("missing", reason=f"`{name}` has no key {shown_key}", lacks_only_key=True)
 
 
-def _written_entries(resolver: Resolver, table: Symbol) -> Iterator[tuple[str, ast.expr, Definition]]:
-    """Those in the table's literal, then those that top-level statements assign."""
+def _written_key(resolver: Resolver, module: str, spelling: str) -> tuple[str, bool]:
+    """A key in canonical form, and whether it surely differs from other keys. A variable may equal any."""
+    is_name = spelling[0].isidentifier()
+    if not is_name:
+        return spelling, spelling != "?"
+    symbol = resolver.reference(module, spelling).symbol
+    return str(symbol), symbol is not None and symbol.kind in ("class", "external")
+
+
+def _literal_entries(resolver: Resolver, table: Symbol) -> Iterator[_WrittenEntry]:
     literal = getattr(statement_of(resolver.lines_of(table)), "value", None)
     if isinstance(literal, ast.Dict):
         for key, value in zip(literal.keys, literal.values, strict=True):
-            yield key_spelling(key) or "?", value, table.definition
-    text, name = resolver.text(table.module), ".".join(table.path)
-    for node in syntax.parse(text).body if f"\n{name}[" in text else ():
-        for target in node.targets if isinstance(node, ast.Assign) else ():
-            if (
-                isinstance(node, ast.Assign)
-                and isinstance(target, ast.Subscript)
-                and syntax.dotted(target.value) == name
-            ):
-                yield key_spelling(target.slice) or "?", node.value, Definition("value", name, node.lineno)
+            yield _WrittenEntry(key_spelling(key) or "?", value, table.definition.first_line)
 
 
-def _entry_definition(resolver: Resolver, table: Symbol, value: ast.expr, statement: Definition) -> Definition:
+def _assigned_entries(resolver: Resolver, table: Symbol) -> Iterator[_WrittenEntry]:
+    """Those that top-level statements of the table's module add: `TABLE[key] = value`."""
+    text = resolver.text(table.module)
+    name = ".".join(table.path)
+    if f"\n{name}[" not in text:  # Most modules need not be parsed.
+        return
+    for node in syntax.parse(text).body:
+        if not isinstance(node, ast.Assign):
+            continue
+        for target in node.targets:
+            if isinstance(target, ast.Subscript) and syntax.dotted(target.value) == name:
+                yield _WrittenEntry(key_spelling(target.slice) or "?", node.value, node.lineno)
+
+
+def _entry_definition(resolver: Resolver, table: Symbol, written: _WrittenEntry) -> Definition:
     """Its code is kept as text, since it may share its lines with other entries."""
-    entry = Definition(
-        "value", table.path[-1], statement.first_line, statement.first_line, items=ast.unparse(value), flags=["entry"]
-    )
+    value = written.value
+    entry = Definition("value", table.path[-1], written.line, written.line, items=ast.unparse(value), flags=["entry"])
     if isinstance(value, ast.Lambda):
         return entry._replace(kind="function", parameters=list(syntax.signature_of(value.args)))
     named = resolver.reference(table.module, syntax.dotted(value) or "?").symbol
@@ -88,6 +125,7 @@ def _entry_definition(resolver: Resolver, table: Symbol, value: ast.expr, statem
 
 
 def _is_filled_by_code(resolver: Resolver, table: Symbol) -> bool:
+    """Whether any code in the package may add keys that the written entries do not show."""
     name, tree = table.path[-1], resolver.tree_of(table.module)
     assert tree is not None
     # A top-level assignment to a literal key is already accounted for, but only in the table's own module.

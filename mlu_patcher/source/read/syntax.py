@@ -41,10 +41,12 @@ def dotted(node: ast.AST) -> str | None:
 
 
 def last_name(reference: str) -> str:
+    """`c`, for `a.b.c` or `a:b.c`."""
     return reference.rpartition(":")[2].rpartition(".")[2]
 
 
 def text_of(node: ast.AST | None) -> str | None:
+    """The value of a string literal."""
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
 
 
@@ -54,6 +56,7 @@ def is_text_statement(node: ast.AST) -> bool:
 
 
 def first_line(node: ast.stmt | ast.expr) -> int:
+    """Where a statement starts, counting its decorators."""
     return min([node.lineno, *(decorator.lineno for decorator in getattr(node, "decorator_list", ()))])
 
 
@@ -73,33 +76,32 @@ def absolute_module(node: ast.ImportFrom, package: str) -> str:
     if not node.level:
         return node.module or ""
     parts = package.split(".")
-    return ".".join([*parts[: max(1, len(parts) - node.level + 1)], *filter(None, [node.module])])
+    base = ".".join(parts[: max(1, len(parts) - node.level + 1)])
+    return f"{base}.{node.module}" if node.module else base
 
 
 def signature_of(arguments: ast.arguments) -> Signature:
     positional = [*arguments.posonlyargs, *arguments.args]
     required = len(positional) - len(arguments.defaults)
-    keywords = zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
-    return Signature(
-        [
-            *(
-                Parameter(
-                    argument.arg, "positional" if argument in arguments.posonlyargs else "either", index >= required
-                )
-                for index, argument in enumerate(positional)
-            ),
-            *([Parameter(arguments.vararg.arg, "*")] if arguments.vararg else []),
-            *(Parameter(argument.arg, "keyword", default is not None) for argument, default in keywords),
-            *([Parameter(arguments.kwarg.arg, "**")] if arguments.kwarg else []),
-        ]
-    )
+    parameters = []
+    for index, argument in enumerate(positional):
+        is_positional_only = index < len(arguments.posonlyargs)
+        parameters.append(Parameter(argument.arg, "positional" if is_positional_only else "either", index >= required))
+    if arguments.vararg:
+        parameters.append(Parameter(arguments.vararg.arg, "*"))
+    for argument, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True):
+        parameters.append(Parameter(argument.arg, "keyword", default is not None))
+    if arguments.kwarg:
+        parameters.append(Parameter(arguments.kwarg.arg, "**"))
+    return Signature(parameters)
 
 
 def walk_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """Like `ast.walk`, in source order, and not into the functions and classes that it meets."""
     waiting = list(nodes)[::-1]
     while waiting:
-        yield (node := waiting.pop())
+        node = waiting.pop()
+        yield node
         if not isinstance(node, Defining | ast.Lambda):
             waiting += list(ast.iter_child_nodes(node))[::-1]
 
@@ -118,7 +120,11 @@ def bound_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
 
 
 def declared_global(tree: ast.AST) -> set[str]:
-    return {name for node in ast.walk(tree) if isinstance(node, ast.Global) for name in node.names}
+    names: set[str] = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Global):
+            names.update(node.names)
+    return names
 
 
 def try_parts(node: ast.AST) -> ast.Try | None:
