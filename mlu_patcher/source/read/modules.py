@@ -18,6 +18,8 @@ _MADE_BY_BUILD = re.compile(r"vllm\.(_\w*C(_\w+)?|_version|cumem_allocator|(vllm
 
 
 class Modules:
+    """Finds a module's file, text and outline, and reads each only once."""
+
     def __init__(self, trees: Mapping[str, Tree]) -> None:
         self.trees = dict(trees)
         self._files: dict[str, str | None] = {}
@@ -49,10 +51,12 @@ class Modules:
         return bool(_MADE_BY_BUILD.fullmatch(module))
 
     def package_of(self, module: str) -> str:
+        """What the module's relative imports start from."""
         is_package = (self.file_of(module) or "__init__.py").rpartition("/")[2] == "__init__.py"
         return module if is_package else module.rpartition(".")[0]
 
     def scope(self, module: str) -> Scope | None:
+        """The names that the module binds, or None if there is no such module in the trees."""
         if self._scopes.get(module) is None:
             self._scopes[module] = self._read_scope(module)
         return self._scopes[module]
@@ -67,10 +71,12 @@ class Modules:
         return self._lines[symbol.module][symbol.definition.first_line - 1 : symbol.definition.last_line]
 
     def location(self, module: str, line: int) -> Location:
+        """Users' code is shown by its path on disk, and vLLM's by its path in the package."""
         tree, file = self.tree_of(module), self.file_of(module) or _stem(module)
-        is_on_disk = isinstance(tree, Folder) and module.partition(".")[0] != "vllm"
-        path = tree.file(file) if isinstance(tree, Folder) and is_on_disk else Path(module.partition(".")[0], file)
-        return Location(path, line)
+        package = module.partition(".")[0]
+        if isinstance(tree, Folder) and package != "vllm":
+            return Location(tree.file(file), line)
+        return Location(Path(package, file), line)
 
     def _read_scope(self, module: str) -> Scope | None:
         tree, file = self.tree_of(module), self.file_of(module)
@@ -87,6 +93,7 @@ def module_name(path: str, package: str = "vllm") -> str:
 
 
 def _stem(module: str) -> str:
+    """The module's path in its tree, with no suffix."""
     return module.partition(".")[2].replace(".", "/").replace(DOT_IN_FOLDER, ".")
 
 

@@ -15,6 +15,8 @@ _MAX_HOPS = 64
 
 
 class Resolver(Modules):
+    """Follows a dotted name through imports, aliases and base classes to its definition."""
+
     def __init__(self, trees: Mapping[str, Tree]) -> None:
         super().__init__(trees)
         self.classes = Classes(self)
@@ -22,6 +24,7 @@ class Resolver(Modules):
         self._asking: list[tuple[str, str]] = []
 
     def include(self, package: str, tree: Tree) -> None:
+        """Read one more package's source, so that its names are no longer external."""
         if package not in self.trees:
             self.trees[package] = tree
             self.forget(package)
@@ -42,6 +45,7 @@ class Resolver(Modules):
         return missing(f"there is no module `{name}`")
 
     def resolve(self, module: str, path: Sequence[str]) -> Answer:
+        """What importing the module and getting each attribute in turn would give."""
         answer = self.module(module)
         for name in path:
             answer = self.member(answer, name)
@@ -69,45 +73,50 @@ class Resolver(Modules):
         """Through imports and aliases, to what is really defined."""
         if definition.kind == "module":
             return self.module(definition.refers)
-        here = Symbol(module, (*owner, definition.name), definition)
+        symbol = Symbol(module, (*owner, definition.name), definition)
         if definition.kind not in ("import", "alias"):
-            return present(here)
+            return present(symbol)
         answer = self.reference(module, definition.refers)
         if definition.kind == "import":
             return answer
-        if answer.state != "present" or any(symbol.kind == "value" for symbol in answer.symbols):
-            return present(here._replace(definition=definition._replace(kind="value", refers="")))
-        decorated = [
-            s.definition._replace(decorators=definition.decorators + s.definition.decorators) for s in answer.symbols
-        ]
-        return present(*(s._replace(definition=d) for s, d in zip(answer.symbols, decorated, strict=True)))
+        if answer.state != "present" or any(original.kind == "value" for original in answer.symbols):
+            return present(symbol._replace(definition=definition._replace(kind="value", refers="")))
+        return present(*(_decorated(original, definition.decorators) for original in answer.symbols))
 
     def alternatives(self, scope: Scope, name: str, module: str, owner: tuple[str, ...]) -> Answer:
         """A name that the scope binds, perhaps in several ways."""
         answers = [self.follow(module, owner, definition) for definition in scope.get(name)]
-        usable = [
-            answer for answer in answers if answer.state != "missing"
-        ] or answers  # A failed import has a fallback.
-        if len(usable) > 1 and any(answer.state == "present" for answer in usable):
-            doubt = next((answer.reason for answer in usable if answer.reason), "")
-            return Answer("present", tuple(symbol for answer in usable for symbol in answer.symbols), doubt)
-        return usable[0]
+        # An import that fails has its fallback among the others.
+        usable = [answer for answer in answers if answer.state != "missing"]
+        if not usable:
+            return answers[0]
+        if len(usable) == 1 or all(answer.state != "present" for answer in usable):
+            return usable[0]
+        return Answer("present", _all_symbols(usable), _first_reason(usable))
 
     def _member_of(self, owner: Symbol, name: str) -> Answer:
         if owner.kind == "module":
             return self._once((owner.module, name), lambda: self._in_module(owner.module, name))
         if owner.kind == "class":
-            return self._once(
-                (str(owner) + str(owner.definition.first_line), name), lambda: self.classes.member(owner, name)
-            )
+            # The line tells apart the classes that the branches of an `if` define under one name.
+            question = (f"{owner} {owner.definition.first_line}", name)
+            return self._once(question, lambda: self.classes.member(owner, name))
         if owner.kind == "external":
             return present(Symbol(owner.module, (*owner.path, name), Definition("external", name)))
-        maker = self.reference(owner.module, owner.definition.refers).symbol if owner.definition.refers else None
-        if maker and maker.kind == "class" and (found := self.classes.member(maker, name)).state == "present":
-            return found
+        return self._member_of_object(owner, name)
+
+    def _member_of_object(self, owner: Symbol, name: str) -> Answer:
+        """An object that is made by calling a class has at least that class's members."""
+        if owner.definition.refers:
+            maker = self.reference(owner.module, owner.definition.refers).symbol
+            if maker and maker.kind == "class":
+                found = self.classes.member(maker, name)
+                if found.state == "present":
+                    return found
         return unresolved(f"`{owner}` is an object, and only a running vLLM knows its attributes")
 
     def _once(self, question: tuple[str, str], answer: Callable[[], Answer]) -> Answer:
+        """Work out each answer once, and notice a question that leads back to itself."""
         if question in self._asking or len(self._asking) > _MAX_HOPS:
             return _CIRCULAR
         if question not in self._answers:
@@ -125,18 +134,27 @@ class Resolver(Modules):
         starred = self._from_stars(scope, name, after=bound_at)
         if starred and (starred.state == "present" or not bound_at):
             return starred
-        submodule = self.module(f"{module}.{name}")
         if bound_at:
-            answer = self.alternatives(scope, name, module, ())
-            if answer is _CIRCULAR and submodule.state != "missing":  # `from . import submodule`
+            return self._bound_name(module, scope, name)
+        return self._unbound_name(module, scope, name)
+
+    def _bound_name(self, module: str, scope: Scope, name: str) -> Answer:
+        answer = self.alternatives(scope, name, module, ())
+        if answer is _CIRCULAR:  # As `from . import submodule` seems to be.
+            submodule = self.module(f"{module}.{name}")
+            if submodule.state != "missing":
                 return submodule
-            if name in scope.conditional and answer.state == "present":
-                return Answer("unresolved", answer.symbols, f"`{module}` defines `{name}` only under a condition")
-            return answer
+        if name in scope.conditional and answer.state == "present":
+            return Answer("unresolved", answer.symbols, f"`{module}` defines `{name}` only under a condition")
+        return answer
+
+    def _unbound_name(self, module: str, scope: Scope, name: str) -> Answer:
+        """A name that no statement of the module binds."""
         if name in _MODULE_DUNDERS:
             return present(Symbol(module, (name,), Definition("value", name)))
         if name in scope.lazy:
             return self._lazily(module, name, scope.lazy[name])
+        submodule = self.module(f"{module}.{name}")
         if submodule.state != "missing":
             return submodule
         if scope.unknown:
@@ -150,31 +168,67 @@ class Resolver(Modules):
         return answer if answer.state == "present" else unresolved(f"`{module}` makes `{name}` in its `__getattr__`")
 
     def _from_stars(self, scope: Scope, name: str, after: int) -> Answer | None:
+        """What the star imports below the line `after` make of a name. The last that surely binds it wins."""
         doubt = None
-        for origin, line, always in reversed(scope.stars):
+        for origin, line, always_runs in reversed(scope.stars):
             if line < after:
                 break
-            theirs = self.scope(origin)
-            if theirs is None:
-                doubt = unresolved(f"`{name}` may come from `from {origin} import *`")
+            answer = self._star_export(origin, name)
+            if answer is None:
                 continue
-            listed = theirs.get("__all__")
-            exported = listed[0].items if len(listed) == 1 else None
-            if name not in exported if exported is not None else name.startswith("_") and not listed:
-                continue
-            answer = self.resolve(origin, [name])
-            is_submodule = name not in theirs.names and answer.symbol and answer.symbol.kind == "module"
-            if answer.state == "missing" or answer is _CIRCULAR or (is_submodule and not listed):
-                continue
-            if answer.state == "present" and always and (exported is not None or not listed):
+            if answer.state == "present" and always_runs:
                 return answer
             doubt = unresolved(f"`{name}` may come from `from {origin} import *`")
         return doubt
 
+    def _star_export(self, origin: str, name: str) -> Answer | None:
+        """What `from origin import *` binds the name to. None if it surely does not bind it."""
+        scope = self.scope(origin)
+        if scope is None:
+            return unresolved(f"the source of `{origin}` is not read")
+        is_exported = _is_exported(scope, name)
+        if is_exported is False:
+            return None
+        answer = self.resolve(origin, [name])
+        if answer.state == "missing" or answer is _CIRCULAR or _is_unlisted_submodule(scope, name, answer):
+            return None
+        return answer if is_exported else unresolved(f"the `__all__` of `{origin}` is computed")
+
+
+def _is_exported(scope: Scope, name: str) -> bool | None:
+    """Whether a star import would take this name. None if `__all__` is computed."""
+    listings = scope.get("__all__")
+    if not listings:
+        return not name.startswith("_")
+    if len(listings) > 1 or listings[0].items is None:
+        return None
+    return name in listings[0].items
+
+
+def _is_unlisted_submodule(scope: Scope, name: str, answer: Answer) -> bool:
+    """A star import loads a package's submodules only if `__all__` names them."""
+    if name in scope.names or "__all__" in scope.names:
+        return False
+    return answer.symbol is not None and answer.symbol.kind == "module"
+
+
+def _decorated(symbol: Symbol, decorators: list[str]) -> Symbol:
+    definition = symbol.definition
+    return symbol._replace(definition=definition._replace(decorators=decorators + definition.decorators))
+
+
+def _all_symbols(answers: list[Answer]) -> tuple[Symbol, ...]:
+    return tuple(symbol for answer in answers for symbol in answer.symbols)
+
+
+def _first_reason(answers: list[Answer]) -> str:
+    return next((answer.reason for answer in answers if answer.reason), "")
+
 
 def _agree(answers: list[Answer], what: str) -> Answer:
+    """One answer for all the things that a conditional name may be."""
     if len(answers) == 1:
         return answers[0]
     if len({answer.state for answer in answers}) > 1:
         return unresolved(f"{what} depends on which of several conditional definitions runs")
-    return answers[0]._replace(symbols=tuple(symbol for answer in answers for symbol in answer.symbols))
+    return answers[0]._replace(symbols=_all_symbols(answers))

@@ -37,6 +37,8 @@ class Symbol(NamedTuple):
 
 
 class Answer(NamedTuple):
+    """Whether a name exists and what it is, or why source cannot tell."""
+
     state: Literal["present", "missing", "unresolved"]
     symbols: tuple[Symbol, ...] = ()  # Several when it depends on a condition.
     reason: str = ""  # For a name that is present: why it may be something else than `symbols`.
@@ -61,14 +63,25 @@ def unresolved(reason: str) -> Answer:
 
 
 def shape_of(definition: Definition) -> Shape:
-    names = [last_name(decorator) for decorator in definition.decorators]
-    flavour: Flavour = "plain"
-    if definition.flags[:1] in (["async"], ["async generator"]):
-        flavour = "async" if definition.flags[0] == "async" else "async generator"
-    is_validator = bool({"field_validator", "model_validator"} & set(names))
-    names += ["classmethod"] * (is_validator and definition.parameters[:1] == [["cls", "either", False]])
-    return Shape(
-        definition.signature,
-        next((_MANAGERS[name] for name in names if name in _MANAGERS), flavour),
-        next((_BINDINGS[name] for name in names if name in _BINDINGS), _IMPLICIT.get(definition.name)),
-    )
+    """How a function is called, given its decorators."""
+    decorators = [last_name(decorator) for decorator in definition.decorators]
+    return Shape(definition.signature, _flavour(definition, decorators), _binding(definition, decorators))
+
+
+def _flavour(definition: Definition, decorators: list[str]) -> Flavour:
+    for decorator in decorators:
+        if decorator in _MANAGERS:
+            return _MANAGERS[decorator]
+    if "async generator" in definition.flags:
+        return "async generator"
+    return "async" if "async" in definition.flags else "plain"
+
+
+def _binding(definition: Definition, decorators: list[str]) -> Binding | None:
+    for decorator in decorators:
+        if decorator in _BINDINGS:
+            return _BINDINGS[decorator]
+    is_validator = "field_validator" in decorators or "model_validator" in decorators
+    if is_validator and definition.parameters[:1] == [["cls", "either", False]]:
+        return "classmethod"  # Pydantic makes it one.
+    return _IMPLICIT.get(definition.name)
