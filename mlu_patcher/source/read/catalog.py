@@ -5,7 +5,7 @@ It only proposes: the resolver has the last word on every candidate.
 
 import re
 from bisect import bisect_right
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import accumulate
@@ -23,32 +23,35 @@ class Block(NamedTuple):
     text: str
 
 
+# Offset, owning class, name, and a class's heading. A plain tuple, since scanning a release makes very many.
+_Mark = tuple[int, str, str, bytes | None]
+
+
 class Catalog:
+    """Names are kept as one text with a space on each side of each, which is quick to load and to search."""
+
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
 
     def files_defining(self, name: str) -> list[tuple[str, tuple[str, ...]]]:
         """Each file, with the path of the definition in it."""
-        word, (text, ends) = f" {name} ", self._all_names
-        positions, offset = set(), -1
-        while (offset := text.find(word, offset + 1)) >= 0:
-            positions.add(bisect_right(ends, offset))
-        files = list(self._files) if positions else []
-        return [
-            (files[position], (cls, name) if cls else (name,))
-            for position in sorted(positions)
-            for cls, (_, members) in self._files[files[position]].items()
-            if word in members
-        ]
+        word = f" {name} "
+        found: list[tuple[str, tuple[str, ...]]] = []
+        for file in self._files_with(word):
+            for cls, (_, members) in self._files[file].items():
+                if word in members:
+                    found.append((file, (cls, name) if cls else (name,)))
+        return found
 
     def subclasses(self, name: str) -> Iterator[tuple[str, str, str]]:
         """The file, name and spaced-out members of each class below any class of this name."""
-        names, seen = [name], set()
-        for base in names:
-            for file, cls in self._children.get(base, ()):
+        bases_to_visit = deque([name])
+        seen = set()
+        while bases_to_visit:
+            for file, cls in self._children.get(bases_to_visit.popleft(), ()):
                 if (file, cls) not in seen:
                     seen.add((file, cls))
-                    names.append(cls)
+                    bases_to_visit.append(cls)
                     yield file, cls, self._files[file][cls][1]
 
     def blocks(self, file: str) -> Iterator[Block]:
@@ -56,9 +59,19 @@ class Catalog:
         data = b"\n" + self.tree.read(file)
         marks = list(_marks(data))
         for index, (start, owner, name, _) in enumerate(marks):
-            end = next((later for later, inside, _, _ in marks[index + 1 :] if owner or not inside), len(data))
             if name:
+                end = _end_of_block(marks, index) or len(data)
                 yield Block((owner, name) if owner else (name,), data[start:end].decode("utf-8", "replace"))
+
+    def _files_with(self, word: str) -> list[str]:
+        text, ends = self._all_names
+        positions = set()
+        offset = text.find(word)
+        while offset >= 0:
+            positions.add(bisect_right(ends, offset))
+            offset = text.find(word, offset + 1)
+        files = list(self._files)
+        return [files[position] for position in sorted(positions)]
 
     @cached_property
     def _files(self) -> dict[str, dict[str, tuple[str, str]]]:
@@ -93,15 +106,27 @@ class Catalog:
         return files
 
 
-def _marks(data: bytes) -> Iterator[tuple[int, str, str, bytes | None]]:
-    """Offset, owning class, name and a class's heading, for each definition or other top-level statement."""
-    owner, in_function = "", False
+def _end_of_block(marks: list[_Mark], index: int) -> int | None:
+    """A method ends at the next mark. A class runs on past the marks of its methods."""
+    _, owner, _, _ = marks[index]
+    for start, later_owner, _, _ in marks[index + 1 :]:
+        if owner or not later_owner:
+            return start
+    return None
+
+
+def _marks(data: bytes) -> Iterator[_Mark]:
+    """Where each method and each top-level statement starts. A statement that defines nothing has no name."""
+    owner = ""
+    in_function = False
     for match in _HEADING.finditer(data):
         indent, function, cls, heading, word, assigned = match.groups()
         if function and indent:
             if not in_function:
                 yield match.start(), owner, function.decode(), None
             continue
-        name = (function or cls or (word if assigned and word not in _KEYWORDS else b"")).decode()
-        owner, in_function = name if cls else "", bool(function)
+        variable = word if assigned and word not in _KEYWORDS else b""
+        name = (function or cls or variable).decode()
+        owner = name if cls else ""
+        in_function = bool(function)
         yield match.start(), "", name, heading

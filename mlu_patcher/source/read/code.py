@@ -19,10 +19,13 @@ Profile = Counter[tuple[str, str]]
 
 
 def code_lines(modules: Modules, symbol: Symbol) -> list[str]:
+    """The code to compare or copy for a symbol. Empty if source shows none."""
     definition = symbol.definition
     if "entry" in definition.flags:
         return [definition.items]
-    return [] if symbol.kind in ("external", "module") or "lazy" in definition.flags else modules.lines_of(symbol)
+    if symbol.kind in ("external", "module") or "lazy" in definition.flags:
+        return []
+    return modules.lines_of(symbol)
 
 
 def statement_of(lines: list[str]) -> ast.stmt | None:
@@ -32,21 +35,28 @@ def statement_of(lines: list[str]) -> ast.stmt | None:
         body = syntax.parse("\n".join(["if True:" if is_indented else "", *lines, ""])).body
     except syntax.UNPARSABLE:
         return None
-    return body[0].body[0] if body and isinstance(body[0], ast.If) and is_indented else next(iter(body), None)
+    if not body:
+        return None
+    return body[0].body[0] if is_indented and isinstance(body[0], ast.If) else body[0]
 
 
 def same_code(first: list[str], second: list[str]) -> bool:
     """Names do not count either, so that a rename is no change."""
-    return first == second or bool(
-        remember(("same", "\n".join(first), "\n".join(second)), lambda: _same(first, second))
-    )
+    if first == second:
+        return True
+    return bool(remember(("same", "\n".join(first), "\n".join(second)), lambda: _same(first, second)))
 
 
 def _same(first: list[str], second: list[str]) -> bool:
-    statements = statement_of(first), statement_of(second)
-    if None in statements:
+    one, other = statement_of(first), statement_of(second)
+    if one is None or other is None:
         return " ".join(first).split() == " ".join(second).split()
-    waiting: list[tuple[object, object]] = [(_unnamed(statements[0]), _unnamed(statements[1]))]
+    return _same_tree(_unnamed(one), _unnamed(other))
+
+
+def _same_tree(first: ast.AST, second: ast.AST) -> bool:
+    # Not recursive, since a long chain of `elif` or `+` is a deep tree.
+    waiting: list[tuple[object, object]] = [(first, second)]
     while waiting:
         one, other = waiting.pop()
         if type(one) is not type(other):
@@ -54,7 +64,7 @@ def _same(first: list[str], second: list[str]) -> bool:
         if isinstance(one, ast.AST):
             waiting += [(_field(one, name), _field(other, name)) for name in one._fields if name != "kind"]
         elif isinstance(one, list) and isinstance(other, list):
-            these, those = ([item for item in items if not _is_filler(item)] for items in (one, other))
+            these, those = _without_filler(one), _without_filler(other)
             if len(these) != len(those):
                 return False
             waiting += zip(these, those, strict=True)
@@ -80,26 +90,31 @@ def _type_of(node: ast.expr) -> frozenset[object]:
     if generic not in ("Optional", "Union"):
         return frozenset([(generic, _type_of(node.slice))])
     members = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
-    return frozenset(["None"] * (generic == "Optional")).union(*map(_type_of, members))
+    union = frozenset[object]().union(*map(_type_of, members))
+    return union | {"None"} if generic == "Optional" else union
 
 
-def _unnamed(statement: ast.stmt | None) -> ast.AST | None:
+def _unnamed(statement: ast.stmt) -> ast.AST:
     if isinstance(statement, syntax.Defining):
         statement.name = ""
-    return statement.value if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value else statement
+    if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
+        return statement.value
+    return statement
 
 
-def _is_filler(node: ast.AST) -> bool:
-    return isinstance(node, ast.Pass) or syntax.is_text_statement(node)
+def _without_filler(nodes: list[ast.AST]) -> list[ast.AST]:
+    return [node for node in nodes if not isinstance(node, ast.Pass) and not syntax.is_text_statement(node)]
 
 
 @lru_cache(maxsize=512)
 def profile(text: str) -> Profile:
     """Pairs of neighbouring words: enough to recognise a body, at no cost of parsing."""
-    return Counter(pairwise(_WORD.findall(_PROSE.sub("", text))[2:]))
+    words = _WORD.findall(_PROSE.sub("", text))
+    return Counter(pairwise(words[2:]))  # The first two are `def` and the name, which may have changed.
 
 
 def likeness(first: Profile, second: Profile) -> float:
+    """From 0, for nothing in common, to 1."""
     return 2 * (first & second).total() / ((first.total() + second.total()) or 1)
 
 

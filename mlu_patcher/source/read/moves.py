@@ -4,7 +4,7 @@ import difflib
 import re
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from mlu_patcher.manifest.names import Target, parse_target
@@ -14,19 +14,28 @@ from mlu_patcher.source.read.catalog import Catalog
 from mlu_patcher.source.read.modules import module_name
 from mlu_patcher.source.read.resolver import Resolver
 from mlu_patcher.source.read.symbols import Symbol
+from mlu_patcher.source.read.syntax import last_name
 
 ALIKE = 0.5
 _FEW = 12  # With more definitions than this, a name alone says nothing.
+_TOO_COMMON = 5 * _FEW  # With more than this, they are not even compared.
 _SMALL = 6  # A body with fewer pairs of words than this looks like too many others.
+_CONVINCING = 0.8  # A namesake that is more alike than this ends the search.
+_UNRELATED = 0.2  # A namesake that is no more alike than this only shares the name.
+_LARGE_TREE = 200  # Files.
 
 
 class Lead(NamedTuple):
+    """A place where a missing target may be now."""
+
     target: Target
     likeness: float  # To the old code; 0 where there is none to compare.
     same_name: bool
 
 
 class Tracer:
+    """Searches a whole release: for a target that moved or is misspelled, and for overrides."""
+
     def __init__(self, resolver: Resolver) -> None:
         self.resolver = resolver
         self.tree = resolver.trees["vllm"]
@@ -46,55 +55,58 @@ class Tracer:
 
     def misspellings(self, target: Target) -> list[Target]:
         """Names that are one slip away, at the first step of the path that fails."""
-        resolver = self.resolver
-        if not resolver.exists(target.module):
-            parent, _, last = target.module.rpartition(".")
-            near = [module for module in self._modules if module.endswith(last) or module.rpartition(".")[0] == parent]
-            close = difflib.get_close_matches(target.module, near, n=3, cutoff=0.85)
-            candidates = [replace(target, module=module) for module in close]
+        if self.resolver.exists(target.module):
+            candidates = self._with_similar_name(target)
         else:
-            depth = next(
-                (
-                    n
-                    for n in range(len(target.path))
-                    if resolver.resolve(target.module, target.path[: n + 1]).state == "missing"
-                ),
-                None,
-            )
-            owner = resolver.resolve(target.module, target.path[:depth]).symbol
-            if depth is None or owner is None:
-                return []
-            scope = resolver.scope(owner.module)
-            names = (
-                resolver.classes.names(owner) if owner.kind == "class" else [*scope.names, *scope.lazy] if scope else []
-            )
-            close = difflib.get_close_matches(target.path[depth], sorted(names), n=3, cutoff=0.65)
-            candidates = [
-                replace(target, path=(*target.path[:depth], name, *target.path[depth + 1 :])) for name in close
-            ]
-        return [other for other in candidates if resolver.resolve(other.module, other.path).state == "present"]
+            candidates = self._with_similar_module(target)
+        return [other for other in candidates if self.resolver.resolve(other.module, other.path).state == "present"]
 
     def overriders(self, cls: Symbol, name: str) -> list[str]:
         """The subclasses that define a member themselves."""
-
-        def search() -> list[str]:
-            found = []
-            for file, child, members in self.catalog.subclasses(cls.path[-1]):
-                symbol = self.resolver.resolve(module_name(file), [child]).symbol if f" {name} " in members else None
-                if (
-                    symbol
-                    and symbol.kind == "class"
-                    and any(a.name == str(cls) for a in self.resolver.classes.ancestors(symbol)[1:])
-                ):
-                    found.append(f"{symbol}.{name}")
-            return sorted(set(found))
-
-        return list(remember(("overriders", self.tree.identity, str(cls), name), search))
+        key = ("overriders", self.tree.identity, str(cls), name)
+        return list(remember(key, lambda: self._find_overriders(cls, name)))
 
     def blocks(self, file: str) -> dict[tuple[str, ...], str]:
+        """The text of each definition in a file, by its path."""
         if file not in self._blocks:
             self._blocks[file] = dict(self.catalog.blocks(file)) if self.tree.has_file(file) else {}
         return self._blocks[file]
+
+    def _with_similar_module(self, target: Target) -> list[Target]:
+        parent, _, last = target.module.rpartition(".")
+        near = [module for module in self._modules if module.endswith(last) or module.rpartition(".")[0] == parent]
+        close = difflib.get_close_matches(target.module, near, n=3, cutoff=0.85)
+        return [replace(target, module=module) for module in close]
+
+    def _with_similar_name(self, target: Target) -> list[Target]:
+        for depth, name in enumerate(target.path):
+            outer, inner = target.path[:depth], target.path[depth + 1 :]
+            if self.resolver.resolve(target.module, (*outer, name)).state == "missing":
+                owner = self.resolver.resolve(target.module, outer).symbol
+                close = difflib.get_close_matches(name, self._names_in(owner), n=3, cutoff=0.65)
+                return [replace(target, path=(*outer, other, *inner)) for other in close]
+        return []
+
+    def _names_in(self, owner: Symbol | None) -> list[str]:
+        if owner is None:
+            return []
+        if owner.kind == "class":
+            return sorted(self.resolver.classes.names(owner))
+        scope = self.resolver.scope(owner.module)
+        return sorted([*scope.names, *scope.lazy]) if scope else []
+
+    def _find_overriders(self, cls: Symbol, name: str) -> list[str]:
+        found = set()
+        for file, child, members in self.catalog.subclasses(cls.path[-1]):
+            if f" {name} " not in members:
+                continue
+            symbol = self.resolver.resolve(module_name(file), [child]).symbol
+            if symbol is None or symbol.kind != "class":
+                continue
+            # The catalog knows bases only by their last names, which two classes may share.
+            if any(ancestor.name == str(cls) for ancestor in self.resolver.classes.ancestors(symbol)[1:]):
+                found.add(f"{symbol}.{name}")
+        return sorted(found)
 
     @cached_property
     def _modules(self) -> list[str]:
@@ -105,60 +117,109 @@ class _Search:
     """By name first; by body if no namesake is much like the old code."""
 
     def __init__(self, tracer: Tracer, target: Target, old_code: str, before: Tracer | None) -> None:
-        self.tracer, self.target, self.before = tracer, target, before
-        self.size, self.wanted = len(old_code), code.profile(old_code)
+        self.tracer = tracer
+        self.target = target
+        self.before = before
+        self.old_size = len(old_code)
+        self.old_profile = code.profile(old_code)
         self.namesakes = tracer.catalog.files_defining(target.name)
         self.likeness: dict[Target, float] = {}
 
     def run(self, *, far: bool) -> list[tuple[str, float, bool]]:
-        tracer, target = self.tracer, self.target
-        homes = [file for file, path in tracer.catalog.files_defining(target.path[0]) if len(path) == 1]
-        if len(homes) > _FEW:  # Every module has a `logger`.
-            homes = [file for file in homes if module_name(file).rpartition(".")[2] == target.module.rpartition(".")[2]]
+        """The fields of the three best leads. `far` also searches the files that only share words with the old code."""
+        homes = self._homes()
         for file in homes:
-            self._consider(file, target.path)
-        for file, path in self.namesakes if len(self.namesakes) <= 5 * _FEW else ():
-            self._consider(file, path)
-        if self.wanted and not any(likeness > 0.8 for likeness in self.likeness.values()):
-            own = tracer.resolver.file_of(target.module)
-            for file in {*filter(None, [own]), *homes[:3], *(self._files_with_its_words() if far else ())}:
-                for path, text in tracer.blocks(file).items():
-                    if self.size / 4 < len(text) < self.size * 4 + 400:
-                        self._consider(file, path)
-        best = sorted(self.likeness, key=lambda candidate: (-self._score(candidate), str(candidate)))
-        real = (found for found in best if tracer.resolver.resolve(found.module, found.path).symbols)
-        return [(str(found), self.likeness[found], found.name == target.name) for found in islice(real, 3)]
+            self._consider(file, self.target.path)
+        if len(self.namesakes) <= _TOO_COMMON:
+            for file, path in self.namesakes:
+                self._consider(file, path)
+        if self.old_profile and max(self.likeness.values(), default=0) <= _CONVINCING:
+            self._search_by_body(homes, far=far)
+        return self._best_leads()
+
+    def _homes(self) -> list[str]:
+        """The files that define the first name of the target's path at their top level."""
+        homes = [file for file, path in self.tracer.catalog.files_defining(self.target.path[0]) if len(path) == 1]
+        if len(homes) <= _FEW:
+            return homes
+        # Every module has a `logger`, so the module's own name must match too.
+        return [file for file in homes if last_name(module_name(file)) == last_name(self.target.module)]
+
+    def _search_by_body(self, homes: list[str], *, far: bool) -> None:
+        files = set(homes[:3])
+        if own_file := self.tracer.resolver.file_of(self.target.module):
+            files.add(own_file)
+        if far:
+            files.update(self._files_with_its_words())
+        for file in files:
+            for path, text in self.tracer.blocks(file).items():
+                if self.old_size / 4 < len(text) < self.old_size * 4 + 400:
+                    self._consider(file, path)
 
     def _consider(self, file: str, path: tuple[str, ...]) -> None:
-        target, candidate = self.target, Target(module_name(file), path)
-        if candidate == target or not all(part.isidentifier() for part in candidate.module.split(".")):
+        candidate = Target(module_name(file), path)
+        if not self._may_have_moved_to(candidate, file):
             return
-        if path != target.path and self.before and path in self.before.blocks(file):
-            return
-        likeness = (
-            code.likeness(self.wanted, code.profile(self.tracer.blocks(file).get(path, ""))) if self.wanted else 0
-        )
-        is_rare_name = path[-1] == target.name and len(self.namesakes) <= _FEW
-        by_name = path == target.path or (is_rare_name and (not self.wanted or likeness > 0.2))
-        by_body = likeness >= ALIKE and (self.wanted.total() >= _SMALL or (likeness == 1 and path[-1] != target.name))
-        if by_name or by_body:
+        likeness: float = 0
+        if self.old_profile:
+            likeness = code.likeness(self.old_profile, code.profile(self.tracer.blocks(file).get(path, "")))
+        if self._matches_by_name(path, likeness) or self._matches_by_body(path, likeness):
             self.likeness[candidate] = likeness
 
+    def _may_have_moved_to(self, candidate: Target, file: str) -> bool:
+        is_importable = all(part.isidentifier() for part in candidate.module.split("."))
+        if candidate == self.target or not is_importable:
+            return False
+        if candidate.path == self.target.path or self.before is None:
+            return True
+        return candidate.path not in self.before.blocks(file)
+
+    def _matches_by_name(self, path: tuple[str, ...], likeness: float) -> bool:
+        if path == self.target.path:
+            return True
+        is_rare_name = path[-1] == self.target.name and len(self.namesakes) <= _FEW
+        return is_rare_name and (not self.old_profile or likeness > _UNRELATED)
+
+    def _matches_by_body(self, path: tuple[str, ...], likeness: float) -> bool:
+        if self.old_profile.total() >= _SMALL:
+            return likeness >= ALIKE
+        return likeness == 1 and path[-1] != self.target.name
+
+    def _best_leads(self) -> list[tuple[str, float, bool]]:
+        ranked = sorted(self.likeness, key=lambda candidate: (-self._score(candidate), str(candidate)))
+        confirmed = (found for found in ranked if self.tracer.resolver.resolve(found.module, found.path).symbols)
+        return [(str(found), self.likeness[found], found.name == self.target.name) for found in islice(confirmed, 3)]
+
     def _score(self, candidate: Target) -> float:
+        name_bonus = 0.0
+        if candidate.path == self.target.path:
+            name_bonus += 0.5
+        if candidate.name == self.target.name:
+            name_bonus += 0.2
         nearness = difflib.SequenceMatcher(None, self.target.module, candidate.module).ratio()
-        by_name = 0.5 * (candidate.path == self.target.path) + 0.2 * (candidate.name == self.target.name)
-        return self.likeness[candidate] + by_name + 0.1 * nearness
+        return self.likeness[candidate] + name_bonus + 0.1 * nearness
 
     def _files_with_its_words(self) -> list[str]:
-        """Files that use most of the old code's longest words; in a large tree, within the same subpackage."""
-        words = {word for pair in self.wanted for word in pair if re.match(r"\w", word)}
-        needles = [word.encode() for word in sorted(words, key=lambda word: (-len(word), word))[:5]]
-        parts, paths = self.target.module.split("."), self.tracer.tree.paths
-        prefix = parts[1] if len(parts) > 2 and len(paths) > 200 else ""
+        """The smallest files that use the old code's longest words, or all but one of them."""
+        words = self._longest_words()
+        if not words:
+            return []
         ranked = []
-        for file in paths if needles else ():
-            if file.startswith(prefix):
-                data = self.tracer.tree.read(file)
-                absent = list(islice((needle for needle in needles if needle not in data), 2))
-                ranked += [(len(absent), len(data), file)] * (len(absent) < min(2, len(needles)))
+        for file in self._nearby_files():
+            data = self.tracer.tree.read(file)
+            # Stopping at the second absent word spares most files the other searches.
+            absent = list(islice((word for word in words if word not in data), 2))
+            if len(absent) < min(2, len(words)):
+                ranked.append((len(absent), len(data), file))
         return [file for _, _, file in sorted(ranked)[:8]]
+
+    def _longest_words(self) -> list[bytes]:
+        words = {word for word in chain.from_iterable(self.old_profile) if re.match(r"\w", word)}
+        return [word.encode() for word in sorted(words, key=lambda word: (-len(word), word))[:5]]
+
+    def _nearby_files(self) -> list[str]:
+        """In a large tree, only those in the target's subpackage."""
+        parts = self.target.module.split(".")
+        paths = self.tracer.tree.paths
+        prefix = parts[1] if len(parts) > 2 and len(paths) > _LARGE_TREE else ""
+        return [path for path in paths if path.startswith(prefix)]
