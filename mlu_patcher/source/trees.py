@@ -1,9 +1,6 @@
 """The source files of one package, wherever they are kept."""
 
-import json
 import os
-import struct
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -11,17 +8,17 @@ from functools import cached_property
 from importlib.util import decode_source
 from pathlib import Path
 
-from mlu_patcher.files import write_atomically
 from mlu_patcher.source.cache import fingerprint
 
 MAX_FILE_BYTES = 16 << 20
 BINARY_SUFFIXES = (".so", ".pyd")
-_HEADER = struct.Struct("<8sII")
-_MAGIC = b"mlupack1"
 
 
 class Tree(ABC):
-    """Paths are relative to the package, with forward slashes. A binary module is an empty file."""
+    """A package's files, as the readers see them.
+
+    Paths are relative to the package, with forward slashes. A binary module is an empty file.
+    """
 
     @property
     @abstractmethod
@@ -36,6 +33,7 @@ class Tree(ABC):
     def read(self, path: str) -> bytes: ...
 
     def content_key(self, path: str) -> str:
+        """A cache key for what is learned from this file alone."""
         return fingerprint(self.read(path))
 
     def has_file(self, path: str) -> bool:
@@ -45,9 +43,11 @@ class Tree(ABC):
         return path in self._folders
 
     def has_binary(self, stem: str) -> bool:
+        """Whether there is a compiled module, such as `_C.abi3.so` for the stem `_C`."""
         return stem in self._binaries
 
     def text(self, path: str) -> str:
+        """Decoded as Python would, or as well as can be if Python could not."""
         data = self.read(path)
         try:
             return decode_source(data)
@@ -56,8 +56,11 @@ class Tree(ABC):
 
     @cached_property
     def _folders(self) -> set[str]:
-        deepest = {path.rpartition("/")[0] for path in self.paths}
-        return {"/".join(parts[:n]) for parts in (f.split("/") for f in deepest) for n in range(len(parts) + 1)}
+        folders: set[str] = set()
+        for parent in {path.rpartition("/")[0] for path in self.paths}:
+            parts = parent.split("/")
+            folders.update("/".join(parts[:depth]) for depth in range(len(parts) + 1))
+        return folders
 
     @cached_property
     def _binaries(self) -> set[str]:
@@ -65,7 +68,7 @@ class Tree(ABC):
 
 
 class Folder(Tree):
-    """`root` may be a lone module's file. `drafts` stand in for files that are not written yet."""
+    """A package on disk. `root` may be a lone module's file. `drafts` stand in for files that are not written yet."""
 
     def __init__(self, root: Path, drafts: Mapping[Path, str] | None = None) -> None:
         self.root = root
@@ -83,11 +86,14 @@ class Folder(Tree):
         for parent, folders, files in os.walk(self.root):
             folders[:] = [name for name in folders if name[0] != "." and name != "__pycache__"]
             prefix = Path(parent).relative_to(self.root).as_posix() + "/"
-            found += [(prefix + n).removeprefix("./") for n in files if n.endswith((".py", *BINARY_SUFFIXES))]
+            for name in files:
+                if name.endswith((".py", *BINARY_SUFFIXES)):
+                    found.append((prefix + name).removeprefix("./"))
         return sorted(found)
 
     @cached_property
     def identity(self) -> str:
+        # Reading every file would be slow. The change time catches an edit that restores the modification time.
         stamps = []
         for path in self.paths:
             with suppress(OSError):
@@ -115,65 +121,4 @@ class Folder(Tree):
         if path.endswith(BINARY_SUFFIXES) or not file.is_file():
             return b""
         with file.open("rb") as stream:
-            return stream.read(MAX_FILE_BYTES + 1)
-
-
-class Pack(Tree):
-    """Deflated files in one checksummed file. Nothing is ever extracted, so no path can escape."""
-
-    def __init__(self, data: bytes, inflated: dict[str, bytes] | None = None) -> None:
-        magic, self._checksum, length = _HEADER.unpack_from(data)
-        body = memoryview(data)[_HEADER.size :]
-        if magic != _MAGIC or zlib.crc32(body) != self._checksum:
-            raise ValueError("corrupt pack")
-        header = json.loads(bytes(body[:length]))
-        self.version: str | None = header["version"]
-        self._extents: dict[str, list[int]] = header["files"]
-        self._body = body[length:]
-        self._inflated = inflated or {}
-
-    @classmethod
-    def open(cls, path: Path) -> "Pack | None":
-        try:
-            return cls(path.read_bytes())
-        except (OSError, ValueError, struct.error):
-            return None
-
-    @classmethod
-    def create(
-        cls, path: Path, deflated: Mapping[str, bytes], version: str | None, inflated: dict[str, bytes] | None = None
-    ) -> "Pack":
-        extents, offset = {}, 0
-        for name in sorted(deflated):
-            extents[name] = [offset, offset := offset + len(deflated[name])]
-        header = json.dumps({"version": version, "files": extents}).encode()
-        body = b"".join([header, *(deflated[name] for name in extents)])
-        data = _HEADER.pack(_MAGIC, zlib.crc32(body), len(header)) + body
-        with suppress(OSError):  # A read-only cache only costs time.
-            write_atomically(path, data)
-        return cls(data, inflated)
-
-    @property
-    def paths(self) -> Collection[str]:
-        return self._extents.keys()
-
-    @cached_property
-    def identity(self) -> str:
-        return f"{self._checksum:08x} {zlib.adler32(self._body):08x} {len(self._body)}"
-
-    def read(self, path: str) -> bytes:
-        if path not in self._inflated:
-            self._inflated[path] = zlib.decompress(self._deflated(path), -zlib.MAX_WBITS)
-        return self._inflated[path]
-
-    def content_key(self, path: str) -> str:
-        return fingerprint(self._deflated(path))
-
-    def _deflated(self, path: str) -> memoryview:
-        start, end = self._extents[path]
-        return self._body[start:end]
-
-
-def deflate(data: bytes) -> bytes:
-    packer = zlib.compressobj(1, wbits=-zlib.MAX_WBITS)
-    return packer.compress(data) + packer.flush()
+            return stream.read(MAX_FILE_BYTES + 1)  # One more, so that a reader can tell that it is too large.
