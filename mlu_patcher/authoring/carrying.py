@@ -25,7 +25,7 @@ _SHARED_WITH_A_COPY = 0.4
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CarryResult:
     patch: Patch
     verdict: Verdict
     detail: str
@@ -45,36 +45,39 @@ class _Obsolete(Exception):
 
 
 class Carrier:
-    def __init__(self, subject: Subject, here: Workspace, baselines: Baselines, changes: Changes) -> None:
-        self.subject, self.here, self.baselines, self.changes = subject, here, baselines, changes
-        self.checker = Checker(subject, here, baselines, ignore_guards=True)
+    def __init__(self, subject: Subject, workspace: Workspace, baselines: Baselines, changes: Changes) -> None:
+        self.subject, self.workspace, self.baselines, self.changes = subject, workspace, baselines, changes
+        self.checker = Checker(subject, workspace, baselines, ignore_guards=True)
 
-    def carry(self, patch: Patch) -> Outcome:
-        assert self.here.version is not None
+    def carry(self, patch: Patch) -> CarryResult:
+        assert self.workspace.version is not None
         obstacles, baseline = self._obstacles(patch, self.checker), self.baselines.of(patch)
         unbased = patch.based_on is None and not patch.action.creates_target
-        if not obstacles and patch.admits(self.here.version):
-            return Outcome(
+        if not obstacles and patch.admits(self.workspace.version):
+            return CarryResult(
                 patch, "current", "it applies and fits already" + "; with no `based_on`, drift is not checked" * unbased
             )
         if not obstacles and (baseline or patch.action.creates_target or patch.target.package != "vllm"):
-            return Outcome(patch, "widened", "unchanged upstream")
+            return CarryResult(patch, "widened", "unchanged upstream")
         if not isinstance(baseline, Workspace):
             unknown = "it has no `based_on`, so there is no telling whether upstream changed"
-            return Outcome(patch, "manual", obstacles[0].message if obstacles else unknown)
+            return CarryResult(patch, "manual", obstacles[0].message if obstacles else unknown)
         diff = next((finding.diff for finding in obstacles if finding.diff), None)
         try:
             target = self._target_now(patch, obstacles, baseline)
-            old, new = drift.locate(patch.target, baseline, self.here), drift.locate(target, self.here, baseline)
+            old, new = (
+                drift.locate(patch.target, baseline, self.workspace),
+                drift.locate(target, self.workspace, baseline),
+            )
             changed = None
             if old and new and (difference := drift.difference(old, new)):
                 changed, diff = (old, new), difference
             with self.changes.attempt():
                 return self._variant(patch, target, baseline, changed)
         except _Obsolete:
-            return Outcome(patch, "obsolete", "upstream now contains this patch's change, so the patch can go")
+            return CarryResult(patch, "obsolete", "upstream now contains this patch's change, so the patch can go")
         except _ForAPerson as reason:
-            return Outcome(patch, "manual", str(reason), diff, conflict=reason.conflict)
+            return CarryResult(patch, "manual", str(reason), diff, conflict=reason.conflict)
 
     def _obstacles(self, patch: Patch, checker: Checker) -> list[Finding]:
         """Errors, drift of any kind, and any doubt that would hide drift."""
@@ -83,7 +86,7 @@ class Carrier:
             for finding in checker.result_of(patch).findings
             if finding.severity == "error"
             or (finding.severity == "warning" and (finding.code == "upstream-changed" or finding.hides_drift))
-            or (finding.code in ("target-missing", "target-exists") and not patch.admits(self.here.version))  # type: ignore[arg-type]
+            or (finding.code in ("target-missing", "target-exists") and not patch.admits(self.workspace.version))  # type: ignore[arg-type]
         ]
 
     def _target_now(self, patch: Patch, obstacles: list[Finding], baseline: Workspace) -> Target:
@@ -96,34 +99,38 @@ class Carrier:
             and parse_target(gone.suggestions[0]).path == patch.target.path
         ):
             return parse_target(gone.suggestions[0])
-        if not patch.action.creates_target and (found := drift.locate(patch.target, self.here, baseline)):
+        if not patch.action.creates_target and (found := drift.locate(patch.target, self.workspace, baseline)):
             return found.target
         raise _ForAPerson(gone.message + f"; {gone.help}" * bool(gone.suggestions))
 
     def _variant(
         self, patch: Patch, target: Target, baseline: Workspace, changed: tuple[drift.Version, drift.Version] | None
-    ) -> Outcome:
-        variant = replace(patch, target=target, based_on=self.here.release.as_baseline)
-        ours = self.here.own_code(patch.replacement, patch).symbol if patch.replacement else None
+    ) -> CarryResult:
+        variant = replace(patch, target=target, based_on=self.workspace.release.as_baseline)
+        ours = self.workspace.own_code(patch.replacement, patch).symbol if patch.replacement else None
         done = [f"follows the move to `{target}`"] * (target != patch.target)
         if changed:
             text, base_imports, new_imports = self._merged(patch, ours, *changed)
             assert ours is not None
-            variant = self._with_module(variant, ours, text, Porter(baseline, self.here, base_imports, new_imports))
+            variant = self._with_module(
+                variant, ours, text, Porter(baseline, self.workspace, base_imports, new_imports)
+            )
             done.append("merged with upstream's changes")
         elif ours and ours.kind != "module" and any(not gap.doubt for gap in self.checker.uses.gaps(patch)):
             variant = self._with_module(
-                variant, ours, self.here.resolver.text(ours.module), Porter(baseline, self.here, (), ())
+                variant, ours, self.workspace.resolver.text(ours.module), Porter(baseline, self.workspace, (), ())
             )
             done.append("follows its moved imports")
-        checker = Checker(with_patches(self.subject, {patch: [variant]}), self.here, self.baselines, ignore_guards=True)
+        checker = Checker(
+            with_patches(self.subject, {patch: [variant]}), self.workspace, self.baselines, ignore_guards=True
+        )
         for obstacle in self._obstacles(variant, checker):
             raise _ForAPerson(
                 "even after merging, " * bool(changed) + obstacle.message + f"; {obstacle.help}" * bool(obstacle.help)
             )
         if not done:
             raise _ForAPerson("check finds a problem that rebase cannot mend")
-        return Outcome(patch, "variant", " and ".join(done), variant=variant)
+        return CarryResult(patch, "variant", " and ".join(done), variant=variant)
 
     def _merged(
         self, patch: Patch, ours: Symbol | None, old: drift.Version, new: drift.Version
@@ -131,7 +138,7 @@ class Carrier:
         """The replacement's module with upstream's changes in it, and upstream's imports then and now."""
         heir = drift.logic_went_to(old, new)
         moved_on = f"; the old logic is now in `{heir}`" * bool(heir)
-        lines = self.here.resolver.lines_of(ours) if ours else []
+        lines = self.workspace.resolver.lines_of(ours) if ours else []
         is_function = all(
             isinstance(code.statement_of(side), syntax.Function) for side in (lines, old.lines, new.lines)
         )
@@ -151,10 +158,10 @@ class Carrier:
         if is_edited and _same(merged or mine, theirs.code):
             raise _Obsolete
         if merged is None:
-            file = short_path(self.here.resolver.location(ours.module, 1).file)
+            file = short_path(self.workspace.resolver.location(ours.module, 1).file)
             reason = f"upstream's changes meet those in {file}{moved_on}"
             raise _ForAPerson(reason, conflicts(base.code, mine, theirs.code))
-        module_lines = self.here.resolver.text(ours.module).split("\n")
+        module_lines = self.workspace.resolver.text(ours.module).split("\n")
         module_lines[ours.definition.first_line - 1 : ours.definition.last_line] = [
             shift(merged, "", indent).removesuffix("\n")
         ]
@@ -162,16 +169,16 @@ class Carrier:
 
     def _with_module(self, variant: Patch, ours: Symbol, text: str, porter: Porter) -> Patch:
         assert variant.replacement is not None
-        resolver, reference = self.here.resolver, variant.replacement
+        resolver, reference = self.workspace.resolver, variant.replacement
         file = resolver.location(ours.module, 1).file
-        is_elsewhere = ours.module != self.here.module_of(reference, variant)
+        is_elsewhere = ours.module != self.workspace.module_of(reference, variant)
         if file.name == "__init__.py" or "site-packages" in file.parts or (is_elsewhere and ours.module[0] == "<"):
             raise _ForAPerson(f"`{reference}` is not in a module of its own that rebase could copy")
         helpers = [(ours.module, ())] + [(ours.module, (name,)) for name in _other_names(text, ours.path[0])]
         package, dot, _ = (ours.module if is_elsewhere else reference.module).rpartition(".")
         old_module = None if self.checker.uses.gaps_from(helpers) else f".{file.stem}" if dot else file.stem
         ported = porter.port(only_what_is_needed(text, ours.path[0], old_module))
-        stem = f"{file.stem.partition('__v')[0]}__v{snake_case(str(self.here.version and self.here.version.public))}"
+        stem = f"{file.stem.partition('__v')[0]}__v{snake_case(str(self.workspace.version and self.workspace.version.public))}"
         path = self.changes.create(file.parent, stem, ported)
         resolver.forget(f"{ours.module.rpartition('.')[0]}.{path.stem}".lstrip("."))
         return replace(variant, replacement=Reference(f"{package}{dot}{path.stem}", ours.path))

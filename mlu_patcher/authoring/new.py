@@ -26,49 +26,53 @@ class Started:
 
 def start_patch(text: str, action_name: str, destination: Destination) -> Started:
     action = ACTIONS[action_name]
-    here, changes = destination.here, Changes()
+    workspace, changes = destination.workspace, Changes()
     try:
         target = parse_target(text)
     except ValueError as mistake:
         raise PatchError(f"{mistake}\n{getattr(mistake, 'fix', '')}".strip()) from None
     draft = Patch(str(target), False, destination.patch_set, Location(destination.folder / "new"), target, action)
     for patch in destination.subject.patches:
-        if (patch.target, patch.action) == (target, action) and (here.version is None or patch.admits(here.version)):
+        if (patch.target, patch.action) == (target, action) and (
+            workspace.version is None or patch.admits(workspace.version)
+        ):
             return Started(changes, [f"{patch.location} already has this patch; nothing was changed."])
     rivals = destination.rivals(draft)
     symbol = _look_up(draft, destination)
-    name, code = starter(target, action, symbol, here)
+    name, code = starter(target, action, symbol, workspace)
     module = changes.create(destination.folder, short_name(target), code)
     in_vllm, remarks = target.package == "vllm", []
     entry: dict[str, object] = {
         "target": str(target),
-        "vllm": in_vllm and guard_for(here),
-        "based_on": in_vllm and here.release.as_baseline,
+        "vllm": in_vllm and guard_for(workspace),
+        "based_on": in_vllm and workspace.release.as_baseline,
         "action": action.as_written,
         "replacement": f".{module.stem}:{name}",
     }
-    remarks += baseline_remarks(here) if in_vllm else []
+    remarks += baseline_remarks(workspace) if in_vllm else []
     if rivals and action.claims_target:
         entry["overrides"] = destination.reference_to(rivals[-1])
         remarks.append(f"It overrides `{rivals[-1].full_id}`, which stops running; `--action wrap` would keep it.")
-    for finding in targets.unreachable(draft, symbol, here):
+    for finding in targets.unreachable(draft, symbol, workspace):
         entry["scope"] = "module" if action.discards_upstream else None
         remarks.append(f"{finding.message}: {finding.help}.")
-    remarks += [f"{finding.message}: {finding.help}." for finding in targets.re_export(draft, here)]
+    remarks += [f"{finding.message}: {finding.help}." for finding in targets.re_export(draft, workspace)]
     _add_entry(entry, _manifest_for(target, rivals, destination), destination, changes)
     return Started(changes, remarks)
 
 
 def _look_up(draft: Patch, destination: Destination) -> Symbol | None:
-    here, target = destination.here, draft.target
-    answer = here.target(target, draft)
+    workspace, target = destination.workspace, draft.target
+    answer = workspace.target(target, draft)
     if draft.action.creates_target and answer.state == "present":
-        raise PatchError(f"`{target}` already exists in vLLM {here.release.label}: use `--action replace` or `wrap`")
-    has_owner = targets.owner_of(target, here).state == "present"
+        raise PatchError(
+            f"`{target}` already exists in vLLM {workspace.release.label}: use `--action replace` or `wrap`"
+        )
+    has_owner = targets.owner_of(target, workspace).state == "present"
     if draft.action.creates_target and has_owner:
         return None
     if answer.state == "missing":
-        gone = targets.gone(target, answer.reason, here, None, adding=draft.action.creates_target)
+        gone = targets.gone(target, answer.reason, workspace, None, adding=draft.action.creates_target)
         advice = [f"did you mean `{suggestion}`?" for suggestion in gone.suggestions]
         raise PatchError("\n".join([gone.message, *advice, *["`--action add` would add it"] * has_owner]))
     if answer.symbol is None and draft.action.installs:

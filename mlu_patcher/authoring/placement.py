@@ -12,8 +12,8 @@ from mlu_patcher.manifest.patch import Patch, PatchSet
 
 
 class Destination:
-    def __init__(self, folder: Path, here: Workspace, warn: Callable[[str], None]) -> None:
-        self.folder, self.here = folder.expanduser().resolve(), here
+    def __init__(self, folder: Path, workspace: Workspace, warn: Callable[[str], None]) -> None:
+        self.folder, self.workspace = folder.expanduser().resolve(), workspace
         if self.folder.exists() and not self.folder.is_dir():
             raise PatchError(f"{folder} is not a folder")
         self.manifests = manifests_in(self.folder) if self.folder.exists() else ()
@@ -23,24 +23,24 @@ class Destination:
 
     def rivals(self, patch: Patch) -> list[Patch]:
         """The patches that already claim this one's target on this vLLM, in order."""
-        here, key = self.here, target_key(patch, self.here)
+        workspace, key = self.workspace, target_key(patch, self.workspace)
         return [
             other
             for other in self.subject.with_neighbours
             if other.action.installs and other.target.name == patch.target.name
-            if (here.version is None or other.admits(here.version)) and target_key(other, here) == key
+            if (workspace.version is None or other.admits(workspace.version)) and target_key(other, workspace) == key
         ]
 
     def reference_to(self, rival: Patch) -> str:
         return rival.id if rival.patch_set == self.patch_set else rival.full_id
 
 
-def guard_for(here: Workspace) -> str | None:
-    return f"=={here.version.base_version}" if here.version else None
+def guard_for(workspace: Workspace) -> str | None:
+    return f"=={workspace.version.base_version}" if workspace.version else None
 
 
-def baseline_remarks(here: Workspace) -> list[str]:
-    release, advice = here.release, "use `--vllm git:REV` to base it on a commit"
+def baseline_remarks(workspace: Workspace) -> list[str]:
+    release, advice = workspace.release, "use `--vllm git:REV` to base it on a commit"
     if release.as_baseline is None:
         return [f"This vLLM is no release, so there is no `based_on`: {advice}."]
     is_own_build = release.origin not in ("", "installed") and not release.commit

@@ -45,8 +45,8 @@ def only_what_is_needed(text: str, name: str, old_module: str | None) -> str:
 
 
 class Porter:
-    def __init__(self, baseline: Workspace, here: Workspace, base_imports: Imports, new_imports: Imports) -> None:
-        self.baseline, self.here = baseline, here
+    def __init__(self, baseline: Workspace, workspace: Workspace, base_imports: Imports, new_imports: Imports) -> None:
+        self.baseline, self.workspace = baseline, workspace
         self.base_imports, self.new_imports = dict(base_imports), list(new_imports)
 
     def port(self, text: str) -> str:
@@ -72,11 +72,11 @@ class Porter:
 
     def _is_needed(self, alias: str, origin: Origin, used: set[str], text: str) -> bool:
         if origin.name is None and alias == "vllm":
-            return alias in used and self.here.resolver.exists(origin.module)
+            return alias in used and self.workspace.resolver.exists(origin.module)
         is_for_effect = (
             origin.name is None
             and alias not in self.base_imports
-            and self.here.resolver.module(origin.module).state != "missing"
+            and self.workspace.resolver.module(origin.module).state != "missing"
         )
         return alias in used or alias == "*" or origin.module == "__future__" or is_for_effect
 
@@ -99,11 +99,11 @@ class Porter:
         path = [origin.name] if origin.name and origin.name != "*" else []
         return (
             origin.module.partition(".")[0] == "vllm"
-            and self.here.resolver.resolve(origin.module, path).state == "missing"
+            and self.workspace.resolver.resolve(origin.module, path).state == "missing"
         )
 
     def _new_home(self, origin: Origin) -> Origin | None:
-        leads = leads_for(Target(origin.module, (origin.name,)), self.here, self.baseline) if origin.name else []
+        leads = leads_for(Target(origin.module, (origin.name,)), self.workspace, self.baseline) if origin.name else []
         sure = (
             lead.target
             for lead in leads[:1]

@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from mlu_patcher.authoring import guard_edits
-from mlu_patcher.authoring.carrying import Carrier, Outcome
+from mlu_patcher.authoring.carrying import Carrier, CarryResult
 from mlu_patcher.authoring.changes import Changes
 from mlu_patcher.authoring.yaml_text import ManifestText
 from mlu_patcher.check.subject import Subject
@@ -23,7 +23,7 @@ from mlu_patcher.source.releases import Release
 
 @dataclass(frozen=True)
 class Rebased:
-    outcomes: list[Outcome]
+    outcomes: list[CarryResult]
     changes: Changes
 
 
@@ -32,9 +32,9 @@ def rebase(subject: Subject, release: Release, baselines: Baselines) -> Rebased:
     if release.as_baseline is None:
         raise PatchError(f"vLLM {release.label} is no release, so it cannot be a `based_on`: use `--to git:REV`")
     changes = Changes()
-    here = Workspace(release, changes.drafts)
-    baselines.provide(release.as_baseline, here)
-    carrier = Carrier(subject, here, baselines, changes)
+    workspace = Workspace(release, changes.drafts)
+    baselines.provide(release.as_baseline, workspace)
+    carrier = Carrier(subject, workspace, baselines, changes)
     outcomes = {patch: carrier.carry(patch) for patch in _to_carry(subject.patches, version)}
     by_manifest: dict[Path, list[Patch]] = defaultdict(list)
     for patch in subject.patches:
@@ -71,8 +71,8 @@ class _Rewrite:
         self.path, self.file_guard = patches[0].manifest, patches[0].file_guards.vllm
         self.release = Version(version.base_version)
 
-    def run(self, outcomes: dict[Patch, Outcome], changes: Changes) -> None:
-        mine = [outcomes.get(patch, Outcome(patch, "manual", "")) for patch in self.patches]
+    def run(self, outcomes: dict[Patch, CarryResult], changes: Changes) -> None:
+        mine = [outcomes.get(patch, CarryResult(patch, "manual", "")) for patch in self.patches]
         is_carried = any(outcome.verdict in ("widened", "variant") for outcome in mine)
         if not is_carried and not any(o.verdict == "obsolete" and o.patch.admits(self.version) for o in mine):
             return
@@ -90,7 +90,9 @@ class _Rewrite:
             )
         changes.put(self.path, text.text)
 
-    def _edit(self, text: ManifestText, index: int, outcome: Outcome, *, widens_file: bool) -> list[tuple[str, bool]]:
+    def _edit(
+        self, text: ManifestText, index: int, outcome: CarryResult, *, widens_file: bool
+    ) -> list[tuple[str, bool]]:
         """Returns the target of the entry, and of its variant, with whether each should now apply."""
         patch, variant = outcome.patch, outcome.variant
         own, applies = patch.own_guards.vllm, patch.admits(self.version)

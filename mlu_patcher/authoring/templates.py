@@ -22,31 +22,33 @@ class Starter(NamedTuple):
     text: str
 
 
-def starter(target: Target, action: Action, symbol: Symbol | None, here: Workspace) -> Starter:
+def starter(target: Target, action: Action, symbol: Symbol | None, workspace: Workspace) -> Starter:
     name = short_name(target)
     if not action.installs:
         return Starter(
             name, f'def {name}(target):\n    """Called once with the target, when its module is imported."""\n'
         )
     if symbol is None:
-        owner = owner_of(target, here).symbol
+        owner = owner_of(target, workspace).symbol
         first = "self" if target.key is None and owner and owner.kind == "class" else ""
         return Starter(name, f'def {name}({first}):\n    """New: vLLM does not have this."""\n')
     if action.decorates:
-        return Starter(f"wrap_{name}", _decorator(f"wrap_{name}", symbol, here))
+        return Starter(f"wrap_{name}", _decorator(f"wrap_{name}", symbol, workspace))
     if symbol.kind == "class":
         base = symbol.path[0]
         body = f'class Patched{symbol.path[-1]}({".".join(symbol.path)}):\n    """Takes the place of its base."""\n'
         return Starter(f"Patched{symbol.path[-1]}", _module("", [(base, Origin(symbol.module, base))], body))
-    statement = statement_of(code_lines(here.resolver, symbol))
+    statement = statement_of(code_lines(workspace.resolver, symbol))
     if isinstance(statement, syntax.Function):
         name = symbol.path[0] if len(symbol.path) == 1 and len(target.path) == 1 else name
-        code, imports, licence = copy_function(here.resolver, symbol, name)
-        return Starter(name, _module(f"{licence}# Copied from {symbol}, vLLM {here.release.version}.\n", imports, code))
+        code, imports, licence = copy_function(workspace.resolver, symbol, name)
+        return Starter(
+            name, _module(f"{licence}# Copied from {symbol}, vLLM {workspace.release.version}.\n", imports, code)
+        )
     value = getattr(statement, "value", None)
     if value is None:
         raise PatchError(f"`{target}` has no source to copy: use `--action wrap`, or write its entry by hand")
-    home, code = Home(here.resolver, symbol.module), f"{name} = {ast.unparse(value)}\n"
+    home, code = Home(workspace.resolver, symbol.module), f"{name} = {ast.unparse(value)}\n"
     return Starter(name, _module(home.licence, home.imports_for(global_names(code) - {name}), code))
 
 
@@ -60,11 +62,11 @@ def _module(heading: str, imports: list[tuple[str, Origin]], code: str) -> str:
     return f"{above}\n\n{code}" if above else code
 
 
-def _decorator(name: str, symbol: Symbol, here: Workspace) -> str:
+def _decorator(name: str, symbol: Symbol, workspace: Workspace) -> str:
     if symbol.kind != "function":
         return f'def {name}(original):\n    """Gets the value once; returns the new one."""\n    return original\n'
     shape = shape_of(symbol.definition)
-    heading, imports = _parameters(symbol, here)
+    heading, imports = _parameters(symbol, workspace)
     original = "original" if "original" not in {parameter.name for parameter in shape.signature} else "wrapped"
     call = f"{original}({_arguments(shape.signature)})"
     maker, body = {
@@ -82,11 +84,11 @@ def _decorator(name: str, symbol: Symbol, here: Workspace) -> str:
     )
 
 
-def _parameters(symbol: Symbol, here: Workspace) -> tuple[str, list[tuple[str, Origin]]]:
+def _parameters(symbol: Symbol, workspace: Workspace) -> tuple[str, list[tuple[str, Origin]]]:
     """Upstream's parameters with their defaults, and without annotations, which would need imports."""
-    if not isinstance(statement_of(code_lines(here.resolver, symbol)), syntax.Function):
+    if not isinstance(statement_of(code_lines(workspace.resolver, symbol)), syntax.Function):
         return str(symbol.definition.signature)[1:-1].replace("=...", "=None"), []
-    copy = copy_function(here.resolver, symbol, "copy")
+    copy = copy_function(workspace.resolver, symbol, "copy")
     function = syntax.parse(copy.code).body[0]
     assert isinstance(function, syntax.Function)
     for node in ast.walk(function.args):

@@ -65,11 +65,13 @@ def logic_went_to(old: Version, new: Version) -> Target | None:
     return best.target if best and best.likeness > code.likeness(before, after) else None
 
 
-def drift(patch: Patch, target: Target, here: Workspace, baseline: Workspace, *, explain: bool) -> Iterator[Finding]:
+def drift(
+    patch: Patch, target: Target, workspace: Workspace, baseline: Workspace, *, explain: bool
+) -> Iterator[Finding]:
     """`target` is the patch's own or a watched one, and is present here."""
     is_own = target is patch.target
     key = "target" if is_own else "watch"
-    new, old = locate(target, here, baseline), locate(target, baseline, here)
+    new, old = locate(target, workspace, baseline), locate(target, baseline, workspace)
     if old is None:
         message = f"cannot measure drift: `{target}` is not in vLLM {baseline.release.label}"
         advice = "set `based_on` to the release that the patch was written for"
@@ -88,26 +90,26 @@ def drift(patch: Patch, target: Target, here: Workspace, baseline: Workspace, *,
             advice,
             key,
             suggestions=(str(heir),) if heir else (),
-            related=here.place("target", new.symbols[0]),
+            related=workspace.place("target", new.symbols[0]),
             diff=diff,
             lowered_to=None if is_own and patch.action.discards_upstream else "warning",
         )
 
 
-def changes(patches: Sequence[Patch], here: Workspace, baselines: Baselines) -> Iterator[tuple[str, str | None]]:
+def changes(patches: Sequence[Patch], workspace: Workspace, baselines: Baselines) -> Iterator[tuple[str, str | None]]:
     """A remark and a diff for each target and watched target. Of variants, the one that applies here, if any."""
-    applying = [patch for patch in patches if here.version and patch.admits(here.version)]
+    applying = [patch for patch in patches if workspace.version and patch.admits(workspace.version)]
     for patch in applying or patches:
         baseline = baselines.of(patch)
         if not isinstance(baseline, Workspace):
             raise PatchError(baseline or f"the patch at {patch.location} has no `based_on` to compare with")
         for target in [*[patch.target] * (not patch.action.creates_target or not patch.watch), *patch.watch]:
-            yield _change(target, here, baseline)
+            yield _change(target, workspace, baseline)
 
 
-def _change(target: Target, here: Workspace, baseline: Workspace) -> tuple[str, str | None]:
-    old, new = locate(target, baseline, here), locate(target, here, baseline)
-    then, now = f"vLLM {baseline.release.label}", f"vLLM {here.release.label}"
+def _change(target: Target, workspace: Workspace, baseline: Workspace) -> tuple[str, str | None]:
+    old, new = locate(target, baseline, workspace), locate(target, workspace, baseline)
+    then, now = f"vLLM {baseline.release.label}", f"vLLM {workspace.release.label}"
     if old is None or new is None:
         diff = code.unified_diff(old.lines if old else [], new.lines if new else [], then, now) if old or new else None
         return f"`{target}` is not in {then if new else now}.", diff

@@ -27,8 +27,8 @@ class Gap(NamedTuple):
 class Uses:
     """For one release. `added` is what patches add, which is there by the time it is used."""
 
-    def __init__(self, here: Workspace, added: Collection[Target]) -> None:
-        self.here, self.resolver = here, here.resolver
+    def __init__(self, workspace: Workspace, added: Collection[Target]) -> None:
+        self.workspace, self.resolver = workspace, workspace.resolver
         self.added = {(target.module, target.path) for target in added if target.key is None}
         self.added_keys = {(target.module, target.name, target.key) for target in added}
         self._programs: dict[str, Program] = {}
@@ -52,11 +52,13 @@ class Uses:
             yield Finding("import-missing", as_written(message), advice, "replacement", places, related)
 
     def new_homes(self, wanted: Target, baseline: Workspace | None) -> list[Target]:
-        return [lead.target for lead in leads_for(wanted, self.here, baseline, far=False)] if wanted.path else []
+        return [lead.target for lead in leads_for(wanted, self.workspace, baseline, far=False)] if wanted.path else []
 
     def gaps(self, patch: Patch) -> list[Gap]:
         references = [*filter(None, [patch.replacement]), *patch.predicates]
-        return self.gaps_from([(self.here.module_of(reference, patch), reference.path) for reference in references])
+        return self.gaps_from(
+            [(self.workspace.module_of(reference, patch), reference.path) for reference in references]
+        )
 
     def gaps_from(self, starts: Sequence[Name]) -> list[Gap]:
         """Importing a module must work whole; of its functions, only those that the replacement reaches."""
@@ -114,7 +116,7 @@ class Uses:
 
     def _run_branch(self, step: Branch, module: str, names: Names) -> "_Walk":
         text = step.test
-        truth = truth_for(ast.parse(text, mode="eval").body, self.here.version) if step.is_about_version else None
+        truth = truth_for(ast.parse(text, mode="eval").body, self.workspace.version) if step.is_about_version else None
         if truth is not None:
             return self._run(step.body if truth else step.orelse, module, names)
         first, second = self._run(step.body, module, names), self._run(step.orelse, module, names)

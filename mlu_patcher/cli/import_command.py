@@ -64,7 +64,7 @@ def _next_steps(conversion: Conversion, wrote: bool) -> Iterator[str]:
         return
     if not wrote:
         yield "The source is unchanged and still patches by itself: run again with --write before you turn the set on."
-    yield from baseline_remarks(conversion.here)
+    yield from baseline_remarks(conversion.workspace)
     yield from how_to_register(conversion.destination)
     loose = {site.module for c in conversion.converted for site in c.sites if site.module.root == site.module.path}
     for folder in sorted(

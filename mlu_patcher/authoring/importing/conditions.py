@@ -20,7 +20,7 @@ Generate = Callable[[str, str], str]  # Takes a module's name and text; returns 
 
 
 @dataclass
-class Guards:
+class DraftGuards:
     versions: list[str] = field(default_factory=list)
     requires: list[str] = field(default_factory=list)
     env: dict[str, bool | str] = field(default_factory=dict)
@@ -28,8 +28,8 @@ class Guards:
     ignore: list[str] = field(default_factory=list)
 
 
-def guards_for(site: Site, ways: Ways, name_of: Callable[[Module], str], generate: Generate) -> Guards:
-    guards = Guards()
+def guards_for(site: Site, ways: Ways, name_of: Callable[[Module], str], generate: Generate) -> DraftGuards:
+    guards = DraftGuards()
     common = [condition for condition in ways[0] if all(condition in way for way in ways)]
     atoms = [atom for condition in (*common, *site.context.conditions) for atom in _atoms(condition)]
     rest = [atom for atom in dict.fromkeys(atoms) if not _express(atom, site, guards)]
@@ -76,7 +76,7 @@ def _negated(test: ast.expr | None) -> ast.expr | None:
     return test.operand if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not) else None
 
 
-def _express(condition: Condition, site: Site, guards: Guards) -> bool:
+def _express(condition: Condition, site: Site, guards: DraftGuards) -> bool:
     """Add the guard that says the same, if there is one."""
     if condition.imports:
         (guards.ignore if condition.imports == "vllm" else guards.requires).append(

@@ -8,7 +8,7 @@ from itertools import groupby
 from pathlib import Path
 
 from mlu_patcher.authoring.changes import Changes
-from mlu_patcher.authoring.importing.conditions import Guards, guards_for
+from mlu_patcher.authoring.importing.conditions import DraftGuards, guards_for
 from mlu_patcher.authoring.importing.idioms import read_together
 from mlu_patcher.authoring.importing.meaning import Interpreter, Supply, Unconvertible
 from mlu_patcher.authoring.importing.order import Order
@@ -37,7 +37,7 @@ class Converted:
     target: Target
     action: Action
     supply: Supply
-    guards: Guards
+    guards: DraftGuards
     scope: str | None = None
     overrides: str | None = None
     based_on: str | None = None
@@ -64,11 +64,16 @@ class Conversion:
     def __init__(
         self, sources: Sequence[Path], destination: Destination, baselines: Baselines, changes: Changes
     ) -> None:
-        self.destination, self.here, self.baselines, self.changes = destination, destination.here, baselines, changes
+        self.destination, self.workspace, self.baselines, self.changes = (
+            destination,
+            destination.workspace,
+            baselines,
+            changes,
+        )
         self.modules, self.left = read_plugin(sources, changes)
         for module in self.modules.values():
-            self.here.resolver.include(module.name.partition(".")[0], Folder(module.root))
-        self.interpreter = Interpreter(self.modules, self.here, self._name_of, self._generate)
+            self.workspace.resolver.include(module.name.partition(".")[0], Folder(module.root))
+        self.interpreter = Interpreter(self.modules, self.workspace, self._name_of, self._generate)
         self.order = Order(self.modules, self.interpreter.is_foreign)
         self.converted: list[Converted] = []
 
@@ -88,7 +93,7 @@ class Conversion:
 
     def _is_written(self, converted: Converted) -> bool:
         """By an earlier run, for this vLLM: an entry for another would leave this one unpatched."""
-        version = self.here.version if converted.based_on else None
+        version = self.workspace.version if converted.based_on else None
         return any(
             (str(patch.replacement), patch.value) == (str(converted.supply.replacement), converted.supply.value)
             for patch in self.destination.subject.patches
@@ -104,21 +109,21 @@ class Conversion:
             self.left.append(Left(sites[0].module.path, sites[0].statement.lineno, str(reason)))
 
     def _convert(self, site: Site) -> Converted:
-        here = self.here
+        workspace = self.workspace
         target = self.interpreter.target(site)
         supply = self.interpreter.supply(site, target)
         guards = guards_for(site, self.order.ways[site.module], self._name_of, self._generate)
-        answer, owner = here.target(target), owner_of(target, here).symbol
+        answer, owner = workspace.target(target), owner_of(target, workspace).symbol
         if owner and owner.kind == "value" and target.key is None and target.package != "vllm":
             raise Unconvertible(f"it sets an attribute of an object in `{target.package}`, which source cannot show")
         exists = "target-exists" not in guards.ignore and (bool(answer.symbols) or "target-missing" in guards.ignore)
         result = Converted([site], target, WRAP if supply.is_wrap else REPLACE if exists else ADD, supply, guards)
         if answer.state == "unresolved":
             result.remarks.append(f"`{result.action}` is assumed, because {answer.reason}")
-        if here.version and not all(admits(parse_guard(guard), here.version) for guard in guards.versions):
+        if workspace.version and not all(admits(parse_guard(guard), workspace.version) for guard in guards.versions):
             result.remarks.append(f"it is for another vLLM, so `{result.action}` is assumed and it has no `based_on`")
         elif target.package == "vllm":
-            guards.versions, result.based_on = list(filter(None, [guard_for(here)])), here.release.as_baseline
+            guards.versions, result.based_on = list(filter(None, [guard_for(workspace)])), workspace.release.as_baseline
         is_copy = owner and owner.kind == "module" and answer.symbol and answer.symbol.module != target.module
         result.scope = "module" if is_copy and target.key is None else None
         return result
@@ -127,7 +132,7 @@ class Conversion:
         """One function assigned into several modules is one patch, on the place that defines it."""
         first_of: dict[object, Converted] = {}
         for converted in list(self.converted):
-            symbol = self.here.target(converted.target).symbol
+            symbol = self.workspace.target(converted.target).symbol
             is_shared = symbol and symbol.kind in ("function", "class") and len(converted.target.path) == 1
             home = (
                 Target(symbol.module, symbol.path)
@@ -151,7 +156,7 @@ class Conversion:
         claims: dict[Hashable, list[Converted]] = defaultdict(list)
         for converted in fresh:
             patch = self._as_patches([converted])[0]
-            claimed, rivals = claims[target_key(patch, self.here)], self.destination.rivals(patch)
+            claimed, rivals = claims[target_key(patch, self.workspace)], self.destination.rivals(patch)
             earlier = [other for other in claimed if not _take_turns(other, converted)]
             if not converted.action.decorates and earlier and (_saves_original(converted) or rivals):
                 converted.action = REPLACE
@@ -168,9 +173,9 @@ class Conversion:
         """The plugin works with them as they are, so the runtime must not refuse them."""
         patches, subject = self._as_patches(fresh), self.destination.subject
         subject = replace(subject, patches=patches, with_neighbours=[*subject.with_neighbours, *patches])
-        if self.here.release.as_baseline:
-            self.baselines.provide(self.here.release.as_baseline, self.here)
-        checker = Checker(subject, self.here, self.baselines)
+        if self.workspace.release.as_baseline:
+            self.baselines.provide(self.workspace.release.as_baseline, self.workspace)
+        checker = Checker(subject, self.workspace, self.baselines)
         for converted, patch in zip(fresh, patches, strict=True):
             for finding in checker.result_of(patch).findings:
                 if finding.code in _REFUSED_AT_RUN_TIME:

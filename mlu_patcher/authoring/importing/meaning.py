@@ -33,14 +33,14 @@ class Supply(NamedTuple):
 
 class Interpreter:
     def __init__(
-        self, modules: dict[str, Module], here: Workspace, name_of: Callable[[Module], str], generate: Generate
+        self, modules: dict[str, Module], workspace: Workspace, name_of: Callable[[Module], str], generate: Generate
     ) -> None:
-        self.modules, self.here, self.name_of, self.generate = modules, here, name_of, generate
+        self.modules, self.workspace, self.name_of, self.generate = modules, workspace, name_of, generate
         self.own_packages = {module.name.partition(".")[0] for module in modules.values()}
 
     def symbol(self, full_name: str) -> Symbol | None:
         top, *path = full_name.split(".")
-        answer = self.here.resolver.resolve(top, path)
+        answer = self.workspace.resolver.resolve(top, path)
         return answer.symbol if len(answer.symbols) == 1 else None
 
     def is_foreign(self, owner: str) -> bool:
@@ -55,8 +55,8 @@ class Interpreter:
             raise Unconvertible(obstacle)
         package = site.owner.partition(".")[0]
         if package not in ("vllm", *self.own_packages):
-            self.here.include(package, None)
-            if package not in self.here.resolver.trees:
+            self.workspace.include(package, None)
+            if package not in self.workspace.resolver.trees:
                 raise Unconvertible(f"it patches `{package}`, which is not vLLM and is not installed here")
         owner = self._reference(site.owner)
         if site.name is not None:
@@ -74,7 +74,7 @@ class Interpreter:
         if _is_yaml_literal(value):
             return Supply(None, ast.literal_eval(value))
         self._refuse_unstable_names(site, value)
-        existing = self.here.target(target).symbol
+        existing = self.workspace.target(target).symbol
         binding = shape_of(existing.definition).binding if existing else None
         if isinstance(value, ast.Call) and len(value.args) == 1 and not value.keywords and syntax.dotted(value.func):
             callee, (argument,) = syntax.last_name(ast.unparse(value.func)), value.args
@@ -84,7 +84,7 @@ class Interpreter:
                 return Supply(self._named(site, value.func), is_wrap=True)
         if not syntax.dotted(value):
             return self._generated(site, target, value, binding)
-        if (context.full_name(value) or "").startswith("vllm.") and self.here.target(target).state != "present":
+        if (context.full_name(value) or "").startswith("vllm.") and self.workspace.target(target).state != "present":
             raise Unconvertible("it keeps one of vLLM's own objects under another name, which works as it is")
         return Supply(self._named(site, value))
 
@@ -95,7 +95,7 @@ class Interpreter:
             symbol = self.symbol(".".join(parts[:length]))
             if symbol and symbol.kind != "external" and (length == len(parts) or symbol.kind == "value"):
                 return Reference(symbol.module, (*symbol.path, *parts[length:]))
-        raise Unconvertible(f"`{full_name}` cannot be found in the source of vLLM {self.here.release.label}")
+        raise Unconvertible(f"`{full_name}` cannot be found in the source of vLLM {self.workspace.release.label}")
 
     def _key(self, site: Site, key: ast.expr) -> str | int | Reference:
         if (text := site.context.text(key)) is not None:
