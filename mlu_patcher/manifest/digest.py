@@ -14,7 +14,9 @@ def digest_of(patches: Iterable[Patch]) -> str:
     digest = hashlib.sha256()
     seen: set[Path] = set()
     for patch in patches:
-        references = [*filter(None, [patch.replacement]), *patch.predicates]
+        references = patch.predicates
+        if patch.replacement:
+            references = [patch.replacement, *references]
         what = (patch.id, str(patch.target), patch.action, patch.scope, patch.value, sorted(patch.ignore))
         digest.update(repr((what, list(map(str, references)))).encode())
         for reference in references:
@@ -41,6 +43,7 @@ def _sources(module: str, folder: Path, own_package: str, seen: set[Path]) -> It
 
 
 def _imports(source: bytes) -> Iterator[str]:
+    """Every name that the source may import as a module. Relative ones keep their dots."""
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):
@@ -51,4 +54,5 @@ def _imports(source: bytes) -> Iterator[str]:
         elif isinstance(node, ast.ImportFrom):
             base = "." * node.level + (node.module or "")
             yield base
-            yield from (base + "." * bool(node.module) + alias.name for alias in node.names)
+            prefix = f"{base}." if node.module else base
+            yield from (prefix + alias.name for alias in node.names)

@@ -15,7 +15,10 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 
 
 def discover(disabled: frozenset[str] = frozenset()) -> list[PatchSet]:
-    """A set named in `disabled` may be broken: turning it off is the way out."""
+    """The shipped sets, then those of entry points, then those on MLU_PATCHER_PATH.
+
+    A set named in `disabled` may be broken: turning it off is the way out.
+    """
     sets = list(shipped_sets())
     wanted: list[tuple[str, str | Path]] = [
         *sorted(_entry_points().items()),
@@ -23,8 +26,10 @@ def discover(disabled: frozenset[str] = frozenset()) -> list[PatchSet]:
     ]
     for name, where in wanted:
         try:
-            is_path = isinstance(where, Path)
-            sets.append(set_at(Path(where), "MLU_PATCHER_PATH") if is_path else _from_package(name, str(where)))
+            if isinstance(where, Path):
+                sets.append(set_at(where, "MLU_PATCHER_PATH"))
+            else:
+                sets.append(_from_package(name, where))
         except PatchError:
             if name not in disabled:
                 raise
@@ -33,6 +38,7 @@ def discover(disabled: frozenset[str] = frozenset()) -> list[PatchSet]:
 
 
 def shipped_sets() -> Iterator[PatchSet]:
+    """The framework's own set, and the MLU set, which a wheel and a checkout keep in different places."""
     in_wheel, in_checkout = _PACKAGE / "_mlu", _PACKAGE.parent / "patches"
     for name, folder in (
         ("core", _PACKAGE / "_core"),
@@ -46,11 +52,13 @@ def search_path() -> list[Path]:
 
 
 def set_name(path: Path) -> str:
+    """A set is named after its folder, or after its one manifest."""
     path = Path(os.path.abspath(path))
     return path.stem if path.suffix.lower() in SUFFIXES else path.name
 
 
 def set_at(path: Path, named_by: str = "") -> PatchSet:
+    """The set in a folder or a single manifest. `named_by` tells, in errors, where the path came from."""
     subject = f"{path} (in {named_by})" if named_by else str(path)
     real = path.expanduser().resolve()
     if not real.exists():
@@ -64,10 +72,11 @@ def set_at(path: Path, named_by: str = "") -> PatchSet:
 
 
 def manifests_in(folder: Path) -> tuple[Path, ...]:
-    """Hidden names are left out: editors, git and Kubernetes keep second copies there."""
+    """The manifests below a folder. Hidden names are left out: editors, git and Kubernetes keep second copies there."""
     found: list[Path] = []
     visited = {os.path.realpath(folder)}
     for parent, folders, files in os.walk(folder, followlinks=True, onerror=_refuse_unreadable):
+        # Keyed by real path, so that a link can neither repeat a folder nor make a loop.
         shown = {os.path.realpath(os.path.join(parent, name)): name for name in folders if name[0] != "."}
         folders[:] = [name for real, name in shown.items() if real not in visited and name != "__pycache__"]
         visited.update(shown)

@@ -18,7 +18,7 @@ MAX_NODES = 100_000
 _TOO_DEEP = f"the file is nested more than {MAX_DEPTH} levels deep"
 _STANDARD = "tag:yaml.org,2002:"
 _TAGS = {None, "!", *(_STANDARD + name for name in ("str", "int", "float", "bool", "null", "seq", "map"))}
-_MARKS = (
+_BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
@@ -31,13 +31,15 @@ _NEEDS_QUOTES = re.compile(r"^[\s-]*\w+:\s+([>|!*&@`%].*?|[^\s\"'\[{].*?: .*?)\s
 
 @dataclass(eq=False)
 class Node:
+    """A YAML value. A scalar has `text`, a list has `items`, and a mapping has `entries` of key and value."""
+
     kind: Literal["scalar", "list", "mapping"]
     start: Location
     end: tuple[int, int]
     text: str = ""
     tag: str | None = None
-    plain: bool = False
-    flow: bool = False
+    plain: bool = False  # A scalar with no quotes and no tag.
+    flow: bool = False  # A collection written in brackets or braces.
     items: list["Node"] = field(default_factory=list)
     entries: dict[str, tuple["Node", "Node"]] = field(default_factory=dict)
 
@@ -50,10 +52,12 @@ class Node:
 
 
 def encoding_of(data: bytes) -> str:
-    return next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
+    """The encoding that a byte order mark names, or else UTF-8."""
+    return next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8")
 
 
 def read_text(path: Path) -> str:
+    """A manifest's text. A file that is unreadable, too large or badly encoded is a ManifestError."""
     try:
         with path.open("rb") as stream:
             data = stream.read(MAX_BYTES + 1)
@@ -79,15 +83,18 @@ def parse(text: str, path: Path, problems: list[Problem]) -> Node | None:
     try:
         documents = [node for node in _Composer(events, path, problems).documents() if not node.is_null]
     except yaml.MarkedYAMLError as error:
-        raise ManifestError([*problems, *_explain(error, text, path)]) from None
+        raise ManifestError([*problems, *_explain_syntax_error(error, text, path)]) from None
     if len(documents) > 1:
         _refuse(documents[1].start, "a second YAML document", "put it in a file of its own")
     return documents[0] if documents else None
 
 
 class _Composer:
+    """Builds nodes from the parser's events, and refuses a file that aliases or nesting make too large."""
+
     def __init__(self, events: Iterator[Any], path: Path, problems: list[Problem]) -> None:
         self.events, self.path, self.problems = events, path, problems
+        # Each anchored node with its number of nodes, its characters and its height, which every alias adds again.
         self.anchors: dict[str, tuple[Node, int, int, int]] = {}
         self.nodes = self.characters = self.deepest = 0
 
@@ -97,12 +104,13 @@ class _Composer:
                 yield self.compose(event, 0)
 
     def compose(self, event: Any, depth: int) -> Node:
+        """The node that starts with this event, which may be an alias or define an anchor."""
         start = Location(self.path, event.start_mark.line + 1, event.start_mark.column + 1)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 _refuse(start, f"no anchor `&{event.anchor}` ends before this alias")
             node, nodes, characters, height = self.anchors[event.anchor]
-            self.count(start, nodes, characters, depth + height)
+            self.add_to_size(start, nodes, characters, depth + height)
             return node
         nodes, characters, outer_deepest = self.nodes, self.characters, self.deepest
         self.deepest = depth
@@ -120,10 +128,10 @@ class _Composer:
             self.problems.append(Problem(start, f"the YAML tag `{tag}` is not allowed", fix))
         end = (event.end_mark.line + 1, event.end_mark.column + 1)
         if isinstance(event, yaml.ScalarEvent):
-            self.count(start, 1, len(event.value), depth)
+            self.add_to_size(start, 1, len(event.value), depth)
             tag = event.tag if event.tag in _TAGS else None
             return Node("scalar", start, end, event.value, tag, plain=not event.style and not event.tag)
-        self.count(start, 1, 0, depth + 1)
+        self.add_to_size(start, 1, 0, depth + 1)
         children = []
         while not isinstance(child := next(self.events), yaml.CollectionEndEvent):
             children.append(self.compose(child, depth + 1))
@@ -134,6 +142,7 @@ class _Composer:
         return Node("mapping", start, end, flow=bool(event.flow_style), entries=self.pair_up(children))
 
     def pair_up(self, children: list[Node]) -> dict[str, tuple[Node, Node]]:
+        """A mapping's entries. Its own keys win over those merged with `<<`, and earlier merges over later."""
         own: dict[str, tuple[Node, Node]] = {}
         merged: dict[str, tuple[Node, Node]] = {}
         for key, value in zip(children[::2], children[1::2], strict=True):
@@ -151,7 +160,8 @@ class _Composer:
                 own[key.text] = (key, value)
         return {**merged, **own}
 
-    def count(self, where: Location, nodes: int, characters: int, depth: int) -> None:
+    def add_to_size(self, where: Location, nodes: int, characters: int, depth: int) -> None:
+        """Add to the file's size as it would be with its aliases expanded, and enforce the limits."""
         self.nodes += nodes
         self.characters += characters
         self.deepest = max(self.deepest, depth)
@@ -162,13 +172,14 @@ class _Composer:
             _refuse(where, f"with its aliases expanded, the file is past the limit of {limit}")
 
 
-def _explain(error: yaml.MarkedYAMLError, text: str, path: Path) -> Iterator[Problem]:
+def _explain_syntax_error(error: yaml.MarkedYAMLError, text: str, path: Path) -> Iterator[Problem]:
     """Name the usual causes of a syntax error, which the parser's own words do not."""
     mark = error.problem_mark or error.context_mark
     where = Location(path, mark.line + 1, mark.column + 1) if mark else Location(path)
     lines = text.splitlines()
     line = lines[where.line - 1][:1000] if where.line <= len(lines) else ""
-    if "nesting depth" in str(error.problem):  # The scanner reads ahead, and has a limit of its own.
+    # The scanner reads ahead and has a depth limit of its own. PyYAML gives that error no type or code.
+    if "nesting depth" in str(error.problem):
         yield Problem(where, _TOO_DEEP)
     elif odd := re.search(r"^[ -]*(\w+:)?[\xa0\u3000]", text, re.MULTILINE):
         where = Location(path, text.count("\n", 0, odd.start()) + 1, len(odd[0]))

@@ -40,7 +40,9 @@ class Target:
         name = f"{self.module}:{'.'.join(self.path)}"
         if self.key is None:
             return name
-        return f"{name}[{json.dumps(self.key, ensure_ascii=False) if isinstance(self.key, str) else self.key}]"
+        if isinstance(self.key, str):
+            return f"{name}[{json.dumps(self.key, ensure_ascii=False)}]"
+        return f"{name}[{self.key}]"
 
     @cached_property
     def package(self) -> str:
@@ -59,14 +61,15 @@ def mangle(name: str, class_name: str) -> str:
 
 
 def parse_reference(text: str, *, relative: bool = True) -> Reference:
+    """Read `module:Qual.name`, or raise a Mistake. `relative` allows a module with leading dots."""
     if len(text) > MAX_NAME_LENGTH:
         raise Mistake(f"a name can have at most {MAX_NAME_LENGTH} characters")
     module, colon, name = text.strip().partition(":")
     if not colon:
         raise Mistake(f"`{text}` has no colon between the module and the name", _guess_colon(text))
     if module.endswith(".py") or "/" in module:
-        dotted = module.removesuffix(".py").lstrip("./").replace("/", ".")
-        raise Mistake(f"`{module}` is a file, not a module", f"write `{'.' * relative}{dotted}:{name}`")
+        fix = f"write `{_module_of_file(module, relative=relative)}:{name}`"
+        raise Mistake(f"`{module}` is a file, not a module", fix)
     if module.startswith(".") and not relative:
         raise Mistake(f"`{text}` needs the module's full name", "only replacements can start with a dot")
     if not all(part.isidentifier() for part in [*module.lstrip(".").split("."), *name.split(".")]):
@@ -75,9 +78,14 @@ def parse_reference(text: str, *, relative: bool = True) -> Reference:
 
 
 def parse_target(text: str) -> Target:
+    """Read `module:Qual.name` or `module:table[key]`, or raise a Mistake."""
+    # Text that is too long is left for `parse_reference` to refuse.
     entry = _ENTRY.fullmatch(text.strip()) if len(text) <= MAX_NAME_LENGTH else None
-    owner = parse_reference(entry[1] if entry else text, relative=False)
-    return Target(owner.module, owner.path, _parse_key(entry[2].strip()) if entry else None)
+    if entry is None:
+        attribute = parse_reference(text, relative=False)
+        return Target(attribute.module, attribute.path)
+    table = parse_reference(entry[1], relative=False)
+    return Target(table.module, table.path, _parse_key(entry[2].strip()))
 
 
 def _parse_key(text: str) -> str | int | Reference:
@@ -91,7 +99,13 @@ def _parse_key(text: str) -> str | int | Reference:
     raise Mistake(f"`[{text}]` is not a valid key", 'write `["text"]` or `[module:Class]`')
 
 
+def _module_of_file(file: str, *, relative: bool) -> str:
+    dotted = file.removesuffix(".py").lstrip("./").replace("/", ".")
+    return f".{dotted}" if relative else dotted
+
+
 def _guess_colon(text: str) -> str:
+    """Advice for a dotted name: the colon probably goes before the first class, or else before the last part."""
     parts = text.split(".")
     split = next((i for i, part in enumerate(parts) if part.lstrip("_")[:1].isupper()), len(parts) - 1)
     if not any(parts[:split]):

@@ -27,6 +27,7 @@ _EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
 
 
 def read_sets(sets: Iterable[PatchSet], wanted: Callable[[Path], bool] | None = None) -> list[Patch]:
+    """The patches of these sets, in order. With `wanted`, only from the manifests that it accepts."""
     patches: list[Patch] = []
     problems: list[Problem] = []
     for patch_set in sets:
@@ -41,19 +42,17 @@ def read_sets(sets: Iterable[PatchSet], wanted: Callable[[Path], bool] | None = 
 
 
 def read_manifest(text: str, path: Path, patch_set: PatchSet) -> list[Patch]:
+    """The patches in one manifest's text. Raises a ManifestError that holds all of its mistakes."""
     problems: list[Problem] = []
-    root = document.parse(text, path, problems)
-    if root is None or root.kind != "mapping":
-        found = "this file is empty" if root is None else "this file is not a mapping"
-        problem = Problem(Location(path), found, "a manifest has a `patches:` key with a list under it")
-        raise ManifestError([*problems, problem])
+    root = _parse_mapping(text, path, problems)
     _refuse_other_formats(root)
     entries = (root.get("patches") or root).items
-    problems += [problem for entry in entries for problem in _mistaken_combinations(entry)]
+    for node in entries:
+        problems += _mistaken_combinations(node)
     try:
         manifest = ManifestFile.model_validate(_manifest_data(root, problems))
     except ValidationError as error:
-        raise ManifestError([*problems, *_translate(error, root)]) from None
+        raise ManifestError([*problems, *_validation_problems(error, root)]) from None
     if problems:
         raise ManifestError(problems)
     file_guards = _guards(manifest)
@@ -63,7 +62,17 @@ def read_manifest(text: str, path: Path, patch_set: PatchSet) -> list[Patch]:
     ]
 
 
+def _parse_mapping(text: str, path: Path, problems: list[Problem]) -> Node:
+    root = document.parse(text, path, problems)
+    if root is None or root.kind != "mapping":
+        found = "this file is empty" if root is None else "this file is not a mapping"
+        problem = Problem(Location(path), found, "a manifest has a `patches:` key with a list under it")
+        raise ManifestError([*problems, problem])
+    return root
+
+
 def _refuse_other_formats(root: Node) -> None:
+    """Stop early, since the keys of another format would only give misleading errors."""
     node = root.get("format")
     if node is None or node.is_null or node.text == str(FORMAT):
         return
@@ -74,6 +83,7 @@ def _refuse_other_formats(root: Node) -> None:
 
 
 def _manifest_data(root: Node, problems: list[Problem]) -> dict[str, Any]:
+    """The file as plain data for the schema to validate."""
     data = _entry_data(root, ManifestFile, problems)
     data.pop("format", None)
     if patches := root.get("patches"):
@@ -109,11 +119,15 @@ def _as_text(node: Node) -> object:
 
 
 def _as_switch(node: Node) -> object:
+    """A value under `env`: a bare word such as `on` is a boolean, and anything else is text."""
     switches = yaml.SafeLoader.bool_values
-    return switches[node.text.lower()] if node.plain and node.text.lower() in switches else _as_text(node)
+    if node.plain and node.text.lower() in switches:
+        return switches[node.text.lower()]
+    return _as_text(node)
 
 
 def _as_literal(node: Node, problems: list[Problem]) -> Any:
+    """A patch's `value`, the one place where scalars take their YAML types."""
     if node.kind == "list":
         return [_as_literal(item, problems) for item in node.items]
     if node.kind == "mapping":
@@ -131,28 +145,36 @@ def _as_literal(node: Node, problems: list[Problem]) -> Any:
 
 
 def _mistaken_combinations(entry: Node) -> Iterator[Problem]:
+    """Keys that are wrong only together, which the schema cannot point at."""
     replacement, value, action = entry.get("replacement"), entry.get("value"), entry.get("action")
     has_replacement = replacement is not None and not replacement.is_null
-    if value is not None and not (value.is_null and value.text == ""):
-        if has_replacement:
-            yield Problem(value.start, "a patch has `replacement` or `value`, not both", "remove one")
-        elif action is not None and ACTIONS.get(action.text, DEFAULT).receives_original:
-            yield Problem(value.start, f"`{action.text}` needs a function", "use `replacement`, not `value`")
-    elif entry.kind == "mapping" and not has_replacement and not _misspells(entry, "replacement"):
-        yield Problem(entry.start, "this patch has no `replacement` or `value`", "add `replacement: .module:name`")
+    if value is None or _is_blank(value):
+        if entry.kind == "mapping" and not has_replacement and not _misspells(entry, "replacement"):
+            yield Problem(entry.start, "this patch has no `replacement` or `value`", "add `replacement: .module:name`")
+    elif has_replacement:
+        yield Problem(value.start, "a patch has `replacement` or `value`, not both", "remove one")
+    elif action is not None and ACTIONS.get(action.text, DEFAULT).receives_original:
+        yield Problem(value.start, f"`{action.text}` needs a function", "use `replacement`, not `value`")
+
+
+def _is_blank(node: Node) -> bool:
+    """Nothing follows the colon. A written `null` is a value like any other."""
+    return node.is_null and node.text == ""
 
 
 def _misspells(entry: Node, key: str) -> bool:
+    """A misspelt key is reported as unknown, so it need not be reported as missing too."""
     return any(did_you_mean(written, [key]) for written in entry.entries if written != key)
 
 
-def _translate(error: ValidationError, root: Node) -> Iterator[Problem]:
+def _validation_problems(error: ValidationError, root: Node) -> Iterator[Problem]:
+    """Pydantic's errors in our words, each at its place in the file."""
     for detail in error.errors(include_url=False)[: MOST_PROBLEMS_SHOWN + 1]:
         kind, trail = detail["type"], detail["loc"]
         key_node, node = _follow(root, trail)
         key = next(str(step) for step in reversed(trail) if isinstance(step, str))
         if kind == "extra_forbidden":
-            yield Problem(key_node.start, f"unknown key `{key}`", _place_key(key, in_patch=len(trail) > 1))
+            yield Problem(key_node.start, f"unknown key `{key}`", _unknown_key_help(key, in_patch=len(trail) > 1))
         elif kind == "missing":
             if not _misspells(node, key):
                 yield Problem(node.start, f"the key `{key}` is missing or empty")
@@ -165,20 +187,29 @@ def _translate(error: ValidationError, root: Node) -> Iterator[Problem]:
             yield Problem(node.start, message, did_you_mean(node.text, choices))
         else:
             subject = f"each item of `{key}`" if isinstance(trail[-1], int) else f"`{key}`"
-            fix = "start each item with `- `" if kind == "list_type" else ""
-            if kind == "string_type" and node.kind == "mapping":
-                fix = "text cannot have a space after a colon unless it is in quotes"
-            yield Problem(node.start, f"{subject} must be {_EXPECTED.get(kind, detail['msg'])}", fix)
+            expected = _EXPECTED.get(kind, detail["msg"])
+            yield Problem(node.start, f"{subject} must be {expected}", _wrong_type_help(kind, node))
 
 
-def _place_key(key: str, *, in_patch: bool) -> str:
-    here, there = (PatchEntry, ManifestFile) if in_patch else (ManifestFile, PatchEntry)
-    if key in there.model_fields:
-        return f"`{key}` belongs " + ("at the top of the file" if in_patch else "in a patch, under `patches`")
-    return did_you_mean(key, here.model_fields) or f"the keys here are {', '.join(here.model_fields)}"
+def _wrong_type_help(error_type: str, node: Node) -> str:
+    if error_type == "list_type":
+        return "start each item with `- `"
+    if error_type == "string_type" and node.kind == "mapping":
+        return "text cannot have a space after a colon unless it is in quotes"
+    return ""
+
+
+def _unknown_key_help(key: str, *, in_patch: bool) -> str:
+    if in_patch and key in ManifestFile.model_fields:
+        return f"`{key}` belongs at the top of the file"
+    if not in_patch and key in PatchEntry.model_fields:
+        return f"`{key}` belongs in a patch, under `patches`"
+    known = PatchEntry.model_fields if in_patch else ManifestFile.model_fields
+    return did_you_mean(key, known) or f"the keys here are {', '.join(known)}"
 
 
 def _follow(node: Node, trail: tuple[int | str, ...]) -> tuple[Node, Node]:
+    """The key and the value that a pydantic error's trail leads to, or the nearest that exist."""
     key = node
     for step in trail:
         if isinstance(step, int) and step < len(node.items):

@@ -24,6 +24,7 @@ _ASSIGNED = re.compile(r"""^__version__(?:: str)? *=(?: *version *=)? *["']([^"'
 
 @lru_cache(maxsize=1024)
 def parse_guard(text: str) -> SpecifierSet:
+    """A `vllm` guard as a specifier. A bare `0.11` means that whole series, and `0.11.2` that release."""
     spelled = text.strip()
     if re.fullmatch(r"v?\d+(\.\d+)?", spelled):
         spelled += ".*"
@@ -54,6 +55,7 @@ def parse_version(text: str | None) -> Version | None:
 
 
 def require_version(text: str | None) -> Version:
+    """The version for a guard to test, or an error that says how to supply one."""
     if version := parse_version(text):
         return version
     found = f"it calls itself `{text}`" if text else "none was found"
@@ -79,7 +81,9 @@ def version_of_folder(package: Path) -> str | None:
     beside = next(iter(metadata.distributions(name="vllm", path=[str(package.parent)])), None)
     if beside and not (package / "_version.py").is_file():
         return str(beside.version)
-    return version_in_source(read) or (beside.version if beside else None)
+    if stated := version_in_source(read):
+        return stated
+    return beside.version if beside else None
 
 
 def installed_version(distribution: str) -> str | None:
