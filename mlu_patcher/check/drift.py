@@ -41,14 +41,23 @@ def locate(target: Target, workspace: Workspace, other: Workspace) -> Version | 
     answer = workspace.target(target)
     if answer.state == "missing":
         leads = targets.leads_for(target, workspace, other)
-        # A method keeps its identity with its class's name; a lone function needs some of its body too.
-        needed = ALIKE if leads and leads[0].target.path != target.path else 0 if len(target.path) > 1 else ALIKE / 2
-        if leads and leads[0].likeness >= needed:
-            target, answer = leads[0].target, workspace.target(leads[0].target)
+        if leads and leads[0].likeness >= _likeness_needed(target, leads[0].target):
+            target = leads[0].target
+            answer = workspace.target(target)
     return Version(workspace, target, answer.symbols) if answer.symbols else None
 
 
+def _likeness_needed(target: Target, candidate: Target) -> float:
+    """A method keeps its identity with its class's name; a lone function needs some of its body too."""
+    if candidate.path != target.path:
+        return ALIKE
+    if len(target.path) > 1:
+        return 0
+    return ALIKE / 2
+
+
 def difference(old: Version, new: Version) -> str | None:
+    """A unified diff, or None if the code is the same."""
     if len(old.parts) == len(new.parts) and all(map(code.same_code, old.parts, new.parts)):
         return None
     return code.unified_diff(old.lines, new.lines, old.label, new.label)
@@ -68,7 +77,7 @@ def logic_went_to(old: Version, new: Version) -> Target | None:
 def drift(
     patch: Patch, target: Target, workspace: Workspace, baseline: Workspace, *, explain: bool
 ) -> Iterator[Finding]:
-    """`target` is the patch's own or a watched one, and is present here."""
+    """A finding if upstream changed `target`, which is the patch's own or a watched one and is in the workspace."""
     is_own = target is patch.target
     key = "target" if is_own else "watch"
     new, old = locate(target, workspace, baseline), locate(target, baseline, workspace)
@@ -77,22 +86,25 @@ def drift(
         advice = "set `based_on` to the release that the patch was written for"
         yield Finding("unresolved", message, advice, key, hides_drift=True)
     elif new and (diff := difference(old, new)):
+        loses_the_change = is_own and patch.action.discards_upstream
         message = f"`{target}` has changed since vLLM {baseline.release.label}"
-        advice = "read the diff; then update `based_on`" + ", or let `mlu-patcher rebase` merge it" * (
-            is_own and patch.action.discards_upstream
-        )
-        if heir := logic_went_to(old, new) if explain else None:
+        advice = "read the diff; then update `based_on`"
+        if loses_the_change:
+            advice += ", or let `mlu-patcher rebase` merge it"
+        suggestions: tuple[str, ...] = ()
+        if explain and (heir := logic_went_to(old, new)):
             message += f", and its logic is now in `{heir}`"
             advice = f"add a variant that patches `{heir}`, since other code may read it directly"
+            suggestions = (str(heir),)
         yield Finding(
             "upstream-changed",
             message,
             advice,
             key,
-            suggestions=(str(heir),) if heir else (),
+            suggestions=suggestions,
             related=workspace.place("target", new.symbols[0]),
             diff=diff,
-            lowered_to=None if is_own and patch.action.discards_upstream else "warning",
+            lowered_to=None if loses_the_change else "warning",
         )
 
 
@@ -103,17 +115,29 @@ def changes(patches: Sequence[Patch], workspace: Workspace, baselines: Baselines
         baseline = baselines.of(patch)
         if not isinstance(baseline, Workspace):
             raise PatchError(baseline or f"the patch at {patch.location} has no `based_on` to compare with")
-        for target in [*[patch.target] * (not patch.action.creates_target or not patch.watch), *patch.watch]:
+        for target in _targets_to_compare(patch):
             yield _change(target, workspace, baseline)
+
+
+def _targets_to_compare(patch: Patch) -> list[Target]:
+    """What a patch adds is not upstream, so it is left out if there is anything else to show."""
+    if patch.action.creates_target and patch.watch:
+        return list(patch.watch)
+    return [patch.target, *patch.watch]
 
 
 def _change(target: Target, workspace: Workspace, baseline: Workspace) -> tuple[str, str | None]:
     old, new = locate(target, baseline, workspace), locate(target, workspace, baseline)
     then, now = f"vLLM {baseline.release.label}", f"vLLM {workspace.release.label}"
-    if old is None or new is None:
-        diff = code.unified_diff(old.lines if old else [], new.lines if new else [], then, now) if old or new else None
-        return f"`{target}` is not in {then if new else now}.", diff
-    diff, heir = difference(old, new), logic_went_to(old, new)
+    if new is None:
+        removal = code.unified_diff(old.lines, [], then, now) if old else None
+        return f"`{target}` is not in {now}.", removal
+    if old is None:
+        return f"`{target}` is not in {then}.", code.unified_diff([], new.lines, then, now)
+    diff = difference(old, new)
     remark = f"`{target}` {'has changed' if diff else 'is unchanged'} from {then} to {now}."
-    remark += f" It moved from `{old.target}` to `{new.target}`." * (old.target != new.target)
-    return remark + f" Its logic is now in `{heir}`." * bool(heir), diff
+    if old.target != new.target:
+        remark += f" It moved from `{old.target}` to `{new.target}`."
+    if heir := logic_went_to(old, new):
+        remark += f" Its logic is now in `{heir}`."
+    return remark, diff

@@ -10,11 +10,13 @@ from mlu_patcher.manifest.patch import Patch, PatchSet
 from mlu_patcher.manifest.problems import did_you_mean
 from mlu_patcher.manifest.reader import read_sets
 from mlu_patcher.manifest.relations import Relations
-from mlu_patcher.manifest.settings import read_settings
+from mlu_patcher.manifest.settings import Settings, read_settings
 
 
 @dataclass(frozen=True)
 class Subject:
+    """`patches` are reported on. Their neighbours matter only for order, overrides and conflicts."""
+
     patches: list[Patch]
     with_neighbours: list[Patch]  # In the runtime's order.
     undiscovered: list[PatchSet]
@@ -23,7 +25,9 @@ class Subject:
     def named(self, name: str) -> list[Patch]:
         """By id, or else by target."""
         found = [patch for patch in self.patches if name in (patch.id, patch.full_id)]
-        if found := found or [patch for patch in self.patches if str(patch.target) == name]:
+        if not found:
+            found = [patch for patch in self.patches if str(patch.target) == name]
+        if found:
             return found
         advice = did_you_mean(name, [patch.id for patch in self.patches]) or "`mlu-patcher list` shows them"
         raise PatchError(f"no patch has the id `{name}`; {advice}")
@@ -32,22 +36,45 @@ class Subject:
 def load_subject(
     paths: Sequence[Path], warn: Callable[[str], None] = lambda _: None, *, default: bool = True
 ) -> Subject:
-    """With no paths, the `default` is `./patches` where that exists, else the discovered sets."""
+    """Read the sets at these paths, and the discovered sets beside them.
+
+    With no paths, the `default` is `./patches` where that exists, else the discovered sets.
+    """
     settings = read_settings()
-    named = without_repeats(map(set_at, paths or [path for path in [Path("patches")] if default and path.is_dir()]))
-    is_about_discovered = default and not named
-    discovered = discover(settings.disabled) if is_about_discovered else _discovered(settings.disabled, warn)
-    wanted = {path for patch_set in (discovered if is_about_discovered else named) for path in patch_set.manifests}
+    if default and not paths and Path("patches").is_dir():
+        paths = [Path("patches")]
+    named = without_repeats(map(set_at, paths))
+    if default and not named:
+        discovered = discover(settings.disabled)
+        wanted = set(_manifests_of(discovered))
+    else:
+        discovered = _discover_or_warn(settings.disabled, warn)
+        wanted = set(_manifests_of(named))
     undiscovered = without_repeats([*discovered, *named])[len(discovered) :]
     sets = [*discovered, *undiscovered]
-    patches = read_sets(sets, wanted.__contains__)
+    patches = read_sets(sets, lambda path: path in wanted)
+    neighbours = _neighbours(sets, wanted, warn)
+    ordered = _in_runtime_order([*patches, *neighbours], sets)
+    Relations(ordered)  # Built for its errors, so that a command stops on them before it fetches a release.
+    return Subject(patches, ordered, undiscovered, _turned_off(neighbours, settings))
+
+
+def _manifests_of(sets: list[PatchSet]) -> list[Path]:
+    return [path for patch_set in sets for path in patch_set.manifests]
+
+
+def _in_runtime_order(patches: list[Patch], sets: list[PatchSet]) -> list[Patch]:
     by_manifest: dict[Path, list[Patch]] = {}
-    for patch in [*patches, *_neighbours(sets, wanted, warn)]:
+    for patch in patches:
         by_manifest.setdefault(patch.manifest, []).append(patch)
-    ordered = [patch for patch_set in sets for path in patch_set.manifests for patch in by_manifest.get(path, ())]
-    Relations(ordered)
-    off = (p for p in ordered if p.manifest not in wanted and (settings.all_off or settings.disabled & p.names))
-    return Subject(patches, ordered, undiscovered, frozenset(off))
+    ordered: list[Patch] = []
+    for path in _manifests_of(sets):
+        ordered += by_manifest.get(path, ())
+    return ordered
+
+
+def _turned_off(patches: list[Patch], settings: Settings) -> frozenset[Patch]:
+    return frozenset(patch for patch in patches if settings.all_off or settings.disabled & patch.names)
 
 
 def with_patches(subject: Subject, exchanged: dict[Patch, list[Patch]]) -> Subject:
@@ -59,7 +86,7 @@ def with_patches(subject: Subject, exchanged: dict[Patch, list[Patch]]) -> Subje
     return replace(subject, patches=exchange(subject.patches), with_neighbours=exchange(subject.with_neighbours))
 
 
-def _discovered(disabled: frozenset[str], warn: Callable[[str], None]) -> list[PatchSet]:
+def _discover_or_warn(disabled: frozenset[str], warn: Callable[[str], None]) -> list[PatchSet]:
     try:
         return discover(disabled)
     except PatchError as error:
@@ -68,6 +95,7 @@ def _discovered(disabled: frozenset[str], warn: Callable[[str], None]) -> list[P
 
 
 def _neighbours(sets: list[PatchSet], wanted: set[Path], warn: Callable[[str], None]) -> list[Patch]:
+    """The patches that the command is not about. A broken set among them must not stop it."""
     patches = []
     for patch_set in sets:
         try:

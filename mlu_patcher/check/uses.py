@@ -1,6 +1,7 @@
 """Finding the vLLM names that a replacement imports or uses and that are gone."""
 
 import ast
+from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,12 +12,15 @@ from mlu_patcher.check.version_tests import truth_for
 from mlu_patcher.check.workspace import Workspace, as_written
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.source.read.symbols import Answer, Symbol
 
 Name = tuple[str, tuple[str, ...]]  # A module, and a path in it.
-Names = dict[str, Name]
+Names = dict[str, Name]  # What each imported name stands for.
 
 
 class Gap(NamedTuple):
+    """A name that the module `user` needs and that vLLM lacks, with the exception that this would raise."""
+
     user: str
     line: int
     wanted: Target
@@ -25,7 +29,7 @@ class Gap(NamedTuple):
 
 
 class Uses:
-    """For one release. `added` is what patches add, which is there by the time it is used."""
+    """Follows replacements through one release. `added` is what patches add, which is there when it is used."""
 
     def __init__(self, workspace: Workspace, added: Collection[Target]) -> None:
         self.workspace, self.resolver = workspace, workspace.resolver
@@ -35,6 +39,7 @@ class Uses:
         self._imported: dict[str, tuple[Names, _Walk]] = {}
 
     def findings(self, patch: Patch, baseline: Workspace | None, *, explain: bool) -> Iterator[Finding]:
+        """One finding for each missing name. With `explain`, it also says where the name may have gone."""
         reported = set()
         for gap in self.gaps(patch):
             name = str(gap.wanted).rstrip(":")
@@ -52,34 +57,56 @@ class Uses:
             yield Finding("import-missing", as_written(message), advice, "replacement", places, related)
 
     def new_homes(self, wanted: Target, baseline: Workspace | None) -> list[Target]:
-        return [lead.target for lead in leads_for(wanted, self.workspace, baseline, far=False)] if wanted.path else []
+        if not wanted.path:
+            return []
+        return [lead.target for lead in leads_for(wanted, self.workspace, baseline, far=False)]
 
     def gaps(self, patch: Patch) -> list[Gap]:
-        references = [*filter(None, [patch.replacement]), *patch.predicates]
-        return self.gaps_from(
-            [(self.workspace.module_of(reference, patch), reference.path) for reference in references]
-        )
+        """What the patch's replacement and predicates need and cannot have."""
+        references = patch.predicates
+        if patch.replacement:
+            references = [patch.replacement, *references]
+        starts = [(self.workspace.module_of(reference, patch), reference.path) for reference in references]
+        return self.gaps_from(starts)
 
     def gaps_from(self, starts: Sequence[Name]) -> list[Gap]:
         """Importing a module must work whole; of its functions, only those that the replacement reaches."""
         gaps: list[Gap] = []
-        reached = [start for start in starts if start[0].partition(".")[0] != "vllm"]
-        for module, path in reached:
-            names, walk = self._import(module)
-            walks = [walk]
-            if path and path[0] in names:
-                walks.append(_Walk([], [(names[path[0]][0], names[path[0]][1] + path[1:])]))
-            for function, steps in self._program(module).on_call.items() if path else ():
-                if function[: len(path)] == path[: len(function)]:
-                    walks.append(self._run(steps, module, dict(names)))
-            parent = module.rpartition(".")[0]
-            for walk in [*walks, _Walk([], [(parent, ())] if parent else [])]:
-                gaps += walk.gaps if walk is not walks[0] or not path else []
-                reached += [
-                    name for name in dict.fromkeys(walk.own) if name not in reached and self._is_own(name[0], module)
-                ]
-            reached += [(module, ())] * ((module, ()) not in reached)
+        queue = deque(start for start in starts if not _is_vllm(start[0]))
+        seen = set(queue)
+        while queue:
+            module, path = queue.popleft()
+            walk = self._visit(module, path)
+            gaps += walk.gaps
+            for name in walk.own:
+                if name not in seen and self._is_own(name[0], module):
+                    seen.add(name)
+                    queue.append(name)
         return gaps
+
+    def _visit(self, module: str, path: tuple[str, ...]) -> "_Walk":
+        """What using one name runs into. An empty path stands for importing the module."""
+        names, on_import = self._import(module)
+        walk = _Walk([], list(on_import.own))
+        if path:
+            walk.absorb(self._call(module, path, names))
+        else:
+            walk.gaps.extend(on_import.gaps)
+        if parent := module.rpartition(".")[0]:
+            walk.own.append((parent, ()))
+        walk.own.append((module, ()))
+        return walk
+
+    def _call(self, module: str, path: tuple[str, ...], names: Names) -> "_Walk":
+        """Run the function at this path, or each method if it is a class."""
+        walk = _Walk([], [])
+        if path[0] in names:
+            origin, origin_path = names[path[0]]
+            walk.own.append((origin, origin_path + path[1:]))
+        for function, steps in self._program(module).on_call.items():
+            if function[: len(path)] == path[: len(function)]:
+                walk.absorb(self._run(steps, module, dict(names)))
+        return walk
 
     def _program(self, module: str) -> Program:
         if module not in self._programs:
@@ -93,6 +120,7 @@ class Uses:
         return self._imported[module]
 
     def _run(self, steps: list[Step], module: str, names: Names) -> "_Walk":
+        """Go through the steps as Python would, and record in `names` what they import."""
         walk = _Walk([], [])
         for step in steps:
             if isinstance(step, Import):
@@ -106,48 +134,64 @@ class Uses:
         return walk
 
     def _run_attempt(self, step: Attempt, module: str, names: Names) -> "_Walk":
+        """A gap that a handler catches is no gap, but then the handler's code has to work."""
         trial_names = dict(names)
         trial = self._run(step.body, module, trial_names)
         caught = [gap for gap in trial.gaps if _handlers_of(gap.raises).intersection(step.catches)]
-        failed = any(not gap.doubt for gap in caught)
-        names.update({} if failed else trial_names)
-        walk = self._run(step.fallback if failed else step.otherwise, module, names)
-        return walk.absorb(_Walk([gap for gap in trial.gaps if gap not in caught], [] if failed else trial.own))
-
-    def _run_branch(self, step: Branch, module: str, names: Names) -> "_Walk":
-        text = step.test
-        truth = truth_for(ast.parse(text, mode="eval").body, self.workspace.version) if step.is_about_version else None
-        if truth is not None:
-            return self._run(step.body if truth else step.orelse, module, names)
-        first, second = self._run(step.body, module, names), self._run(step.orelse, module, names)
-        if not (first.gaps and second.gaps) and ("hasattr(" in text or "find_spec(" in text):
-            return _Walk([], first.own + second.own)
-        walk = _Walk([], []).absorb(first).absorb(second)
-        if not (first.gaps and second.gaps) and step.is_about_version:
-            walk.gaps[:] = [gap._replace(doubt=f"it is gone, but behind `{text}`") for gap in walk.gaps]
+        if any(not gap.doubt for gap in caught):
+            walk = self._run(step.fallback, module, names)
+        else:
+            names.update(trial_names)
+            walk = self._run(step.otherwise, module, names)
+            walk.own.extend(trial.own)
+        walk.gaps.extend(gap for gap in trial.gaps if gap not in caught)
         return walk
 
+    def _run_branch(self, step: Branch, module: str, names: Names) -> "_Walk":
+        """Take the side that this release takes, or else both."""
+        if step.is_about_version:
+            truth = truth_for(ast.parse(step.test, mode="eval").body, self.workspace.version)
+            if truth is not None:
+                return self._run(step.body if truth else step.orelse, module, names)
+        first, second = self._run(step.body, module, names), self._run(step.orelse, module, names)
+        gaps, own = first.gaps + second.gaps, first.own + second.own
+        if first.gaps and second.gaps:
+            return _Walk(gaps, own)
+        # One side works, and the test may be there to choose it.
+        if step.tests_presence:
+            return _Walk([], own)
+        if step.is_about_version:
+            gaps = [gap._replace(doubt=f"it is gone, but behind `{step.test}`") for gap in gaps]
+        return _Walk(gaps, own)
+
     def _run_import(self, step: Import, module: str, names: Names, walk: "_Walk") -> None:
-        path = (step.name,) if step.name and step.name != "*" else ()
+        path = step.path
         names[step.alias] = (step.alias, ()) if step.binds_root else (step.module, path)
         if self._is_own(step.module, module):
             walk.own.append((step.module, ()))
             if path and self.resolver.exists(f"{step.module}.{path[0]}"):
                 walk.own.append((f"{step.module}.{path[0]}", ()))
-        is_sets = step.module.startswith("<set") and not self.resolver.exists(step.module)
-        if (step.module.partition(".")[0] == "vllm" or is_sets) and (
-            gap := self._gap(step.module, path, module, step.line)
-        ):
-            walk.gaps.append(
-                gap._replace(raises="ImportError" if self.resolver.exists(step.module) else "ModuleNotFoundError")
-            )
+        if gap := self._import_gap(step, module):
+            walk.gaps.append(gap)
             del names[step.alias]
+
+    def _import_gap(self, step: Import, user: str) -> Gap | None:
+        """Only vLLM and the set itself are judged: other packages may be installed where the patch runs."""
+        is_missing_from_set = step.module.startswith("<set") and not self.resolver.exists(step.module)
+        if not _is_vllm(step.module) and not is_missing_from_set:
+            return None
+        gap = self._gap(step.module, step.path, user, step.line)
+        if gap is None:
+            return None
+        return gap._replace(raises="ImportError" if self.resolver.exists(step.module) else "ModuleNotFoundError")
 
     def _run_read(self, step: Read, module: str, names: Names, walk: "_Walk") -> None:
         origin, path = names.get(step.chain[0], (module, step.chain[:1]))
         path += step.chain[1:]
-        if origin.partition(".")[0] == "vllm":
-            walk.gaps.extend(filter(None, [self._gap(origin, path, module, step.line)] if step.chain[1:] else []))
+        if _is_vllm(origin):
+            # A bare name was checked where it was imported.
+            if len(step.chain) > 1 and (gap := self._gap(origin, path, module, step.line)):
+                walk.gaps.append(gap)
         elif self._is_own(origin, module):
             while path and self.resolver.exists(f"{origin}.{path[0]}"):
                 origin, path = f"{origin}.{path[0]}", path[1:]
@@ -163,15 +207,22 @@ class Uses:
                 break
             wanted = Target(owner.module, (*owner.path, name))
             answer = self.resolver.member(answer, name)
-            if answer.state != "present" and (
-                self._is_added(wanted) or (answer.state == "unresolved" and owner.kind == "class")
-            ):
+            if self._may_appear(wanted, owner, answer):
                 return None
-        if answer.state == "present" or (answer.state == "unresolved" and answer.symbols):
-            return None
-        return Gap(user, line, wanted, "AttributeError", answer.reason if answer.state == "unresolved" else "")
+        if answer.state == "missing":
+            return Gap(user, line, wanted, "AttributeError")
+        if answer.state == "unresolved" and not answer.symbols:
+            return Gap(user, line, wanted, "AttributeError", doubt=answer.reason)
+        return None
+
+    def _may_appear(self, wanted: Target, owner: Symbol, answer: Answer) -> bool:
+        """Whether a member that the source does not show may still be there at run time."""
+        if answer.state == "present":
+            return False
+        return self._is_added(wanted) or (answer.state == "unresolved" and owner.kind == "class")
 
     def _is_added(self, wanted: Target) -> bool:
+        """Whether a patch adds this name, directly or as an entry in the module's table of lazy exports."""
         scope = self.resolver.scope(wanted.module)
         tables = scope.lazy_tables if scope else []
         if any((wanted.module, table, wanted.name) in self.added_keys for table in tables):
@@ -184,14 +235,23 @@ class Uses:
 
 
 class _Walk(NamedTuple):
+    """What running some steps came across."""
+
     gaps: list[Gap]
     own: list[Name]  # What it reaches in its own set or package.
 
-    def absorb(self, other: "_Walk") -> "_Walk":
+    def absorb(self, other: "_Walk") -> None:
         self.gaps.extend(other.gaps)
         self.own.extend(other.own)
-        return self
+
+
+def _is_vllm(module: str) -> bool:
+    return module.partition(".")[0] == "vllm"
 
 
 def _handlers_of(error: str) -> set[str]:
-    return {error, "Exception", "BaseException", *["ImportError"] * (error == "ModuleNotFoundError")}
+    """The exception classes that catch this one."""
+    handlers = {error, "Exception", "BaseException"}
+    if error == "ModuleNotFoundError":
+        handlers.add("ImportError")
+    return handlers

@@ -3,7 +3,7 @@
 import ast
 import copy
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from packaging.version import Version
 
@@ -13,6 +13,8 @@ from mlu_patcher.source.read import syntax
 _OPERATORS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 _NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
+_MODULES_IN_TESTS = ("vllm", "vllm.version", "os", "importlib.util", "importlib.metadata")
+_MOST_NODES = 100  # Names defined by each other could double in size at every step.
 _VLLM_VERSION = re.compile(r"vllm(\.version)?\.__version|version\('vllm'\)|vllm_version", re.IGNORECASE)
 
 
@@ -21,28 +23,29 @@ def meanings(tree: ast.Module) -> dict[str, ast.expr]:
     bound = list(syntax.bound_names(tree.body))
     found: dict[str, ast.expr] = {}
     for node in syntax.walk_scope(tree.body):
-        if isinstance(node, ast.ImportFrom) and node.module in (
-            "vllm",
-            "vllm.version",
-            "os",
-            "importlib.util",
-            "importlib.metadata",
-        ):
-            found.update(
-                {a.asname or a.name: _expression(f"{node.module}.{a.name}") for a in node.names if a.name != "*"}
-            )
-        elif isinstance(node, ast.Import):
-            found.update({alias.asname: _expression(alias.name) for alias in node.names if alias.asname})
-        elif (
-            isinstance(node, ast.Assign) and isinstance(name := node.targets[0], ast.Name) and bound.count(name.id) == 1
-        ):
-            value = expand(node.value, found)
-            if len(list(ast.walk(value))) < 100:  # Names defined by each other could double at every step.
-                found[name.id] = value
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            found.update(_imported_meanings(node))
+        elif isinstance(node, ast.Assign):
+            name = node.targets[0]
+            if isinstance(name, ast.Name) and bound.count(name.id) == 1:
+                value = expand(node.value, found)
+                if len(list(ast.walk(value))) < _MOST_NODES:
+                    found[name.id] = value
     return found
 
 
+def _imported_meanings(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, ast.expr]]:
+    for alias in node.names:
+        if isinstance(node, ast.Import):
+            if alias.asname:
+                yield alias.asname, _expression(alias.name)
+        elif node.module in _MODULES_IN_TESTS and alias.name != "*":
+            yield alias.asname or alias.name, _expression(f"{node.module}.{alias.name}")
+
+
 def expand(test: ast.expr, known: Mapping[str, ast.expr]) -> ast.expr:
+    """The test with each known name replaced by what it stands for. The original is left as it is."""
+
     class Expander(ast.NodeTransformer):
         def visit_Name(self, node: ast.Name) -> ast.expr:
             return known.get(node.id, node)
@@ -60,29 +63,63 @@ def mentions_version(test: ast.expr) -> bool:
 def as_guard(test: ast.expr) -> str | None:
     """The specifier that a test of vLLM's version amounts to."""
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        # Only a single clause has an opposite that a specifier can state.
         clause = re.fullmatch(r"([<>=!]=?)([^,]*)", as_guard(test.operand) or "")
         return _NEGATED[clause[1]] + clause[2] if clause else None
-    if isinstance(test, ast.Call) and len(test.args) == 1 and mentions_version(test.func):
-        callee, release = ast.unparse(test.func), _release(test.args[0])
-        if release and callee.endswith(".startswith"):
-            return f"=={release}.*"
-        return f"=={release}" if release and callee.endswith("version_is") else None
-    if not isinstance(test, ast.Compare):
+    if isinstance(test, ast.Call):
+        return _call_as_guard(test)
+    if isinstance(test, ast.Compare):
+        return _comparison_as_guard(test)
+    return None
+
+
+def _call_as_guard(call: ast.Call) -> str | None:
+    """For `vllm.__version__.startswith("0.11")` and `vllm_version_is("0.11.2")`."""
+    if len(call.args) != 1 or not mentions_version(call.func):
         return None
-    sides = [test.left, *test.comparators]
-    clauses = [_clause(left, op, right) for left, op, right in zip(sides, test.ops, sides[1:], strict=False)]
-    return None if None in clauses else ",".join(filter(None, clauses))
+    callee, release = ast.unparse(call.func), _release(call.args[0])
+    if release and callee.endswith(".startswith"):
+        return f"=={release}.*"
+    if release and callee.endswith("version_is"):
+        return f"=={release}"
+    return None
+
+
+def _comparison_as_guard(comparison: ast.Compare) -> str | None:
+    """A chain such as `a <= version < b` gives a clause for each operator."""
+    clauses = []
+    left = comparison.left
+    for operator, right in zip(comparison.ops, comparison.comparators, strict=True):
+        clause = _clause(left, operator, right)
+        if clause is None:
+            return None
+        clauses.append(clause)
+        left = right
+    return ",".join(clauses)
 
 
 def truth_for(test: ast.expr, version: Version | None) -> bool | None:
+    """What the test gives on this version of vLLM, or None if source cannot tell."""
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
         inner = truth_for(test.operand, version)
         return None if inner is None else not inner
     if isinstance(test, ast.BoolOp):
-        values, decisive = [truth_for(value, version) for value in test.values], isinstance(test.op, ast.Or)
-        return decisive if decisive in values else None if None in values else not decisive
+        return _combined_truth(test, version)
     guard = as_guard(test)
-    return admits(parse_guard(guard), version) if guard and version else syntax.fixed_truth(test)
+    if guard and version:
+        return admits(parse_guard(guard), version)
+    return syntax.fixed_truth(test)
+
+
+def _combined_truth(test: ast.BoolOp, version: Version | None) -> bool | None:
+    """One true operand settles an `or`, and one false operand an `and`, whatever the others are."""
+    values = [truth_for(value, version) for value in test.values]
+    decisive = isinstance(test.op, ast.Or)
+    if decisive in values:
+        return decisive
+    if None in values:
+        return None
+    return not decisive
 
 
 def _clause(left: ast.expr, op: ast.cmpop, right: ast.expr) -> str | None:
@@ -94,18 +131,32 @@ def _clause(left: ast.expr, op: ast.cmpop, right: ast.expr) -> str | None:
         return None
     if isinstance(left, ast.Attribute) and left.attr in ("major", "minor", "micro"):
         return None
-    if isinstance(right, ast.Tuple) and len(right.elts) == 2 and isinstance(left, ast.Subscript):
-        following = f"{release.rpartition('.')[0]}.{int(release.rpartition('.')[2]) + 1}"
-        by_series = {"==": f"=={release}.*", "!=": f"!={release}.*", "<=": f"<{following}", ">": f">={following}"}
-        return by_series.get(operator, operator + release)
+    if _compares_series(left, right):
+        return _series_clause(operator, release)
     return operator + release
 
 
+def _compares_series(version: ast.expr, release: ast.expr) -> bool:
+    """As `version_tuple[:2] <= (0, 11)` does, which holds for all of 0.11."""
+    return isinstance(version, ast.Subscript) and isinstance(release, ast.Tuple) and len(release.elts) == 2
+
+
+def _series_clause(operator: str, series: str) -> str:
+    major, _, minor = series.rpartition(".")
+    following = f"{major}.{int(minor) + 1}"
+    clauses = {"==": f"=={series}.*", "!=": f"!={series}.*", "<=": f"<{following}", ">": f">={following}"}
+    return clauses.get(operator, operator + series)
+
+
 def _release(node: ast.expr) -> str | None:
+    """The release that a string or a tuple names, looking through a call such as `Version(...)`."""
     if isinstance(node, ast.Call) and len(node.args) == 1:
         return _release(node.args[0])
     text = ".".join(map(ast.unparse, node.elts)) if isinstance(node, ast.Tuple) else syntax.text_of(node)
-    return text.rstrip(".").removeprefix("v") if text and "+" not in text and parse_version(text.rstrip(".")) else None
+    if not text or "+" in text:
+        return None
+    text = text.rstrip(".")
+    return text.removeprefix("v") if parse_version(text) else None
 
 
 def _expression(text: str) -> ast.expr:

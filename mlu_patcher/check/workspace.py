@@ -22,6 +22,8 @@ from mlu_patcher.source.trees import Folder
 
 
 class Workspace:
+    """The source that a check reads. `drafts` holds unwritten files, which are read in place of those on disk."""
+
     def __init__(self, release: Release, drafts: Mapping[Path, str] | None = None) -> None:
         self.release = release
         self.version = parse_version(release.version)
@@ -34,6 +36,7 @@ class Workspace:
         return Tracer(self.resolver)
 
     def target(self, target: Target, patch: Patch | None = None) -> Answer:
+        """Look a target up, after bringing in the packages that it names."""
         self.include(target.package, patch)
         if isinstance(target.key, Reference):
             self.include(target.key.module.partition(".")[0], patch)
@@ -44,12 +47,12 @@ class Workspace:
         if not reference.module.startswith("."):
             self.include(reference.module.partition(".")[0], patch)
             return reference.module
-        root, folders = patch.patch_set.folder, patch.folders
-        package = patch.patch_set.package
-        folders = tuple(folder.replace(".", DOT_IN_FOLDER) for folder in folders)
+        root, package = patch.patch_set.folder, patch.patch_set.package
+        folders = [folder.replace(".", DOT_IN_FOLDER) for folder in patch.folders]
         if package:
             self.include(package.partition(".")[0], patch)
         else:
+            # A plain folder has no importable name, so it gets one that no real package can have.
             package = self._set_packages.setdefault(root, f"<set{len(self._set_packages)}>")
             self.resolver.include(package, Folder(root, self.drafts))
         try:
@@ -74,28 +77,28 @@ class Workspace:
         """Read an installed package's source, or that of a plugin checkout that holds the manifest."""
         if package in self.resolver.trees:
             return
-        # Not the set's own folder: that is not on the runtime's path, and a name in it needs its leading dot.
-        nearby = (
-            [f for f in [*patch.patch_set.folder.parents, Path.cwd()] if f != patch.patch_set.folder] if patch else []
-        )
-        files = (file for folder in nearby if (file := file_below(folder, [package])) and file.is_file())
-        checkout = (file.parent if file.name == "__init__.py" else file for file in files)
-        installed = [root for root in top_level_roots(package) if root.is_dir() or root.suffix == ".py"]
-        if root := next(iter(installed), None) or next(checkout, None):
+        root = _installed_root(package)
+        if root is None and patch is not None:
+            root = _checkout_root(package, patch.patch_set.folder)
+        if root is not None:
             self.resolver.include(package, Folder(root, self.drafts))
 
     def place(self, label: str, symbol: Symbol | None) -> tuple[Related, ...]:
+        """Where a symbol is defined, for a finding's `related`; empty if its source is not known."""
         if symbol is None or symbol.kind == "external":
             return ()
         return (Related(label, self.resolver.location(symbol.module, symbol.definition.first_line)),)
 
 
 class Baselines:
+    """The releases that `based_on` names, each opened once."""
+
     def __init__(self, releases: Releases) -> None:
         self.releases = releases
         self._opened: dict[str, Workspace | str] = {}
 
     def provide(self, based_on: str, workspace: Workspace) -> None:
+        """Use a workspace that is open already for this `based_on`."""
         self._opened.setdefault(based_on, workspace)
 
     def of(self, patch: Patch) -> Workspace | str | None:
@@ -106,6 +109,25 @@ class Baselines:
             except PatchError as error:
                 self._opened[patch.based_on] = str(error)
         return self._opened.get(patch.based_on or "")
+
+
+def _installed_root(package: str) -> Path | None:
+    for root in top_level_roots(package):
+        if root.is_dir() or root.suffix == ".py":
+            return root
+    return None
+
+
+def _checkout_root(package: str, set_folder: Path) -> Path | None:
+    """The package in a folder above the set, or in the working directory."""
+    for folder in [*set_folder.parents, Path.cwd()]:
+        # The set's own folder is not on the runtime's path, and a name in it needs its leading dot.
+        if folder == set_folder:
+            continue
+        file = file_below(folder, [package])
+        if file and file.is_file():
+            return file.parent if file.name == "__init__.py" else file
+    return None
 
 
 def as_written(text: str) -> str:
