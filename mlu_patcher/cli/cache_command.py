@@ -1,3 +1,5 @@
+"""`mlu-patcher cache`."""
+
 import click
 
 from mlu_patcher.cli import terminal
@@ -16,4 +18,5 @@ def command(action: str) -> None:
         return
     sizes = [(f"vLLM {version}", size) for version, size in cached_releases()]
     sizes += [("local archives and git", cache.size_of(cache.ARCHIVES)), ("analyses", cache.size_of(cache.ANALYSES))]
-    terminal.show([folder, *terminal.table([[f"  {name}", f"{size / 1e6:6.1f} MB"] for name, size in sizes if size])])
+    rows = [[f"  {name}", f"{size / 1e6:6.1f} MB"] for name, size in sizes if size]
+    terminal.show([folder, *terminal.table(rows)])

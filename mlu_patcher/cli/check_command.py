@@ -1,3 +1,5 @@
+"""`mlu-patcher check`."""
+
 import sys
 from pathlib import Path
 
@@ -6,7 +8,7 @@ import click
 from mlu_patcher.check.checker import check
 from mlu_patcher.check.subject import load_subject
 from mlu_patcher.check.workspace import Baselines
-from mlu_patcher.cli import check_formats, check_text, options, terminal
+from mlu_patcher.cli import check_github, check_json, check_markdown, check_text, options, terminal
 
 
 @click.command("check")
@@ -38,11 +40,14 @@ def command(
     """
     subject = load_subject(paths, terminal.warn)
     releases = options.releases(offline, repo)
-    chosen = {release.label: release for spec in specs or [None] for release in releases.select(spec, subject.patches)}
+    chosen = {}  # By label, so that a release that two specs name is checked once.
+    for spec in specs or [None]:
+        for release in releases.select(spec, subject.patches):
+            chosen[release.label] = release
     report = check(subject, list(chosen.values()), Baselines(releases), ignore_guards=ignore_guards)
     if output == "json":
-        terminal.show_json(check_formats.as_json(report))
+        terminal.show_json(check_json.as_json(report))
     else:
-        render = {"text": check_text.render, "markdown": check_formats.as_markdown, "github": check_formats.as_github}
+        render = {"text": check_text.render, "markdown": check_markdown.render, "github": check_github.render}
         terminal.show(render[output](report))
     sys.exit(any(result.count("error") or (strict and result.count("warning")) for result in report.results))

@@ -24,6 +24,7 @@ class Folded:
     others: list[Patch] = field(default_factory=list)  # Further patches that load the same broken line.
 
     def releases(self, report: Report) -> str:
+        """Their labels, with each run of neighbouring releases as one span."""
         runs = groupby(enumerate(self.positions), lambda pair: pair[1] - pair[0])
         return ", ".join(span([report.results[position] for _, position in run]) for _, run in runs)
 
@@ -39,19 +40,30 @@ def folded_findings(report: Report) -> list[Folded]:
     for index, patch in enumerate(report.subject.patches):
         for position, release in enumerate(report.results):
             for finding in release.patches[index].findings:
-                varies = finding.code in ("overridden", "guard-gap") or finding.diff
-                headline = (
-                    finding.suggestions[: bool(finding.diff)] if varies and finding.key != "watch" else finding.message
-                )
-                is_shared = finding.code == "import-missing"
-                key = (finding.related if is_shared else patch, finding.code, finding.severity, headline)
-                entry = folded.setdefault(key, Folded(patch, finding))
+                entry = folded.setdefault(_folding_key(patch, finding), Folded(patch, finding))
                 entry.positions = sorted({*entry.positions, position})
-                entry.others += [patch] * (patch is not entry.patch and patch not in entry.others[-1:])
+                if patch is not entry.patch and patch not in entry.others[-1:]:
+                    entry.others.append(patch)
     return list(folded.values())
 
 
+def _folding_key(patch: Patch, finding: Finding) -> object:
+    """Equal for findings that a reader would take for the same one."""
+    # One broken line of code is one finding, however many patches load it.
+    owner = finding.related if finding.code == "import-missing" else patch
+    wording_varies = finding.code in ("overridden", "guard-gap") or finding.diff
+    headline: object
+    if not wording_varies or finding.key == "watch":
+        headline = finding.message
+    elif finding.diff:
+        headline = finding.suggestions[:1]
+    else:
+        headline = ()
+    return owner, finding.code, finding.severity, headline
+
+
 def matrix(report: Report) -> Matrix:
+    """Patches against releases. Neighbouring releases on which every patch fares the same share a column."""
     groups = [list(run) for _, run in groupby(report.results, lambda release: [r.status for r in release.patches])]
     widest, repeats = report.widest_guards(), Counter(patch.id for patch in report.subject.patches)
     rows = []
@@ -68,11 +80,9 @@ def span(releases: Sequence[ReleaseResult]) -> str:
 
 
 def remarks(report: Report) -> Iterator[str]:
-    unbased = [
-        patch
-        for patch in report.subject.patches
-        if not patch.based_on and (not patch.action.creates_target or patch.watch)
-    ]
+    """What a reader should know that is no finding."""
+    can_drift = [patch for patch in report.subject.patches if not patch.action.creates_target or patch.watch]
+    unbased = [patch for patch in can_drift if not patch.based_on]
     if unbased:
         yield f"Drift is not checked for {counted(len(unbased), 'patch')} without `based_on`."
     yield from undiscovered(report.subject)
@@ -80,7 +90,8 @@ def remarks(report: Report) -> Iterator[str]:
 
 def undiscovered(subject: Subject) -> Iterator[str]:
     for patch_set in subject.undiscovered:
-        path = short_path(patch_set.manifests[0] if patch_set.manifests[0].stem == patch_set.name else patch_set.folder)
+        first = patch_set.manifests[0]
+        path = short_path(first if first.stem == patch_set.name else patch_set.folder)
         yield f"The runtime would not discover {path}: add it to MLU_PATCHER_PATH, or register it as an entry point."
 
 
@@ -94,4 +105,5 @@ def closing_count(report: Report) -> str:
     else:
         subject = f"{patches} against {len(report.results)} vLLM releases"
     severities = Counter(entry.finding.severity for entry in folded_findings(report))
-    return f"Checked {subject}: " + ", ".join(counted(severities[s], s) for s in ("error", "warning", "note")) + "."
+    tally = ", ".join(counted(severities[severity], severity) for severity in ("error", "warning", "note"))
+    return f"Checked {subject}: {tally}."

@@ -25,15 +25,26 @@ def render(report: Report) -> Iterator[str]:
 
 
 def _finding(entry: summary.Folded, report: Report) -> Iterator[str]:
-    patch, finding = entry.patch, entry.finding
-    notes = [("in vLLM", entry.releases(report))] * (len(report.results) > 1)
-    notes += [(label, f"{short_path(where.file)}:{where.line}") for label, where in finding.related]
-    notes += [("also breaks", counted(len(entry.others), "other patch"))] * bool(entry.others)
-    notes.append(("help", finding.help))
+    finding = entry.finding
+    where = entry.patch.location_of(finding.key)
+    yield from diagnostic(finding.severity, finding.code, finding.message, where, list(_notes(entry, report)))
+    if finding.diff and finding.severity != "note":
+        lines = list(diff_lines(finding.diff))
+        yield from (f"    {line}" for line in lines[:_LONGEST_DIFF])
+        if len(lines) > _LONGEST_DIFF:
+            yield f"    ... {len(lines) - _LONGEST_DIFF} more lines: see `mlu-patcher diff`"
+
+
+def _notes(entry: summary.Folded, report: Report) -> Iterator[tuple[str, str]]:
+    """The labelled lines under a finding."""
+    finding = entry.finding
+    if len(report.results) > 1:
+        yield "in vLLM", entry.releases(report)
+    for label, where in finding.related:
+        yield label, f"{short_path(where.file)}:{where.line}"
+    if entry.others:
+        yield "also breaks", counted(len(entry.others), "other patch")
+    yield "help", finding.help
     if finding.code in ("target-missing", "import-missing"):
-        notes += [("or", other) for other in finding.suggestions[1:]]
-    yield from diagnostic(finding.severity, finding.code, finding.message, patch.location_of(finding.key), notes)
-    lines = list(diff_lines(finding.diff)) if finding.diff and finding.severity != "note" else []
-    yield from (f"    {line}" for line in lines[:_LONGEST_DIFF])
-    if len(lines) > _LONGEST_DIFF:
-        yield f"    ... {len(lines) - _LONGEST_DIFF} more lines: see `mlu-patcher diff`"
+        for suggestion in finding.suggestions[1:]:  # The help names the first.
+            yield "or", suggestion

@@ -15,24 +15,31 @@ _WIDEST = 200
 def diagnostic(
     severity: str, code: str, message: str, where: Location, notes: Sequence[tuple[str, str]]
 ) -> Iterator[str]:
+    """The lines for one problem. Each note is a label and a text, and one with no text is left out."""
     margin = " " * len(str(where.line))
-    yield f"{coloured(f'{severity}[{code}]' if code else severity, severity)}: {bold(message[: 5 * _WIDEST])}"
+    heading = f"{severity}[{code}]" if code else severity
+    yield f"{coloured(heading, severity)}: {bold(message[: 5 * _WIDEST])}"
     yield f"{margin}--> {plain(where)}"
-    for line in _lines(where.file)[where.line - 1 : where.line]:
-        before, rest = plain(line[: where.column - 1].replace("\t", " ")), plain(line[where.column - 1 :][:_WIDEST])
+    for line in _lines(where.file)[where.line - 1 : where.line]:  # Empty if the file has no such line.
+        before = plain(line[: where.column - 1].replace("\t", " "))
+        rest = plain(line[where.column - 1 :][:_WIDEST])
         if len(before) < _WIDEST:
             yield f"{where.line} | {before}{rest}"
             carets = "^" * max(1, len(rest.partition(" #")[0].rstrip()))
             yield f"{margin} | {' ' * len(before)}{coloured(carets, severity)}"
-    yield from (f"{margin} = {bold(label)}: {plain(text)}" for label, text in notes if text)
+    for label, text in notes:
+        if text:
+            yield f"{margin} = {bold(label)}: {plain(text)}"
 
 
 def render_problems(problems: Sequence[Problem]) -> Iterator[str]:
     for problem in problems[:MOST_PROBLEMS_SHOWN]:
         yield from diagnostic("error", "", problem.message, problem.location, [("help", problem.help)])
         yield ""
-    many = len(problems) > MOST_PROBLEMS_SHOWN
-    yield f"Invalid manifest: {f'more than {MOST_PROBLEMS_SHOWN} errors' if many else counted(len(problems), 'error')}."
+    if len(problems) > MOST_PROBLEMS_SHOWN:
+        yield f"Invalid manifest: more than {MOST_PROBLEMS_SHOWN} errors."
+    else:
+        yield f"Invalid manifest: {counted(len(problems), 'error')}."
 
 
 @cache

@@ -1,3 +1,5 @@
+"""`mlu-patcher diff`."""
+
 from pathlib import Path
 
 import click
@@ -18,4 +20,6 @@ def command(patch_id: str, paths: tuple[Path, ...], spec: str, offline: bool, re
     patches = load_subject(paths, terminal.warn).named(patch_id)
     releases = options.releases(offline, repo)
     for remark, diff in changes(patches, Workspace(releases.one(spec)), Baselines(releases)):
-        terminal.show([terminal.plain(remark), *(terminal.diff_lines(diff) if diff else ())])
+        terminal.show([terminal.plain(remark)])
+        if diff:
+            terminal.show(terminal.diff_lines(diff))

@@ -1,3 +1,5 @@
+"""`mlu-patcher import`."""
+
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -30,33 +32,35 @@ def command(
     conversion.run(remove_sites=write)
     show_changes(changes, to_stderr=output == "json")
     changes.write()
-    converted = [
-        {
-            "file": short_path(site.module.path),
-            "line": site.statement.lineno,
-            "target": str(c.target),
-            "action": c.action,
-            "remarks": c.remarks,
-        }
-        for c in conversion.converted
-        for site in c.sites
-    ]
-    left = [{"file": short_path(site.file), "line": site.line, "reason": site.reason} for site in conversion.left]
     advice = list(map(plain, _next_steps(conversion, write)))
     if output == "json":
-        terminal.show_json({"converted": converted, "left": left})
+        terminal.show_json(_as_json(conversion))
         terminal.show(advice, to_stderr=True)
-        return
+    else:
+        terminal.show([*_as_text(conversion), *advice])
+
+
+def _as_json(conversion: Conversion) -> dict[str, object]:
+    converted = []
     for patch in conversion.converted:
-        where = f"{short_path(patch.sites[0].module.path)}:{patch.sites[0].statement.lineno}"
-        terminal.show(
-            f"{coloured('note')}: {plain(f'{where}: `{patch.target}`: {remark}')}" for remark in patch.remarks
-        )
-    terminal.show(f"{coloured('left', 'warning')}: " + plain("{file}:{line}: {reason}".format(**site)) for site in left)
+        for site in patch.sites:
+            where = {"file": short_path(site.module.path), "line": site.statement.lineno}
+            converted.append({**where, "target": str(patch.target), "action": patch.action, "remarks": patch.remarks})
+    left = [{"file": short_path(site.file), "line": site.line, "reason": site.reason} for site in conversion.left]
+    return {"converted": converted, "left": left}
+
+
+def _as_text(conversion: Conversion) -> Iterator[str]:
+    for patch in conversion.converted:
+        first = patch.sites[0]
+        where = f"{short_path(first.module.path)}:{first.statement.lineno}"
+        for remark in patch.remarks:
+            yield f"{coloured('note')}: " + plain(f"{where}: `{patch.target}`: {remark}")
+    for left in conversion.left:
+        yield f"{coloured('left', 'warning')}: " + plain(f"{short_path(left.file)}:{left.line}: {left.reason}")
+    sites = counted(sum(len(patch.sites) for patch in conversion.converted), "site")
     patches = counted(len(conversion.converted), "patch")
-    terminal.show(
-        [terminal.bold(f"Converted {counted(len(converted), 'site')} into {patches}; {len(left)} left."), *advice]
-    )
+    yield terminal.bold(f"Converted {sites} into {patches}; {len(conversion.left)} left.")
 
 
 def _next_steps(conversion: Conversion, wrote: bool) -> Iterator[str]:
@@ -66,8 +70,16 @@ def _next_steps(conversion: Conversion, wrote: bool) -> Iterator[str]:
         yield "The source is unchanged and still patches by itself: run again with --write before you turn the set on."
     yield from baseline_remarks(conversion.workspace)
     yield from how_to_register(conversion.destination)
-    loose = {site.module for c in conversion.converted for site in c.sites if site.module.root == site.module.path}
-    for folder in sorted(
-        {module.path.parent for module in loose if conversion.destination.folder not in module.path.parents}
-    ):
+    for folder in sorted(_folders_to_import_from(conversion)):
         yield f"The replacements are in {folder}, which must be on Python's path."
+
+
+def _folders_to_import_from(conversion: Conversion) -> set[Path]:
+    """Those of converted files that are in no package and outside the set."""
+    folders = set()
+    for patch in conversion.converted:
+        for site in patch.sites:
+            path = site.module.path
+            if site.module.root == path and conversion.destination.folder not in path.parents:
+                folders.add(path.parent)
+    return folders

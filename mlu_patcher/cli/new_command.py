@@ -1,3 +1,5 @@
+"""`mlu-patcher new`."""
+
 from pathlib import Path
 
 import click

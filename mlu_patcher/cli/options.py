@@ -22,9 +22,11 @@ def output_format(*formats: str) -> Callable[[Any], Any]:
 
 
 def fetching(command: Any) -> Any:
+    """Add the options that say where releases may come from."""
     repo = click.option("--repo", metavar="DIR", type=click.Path(path_type=Path), help="The vLLM checkout for git:REV.")
     return click.option("--offline", is_flag=True, help="Use only the cache.")(repo(command))
 
 
 def releases(offline: bool, repo: Path | None) -> Releases:
+    """The source of releases for those options, reporting to the terminal."""
     return Releases(offline=offline, repo=repo, progress=terminal.progress, warn=terminal.warn)

@@ -1,9 +1,13 @@
+"""`mlu-patcher rebase`."""
+
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
+from mlu_patcher.authoring.carrying import CarryResult
 from mlu_patcher.authoring.rebase import rebase
 from mlu_patcher.check.subject import load_subject
 from mlu_patcher.check.workspace import Baselines
@@ -30,29 +34,33 @@ def command(paths: tuple[Path, ...], spec: str, write: bool, offline: bool, repo
         rebased.changes.write()
     for outcome in rebased.outcomes:
         if outcome.verdict == "manual":
-            heading = diagnostic(
-                "error", "", f"needs a person: {outcome.detail}", outcome.patch.location_of("target"), []
-            )
-            details = [*map(plain, outcome.conflict.splitlines()), *terminal.diff_lines(outcome.diff or "")]
-            terminal.show([*heading, *(f"    {line}" for line in details), ""])
-    rows = [
-        [coloured(o.verdict, _MEANINGS.get(o.verdict)), plain(o.patch.id), plain(o.detail) * (o.verdict != "manual")]
-        for o in rebased.outcomes
-    ]
+            terminal.show(_manual_work(outcome))
+    rows = [_row(outcome) for outcome in rebased.outcomes]
     counts = Counter(outcome.verdict for outcome in rebased.outcomes)
     tally = ", ".join(f"{number} {verdict}" for verdict, number in sorted(counts.items()))
-    files = counted(len(rebased.changes.changed), "file")
-    done = (
-        "Nothing to write."
-        if not rebased.changes.changed
-        else f"Wrote {files}."
-        if write
-        else f"--write would change {files}."
-    )
-    terminal.show(
-        [
-            *terminal.table(rows),
-            terminal.bold(f"{counted(len(rows), 'patch')} to vLLM {release.label}: {tally}. {done}"),
-        ]
-    )
+    written = _what_was_written(len(rebased.changes.changed), wrote=write)
+    closing = f"{counted(len(rows), 'patch')} to vLLM {release.label}: {tally}. {written}"
+    terminal.show([*terminal.table(rows), terminal.bold(closing)])
     sys.exit(bool(counts["manual"]))
+
+
+def _manual_work(outcome: CarryResult) -> Iterator[str]:
+    """Why a patch needs a person, with the conflict and upstream's diff to work from."""
+    yield from diagnostic("error", "", f"needs a person: {outcome.detail}", outcome.patch.location_of("target"), [])
+    for line in [*map(plain, outcome.conflict.splitlines()), *terminal.diff_lines(outcome.diff or "")]:
+        yield f"    {line}"
+    yield ""
+
+
+def _row(outcome: CarryResult) -> list[str]:
+    # The detail of a manual patch is shown in full above the table.
+    detail = "" if outcome.verdict == "manual" else plain(outcome.detail)
+    return [coloured(outcome.verdict, _MEANINGS.get(outcome.verdict)), plain(outcome.patch.id), detail]
+
+
+def _what_was_written(files: int, *, wrote: bool) -> str:
+    if not files:
+        return "Nothing to write."
+    if wrote:
+        return f"Wrote {counted(files, 'file')}."
+    return f"--write would change {counted(files, 'file')}."

@@ -1,3 +1,5 @@
+"""`mlu-patcher schema`."""
+
 import click
 
 from mlu_patcher.manifest.schema import json_schema

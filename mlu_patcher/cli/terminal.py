@@ -20,10 +20,12 @@ _COLOURS = {
 
 
 def plain(text: object) -> str:
+    """The text with its control characters written out as escapes."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
 def coloured(word: str, meaning: str | None = None) -> str:
+    """A status word in its colour, or in that of the status `meaning`."""
     colour = _COLOURS.get(meaning or word)
     return click.style(plain(word), fg=colour, bold=bool(colour), dim=not colour)
 
@@ -33,13 +35,25 @@ def bold(text: object) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}" + ("" if number == 1 else "es" if noun.endswith(("ch", "s")) else "s")
+    """Such as "1 patch" or "2 patches"."""
+    if number == 1:
+        return f"{number} {noun}"
+    ending = "es" if noun.endswith(("ch", "s")) else "s"
+    return f"{number} {noun}{ending}"
 
 
 def show(lines: Iterable[str], *, to_stderr: bool = False) -> None:
-    colour = False if os.environ.get("NO_COLOR") else True if os.environ.get("FORCE_COLOR") else None
     if text := "\n".join(lines):
-        click.echo(text, err=to_stderr, color=colour)
+        click.echo(text, err=to_stderr, color=_wants_colour())
+
+
+def _wants_colour() -> bool | None:
+    """None leaves it to click, which colours only a terminal."""
+    if os.environ.get("NO_COLOR"):
+        return False
+    if os.environ.get("FORCE_COLOR"):
+        return True
+    return None
 
 
 def show_json(data: dict[str, object]) -> None:
@@ -70,6 +84,7 @@ def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
 
 @contextmanager
 def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """A progress bar, if a terminal is watching. Gives the function that advances it."""
     if not sys.stderr.isatty() or not total:
         yield lambda _: None
         return
@@ -78,4 +93,5 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
 
 
 def _width(cell: str) -> int:
+    """In terminal columns: colour codes take none, and wide letters two."""
     return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in click.unstyle(cell))

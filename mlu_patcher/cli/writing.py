@@ -16,8 +16,10 @@ def show_changes(changes: Changes, *, to_stderr: bool = False) -> None:
 
 
 def how_to_register(destination: Destination) -> Iterator[str]:
+    """Advice on turning a set on, unless the runtime finds it already."""
     folder = destination.folder
-    if (destination.manifests and not destination.subject.undiscovered) or folder in search_path():
+    is_discovered = destination.manifests and not destination.subject.undiscovered
+    if is_discovered or folder in search_path():
         return
     yield f"To turn the set on: export MLU_PATCHER_PATH={shlex.quote(os.fspath(folder))}"
     packages = [parent for parent in folder.parents if (parent / "__init__.py").is_file()]

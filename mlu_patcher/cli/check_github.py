@@ -1,0 +1,36 @@
+"""A report as annotations for GitHub Actions."""
+
+from collections.abc import Iterator
+
+from mlu_patcher.check.checker import Report
+from mlu_patcher.cli import check_summary as summary
+from mlu_patcher.cli.terminal import plain
+from mlu_patcher.manifest.problems import short_path
+
+_GITHUB_LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
+
+
+def render(report: Report) -> Iterator[str]:
+    for entry in summary.folded_findings(report):
+        finding = entry.finding
+        where = entry.patch.location_of(finding.key)
+        title = f"{finding.code} (vLLM {entry.releases(report)})"
+        properties = (
+            f"file={_property(short_path(where.file))},line={where.line},col={where.column},title={_property(title)}"
+        )
+        lines = [finding.message]
+        if finding.help:
+            lines.append(f"help: {finding.help}")
+        if finding.diff:
+            lines += finding.diff.splitlines()
+        yield f"::{_GITHUB_LEVELS[finding.severity]} {properties}::" + "%0A".join(map(_data, lines))
+    yield from (f"::notice::{_data(remark)}" for remark in [*summary.remarks(report), summary.closing_count(report)])
+
+
+def _data(text: str) -> str:
+    """Text escaped so that it stays within one workflow command."""
+    return plain(text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A"))
+
+
+def _property(text: str) -> str:
+    return _data(text).replace(":", "%3A").replace(",", "%2C")

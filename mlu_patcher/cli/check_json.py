@@ -1,0 +1,42 @@
+"""A report for programs."""
+
+from mlu_patcher.check.checker import Report
+from mlu_patcher.check.findings import Finding, PatchResult
+from mlu_patcher.cli import check_summary as summary
+from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.problems import short_path
+
+
+def as_json(report: Report) -> dict[str, object]:
+    results = [
+        {"vllm": release.version, "label": release.label, "patches": list(map(_patch_json, release.patches))}
+        for release in report.results
+    ]
+    widest = report.widest_guards() if len(report.results) > 1 else {}
+    guards = [{**identify(patch), "guard": guard} for patch, guard in widest.items()]
+    return {"results": results, "widest_guards": guards, "remarks": list(summary.remarks(report))}
+
+
+def identify(patch: Patch) -> dict[str, object]:
+    """The fields by which every JSON output names a patch."""
+    where = {"manifest": short_path(patch.manifest), "line": patch.location.line}
+    return {"id": patch.id, "set": patch.patch_set.name, "target": str(patch.target), **where}
+
+
+def _patch_json(result: PatchResult) -> dict[str, object]:
+    findings = list(map(_finding_json, result.findings))
+    return {**identify(result.patch), "status": result.status, "detail": result.skipped or "", "findings": findings}
+
+
+def _finding_json(finding: Finding) -> dict[str, object]:
+    fields: dict[str, object] = {
+        "code": finding.code,
+        "severity": finding.severity,
+        "message": finding.message,
+        "help": finding.help,
+        "suggestions": list(finding.suggestions),
+        "related": [{"label": label, "file": short_path(at.file), "line": at.line} for label, at in finding.related],
+    }
+    if finding.diff:
+        fields["diff"] = finding.diff
+    return fields
