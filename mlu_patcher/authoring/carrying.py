@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from mlu_patcher.authoring.changes import Changes
-from mlu_patcher.authoring.copying import copy_function
+from mlu_patcher.authoring.copying import Copy, copy_function
+from mlu_patcher.authoring.import_text import Imports
 from mlu_patcher.authoring.merging import conflicts, merge
-from mlu_patcher.authoring.porting import Imports, Porter, only_what_is_needed
+from mlu_patcher.authoring.porting import Porter
+from mlu_patcher.authoring.pruning import only_what_is_needed
 from mlu_patcher.authoring.python_text import indent_of, shift, snake_case
 from mlu_patcher.check import drift
 from mlu_patcher.check.checker import Checker
@@ -21,11 +23,13 @@ from mlu_patcher.source.read import code, syntax
 from mlu_patcher.source.read.symbols import Symbol, shape_of
 
 Verdict = Literal["current", "widened", "variant", "obsolete", "manual"]
-_SHARED_WITH_A_COPY = 0.4
+_SHARED_WITH_A_COPY = 0.4  # A replacement that has less of upstream's code than this was written afresh.
 
 
 @dataclass(frozen=True)
 class CarryResult:
+    """What became of one patch. `variant` is the new patch that takes its place on the new release."""
+
     patch: Patch
     verdict: Verdict
     detail: str
@@ -34,41 +38,46 @@ class CarryResult:
     conflict: str = ""  # The lines that did not merge, between git's markers.
 
 
-class _ForAPerson(Exception):
+class _NeedsAPerson(Exception):
+    """The patch cannot be carried by machine."""
+
     def __init__(self, reason: str, conflict: str = "") -> None:
         super().__init__(reason)
         self.conflict = conflict
 
 
 class _Obsolete(Exception):
-    pass
+    """Upstream now does what the patch did."""
 
 
 class Carrier:
+    """Carries patches to the workspace's vLLM. The modules that variants need are drafted in `changes`."""
+
     def __init__(self, subject: Subject, workspace: Workspace, baselines: Baselines, changes: Changes) -> None:
         self.subject, self.workspace, self.baselines, self.changes = subject, workspace, baselines, changes
         self.checker = Checker(subject, workspace, baselines, ignore_guards=True)
 
     def carry(self, patch: Patch) -> CarryResult:
-        assert self.workspace.version is not None
-        obstacles, baseline = self._obstacles(patch, self.checker), self.baselines.of(patch)
-        unbased = patch.based_on is None and not patch.action.creates_target
-        if not obstacles and patch.admits(self.workspace.version):
-            return CarryResult(
-                patch, "current", "it applies and fits already" + "; with no `based_on`, drift is not checked" * unbased
-            )
-        if not obstacles and (baseline or patch.action.creates_target or patch.target.package != "vllm"):
-            return CarryResult(patch, "widened", "unchanged upstream")
-        if not isinstance(baseline, Workspace):
-            unknown = "it has no `based_on`, so there is no telling whether upstream changed"
-            return CarryResult(patch, "manual", obstacles[0].message if obstacles else unknown)
+        obstacles = self._obstacles(patch, self.checker)
+        baseline = self.baselines.of(patch)
+        if not obstacles:
+            if self._applies(patch):
+                return CarryResult(patch, "current", _why_current(patch))
+            if baseline or patch.action.creates_target or patch.target.package != "vllm":
+                return CarryResult(patch, "widened", "unchanged upstream")
+        if isinstance(baseline, Workspace):
+            return self._overcome(patch, obstacles, baseline)
+        if obstacles:
+            return CarryResult(patch, "manual", obstacles[0].message)
+        return CarryResult(patch, "manual", "it has no `based_on`, so there is no telling whether upstream changed")
+
+    def _overcome(self, patch: Patch, obstacles: list[Finding], baseline: Workspace) -> CarryResult:
+        """Try to make a variant that has none of the obstacles."""
         diff = next((finding.diff for finding in obstacles if finding.diff), None)
         try:
             target = self._target_now(patch, obstacles, baseline)
-            old, new = (
-                drift.locate(patch.target, baseline, self.workspace),
-                drift.locate(target, self.workspace, baseline),
-            )
+            old = drift.locate(patch.target, baseline, self.workspace)
+            new = drift.locate(target, self.workspace, baseline)
             changed = None
             if old and new and (difference := drift.difference(old, new)):
                 changed, diff = (old, new), difference
@@ -76,112 +85,160 @@ class Carrier:
                 return self._variant(patch, target, baseline, changed)
         except _Obsolete:
             return CarryResult(patch, "obsolete", "upstream now contains this patch's change, so the patch can go")
-        except _ForAPerson as reason:
+        except _NeedsAPerson as reason:
             return CarryResult(patch, "manual", str(reason), diff, conflict=reason.conflict)
 
+    def _applies(self, patch: Patch) -> bool:
+        assert self.workspace.version is not None
+        return patch.admits(self.workspace.version)
+
     def _obstacles(self, patch: Patch, checker: Checker) -> list[Finding]:
+        return [finding for finding in checker.result_of(patch).findings if self._is_obstacle(finding, patch)]
+
+    def _is_obstacle(self, finding: Finding, patch: Patch) -> bool:
         """Errors, drift of any kind, and any doubt that would hide drift."""
-        return [
-            finding
-            for finding in checker.result_of(patch).findings
-            if finding.severity == "error"
-            or (finding.severity == "warning" and (finding.code == "upstream-changed" or finding.hides_drift))
-            or (finding.code in ("target-missing", "target-exists") and not patch.admits(self.workspace.version))  # type: ignore[arg-type]
-        ]
+        if finding.severity == "error":
+            return True
+        if finding.severity == "warning" and (finding.code == "upstream-changed" or finding.hides_drift):
+            return True
+        # A patch may ignore these, but a guard is not widened to a release on which it would do nothing.
+        return finding.code in ("target-missing", "target-exists") and not self._applies(patch)
 
     def _target_now(self, patch: Patch, obstacles: list[Finding], baseline: Workspace) -> Target:
-        gone = next((f for f in obstacles if f.code == "target-missing" and f.key == "target"), None)
-        if gone is None:
+        """The patch's target, followed if it has moved."""
+        missing = [finding for finding in obstacles if finding.code == "target-missing" and finding.key == "target"]
+        if not missing:
             return patch.target
-        if (
-            patch.action.creates_target
-            and gone.suggestions
-            and parse_target(gone.suggestions[0]).path == patch.target.path
-        ):
-            return parse_target(gone.suggestions[0])
-        if not patch.action.creates_target and (found := drift.locate(patch.target, self.workspace, baseline)):
+        gone = missing[0]
+        if patch.action.creates_target:
+            if gone.suggestions and (suggested := parse_target(gone.suggestions[0])).path == patch.target.path:
+                return suggested
+        elif found := drift.locate(patch.target, self.workspace, baseline):
             return found.target
-        raise _ForAPerson(gone.message + f"; {gone.help}" * bool(gone.suggestions))
+        raise _NeedsAPerson(f"{gone.message}; {gone.help}" if gone.suggestions else gone.message)
 
     def _variant(
         self, patch: Patch, target: Target, baseline: Workspace, changed: tuple[drift.Version, drift.Version] | None
     ) -> CarryResult:
+        """`changed` holds the target as it was and as it is, if they differ."""
         variant = replace(patch, target=target, based_on=self.workspace.release.as_baseline)
         ours = self.workspace.own_code(patch.replacement, patch).symbol if patch.replacement else None
-        done = [f"follows the move to `{target}`"] * (target != patch.target)
+        done = []
+        if target != patch.target:
+            done.append(f"follows the move to `{target}`")
         if changed:
             text, base_imports, new_imports = self._merged(patch, ours, *changed)
             assert ours is not None
-            variant = self._with_module(
-                variant, ours, text, Porter(baseline, self.workspace, base_imports, new_imports)
-            )
+            porter = Porter(baseline, self.workspace, base_imports, new_imports)
+            variant = self._with_module(variant, ours, text, porter)
             done.append("merged with upstream's changes")
         elif ours and ours.kind != "module" and any(not gap.doubt for gap in self.checker.uses.gaps(patch)):
-            variant = self._with_module(
-                variant, ours, self.workspace.resolver.text(ours.module), Porter(baseline, self.workspace, (), ())
-            )
+            text = self.workspace.resolver.text(ours.module)
+            variant = self._with_module(variant, ours, text, Porter(baseline, self.workspace, (), ()))
             done.append("follows its moved imports")
-        checker = Checker(
-            with_patches(self.subject, {patch: [variant]}), self.workspace, self.baselines, ignore_guards=True
-        )
-        for obstacle in self._obstacles(variant, checker):
-            raise _ForAPerson(
-                "even after merging, " * bool(changed) + obstacle.message + f"; {obstacle.help}" * bool(obstacle.help)
-            )
+        self._require_fit(patch, variant, was_merged=bool(changed))
         if not done:
-            raise _ForAPerson("check finds a problem that rebase cannot mend")
+            raise _NeedsAPerson("check finds a problem that rebase cannot mend")
         return CarryResult(patch, "variant", " and ".join(done), variant=variant)
+
+    def _require_fit(self, patch: Patch, variant: Patch, *, was_merged: bool) -> None:
+        """Check the variant in the patch's place, so that nothing is written that `check` would refuse."""
+        subject = with_patches(self.subject, {patch: [variant]})
+        obstacles = self._obstacles(variant, Checker(subject, self.workspace, self.baselines, ignore_guards=True))
+        if not obstacles:
+            return
+        reason = obstacles[0].message
+        if was_merged:
+            reason = f"even after merging, {reason}"
+        if obstacles[0].help:
+            reason += f"; {obstacles[0].help}"
+        raise _NeedsAPerson(reason)
 
     def _merged(
         self, patch: Patch, ours: Symbol | None, old: drift.Version, new: drift.Version
     ) -> tuple[str, Imports, Imports]:
         """The replacement's module with upstream's changes in it, and upstream's imports then and now."""
+        resolver = self.workspace.resolver
         heir = drift.logic_went_to(old, new)
-        moved_on = f"; the old logic is now in `{heir}`" * bool(heir)
-        lines = self.workspace.resolver.lines_of(ours) if ours else []
-        is_function = all(
-            isinstance(code.statement_of(side), syntax.Function) for side in (lines, old.lines, new.lines)
-        )
-        no_copy = _ForAPerson(f"upstream changed, and the replacement is no copy of it{moved_on}")
-        if ours is None or not patch.action.discards_upstream or not is_function or len(old.symbols + new.symbols) > 2:
+        moved_on = f"; the old logic is now in `{heir}`" if heir else ""
+        no_copy = _NeedsAPerson(f"upstream changed, and the replacement is no copy of it{moved_on}")
+        if ours is None or not patch.action.discards_upstream:
+            raise no_copy
+        lines = resolver.lines_of(ours)
+        if not _are_single_functions(lines, old, new):
             raise no_copy
         indent = indent_of(lines[0])
         mine = shift("\n".join(lines) + "\n", indent, "")
-        style = {"stays_in_class": len(ours.path) > 1, "keeps_kind": bool(shape_of(ours.definition).binding)}
-        base, theirs = (copy_function(v.workspace.resolver, v.symbols[0], ours.path[-1], **style) for v in (old, new))
-        if (code.profile(base.code) & code.profile(mine)).total() < _SHARED_WITH_A_COPY * code.profile(
-            base.code
-        ).total():
+        base, theirs = _copy_in_style_of(ours, old), _copy_in_style_of(ours, new)
+        if not _is_copy_of(base.code, mine):
             raise no_copy
-        is_edited = not _same(mine, base.code)
         merged = merge(base.code, mine, theirs.code)
+        is_edited = not _same(mine, base.code)
         if is_edited and _same(merged or mine, theirs.code):
             raise _Obsolete
         if merged is None:
-            file = short_path(self.workspace.resolver.location(ours.module, 1).file)
+            file = short_path(resolver.location(ours.module, 1).file)
             reason = f"upstream's changes meet those in {file}{moved_on}"
-            raise _ForAPerson(reason, conflicts(base.code, mine, theirs.code))
-        module_lines = self.workspace.resolver.text(ours.module).split("\n")
-        module_lines[ours.definition.first_line - 1 : ours.definition.last_line] = [
-            shift(merged, "", indent).removesuffix("\n")
-        ]
+            raise _NeedsAPerson(reason, conflicts(base.code, mine, theirs.code))
+        module_lines = resolver.text(ours.module).split("\n")
+        function = shift(merged, "", indent).removesuffix("\n")
+        module_lines[ours.definition.first_line - 1 : ours.definition.last_line] = [function]
         return "\n".join(module_lines), base.imports, theirs.imports
 
     def _with_module(self, variant: Patch, ours: Symbol, text: str, porter: Porter) -> Patch:
+        """Draft a module for the variant beside the old one, and point the variant at it."""
         assert variant.replacement is not None
         resolver, reference = self.workspace.resolver, variant.replacement
         file = resolver.location(ours.module, 1).file
         is_elsewhere = ours.module != self.workspace.module_of(reference, variant)
         if file.name == "__init__.py" or "site-packages" in file.parts or (is_elsewhere and ours.module[0] == "<"):
-            raise _ForAPerson(f"`{reference}` is not in a module of its own that rebase could copy")
-        helpers = [(ours.module, ())] + [(ours.module, (name,)) for name in _other_names(text, ours.path[0])]
+            raise _NeedsAPerson(f"`{reference}` is not in a module of its own that rebase could copy")
         package, dot, _ = (ours.module if is_elsewhere else reference.module).rpartition(".")
-        old_module = None if self.checker.uses.gaps_from(helpers) else f".{file.stem}" if dot else file.stem
+        old_module = None
+        if self._helpers_still_work(ours, text):
+            old_module = f".{file.stem}" if dot else file.stem
         ported = porter.port(only_what_is_needed(text, ours.path[0], old_module))
-        stem = f"{file.stem.partition('__v')[0]}__v{snake_case(str(self.workspace.version and self.workspace.version.public))}"
+        assert self.workspace.version is not None
+        stem = f"{file.stem.partition('__v')[0]}__v{snake_case(self.workspace.version.public)}"
         path = self.changes.create(file.parent, stem, ported)
         resolver.forget(f"{ours.module.rpartition('.')[0]}.{path.stem}".lstrip("."))
         return replace(variant, replacement=Reference(f"{package}{dot}{path.stem}", ours.path))
+
+    def _helpers_still_work(self, ours: Symbol, text: str) -> bool:
+        """Whether the old module, and the helpers that the replacement takes from it, run on the new release."""
+        helpers = [(ours.module, (name,)) for name in _other_names(text, ours.path[0])]
+        return not self.checker.uses.gaps_from([(ours.module, ()), *helpers])
+
+
+def _why_current(patch: Patch) -> str:
+    reason = "it applies and fits already"
+    if patch.based_on is None and not patch.action.creates_target:
+        reason += "; with no `based_on`, drift is not checked"
+    return reason
+
+
+def _are_single_functions(our_lines: list[str], old: drift.Version, new: drift.Version) -> bool:
+    """A three-way merge needs one function on each side."""
+    if len(old.symbols) + len(new.symbols) > 2:
+        return False
+    return all(isinstance(code.statement_of(side), syntax.Function) for side in (our_lines, old.lines, new.lines))
+
+
+def _copy_in_style_of(ours: Symbol, upstream: drift.Version) -> Copy:
+    """Upstream's function named and placed as the replacement is, so that only real edits differ."""
+    return copy_function(
+        upstream.workspace.resolver,
+        upstream.symbols[0],
+        ours.path[-1],
+        stays_in_class=len(ours.path) > 1,
+        keeps_kind=bool(shape_of(ours.definition).binding),
+    )
+
+
+def _is_copy_of(original: str, replacement: str) -> bool:
+    profile = code.profile(original)
+    shared = profile & code.profile(replacement)
+    return shared.total() >= _SHARED_WITH_A_COPY * profile.total()
 
 
 def _same(first: str, second: str) -> bool:
@@ -191,7 +248,9 @@ def _same(first: str, second: str) -> bool:
 def _other_names(text: str, name: str) -> list[str]:
     """The module's own definitions that this one mentions."""
     body = syntax.parse(text).body
-    mentioned = {
-        n.id for node in body if name in syntax.bound_names([node]) for n in ast.walk(node) if isinstance(n, ast.Name)
-    }
-    return [node.name for node in body if isinstance(node, syntax.Defining) and node.name in mentioned - {name}]
+    mentioned: set[str] = set()
+    for statement in body:
+        if name in syntax.bound_names([statement]):
+            mentioned.update(node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
+    mentioned.discard(name)
+    return [node.name for node in body if isinstance(node, syntax.Defining) and node.name in mentioned]

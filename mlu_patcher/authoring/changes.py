@@ -16,6 +16,8 @@ from mlu_patcher.manifest.problems import short_path
 
 
 class _Original(NamedTuple):
+    """A file as it was first read. `data` is None if it did not exist."""
+
     data: bytes | None = None
     text: str = ""
     encoding: str = "utf-8"
@@ -23,6 +25,8 @@ class _Original(NamedTuple):
 
 
 class Changes:
+    """Drafts of files, by path. Nothing reaches the disk before `write`."""
+
     def __init__(self) -> None:
         self.drafts: dict[Path, str] = {}
         self._originals: dict[Path, _Original] = {}
@@ -32,6 +36,7 @@ class Changes:
         return self.drafts[path] if path in self.drafts else self._original(path).text
 
     def put(self, path: Path, text: str) -> None:
+        """Draft a file. What is there now is remembered, so that `write` can tell if it changes."""
         self._original(path)
         self.drafts[path] = text
 
@@ -63,35 +68,47 @@ class Changes:
     def diffs(self) -> Iterator[str]:
         for path in self.changed:
             old, name = self._originals[path], short_path(path)
-            before, after = (
-                text.removesuffix("\n").split("\n") if text else [] for text in (old.text, self.drafts[path])
-            )
-            yield "\n".join(
-                difflib.unified_diff(before, after, "/dev/null" if old.data is None else name, name, lineterm="")
-            )
+            old_name = "/dev/null" if old.data is None else name
+            before, after = _lines(old.text), _lines(self.drafts[path])
+            yield "\n".join(difflib.unified_diff(before, after, old_name, name, lineterm=""))
 
     def write(self) -> None:
-        """New code first and removals last, so that a kill between two files loses nothing."""
+        """Write every changed file, or none if one was changed by someone else or cannot be encoded."""
         encoded = {}
         for path in self.changed:
-            old = self._originals[path]
-            if (path.read_bytes() if path.exists() else None) != old.data:
-                raise PatchError(f"{short_path(path)} changed in the meantime, so nothing was written")
-            try:
-                encoded[path] = self.drafts[path].replace("\n", old.newline).encode(old.encoding)
-            except UnicodeEncodeError:
-                raise PatchError(
-                    f"{short_path(path)} cannot hold the new text in {old.encoding}: save it as UTF-8"
-                ) from None
-        for path in sorted(
-            encoded, key=lambda p: 1 if p.suffix != ".py" else 0 if self._originals[p].data is None else 2
-        ):
+            self._require_untouched(path)
+            encoded[path] = self._encode(path)
+        for path in sorted(encoded, key=self._writing_order):
             write_atomically(path, encoded[path])
+
+    def _require_untouched(self, path: Path) -> None:
+        on_disk = path.read_bytes() if path.exists() else None
+        if on_disk != self._originals[path].data:
+            raise PatchError(f"{short_path(path)} changed in the meantime, so nothing was written")
+
+    def _encode(self, path: Path) -> bytes:
+        old = self._originals[path]
+        try:
+            return self.drafts[path].replace("\n", old.newline).encode(old.encoding)
+        except UnicodeEncodeError:
+            message = f"{short_path(path)} cannot hold the new text in {old.encoding}: save it as UTF-8"
+            raise PatchError(message) from None
+
+    def _writing_order(self, path: Path) -> int:
+        """New code, then manifests, then removals from old code, so that a kill between two files loses nothing."""
+        if path.suffix != ".py":
+            return 1
+        is_new = self._originals[path].data is None
+        return 0 if is_new else 2
 
     def _original(self, path: Path) -> _Original:
         if path not in self._originals:
             self._originals[path] = _decode(path, path.read_bytes()) if path.exists() else _Original()
         return self._originals[path]
+
+
+def _lines(text: str) -> list[str]:
+    return text.removesuffix("\n").split("\n") if text else []
 
 
 def _decode(path: Path, data: bytes) -> _Original:
@@ -101,4 +118,6 @@ def _decode(path: Path, data: bytes) -> _Original:
     except (SyntaxError, UnicodeError) as error:
         raise PatchError(f"{short_path(path)} cannot be decoded: {error}") from None
     is_crlf = 0 < text.count("\n") == text.count("\r\n")
-    return _Original(data, text.replace("\r\n", "\n") if is_crlf else text, encoding, "\r\n" if is_crlf else "\n")
+    if is_crlf:
+        return _Original(data, text.replace("\r\n", "\n"), encoding, "\r\n")
+    return _Original(data, text, encoding, "\n")

@@ -2,11 +2,13 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from mlu_patcher.authoring.python_text import Editor, Origin, global_names, indent_of, is_builtin, origins_in, shift
+from mlu_patcher.authoring.import_text import Origin, origins_in
+from mlu_patcher.authoring.python_text import Editor, global_names, indent_of, is_builtin, shift
 from mlu_patcher.manifest.names import mangle
 from mlu_patcher.source.read import syntax
 from mlu_patcher.source.read.resolver import Resolver
@@ -22,10 +24,13 @@ _KIND_DECORATORS = {
     "field_validator",
     "model_validator",
 }
-_UPSTREAM = "upstream"
+_UPSTREAM = "upstream"  # The name under which a copy imports its home module.
+_F_STRING_FIELD = re.compile(r"\{[^{}]*")
 
 
 class Copy(NamedTuple):
+    """A function's text, with the imports that it needs and the licence lines of its module."""
+
     code: str
     imports: list[tuple[str, Origin]]
     licence: str
@@ -34,6 +39,7 @@ class Copy(NamedTuple):
 def copy_function(
     resolver: Resolver, symbol: Symbol, name: str, *, stays_in_class: bool = False, keeps_kind: bool = False
 ) -> Copy:
+    """Copy a function under a new name. `keeps_kind` keeps decorators such as `staticmethod`."""
     lines = resolver.lines_of(symbol)
     editor = Editor(shift("\n".join(lines) + "\n", indent_of(lines[0]), ""))
     function = editor.tree.body[0]
@@ -45,14 +51,14 @@ def copy_function(
         callee = decorator.func if isinstance(decorator, ast.Call) else decorator
         if syntax.last_name(syntax.dotted(callee) or "") in _KIND_DECORATORS and not keeps_kind:
             editor.splice(*editor.line_span(decorator), "")
-    home = Home(resolver, symbol.module)
+    home = HomeModule(resolver, symbol.module)
     if len(symbol.path) > 1 and not stays_in_class:
         _detach_from_class(editor, function, symbol, resolver)
     code = _share_variables(editor.result(), home)
     return Copy(code, home.imports_for(global_names(code) - {name}), home.licence)
 
 
-class Home:
+class HomeModule:
     """The module that the code comes from."""
 
     def __init__(self, resolver: Resolver, module: str) -> None:
@@ -61,39 +67,52 @@ class Home:
         self.tree = syntax.parse(text)
         heading = re.match(r"(#.*\n)*", text)
         self.licence = "".join(re.findall(r"(?i)#.*(?:SPDX|copyright|licen[sc]e).*\n", heading[0] if heading else ""))
-        scope = resolver.scope(module)
+        self.scope = resolver.scope(module)
+        conditional = self.scope.conditional if self.scope else ()
         rebound = syntax.declared_global(self.tree)
         # Importing one of these would freeze its value, or fail where it is not defined.
-        self.variables = {*rebound, *(scope.conditional if scope else ()), "__file__", "__name__"}
+        self.variables = {*rebound, *conditional, "__file__", "__name__"}
 
     def imports_for(self, names: set[str]) -> list[tuple[str, Origin]]:
-        package = self.resolver.package_of(self.module)
-        plain = [pair for node in self.tree.body for pair in origins_in(node, package)]
-        anywhere = dict(pair for node in syntax.walk_scope(self.tree.body) for pair in origins_in(node, package))
-        scope = self.resolver.scope(self.module)
-        found = [(alias, origin) for alias, origin in plain if origin.module == "__future__"]
+        """The imports that give these names, in another module, the meaning that they have in this one."""
+        unconditional = self._imports_in(self.tree.body)
+        anywhere = dict(self._imports_in(syntax.walk_scope(self.tree.body)))
+        found = [(alias, origin) for alias, origin in unconditional if origin.module == "__future__"]
         for name in sorted(names):
-            kinds = [definition.kind for definition in scope.get(name)] if scope else []
-            if kinds in (["import"], ["module"]) and (same := [pair for pair in plain if pair[0] == name]):
-                found += same if kinds == ["module"] else same[-1:]
-            elif name == _UPSTREAM and not kinds:
-                found.append((name, Origin(self.module)))
-            elif name in anywhere and not kinds:
-                found.append((name, anywhere[name]._replace(for_types_only=True)))
-            elif kinds or (not is_builtin(name) and scope and scope.stars):
-                found.append((name, Origin(self.module, name)))
+            imported = [origin for alias, origin in unconditional if alias == name]
+            found += [(name, origin) for origin in self._origins_of(name, imported, anywhere.get(name))]
         return found
+
+    def _imports_in(self, nodes: Iterable[ast.AST]) -> list[tuple[str, Origin]]:
+        package = self.resolver.package_of(self.module)
+        return [pair for node in nodes for pair in origins_in(node, package)]
+
+    def _origins_of(self, name: str, imported: list[Origin], any_import: Origin | None) -> list[Origin]:
+        """`imported` holds the name's unconditional imports; `any_import` may be one under `TYPE_CHECKING`."""
+        kinds = [definition.kind for definition in self.scope.get(name)] if self.scope else []
+        if not kinds:
+            return self._origins_of_unbound(name, any_import)
+        if imported and kinds == ["module"]:
+            return imported  # `import a.b` and `import a.c` both bind `a`, and both are needed.
+        if imported and kinds == ["import"]:
+            return imported[-1:]
+        return [Origin(self.module, name)]
+
+    def _origins_of_unbound(self, name: str, any_import: Origin | None) -> list[Origin]:
+        """For a name that no statement of the module binds at run time."""
+        if name == _UPSTREAM:
+            return [Origin(self.module)]
+        if any_import:
+            return [any_import._replace(for_types_only=True)]
+        if not is_builtin(name) and self.scope and self.scope.stars:
+            return [Origin(self.module, name)]
+        return []
 
 
 def _detach_from_class(editor: Editor, function: syntax.Function, symbol: Symbol, resolver: Resolver) -> None:
+    """Spell out what only works inside a class: a bare `super()`, `__class__` and private names."""
+    _qualify_defaults(editor, function, symbol, resolver)
     cls = ".".join(symbol.path[:-1])
-    owner = resolver.resolve(symbol.module, symbol.path[:-1]).symbol
-    in_class = owner.definition.members["names"] if owner and owner.kind == "class" else {}
-    for node in (
-        n for default in filter(None, [*function.args.defaults, *function.args.kw_defaults]) for n in ast.walk(default)
-    ):
-        if isinstance(node, ast.Name) and (spelled := mangle(node.id, symbol.path[-2])) in in_class:
-            editor.replace(node, f"{cls}.{spelled}")
 
     def detached(first: str, field: re.Match[str]) -> str:
         text = re.sub(r"\bsuper\(\s*\)", f"super({cls}, {first})", field[0])
@@ -101,7 +120,7 @@ def _detach_from_class(editor: Editor, function: syntax.Function, symbol: Symbol
 
     for inner, first in _with_first_parameter(function):
         if isinstance(inner, ast.JoinedStr):  # Before Python 3.12, positions inside these cannot be trusted.
-            editor.replace(inner, re.sub(r"\{[^{}]*", partial(detached, first), editor.source(inner)))
+            editor.replace(inner, _F_STRING_FIELD.sub(partial(detached, first), editor.source(inner)))
         elif isinstance(inner, ast.Call) and syntax.dotted(inner.func) == "super" and not inner.args:
             editor.replace(inner, f"super({cls}, {first})")
         elif isinstance(inner, ast.Name) and inner.id == "__class__":
@@ -111,29 +130,44 @@ def _detach_from_class(editor: Editor, function: syntax.Function, symbol: Symbol
             editor.splice(end - len(inner.attr), end, spelled)
 
 
+def _qualify_defaults(editor: Editor, function: syntax.Function, symbol: Symbol, resolver: Resolver) -> None:
+    """Default values are evaluated in the class's body, where its members are plain names."""
+    cls = ".".join(symbol.path[:-1])
+    owner = resolver.resolve(symbol.module, symbol.path[:-1]).symbol
+    members = owner.definition.members["names"] if owner and owner.kind == "class" else {}
+    for default in filter(None, [*function.args.defaults, *function.args.kw_defaults]):
+        for node in ast.walk(default):
+            if isinstance(node, ast.Name) and (spelled := mangle(node.id, symbol.path[-2])) in members:
+                editor.replace(node, f"{cls}.{spelled}")
+
+
 def _with_first_parameter(function: syntax.Function | ast.Lambda, outer: str = "self") -> Iterator[tuple[ast.AST, str]]:
     """The function's nodes, but for those in a class of its own, each with what `super()` means by self."""
     first = next((argument.arg for argument in [*function.args.posonlyargs, *function.args.args]), outer)
-    waiting: list[ast.AST] = list(function.body) if isinstance(function.body, list) else [function.body]
-    for node in waiting:
+    queue: deque[ast.AST] = deque(function.body if isinstance(function.body, list) else [function.body])
+    while queue:
+        node = queue.popleft()
         yield node, first
         if isinstance(node, syntax.Function | ast.Lambda):
             yield from _with_first_parameter(node, first)
         elif not isinstance(node, ast.ClassDef | ast.JoinedStr):
-            waiting += ast.iter_child_nodes(node)
+            queue.extend(ast.iter_child_nodes(node))
 
 
-def _share_variables(code: str, home: Home) -> str:
+def _share_variables(code: str, home: HomeModule) -> str:
     """Read and write the home module's changing variables there, not in a private copy."""
     editor = Editor(code)
     shared = home.variables & global_names(code)
     editor.remove(node for node in ast.walk(editor.tree) if isinstance(node, ast.Global))
-    pattern = rf"(?<![\w.'\"])({'|'.join(shared)})\b"
-    for node in ast.walk(editor.tree) if shared else ():
+    if not shared:
+        return editor.result()
+
+    def qualified(field: re.Match[str]) -> str:
+        return re.sub(rf"(?<![\w.'\"])({'|'.join(shared)})\b", rf"{_UPSTREAM}.\1", field[0])
+
+    for node in ast.walk(editor.tree):
         if isinstance(node, ast.JoinedStr):
-            editor.replace(
-                node, re.sub(r"\{[^{}]*", lambda m: re.sub(pattern, rf"{_UPSTREAM}.\1", m[0]), editor.source(node))
-            )
+            editor.replace(node, _F_STRING_FIELD.sub(qualified, editor.source(node)))
         elif isinstance(node, ast.Name) and node.id in shared and editor.source(node) == node.id:
             editor.replace(node, f"{_UPSTREAM}.{node.id}")
     return editor.result()

@@ -9,7 +9,12 @@ from mlu_patcher.manifest.versions import admits, parse_guard
 
 
 def clauses_of(*guards: str | None) -> list[str]:
-    return _tidy(str(clause) for guard in guards if guard for clause in parse_guard(guard))
+    """The clauses of these guards together, each once, with lower bounds first."""
+    clauses: list[str] = []
+    for guard in guards:
+        if guard:
+            clauses += map(str, parse_guard(guard))
+    return _tidy(clauses)
 
 
 def widened(guard: str, version: Version) -> str:
@@ -33,7 +38,8 @@ def widened(guard: str, version: Version) -> str:
 def split(guard: str | None, boundary: Version, *, upward: bool) -> tuple[str, str]:
     """A guard that admits the boundary, as the part before it and the part from it on."""
     clauses = clauses_of(guard)
-    lower, upper = [c for c in clauses if c[0] == ">"], [c for c in clauses if c[0] == "<"]
+    lower = [clause for clause in clauses if clause[0] == ">"]
+    upper = [clause for clause in clauses if clause[0] == "<"]
     rest = [clause for clause in clauses if clause[0] not in "<>"]
     if upward:
         return ",".join([*lower, f"<{boundary}", *rest]), ",".join([f">={boundary}", *upper, *rest])
@@ -41,6 +47,7 @@ def split(guard: str | None, boundary: Version, *, upward: bool) -> tuple[str, s
 
 
 def _upper_end(specifier: Specifier) -> str:
+    """The upper bound that an `==` or `~=` clause implies."""
     release = Version(specifier.version.removesuffix(".*")).release
     if specifier.operator != "~=" and not specifier.version.endswith(".*"):
         return f"<={specifier.version}"

@@ -5,7 +5,7 @@ import io
 import re
 import tempfile
 import tokenize
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from difflib import SequenceMatcher
 from pathlib import Path
@@ -40,6 +40,7 @@ def merge(base: str, ours: str, theirs: str) -> str | None:
 
 
 def conflicts(base: str, ours: str, theirs: str) -> str:
+    """The parts that do not merge, between git's markers."""
     return "".join(re.findall(r"^<{7} .*?^>{7} [^\n]*\n", _merge_file(base, ours, theirs)[0], re.DOTALL | re.MULTILINE))
 
 
@@ -49,6 +50,7 @@ def _merge_text(base: str, ours: str, theirs: str) -> str | None:
 
 
 def _merge_file(base: str, ours: str, theirs: str) -> tuple[str, int]:
+    """The merged text, and the number of conflicts in it."""
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder, name) for name in ("yours", "base", "upstream")]
         for file, text in zip(files, (ours, base, theirs), strict=True):
@@ -60,46 +62,91 @@ def _merge_file(base: str, ours: str, theirs: str) -> tuple[str, int]:
 
 
 def _merge_statements(base: str, ours: str, theirs: str) -> str | None:
+    """Merge the lines' keys, which have no layout to conflict over, and then give each key its text back."""
     old, mine, new = (list(_logical_lines(text)) for text in (base, ours, theirs))
-    merged = _merge_text(*("".join(f"{line.key}\n" for line in lines) for lines in (old, mine, new)))
+    merged = _merge_text(_keys_as_text(old), _keys_as_text(mine), _keys_as_text(new))
     if merged is None:
         return None
     keys = merged.split("\n")[:-1]
+    result = _text_for(keys, old, mine, new)
+    # Re-indenting can change the inside of a string, so the result must still read as what was merged.
+    return result if _keys(_logical_lines(result)) == keys else None
+
+
+def _keys(lines: Iterable[_Line]) -> list[str]:
+    return [line.key for line in lines]
+
+
+def _keys_as_text(lines: list[_Line]) -> str:
+    return "".join(f"{line.key}\n" for line in lines)
+
+
+def _text_for(keys: list[str], old: list[_Line], mine: list[_Line], new: list[_Line]) -> str:
+    """The author's text for each key that the author has there, and upstream's for the rest."""
     from_theirs = _align(keys, new)
     upstream_comments = {text.strip() for line in old for text in [*line.above, *line.beside]}
-    unit = next((indent_of(line.text[0]) for line in mine if line.depth == 1), "    ")
-    output: list[str] = []
-    carried: list[str] = []
-    for tag, first, last, start, end in SequenceMatcher(
-        None, [line.key for line in mine], keys, autojunk=False
-    ).get_opcodes():
-        if tag != "equal":  # Upstream changed these lines, but the author's comments on them stay.
-            carried += [text for line in mine[first:last] for text in _own_comments(line, upstream_comments)]
+    writer = _Writer(mine)
+    for tag, first, last, start, end in SequenceMatcher(None, _keys(mine), keys, autojunk=False).get_opcodes():
+        if tag == "equal":
+            for line in mine[first:last]:
+                writer.write_as_it_is(line)
+            continue
+        for line in mine[first:last]:  # Upstream changed these lines, but the author's comments on them stay.
+            writer.waiting_comments += _own_comments(line, upstream_comments)
         for index in range(start, end):
-            line = mine[first + index - start] if tag == "equal" else from_theirs.get(index)
-            line = line or next(other for other in [*new, *mine] if other.key == keys[index])
-            indent = unit * line.depth
-            if not _CONTINUES_BLOCK.match(line.text[0] if line.text else ""):
-                output += [
-                    (indent or unit * (not line.text)) + text.strip() if text.strip() else "" for text in carried
-                ]
-                carried = []
-            output += (
-                _reindented([*line.above, *line.text], line, indent) if tag != "equal" else [*line.above, *line.text]
-            )
-    result = "\n".join(output) + "\n"
-    return result if [line.key for line in _logical_lines(result)] == keys else None
+            writer.write_reindented(from_theirs.get(index) or _line_with(keys[index], [*new, *mine]))
+    return "\n".join(writer.output) + "\n"
+
+
+def _line_with(key: str, lines: list[_Line]) -> _Line:
+    return next(line for line in lines if line.key == key)
+
+
+class _Writer:
+    """Writes logical lines in the author's indentation, and finds a place for comments whose line is gone."""
+
+    def __init__(self, authors_lines: list[_Line]) -> None:
+        self.unit = next((indent_of(line.text[0]) for line in authors_lines if line.depth == 1), "    ")
+        self.output: list[str] = []
+        self.waiting_comments: list[str] = []
+
+    def write_as_it_is(self, line: _Line) -> None:
+        self._write_comments_before(line)
+        self.output += [*line.above, *line.text]
+
+    def write_reindented(self, line: _Line) -> None:
+        self._write_comments_before(line)
+        self.output += _reindented([*line.above, *line.text], line, self.unit * line.depth)
+
+    def _write_comments_before(self, line: _Line) -> None:
+        # A marker string before an `else` would be a syntax error, so the comments wait for the next line.
+        if line.text and _CONTINUES_BLOCK.match(line.text[0]):
+            return
+        # After the last statement, they stay inside the function.
+        indent = self.unit * line.depth if line.text else self.unit
+        for comment in map(str.strip, self.waiting_comments):
+            self.output.append(indent + comment if comment else "")
+        self.waiting_comments = []
 
 
 def _align(keys: list[str], lines: list[_Line]) -> dict[int, _Line]:
-    blocks = SequenceMatcher(None, keys, [line.key for line in lines], autojunk=False).get_matching_blocks()
-    return {a + offset: lines[b + offset] for a, b, size in blocks for offset in range(size)}
+    """The line that corresponds to each position in `keys`, where there is one."""
+    aligned = {}
+    for in_keys, in_lines, size in SequenceMatcher(None, keys, _keys(lines), autojunk=False).get_matching_blocks():
+        for offset in range(size):
+            aligned[in_keys + offset] = lines[in_lines + offset]
+    return aligned
 
 
 def _own_comments(line: _Line, upstream_comments: set[str]) -> list[str]:
-    is_own = any(text.strip() and text.strip() not in upstream_comments for text in line.above)
-    above = [text for text in line.above if not (text.strip().startswith("#") and text.strip() in upstream_comments)]
-    return [*(above if is_own else []), *(text for text in line.beside if text not in upstream_comments)]
+    """What the author wrote above and beside a line, without what was copied from upstream."""
+    comments = []
+    if any(text.strip() and text.strip() not in upstream_comments for text in line.above):
+        for text in line.above:
+            is_upstreams = text.strip().startswith("#") and text.strip() in upstream_comments
+            if not is_upstreams:
+                comments.append(text)
+    return comments + [text for text in line.beside if text not in upstream_comments]
 
 
 def _reindented(texts: list[str], line: _Line, indent: str) -> list[str]:
@@ -119,9 +166,8 @@ def _logical_lines(text: str) -> Iterator[_Line]:
         elif token.type == tokenize.NEWLINE:
             if any(inner.type != tokenize.STRING for inner in tokens):
                 start, end = tokens[0].start[0] - 1, token.start[0]
-                yield _Line(
-                    f"{depth} {_key(lines[start:end], tokens)!r}", depth, lines[start:end], lines[done:start], beside
-                )
+                key = f"{depth} {_key(lines[start:end], tokens)!r}"
+                yield _Line(key, depth, text=lines[start:end], above=lines[done:start], beside=beside)
                 done = end
             tokens, beside = [], []
         elif token.type == tokenize.COMMENT and tokens:
@@ -132,8 +178,10 @@ def _logical_lines(text: str) -> Iterator[_Line]:
 
 
 def _key(lines: list[str], tokens: list[tokenize.TokenInfo]) -> str:
-    code = "\n".join(lines).lstrip()
+    """A logical line in one standard spelling: as Python prints it if it parses alone, else as its tokens."""
+    statement = re.sub(r"^elif\b", "if", "\n".join(lines).lstrip())
+    if tokens[-1].string == ":":
+        statement += "\n pass"
     with suppress(*syntax.UNPARSABLE):
-        whole = re.sub(r"^elif\b", "if", code) + "\n pass" * (tokens[-1].string == ":")
-        return tokens[0].string + " " + ast.unparse(syntax.parse(whole))
+        return tokens[0].string + " " + ast.unparse(syntax.parse(statement))
     return " ".join(token.string for token in tokens)

@@ -20,61 +20,76 @@ from mlu_patcher.source.read.symbols import Symbol
 
 @dataclass(frozen=True)
 class Started:
+    """The files of a new patch, not yet written, and what its author should know."""
+
     changes: Changes
     remarks: list[str]
 
 
 def start_patch(text: str, action_name: str, destination: Destination) -> Started:
-    action = ACTIONS[action_name]
+    """Draft a patch on the target that `text` names, unless the set has it already."""
+    action, target = ACTIONS[action_name], _parse_argument(text)
     workspace, changes = destination.workspace, Changes()
-    try:
-        target = parse_target(text)
-    except ValueError as mistake:
-        raise PatchError(f"{mistake}\n{getattr(mistake, 'fix', '')}".strip()) from None
     draft = Patch(str(target), False, destination.patch_set, Location(destination.folder / "new"), target, action)
     for patch in destination.subject.patches:
-        if (patch.target, patch.action) == (target, action) and (
-            workspace.version is None or patch.admits(workspace.version)
-        ):
+        if (patch.target, patch.action) == (target, action) and destination.is_for_this_vllm(patch):
             return Started(changes, [f"{patch.location} already has this patch; nothing was changed."])
     rivals = destination.rivals(draft)
     symbol = _look_up(draft, destination)
     name, code = starter(target, action, symbol, workspace)
     module = changes.create(destination.folder, short_name(target), code)
-    in_vllm, remarks = target.package == "vllm", []
-    entry: dict[str, object] = {
-        "target": str(target),
-        "vllm": in_vllm and guard_for(workspace),
-        "based_on": in_vllm and workspace.release.as_baseline,
-        "action": action.as_written,
-        "replacement": f".{module.stem}:{name}",
-    }
-    remarks += baseline_remarks(workspace) if in_vllm else []
-    if rivals and action.claims_target:
-        entry["overrides"] = destination.reference_to(rivals[-1])
-        remarks.append(f"It overrides `{rivals[-1].full_id}`, which stops running; `--action wrap` would keep it.")
-    for finding in targets.unreachable(draft, symbol, workspace):
-        entry["scope"] = "module" if action.discards_upstream else None
-        remarks.append(f"{finding.message}: {finding.help}.")
-    remarks += [f"{finding.message}: {finding.help}." for finding in targets.re_export(draft, workspace)]
+    entry, remarks = _entry_for(draft, symbol, rivals, destination)
+    entry["replacement"] = f".{module.stem}:{name}"
     _add_entry(entry, _manifest_for(target, rivals, destination), destination, changes)
     return Started(changes, remarks)
 
 
+def _parse_argument(text: str) -> Target:
+    try:
+        return parse_target(text)
+    except ValueError as mistake:
+        raise PatchError(f"{mistake}\n{getattr(mistake, 'fix', '')}".strip()) from None
+
+
+def _entry_for(
+    draft: Patch, symbol: Symbol | None, rivals: list[Patch], destination: Destination
+) -> tuple[dict[str, object], list[str]]:
+    """The manifest's keys but for `replacement`, and remarks on the choices made."""
+    workspace = destination.workspace
+    entry: dict[str, object] = {"target": str(draft.target), "action": draft.action.as_written}
+    remarks = []
+    if draft.target.package == "vllm":
+        entry["vllm"] = guard_for(workspace)
+        entry["based_on"] = workspace.release.as_baseline
+        remarks += baseline_remarks(workspace)
+    if rivals and draft.action.claims_target:
+        entry["overrides"] = destination.reference_to(rivals[-1])
+        remarks.append(f"It overrides `{rivals[-1].full_id}`, which stops running; `--action wrap` would keep it.")
+    for finding in targets.unreachable(draft, symbol, workspace):
+        if draft.action.discards_upstream:
+            entry["scope"] = "module"
+        remarks.append(f"{finding.message}: {finding.help}.")
+    for finding in targets.re_export(draft, workspace):
+        remarks.append(f"{finding.message}: {finding.help}.")
+    return entry, remarks
+
+
 def _look_up(draft: Patch, destination: Destination) -> Symbol | None:
+    """What the replacement starts from, if anything. Refuses a target that does not suit the action."""
     workspace, target = destination.workspace, draft.target
     answer = workspace.target(target, draft)
     if draft.action.creates_target and answer.state == "present":
-        raise PatchError(
-            f"`{target}` already exists in vLLM {workspace.release.label}: use `--action replace` or `wrap`"
-        )
+        label = workspace.release.label
+        raise PatchError(f"`{target}` already exists in vLLM {label}: use `--action replace` or `wrap`")
     has_owner = targets.owner_of(target, workspace).state == "present"
     if draft.action.creates_target and has_owner:
         return None
     if answer.state == "missing":
         gone = targets.gone(target, answer.reason, workspace, None, adding=draft.action.creates_target)
-        advice = [f"did you mean `{suggestion}`?" for suggestion in gone.suggestions]
-        raise PatchError("\n".join([gone.message, *advice, *["`--action add` would add it"] * has_owner]))
+        lines = [gone.message, *(f"did you mean `{suggestion}`?" for suggestion in gone.suggestions)]
+        if has_owner:
+            lines.append("`--action add` would add it")
+        raise PatchError("\n".join(lines))
     if answer.symbol is None and draft.action.installs:
         raise PatchError(f"cannot start from `{target}`: {answer.reason}")
     return answer.symbol

@@ -12,6 +12,8 @@ from mlu_patcher.manifest.patch import Patch, PatchSet
 
 
 class Destination:
+    """A set's folder, which need not exist yet, and the vLLM that new entries are written for."""
+
     def __init__(self, folder: Path, workspace: Workspace, warn: Callable[[str], None]) -> None:
         self.folder, self.workspace = folder.expanduser().resolve(), workspace
         if self.folder.exists() and not self.folder.is_dir():
@@ -21,29 +23,37 @@ class Destination:
         fresh = PatchSet(set_name(self.folder), self.folder, ())
         self.patch_set = self.subject.patches[0].patch_set if self.subject.patches else fresh
 
+    def is_for_this_vllm(self, patch: Patch) -> bool:
+        """On a vLLM of unknown version, any patch may be."""
+        return self.workspace.version is None or patch.admits(self.workspace.version)
+
     def rivals(self, patch: Patch) -> list[Patch]:
         """The patches that already claim this one's target on this vLLM, in order."""
-        workspace, key = self.workspace, target_key(patch, self.workspace)
-        return [
-            other
-            for other in self.subject.with_neighbours
-            if other.action.installs and other.target.name == patch.target.name
-            if (workspace.version is None or other.admits(workspace.version)) and target_key(other, workspace) == key
-        ]
+        key = target_key(patch, self.workspace)
+        found = []
+        for other in self.subject.with_neighbours:
+            if not other.action.installs or other.target.name != patch.target.name:
+                continue
+            if self.is_for_this_vllm(other) and target_key(other, self.workspace) == key:
+                found.append(other)
+        return found
 
     def reference_to(self, rival: Patch) -> str:
+        """How `overrides` in this set names that patch."""
         return rival.id if rival.patch_set == self.patch_set else rival.full_id
 
 
 def guard_for(workspace: Workspace) -> str | None:
+    """A new entry admits only the release that it was written for."""
     return f"=={workspace.version.base_version}" if workspace.version else None
 
 
 def baseline_remarks(workspace: Workspace) -> list[str]:
+    """A warning if `based_on` cannot name exactly this vLLM."""
     release, advice = workspace.release, "use `--vllm git:REV` to base it on a commit"
     if release.as_baseline is None:
         return [f"This vLLM is no release, so there is no `based_on`: {advice}."]
     is_own_build = release.origin not in ("", "installed") and not release.commit
-    return [
-        f"`based_on` means the index's {release.as_baseline}. If your build differs from that, {advice}."
-    ] * is_own_build
+    if is_own_build:
+        return [f"`based_on` means the index's {release.as_baseline}. If your build differs from that, {advice}."]
+    return []

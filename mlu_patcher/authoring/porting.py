@@ -2,89 +2,68 @@
 
 import ast
 import re
-from collections.abc import Sequence
 
-from mlu_patcher.authoring.python_text import Editor, Origin, global_names, import_block, indent_of, origins_in
+from mlu_patcher.authoring.import_text import Imports, Origin, import_block, origins_in, with_imports
+from mlu_patcher.authoring.python_text import Editor, global_names, indent_of
 from mlu_patcher.check.targets import leads_for
 from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.source.read import syntax
 from mlu_patcher.source.read.moves import ALIKE
 
-Imports = Sequence[tuple[str, Origin]]
-
-
-def only_what_is_needed(text: str, name: str, old_module: str | None) -> str:
-    """Drop the other patches' code. With `old_module`, helpers are imported from it, so their state stays shared."""
-    editor = Editor(text)
-    body = editor.tree.body
-    binds = {node: set(syntax.bound_names([node])) for node in body}
-    is_import = {node: any(isinstance(n, ast.alias) for n in syntax.walk_scope([node])) for node in body}
-
-    def closure(start: list[ast.stmt], *, through_helpers: bool) -> tuple[list[ast.stmt], set[str]]:
-        kept, used = list(start), set()
-        for node in kept:
-            used |= global_names(ast.unparse(node))
-            needed = (other for other in body if binds[other] & used and other not in kept)
-            kept += [other for other in needed if is_import[other] or through_helpers]
-        return kept, used
-
-    own = [node for node in body if name in binds[node]]
-    kept, used = closure(own, through_helpers=False)
-    helpers = sorted({helper for node in body if node not in kept for helper in binds[node] & used})
-    if not (old_module and helpers):
-        kept, _ = closure([*own, *(node for node in body if not binds[node])], through_helpers=True)
-    previous_end = 0
-    for node in body:
-        start, end = editor.line_span(node)
-        if node not in kept and not is_import[node] and not syntax.is_text_statement(node):
-            editor.splice(previous_end or start, end, "")  # With the comments above it.
-        previous_end = end
-    shared = [(helper, Origin(old_module, helper)) for helper in helpers] if old_module else []
-    return _with_imports(editor.result(), shared)
-
 
 class Porter:
+    """Brings a module's imports up to date. The two lists are what upstream's function imported then and now."""
+
     def __init__(self, baseline: Workspace, workspace: Workspace, base_imports: Imports, new_imports: Imports) -> None:
         self.baseline, self.workspace = baseline, workspace
         self.base_imports, self.new_imports = dict(base_imports), list(new_imports)
 
     def port(self, text: str) -> str:
         text, moved_uses = self._follow_attributes(text)
+        text = self._update_imports(text)
+        unbound = global_names(text) - set(syntax.bound_names(syntax.parse(text).body))
+        offered = [*self.new_imports, *moved_uses]
+        lacking = [(alias, origin) for alias, origin in offered if self._is_lacking(alias, origin, unbound, text)]
+        return with_imports(text, lacking)
+
+    def _update_imports(self, text: str) -> str:
+        """Point absolute imports at where their names are now, and drop the top-level ones that nothing needs."""
         editor, used = Editor(text), global_names(text)
         top_level = set(syntax.walk_scope(editor.tree.body))
         unused = []
         for node in ast.walk(editor.tree):
-            if isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0):
-                before = list(origins_in(node, ""))
-                kept = [(a, o) for a, o in before if node not in top_level or self._is_needed(a, o, used, text)]
-                after = [(alias, self._origin_now(alias, origin)) for alias, origin in kept]
+            if not isinstance(node, ast.Import | ast.ImportFrom) or _is_relative(node):
+                continue
+            before = list(origins_in(node, ""))
+            after = []
+            for alias, origin in before:
+                if node not in top_level or self._is_needed(alias, origin, used):
+                    after.append((alias, self._origin_now(alias, origin)))
+            if not after:
+                unused.append(node)
+            elif after != before:
                 indent = indent_of(editor.lines[node.lineno - 1])
-                if not after:
-                    unused.append(node)
-                elif after != before:
-                    editor.replace(node, f"\n{indent}".join(filter(None, import_block(after).split("\n"))))
+                editor.replace(node, f"\n{indent}".join(filter(None, import_block(after).split("\n"))))
         editor.remove(unused)
-        text = editor.result()
-        unbound = global_names(text) - set(syntax.bound_names(syntax.parse(text).body))
-        wanted = [(a, o) for a, o in [*self.new_imports, *moved_uses] if self._is_lacking(a, o, unbound, text)]
-        return _with_imports(text, wanted)
+        return editor.result()
 
-    def _is_needed(self, alias: str, origin: Origin, used: set[str], text: str) -> bool:
+    def _is_needed(self, alias: str, origin: Origin, used: set[str]) -> bool:
+        resolver = self.workspace.resolver
         if origin.name is None and alias == "vllm":
-            return alias in used and self.workspace.resolver.exists(origin.module)
-        is_for_effect = (
-            origin.name is None
-            and alias not in self.base_imports
-            and self.workspace.resolver.module(origin.module).state != "missing"
-        )
-        return alias in used or alias == "*" or origin.module == "__future__" or is_for_effect
+            return alias in used and resolver.exists(origin.module)
+        if alias in used or alias == "*" or origin.module == "__future__":
+            return True
+        # A module that the author imports and never names is there for its effect.
+        is_authors_module = origin.name is None and alias not in self.base_imports
+        return is_authors_module and resolver.module(origin.module).state != "missing"
 
     def _is_lacking(self, alias: str, origin: Origin, unbound: set[str], text: str) -> bool:
-        is_submodule = origin.name is None and "." in origin.module and f"{origin.module}." in text
-        return alias in unbound or (
-            (origin.module == "__future__" or is_submodule) and origin.statement(alias) not in text
-        )
+        if alias in unbound:
+            return True
+        # These two are needed although no name is unbound without them.
+        is_used_submodule = origin.name is None and "." in origin.module and f"{origin.module}." in text
+        return (origin.module == "__future__" or is_used_submodule) and origin.statement(alias) not in text
 
     def _origin_now(self, alias: str, origin: Origin) -> Origin:
         """Follow upstream's own import of the name, or else the name itself."""
@@ -93,64 +72,63 @@ class Porter:
         is_upstreams = self.base_imports.get(alias) == origin and origin.name is not None
         if theirs and (is_gone or is_upstreams) and not theirs.for_types_only:
             return theirs
-        return (self._new_home(origin) if is_gone else None) or origin
+        if is_gone:
+            return self._new_home(origin) or origin
+        return origin
 
     def _is_gone(self, origin: Origin) -> bool:
+        if origin.package != "vllm":
+            return False
         path = [origin.name] if origin.name and origin.name != "*" else []
-        return (
-            origin.module.partition(".")[0] == "vllm"
-            and self.workspace.resolver.resolve(origin.module, path).state == "missing"
-        )
+        return self.workspace.resolver.resolve(origin.module, path).state == "missing"
 
     def _new_home(self, origin: Origin) -> Origin | None:
-        leads = leads_for(Target(origin.module, (origin.name,)), self.workspace, self.baseline) if origin.name else []
-        sure = (
-            lead.target
-            for lead in leads[:1]
-            if len(lead.target.path) == 1 and (lead.same_name or lead.likeness >= ALIKE)
-        )
-        return next((Origin(target.module, target.name) for target in sure), None)
+        """Where a name has moved, if that is sure and an import can reach it."""
+        if not origin.name:
+            return None
+        leads = leads_for(Target(origin.module, (origin.name,)), self.workspace, self.baseline)
+        if not leads:
+            return None
+        best = leads[0]
+        if len(best.target.path) == 1 and (best.same_name or best.likeness >= ALIKE):
+            return Origin(best.target.module, best.target.name)
+        return None
 
     def _follow_attributes(self, text: str) -> tuple[str, Imports]:
         """Turn `module.name`, where the name has moved, into `name` with an import of its own."""
         editor, imports = Editor(text), []
-        origins = dict(pair for node in ast.walk(editor.tree) for pair in origins_in(node, "?"))
+        origins: dict[str, Origin] = {}
+        for node in ast.walk(editor.tree):
+            origins.update(origins_in(node, "?"))
         taken = {node.id for node in ast.walk(editor.tree) if isinstance(node, ast.Name)} | origins.keys()
         for node in ast.walk(editor.tree):
-            if not isinstance(node, ast.Attribute) or not isinstance(node.ctx, ast.Load):
-                continue
-            root, *rest = (syntax.dotted(node.value) or "?").split(".")
-            origin = origins.get(root)
-            if origin is None or origin.module.partition(".")[0] != "vllm":
-                continue
-            module = ".".join([root if root == "vllm" else origin.module, *filter(None, [origin.name]), *rest])
-            used = Origin(module, node.attr)
-            is_function_of_module = self.baseline.resolver.exists(module) and not self.baseline.resolver.exists(
-                f"{module}.{node.attr}"
-            )
-            home = self._new_home(used) if is_function_of_module and self._is_gone(used) else None
-            if home and self._origin_now(root, origin) == origin:
-                alias = (
-                    f"moved_{node.attr}"
-                    if node.attr in taken or re.search(rf"(def|class) {node.attr}\b", text)
-                    else node.attr
-                )
+            if isinstance(node, ast.Attribute) and (home := self._home_of_moved(node, origins)):
+                is_taken = node.attr in taken or re.search(rf"(def|class) {node.attr}\b", text)
+                alias = f"moved_{node.attr}" if is_taken else node.attr
                 editor.replace(node, alias)
                 imports.append((alias, home))
         return editor.result(), imports
 
+    def _home_of_moved(self, node: ast.Attribute, origins: dict[str, Origin]) -> Origin | None:
+        """Where the name that `module.name` reads has gone, unless updating the module's import mends it."""
+        if not isinstance(node.ctx, ast.Load):
+            return None
+        root, *rest = (syntax.dotted(node.value) or "?").split(".")
+        origin = origins.get(root)
+        if origin is None or origin.package != "vllm":
+            return None
+        module = ".".join([root if root == "vllm" else origin.module, *filter(None, [origin.name]), *rest])
+        used = Origin(module, node.attr)
+        if not self._was_module_member(used) or not self._is_gone(used):
+            return None
+        home = self._new_home(used)
+        return home if home and self._origin_now(root, origin) == origin else None
 
-def _with_imports(text: str, imports: Imports) -> str:
-    editor = Editor(text)
-    body = editor.tree.body
-    futures = [pair for pair in imports if pair[1].module == "__future__"]
-    others = [pair for pair in imports if pair not in futures]
-    first = next(node for node in body if not syntax.is_text_statement(node))
-    code = next((node for node in body if isinstance(node, syntax.Defining | ast.Assign | ast.AnnAssign)), body[-1])
-    heading = [node for node in body[: body.index(code)] if isinstance(node, ast.Import | ast.ImportFrom)]
-    if futures:
-        editor.splice(start := editor.line_span(first)[0], start, import_block(futures) + "\n")
-    if others:
-        end = editor.line_span(heading[-1])[1] if heading else editor.line_span(first)[0]
-        editor.splice(end, end, import_block(others) + "\n\n" * (not heading))
-    return editor.result()
+    def _was_module_member(self, origin: Origin) -> bool:
+        """As opposed to a submodule, or an attribute of a class or an object."""
+        resolver = self.baseline.resolver
+        return resolver.exists(origin.module) and not resolver.exists(origin.full_name)
+
+
+def _is_relative(node: ast.Import | ast.ImportFrom) -> bool:
+    return isinstance(node, ast.ImportFrom) and node.level > 0

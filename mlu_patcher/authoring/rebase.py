@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.version import Version
 
@@ -23,11 +24,14 @@ from mlu_patcher.source.releases import Release
 
 @dataclass(frozen=True)
 class Rebased:
+    """What became of each patch, and the edits that record it, not yet written."""
+
     outcomes: list[CarryResult]
     changes: Changes
 
 
 def rebase(subject: Subject, release: Release, baselines: Baselines) -> Rebased:
+    """Draft the guards, variants and modules that make the subject's patches work on `release` too."""
     version = require_version(release.version)
     if release.as_baseline is None:
         raise PatchError(f"vLLM {release.label} is no release, so it cannot be a `based_on`: use `--to git:REV`")
@@ -40,7 +44,7 @@ def rebase(subject: Subject, release: Release, baselines: Baselines) -> Rebased:
     for patch in subject.patches:
         by_manifest[patch.manifest].append(patch)
     for patches in by_manifest.values():
-        _Rewrite(patches, subject, version, baselines).run(outcomes, changes)
+        _ManifestRewrite(patches, subject, version, baselines).run(outcomes, changes)
     return Rebased(list(outcomes.values()), changes)
 
 
@@ -48,22 +52,41 @@ def _to_carry(patches: Sequence[Patch], version: Version) -> list[Patch]:
     """Of patches that take turns by version, the one that applies here, or else the nearest."""
     groups: dict[object, list[Patch]] = defaultdict(list)
     for patch in patches:
-        groups[patch.patch_set, patch.id, patch.is_variant or patch.action].append(patch)
-
-    def distance(patch: Patch) -> tuple[bool, bool, tuple[int, ...]]:
-        base = parse_version(patch.based_on) or max(patch.guard_edges, default=version)
-        return not patch.admits(version), base > version, tuple(n if base > version else -n for n in base.release)
-
-    def is_outranked(patch: Patch) -> bool:
-        base = parse_version(patch.based_on)
-        group = groups[patch.patch_set, patch.id, patch.is_variant or patch.action]
-        in_turn = [o for o in group if patch.is_variant or (base and not o.admits(base))]
-        return not patch.admits(version) and any(distance(other) < distance(patch) for other in in_turn)
-
-    return [patch for patch in patches if not is_outranked(patch)]
+        groups[_group_of(patch)].append(patch)
+    return [patch for patch in patches if not _is_outranked(patch, groups[_group_of(patch)], version)]
 
 
-class _Rewrite:
+def _group_of(patch: Patch) -> object:
+    """Variants share an id. Without a written id, only patches with the same action can stand in for each other."""
+    return patch.patch_set, patch.id, patch.is_variant or patch.action
+
+
+def _is_outranked(patch: Patch, group: list[Patch], version: Version) -> bool:
+    if patch.admits(version):
+        return False
+    base = parse_version(patch.based_on)
+    for other in group:
+        takes_turns = patch.is_variant or (base and not other.admits(base))
+        if takes_turns and _distance(other, version) < _distance(patch, version):
+            return True
+    return False
+
+
+def _distance(patch: Patch, version: Version) -> tuple[bool, bool, tuple[int, ...]]:
+    """Sorts a patch that applies first, then those for older releases from the newest, then those for newer ones."""
+    base = parse_version(patch.based_on) or max(patch.guard_edges, default=version)
+    is_newer = base > version
+    nearness = base.release if is_newer else tuple(-number for number in base.release)
+    return not patch.admits(version), is_newer, nearness
+
+
+class _NewGuards(NamedTuple):
+    of_patch: str | None
+    of_variant: str
+    patch_applies: bool  # On the new release, once the manifest is edited.
+
+
+class _ManifestRewrite:
     """One manifest's guards and variants."""
 
     def __init__(self, patches: list[Patch], subject: Subject, version: Version, baselines: Baselines) -> None:
@@ -72,47 +95,66 @@ class _Rewrite:
         self.release = Version(version.base_version)
 
     def run(self, outcomes: dict[Patch, CarryResult], changes: Changes) -> None:
+        # A patch that was not carried stays as it is, as a manual one does.
         mine = [outcomes.get(patch, CarryResult(patch, "manual", "")) for patch in self.patches]
-        is_carried = any(outcome.verdict in ("widened", "variant") for outcome in mine)
-        if not is_carried and not any(o.verdict == "obsolete" and o.patch.admits(self.version) for o in mine):
+        if not any(map(self._needs_edit, mine)):
             return
         text = ManifestText(changes.read(self.path), self.path)
         widens_file = bool(self.file_guard and not admits(parse_guard(self.file_guard), self.version))
         expected: list[tuple[str, bool]] = []
+        # From the last, so that an inserted variant does not move the entries that are still to edit.
         for index, outcome in reversed(list(enumerate(mine))):
-            expected[:0] = self._edit(text, index, outcome, widens_file=widens_file)
+            expected = self._edit(text, index, outcome, widens_file=widens_file) + expected
         if self.file_guard and widens_file:
             text.set_in_file("vllm", guard_edits.widened(self.file_guard, self.release))
-        written = read_manifest(text.text, self.path, self.patches[0].patch_set)
-        if [(str(patch.target), patch.admits(self.version)) for patch in written] != expected:
-            raise PatchError(
-                f"{short_path(self.path)} shares its guards through anchors: write them out, then run again"
-            )
+        self._verify(text.text, expected)
         changes.put(self.path, text.text)
+
+    def _needs_edit(self, outcome: CarryResult) -> bool:
+        if outcome.verdict == "obsolete":
+            return outcome.patch.admits(self.version)
+        return outcome.verdict in ("widened", "variant")
+
+    def _verify(self, text: str, expected: list[tuple[str, bool]]) -> None:
+        """Read the result back, because editing an anchored guard also changes the entries that use it."""
+        written = read_manifest(text, self.path, self.patches[0].patch_set)
+        if [(str(patch.target), patch.admits(self.version)) for patch in written] != expected:
+            name = short_path(self.path)
+            raise PatchError(f"{name} shares its guards through anchors: write them out, then run again")
 
     def _edit(
         self, text: ManifestText, index: int, outcome: CarryResult, *, widens_file: bool
     ) -> list[tuple[str, bool]]:
         """Returns the target of the entry, and of its variant, with whether each should now apply."""
         patch, variant = outcome.patch, outcome.variant
-        own, applies = patch.own_guards.vllm, patch.admits(self.version)
-        theirs = f"=={self.release}"
-        if outcome.verdict == "widened":
-            own, applies = own and guard_edits.widened(own, self.release), True
-        elif applies and outcome.verdict in ("variant", "obsolete"):
-            (own, theirs), applies = self._split(patch), False
-        elif widens_file and (not own or admits(parse_guard(own), self.version)):
-            own = ",".join(guard_edits.clauses_of(self.file_guard, own))  # It keeps the limit that the file gave it.
+        guards = self._new_guards(outcome, widens_file=widens_file)
+        expected = [(str(patch.target), guards.patch_applies)]
         if variant:
             variant = replace(variant, id=self._variant_id(patch))
-            text.insert_after(index, _entry(variant, theirs))
-        if own and guard_edits.clauses_of(own) != guard_edits.clauses_of(patch.own_guards.vllm):
-            text.set_in_patch(index, "vllm", own)
+            text.insert_after(index, _entry(variant, guards.of_variant))
+            expected.append((str(variant.target), True))
+        if guards.of_patch and guard_edits.clauses_of(guards.of_patch) != guard_edits.clauses_of(patch.own_guards.vllm):
+            text.set_in_patch(index, "vllm", guards.of_patch)
         if variant and not patch.is_variant:
             text.set_in_patch(index, "id", variant.id)
-        return [(str(patch.target), applies), *([(str(variant.target), True)] if variant else [])]
+        return expected
+
+    def _new_guards(self, outcome: CarryResult, *, widens_file: bool) -> _NewGuards:
+        patch = outcome.patch
+        own, applies = patch.own_guards.vllm, patch.admits(self.version)
+        only_this_release = f"=={self.release}"
+        if outcome.verdict == "widened":
+            widened = guard_edits.widened(own, self.release) if own else own
+            return _NewGuards(widened, only_this_release, patch_applies=True)
+        if applies and outcome.verdict in ("variant", "obsolete"):
+            old_side, new_side = self._split(patch)
+            return _NewGuards(old_side, new_side, patch_applies=False)
+        if widens_file and (not own or admits(parse_guard(own), self.version)):
+            own = ",".join(guard_edits.clauses_of(self.file_guard, own))  # It keeps the limit that the file gave it.
+        return _NewGuards(own, only_this_release, patch_applies=applies)
 
     def _split(self, patch: Patch) -> tuple[str, str]:
+        """The patch's guard, cut between the release that it is based on and the new one."""
         baseline = self.baselines.of(patch)
         base = baseline.version if isinstance(baseline, Workspace) else None
         if base is None or base.public == self.version.public:
@@ -128,6 +170,7 @@ class _Rewrite:
 
 
 def _entry(patch: Patch, guard: str) -> dict[str, object]:
+    """A variant's manifest entry. Empty keys are left out when it is written."""
     own = patch.own_guards
     return {
         "target": str(patch.target),
@@ -136,12 +179,12 @@ def _entry(patch: Patch, guard: str) -> dict[str, object]:
         "based_on": patch.based_on,
         "requires": list(own.requires),
         "env": dict(own.env),
-        "when": own.when and str(own.when),
+        "when": str(own.when) if own.when else None,
         "action": patch.action.as_written,
         **({"replacement": str(patch.replacement)} if patch.replacement else {"value": patch.value}),
         "needs": list(patch.needs),
         "overrides": patch.overrides,
-        "scope": patch.scope != "everywhere" and patch.scope,
+        "scope": None if patch.scope == "everywhere" else patch.scope,
         "ignore": sorted(patch.ignore),
         "watch": list(map(str, patch.watch)),
         "reason": patch.reason,

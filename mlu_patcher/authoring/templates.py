@@ -4,8 +4,9 @@ import ast
 import keyword
 from typing import NamedTuple
 
-from mlu_patcher.authoring.copying import Home, copy_function
-from mlu_patcher.authoring.python_text import Origin, global_names, import_block, snake_case
+from mlu_patcher.authoring.copying import HomeModule, copy_function
+from mlu_patcher.authoring.import_text import Origin, import_block
+from mlu_patcher.authoring.python_text import global_names, snake_case
 from mlu_patcher.check.targets import owner_of
 from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.errors import PatchError
@@ -18,42 +19,63 @@ from mlu_patcher.source.read.symbols import Symbol, shape_of
 
 
 class Starter(NamedTuple):
+    """A module's text, and the name of the replacement in it."""
+
     name: str
     text: str
 
 
 def starter(target: Target, action: Action, symbol: Symbol | None, workspace: Workspace) -> Starter:
+    """The replacement to start from. `symbol` is upstream's definition, or None if the patch adds the target."""
     name = short_name(target)
     if not action.installs:
-        return Starter(
-            name, f'def {name}(target):\n    """Called once with the target, when its module is imported."""\n'
-        )
+        text = f'def {name}(target):\n    """Called once with the target, when its module is imported."""\n'
+        return Starter(name, text)
     if symbol is None:
-        owner = owner_of(target, workspace).symbol
-        first = "self" if target.key is None and owner and owner.kind == "class" else ""
-        return Starter(name, f'def {name}({first}):\n    """New: vLLM does not have this."""\n')
+        return _new_function(name, target, workspace)
     if action.decorates:
         return Starter(f"wrap_{name}", _decorator(f"wrap_{name}", symbol, workspace))
     if symbol.kind == "class":
-        base = symbol.path[0]
-        body = f'class Patched{symbol.path[-1]}({".".join(symbol.path)}):\n    """Takes the place of its base."""\n'
-        return Starter(f"Patched{symbol.path[-1]}", _module("", [(base, Origin(symbol.module, base))], body))
+        return _subclass(symbol)
+    return _copy(name, target, symbol, workspace)
+
+
+def _new_function(name: str, target: Target, workspace: Workspace) -> Starter:
+    owner = owner_of(target, workspace).symbol
+    is_method = target.key is None and owner and owner.kind == "class"
+    parameters = "self" if is_method else ""
+    return Starter(name, f'def {name}({parameters}):\n    """New: vLLM does not have this."""\n')
+
+
+def _subclass(symbol: Symbol) -> Starter:
+    name, outermost = f"Patched{symbol.path[-1]}", symbol.path[0]
+    body = f'class {name}({".".join(symbol.path)}):\n    """Takes the place of its base."""\n'
+    return Starter(name, _module("", [(outermost, Origin(symbol.module, outermost))], body))
+
+
+def _copy(name: str, target: Target, symbol: Symbol, workspace: Workspace) -> Starter:
+    """Upstream's function, or the expression that it assigns."""
     statement = statement_of(code_lines(workspace.resolver, symbol))
     if isinstance(statement, syntax.Function):
-        name = symbol.path[0] if len(symbol.path) == 1 and len(target.path) == 1 else name
+        if len(symbol.path) == 1 and len(target.path) == 1:
+            name = symbol.path[0]
         code, imports, licence = copy_function(workspace.resolver, symbol, name)
-        return Starter(
-            name, _module(f"{licence}# Copied from {symbol}, vLLM {workspace.release.version}.\n", imports, code)
-        )
+        heading = f"{licence}# Copied from {symbol}, vLLM {workspace.release.version}.\n"
+        return Starter(name, _module(heading, imports, code))
     value = getattr(statement, "value", None)
     if value is None:
         raise PatchError(f"`{target}` has no source to copy: use `--action wrap`, or write its entry by hand")
-    home, code = Home(workspace.resolver, symbol.module), f"{name} = {ast.unparse(value)}\n"
+    home = HomeModule(workspace.resolver, symbol.module)
+    code = f"{name} = {ast.unparse(value)}\n"
     return Starter(name, _module(home.licence, home.imports_for(global_names(code) - {name}), code))
 
 
 def short_name(target: Target) -> str:
-    name = snake_case(*target.path, *([] if target.key is None else [str(target.key).rpartition(":")[2]]))
+    """A name for the replacement and its module, made from the target's."""
+    parts = list(target.path)
+    if target.key is not None:
+        parts.append(str(target.key).rpartition(":")[2])
+    name = snake_case(*parts)
     return f"patched_{name}" if keyword.iskeyword(name) or name[0].isdigit() else name
 
 
@@ -63,6 +85,7 @@ def _module(heading: str, imports: list[tuple[str, Origin]], code: str) -> str:
 
 
 def _decorator(name: str, symbol: Symbol, workspace: Workspace) -> str:
+    """A module with a decorator whose wrapper is called as the target is, and passes everything on."""
     if symbol.kind != "function":
         return f'def {name}(original):\n    """Gets the value once; returns the new one."""\n    return original\n'
     shape = shape_of(symbol.definition)
@@ -76,9 +99,14 @@ def _decorator(name: str, symbol: Symbol, workspace: Workspace) -> str:
         "context manager": ("contextmanager", f"with {call} as value:\n            yield value"),
         "async context manager": ("asynccontextmanager", f"async with {call} as value:\n            yield value"),
     }[shape.flavour]
-    imports += [("wraps", Origin("functools", "wraps")), *[(maker, Origin("contextlib", maker))] * bool(maker)]
-    decorators = "".join(f"    @{decorator}\n" for decorator in filter(None, [maker, f"wraps({original})"]))
-    definition = f"{'async ' * shape.flavour.startswith('async')}def wrapper({heading})"
+    imports.append(("wraps", Origin("functools", "wraps")))
+    decorators = f"    @wraps({original})\n"
+    if maker:
+        imports.append((maker, Origin("contextlib", maker)))
+        decorators = f"    @{maker}\n{decorators}"
+    definition = f"def wrapper({heading})"
+    if shape.flavour.startswith("async"):
+        definition = f"async {definition}"
     return _module(
         "", imports, f"def {name}({original}):\n{decorators}    {definition}:\n        {body}\n\n    return wrapper\n"
     )
@@ -100,5 +128,6 @@ def _parameters(symbol: Symbol, workspace: Workspace) -> tuple[str, list[tuple[s
 
 
 def _arguments(signature: Signature) -> str:
+    """The arguments that pass each parameter on."""
     spelled = {"*": "*{0}", "**": "**{0}", "keyword": "{0}={0}"}
     return ", ".join(spelled.get(parameter.kind, "{0}").format(parameter.name) for parameter in signature)

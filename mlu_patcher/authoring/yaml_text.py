@@ -34,6 +34,7 @@ class ManifestText:
         self._set(self._patches().items[index], key, value)
 
     def insert_after(self, index: int, entry: Entry) -> None:
+        """Add a patch after the one at `index`, indented and spaced as the others are."""
         patches = self._patches()
         item = patches.items[index]
         if patches.flow:
@@ -43,16 +44,15 @@ class ManifestText:
         lines = self.text.split("\n")
         dash = next(n for n in range(item.start.line - 1, -1, -1) if lines[n].lstrip().startswith("-"))
         indent = lines[dash].index("-")
-        end = dash + 1
-        for number in range(dash + 1, len(lines)):
-            if lines[number][: indent + 1].strip() and not lines[number].lstrip().startswith("#"):
-                break
-            end = number + 1 if lines[number].strip() and not lines[number][: indent + 1].strip() else end
+        block = _block(entry, " " * indent + "- ")
         is_spaced = len(patches.items) == 1 or "" in lines[patches.start.line : patches.end[0] - 2]
-        start = self._offset(end + 1, 1)
-        self._splice(start, start, "\n" * is_spaced + _block(entry, " " * indent + "- "))
+        if is_spaced:
+            block = "\n" + block
+        start = self._offset(_last_line_of_item(lines, dash, indent) + 1, 1)
+        self._splice(start, start, block)
 
     def append(self, entry: Entry) -> None:
+        """Add a patch at the end. An empty `patches` becomes a block list."""
         key, patches = self._root().entries["patches"]
         if patches.items:
             self.insert_after(len(patches.items) - 1, entry)
@@ -65,19 +65,24 @@ class ManifestText:
         def is_inside(node: Node) -> bool:
             return mapping.start[1:] <= node.start[1:] < mapping.end
 
+        # Keys merged in with `<<` are written elsewhere, and belong to other entries too.
         own = {name: pair for name, pair in mapping.entries.items() if is_inside(pair[0])}
         if key in own:
-            name, node = own[key]
-            colon = self.text.index(":", self._offset(*name.end)) + 1
-            old = re.match(r"[ \t]*(&\S+[ \t]+)?(\*[^\s,}]+)?", self.text[colon:])
-            assert old is not None
-            end = colon + old.end() if old[2] else max(colon, self._offset(*node.end))
-            self._splice(colon, end, f" {old[1] or ''}{_inline(value)}")
+            self._replace_value(*own[key], value)
         elif mapping.flow:
             end = self._offset(*mapping.end) - 1
-            self._splice(end, end, " " + ", " * (self.text[:end].rstrip()[-1] != ",") + f"{key}: {_inline(value)}")
+            separator = " " if self.text[:end].rstrip().endswith(",") else " , "
+            self._splice(end, end, f"{separator}{key}: {_inline(value)}")
         else:
             self._add_line(mapping, own, f"{key}: {_inline(value)}")
+
+    def _replace_value(self, key: Node, old: Node, value: str) -> None:
+        """An anchor on the value stays. An alias is replaced itself, since its node lies at the anchor."""
+        after_colon = self.text.index(":", self._offset(*key.end)) + 1
+        written = re.match(r"[ \t]*(?P<anchor>&\S+[ \t]+)?(?P<alias>\*[^\s,}]+)?", self.text[after_colon:])
+        assert written is not None
+        end = after_colon + written.end() if written["alias"] else max(after_colon, self._offset(*old.end))
+        self._splice(after_colon, end, f" {written['anchor'] or ''}{_inline(value)}")
 
     def _add_line(self, mapping: Node, own: dict[str, tuple[Node, Node]], line: str) -> None:
         """Under the first key that takes one line, or else before the first key."""
@@ -108,11 +113,27 @@ class ManifestText:
         self.text = self.text[:start] + text + self.text[end:]
 
 
+def _last_line_of_item(lines: list[str], dash: int, indent: int) -> int:
+    """The number, from 1, of the last line that is indented beyond the dash in `lines[dash]`."""
+    last = dash + 1
+    for index in range(dash + 1, len(lines)):
+        line = lines[index]
+        if line[: indent + 1].strip():
+            if not line.lstrip().startswith("#"):
+                break
+        elif line.strip():
+            last = index + 1
+    return last
+
+
 def _ordered(entry: Entry) -> dict[str, object]:
+    """The keys in their usual order, without the empty ones. An empty `value` is a value."""
+
+    def position(key: str) -> int:
+        return _ORDER.index(key) if key in _ORDER else len(_ORDER)
+
     kept = [key for key in entry if entry[key] or key == "value"]
-    return {
-        key: entry[key] for key in sorted(kept, key=lambda key: _ORDER.index(key) if key in _ORDER else len(_ORDER))
-    }
+    return {key: entry[key] for key in sorted(kept, key=position)}
 
 
 def _block(entry: Entry, dash: str) -> str:
@@ -121,12 +142,20 @@ def _block(entry: Entry, dash: str) -> str:
 
 
 def _inline(value: object, *, nested: bool = False) -> str:
+    """A value as YAML on one line. `nested` is for inside brackets, where more characters are syntax."""
     if isinstance(value, str):
-        pattern = r"[A-Za-z_][\w./=>-]*" if nested else r"\.?[A-Za-z_][\w./:\[\]\"=>-]*( [\w./,-]+)*"
-        is_plain = re.fullmatch(pattern, value) and value[-1] != ":" and yaml.safe_load(value) == value
-        return value if is_plain else json.dumps(value, ensure_ascii=not value.isprintable())
+        return _inline_text(value, nested=nested)
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_inline(k, nested=True)}: {_inline(v, nested=True)}" for k, v in value.items()) + "}"
+        pairs = (f"{_inline(key, nested=True)}: {_inline(item, nested=True)}" for key, item in value.items())
+        return "{" + ", ".join(pairs) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(_inline(item, nested=True) for item in value) + "]"
     return yaml.safe_dump([value], default_flow_style=True, width=math.inf).strip()[1:-1]
+
+
+def _inline_text(text: str, *, nested: bool) -> str:
+    """Without quotes only where YAML is sure to read it back the same."""
+    pattern = r"[A-Za-z_][\w./=>-]*" if nested else r"\.?[A-Za-z_][\w./:\[\]\"=>-]*( [\w./,-]+)*"
+    if re.fullmatch(pattern, text) and text[-1] != ":" and yaml.safe_load(text) == text:
+        return text
+    return json.dumps(text, ensure_ascii=not text.isprintable())

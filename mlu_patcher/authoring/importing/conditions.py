@@ -6,21 +6,22 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 
+from mlu_patcher.authoring.importing.generated import Generate, predicate_for
 from mlu_patcher.authoring.importing.order import Ways
 from mlu_patcher.authoring.importing.plugin import Module
 from mlu_patcher.authoring.importing.sites import Condition, Site
-from mlu_patcher.authoring.python_text import Origin, global_names, snake_case
 from mlu_patcher.check.version_tests import as_guard, expand
 from mlu_patcher.manifest.plan import TRUE_WORDS
 from mlu_patcher.manifest.versions import metadata
-from mlu_patcher.source.read import syntax
 from mlu_patcher.source.read.syntax import dotted, text_of
 
-Generate = Callable[[str, str], str]  # Takes a module's name and text; returns how a manifest names the module.
+_READS_VARIABLE = r"os\.(?:getenv|environ\.get)\('(?P<name>\w+)'(?:, '(?P<default>[^']*)')?\)"
 
 
 @dataclass
 class DraftGuards:
+    """The guards of a manifest entry, while they are being gathered."""
+
     versions: list[str] = field(default_factory=list)
     requires: list[str] = field(default_factory=list)
     env: dict[str, bool | str] = field(default_factory=dict)
@@ -29,43 +30,38 @@ class DraftGuards:
 
 
 def guards_for(site: Site, ways: Ways, name_of: Callable[[Module], str], generate: Generate) -> DraftGuards:
+    """Guards for the site's own conditions and for the `ways` in which its module comes to be imported."""
     guards = DraftGuards()
-    common = [condition for condition in ways[0] if all(condition in way for way in ways)]
-    atoms = [atom for condition in (*common, *site.context.conditions) for atom in _atoms(condition)]
-    rest = [atom for atom in dict.fromkeys(atoms) if not _express(atom, site, guards)]
-    alternatives = (
-        [[condition for condition in way if condition not in common] for way in ways] if len(ways) > 1 else []
-    )
-    if len(rest) == 1 and not alternatives and (predicate := _as_predicate(rest[0], name_of)):
-        guards.when = predicate
-    elif rest or alternatives:
-        words = re.findall(r"[A-Z][A-Z_0-9]{3,}", first := (rest or alternatives[0])[0].test) or [first]
-        guards.when = (
-            generate(f"when_{snake_case(words[0])[:40]}", _predicate_module(rest, alternatives, name_of)) + ":holds"
-        )
+    common, alternatives = _factor(ways)
+    atoms: list[Condition] = []
+    for condition in (*common, *site.context.conditions):
+        atoms += _atoms(condition)
+    unexpressed = []
+    for atom in dict.fromkeys(atoms):
+        if not _express(atom, site, guards):
+            unexpressed.append(atom)
+    if unexpressed or alternatives:
+        guards.when = predicate_for(unexpressed, alternatives, name_of, generate)
     return guards
 
 
-def imports_for(code: str, module: Module, name_of: Callable[[Module], str]) -> list[tuple[str, Origin]]:
-    """What makes an expression of the plugin's mean the same in another module."""
-    origins, names = module.origins(), global_names(code)
-    imported = [
-        (alias, origin)
-        for alias, origin in origins
-        if alias in names and (module.bindings[alias] <= 1 or not origin.name)
-    ]
-    own = names - dict(imported).keys()
-    return [*imported, *((name, Origin(name_of(module), name)) for name in sorted(own) if module.bindings[name])]
-
-
-def _parsed(condition: Condition) -> ast.expr:
-    return ast.parse(condition.test, mode="eval").body
+def _factor(ways: Ways) -> tuple[list[Condition], list[list[Condition]]]:
+    """The conditions that all ways share and, if there are several ways, what each needs besides."""
+    common = [condition for condition in ways[0] if all(condition in way for way in ways)]
+    if len(ways) == 1:
+        return common, []
+    alternatives = []
+    for way in ways:
+        alternatives.append([condition for condition in way if condition not in common])
+    return common, alternatives
 
 
 def _atoms(condition: Condition) -> Iterator[Condition]:
-    test = _parsed(condition) if condition.test else None
+    """The condition split at each `and`, and without double negations."""
+    test = condition.parse() if condition.test else None
     if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
-        yield from (atom for value in test.values for atom in _atoms(condition._replace(test=ast.unparse(value))))
+        for value in test.values:
+            yield from _atoms(condition._replace(test=ast.unparse(value)))
     elif (inner := _negated(test)) and (twice := _negated(inner)):
         yield from _atoms(condition._replace(test=ast.unparse(twice)))
     else:
@@ -78,91 +74,99 @@ def _negated(test: ast.expr | None) -> ast.expr | None:
 
 def _express(condition: Condition, site: Site, guards: DraftGuards) -> bool:
     """Add the guard that says the same, if there is one."""
-    if condition.imports:
-        (guards.ignore if condition.imports == "vllm" else guards.requires).append(
-            "target-missing" if condition.imports == "vllm" else _distribution_of(condition.imports)
-        )
+    if condition.imports == "vllm":
+        guards.ignore.append("target-missing")
         return True
-    written = _parsed(condition)
-    probe = _negated(written) or written
-    if (
-        isinstance(probe, ast.Call)
-        and dotted(probe.func) == "hasattr"
-        and len(probe.args) == 2
-        and (site.context.full_name(probe.args[0]), text_of(probe.args[1])) == (site.owner, site.name)
-    ):
-        guards.ignore.append("target-missing" if probe is written else "target-exists")
+    if condition.imports:
+        guards.requires.append(_distribution_of(condition.imports))
+        return True
+    written = condition.parse()
+    if code := _finding_avoided_by(written, site):
+        guards.ignore.append(code)
         return True
     test = expand(written, condition.module.meanings)
     if version := as_guard(test):
         guards.versions.append(version)
-    elif package := _package_needed(test):
+        return True
+    if package := _package_needed(test):
         guards.requires.append(_distribution_of(package))
-    elif (variable := _env_guard(test)) and guards.env.get(variable[0], variable[1]) == variable[1]:
-        guards.env[variable[0]] = variable[1]
-    else:
-        return False
-    return True
+        return True
+    if variable := _env_guard(test):
+        name, value = variable
+        # `env` holds one value for a variable, so a different second one is left to a predicate.
+        return guards.env.setdefault(name, value) == value
+    return False
+
+
+def _finding_avoided_by(test: ast.expr, site: Site) -> str | None:
+    """A `hasattr` test of the site's own target amounts to ignoring one finding."""
+    probe = _negated(test) or test
+    if not isinstance(probe, ast.Call) or dotted(probe.func) != "hasattr" or len(probe.args) != 2:
+        return None
+    owner, name = probe.args
+    if site.context.full_name(owner) != site.owner or text_of(name) != site.name:
+        return None
+    return "target-missing" if probe is test else "target-exists"
 
 
 def _package_needed(test: ast.expr) -> str | None:
-    if (
-        isinstance(test, ast.Compare)
-        and isinstance(test.ops[0], ast.IsNot)
-        and ast.unparse(test.comparators[0]) == "None"
-    ):
-        test = test.left
-    is_lookup = isinstance(test, ast.Call) and (dotted(test.func) or "").endswith("find_spec") and len(test.args) == 1
-    name = text_of(test.args[0]) if isinstance(test, ast.Call) and is_lookup else None
+    """The public top-level package that a test such as `find_spec("x") is not None` looks for."""
+    call = _without_is_not_none(test)
+    if not isinstance(call, ast.Call) or len(call.args) != 1 or not (dotted(call.func) or "").endswith("find_spec"):
+        return None
+    name = text_of(call.args[0])
     return name if name and name.isidentifier() and name[0] != "_" else None
 
 
+def _without_is_not_none(test: ast.expr) -> ast.expr:
+    if not isinstance(test, ast.Compare) or not isinstance(test.ops[0], ast.IsNot):
+        return test
+    return test.left if ast.unparse(test.comparators[0]) == "None" else test
+
+
 def _env_guard(test: ast.expr) -> tuple[str, bool | str] | None:
-    """Only where an unset variable means off, as it does for the guard."""
+    """A variable and the value that it must have. Only where an unset variable means off, as it does for the guard."""
     if inner := _negated(test):
         guard = _env_guard(inner)
-        return (guard[0], not guard[1]) if guard and isinstance(guard[1], bool) else None
-    read = r"os\.(?:getenv|environ\.get)\('(\w+)'(?:, '([^']*)')?\)"
-    if number := re.fullmatch(rf"(?:bool\()?int\({read}\)\)?(?: == 1)?", ast.unparse(test)):
-        return (number[1], True) if number[2] == "0" else None
-    if not isinstance(test, ast.Compare) or len(test.ops) > 1:
+        if guard and isinstance(guard[1], bool):
+            return guard[0], not guard[1]
         return None
-    found = re.fullmatch(rf"{read}((?:\.(?:lower|strip)\(\))*)", ast.unparse(test.left))
-    other = test.comparators[0]
-    values = list(map(text_of, other.elts if isinstance(other, ast.Tuple | ast.List | ast.Set) else [other]))
-    if not found or None in values or (found[2] is not None and found[2].lower() in [str(v).lower() for v in values]):
+    if number := re.fullmatch(rf"(?:bool\()?int\({_READS_VARIABLE}\)\)?(?: == 1)?", ast.unparse(test)):
+        return (number["name"], True) if number["default"] == "0" else None
+    if isinstance(test, ast.Compare) and len(test.ops) == 1:
+        return _env_comparison(test)
+    return None
+
+
+def _env_comparison(test: ast.Compare) -> tuple[str, bool | str] | None:
+    """For tests such as `os.getenv("X") == "a"` and `os.getenv("X", "").lower() in ("1", "true")`."""
+    read = re.fullmatch(rf"{_READS_VARIABLE}(?P<tidied>(?:\.(?:lower|strip)\(\))*)", ast.unparse(test.left))
+    values = _texts_in(test.comparators[0])
+    if read is None or values is None:
         return None
-    if isinstance(test.ops[0], ast.Eq) and not found[3]:
-        return found[1], str(values[0])
-    is_switch = all(str(value).lower() in TRUE_WORDS for value in values) and (len(values) > 1 or bool(found[3]))
-    return (found[1], isinstance(test.ops[0], ast.In | ast.Eq)) if is_switch else None
-
-
-def _as_predicate(condition: Condition, name_of: Callable[[Module], str]) -> str | None:
-    test = _parsed(condition)
-    name = dotted(test.func) if isinstance(test, ast.Call) and not test.args and not test.keywords else None
-    root, _, rest = (name or "").partition(".")
-    origin = dict(imports_for(root, condition.module, name_of)).get(root)
-    if origin is None or (origin.name is None and "." in rest):
+    lowered = set(map(str.lower, values))
+    if read["default"] is not None and read["default"].lower() in lowered:
         return None
-    return f"{origin.module}:{'.'.join(filter(None, [origin.name, rest]))}"
+    if isinstance(test.ops[0], ast.Eq) and not read["tidied"]:
+        return read["name"], values[0]
+    if lowered.issubset(TRUE_WORDS) and (len(values) > 1 or read["tidied"]):
+        return read["name"], isinstance(test.ops[0], ast.In | ast.Eq)
+    return None
 
 
-def _predicate_module(all_of: list[Condition], any_of: list[list[Condition]], name_of: Callable[[Module], str]) -> str:
-    def expression(condition: Condition) -> str:
-        return f"({condition.test})" if condition.test else f"find_spec({condition.imports!r})"
-
-    conditions = [*all_of, *(condition for way in any_of for condition in way)]
-    imports = {o.statement(a) for c in conditions if c.test for a, o in imports_for(c.test, c.module, name_of)}
-    imports.update(["from importlib.util import find_spec"] * any(condition.imports for condition in conditions))
-    ways = [list(dict.fromkeys(map(expression, way))) for way in any_of]
-    simplest = (way for way in ways if not any(set(other) < set(way) for other in ways))
-    either = " or ".join(dict.fromkeys(" and ".join(way) for way in simplest))
-    test = ast.unparse(syntax.parse(" and ".join([*map(expression, all_of), *[f"({either})"] * bool(either)])))
-    heading = "".join(f"{line}\n" for line in sorted(imports, reverse=True))
-    return f"{heading}\n\ndef holds():\n    return bool({test})\n".lstrip()
+def _texts_in(node: ast.expr) -> list[str] | None:
+    """A string, or those of a literal collection. None if anything else is there."""
+    items = node.elts if isinstance(node, ast.Tuple | ast.List | ast.Set) else [node]
+    texts = []
+    for item in items:
+        text = text_of(item)
+        if text is None:
+            return None
+        texts.append(text)
+    return texts
 
 
 @cache
 def _distribution_of(package: str) -> str:
+    """The name that `requires` needs for an importable package, if it is installed to tell."""
     return str(next(iter(metadata.packages_distributions().get(package, ())), package))

@@ -26,6 +26,7 @@ from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.manifest.reader import read_manifest
 from mlu_patcher.manifest.versions import admits, parse_guard
+from mlu_patcher.source.read.symbols import Answer
 from mlu_patcher.source.trees import Folder
 
 _REFUSED_AT_RUN_TIME = ("signature-mismatch", "kind-mismatch", "stale-reference")
@@ -33,6 +34,8 @@ _REFUSED_AT_RUN_TIME = ("signature-mismatch", "kind-mismatch", "stale-reference"
 
 @dataclass(eq=False)
 class Converted:
+    """One patch in the making, with the sites that it takes the place of."""
+
     sites: list[Site]
     target: Target
     action: Action
@@ -61,6 +64,8 @@ class Converted:
 
 
 class Conversion:
+    """One run of `import`. It drafts its files in `changes`, and sorts the sites into `converted` and `left`."""
+
     def __init__(
         self, sources: Sequence[Path], destination: Destination, baselines: Baselines, changes: Changes
     ) -> None:
@@ -94,11 +99,13 @@ class Conversion:
     def _is_written(self, converted: Converted) -> bool:
         """By an earlier run, for this vLLM: an entry for another would leave this one unpatched."""
         version = self.workspace.version if converted.based_on else None
-        return any(
-            (str(patch.replacement), patch.value) == (str(converted.supply.replacement), converted.supply.value)
-            for patch in self.destination.subject.patches
-            if patch.target == converted.target and (version is None or patch.admits(version))
-        )
+        supplied = (str(converted.supply.replacement), converted.supply.value)
+        for patch in self.destination.subject.patches:
+            if patch.target != converted.target or (version is not None and not patch.admits(version)):
+                continue
+            if (str(patch.replacement), patch.value) == supplied:
+                return True
+        return False
 
     def _convert_statement(self, sites: list[Site]) -> None:
         """All of a statement's sites or none, since it is removed whole."""
@@ -109,42 +116,42 @@ class Conversion:
             self.left.append(Left(sites[0].module.path, sites[0].statement.lineno, str(reason)))
 
     def _convert(self, site: Site) -> Converted:
-        workspace = self.workspace
         target = self.interpreter.target(site)
         supply = self.interpreter.supply(site, target)
         guards = guards_for(site, self.order.ways[site.module], self._name_of, self._generate)
-        answer, owner = workspace.target(target), owner_of(target, workspace).symbol
-        if owner and owner.kind == "value" and target.key is None and target.package != "vllm":
+        answer = self.workspace.target(target)
+        owner = owner_of(target, self.workspace).symbol
+        # The kind of thing that has the target as an attribute. A table's entry has none.
+        owner_kind = owner.kind if owner and target.key is None else None
+        if owner_kind == "value" and target.package != "vllm":
             raise Unconvertible(f"it sets an attribute of an object in `{target.package}`, which source cannot show")
-        exists = "target-exists" not in guards.ignore and (bool(answer.symbols) or "target-missing" in guards.ignore)
-        result = Converted([site], target, WRAP if supply.is_wrap else REPLACE if exists else ADD, supply, guards)
+        converted = Converted([site], target, _action_for(supply, guards, answer), supply, guards)
         if answer.state == "unresolved":
-            result.remarks.append(f"`{result.action}` is assumed, because {answer.reason}")
-        if workspace.version and not all(admits(parse_guard(guard), workspace.version) for guard in guards.versions):
-            result.remarks.append(f"it is for another vLLM, so `{result.action}` is assumed and it has no `based_on`")
-        elif target.package == "vllm":
-            guards.versions, result.based_on = list(filter(None, [guard_for(workspace)])), workspace.release.as_baseline
-        is_copy = owner and owner.kind == "module" and answer.symbol and answer.symbol.module != target.module
-        result.scope = "module" if is_copy and target.key is None else None
-        return result
+            converted.remarks.append(f"`{converted.action}` is assumed, because {answer.reason}")
+        self._pin_to_release(converted)
+        if owner_kind == "module" and answer.symbol and answer.symbol.module != target.module:
+            converted.scope = "module"  # The plugin changed only this module's copy of an imported name.
+        return converted
+
+    def _pin_to_release(self, converted: Converted) -> None:
+        """Guard it for the vLLM that it was read against, unless the plugin meant it for another."""
+        guards, version = converted.guards, self.workspace.version
+        if version and not all(admits(parse_guard(guard), version) for guard in guards.versions):
+            remark = f"it is for another vLLM, so `{converted.action}` is assumed and it has no `based_on`"
+            converted.remarks.append(remark)
+        elif converted.target.package == "vllm":
+            guard = guard_for(self.workspace)
+            guards.versions = [guard] if guard else []
+            converted.based_on = self.workspace.release.as_baseline
 
     def _merge_copies(self) -> None:
         """One function assigned into several modules is one patch, on the place that defines it."""
-        first_of: dict[object, Converted] = {}
+        first_of: dict[Target, Converted] = {}
         for converted in list(self.converted):
-            symbol = self.workspace.target(converted.target).symbol
-            is_shared = symbol and symbol.kind in ("function", "class") and len(converted.target.path) == 1
-            home = (
-                Target(symbol.module, symbol.path)
-                if symbol and is_shared and converted.target.key is None
-                else converted.target
-            )
+            home = self._defining_place(converted.target)
             first = first_of.get(home)
-            if (
-                first
-                and (first.supply, first.guards) == (converted.supply, converted.guards)
-                and not converted.action.decorates
-            ):
+            is_repeat = first and (first.supply, first.guards) == (converted.supply, converted.guards)
+            if first and is_repeat and not converted.action.decorates:
                 if first.target != converted.target:
                     first.target, first.scope = home, None
                 first.sites += converted.sites
@@ -152,22 +159,36 @@ class Conversion:
             else:
                 first_of[home] = converted
 
+    def _defining_place(self, target: Target) -> Target:
+        """Where a module's function or class is defined. Any other target is its own place."""
+        symbol = self.workspace.target(target).symbol
+        if symbol and symbol.kind in ("function", "class") and len(target.path) == 1 and target.key is None:
+            return Target(symbol.module, symbol.path)
+        return target
+
     def _settle_clashes(self, fresh: list[Converted]) -> None:
+        """In the plugin the last assignment won. A manifest has to say so."""
         claims: dict[Hashable, list[Converted]] = defaultdict(list)
         for converted in fresh:
             patch = self._as_patches([converted])[0]
-            claimed, rivals = claims[target_key(patch, self.workspace)], self.destination.rivals(patch)
-            earlier = [other for other in claimed if not _take_turns(other, converted)]
-            if not converted.action.decorates and earlier and (_saves_original(converted) or rivals):
-                converted.action = REPLACE
-                converted.guards.ignore.append("conflict")
-                converted.remarks.append("it goes on top of an earlier patch on its target (ignore: conflict)")
-            elif not converted.action.decorates and earlier:
-                converted.overrides = str(earlier[-1].target)
-            elif not converted.action.decorates and rivals:
-                converted.overrides = self.destination.reference_to(rivals[-1])
-                converted.remarks.append(f"it overrides `{rivals[-1].full_id}`")
+            claimed = claims[target_key(patch, self.workspace)]
+            rivals = self.destination.rivals(patch)
+            if not converted.action.decorates:
+                earlier = [other for other in claimed if not _take_turns(other, converted)]
+                self._put_on_top(converted, earlier, rivals)
             claimed.append(converted)
+
+    def _put_on_top(self, converted: Converted, earlier: list[Converted], rivals: list[Patch]) -> None:
+        """`earlier` are this run's patches on the same target, and `rivals` those that were there before it."""
+        if earlier and (_saves_original(converted) or rivals):
+            converted.action = REPLACE
+            converted.guards.ignore.append("conflict")
+            converted.remarks.append("it goes on top of an earlier patch on its target (ignore: conflict)")
+        elif earlier:
+            converted.overrides = str(earlier[-1].target)
+        elif rivals:
+            converted.overrides = self.destination.reference_to(rivals[-1])
+            converted.remarks.append(f"it overrides `{rivals[-1].full_id}`")
 
     def _accept_misfits(self, fresh: list[Converted]) -> None:
         """The plugin works with them as they are, so the runtime must not refuse them."""
@@ -183,6 +204,7 @@ class Conversion:
                     converted.remarks.append(f"{finding.message} (ignore: {finding.code})")
 
     def _write_manifests(self, fresh: list[Converted]) -> None:
+        """One for each run of sites in a module, numbered so that they apply in the plugin's order."""
         folder = self.destination.folder
         numbers = [int(head) for path in self.destination.manifests if (head := path.name[:4]).isdecimal()]
         runs = groupby(fresh, lambda converted: converted.sites[0].module)
@@ -193,8 +215,9 @@ class Conversion:
 
     def _remove_sites(self) -> None:
         statements: dict[Module, set[ast.stmt]] = defaultdict(set)
-        for site in (site for converted in self.converted for site in converted.sites):
-            statements[site.module].add(site.statement)
+        for converted in self.converted:
+            for site in converted.sites:
+                statements[site.module].add(site.statement)
         for module, doomed in statements.items():
             module.editor.remove(doomed)
             self.changes.put(module.path, module.editor.result())
@@ -215,6 +238,17 @@ class Conversion:
         return "." + self.changes.create(self.destination.folder, stem, text).stem
 
 
+def _action_for(supply: Supply, guards: DraftGuards, answer: Answer) -> Action:
+    """A test of whether the target exists shows what the plugin meant, whatever this vLLM has."""
+    if supply.is_wrap:
+        return WRAP
+    if "target-exists" in guards.ignore:
+        return ADD
+    if answer.symbols or "target-missing" in guards.ignore:
+        return REPLACE
+    return ADD
+
+
 def _take_turns(first: Converted, second: Converted) -> bool:
     """As the two branches of a test of the version or of a variable do."""
     differ = any(second.guards.env.get(name, value) is (not value) for name, value in first.guards.env.items())
@@ -222,5 +256,6 @@ def _take_turns(first: Converted, second: Converted) -> bool:
 
 
 def _saves_original(converted: Converted) -> bool:
+    """Whether the plugin kept what was there under a name, so that its replacement may call it."""
     site = converted.sites[0]
     return any(meaning == f"{site.owner}.{site.name}" for meaning in site.context.aliases.values())

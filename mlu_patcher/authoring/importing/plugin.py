@@ -2,13 +2,14 @@
 
 import ast
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from mlu_patcher.authoring.changes import Changes
-from mlu_patcher.authoring.python_text import Editor, Origin, origins_in
+from mlu_patcher.authoring.import_text import Origin, origins_in
+from mlu_patcher.authoring.python_text import Editor
 from mlu_patcher.check.version_tests import meanings
 from mlu_patcher.errors import PatchError
 from mlu_patcher.source.read import syntax
@@ -17,6 +18,8 @@ from mlu_patcher.source.trees import MAX_FILE_BYTES
 
 @dataclass(eq=False)
 class Module:
+    """One file of the plugin. `editor` holds its text, its tree and the edits to it."""
+
     name: str
     path: Path
     root: Path  # Its top-level package's folder, or its own file.
@@ -42,6 +45,7 @@ class Module:
 
     @cached_property
     def bindings(self) -> Counter[str]:
+        """How often the module binds each name."""
         return Counter(syntax.bound_names(self.tree.body))
 
     def is_rebound_after(self, name: str, statement: ast.stmt) -> bool:
@@ -62,6 +66,7 @@ class Left:
 
 
 def read_plugin(sources: Sequence[Path], changes: Changes) -> tuple[dict[str, Module], list[Left]]:
+    """The modules by name, and the files that cannot be read. A second file of one name goes by its path."""
     modules: dict[str, Module] = {}
     unread = []
     for source in sources:
@@ -82,20 +87,27 @@ def read_plugin(sources: Sequence[Path], changes: Changes) -> tuple[dict[str, Mo
     return modules, unread
 
 
-def _files_in(source: Path) -> Iterator[Path]:
+def _files_in(source: Path) -> list[Path]:
     if not source.exists():
         raise PatchError(f"{source} does not exist")
-    folder = source.resolve()
-    found = sorted(folder.rglob("*.py"), key=lambda p: p.parent.parts if p.name == "__init__.py" else p.parts)
-    files = [
-        path
-        for path in (found if folder.is_dir() else [folder])
-        if not any(part.startswith(".") or part == "site-packages" for part in path.relative_to(folder).parts)
-        if path.suffix == ".py" and path.is_file()
-    ]
+    resolved = source.resolve()
+    found = sorted(resolved.rglob("*.py"), key=_packages_first) if resolved.is_dir() else [resolved]
+    files = [path for path in found if _is_plugin_code(path, resolved)]
     if not files:
         raise PatchError(f"{source} holds no Python source")
-    return iter(files)
+    return files
+
+
+def _packages_first(path: Path) -> tuple[str, ...]:
+    """Sorts an `__init__.py` before the other files of its package."""
+    return path.parent.parts if path.name == "__init__.py" else path.parts
+
+
+def _is_plugin_code(path: Path, source: Path) -> bool:
+    """Hidden folders and virtual environments hold other people's code."""
+    if any(part.startswith(".") or part == "site-packages" for part in path.relative_to(source).parts):
+        return False
+    return path.suffix == ".py" and path.is_file()
 
 
 def _root_of(path: Path, source: Path) -> Path:
