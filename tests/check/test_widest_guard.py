@@ -1,0 +1,47 @@
+"""The guard that `check` suggests after trying a patch on several releases."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from packaging.version import Version
+
+from mlu_patcher.check.clashes import widest_guard
+from mlu_patcher.manifest.versions import admits, parse_guard
+
+RELEASES = [Version(text) for text in ("0.9.2", "0.10.0", "0.10.1", "0.10.1.1", "0.11.0")]
+
+
+@pytest.mark.parametrize(
+    ("fitting", "guard"),
+    [
+        ("+++++", ">=0.9.2,<=0.11.0"),
+        ("++-++", ">=0.9.2,<=0.11.0,!=0.10.1"),
+        ("+-+-+", ">=0.9.2,<=0.11.0,!=0.10.0,!=0.10.1.1"),
+        ("+--+-", ">=0.9.2,<=0.10.1.1,!=0.10.0,!=0.10.1"),
+        ("-+++-", ">=0.10.0,<=0.10.1.1"),
+        ("--+--", "==0.10.1"),
+        ("-----", None),
+    ],
+)
+def test_a_release_that_does_not_fit_is_a_hole_only_between_two_that_do(fitting, guard):
+    assert widest_guard(RELEASES, [mark == "+" for mark in fitting]) == guard
+
+
+# Few numbers, so that neighbours such as 0.10.1 and 0.10.1.1 are often drawn together.
+releases = st.builds(
+    lambda minor, micro, hotfix: Version(f"0.{minor}.{micro}{hotfix}"),
+    st.integers(9, 11),
+    st.integers(0, 2),
+    st.sampled_from(["", ".1"]),
+)
+
+
+@given(st.dictionaries(releases, st.booleans()))  # conftest.py's profile seeds it.
+def test_the_guard_admits_exactly_the_releases_that_fit(fits):
+    versions = sorted(fits)
+    guard = widest_guard(versions, [fits[version] for version in versions])
+
+    if guard is None:
+        assert not any(fits.values())
+    else:
+        assert {version: admits(parse_guard(guard), version) for version in versions} == fits
