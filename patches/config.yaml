@@ -6,7 +6,7 @@ patches:
   - target: vllm.config.model:ModelConfig.is_embedding_task
     action: add
     replacement: .model_config:is_embedding_task
-    ignore: [target-exists, displaced]
+    ignore: [target-exists, displaced, uncalled]
     reason: MLU code asks whether a model pools or generates.
 
   - target: vllm.config.model:ModelConfig.get_head_size

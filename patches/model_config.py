@@ -22,18 +22,29 @@ def prefer_num_heads(original: Callable[[Any], int]) -> Callable[[Any], int]:
         if not isinstance(num_heads, int) or num_heads <= 0:
             return original(self)
         twin = copy.copy(self)
-        twin.hf_text_config = _WithHeadCount(self.hf_text_config, num_heads)
-        return original(twin)
+        view = twin.hf_text_config = _WithHeadCount(self.hf_text_config, num_heads)
+        try:
+            return original(twin)
+        finally:  # Whatever vLLM has written to the twin was meant for the real one.
+            vars(self).update({name: value for name, value in vars(twin).items() if value is not view})
 
     return get_head_size
 
 
 class _WithHeadCount:
-    """A view, not a copy: a config that derives `head_dim` from the head count must keep its answer."""
+    """A view, not a copy: a config that derives `head_dim` from the head count must keep its answer.
+
+    Writes go through, since vLLM repairs some configs while it works out the head size.
+    """
 
     def __init__(self, config: object, num_heads: int) -> None:
-        self._config = config
-        self.num_attention_heads = num_heads
+        vars(self).update(_config=config, num_attention_heads=num_heads)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._config, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._config, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self._config, name)

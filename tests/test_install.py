@@ -48,7 +48,7 @@ def test_install_use_and_uninstall(tmp_path, source):
     run(tools / "pip", "install", "-q", requirement, cwd=tmp_path)
     shutil.rmtree(checkout)
 
-    assert "16 patches against vLLM 0.11.2" in run(tools / "mlu-patcher", "check", "--vllm", "0.11.2", cwd=tmp_path)
+    assert "19 patches against vLLM 0.11.2" in run(tools / "mlu-patcher", "check", "--vllm", "0.11.2", cwd=tmp_path)
     write_files(tmp_path, toy_files("0.11.2", TOY))
     script = "from vllm.config.model import ModelConfig; print(ModelConfig().is_embedding_task())"
     assert run(tools / "python", "-c", script, cwd=tmp_path) == "True\n"

@@ -7,6 +7,9 @@ from typing import Any
 from mlu_patcher.runtime.api import follow_environment
 from mlu_patcher.runtime.process import PROCESS
 
+# As vLLM does for CUDA_VISIBLE_DEVICES: the driver's devices are not the worker's.
+_EACH_WORKERS_OWN = {"MLU_VISIBLE_DEVICES"}
+
 
 def copy_our_variables(original: Callable[..., set[str]]) -> Callable[..., set[str]]:
     @wraps(original)
@@ -17,7 +20,7 @@ def copy_our_variables(original: Callable[..., set[str]]) -> Callable[..., set[s
         **kwargs: Any,
     ) -> set[str]:
         names = PROCESS.planner.variable_names().union(additional_vars or ())
-        return original(exclude_vars, names, *args, **kwargs)
+        return original(_EACH_WORKERS_OWN.union(exclude_vars or ()), names, *args, **kwargs)
 
     return get_env_vars_to_copy
 

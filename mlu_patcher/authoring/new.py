@@ -9,6 +9,7 @@ from mlu_patcher.authoring.python_text import snake_case
 from mlu_patcher.authoring.templates import short_name, starter
 from mlu_patcher.authoring.yaml_text import ManifestText, new_manifest
 from mlu_patcher.check import targets
+from mlu_patcher.check.effects import all_effects
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.actions import ACTIONS
 from mlu_patcher.manifest.names import Target, parse_target
@@ -65,8 +66,8 @@ def _entry_for(
     if rivals and draft.action.claims_target:
         entry["overrides"] = destination.reference_to(rivals[-1])
         remarks.append(f"It overrides `{rivals[-1].full_id}`, which stops running; `--action wrap` would keep it.")
-    for finding in targets.unreachable(draft, symbol, workspace):
-        if draft.action.discards_upstream:
+    for finding in all_effects.findings(draft, symbol, workspace):
+        if symbol and symbol.kind == "class" and finding.severity == "error":
             entry["scope"] = "module"
         remarks.append(f"{finding.message}: {finding.help}.")
     for finding in targets.re_export(draft, workspace):

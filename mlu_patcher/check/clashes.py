@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
+from itertools import product
 
 from packaging.version import Version
 
 from mlu_patcher.check.findings import Finding, Related
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.plan import Plan
-from mlu_patcher.manifest.relations import TargetKey, variant_group
+from mlu_patcher.manifest.relations import Conflict, TargetKey, variant_group
 from mlu_patcher.manifest.settings import is_on
 from mlu_patcher.manifest.versions import parse_version
 
@@ -19,48 +20,70 @@ def surely_superseded(plan: Plan, key: TargetKey) -> dict[Patch, Patch]:
 
 
 def conflicts(plan: Plan, key: TargetKey, reported: Collection[Patch]) -> Iterator[tuple[Patch, Finding]]:
-    active = plan.active
-    superseded = plan.relations.superseded(active, key)
+    superseded = plan.relations.superseded(plan.active, key)
     replaced = surely_superseded(plan, key)
-    for conflict in plan.relations.conflicts([patch for patch in active if patch not in replaced], key):
-        earlier, later = conflict.earlier, conflict.later
-        if not (earlier in reported or later in reported) or _exclude_each_other(earlier, later):
+    standing = [patch for patch in plan.active if patch not in replaced]
+    # One name is one target even where the scopes differ, and so `key` tells two patches apart.
+    found = [*plan.relations.conflicts(standing, key), *plan.relations.conflicts(standing, lambda patch: patch.target)]
+    for conflict in dict.fromkeys(found):
+        concerns_us = conflict.earlier in reported or conflict.later in reported
+        if concerns_us and not _exclude_each_other(conflict.earlier, conflict.later):
+            yield _conflict_finding(conflict, reported, may_be_superseded=conflict.earlier in superseded)
+    yield from _idle_overrides(plan, key, reported)
+
+
+def _conflict_finding(
+    conflict: Conflict, reported: Collection[Patch], *, may_be_superseded: bool
+) -> tuple[Patch, Finding]:
+    earlier, later = conflict.earlier, conflict.later
+    if later not in reported:
+        message = f"`{later.full_id}` at {later.location} would replace `{later.target}` after this patch"
+        advice = f"that patch needs `overrides: {earlier.full_id}`"
+        finding = Finding("conflict", message, advice, related=(Related("other patch", later.location),))
+        return earlier, finding.as_warning("")
+    finding = Finding("conflict", conflict.message, conflict.help, related=(Related("other patch", earlier.location),))
+    if may_be_superseded or _conditions(earlier) != _conditions(later):
+        return later, finding.as_warning(", if the guards of both hold")
+    return later, finding if earlier in reported else finding.as_warning("")
+
+
+def _idle_overrides(plan: Plan, key: TargetKey, reported: Collection[Patch]) -> Iterator[tuple[Patch, Finding]]:
+    for later, overridden in plan.relations.overrides.items():
+        named = [earlier for earlier in overridden if earlier not in plan.skipped]
+        if later in plan.skipped or later not in reported or not named:
             continue
-        message, certain = conflict.message, earlier in reported and later in reported
-        if _conditions(earlier) != _conditions(later) or earlier in superseded:
-            message, certain = f"{message}, if the guards of both hold", False
-        advice = conflict.help
-        if later not in reported:
-            message = f"`{later.full_id}` at {later.location} would replace `{later.target}` after this patch"
-            advice = f"that patch needs `overrides: {earlier.full_id}`"
-        ours, other = (later, earlier) if later in reported else (earlier, later)
-        related = (Related("other patch", other.location),)
-        yield ours, Finding("conflict", message, advice, related=related, lowered_to=None if certain else "warning")
-    for later in active:
-        named = [earlier for earlier in plan.relations.overrides.get(later, ()) if earlier not in plan.skipped]
-        if later in reported and named and not any(key(earlier) == key(later) for earlier in named):
+        if not any(key(earlier) == key(later) for earlier in named):
             message = (
                 f"`overrides` has no effect: `{named[0].full_id}` patches another target here, `{named[0].target}`"
             )
-            yield later, Finding("conflict", message, "both patches will apply", "overrides", lowered_to="note")
+            yield later, Finding("conflict", message, "both patches will apply", "overrides", own_severity="note")
 
 
 def guard_gaps(plan: Plan, reported: Sequence[Patch]) -> Iterator[tuple[Patch, Finding]]:
-    refused = {patch.manifest: patch for patch in reversed(plan.refused_for_version()) if patch in reported}
-    for patch in refused.values():
+    gaps = [*_refused_files(plan, reported), *_holes_between_variants(plan, reported)]
+    yield from gaps
+    if reported and not gaps and set(reported) <= set(plan.wrong_version):
+        advice = "`--ignore-guards` tells whether they would still work"
+        yield reported[0], Finding("guard-gap", f"no patch applies to vLLM {plan.version}", advice, "vllm")
+
+
+def _refused_files(plan: Plan, reported: Sequence[Patch]) -> Iterator[tuple[Patch, Finding]]:
+    first_in_file = {patch.manifest: patch for patch in reversed(plan.refused_for_version()) if patch in reported}
+    for patch in first_in_file.values():
         message = f"the manifest {plan.skipped[patch]}, and says `on_mismatch: error`"
-        yield patch, Finding("guard-gap", message, "importing this vLLM would fail", lowered_to="error")
+        yield patch, Finding("guard-gap", message, "importing this vLLM would fail", own_severity="error")
+
+
+def _holes_between_variants(plan: Plan, reported: Sequence[Patch]) -> Iterator[tuple[Patch, Finding]]:
     version = parse_version(plan.version)
     groups: dict[Hashable, list[Patch]] = defaultdict(list)
     for patch in reported:
-        groups[variant_group(patch)] += [patch] * patch.is_variant
-    holes = [group for group in groups.values() if version and _is_hole(group, version)]
-    for group in holes:
-        message = f"the variants of `{group[0].id}` leave a hole at vLLM {plan.version}"
-        yield group[0], Finding("guard-gap", message, "widen a guard, or `rebase` to this release", "vllm")
-    if reported and not refused and not holes and set(reported) <= set(plan.wrong_version):
-        advice = "`--ignore-guards` tells whether they would still work"
-        yield reported[0], Finding("guard-gap", f"no patch applies to vLLM {plan.version}", advice, "vllm")
+        if patch.is_variant:
+            groups[variant_group(patch)].append(patch)
+    for group in groups.values():
+        if version and _is_hole(group, version):
+            message = f"the variants of `{group[0].id}` leave a hole at vLLM {plan.version}"
+            yield group[0], Finding("guard-gap", message, "widen a guard, or `rebase` to this release", "vllm")
 
 
 def widest_guard(versions: Sequence[Version], fits: Sequence[bool]) -> str | None:
@@ -84,16 +107,14 @@ def _is_hole(variants: list[Patch], version: Version) -> bool:
 
 def _conditions(patch: Patch) -> set[object]:
     """The guards that `check` does not evaluate."""
-    return {item for guards in patch.guards for item in (*guards.requires, *guards.env, guards.when) if item} | set(
-        patch.needs
-    )
+    guarded = [item for guards in patch.guards for item in (*guards.requires, *guards.env, guards.when) if item]
+    return {*guarded, *patch.needs}
 
 
 def _exclude_each_other(first: Patch, second: Patch) -> bool:
+    ours = [item for guards in first.guards for item in guards.env]
     theirs = [item for guards in second.guards for item in guards.env]
-    return any(
-        name == other and _contradict(a, b) for guards in first.guards for name, a in guards.env for other, b in theirs
-    )
+    return any(name == other and _contradict(a, b) for (name, a), (other, b) in product(ours, theirs))
 
 
 def _contradict(first: bool | str, second: bool | str) -> bool:

@@ -104,7 +104,7 @@ def drift(
             suggestions=suggestions,
             related=workspace.place("target", new.symbols[0]),
             diff=diff,
-            lowered_to=None if loses_the_change else "warning",
+            own_severity=None if loses_the_change else "warning",
         )
 
 

@@ -25,12 +25,16 @@ class Finding:
     suggestions: tuple[str, ...] = ()
     related: tuple[Related, ...] = ()
     diff: str | None = None
-    lowered_to: Severity | None = None
+    own_severity: Severity | None = None  # In place of the usual one for its code.
     hides_drift: bool = False  # Upstream may have changed, and there is no telling.
 
     @property
     def severity(self) -> Severity:
-        return self.lowered_to or SEVERITIES[self.code]
+        return self.own_severity or SEVERITIES[self.code]
+
+    def as_warning(self, condition: str) -> "Finding":
+        """For an error that source cannot be sure of."""
+        return replace(self, message=self.message + condition, own_severity="warning")
 
 
 @dataclass
@@ -42,7 +46,7 @@ class PatchResult:
 
     def add(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
-            accepted = replace(finding, lowered_to="note") if finding.code in self.patch.ignore else finding
+            accepted = replace(finding, own_severity="note") if finding.code in self.patch.ignore else finding
             if accepted not in self.findings:
                 self.findings.append(accepted)
 
@@ -51,7 +55,9 @@ class PatchResult:
         severities = {finding.severity for finding in self.findings}
         if "error" in severities:
             return "error"
-        return "skipped" if self.skipped else "warning" if "warning" in severities else "ok"
+        if self.skipped:
+            return "skipped"
+        return "warning" if "warning" in severities else "ok"
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from mlu_patcher.check.checker import Report
+from mlu_patcher.check.checker import CheckReport
 from mlu_patcher.cli import check_summary as summary
 from mlu_patcher.cli.terminal import plain
 from mlu_patcher.manifest.problems import short_path
@@ -10,7 +10,7 @@ from mlu_patcher.manifest.problems import short_path
 _GITHUB_LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
 
 
-def render(report: Report) -> Iterator[str]:
+def render(report: CheckReport) -> Iterator[str]:
     for entry in summary.folded_findings(report):
         finding = entry.finding
         where = entry.patch.location_of(finding.key)

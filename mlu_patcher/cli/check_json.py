@@ -1,13 +1,13 @@
 """A report for programs."""
 
-from mlu_patcher.check.checker import Report
+from mlu_patcher.check.checker import CheckReport
 from mlu_patcher.check.findings import Finding, PatchResult
 from mlu_patcher.cli import check_summary as summary
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import short_path
 
 
-def as_json(report: Report) -> dict[str, object]:
+def as_json(report: CheckReport) -> dict[str, object]:
     results = [
         {"vllm": release.version, "label": release.label, "patches": list(map(_patch_json, release.patches))}
         for release in report.results

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from mlu_patcher.check.checker import Report
+from mlu_patcher.check.checker import CheckReport
 from mlu_patcher.cli import check_summary as summary
 from mlu_patcher.cli.terminal import plain
 
 
-def render(report: Report) -> Iterator[str]:
+def render(report: CheckReport) -> Iterator[str]:
     yield from ("## mlu-patcher check", "", _prose(summary.closing_count(report)), "")
     yield from _table(report)
     for entry in summary.folded_findings(report):
@@ -17,7 +17,7 @@ def render(report: Report) -> Iterator[str]:
         yield from ("", _prose(remark))
 
 
-def _table(report: Report) -> Iterator[str]:
+def _table(report: CheckReport) -> Iterator[str]:
     columns, rows = summary.matrix(report)
     shows_guards = len(report.results) > 1
     titles = ["patch", *map(_escaped, columns)]
@@ -33,7 +33,7 @@ def _table(report: Report) -> Iterator[str]:
         yield _row(cells)
 
 
-def _finding(entry: summary.Folded, report: Report) -> Iterator[str]:
+def _finding(entry: summary.Folded, report: CheckReport) -> Iterator[str]:
     finding = entry.finding
     where = _escaped(f"{entry.patch.location_of(finding.key)}, vLLM {entry.releases(report)}")
     yield from ("", f"**{finding.severity}** `{finding.code}` at {where}", "", _prose(finding.message))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
-from mlu_patcher.check.checker import Report
+from mlu_patcher.check.checker import CheckReport
 from mlu_patcher.check.findings import Finding, ReleaseResult
 from mlu_patcher.check.subject import Subject
 from mlu_patcher.cli.terminal import counted
@@ -23,7 +23,7 @@ class Folded:
     positions: list[int] = field(default_factory=list)
     others: list[Patch] = field(default_factory=list)  # Further patches that load the same broken line.
 
-    def releases(self, report: Report) -> str:
+    def releases(self, report: CheckReport) -> str:
         """Their labels, with each run of neighbouring releases as one span."""
         runs = groupby(enumerate(self.positions), lambda pair: pair[1] - pair[0])
         return ", ".join(span([report.results[position] for _, position in run]) for _, run in runs)
@@ -34,7 +34,7 @@ class Matrix(NamedTuple):
     rows: list[tuple[str, list[str], str]]  # A patch, its status in each column, and its widest guard.
 
 
-def folded_findings(report: Report) -> list[Folded]:
+def folded_findings(report: CheckReport) -> list[Folded]:
     """A finding that recurs is shown once, as its first release has it."""
     folded: dict[object, Folded] = {}
     for index, patch in enumerate(report.subject.patches):
@@ -62,7 +62,7 @@ def _folding_key(patch: Patch, finding: Finding) -> object:
     return owner, finding.code, finding.severity, headline
 
 
-def matrix(report: Report) -> Matrix:
+def matrix(report: CheckReport) -> Matrix:
     """Patches against releases. Neighbouring releases on which every patch fares the same share a column."""
     groups = [list(run) for _, run in groupby(report.results, lambda release: [r.status for r in release.patches])]
     widest, repeats = report.widest_guards(), Counter(patch.id for patch in report.subject.patches)
@@ -79,7 +79,7 @@ def span(releases: Sequence[ReleaseResult]) -> str:
     return f"{releases[0].label} to {releases[-1].label}"
 
 
-def remarks(report: Report) -> Iterator[str]:
+def remarks(report: CheckReport) -> Iterator[str]:
     """What a reader should know that is no finding."""
     can_drift = [patch for patch in report.subject.patches if not patch.action.creates_target or patch.watch]
     unbased = [patch for patch in can_drift if not patch.based_on]
@@ -95,7 +95,7 @@ def undiscovered(subject: Subject) -> Iterator[str]:
         yield f"The runtime would not discover {path}: add it to MLU_PATCHER_PATH, or register it as an entry point."
 
 
-def closing_count(report: Report) -> str:
+def closing_count(report: CheckReport) -> str:
     patches = counted(len(report.subject.patches), "patch")
     if len(report.results) == 1:
         statuses = Counter(result.status for result in report.results[0].patches)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from mlu_patcher.check.checker import Report
+from mlu_patcher.check.checker import CheckReport
 from mlu_patcher.cli import check_summary as summary
 from mlu_patcher.cli.diagnostics import diagnostic
 from mlu_patcher.cli.terminal import bold, coloured, counted, diff_lines, plain, table
@@ -11,7 +11,7 @@ from mlu_patcher.manifest.problems import short_path
 _LONGEST_DIFF = 40
 
 
-def render(report: Report) -> Iterator[str]:
+def render(report: CheckReport) -> Iterator[str]:
     for entry in summary.folded_findings(report):
         yield from _finding(entry, report)
         yield ""
@@ -24,7 +24,7 @@ def render(report: Report) -> Iterator[str]:
     yield bold(summary.closing_count(report))
 
 
-def _finding(entry: summary.Folded, report: Report) -> Iterator[str]:
+def _finding(entry: summary.Folded, report: CheckReport) -> Iterator[str]:
     finding = entry.finding
     where = entry.patch.location_of(finding.key)
     yield from diagnostic(finding.severity, finding.code, finding.message, where, list(_notes(entry, report)))
@@ -35,7 +35,7 @@ def _finding(entry: summary.Folded, report: Report) -> Iterator[str]:
             yield f"    ... {len(lines) - _LONGEST_DIFF} more lines: see `mlu-patcher diff`"
 
 
-def _notes(entry: summary.Folded, report: Report) -> Iterator[tuple[str, str]]:
+def _notes(entry: summary.Folded, report: CheckReport) -> Iterator[tuple[str, str]]:
     """The labelled lines under a finding."""
     finding = entry.finding
     if len(report.results) > 1:

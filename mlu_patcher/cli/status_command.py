@@ -8,7 +8,10 @@ from mlu_patcher.cli import options, terminal
 from mlu_patcher.cli.list_command import label
 from mlu_patcher.cli.terminal import bold, coloured, counted, plain
 from mlu_patcher.runtime.report.probe import probe
-from mlu_patcher.runtime.report.reports import Report, disagreements, read_reports
+from mlu_patcher.runtime.report.reports import Report, by_patch, disagreements, never_called, read_reports
+from mlu_patcher.runtime.report.status import Record
+
+_HEADINGS = ("process", "host", "pid", "time", "digest")
 
 
 @click.command("status")
@@ -19,14 +22,22 @@ from mlu_patcher.runtime.report.reports import Report, disagreements, read_repor
     type=click.Path(path_type=Path),
     help="Compare the reports in a service's MLU_PATCHER_REPORT_DIR.",
 )
+@click.option("--strict", is_flag=True, help="With --from: also fail for a tracked patch that no process called.")
 @options.output_format("json")
-def command(folder: Path | None, output: str) -> None:
+def command(folder: Path | None, strict: bool, output: str) -> None:
     """Import the targets for real and report, or compare the processes of a running service."""
+    if strict and not folder:
+        raise click.UsageError("--strict needs --from DIR: only a service that has run knows what was called")
     if folder:
         reports = read_reports(folder)
         problems = list(disagreements(reports))
+        uncalled = list(map(_never_called, never_called(reports)))
+        if strict:
+            problems += uncalled
+        if strict and not _tracks_calls(reports):
+            terminal.warn("no process tracked its calls: start the service with MLU_PATCHER_TRACK_CALLS=1")
         data: dict[str, object] = {"processes": [report.as_json() for report in reports]}
-        lines = _side_by_side(reports)
+        lines = _side_by_side(reports, [] if strict else uncalled)
     else:
         report, problems = probe()
         data, lines = report.as_json(), _one(report)
@@ -47,26 +58,39 @@ def _one(report: Report) -> Iterator[str]:
     )
 
 
-def _side_by_side(reports: list[Report]) -> Iterator[str]:
-    states: dict[tuple[str, str, int], dict[int, str]] = {}
-    for column, report in enumerate(reports):
-        for record in report.patches:
-            name = (record.set, label(record.id, record.target))
-            repeat = next(n for n in range(len(report.patches)) if column not in states.get((*name, n), {}))
-            states.setdefault((*name, repeat), {})[column] = record.state
-    rows = [
-        [bold(title), *(plain(getattr(report, title)) for report in reports)]
-        for title in ("process", "host", "pid", "time", "digest")
-    ]
-    shown = {name: found for name, found in states.items() if list(found.values()) != ["skipped"] * len(reports)}
-    rows += [
-        [plain(name), *(coloured(found.get(n, "-")) for n in range(len(reports)))]
-        for (_, name, _), found in shown.items()
-    ]
+def _side_by_side(reports: list[Report], warnings: list[str]) -> Iterator[str]:
+    patches = list(by_patch(reports).values())
+    shown = [records for records in patches if _states(records) != ["skipped"] * len(reports)]
+    rows = [[bold(title), *(plain(getattr(report, title)) for report in reports)] for title in _HEADINGS]
+    for records in shown:
+        first = next(iter(records.values()))
+        cells = [_cell(records.get(position)) for position in range(len(reports))]
+        rows.append([plain(label(first.id, first.target)), *cells])
     yield from terminal.table(rows)
+    if uneven := [records for records in shown if {"applied", "skipped"} <= set(_states(records))]:
+        warnings = [f"{counted(len(uneven), 'patch')} applied in some processes and skipped in others", *warnings]
+    yield from (f"{coloured('warning')}: {plain(warning)}" for warning in warnings)
     agreement = "the same digest" if len({report.digest for report in reports}) == 1 else "different digests"
-    uneven = [found for found in shown.values() if {"applied", "skipped"} <= set(found.values())]
-    if uneven:
-        yield f"{coloured('warning')}: {counted(len(uneven), 'patch')} applied in some processes and skipped in others"
-    hidden = counted(len(states) - len(shown), "patch")
+    hidden = counted(len(patches) - len(shown), "patch")
     yield f"{counted(len(reports), 'process')} with {agreement}; {hidden} skipped in all."
+
+
+def _states(records: dict[int, Record]) -> list[str]:
+    return [record.state for record in records.values()]
+
+
+def _cell(record: Record | None) -> str:
+    if record is None:
+        return "-"
+    if record.state != "applied" or record.called is None:
+        return coloured(record.state)
+    return f"{coloured(record.state)}, {'called' if record.called else 'not called'}"
+
+
+def _tracks_calls(reports: list[Report]) -> bool:
+    return any(record.called is not None for report in reports for record in report.patches)
+
+
+def _never_called(record: Record) -> str:
+    cause = ": no process imported its target" if record.state == "pending" else ""
+    return f"`{record.set}/{record.id}` was never called{cause}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from mlu_patcher.manifest.names import Reference
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.relations import variant_group
 from mlu_patcher.runtime.hook.loading import Loader
@@ -21,6 +22,10 @@ class Selection:
 
     def keep_only(self, active: Sequence[Patch]) -> None:
         self._conditions_met.intersection_update(active)
+
+    def has_unasked_predicates(self) -> bool:
+        guarded = (patch for patch in self.ledger.plan.active if patch.predicates and self.ledger.applies(patch))
+        return not self._conditions_met.issuperset(guarded)
 
     def choose(self, slot: Slot) -> list[Patch]:
         """In the order in which they apply. The ledger is told of the others."""
@@ -51,9 +56,12 @@ class Selection:
         for reference in patch.predicates:
             if not self.ledger.applies(patch):
                 return
-            predicate = inner(self.loader.load(patch, reference, "replacement-missing"))
-            if not self.loader.run(patch, f"the predicate `{reference}`", lambda ask=predicate: bool(ask())):  # type: ignore[misc]
+            if not self._holds(patch, reference):
                 self.ledger.drop(patch, "skipped", f"`when: {reference}` is false")
+
+    def _holds(self, patch: Patch, reference: Reference) -> bool:
+        predicate = inner(self.loader.load(patch, reference, "replacement-missing"))
+        return self.loader.run(patch, f"the predicate `{reference}`", lambda: bool(predicate()))
 
     def _yield_to_other_plugins(self, slot: Slot) -> None:
         yielding = [patch for patch in slot.patches if "displaced" in patch.ignore and slot.memberships[patch].is_late]

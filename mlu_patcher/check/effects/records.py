@@ -1,0 +1,128 @@
+"""Fields of records and members of enums, which are fixed when their class is made."""
+
+import enum
+from collections.abc import Iterator
+
+from mlu_patcher.check.effects.setting import Setting, as_finding
+from mlu_patcher.check.findings import Finding
+from mlu_patcher.manifest import effects
+from mlu_patcher.manifest.effects import Field, Objection, Record
+from mlu_patcher.source.read.outline import Definition, Scope
+from mlu_patcher.source.read.resolver import Resolver
+from mlu_patcher.source.read.symbols import Symbol, shape_of
+from mlu_patcher.source.read.syntax import last_name
+
+_RECORD_BASES: dict[str, Record] = {
+    "Struct": "msgspec struct",
+    "NamedTuple": "named tuple",
+    "BaseModel": "pydantic model",
+    "BaseSettings": "pydantic model",
+}
+
+
+def findings(setting: Setting) -> Iterator[Finding]:
+    if not setting.is_in_class or not setting.patch.action.installs:
+        return
+    creates = setting.patch.action.creates_target
+    objection = _to_addition(setting) if creates and setting.target is None else _to_change(setting)
+    if objection is None:
+        return
+    is_computed = setting.replacement is not None and bool(setting.replacement.definition.refers)
+    if is_computed and objection.refuses:
+        yield as_finding(objection).as_warning(", unless the replacement is a descriptor")
+    else:
+        yield as_finding(objection)
+
+
+def record_kind(cls: Symbol, resolver: Resolver) -> Record | None:
+    ancestors = resolver.classes.ancestors(cls)
+    for ancestor in ancestors:
+        if ancestor.symbol is None and last_name(ancestor.name) in _RECORD_BASES:
+            return _RECORD_BASES[last_name(ancestor.name)]
+    return "dataclass" if any(map(resolver.classes.is_dataclass, _source_classes(cls, resolver))) else None
+
+
+def is_validated(cls: Symbol, resolver: Resolver) -> bool:
+    """Whether pydantic compiles it. vLLM's own decorator for configs is pydantic's underneath."""
+    if record_kind(cls, resolver) == "pydantic model":
+        return True
+    return resolver.classes.is_dataclass(cls) and "dataclasses:dataclass" not in cls.definition.decorators
+
+
+def _to_addition(setting: Setting) -> Objection | None:
+    resolver, owner, name = setting.workspace.resolver, setting.owner, setting.patch.target.name
+    if name == "__post_init__" and resolver.classes.is_dataclass(owner):
+        return effects.ADDED_POST_INIT
+    if name.startswith("_") or not _offers_data(setting):
+        return None
+    if _is_enum(owner, resolver):
+        return effects.ADDED_ENUM_MEMBER
+    record = record_kind(owner, resolver)
+    return effects.to_added_value(record, is_field=_declaration(owner, name, resolver) is not None) if record else None
+
+
+def _to_change(setting: Setting) -> Objection | None:
+    resolver, owner, name = setting.workspace.resolver, setting.owner, setting.patch.target.name
+    if setting.target is None or setting.target.kind != "value":
+        return None
+    if _is_enum(owner, resolver) and not name.startswith("_"):
+        return effects.REPLACED_ENUM_MEMBER
+    field = _field(owner, name, resolver)
+    is_property = setting.replacement is not None and shape_of(setting.replacement.definition).binding == "property"
+    return effects.to_new_default(field) if field and not is_property else None
+
+
+def _offers_data(setting: Setting) -> bool:
+    return setting.patch.replacement is None or (
+        setting.replacement is not None and setting.replacement.kind == "value"
+    )
+
+
+def _is_enum(cls: Symbol, resolver: Resolver) -> bool:
+    return any(ancestor.standard is enum.Enum for ancestor in resolver.classes.ancestors(cls))
+
+
+def _source_classes(cls: Symbol, resolver: Resolver) -> list[Symbol]:
+    return [ancestor.symbol for ancestor in resolver.classes.ancestors(cls) if ancestor.symbol]
+
+
+def _declaration(cls: Symbol, name: str, resolver: Resolver) -> tuple[Symbol, Definition] | None:
+    """The nearest record that declares the field, and how."""
+    for holder in _source_classes(cls, resolver):
+        declared = [one for one in Scope(holder.definition.members).get(name) if "field" in one.flags]
+        is_record = record_kind(holder, resolver) not in (None, "dataclass") or resolver.classes.is_dataclass(holder)
+        if declared and is_record:
+            return holder, declared[0]
+    return None
+
+
+def _field(cls: Symbol, name: str, resolver: Resolver) -> Field | None:
+    record, declared = record_kind(cls, resolver), _declaration(cls, name, resolver)
+    if record is None or declared is None:
+        slots = [
+            one for base in _source_classes(cls, resolver) for one in Scope(base.definition.members).get("__slots__")
+        ]
+        is_slot = any(name in (one.items or ()) for one in slots)
+        return Field("class with slots", has_plain_default=False) if is_slot else None
+    holder, definition = declared
+    has_default = definition.kind != "annotation" and "no default" not in definition.flags
+    if record == "named tuple":
+        return Field(record, has_default, constructor_follows=str(holder) == str(cls))
+    return Field(record, has_default, _constructor_follows(cls, holder._replace(definition=definition), resolver))
+
+
+def _constructor_follows(cls: Symbol, field: Symbol, resolver: Resolver) -> bool:
+    if not resolver.classes.is_dataclass(cls):
+        return False
+    if is_validated(cls, resolver):
+        return True
+    name, options = field.definition.name, cls.definition.flags
+    is_written = "__init__" in Scope(cls.definition.members).names or "init=False" in options
+    if not is_written and "init=False" not in "".join(resolver.lines_of(field)):
+        return True
+    # Where no constructor takes the name, instances read the class attribute, unless they have slots.
+    constructors = [
+        one for base in _source_classes(cls, resolver) for one in Scope(base.definition.members).get("__init__")
+    ]
+    takes_name = any(parameter.name == name for one in constructors for parameter in one.signature)
+    return not takes_name and "slots=True" not in options

@@ -1,0 +1,60 @@
+"""A target that its own module has used by the time a patch can go in."""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+
+from mlu_patcher.check.effects.setting import Setting, as_finding
+from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.workspace import Workspace
+from mlu_patcher.manifest import early_uses, effects
+from mlu_patcher.manifest.early_uses import Use, Uses
+from mlu_patcher.source.cache import remember
+from mlu_patcher.source.read import syntax
+
+_Question = Callable[[Uses, str], Use | None]
+
+
+def findings(setting: Setting) -> Iterator[Finding]:
+    workspace = setting.workspace
+    for module, name, first_use in dict.fromkeys(_questions(setting)):
+        if use := first_use(uses_of(module, name, workspace), name):
+            where = workspace.resolver.location(module, use.line)
+            yield as_finding(effects.used_early(name, f"{where.file.as_posix()}:{where.line}"))
+            return
+
+
+def uses_of(module: str, name: str, workspace: Workspace) -> Uses:
+    text = workspace.resolver.text(module)
+    # Parsing is slow, and a name that only its definition mentions is not used.
+    return _uses_in(text) if text.count(name.rpartition(".")[2]) > 1 else {}
+
+
+def _questions(setting: Setting) -> Iterator[tuple[str, str, _Question]]:
+    """Each module to look in, with the name there and the kind of use that matters."""
+    patch, owner, target = setting.patch, setting.owner, setting.target
+    as_named = (patch.target.module, ".".join(patch.target.path))
+    if patch.target.key is not None or not patch.action.installs:
+        table = owner if patch.target.key is not None else target
+        of_contents = partial(early_uses.first_use_of_contents, key=patch.target.key)
+        yield *as_named, of_contents
+        if table is not None and table.kind == "value":
+            yield table.module, ".".join(table.path), of_contents
+    elif target is not None and (setting.is_in_module or setting.is_in_class):
+        module, name = owner.module, ".".join([*owner.path, patch.target.name])
+        if target.kind == "value":
+            yield module, name, early_uses.first_use_of_value
+        elif target.kind == "function" and setting.is_in_module:
+            yield module, name, early_uses.first_call
+
+
+@lru_cache(maxsize=256)
+def _uses_in(text: str) -> Uses:
+    stored = remember(("early uses", text), lambda: _read(text))
+    return {name: [Use(*fields) for fields in uses] for name, uses in stored.items()}
+
+
+def _read(text: str) -> Uses:
+    try:
+        return early_uses.early_uses(syntax.parse(text))
+    except syntax.UNPARSABLE:  # The resolver has said so.
+        return {}
