@@ -63,16 +63,21 @@ def list_functions():
 
 
 def hook_mlu_patcher():
-    from mlu_patcher.runtime import finder, process
+    from mlu_patcher.runtime.hook import finder
+    from mlu_patcher.runtime.process import PROCESS
+    from mlu_patcher.runtime.slots import slot
 
     find_spec, counted = finder.Watcher.find_spec, charged_to("tool", finder.Watcher.find_spec)
     # Timing each of the thousands of look-ups that are not vLLM's would cost more than they do: time them in bulk.
     for name in (name for name in stock_modules if not name.startswith("vllm")):
-        find_spec(finder.WATCHER, name)
-    finder.Watcher.find_spec = lambda self, name, *rest: counted(self, name, *rest) if name[:4] == "vllm" else None
+        find_spec(PROCESS.watcher, name)
+    watched = ("vllm", "mlu_patcher")
+    finder.Watcher.find_spec = lambda self, name, *rest: (
+        counted(self, name, *rest) if name.startswith(watched) else None
+    )
     finder.ask_finders = charged_to("vllm", finder.ask_finders)
     finder.WatchingLoader.exec_module = charged_to("tool", finder.WatchingLoader.exec_module)
-    process.PROCESS.patcher.registry._demand = charged_to("tool", process.PROCESS.patcher.demand)
+    slot.Slot.load_patches = charged_to("tool", slot.Slot.load_patches)
 
 
 def hook_wrapt():

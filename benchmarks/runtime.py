@@ -9,6 +9,8 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
+import yaml
+
 from tests.real_vllm.environment import real_vllm, uv_install
 from tests.support.vllm_mlu import write_pass_throughs
 from tests.support.world import ROOT, World, entry
@@ -25,17 +27,39 @@ CALLS = """
 import timeit, wrapt
 from vllm.a import Ours, ByHand, ByWrapt
 def method(self): return 1
-ByHand.method = method
-wrapt.wrap_function_wrapper(ByWrapt, "method", lambda wrapped, instance, args, kwargs: 1)
-assert Ours.method.__code__.co_filename.endswith("mine.py") and not hasattr(Ours.method, "__wrapped__")
-best = {}
-for _ in range(30):
-    for cls in (ByHand, Ours, ByWrapt):
-        seconds = timeit.timeit("it.method()", globals={"it": cls()}, number=200_000) / 200_000
-        best[cls] = min(best.get(cls, 1), seconds)
-for cls, label in ((ByHand, "setattr"), (Ours, "mlu-patcher"), (ByWrapt, "wrapt")):
-    print(f"a call, {label}: {best[cls] * 1e9:.0f} ns, {best[cls] / best[ByHand]:.2f} times setattr's")
+def measure():
+    class Earlier:  # Local, so that nothing finds the reference and exchanges it.
+        method = Ours.method
+    mlu_patcher.apply("patches")
+    ByHand.method = method
+    wrapt.wrap_function_wrapper(ByWrapt, "method", lambda wrapped, instance, args, kwargs: 1)
+    assert Ours.method.__code__.co_filename.endswith("mine.py") and not hasattr(Ours.method, "__wrapped__")
+    assert Earlier.method is not Ours.method and Earlier().method() == 1
+    labels = {ByHand: "setattr", Ours: "mlu-patcher", Earlier: "mlu-patcher, earlier reference", ByWrapt: "wrapt"}
+    best = {}
+    for _ in range(30):
+        for cls in labels:
+            seconds = timeit.timeit("it.method()", globals={"it": cls()}, number=200_000) / 200_000
+            best[cls] = min(best.get(cls, 1), seconds)
+    for cls, label in labels.items():
+        print(f"a call, {label}: {best[cls] * 1e9:.0f} ns, {best[cls] / best[ByHand]:.2f} times setattr's")
+measure()
 """
+SCALE = """
+import importlib, time
+start = time.process_time()
+for name in {names}:
+    importlib.import_module(name)
+{apply}
+print(time.process_time() - start)
+assert states() == ["applied"] * {count}
+"""
+# How the modules are imported: the script's own imports, and whether the patches come after them.
+SCALE_ORDERS = {
+    "in one import": (lambda modules: ["vllm.everything"], False),
+    "module by module": (lambda modules: [f"vllm.user{number}" for number in range(modules)], False),
+    "applied late": (lambda modules: ["vllm.everything"], True),
+}
 
 
 def start_up():
@@ -57,8 +81,42 @@ def calls(scratch):
     world.install(
         {"a": "\n".join(f"class {name}:\n    def method(self): ..." for name in ("Ours", "ByHand", "ByWrapt"))}
     )
-    world.patch(entry("a:Ours.method", "method"), code="def method(self): return 1")
+    world.patch(entry("a:Ours.method", "method"), code="def method(self): return 1", discovered=False)
     print(world.run(CALLS).stdout, end="")
+
+
+def toy_with_patches(folder, count):
+    """Ten patches for each module: on functions that a table and another module hold, methods and values."""
+    world, modules, patches, code = World(folder), {}, [], []
+    for number in range(count // 10):
+        functions = [f"def f{n}(x): return x" for n in range(5)]
+        methods = [f"    def m{n}(self): ..." for n in range(4)]
+        modules[f"m{number}"] = "\n".join([*functions, "class C:", *methods, "TABLE = {f0: f1}", "LIMIT = 1"])
+        modules[f"user{number}"] = f"from vllm.m{number} import f1, f2, C, LIMIT"
+        patches += [entry(f"m{number}:f{n}", f"f{number}_{n}") for n in range(5)]
+        patches += [entry(f"m{number}:C.m{n}", "through", "wrap") for n in range(4)]
+        patches.append(entry(f"m{number}:LIMIT", value=2))
+        code += [f"def f{number}_{n}(x): return -x" for n in range(5)]
+    modules["everything"] = "\n".join(f"import vllm.user{number}" for number in range(count // 10))
+    world.install(modules)
+    code.append("def through(original): return lambda self: original(self)")
+    world.write({"patches/mine.py": "\n".join(code)})
+    for start in range(0, count, 500):
+        world.write({f"patches/{start:05}.yaml": yaml.safe_dump({"patches": patches[start : start + 500]})})
+    return world
+
+
+def scale(scratch):
+    worlds = {count: toy_with_patches(scratch / f"toy{count}", count) for count in (1500, 15000)}
+    for order, (names, is_late) in SCALE_ORDERS.items():
+        seconds = {count: [] for count in worlds}
+        for _ in range(6):
+            for count, world in worlds.items():
+                apply = "mlu_patcher.apply('patches')" if is_late else ""
+                script = SCALE.format(names=names(count // 10), apply=apply, count=count)
+                seconds[count].append(float(world.run(script, MLU_PATCHER_PATH=None if is_late else "patches").stdout))
+        few, many = (statistics.median(runs[1:]) for runs in seconds.values())
+        print(f"1,500 and 15,000 patches, {order}: {few:.2f} s and {many:.2f} s, {many / few:.1f} times as long")
 
 
 def imports(scratch, version):
@@ -86,4 +144,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         start_up()
         calls(Path(folder))
+        scale(Path(folder))
         imports(Path(folder), "0.11.2")

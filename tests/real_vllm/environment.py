@@ -48,7 +48,10 @@ class Environment:
         self.python = self.folder / "bin/python"
         if not (self.folder / "ready").exists():
             self._build()
-        uv_install(self.python, "-e", ROOT)
+        # From a copy, so that building it leaves nothing in the checkout.
+        with tempfile.TemporaryDirectory() as scratch:
+            platform = shutil.copytree(Path(__file__).with_name("cpu_platform"), Path(scratch, "platform"))
+            uv_install(self.python, platform, "-e", ROOT)
 
     @property
     def site_packages(self):
@@ -99,7 +102,6 @@ class Environment:
         overrides = self.folder / "overrides.txt"
         overrides.write_text('triton; sys_platform == "never"\n')  # xgrammar would pull it in.
         uv_install(self.python, *needed, "--override", overrides)
-        uv_install(self.python, shutil.copytree(Path(__file__).with_name("cpu_platform"), self.folder / "platform"))
         (self.folder / "ready").touch()
 
 

@@ -1,4 +1,4 @@
-"""The compiled kernels of vLLM's CPU worker in plain torch: enough for greedy, eager, causal decoding."""
+"""The compiled kernels of vLLM's CPU worker in plain torch: enough for greedy, causal decoding."""
 
 import torch
 from torch.nn import functional

@@ -22,3 +22,5 @@ class TorchCpuPlatform(CpuPlatform):
     def check_and_update_config(cls, config):
         super().check_and_update_config(config)
         config.compilation_config.custom_ops = ["none"]  # `forward_native` everywhere.
+        if hasattr(config, "kernel_config"):  # This warm-up samples in every way, and we have kernels for greedy only.
+            config.kernel_config.enable_jit_warmup = False

@@ -1,0 +1,72 @@
+"""Engines as users run them: compiled, with `fullgraph=True`."""
+
+import json
+from pathlib import Path
+
+from tests.support.world import World, write_files
+
+SCRIPTS = Path(__file__).with_name("scripts")
+MANIFEST = """
+    patches:
+      - id: embed
+        target: vllm.model_executor.models.gpt2:GPT2Model.embed_input_ids
+        replacement: .words:embed
+      - id: alternate
+        target: vllm.model_executor.models.gpt2:GPT2Model.forward
+        action: wrap
+        replacement: .words:alternate
+      - id: unused
+        target: vllm.model_executor.models.gpt2:GPT2ForSequenceClassification.forward
+        action: wrap
+        replacement: .words:pass_through
+"""
+# The token ids are in a helper that is never traced, so vLLM's own key cannot tell two runs apart.
+WORDS = """
+    import functools, torch
+    import bystander
+    from .tokens import REPLACED, WRAPPED
+
+    def embed(self, input_ids):
+        return self.wte(torch.full_like(input_ids, REPLACED if torch.compiler.is_compiling() else 0))
+
+    def alternate(original):
+        @functools.wraps(original)
+        def forward(self, input_ids, position_ids, intermediate_tensors, inputs_embeds):
+            hidden = original(self, input_ids, position_ids, intermediate_tensors, inputs_embeds)
+            from_replace = bystander.TABLE["embed"](self, input_ids)
+            from_wrap = self.wte(torch.full_like(input_ids, WRAPPED))
+            return hidden * 0 + torch.where((position_ids % 2 == 0)[:, None], from_replace, from_wrap)
+        return forward
+
+    def pass_through(original):
+        return lambda *args, **kwargs: original(*args, **kwargs)
+"""
+# Another package, which took its reference before the patch went in, and where no sweep looks.
+BYSTANDER = """
+    from vllm.model_executor.models.gpt2 import GPT2Model
+    TABLE = {"embed": GPT2Model.embed_input_ids}
+    assert TABLE["embed"].__globals__["__name__"] == GPT2Model.__module__
+"""
+
+
+def test_a_compiled_engine_runs_the_patches_and_no_others(vllm, tmp_path):
+    vocabulary = json.loads((vllm.model() / "vocab.json").read_text("utf-8"))
+    write_files(tmp_path, {"words/all.yaml": MANIFEST, "words/words.py": WORDS, "site/bystander.py": BYSTANDER})
+    cache, reports = tmp_path / "cache", tmp_path / "reports"
+
+    def generate(replaced, wrapped, **variables):
+        tokens = f"REPLACED, WRAPPED = {vocabulary['Ġ' + replaced]}, {vocabulary['Ġ' + wrapped]}  # {replaced}"
+        write_files(tmp_path, {"words/tokens.py": tokens})
+        variables.update(MLU_PATCHER_PATH=tmp_path / "words", PYTHONPATH=tmp_path / "site", VLLM_CACHE_ROOT=cache)
+        variables.update(TORCHINDUCTOR_CACHE_DIR=cache / "torch_inductor")
+        return vllm.run(SCRIPTS / "generate.py", vllm.model(), "1", "compiled", **variables)
+
+    assert generate("banana", "volcano") == ascii(" banana volcano" * 6)
+    assert any(path.is_file() for path in cache.glob("torch_*/**/*")), "nothing was cached"
+    assert generate("dolphin", "guitar") == ascii(" dolphin guitar" * 6)
+
+    # The cache now has this very model, which must not hide the calls.
+    tracked = generate("dolphin", "guitar", MLU_PATCHER_TRACK_CALLS="1", MLU_PATCHER_REPORT_DIR=reports)
+    assert tracked == ascii(" dolphin guitar" * 6)
+    status = World(tmp_path).cli("status", "--from", reports, "--strict", "--format", "json", exits=1)
+    assert json.loads(status.stdout)["problems"] == ["`words/unused` was never called"]
