@@ -48,6 +48,9 @@ def owner_of_module(loader, module):
 def list_functions():
     import inspect
 
+    # Not `sys.modules`, which lacks the optional ones whose import fails.
+    executed, execute = [], SourceFileLoader.exec_module
+    SourceFileLoader.exec_module = lambda loader, module: executed.append(module.__name__) or execute(loader, module)
     import vllm.entrypoints.llm  # noqa: F401
 
     found = [
@@ -59,7 +62,7 @@ def list_functions():
         if inspect.isfunction(function) and function.__globals__ is vars(module) and key[0] != "_"
         if function.__qualname__ == (key if owner is module else f"{owner.__name__}.{key}")
     ]
-    print("RESULT", json.dumps({"functions": sorted(set(found)), "modules": list(sys.modules)}))
+    print("RESULT", json.dumps({"functions": sorted(set(found)), "modules": [*sys.modules, *executed]}))
 
 
 def hook_mlu_patcher():

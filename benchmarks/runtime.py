@@ -122,7 +122,7 @@ def scale(scratch):
 def imports(scratch, version):
     vllm, script = real_vllm(version), Path(__file__).with_name("import_cost.py")
     uv_install(vllm.python, "wrapt")
-    stock = json.loads(vllm.run(script, "list", "", VLLM_PLUGINS=""))
+    stock = json.loads(vllm.run(script, "list", "", VLLM_PLUGINS="torch_cpu"))
     own = [name for name in stock["modules"] if not name.startswith(("mlu_patcher", "wrapt"))]
     candidates = [name for name in stock["functions"] if not name.endswith(".get_head_size")]
     cost = {}
@@ -132,7 +132,10 @@ def imports(scratch, version):
         for part in range(25):
             write_pass_throughs(folder / f"part{part}", targets[part::25])
         (data := scratch / "targets.json").write_text(json.dumps({"targets": targets, "modules": own}))
-        for tool, variables in (("mlu-patcher", {"MLU_PATCHER_PATH": folder}), ("wrapt", {"VLLM_PLUGINS": ""})):
+        for tool, variables in (
+            ("mlu-patcher", {"MLU_PATCHER_PATH": folder}),
+            ("wrapt", {"VLLM_PLUGINS": "torch_cpu"}),
+        ):
             runs = [json.loads(vllm.run(script, tool, data, **variables)) for _ in range(8 if count == 125 else 4)][1:]
             cost[tool, count] = statistics.median(run["tool"] for run in runs)
             share = statistics.median(run["tool"] / run["vllm"] for run in runs)

@@ -8,7 +8,7 @@ from mlu_patcher.errors import PatchError
 from mlu_patcher.runtime.objects import descriptors
 from mlu_patcher.runtime.objects.places import MISSING, Attribute, is_class, members, namespace
 from mlu_patcher.runtime.process import PROCESS
-from mlu_patcher.runtime.report.status import Record
+from mlu_patcher.runtime.report.record import Record
 
 __all__ = ["MluHijackObject"]
 

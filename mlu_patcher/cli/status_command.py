@@ -8,8 +8,8 @@ from mlu_patcher.cli import options, terminal
 from mlu_patcher.cli.list_command import label
 from mlu_patcher.cli.terminal import bold, coloured, counted, plain
 from mlu_patcher.runtime.report.probe import probe
+from mlu_patcher.runtime.report.record import Record
 from mlu_patcher.runtime.report.reports import Report, by_patch, disagreements, never_called, read_reports
-from mlu_patcher.runtime.report.status import Record
 
 _HEADINGS = ("process", "host", "pid", "time", "digest")
 

@@ -24,6 +24,9 @@ class Action(str):
         action.installs = installs
         return action
 
+    def __reduce__(self) -> tuple[object, tuple[str]]:
+        return action_named, (str(self),)
+
     @property
     def as_written(self) -> str | None:
         """The value of the `action` key, which is left out for the default."""
@@ -52,3 +55,7 @@ CALL = Action("call", receives_original=True, installs=False)
 
 DEFAULT = REPLACE
 ACTIONS = {str(action): action for action in (REPLACE, ADD, WRAP, CALL)}
+
+
+def action_named(name: str) -> Action:
+    return ACTIONS[name]

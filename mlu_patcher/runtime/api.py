@@ -17,7 +17,7 @@ from mlu_patcher.runtime.log import logger
 from mlu_patcher.runtime.objects.places import is_class, subclasses
 from mlu_patcher.runtime.process import PROCESS
 from mlu_patcher.runtime.refusal import Refusal
-from mlu_patcher.runtime.report.status import Record
+from mlu_patcher.runtime.report.record import Record
 
 
 def apply(*paths: str | os.PathLike[str]) -> None:

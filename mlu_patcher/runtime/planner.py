@@ -9,7 +9,7 @@ from mlu_patcher.manifest.discovery import discover, search_path, shipped_sets
 from mlu_patcher.manifest.patch import Patch, PatchSet
 from mlu_patcher.manifest.plan import Plan, live_plan, plan_warnings
 from mlu_patcher.manifest.problems import ManifestError
-from mlu_patcher.manifest.reader import read_sets
+from mlu_patcher.manifest.remembered import read_set
 from mlu_patcher.manifest.settings import PREFIX, Settings, read_settings, running_vllm_version
 from mlu_patcher.runtime.hook import set_modules
 from mlu_patcher.runtime.log import logger
@@ -74,7 +74,7 @@ class Planner:
         problems = []
         for patch_set in found:
             try:
-                sets[patch_set] = self.sets.get(patch_set) or read_sets([patch_set])
+                sets[patch_set] = self.sets.get(patch_set) or read_set(patch_set)
             except ManifestError as error:
                 sets[patch_set] = []
                 if patch_set.name not in settings.disabled:

@@ -25,8 +25,9 @@ from mlu_patcher.runtime.planner import Planner
 from mlu_patcher.runtime.refusal import Refusal
 from mlu_patcher.runtime.report.calls import CallTracker
 from mlu_patcher.runtime.report.ledger import Ledger
+from mlu_patcher.runtime.report.record import Record
 from mlu_patcher.runtime.report.reporter import Reporter
-from mlu_patcher.runtime.report.status import Record, Status
+from mlu_patcher.runtime.report.status import Status
 from mlu_patcher.runtime.slots.installer import Installer
 from mlu_patcher.runtime.slots.route import Arrival
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import shutil
 import sys
 import zlib
@@ -13,18 +12,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from mlu_patcher.cache_folder import ANALYSES, PARTS, cache_folder
 from mlu_patcher.files import write_atomically
 
-RELEASES, ARCHIVES, ANALYSES = "releases", "archives", "analyses"
 _WRITER = ThreadPoolExecutor(1)  # Compressing and writing need no interpreter, so they use another core.
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("MLU_PATCHER_CACHE_DIR"):
-        return Path(chosen).expanduser()
-    import platformdirs
-
-    return platformdirs.user_cache_path("mlu-patcher")
 
 
 def fingerprint(*parts: str | bytes | memoryview) -> str:
@@ -62,7 +53,7 @@ def size_of(part: str) -> int:
 
 def clear() -> None:
     """Only our own folders go: the variable may name a folder that holds other things."""
-    for part in (RELEASES, ARCHIVES, ANALYSES):
+    for part in PARTS:
         with suppress(FileNotFoundError):
             shutil.rmtree(cache_folder() / part)
 

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
+from mlu_patcher.cache_folder import ARCHIVES, RELEASES, cache_folder
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.locate import installed_vllm
 from mlu_patcher.manifest.names import Mistake
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.settings import running_vllm_version, version_override
 from mlu_patcher.manifest.versions import admits, parse_guard, parse_version, version_in_source, version_of_folder
-from mlu_patcher.source.cache import ARCHIVES, RELEASES, cache_folder, fingerprint
+from mlu_patcher.source.cache import fingerprint
 from mlu_patcher.source.fetch import git
 from mlu_patcher.source.fetch.archives import Progress, no_progress, read_archive
 from mlu_patcher.source.fetch.index_settings import IndexSettings, read_index_settings, without_secrets

@@ -218,7 +218,7 @@ def test_what_has_its_whole_effect_is_not_reported(world):
     world.patch(
         entry("a:Unused", "Wider"),
         entry("a:QUIET", value=2),
-        entry('a:LIVE["a"]', value=2),
+        entry('a:LIVE["a"]', value=2, ignore=["unresolved"]),
         entry("a:Kind.describe", "method", "add"),
         entry("a:Layer.__init__", "explicit"),
         entry("a:Layer.run", "mangled"),

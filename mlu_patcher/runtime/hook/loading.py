@@ -14,6 +14,7 @@ from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.runtime.hook import imports
 from mlu_patcher.runtime.hook.imports import NotReady
 from mlu_patcher.runtime.hook.set_modules import absolute_name, home_of
+from mlu_patcher.runtime.objects.modules import family_of, helpers_of
 from mlu_patcher.runtime.refusal import Refusal, describe
 
 _T = TypeVar("_T")
@@ -52,12 +53,12 @@ class Loader:
     def wait_for(self, module: ModuleType) -> None:
         imports.when_finished(module.__spec__, self._retry)
 
-    def let_replacement_module_finish(self, patch: Patch) -> None:
-        """If this thread is in the middle of it, it may have yet to save the original."""
+    def unfinished_helpers(self, patch: Patch) -> list[ModuleType]:
+        """The replacement's modules that this thread is in the middle of. They may have yet to save the original."""
         home = home_of(patch)
-        if home and imports.is_unfinished(sys.modules.get(home)) and home in imports.locked_by_this_thread():
-            self.wait_for(sys.modules[home])
-            raise NotReady(f"`{home}` is still being imported")
+        importing = [name for name in imports.locked_by_this_thread() if family_of(name) == family_of(home)]
+        helpers = helpers_of(home) if home and importing else []
+        return [sys.modules[name] for name in helpers if name in importing and imports.is_unfinished(sys.modules[name])]
 
     def _load(self, patch: Patch, reference: Reference, code_if_missing: str) -> Any:
         name = absolute_name(reference.module, patch)

@@ -81,6 +81,8 @@ class Scheduler:
                 pass
         finally:
             self.installer.sweeper.run()
+            if not depth:
+                self.installer.sweeper.note_end_of_import()
 
     def after_fork(self) -> None:
         """The threads that had jobs in hand are gone."""
@@ -137,10 +139,7 @@ class Scheduler:
 
     def _settle(self, job: Job) -> None:
         assert job.slot is not None
-        if job.slot.can_wait:
-            for patch in job.slot.patches:
-                self.loader.let_replacement_module_finish(patch)
-        self.installer.settle(job.slot)
+        self.installer.settle(job.slot, can_wait=job.slot.can_wait)
 
     def _attempt(self, job: Job, depth: int, step: Callable[[Job], None]) -> bool:
         job.is_running = True

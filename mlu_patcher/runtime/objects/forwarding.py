@@ -92,7 +92,7 @@ class Forwarder:
 
     def _code(self, signature: Signature, shown: CodeType) -> CodeType:
         own = self.pristine.__code__
-        template = _template(signature, own.co_freevars, own.co_flags & _SORTS)
+        template = _template(signature, len(own.co_freevars), own.co_flags & _SORTS)
         names = tuple(self._global if name == _DESTINATION else name for name in template.co_names)
         return template.replace(
             co_names=names, co_name=shown.co_name, co_filename=shown.co_filename, co_firstlineno=shown.co_firstlineno
@@ -107,7 +107,7 @@ def new_forwarder(model: Any) -> Forwarder:
     """A function of our own that passes for `model`, which is a function or something like one."""
     beneath = functions_beneath(model)
     sort = beneath[0].__code__.co_flags & _SORTS if beneath else 0
-    blank = _template(_ANY_ARGUMENTS, (), sort)
+    blank = _template(_ANY_ARGUMENTS, 0, sort)
     function = FunctionType(blank.replace(co_filename=__file__), globals())
     for name in ("__name__", "__qualname__", "__module__", *CACHE_CONTROLS):
         if hasattr(model, name):
@@ -143,9 +143,9 @@ def _exchange_code(function: FunctionType, code: CodeType, defaults: Any, keywor
 
 
 @cache
-def _template(signature: Signature, free_variables: tuple[str, ...], sort: int) -> CodeType:
+def _template(signature: Signature, free_variables: int, sort: int) -> CodeType:
     """A function's closure is fixed, so its new code must have as many free variables."""
-    cells = ", ".join(f"_mlu_cell{index}" for index in range(len(free_variables)))
+    cells = ", ".join(f"_mlu_cell{index}" for index in range(free_variables))
     arguments = ", ".join(_PASSED.get(parameter.kind, "{0}").format(parameter.name) for parameter in signature)
     keyword, body = _BODIES[sort]
     parameters = Signature(parameter._replace(optional=False) for parameter in signature)
@@ -162,5 +162,5 @@ def outer({cells}):
             vars(node).update(lineno=1, end_lineno=1, col_offset=-1, end_col_offset=-1)
     scope: dict[str, Any] = {}
     exec(compile(tree, __file__, "exec"), scope)
-    code: CodeType = scope["outer"](*free_variables).__code__
+    code: CodeType = scope["outer"](*range(free_variables)).__code__
     return code

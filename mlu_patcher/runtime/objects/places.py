@@ -11,10 +11,15 @@ from mlu_patcher.manifest.names import mangle
 MISSING: Any = object()
 _NO_ATTRIBUTES: Any = MappingProxyType({})
 _class_dict = type.__dict__["__dict__"].__get__
-_class_mro = type.__dict__["__mro__"].__get__
+ancestors = type.__dict__["__mro__"].__get__  # A class's `__mro__`, without asking its metaclass.
 
 # The id of a namespace, class or table, and a name or key in it.
 Address = tuple[int, Hashable]
+
+
+def position_of(key: Hashable) -> Hashable:
+    """Stands for a table's key in an address, without keeping a function or class alive."""
+    return key if type(key) is str or type(key) is int else (id(key),)
 
 
 def is_class(value: object) -> bool:
@@ -38,11 +43,11 @@ def namespace(owner: object) -> Any:
 
 def members(cls: type) -> dict[str, Any]:
     """The attributes of a class and of its bases, as they are stored."""
-    return {name: raw for base in reversed(_class_mro(cls)) for name, raw in namespace(base).items()}
+    return {name: raw for base in reversed(ancestors(cls)) for name, raw in namespace(base).items()}
 
 
 def member(cls: type, name: str) -> Any:
-    for base in _class_mro(cls):
+    for base in ancestors(cls):
         if name in (scope := _class_dict(base)):
             return scope[name]
     return MISSING
@@ -113,7 +118,7 @@ class Entry:
         self.table_place = table_place
         self.owner = table_place.get()
         self.name: Any = key
-        self.address: Address = (id(self.owner), key)
+        self.address: Address = (id(self.owner), position_of(key))
 
     def own(self) -> Any:
         return self.owner[self.name] if self.name in self.owner else MISSING  # noqa: SIM401 - not all have get
@@ -134,5 +139,5 @@ def _spelling(cls: type, name: str) -> str:
     """A private name belongs to the nearest class that defines it."""
     if not name.startswith("__") or name.endswith("__"):
         return name
-    spellings = [mangle(name, base.__name__) for base in _class_mro(cls)]
+    spellings = [mangle(name, base.__name__) for base in ancestors(cls)]
     return next((spelled for spelled in spellings if member(cls, spelled) is not MISSING), spellings[0])

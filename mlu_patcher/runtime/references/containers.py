@@ -21,7 +21,7 @@ from types import (
 from typing import Any, NamedTuple
 
 from mlu_patcher.runtime.objects.descriptors import CacheType
-from mlu_patcher.runtime.objects.places import MISSING, members, namespace
+from mlu_patcher.runtime.objects.places import MISSING, ancestors, members, namespace, position_of
 from mlu_patcher.runtime.objects.redirect import recached
 
 Contents = Iterable[tuple[Hashable, Any]]  # Each item with its position.
@@ -41,21 +41,34 @@ class Unchangeable(Exception):
 def _dict_contents(table: dict[Any, Any]) -> Contents:
     if "__spec__" in dict.keys(table) and "__loader__" in dict.keys(table):  # Some module's `globals()`.
         return ()
-    return [*dict.items(table), *zip(repeat(AS_KEY), dict.keys(table))]
+    items = list(dict.items(table))
+    objects = [key for key, _ in items if type(key) is not str]
+    if not objects:
+        return items
+    return [*((position_of(key), value) for key, value in items), *zip(repeat(AS_KEY), objects)]
 
 
 def _put_in_dict(table: dict[Any, Any], position: Any, old: Any, new: Any) -> Any:
-    if position is not AS_KEY:
-        if dict.get(table, position, MISSING) is old:
-            table[position] = new
-    elif old in table:
-        # Filled anew, to keep the order. An entry that the new key has already is the one that stays.
-        is_taken = new in table
-        items = [(new if key is old else key, value) for key, value in table.items() if not (is_taken and key is old)]
-        table.clear()
-        for key, value in items:
-            table[key] = value
+    if position is AS_KEY:
+        _exchange_key(table, old, new)
+    elif type(position) is tuple:  # Under an object, which may have been exchanged itself by now.
+        keys = [key for key, value in dict.items(table) if value is old and type(key) not in (str, int)]
+        for key in [key for key in keys if position_of(key) == position] or keys:
+            table[key] = new
+    elif dict.get(table, position, MISSING) is old:
+        table[position] = new
     return table
+
+
+def _exchange_key(table: dict[Any, Any], old: Any, new: Any) -> None:
+    """The table is filled anew, to keep its order. An entry that the new key has already is the one that stays."""
+    if old not in table:
+        return
+    is_taken = new in table
+    items = [(new if key is old else key, value) for key, value in table.items() if not (is_taken and key is old)]
+    table.clear()
+    for key, value in items:
+        table[key] = value
 
 
 def _put_in_list(items: Any, position: int, old: Any, new: Any) -> Any:
@@ -85,8 +98,6 @@ def _proxy_contents(proxy: Any) -> Contents:
 
 
 def _function_contents(function: FunctionType) -> Contents:
-    if not (function.__defaults__ or function.__kwdefaults__ or function.__closure__ or function.__dict__):
-        return ()
     # `__class__` is how `super()` finds the class that the method was written in.
     cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=False)
     return [
@@ -195,4 +206,4 @@ _BY_TYPE: dict[type, Container] = {
 
 def container_for(kind: type) -> Container | None:
     """For the standard containers and their subclasses."""
-    return next((_BY_TYPE[base] for base in type.__dict__["__mro__"].__get__(kind) if base in _BY_TYPE), None)
+    return next((_BY_TYPE[base] for base in ancestors(kind) if base in _BY_TYPE), None)

@@ -181,6 +181,7 @@ class _Reach:
         self.names: set[str] = set()
         self.variables: set[Address] = set()
         self._family = family_of(saver.home)
+        self._functions: set[FunctionType] = set()
         self._search = Search((), MAX_DEPTH, lambda value: _container_in_helper(value, self._family))
         waiting = [saver.replacement]
         while waiting:
@@ -188,11 +189,11 @@ class _Reach:
             waiting = [value for function in functions for value in self._read(function)]
 
     def _new_functions_in(self, values: list[Any]) -> list[FunctionType]:
-        known = len(self._search.entered)
         values = values + [base for value in values if is_class(value) for base in value.__mro__]
         self._search.run([{"values": values}])
-        found = [holder.value for holder in list(self._search.entered.values())[known:]]
-        return [value for value in found if type(value) is FunctionType and self._is_ours(value.__globals__)]
+        found = set(self._search.functions) - self._functions
+        self._functions |= found
+        return [function for function in found if self._is_ours(function.__globals__)]
 
     def _read(self, function: FunctionType) -> Iterator[Any]:
         """The values of the variables that it names, in its own module and in the helpers that it names."""

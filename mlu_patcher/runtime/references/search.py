@@ -4,6 +4,7 @@ import gc
 import sys
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from types import FunctionType
 from typing import Any
 
 from mlu_patcher.runtime.objects.modules import Scope
@@ -78,25 +79,32 @@ class Search:
     def __init__(self, wanted: Collection[int], max_depth: int, choose: Callable[[Any], Container | None]) -> None:
         self.holders: dict[int, list[Holder]] = defaultdict(list)  # By the id of the wanted object.
         self.instance_holders: dict[int, list[Holder]] = defaultdict(list)  # By the id of a wanted class.
+        self.functions: list[FunctionType] = []  # All that were met, some more than once.
         self.entered: dict[int, Holder] = {}
         self._wanted, self._max_depth, self._choose = wanted, max_depth, choose
         self._standard: dict[int, Container | None] = {}  # By the id of a type.
 
-    def run(self, scopes: Iterable[Scope]) -> None:
+    def run(self, scopes: Iterable[Scope], *, leaving_out: Collection[type] = ()) -> None:
         """Breadth first, so that everything is reached by its shortest way."""
         waiting = deque(Holder(scope, None, None, 0) for scope in scopes)
+        unentered = set(map(id, leaving_out))
         while waiting:
-            self._look_into(waiting.popleft(), waiting)
+            self._look_into(waiting.popleft(), waiting, unentered)
 
-    def _look_into(self, parent: Holder, waiting: deque[Holder]) -> None:
+    def _look_into(self, parent: Holder, waiting: deque[Holder], unentered: set[int]) -> None:
         wanted, entered, is_tracked = self._wanted, self.entered, gc.is_tracked
         for position, value in parent.container.contents(parent.value):
             if id(value) in wanted:
                 self.holders[id(value)].append(Holder(value, parent, position, parent.depth))
             elif id(type(value)) in wanted:
                 self.instance_holders[id(type(value))].append(Holder(value, parent, position, parent.depth))
-            if not is_tracked(value):  # A number, a text, or a table of such.
+            # What is not tracked is a number, a text, or a table of such.
+            if not is_tracked(value) or id(type(value)) in unentered:
                 continue
+            if type(value) is FunctionType:
+                self.functions.append(value)
+                if not (value.__defaults__ or value.__closure__ or value.__kwdefaults__ or value.__dict__):
+                    continue
             if first := entered.get(id(value)):
                 if type(value) is tuple:
                     first.twins += (Holder(value, parent, position, parent.depth),)
@@ -126,7 +134,10 @@ def has_unknown_holders(values: Sequence[object], known_holders: Iterable[Any], 
 
 def _variables(scope: Scope) -> Contents:
     """Names such as `__builtins__` and `__spec__` belong to Python's machinery."""
-    return [item for item in list(scope.items()) if str(item[0])[:2] != "__" or str(item[0])[-2:] != "__"]
+    variables = scope.copy()
+    for name in [name for name in variables if type(name) is str and name[:2] == "__" == name[-2:]]:
+        del variables[name]
+    return variables.items()
 
 
 def _put_variable(scope: Scope, name: str, old: Any, new: Any) -> Scope:

@@ -6,69 +6,32 @@ A pass over the modules is slow, so targets queue their changes here and one pas
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
-from types import CellType
+from types import CellType, FunctionType
 from typing import Any
 
 from mlu_patcher.manifest import effects
-from mlu_patcher.manifest.effects import Objection
 from mlu_patcher.runtime.objects.descriptors import CacheType
 from mlu_patcher.runtime.objects.modules import (
     LIBRARIES,
     OUR_PACKAGE,
-    Scope,
     family_of,
     family_of_scope,
     from_imports,
-    scopes_of,
 )
 from mlu_patcher.runtime.objects.places import Address, is_class
-from mlu_patcher.runtime.references import containers
+from mlu_patcher.runtime.references import containers, territory
 from mlu_patcher.runtime.references.containers import Container
 from mlu_patcher.runtime.references.importers import Rebinding, follow_imports
+from mlu_patcher.runtime.references.moves import Followers, Move
 from mlu_patcher.runtime.references.search import Holder, Search
+from mlu_patcher.runtime.references.territory import Territory
 
 MAX_DEPTH = 6  # Of tables, lists and tuples in one another. An object's attributes count as a table.
-
-
-class Followers:
-    """What is known of the references to one target."""
-
-    def __init__(self) -> None:
-        self.holders: list[Holder] = []  # They follow every change from now on.
-        self.caches: list[Any] = []  # They remember what the target has returned.
-        self.exempt: set[Address] = set()  # They hold the same object, but not as a copy of the target.
-
-    def variables(self) -> list[tuple[Scope, str]]:
-        return [(holder.scope, str(holder.position)) for holder in self.holders if holder.is_variable]
-
-
-@dataclass(eq=False)
-class Move:
-    """References to `old` are to become references to `new`."""
-
-    old: Any
-    new: Any
-    package: str
-    followers: Followers
-    spared: Collection[int]  # The ids of the target's own forms: what they hold stays.
-    needs_search: bool = True  # Otherwise only the known followers move.
-    old_author: str | None = None  # The set or package that has `old` as its own.
-    new_is_known: bool = False  # Other code may have `new` already, and not as a copy of the target.
-    # Given when `old` forwards to `new`, so that a reference which is missed still behaves.
-    is_still_held: Callable[["Move"], bool] | None = None
-    when_done: Callable[["Move"], None] | None = None
-    stale: list[tuple[Holder, Objection]] = field(default_factory=list)
-
-    @property
-    def forwards(self) -> bool:
-        return self.is_still_held is not None
-
-    def is_worth_a_search(self) -> bool:
-        return self.needs_search and (self.new_is_known or self.is_still_held is None or self.is_still_held(self))
+_VARIABLES_ONLY = -1
+_CODE = (FunctionType, classmethod, staticmethod, property)
 
 
 class Sweeper:
@@ -80,7 +43,7 @@ class Sweeper:
         self._moves: dict[Followers, list[Move]] = defaultdict(list)
         self._rebindings: list[Rebinding] = []
         self._changed: set[Followers] = set()
-        self._modules_seen = 0
+        self._older_modules = 0  # How many there were before the import that is under way.
         self._users: dict[int, set[Followers]] = defaultdict(set)  # By the id of a replacement.
 
     def note_replacement(self, replacement: object, followers: Followers) -> None:
@@ -97,6 +60,9 @@ class Sweeper:
                 self._moves[followers].append(change)
             else:
                 self._rebindings.append(change)
+
+    def note_end_of_import(self) -> None:
+        self._older_modules = len(sys.modules)
 
     def finish_with(self, followers: Followers) -> None:
         """A target's earlier changes must land before it changes again."""
@@ -120,21 +86,23 @@ class Sweeper:
         for move in moves:
             _update_known_followers(move)
         modules = list(sys.modules)
-        older, newer = modules[: self._modules_seen], modules[self._modules_seen :]
-        self._modules_seen = len(modules)
-        # Most references are in the modules that came with the target. Often the others need no look at all.
-        for names, extra_scopes in ((newer, []), (older, [dict(self.hidden)])):
-            moves = [move for move in moves if move.is_worth_a_search()]
-            if moves:
-                self._sweep_modules(moves, names, extra_scopes)
+        recent = modules[self._older_modules :]
+        # A function is mostly held by the modules that came with it, in variables. Then the rest needs no look.
+        quick = [move for move in moves if move.forwards and not move.new_is_known]
+        for depth in (_VARIABLES_ONLY, MAX_DEPTH):
+            if quick := [move for move in quick if move.is_worth_a_search()]:
+                self._search(quick, Territory(territory.near(quick, recent), []), depth)
+        if remaining := [move for move in moves if move.is_worth_a_search()]:
+            whole = territory.whole(remaining, modules, searched=recent if set(remaining) <= set(quick) else [])
+            whole.scopes.append({"hidden": list(self.hidden.values())})
+            self._search(remaining, whole, MAX_DEPTH)
 
-    def _sweep_modules(self, moves: list[Move], names: Sequence[str], extra_scopes: list[Any]) -> None:
-        wanted = {id(move.old) for move in moves} | {id(move.new) for move in moves if move.new_is_known}
+    def _search(self, moves: list[Move], where: Territory, depth: int) -> None:
         packages = {move.package for move in moves}
-        scopes = _scopes_worth_a_search(names, wanted, packages, skip_libraries=_are_unknown_to_libraries(moves))
-        families = (packages | set(map(family_of_scope, scopes))) - {OUR_PACKAGE} - (LIBRARIES - packages)
-        search = Search(wanted, MAX_DEPTH, partial(container_within, families))
-        search.run([*scopes, *extra_scopes])
+        families = (set(map(family_of_scope, where.scopes)) - LIBRARIES - {OUR_PACKAGE}) | packages
+        search = Search(territory.wanted_by(moves), depth, partial(container_within, families))
+        search.run(where.scopes)
+        search.run(where.tables_only, leaving_out=_CODE)
         for move in moves:
             if move.new_is_known:
                 _exempt_other_owners(move, search.holders.get(id(move.new), ()))
@@ -167,30 +135,6 @@ def _update_known_followers(move: Move) -> None:
                 holder.put(move.new)
     for cached in move.followers.caches:
         cached.cache_clear()
-
-
-def _are_unknown_to_libraries(moves: list[Move]) -> bool:
-    return all(move.forwards and move.package == "vllm" for move in moves)
-
-
-def _scopes_worth_a_search(
-    names: Iterable[str], wanted: set[int], packages: set[str], *, skip_libraries: bool
-) -> list[Scope]:
-    """The targets' packages first, then the program itself and whoever has a wanted object in a variable."""
-    own, others = [], []
-    for name in names:
-        family = name.partition(".")[0]
-        if family in packages:
-            own.append(name)
-        elif not (skip_libraries and family in LIBRARIES):
-            others.append(name)
-    # One C-level expression, so no other thread can resize the dict under it.
-    holding = [
-        scope
-        for scope in scopes_of(others)
-        if scope.get("__name__") == "__main__" or not wanted.isdisjoint(map(id, scope.values()))
-    ]
-    return [*scopes_of(own), *holding]
 
 
 def _exempt_other_owners(move: Move, holders: Iterable[Holder]) -> None:

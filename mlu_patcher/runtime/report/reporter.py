@@ -7,7 +7,8 @@ from pathlib import Path
 
 from mlu_patcher.runtime.log import warn_once
 from mlu_patcher.runtime.report.ledger import Ledger
-from mlu_patcher.runtime.report.status import Record, Status
+from mlu_patcher.runtime.report.record import Record
+from mlu_patcher.runtime.report.status import Status
 
 # Looking at every patch after every import would cost their product.
 _LOOKED_AT_PER_IMPORT = 256

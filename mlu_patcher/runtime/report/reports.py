@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from mlu_patcher.errors import PatchError
 from mlu_patcher.files import write_atomically
-from mlu_patcher.runtime.report.status import Record
+from mlu_patcher.runtime.report.record import Record
 
 FORMAT = 1
 

@@ -1,31 +1,16 @@
 """The state of every patch, as the process is now."""
 
 from collections.abc import Container
-from dataclasses import dataclass
 
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.runtime.report.calls import CallTracker
-from mlu_patcher.runtime.report.ledger import Ledger, Outcome, State
+from mlu_patcher.runtime.report.ledger import Ledger, Outcome
+from mlu_patcher.runtime.report.record import Record
 from mlu_patcher.runtime.slots.registry import Registry
 from mlu_patcher.runtime.slots.rivals import displacer
 from mlu_patcher.runtime.slots.slot import Slot
 
 _LATE = "applied late: what was computed before then is unchanged"
-
-
-@dataclass(frozen=True)
-class Record:
-    id: str
-    target: str
-    state: State
-    detail: str
-    set: str
-    ignored: bool = False  # Displaced, which the patch says it accepts.
-    called: bool | None = None  # None where it is not tracked, or has no meaning.
-
-    @property
-    def is_problem(self) -> bool:
-        return self.state in ("failed", "displaced") and not self.ignored
 
 
 class Status:

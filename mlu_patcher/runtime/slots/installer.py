@@ -20,7 +20,7 @@ from mlu_patcher.runtime.report.calls import CallTracker
 from mlu_patcher.runtime.report.ledger import Ledger
 from mlu_patcher.runtime.slots.layers import LayerBuilder, weigh
 from mlu_patcher.runtime.slots.registry import Registry
-from mlu_patcher.runtime.slots.route import Arrival, NoSuchOwner, Route, package_defining
+from mlu_patcher.runtime.slots.route import Arrival, NoSuchOwner, Route, other_package_defining
 from mlu_patcher.runtime.slots.selection import Selection
 from mlu_patcher.runtime.slots.slot import Membership, Services, Slot
 from mlu_patcher.runtime.targets.addition import Awaited
@@ -58,11 +58,11 @@ class Installer:
                 self._join(slot, patch, route, arrival)
         return slot
 
-    def settle(self, slot: Slot, *, despite_failure: bool = False) -> None:
+    def settle(self, slot: Slot, *, can_wait: bool = False, despite_failure: bool = False) -> None:
         """Load and install the slot's patches, leaving out those that are refused. Can raise NotReady."""
         while not slot.is_settled and (despite_failure or not self.ledger.fatal):
             try:
-                self._load_and_install(slot)
+                self._load_and_install(slot, can_wait=can_wait)
             except Refusal as refusal:
                 self.ledger.fail(refusal)
                 slot.reopen([])
@@ -135,9 +135,11 @@ class Installer:
         passed = list(route.owners())
         if slot.target.place.in_module and patch.scope == "everywhere" and callable(slot.target.original):
             passed.append(slot.target.original)
-        borrowed = [value for value in passed if not self.sweeper.targets_served_by(value)]
-        others = [name for name in map(package_defining, borrowed) if name not in (None, patch.target.package)]
-        return [effects.borrowed_from(str(others[0]))] if others and patch.action.installs else []
+        for value in passed if patch.action.installs else ():
+            package = other_package_defining(value, patch.target.package)
+            if package and not self.sweeper.targets_served_by(value):
+                return [effects.borrowed_from(package)]
+        return []
 
     def _note_forms(self, slot: Slot) -> list[object]:
         forms = slot.target.forms()
@@ -167,13 +169,14 @@ class Installer:
             elif patch.action.installs and (need := self.ledger.unmet_need(patch)):
                 logger.warning("%s is taken back: it %s", subject, need)
 
-    def _load_and_install(self, slot: Slot) -> None:
+    def _load_and_install(self, slot: Slot, *, can_wait: bool) -> None:
         thread = threading.get_ident()
         if thread in slot.loading_threads:
             raise NotReady("its replacement is still being loaded")
         slot.loading_threads.add(thread)
         try:
             loaded = [(patch, self.loader.replacement(patch)) for patch in self.selection.choose(slot)]
+            self._mind_unfinished_helpers([patch for patch, _ in loaded], can_wait=can_wait)
             is_locked = slot.lock.acquire(timeout=_LOCK_PATIENCE)
             try:
                 if not slot.is_settled:
@@ -184,7 +187,13 @@ class Installer:
         finally:
             slot.loading_threads.discard(thread)
         self.originals.watch_fresh(self._note_forms(slot))
-        for helper in slot.unfinished_helpers():
+
+    def _mind_unfinished_helpers(self, patches: list[Patch], *, can_wait: bool) -> None:
+        """Wait for them to save the original, or else look at what they have saved once they end."""
+        for helper in (helper for patch in patches for helper in self.loader.unfinished_helpers(patch)):
+            if can_wait:
+                self.loader.wait_for(helper)
+                raise NotReady(f"`{helper.__name__}` is still being imported")
             imports.when_finished(helper.__spec__, self.helper_finished)
 
     def _fail_cycle(self, slot: Slot, user: str, error: NotReady) -> None:

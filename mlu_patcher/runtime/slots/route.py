@@ -50,11 +50,13 @@ class Route(NamedTuple):
             yield owner
 
 
-def package_defining(value: Any) -> str | None:
-    """For a module, or a class or function that has a name of its own somewhere."""
+def other_package_defining(value: Any, package: str) -> str | None:
+    """For a module, or a class or function that has a name of its own, outside this package."""
     if is_module(value):
-        return family_of(namespace(value).get("__name__"))
-    return family_of(value.__module__) if callable(value) and has_own_name(value) else None
+        home = family_of(namespace(value).get("__name__"))
+        return home if home != package else None
+    home = family_of(getattr(value, "__module__", package)) if callable(value) else package
+    return home if home != package and has_own_name(value) else None
 
 
 def _attribute_or_submodule(owner: Any, name: str) -> Any:

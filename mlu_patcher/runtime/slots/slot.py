@@ -1,18 +1,15 @@
 """One target and the patches that have been found for it."""
 
-import sys
 import threading
 from collections.abc import Callable, Sequence
-from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.effects import Objection
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.runtime.hook import imports
 from mlu_patcher.runtime.hook.imports import NotReady
 from mlu_patcher.runtime.log import logger, warn_once
-from mlu_patcher.runtime.objects.modules import family_of, helpers_of
+from mlu_patcher.runtime.objects.modules import helpers_of
 from mlu_patcher.runtime.objects.places import Place
 from mlu_patcher.runtime.references.sweep import Sweeper
 from mlu_patcher.runtime.refusal import Refusal, describe
@@ -128,13 +125,6 @@ class Slot:
     def after_fork(self) -> None:
         self.lock = threading.RLock()
         self.loading_threads &= {threading.get_ident()}
-
-    def unfinished_helpers(self) -> list[ModuleType]:
-        """They are still being imported, so they may have yet to save the original."""
-        importing = imports.locked_by_this_thread()
-        homes = [built.savings.home for built in self._stack if built.savings.home]
-        homes = [home for home in homes if any(family_of(name) == family_of(home) for name in importing)]
-        return [sys.modules[name] for home in homes for name in helpers_of(home) if name in importing]
 
     def collect_savings_in(self, helper: str) -> None:
         """A module has been imported while the patches were in, so what it saved is their value."""

@@ -19,9 +19,10 @@ from mlu_patcher.runtime.objects import descriptors, methods, pickling, pydantic
 from mlu_patcher.runtime.objects.descriptors import inner
 from mlu_patcher.runtime.objects.forwarding import Forwarder
 from mlu_patcher.runtime.objects.modules import family_of_scope
-from mlu_patcher.runtime.objects.places import MISSING, Place, namespace
+from mlu_patcher.runtime.objects.places import MISSING, Place, namespace, subclasses
 from mlu_patcher.runtime.references.importers import Rebinding
-from mlu_patcher.runtime.references.sweep import Followers, Move, Sweeper
+from mlu_patcher.runtime.references.moves import Followers, Move
+from mlu_patcher.runtime.references.sweep import Sweeper
 from mlu_patcher.runtime.targets.layer import Layer
 
 
@@ -216,7 +217,9 @@ class LiveTarget:
             return None
         if self.place.in_class and descriptors.binding_of(old) != descriptors.binding_of(new):
             return None  # A bound method could not take the other function.
-        move = Move(inner(old), inner(new), self.name.package, self.followers, self._own_forms())
+        move = Move(inner(old), inner(new), self.name.module, self.followers, self._own_forms())
+        if self.place.in_class:
+            move.reached_through = [self.place.owner, *subclasses(self.place.owner)]
         if previous is None:
             self._prepare_first_move(move)
         elif not previous.is_exclusive:

@@ -45,7 +45,7 @@ class DeferringTarget(LiveTarget):
         stand_in.aim(self._destination(self.top, self.original))
         successor = self.top.shown if self.top else self.original
         if was_standing_in and takes_same_arguments(self.original, successor, self.place):
-            move = stand_in.move_to(inner(successor), self.name.package, self.followers, self._own_forms())
+            move = stand_in.move_to(inner(successor), self.name.module, self.followers, self._own_forms())
             self.host.sweeper.queue(self.followers, move)
 
     def _put_stand_in(self) -> None:

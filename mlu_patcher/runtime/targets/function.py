@@ -16,8 +16,8 @@ from mlu_patcher.runtime.objects.descriptors import inner, is_function
 from mlu_patcher.runtime.objects.forwarding import is_forwarding
 from mlu_patcher.runtime.objects.places import MISSING, Place, namespace
 from mlu_patcher.runtime.objects.redirect import Redirect, redirect_for
+from mlu_patcher.runtime.references.moves import Move
 from mlu_patcher.runtime.references.search import has_unknown_holders
-from mlu_patcher.runtime.references.sweep import Move
 from mlu_patcher.runtime.targets.base import Host
 from mlu_patcher.runtime.targets.deferring import DeferringTarget
 from mlu_patcher.runtime.targets.layer import Layer

@@ -6,8 +6,8 @@ from typing import Any
 from mlu_patcher.runtime.objects.descriptors import inner, with_function
 from mlu_patcher.runtime.objects.forwarding import new_forwarder
 from mlu_patcher.runtime.objects.places import Place
+from mlu_patcher.runtime.references.moves import Followers, Move
 from mlu_patcher.runtime.references.search import has_unknown_holders
-from mlu_patcher.runtime.references.sweep import Followers, Move
 
 
 class StandIn:
@@ -27,11 +27,13 @@ class StandIn:
         self.aim(pristine)
         self.is_kept_as_original = True
 
-    def move_to(self, successor: Any, package: str, followers: Followers, spared: set[int]) -> Move:
+    def move_to(self, successor: Any, module: str, followers: Followers, spared: set[int]) -> Move:
         """Its holders are not the target's followers: with `scope: module`, they do not change again."""
         own_followers = Followers()
         own_followers.exempt = followers.exempt
-        return Move(inner(self.raw), successor, package, own_followers, spared, is_still_held=self._is_still_held)
+        move = Move(inner(self.raw), successor, module, own_followers, spared)
+        move.is_still_held = self._is_still_held
+        return move
 
     def _is_still_held(self, move: Move) -> bool:
         descriptors = [] if self.raw is move.old else [self.raw]
