@@ -178,7 +178,6 @@ REPORTED = {
     "copied list": (entry("a:ROUTES", "anything", "call"), "no-effect", "`ROUTES` is used"),
     "default argument": (entry("a:LIMIT", value=2), "no-effect", "`LIMIT` is used"),
     "read by a call": (entry("a:SIZE", value=2), "no-effect", "`SIZE` is used"),
-    "called function": (entry("a:build", "anything"), "no-effect", "`build` is used"),
     "added field": (entry("records:Plain.more", action="add", value=1), "no-effect", "no field"),
     "added to a struct": (entry("records:Struct.more", action="add", value=1), "no-effect", "no field"),
     "added over a field": (entry("records:Model.n", action="add", value=1), "no-effect", "hides"),
@@ -211,6 +210,12 @@ def test_both_report_and_the_program_runs_on(world, case):
     result = world.run(script)
     assert result.stdout == "\n" and "WARNING" not in result.stderr
     world.cli("check", "--strict")
+
+
+def test_check_reports_a_function_that_its_module_has_called(world):
+    world.install(TOY)
+    world.patch(entry("a:build", "anything"), code=CODE)
+    assert "`build` is used at vllm/a.py" in world.cli("check", "--strict", exits=1).stdout
 
 
 def test_what_has_its_whole_effect_is_not_reported(world):

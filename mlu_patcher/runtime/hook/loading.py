@@ -56,7 +56,8 @@ class Loader:
     def unfinished_helpers(self, patch: Patch) -> list[ModuleType]:
         """The replacement's modules that this thread is in the middle of. They may have yet to save the original."""
         home = home_of(patch)
-        importing = [name for name in imports.locked_by_this_thread() if family_of(name) == family_of(home)]
+        family = family_of(home)
+        importing = [name for name in imports.locked_by_this_thread() if family_of(name) == family]
         helpers = helpers_of(home) if home and importing else []
         return [sys.modules[name] for name in helpers if name in importing and imports.is_unfinished(sys.modules[name])]
 

@@ -14,7 +14,7 @@ from mlu_patcher.runtime.hook import imports
 from mlu_patcher.runtime.objects.modules import LIBRARIES, SETS_PACKAGE, family_of
 
 _packages: dict[Path, str] = {}  # By a set's folder.
-_manifest_packages: dict[Path, str] = {}
+_resolved: dict[tuple[str, Path], str] = {}  # By a relative name and its manifest.
 
 
 def register(sets: Iterable[PatchSet]) -> None:
@@ -28,7 +28,7 @@ def register(sets: Iterable[PatchSet]) -> None:
 
 
 def keep_only(sets: Iterable[PatchSet]) -> None:
-    _manifest_packages.clear()
+    _resolved.clear()
     for folder in set(_packages) - {patch_set.folder for patch_set in sets}:
         package = _packages.pop(folder)
         for name in [name for name in list(sys.modules) if f"{name}.".startswith(f"{package}.")]:
@@ -38,12 +38,12 @@ def keep_only(sets: Iterable[PatchSet]) -> None:
 def absolute_name(module: str, patch: Patch) -> str:
     if not module.startswith("."):
         return module
-    if patch.manifest not in _manifest_packages:
+    if (name := _resolved.get((module, patch.manifest))) is None:
         folders, package = patch.folders, patch.patch_set.package
         if package is None or any("." in folder for folder in folders):
             package, folders = _packages[patch.patch_set.folder], tuple(map(_as_identifier, folders))
-        _manifest_packages[patch.manifest] = ".".join([package, *folders])
-    return resolve_name(module, _manifest_packages[patch.manifest])
+        name = _resolved[module, patch.manifest] = resolve_name(module, ".".join([package, *folders]))
+    return name
 
 
 def home_of(patch: Patch) -> str | None:
@@ -54,7 +54,8 @@ def home_of(patch: Patch) -> str | None:
         module = absolute_name(patch.replacement.module, patch)
     except ImportError:  # Loading the replacement reports it.
         return None
-    return None if family_of(module) in LIBRARIES or family_of(module) == patch.target.package else module
+    family = family_of(module)
+    return None if family in LIBRARIES or family == patch.target.package else module
 
 
 class SetFinder:

@@ -8,7 +8,8 @@ from types import CellType, FunctionType
 from typing import Any
 
 from mlu_patcher.manifest.fit import Binding
-from mlu_patcher.runtime.objects.places import MISSING, Attribute, Place, is_class, namespace
+from mlu_patcher.manifest.names import mangle
+from mlu_patcher.runtime.objects.places import MISSING, Place, is_class, namespace
 
 MAX_DECORATORS = 32
 CacheType: Any = type(functools.cache(len))
@@ -135,7 +136,7 @@ def found_by_name(value: Any) -> Any:
     if found is None or not isinstance(qualified_name, str):
         return MISSING
     for name in qualified_name.split("."):
-        found = inner(Attribute(found, name).own())
+        found = inner(namespace(found).get(mangle(name, found.__name__) if is_class(found) else name, MISSING))
         if found is MISSING:
             break
     return found

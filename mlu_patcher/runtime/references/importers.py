@@ -65,10 +65,10 @@ class _Importers:
 
 def _possible_importers(changes: Sequence[Rebinding]) -> Iterator[Scope]:
     modules = list(sys.modules)
-    homes = {change.scope.get("__name__") for change in changes}
+    homes = {str(change.scope.get("__name__")) for change in changes}
     if all(change.is_fresh for change in changes):
         # A module keeps its place until its import ends, so those after it are the ones that it has imported.
-        modules = modules[next((index for index, name in enumerate(modules) if name in homes), 0) :]
+        modules = modules[min(modules.index(home) if home in sys.modules else 0 for home in homes) :]
     packages = set(map(family_of, homes))
     named = {(change.name, id(change.old)) for change in changes}
     values = {id(change.old) for change in changes}

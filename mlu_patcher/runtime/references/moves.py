@@ -38,10 +38,17 @@ class Move:
         self.is_still_held: Callable[[Move], bool] | None = None
         self.when_done: Callable[[Move], None] | None = None
         self.stale: list[tuple[Holder, Objection]] = []
+        self._is_released = False
 
     @property
     def forwards(self) -> bool:
         return self.is_still_held is not None
 
     def is_worth_a_search(self) -> bool:
-        return self.needs_search and (self.new_is_known or self.is_still_held is None or self.is_still_held(self))
+        return self.needs_search and (self.new_is_known or self.may_be_held())
+
+    def may_be_held(self) -> bool:
+        """Whether anything but the target may still refer to `old`."""
+        if self.is_still_held is not None and not self._is_released:
+            self._is_released = not self.is_still_held(self)
+        return not self._is_released

@@ -4,8 +4,10 @@ import gc
 import sys
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from itertools import islice
 from types import FunctionType
 from typing import Any
+from weakref import ReferenceType
 
 from mlu_patcher.runtime.objects.modules import Scope
 from mlu_patcher.runtime.objects.places import Address
@@ -92,7 +94,7 @@ class Search:
             self._look_into(waiting.popleft(), waiting, unentered)
 
     def _look_into(self, parent: Holder, waiting: deque[Holder], unentered: set[int]) -> None:
-        wanted, entered, is_tracked = self._wanted, self.entered, gc.is_tracked
+        wanted, is_tracked = self._wanted, gc.is_tracked
         for position, value in parent.container.contents(parent.value):
             if id(value) in wanted:
                 self.holders[id(value)].append(Holder(value, parent, position, parent.depth))
@@ -103,15 +105,23 @@ class Search:
                 continue
             if type(value) is FunctionType:
                 self.functions.append(value)
-                if not (value.__defaults__ or value.__closure__ or value.__kwdefaults__ or value.__dict__):
+                if _is_bare(value):
                     continue
-            if first := entered.get(id(value)):
-                if type(value) is tuple:
-                    first.twins += (Holder(value, parent, position, parent.depth),)
-            elif (container := self._container_of(value)) and parent.depth + container.is_level <= self._max_depth:
-                holder = entered[id(value)] = Holder(value, parent, position, parent.depth + container.is_level)
-                holder.container = container
+            if holder := self._enter(value, parent, position):
                 waiting.append(holder)
+
+    def _enter(self, value: Any, parent: Holder, position: Hashable) -> Holder | None:
+        """None if there is nothing new to find in it."""
+        if first := self.entered.get(id(value)):
+            if type(value) is tuple:
+                first.twins += (Holder(value, parent, position, parent.depth),)
+            return None
+        container = self._container_of(value)
+        if container is None or parent.depth + container.is_level > self._max_depth or _holds_only_data(value):
+            return None
+        holder = self.entered[id(value)] = Holder(value, parent, position, parent.depth + container.is_level)
+        holder.container = container
+        return holder
 
     def _container_of(self, value: Any) -> Container | None:
         kind = id(type(value))
@@ -130,6 +140,19 @@ def has_unknown_holders(values: Sequence[object], known_holders: Iterable[Any], 
         known += map(id, holder.values() if type(holder) is dict else gc.get_referents(holder))
     # The argument of `getrefcount` is one more reference.
     return any(sys.getrefcount(values[i]) > known.count(id(values[i])) + more_known + 1 for i in range(len(values)))
+
+
+def _is_bare(function: FunctionType) -> bool:
+    """Most functions hold nothing but their class, for `super()`, and defaults such as None."""
+    if function.__dict__ or (function.__closure__ and function.__code__.co_freevars != ("__class__",)):
+        return False
+    return not any(map(gc.is_tracked, (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())))
+
+
+def _holds_only_data(value: object) -> bool:
+    """Asking the garbage collector is ten times as quick as entering a container. It lists an instance's class."""
+    tracked = list(islice(filter(gc.is_tracked, gc.get_referents(value)), 2))
+    return all(referent is type(value) for referent in tracked) and type(value) is not ReferenceType
 
 
 def _variables(scope: Scope) -> Contents:

@@ -89,9 +89,9 @@ class Sweeper:
         recent = modules[self._older_modules :]
         # A function is mostly held by the modules that came with it, in variables. Then the rest needs no look.
         quick = [move for move in moves if move.forwards and not move.new_is_known]
-        for depth in (_VARIABLES_ONLY, MAX_DEPTH):
+        for choose, depth in ((territory.importers, _VARIABLES_ONLY), (territory.near, MAX_DEPTH)):
             if quick := [move for move in quick if move.is_worth_a_search()]:
-                self._search(quick, Territory(territory.near(quick, recent), []), depth)
+                self._search(quick, Territory(choose(quick, recent), []), depth)
         if remaining := [move for move in moves if move.is_worth_a_search()]:
             whole = territory.whole(remaining, modules, searched=recent if set(remaining) <= set(quick) else [])
             whole.scopes.append({"hidden": list(self.hidden.values())})

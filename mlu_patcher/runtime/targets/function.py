@@ -139,7 +139,7 @@ class FunctionTarget(DeferringTarget):
             move.when_done = self._keep_picklable
 
     def _keep_picklable(self, move: Move) -> None:
-        if self._forwards_original and self._has_unknown_holders(move):
+        if self._forwards_original and move.may_be_held():
             pickling.give_second_name(move.old)
 
     def _has_unknown_holders(self, move: Move | None = None) -> bool:
