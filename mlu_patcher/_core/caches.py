@@ -30,9 +30,9 @@ def folder_for_these_patches(original: Callable[[], Path]) -> Callable[[], Path]
     @wraps(original)
     def get_cache_dir() -> Path:
         # Another process inspects the model, and what a `when` will say there cannot be known here.
-        if PROCESS.installer.selection.has_unasked_predicates():
-            return Path(_folder_for_this_process().name)
-        return original() / f"mlu-patcher-{_hash(_patches_in_force())[:16]}"
+        is_uncertain = PROCESS.installer.selection.has_unasked_predicates()
+        parent = Path(_folder_for_this_process().name) if is_uncertain else original()
+        return parent / f"mlu-patcher-{_hash(_patches_in_force())[:16]}"
 
     return get_cache_dir
 

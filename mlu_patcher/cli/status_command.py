@@ -28,12 +28,14 @@ def command(folder: Path | None, strict: bool, output: str) -> None:
     """Import the targets for real and report, or compare the processes of a running service."""
     if strict and not folder:
         raise click.UsageError("--strict needs --from DIR: only a service that has run knows what was called")
+    advice = []
     if folder:
         reports = read_reports(folder)
         problems = list(disagreements(reports))
         uncalled = list(map(_never_called, never_called(reports)))
-        if strict:
+        if strict and uncalled:
             problems += uncalled
+            advice.append("help: if this workload need not call a patch, disable it or give it `ignore: [uncalled]`")
         if strict and not _tracks_calls(reports):
             terminal.warn("no process tracked its calls: start the service with MLU_PATCHER_TRACK_CALLS=1")
         data: dict[str, object] = {"processes": [report.as_json() for report in reports]}
@@ -44,7 +46,7 @@ def command(folder: Path | None, strict: bool, output: str) -> None:
     if output == "json":
         terminal.show_json({**data, "problems": problems})
     else:
-        terminal.show([*lines, *(f"{coloured('error')}: {plain(problem)}" for problem in problems)])
+        terminal.show([*lines, *(f"{coloured('error')}: {plain(problem)}" for problem in problems), *advice])
     sys.exit(bool(problems))
 
 
@@ -70,6 +72,9 @@ def _side_by_side(reports: list[Report], warnings: list[str]) -> Iterator[str]:
     if uneven := [records for records in shown if {"applied", "skipped"} <= set(_states(records))]:
         warnings = [f"{counted(len(uneven), 'patch')} applied in some processes and skipped in others", *warnings]
     yield from (f"{coloured('warning')}: {plain(warning)}" for warning in warnings)
+    applied = (record for records in shown for record in records.values() if record.state == "applied")
+    remarks = dict.fromkeys(f"`{record.set}/{record.id}`: {record.detail}" for record in applied if record.detail)
+    yield from (f"{coloured('note')}: {plain(remark)}" for remark in remarks)
     agreement = "the same digest" if len({report.digest for report in reports}) == 1 else "different digests"
     hidden = counted(len(patches) - len(shown), "patch")
     yield f"{counted(len(reports), 'process')} with {agreement}; {hidden} skipped in all."

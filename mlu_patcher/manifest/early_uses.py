@@ -39,7 +39,7 @@ Uses = Mapping[str, Sequence[Use]]  # By dotted name from the top of the module.
 
 def early_uses(module: ast.Module) -> Uses:
     reader = _Reader(module)
-    reader.read(module.body, _Scope())
+    reader.read(module.body, _Surroundings())
     return reader.uses
 
 
@@ -59,7 +59,7 @@ def first_use_of_contents(uses: Uses, table: str, key: object = None) -> Use | N
     return None
 
 
-class _Scope(NamedTuple):
+class _Surroundings(NamedTuple):
     """Where the code stands: at the top of the module, in a class, or in a function that is being called."""
 
     class_name: str = ""
@@ -77,7 +77,7 @@ class _Reader:
         self.uses: dict[str, list[Use]] = defaultdict(list)
         self._uncalled = {node.name: node for node in module.body if isinstance(node, ast.FunctionDef)}
 
-    def read(self, nodes: Iterable[ast.AST], scope: _Scope, how: How = "refers") -> None:
+    def read(self, nodes: Iterable[ast.AST], scope: _Surroundings, how: How = "refers") -> None:
         # A stack, since a generated table can be nested too deeply for recursion.
         waiting = [(node, how) for node in nodes][::-1]
         while waiting:
@@ -87,17 +87,17 @@ class _Reader:
             elif not self._read_name(node, how, scope):
                 waiting += reversed(list(_parts_that_run(node, how, scope)))
 
-    def _read_class(self, node: ast.ClassDef, scope: _Scope) -> None:
+    def _read_class(self, node: ast.ClassDef, scope: _Surroundings) -> None:
         self.read(node.decorator_list, scope, "calls")
         self.read([*node.bases, *node.keywords], scope)
         class_name = f"{scope.class_name}.{node.name}".lstrip(".")
         bound: set[str] = set()
         for statement in node.body:
-            self.read([statement], _Scope(class_name, frozenset(bound)))
+            self.read([statement], _Surroundings(class_name, frozenset(bound)))
             if isinstance(statement, ast.Assign | ast.AnnAssign):
                 bound |= _assigned_names(statement)
 
-    def _read_name(self, node: ast.AST, how: How, scope: _Scope) -> bool:
+    def _read_name(self, node: ast.AST, how: How, scope: _Surroundings) -> bool:
         """Record the node if it is a name, or an entry of a named table. Returns whether it was."""
         key = None
         if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant) and _dotted(node.value):
@@ -115,7 +115,7 @@ class _Reader:
     def _record(self, name: str, use: Use) -> None:
         self.uses[name].append(use)
         if use.how == "calls" and (function := self._uncalled.pop(name, None)):
-            self.read(function.body, _Scope(own_names=_local_names(function)))
+            self.read(function.body, _Surroundings(own_names=_local_names(function)))
         owner, _, attribute = name.rpartition(".")
         is_method_call = use.how == "calls"
         if not owner or (is_method_call and attribute in _FILLING_METHODS):
@@ -124,7 +124,7 @@ class _Reader:
         self._record(owner, use._replace(how="copies" if copies else "refers", key=None))
 
 
-def _parts_that_run(node: ast.AST, how: How, scope: _Scope) -> Iterator[tuple[ast.AST, How]]:
+def _parts_that_run(node: ast.AST, how: How, scope: _Surroundings) -> Iterator[tuple[ast.AST, How]]:
     """The children that are evaluated along with the node, each with what is done to it."""
     if isinstance(node, _Function | ast.Lambda):
         yield from ((decorator, "calls") for decorator in getattr(node, "decorator_list", ()))

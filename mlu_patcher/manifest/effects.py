@@ -32,13 +32,13 @@ def _no_effect(message: str, advice: str) -> Objection:
 
 # Fields
 
-Record = Literal["dataclass", "named tuple", "msgspec struct", "pydantic model", "class with slots"]
+RecordKind = Literal["dataclass", "named tuple", "msgspec struct", "pydantic model", "class with slots"]
 
 
 class Field(NamedTuple):
     """A name that each instance of a record has a value for."""
 
-    record: Record
+    record: RecordKind
     has_plain_default: bool
     # False where the constructor is inherited or written by hand, and so keeps a default of its own.
     constructor_follows: bool = True
@@ -55,7 +55,7 @@ def to_new_default(field: Field) -> Objection | None:
     return None
 
 
-def to_added_value(record: Record, *, is_field: bool) -> Objection:
+def to_added_value(record: RecordKind, *, is_field: bool) -> Objection:
     if is_field:
         return _no_effect(f"the {record} has a field of this name, which hides the value", _WRAP_CONSTRUCTION)
     message = f"the value is a class attribute and no field, so the {record} does not take it as an argument"

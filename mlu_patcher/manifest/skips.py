@@ -32,7 +32,21 @@ def consequent_skips(
     relations: Relations, is_out: Callable[[Patch], bool], overriders: Mapping[Patch, Patch]
 ) -> dict[Patch, Skip]:
     """`is_out` tells which patches are out for a reason of their own. `overriders` maps earlier to later."""
-    skips: dict[Patch, Skip] = {}
+    # An overrider can lack a need only because of another override. It then stays out, and overrides nothing.
+    idle: dict[Patch, Skip] = {}
+    while True:
+        skips = _skips_given(relations, is_out, overriders, idle)
+        standing = [skip.by for skip in skips.values() if isinstance(skip, Overridden)]
+        lacking = {later: skips[later] for later in standing if isinstance(skips.get(later), UnmetNeed)}
+        if not lacking:
+            return skips
+        idle.update(lacking)
+
+
+def _skips_given(
+    relations: Relations, is_out: Callable[[Patch], bool], overriders: Mapping[Patch, Patch], known: dict[Patch, Skip]
+) -> dict[Patch, Skip]:
+    skips = dict(known)
 
     def is_skipped(patch: Patch) -> bool:
         return patch in skips or is_out(patch)

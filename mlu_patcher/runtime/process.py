@@ -62,8 +62,7 @@ class Process:
             self.catch_up()
         except PatchError:
             # The modules were handed out already, so the rest of these patches must not stay in them.
-            for patch in added:
-                self.ledger.drop(patch, "skipped", "taken back, because another patch failed")
+            self.ledger.roll_back(added)
             self.scheduler.advance()
             self.report()
             raise
@@ -188,6 +187,7 @@ class Process:
             self.calls.is_on = settings.tracks_calls
             self.ledger.changed += active
         self.installer.selection.keep_only(active)
+        self.installer.originals.forget_searches()  # A set that has left may have had the same name as a new one.
         self.scheduler.adopt(active, added)
         self._unchecked += added
         for refusal in preflight.certain_conflicts(plan):

@@ -20,3 +20,8 @@ def vllm(request):
 def old_vllm():
     """The release that Cambricon's plugin runs on."""
     return real_vllm("0.11.2")
+
+
+@pytest.fixture
+def new_vllm():
+    return real_vllm(VERSIONS[-1])

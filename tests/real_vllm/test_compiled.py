@@ -70,3 +70,43 @@ def test_a_compiled_engine_runs_the_patches_and_no_others(vllm, tmp_path):
     assert tracked == ascii(" dolphin guitar" * 6)
     status = World(tmp_path).cli("status", "--from", reports, "--strict", "--format", "json", exits=1)
     assert json.loads(status.stdout)["problems"] == ["`words/unused` was never called"]
+
+
+TOY = """
+    import torch
+    def act(x, *, by=1): return x + by
+    compiled = torch.compile(act, backend="eager", fullgraph=True)
+    class Base:
+        def forward(self, x): return x + 1
+    class Layer(Base):
+        def scale(self, x, n=1): return x + n
+    class Mixin(Base):
+        def forward(self, x): return super().forward(x) + 1
+    class Mixed(Layer, Mixin): ...
+
+    @torch.library.custom_op("toy::op", mutates_args=())
+    def op(x: torch.Tensor) -> torch.Tensor: return x + int(x.sum()) + 1
+    op.register_fake(torch.empty_like)
+"""
+TOY_PATCHES = {
+    "set/all.yaml": """
+        patches:
+          - {target: "toy:act", replacement: ".mine:act"}
+          - {target: "toy:Layer.scale", replacement: ".mine:more", action: wrap}
+          - {target: "toy:Layer.forward", replacement: ".mine:more", action: wrap}
+          - {target: "toy:op", replacement: ".mine:op"}
+    """,
+    "set/mine.py": """
+        import toy
+        SAVED = {"act": toy.act, "op": toy.op}
+        def act(x, extra=100, *, by=1): return SAVED["act"](x, by=by) + extra
+        def more(original): return lambda *args, **kwargs: original(*args, **kwargs) + 100
+        def op(x): return SAVED["op"](x) + 100
+    """,
+}
+
+
+def test_what_torch_holds_follows_a_patch_in_and_out(old_vllm, tmp_path):
+    write_files(tmp_path, {"toy.py": TOY, **TOY_PATCHES})
+    seen = old_vllm.run(SCRIPTS / "under_torch.py", tmp_path / "set", PYTHONPATH=tmp_path)
+    assert seen == "{('applied', None)}\n{('applied', True)}"

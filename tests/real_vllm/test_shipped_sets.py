@@ -157,3 +157,77 @@ def test_a_validator_inside_vllm_config(vllm, tmp_path):
         print("RESULT", LoadConfig(load_format="x").load_format, enclosed.load_format)
     """
     assert vllm.run(script, MLU_PATCHER_PATH=tmp_path) == "dummy dummy"
+
+
+def test_a_driver_passes_on_that_all_is_off_but_never_its_devices(vllm, tmp_path):
+    script = """
+        import os, mlu_patcher
+        from vllm.ray.ray_env import get_env_vars_to_copy
+        print("RESULT", "MLU_VISIBLE_DEVICES" in get_env_vars_to_copy(additional_vars={"MLU_VISIBLE_DEVICES"}))
+        with mlu_patcher.disabled():
+            print("RESULT", "MLU_PATCHER_DISABLE" in get_env_vars_to_copy())
+            print("RESULT", [record.id for record in mlu_patcher.status() if record.state != "skipped"])
+    """
+    seen = vllm.run(script, PYTHONPATH=write_files(tmp_path, STAND_IN), MLU_VISIBLE_DEVICES="0,1")
+    assert seen.splitlines() == ["False", "True", "['ray-variables']"]
+
+
+def test_no_cache_of_vllms_answers_for_other_patches(vllm, tmp_path):
+    patch = "target: 'vllm.model_executor.models.gpt2:GPT2LMHeadModel.is_attention_free', action: add, value: true"
+    files = {"sure.yaml": f"patches: [{{{patch}}}]", "maybe.yaml": f"patches: [{{{patch}, when: '.ask:wanted'}}]"}
+    write_files(tmp_path, {**files, "ask.py": "import os\ndef wanted(): return 'WANTED' in os.environ"})
+    script = """
+        import os, sys, mlu_patcher
+        from vllm.model_executor.models.registry import ModelRegistry
+        def inspected(): return ModelRegistry.models["GPT2LMHeadModel"].inspect_model_cls().is_attention_free
+        with mlu_patcher.applied(sys.argv[1] + "/sure.yaml"):
+            print("RESULT", inspected())
+        print("RESULT", inspected())
+        os.environ["WANTED"] = "1"
+        with mlu_patcher.applied(sys.argv[1] + "/maybe.yaml"):
+            print("RESULT", inspected())
+    """
+    assert vllm.run(script, tmp_path, VLLM_CACHE_ROOT=tmp_path / "cache").split() == ["True", "False", "True"]
+    assert len(list(tmp_path.glob("cache/modelinfos/*/*.json"))) == 2  # Nothing is kept of the run with a `when`.
+
+
+def test_the_start_up_plan_and_the_head_size_repair(new_vllm, tmp_path):
+    write_files(tmp_path, {"config.json": '{"qk_rope_head_dim": 64}'})
+    script = """
+        import sys, types, mlu_patcher
+        from vllm.config import VllmConfig
+        from vllm.transformers_utils.model_arch_config_convertor import ModelArchConfigConvertorBase
+        from vllm.v1.worker import startup_plan
+        sizes = dict(kv_lora_rank=512, qk_rope_head_dim=128, qk_nope_head_dim=128, num_attention_heads=16, num_heads=16)
+        config = types.SimpleNamespace(model_type="deepseek_v3", name_or_path=sys.argv[1], **sizes)
+        print("RESULT", ModelArchConfigConvertorBase(config, config).get_head_size(), config.qk_rope_head_dim)
+
+        startup_plan.current_platform = types.SimpleNamespace(
+            get_device_capability=int, get_device_name=str, get_device_total_memory=int
+        )
+        def key(config=VllmConfig()): return startup_plan.compute_plan_fingerprint(config, 0, 1)
+        with mlu_patcher.disabled("mlu"):
+            other = key()
+        print("RESULT", key() == key() != other)
+    """
+    assert new_vllm.run(script, tmp_path).splitlines() == ["576 64", "True"]
+
+
+def test_a_default_of_sampling_params_is_refused_and_a_configs_changes(vllm, tmp_path):
+    files = {
+        "struct.yaml": "patches: [{target: 'vllm.sampling_params:SamplingParams.max_tokens', value: 256}]",
+        "config.yaml": "patches: [{target: 'vllm.config.load:LoadConfig.use_tqdm_on_load', value: false}]",
+    }
+    script = """
+        import sys, mlu_patcher
+        from vllm import SamplingParams
+        from vllm.config import LoadConfig, VllmConfig
+        try:
+            mlu_patcher.applied(sys.argv[1] + "/struct.yaml").__enter__()
+        except mlu_patcher.PatchError as error:
+            print("RESULT", "msgspec" in str(error), SamplingParams(max_tokens=3).max_tokens)
+        mlu_patcher.apply(sys.argv[1] + "/config.yaml")
+        configs = LoadConfig(), VllmConfig(load_config={}).load_config, LoadConfig(use_tqdm_on_load=True)
+        print("RESULT", *(config.use_tqdm_on_load for config in configs))
+    """
+    assert vllm.run(script, write_files(tmp_path, files)).splitlines() == ["True 3", "False False True"]

@@ -168,3 +168,17 @@ def test_vllm_can_be_first_imported_while_disabled(toy):
             assert used() == "old"
         assert used() == "new"
     """)
+
+
+def test_what_a_test_does_without_a_class_patch_does_not_bar_its_return(world):
+    world.install({"a": "class Spec: ...", "child": "from vllm.a import Spec\nclass Child(Spec): ..."})
+    world.patch(entry("a:Spec", "Spec"), code=CODE)
+    world.run("""
+        from vllm import a
+        with mlu_patcher.disabled():
+            stock = a.Spec()
+            import vllm.child
+        record = mlu_patcher.status()[-1]
+        assert (a.Spec.size, record.state) == ("new", "applied")
+        assert "__main__:stock" in record.detail and "vllm.child:Child" in record.detail, record
+    """)

@@ -138,7 +138,7 @@ REFUSED = {
     "inherited tuple": (entry("records:Longer.n", value=50), "stale-reference", "constructor"),
     "pydantic model": (entry("records:Model.n", value=50), "target-missing", "Model"),
     "new member": (entry("a:Kind.MLU", action="add", value="mlu"), "stale-reference", "enum"),
-    "old member": (entry("a:Kind.CUDA", value="mlu"), "stale-reference", "reassign"),
+    "old member": (entry("a:Kind.CUDA", value="mlu"), "stale-reference", "be reassigned"),
     "new hook": (entry("records:Plain.__post_init__", "method", "add"), "stale-reference", "never calls"),
     "new validator": (entry("a:Cache.check", "validator", "add"), "stale-reference", "collects validators"),
     "instance": (entry("a:Lone", "New"), "stale-reference", "vllm.a:DEFAULT", subclass_of("Lone")),
@@ -178,6 +178,7 @@ REPORTED = {
     "copied list": (entry("a:ROUTES", "anything", "call"), "no-effect", "`ROUTES` is used"),
     "default argument": (entry("a:LIMIT", value=2), "no-effect", "`LIMIT` is used"),
     "read by a call": (entry("a:SIZE", value=2), "no-effect", "`SIZE` is used"),
+    "called function": (entry("a:build", "anything"), "no-effect", "`build` is used"),
     "added field": (entry("records:Plain.more", action="add", value=1), "no-effect", "no field"),
     "added to a struct": (entry("records:Struct.more", action="add", value=1), "no-effect", "no field"),
     "added over a field": (entry("records:Model.n", action="add", value=1), "no-effect", "hides"),
@@ -210,12 +211,6 @@ def test_both_report_and_the_program_runs_on(world, case):
     result = world.run(script)
     assert result.stdout == "\n" and "WARNING" not in result.stderr
     world.cli("check", "--strict")
-
-
-def test_check_reports_a_function_that_its_module_has_called(world):
-    world.install(TOY)
-    world.patch(entry("a:build", "anything"), code=CODE)
-    assert "`build` is used at vllm/a.py" in world.cli("check", "--strict", exits=1).stdout
 
 
 def test_what_has_its_whole_effect_is_not_reported(world):

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator
 
 from mlu_patcher.check.effects import borrowed, classes, methods, records, used_early
-from mlu_patcher.check.effects.setting import Setting
+from mlu_patcher.check.effects.facts import PatchFacts
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.targets import owner_of
 from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.source.read.symbols import Symbol
 
-_RULES: tuple[Callable[[Setting], Iterator[Finding]], ...] = (
+_RULES: tuple[Callable[[PatchFacts], Iterator[Finding]], ...] = (
     classes.findings,
     records.findings,
     methods.findings,
@@ -24,6 +24,6 @@ def findings(patch: Patch, target: Symbol | None, workspace: Workspace) -> Itera
     if owner is None:
         return
     replacement = workspace.own_code(patch.replacement, patch).symbol if patch.replacement else None
-    setting = Setting(patch, workspace, owner, target, replacement)
+    facts = PatchFacts(patch, workspace, owner, target, replacement)
     for rule in _RULES:
-        yield from rule(setting)
+        yield from rule(facts)

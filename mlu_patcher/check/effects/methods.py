@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from mlu_patcher.check.effects import records
-from mlu_patcher.check.effects.setting import Setting, as_finding
+from mlu_patcher.check.effects.facts import PatchFacts, as_finding
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.manifest import effects
 from mlu_patcher.manifest.names import mangle
@@ -18,16 +18,16 @@ _VALIDATOR_DECORATORS = {"field_validator", "model_validator", "field_serializer
 _WORTH_PARSING = re.compile(r"\bsuper\s*\(\s*\)|\.__\w*(?<!__)\b")
 
 
-def findings(setting: Setting) -> Iterator[Finding]:
-    function, resolver = setting.replacement, setting.workspace.resolver
-    if not (setting.is_in_class and setting.patch.action.installs and function and function.kind == "function"):
+def findings(facts: PatchFacts) -> Iterator[Finding]:
+    function, resolver = facts.replacement, facts.workspace.resolver
+    if not (facts.is_in_class and facts.patch.action.installs and function and function.kind == "function"):
         return
     written_in = resolver.resolve(function.module, function.path[:-1]).symbol if function.path[1:] else None
     is_collected = written_in is not None and records.is_validated(written_in, resolver)
     if not is_collected and _VALIDATOR_DECORATORS & set(map(syntax.last_name, function.definition.decorators)):
         yield as_finding(effects.NEW_VALIDATOR, key="replacement")
-    if function.module.partition(".")[0] != setting.patch.target.package:
-        yield from _class_only_syntax(function, setting.owner, written_in, resolver)
+    if function.module.partition(".")[0] != facts.patch.target.package:
+        yield from _class_only_syntax(function, facts.owner, written_in, resolver)
 
 
 def _class_only_syntax(

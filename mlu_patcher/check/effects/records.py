@@ -3,16 +3,16 @@
 import enum
 from collections.abc import Iterator
 
-from mlu_patcher.check.effects.setting import Setting, as_finding
+from mlu_patcher.check.effects.facts import PatchFacts, as_finding
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.manifest import effects
-from mlu_patcher.manifest.effects import Field, Objection, Record
+from mlu_patcher.manifest.effects import Field, Objection, RecordKind
 from mlu_patcher.source.read.outline import Definition, Scope
 from mlu_patcher.source.read.resolver import Resolver
 from mlu_patcher.source.read.symbols import Symbol, shape_of
 from mlu_patcher.source.read.syntax import last_name
 
-_RECORD_BASES: dict[str, Record] = {
+_RECORD_BASES: dict[str, RecordKind] = {
     "Struct": "msgspec struct",
     "NamedTuple": "named tuple",
     "BaseModel": "pydantic model",
@@ -20,21 +20,21 @@ _RECORD_BASES: dict[str, Record] = {
 }
 
 
-def findings(setting: Setting) -> Iterator[Finding]:
-    if not setting.is_in_class or not setting.patch.action.installs:
+def findings(facts: PatchFacts) -> Iterator[Finding]:
+    if not facts.is_in_class or not facts.patch.action.installs:
         return
-    creates = setting.patch.action.creates_target
-    objection = _to_addition(setting) if creates and setting.target is None else _to_change(setting)
+    creates = facts.patch.action.creates_target
+    objection = _to_addition(facts) if creates and facts.target is None else _to_change(facts)
     if objection is None:
         return
-    is_computed = setting.replacement is not None and bool(setting.replacement.definition.refers)
+    is_computed = facts.replacement is not None and bool(facts.replacement.definition.refers)
     if is_computed and objection.refuses:
         yield as_finding(objection).as_warning(", unless the replacement is a descriptor")
     else:
         yield as_finding(objection)
 
 
-def record_kind(cls: Symbol, resolver: Resolver) -> Record | None:
+def record_kind(cls: Symbol, resolver: Resolver) -> RecordKind | None:
     ancestors = resolver.classes.ancestors(cls)
     for ancestor in ancestors:
         if ancestor.symbol is None and last_name(ancestor.name) in _RECORD_BASES:
@@ -49,11 +49,11 @@ def is_validated(cls: Symbol, resolver: Resolver) -> bool:
     return resolver.classes.is_dataclass(cls) and "dataclasses:dataclass" not in cls.definition.decorators
 
 
-def _to_addition(setting: Setting) -> Objection | None:
-    resolver, owner, name = setting.workspace.resolver, setting.owner, setting.patch.target.name
+def _to_addition(facts: PatchFacts) -> Objection | None:
+    resolver, owner, name = facts.workspace.resolver, facts.owner, facts.patch.target.name
     if name == "__post_init__" and resolver.classes.is_dataclass(owner):
         return effects.ADDED_POST_INIT
-    if name.startswith("_") or not _offers_data(setting):
+    if name.startswith("_") or not _offers_data(facts):
         return None
     if _is_enum(owner, resolver):
         return effects.ADDED_ENUM_MEMBER
@@ -61,21 +61,19 @@ def _to_addition(setting: Setting) -> Objection | None:
     return effects.to_added_value(record, is_field=_declaration(owner, name, resolver) is not None) if record else None
 
 
-def _to_change(setting: Setting) -> Objection | None:
-    resolver, owner, name = setting.workspace.resolver, setting.owner, setting.patch.target.name
-    if setting.target is None or setting.target.kind != "value":
+def _to_change(facts: PatchFacts) -> Objection | None:
+    resolver, owner, name = facts.workspace.resolver, facts.owner, facts.patch.target.name
+    if facts.target is None or facts.target.kind != "value":
         return None
     if _is_enum(owner, resolver) and not name.startswith("_"):
         return effects.REPLACED_ENUM_MEMBER
     field = _field(owner, name, resolver)
-    is_property = setting.replacement is not None and shape_of(setting.replacement.definition).binding == "property"
+    is_property = facts.replacement is not None and shape_of(facts.replacement.definition).binding == "property"
     return effects.to_new_default(field) if field and not is_property else None
 
 
-def _offers_data(setting: Setting) -> bool:
-    return setting.patch.replacement is None or (
-        setting.replacement is not None and setting.replacement.kind == "value"
-    )
+def _offers_data(facts: PatchFacts) -> bool:
+    return facts.patch.replacement is None or (facts.replacement is not None and facts.replacement.kind == "value")
 
 
 def _is_enum(cls: Symbol, resolver: Resolver) -> bool:

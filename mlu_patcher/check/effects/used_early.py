@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 
-from mlu_patcher.check.effects.setting import Setting, as_finding
+from mlu_patcher.check.effects.facts import PatchFacts, as_finding
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.manifest import early_uses, effects
@@ -14,9 +14,9 @@ from mlu_patcher.source.read import syntax
 _Question = Callable[[Uses, str], Use | None]
 
 
-def findings(setting: Setting) -> Iterator[Finding]:
-    workspace = setting.workspace
-    for module, name, first_use in dict.fromkeys(_questions(setting)):
+def findings(facts: PatchFacts) -> Iterator[Finding]:
+    workspace = facts.workspace
+    for module, name, first_use in dict.fromkeys(_questions(facts)):
         if use := first_use(uses_of(module, name, workspace), name):
             where = workspace.resolver.location(module, use.line)
             yield as_finding(effects.used_early(name, f"{where.file.as_posix()}:{where.line}"))
@@ -29,9 +29,9 @@ def uses_of(module: str, name: str, workspace: Workspace) -> Uses:
     return _uses_in(text) if text.count(name.rpartition(".")[2]) > 1 else {}
 
 
-def _questions(setting: Setting) -> Iterator[tuple[str, str, _Question]]:
+def _questions(facts: PatchFacts) -> Iterator[tuple[str, str, _Question]]:
     """Each module to look in, with the name there and the kind of use that matters."""
-    patch, owner, target = setting.patch, setting.owner, setting.target
+    patch, owner, target = facts.patch, facts.owner, facts.target
     as_named = (patch.target.module, ".".join(patch.target.path))
     if patch.target.key is not None or not patch.action.installs:
         table = owner if patch.target.key is not None else target
@@ -39,11 +39,11 @@ def _questions(setting: Setting) -> Iterator[tuple[str, str, _Question]]:
         yield *as_named, of_contents
         if table is not None and table.kind == "value":
             yield table.module, ".".join(table.path), of_contents
-    elif target is not None and (setting.is_in_module or setting.is_in_class):
+    elif target is not None and (facts.is_in_module or facts.is_in_class):
         module, name = owner.module, ".".join([*owner.path, patch.target.name])
         if target.kind == "value":
             yield module, name, early_uses.first_use_of_value
-        elif target.kind == "function" and setting.is_in_module:
+        elif target.kind == "function" and facts.is_in_module:
             yield module, name, early_uses.first_call
 
 

@@ -8,12 +8,12 @@ That is cheap, and `torch.compile` can trace it.
 import ast
 import inspect
 import sys
+import weakref
 from collections.abc import Callable
 from functools import cache
 from itertools import count
 from types import CodeType, FunctionType
 from typing import Any
-from weakref import WeakSet
 
 from mlu_patcher.manifest.fit import Parameter, Signature
 from mlu_patcher.runtime.objects.descriptors import CACHE_CONTROLS, functions_beneath
@@ -50,7 +50,7 @@ _PASSED = {"*": "*{0}", "**": "**{0}", "keyword": "{0}={0}"}
 _ANNOTATIONS = "__annotate__" if sys.version_info >= (3, 14) else "__annotations__"
 
 _serial_numbers = count()
-_forwarding: WeakSet[FunctionType] = WeakSet()
+_forwarding: weakref.WeakSet[FunctionType] = weakref.WeakSet()
 
 
 class Forwarder:
@@ -58,23 +58,20 @@ class Forwarder:
         self.function = function
         self.pristine = duplicate(function)  # Goes on running the function's own code.
         self._own_attributes = function.__dict__
-        # A function's globals cannot be exchanged, so that is where its new code finds the destination.
-        self._global = f"__mlu_patcher_{next(_serial_numbers)}__"
 
     def aim(self, destination: Callable[..., Any], *, looks_like: Any = None) -> None:
         """`inspect` and pdb see `looks_like`, which is the destination unless another is given."""
         function, pristine = self.function, self.pristine
         looks_like = destination if looks_like is None else looks_like
-        function.__globals__[self._global] = destination
         function.__dict__ = {**function.__dict__, "__wrapped__": looks_like}
         source = looks_like if type(looks_like) is FunctionType else pristine
         _copy_documentation(source, function)
         if type(destination) is FunctionType:
             # With the destination's own parameters, the call takes half the time of `*args, **kwargs`.
-            code = self._code(signature_of(destination), source.__code__)
+            code = self._code(destination, signature_of(destination), source.__code__)
             _exchange_code(function, code, destination.__defaults__, destination.__kwdefaults__)
         else:
-            _exchange_code(function, self._code(_ANY_ARGUMENTS, source.__code__), None, None)
+            _exchange_code(function, self._code(destination, _ANY_ARGUMENTS, source.__code__), None, None)
         _forwarding.add(function)
 
     def restore(self) -> None:
@@ -88,15 +85,20 @@ class Forwarder:
         self._own_attributes.update(item for item in function.__dict__.items() if item[0] != "__wrapped__")
         function.__dict__ = self._own_attributes
         function.__module__ = pristine.__module__
-        del function.__globals__[self._global]
 
-    def _code(self, signature: Signature, shown: CodeType) -> CodeType:
-        own = self.pristine.__code__
+    def _code(self, destination: object, signature: Signature, shown: CodeType) -> CodeType:
+        """A function's globals cannot be exchanged, so that is where the code finds its destination."""
+        own, scope = self.pristine.__code__, self.function.__globals__
+        variable = f"__mlu_patcher_{next(_serial_numbers)}__"
         template = _template(signature, len(own.co_freevars), own.co_flags & _SORTS)
-        names = tuple(self._global if name == _DESTINATION else name for name in template.co_names)
-        return template.replace(
+        names = tuple(variable if name == _DESTINATION else name for name in template.co_names)
+        code = template.replace(
             co_names=names, co_name=shown.co_name, co_filename=shown.co_filename, co_firstlineno=shown.co_firstlineno
         )
+        scope[variable] = destination
+        # The variable lasts as long as the code: a coroutine that was made from it may not have started yet.
+        weakref.finalize(code, scope.pop, variable, None).atexit = False
+        return code
 
 
 def is_forwarding(function: object) -> bool:

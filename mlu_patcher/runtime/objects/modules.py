@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import wraps
 from importlib.util import resolve_name
+from modulefinder import ModuleFinder
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from mlu_patcher.runtime.objects.descriptors import functions_beneath, inner
 from mlu_patcher.runtime.objects.places import is_class, is_module, namespace
@@ -22,7 +23,7 @@ LIBRARIES = sys.stdlib_module_names | {
     *("requests", "scipy", "sympy", "torch", "transformers", "urllib3"),
 }
 
-Scope = dict[str, Any]  # A module's variables.
+Variables = dict[str, Any]  # A module's variables.
 _T = TypeVar("_T")
 
 
@@ -42,7 +43,12 @@ def family_of(module: object) -> str:
     return name.partition(".")[0]
 
 
-def family_of_scope(scope: Scope) -> str:
+def family_of_class(cls: type) -> str:
+    """Read from its namespace, since a class need not have a module and its metaclass can do anything."""
+    return family_of(namespace(cls).get("__module__", "builtins"))
+
+
+def family_of_scope(scope: Variables) -> str:
     return family_of(scope.get("__name__"))
 
 
@@ -51,11 +57,11 @@ def authors_of(value: Any) -> set[str]:
     function = inner(value)
     families = {family_of_scope(link.__globals__) for link in functions_beneath(function)}
     if type(function) is not FunctionType:
-        families.add(family_of((function if is_class(function) else type(function)).__module__))
+        families.add(family_of_class(function if is_class(function) else type(function)))
     return families
 
 
-def scopes_of(names: Iterable[str]) -> Iterator[Scope]:
+def scopes_of(names: Iterable[str]) -> Iterator[Variables]:
     for name in names:
         module = sys.modules.get(name)
         if type(module) is ModuleType:
@@ -64,12 +70,12 @@ def scopes_of(names: Iterable[str]) -> Iterator[Scope]:
             yield namespace(module)
 
 
-def once_for_each_import(read: Callable[[Scope], _T]) -> Callable[[Scope], _T]:
+def once_for_each_import(read: Callable[[Variables], _T]) -> Callable[[Variables], _T]:
     """Remember what was read from a module's code, until the module is imported anew."""
     known: dict[object, tuple[object, _T]] = {}
 
     @wraps(read)
-    def remembered(scope: Scope) -> _T:
+    def remembered(scope: Variables) -> _T:
         name, edition = scope.get("__name__"), scope.get("__spec__") or scope
         if name not in known or known[name][0] is not edition:
             known[name] = (edition, read(scope))
@@ -78,7 +84,7 @@ def once_for_each_import(read: Callable[[Scope], _T]) -> Callable[[Scope], _T]:
     return remembered
 
 
-def source_tree(scope: Scope) -> ast.Module | None:
+def source_tree(scope: Variables) -> ast.Module | None:
     with suppress(Exception):  # Any loader may refuse, in any way.
         source: str = scope["__loader__"].get_source(_loaded_as(scope))
         return ast.parse(source)
@@ -86,7 +92,7 @@ def source_tree(scope: Scope) -> ast.Module | None:
 
 
 @once_for_each_import
-def from_imports(scope: Scope) -> list[FromImport] | None:
+def from_imports(scope: Variables) -> list[FromImport] | None:
     """Those at a module's top level. None if its code cannot be had, as in an interactive session."""
     code = _code_of(scope)
     if code is None:
@@ -124,7 +130,7 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
             yield from nested_code(constant)
 
 
-def modules_named_in(code: CodeType, scope: Scope) -> Iterator[str]:
+def modules_named_in(code: CodeType, scope: Variables) -> Iterator[str]:
     """Every name that an import statement in this code could mean as a module."""
     import_name = dis.opmap["IMPORT_NAME"]
     for part in nested_code(code):
@@ -137,29 +143,32 @@ def modules_named_in(code: CodeType, scope: Scope) -> Iterator[str]:
 
 
 @once_for_each_import
-def _modules_named(scope: Scope) -> list[str]:
+def _modules_named(scope: Variables) -> list[str]:
     code = _code_of(scope)
     return list(dict.fromkeys(modules_named_in(code, scope))) if code else []
 
 
 def _import_statements(code: CodeType) -> Iterator[tuple[str, int, tuple[str, ...] | None]]:
-    # What `modulefinder` uses. It is ten times as fast as decoding every instruction.
-    return dis._find_imports(code)  # type: ignore[attr-defined, no-any-return]
+    # `modulefinder` does this ten times as fast as decoding every instruction would.
+    for kind, details in ModuleFinder([]).scan_opcodes(code):
+        if kind != "store":
+            *level, names, module = cast(Any, details)
+            yield module, sum(level), names
 
 
-def _absolute(module: str, level: int, scope: Scope) -> str:
+def _absolute(module: str, level: int, scope: Variables) -> str:
     try:
         return resolve_name("." * level + module, scope.get("__package__"))
     except ImportError:  # That statement cannot have run.
         return ""
 
 
-def _loaded_as(scope: Scope) -> str:
+def _loaded_as(scope: Variables) -> str:
     """The name that its loader knows, which differs for a module that runs as `__main__`."""
     return str(getattr(scope.get("__spec__"), "name", scope.get("__name__")))
 
 
-def _code_of(scope: Scope) -> CodeType | None:
+def _code_of(scope: Variables) -> CodeType | None:
     if scope.get("__spec__") is None:  # A script. Asking its loader for code would write a `.pyc` for it.
         tree = source_tree(scope)
         return compile(tree, "<script>", "exec", dont_inherit=True) if tree else None

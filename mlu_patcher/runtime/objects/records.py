@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from types import FunctionType, MemberDescriptorType
 from typing import Any
 
-from mlu_patcher.manifest.effects import Field, Record
+from mlu_patcher.manifest.effects import Field, RecordKind
 from mlu_patcher.runtime.objects import pydantic_models
 from mlu_patcher.runtime.objects.descriptors import filled_cells, functions_beneath
 from mlu_patcher.runtime.objects.places import MISSING, descendants, member, namespace
 from mlu_patcher.runtime.objects.shapes import is_generated, signature_of
 
-_MARKS: tuple[tuple[str, Record], ...] = (
+_MARKS: tuple[tuple[str, RecordKind], ...] = (
     ("__struct_fields__", "msgspec struct"),
     ("__dataclass_fields__", "dataclass"),
     ("__pydantic_fields__", "pydantic model"),
@@ -20,7 +20,7 @@ _MARKS: tuple[tuple[str, Record], ...] = (
 )
 
 
-def record_kind(cls: type) -> Record | None:
+def record_kind(cls: type) -> RecordKind | None:
     return next((record for mark, record in _MARKS if member(cls, mark) is not MISSING), None)
 
 

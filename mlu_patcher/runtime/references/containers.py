@@ -31,7 +31,8 @@ AS_KEY = object()  # The position of a dict's key or a set's member.
 class Container(NamedTuple):
     contents: Callable[[Any], Contents]
     put: Callable[[Any, Any, Any, Any], Any]  # The container, a position, what was seen there, and the new item.
-    is_level: bool = True  # Whether it counts towards the depth of a search.
+    is_level: bool = False  # It counts towards the depth of a search.
+    is_rebuilt: bool = False  # It cannot be changed, so all who hold it must be given the new one.
 
 
 class Unchangeable(Exception):
@@ -61,25 +62,24 @@ def _put_in_dict(table: dict[Any, Any], position: Any, old: Any, new: Any) -> An
 
 
 def _exchange_key(table: dict[Any, Any], old: Any, new: Any) -> None:
-    """The table is filled anew, to keep its order. An entry that the new key has already is the one that stays."""
-    if old not in table:
+    """The table is filled anew, to keep its order. Where both keys have an entry, each keeps its own."""
+    if old not in table or new in table:
         return
-    is_taken = new in table
-    items = [(new if key is old else key, value) for key, value in table.items() if not (is_taken and key is old)]
+    items = [(new if key is old else key, value) for key, value in table.items()]
     table.clear()
     for key, value in items:
         table[key] = value
 
 
 def _put_in_list(items: Any, position: int, old: Any, new: Any) -> Any:
-    for index, item in enumerate(list(items)):  # It may have moved since it was seen.
-        if item is old:
-            items[index] = new
+    found = [index for index, item in enumerate(list(items)) if item is old]
+    if found:  # It may have moved since it was seen.
+        items[position if position in found else found[0]] = new
     return items
 
 
 def _put_in_set(items: set[Any], position: Any, old: Any, new: Any) -> Any:
-    if old in items:
+    if old in items and new not in items:
         items.discard(old)
         items.add(new)
     return items
@@ -89,7 +89,8 @@ def _rebuild_collection(items: Any, position: Any, old: Any, new: Any) -> Any:
     kind = type(items)
     if kind not in (tuple, frozenset) and not hasattr(kind, "_make"):
         raise Unchangeable(f"it is in a {kind.__name__}")
-    return getattr(kind, "_make", kind)(new if item is old else item for item in items)
+    is_meant = [item is old and position in (index, AS_KEY) for index, item in enumerate(items)]
+    return getattr(kind, "_make", kind)(new if meant else item for meant, item in zip(is_meant, items, strict=True))
 
 
 def _proxy_contents(proxy: Any) -> Contents:
@@ -175,32 +176,44 @@ def _rebuild_around(descriptor: Any, position: Any, old: Any, new: Any) -> Any:
     return type(descriptor)(new)
 
 
-CLASS = Container(_class_contents, _put_in_class, is_level=False)
-INSTANCE = Container(_instance_contents, _put_attribute, is_level=False)
+def _rebuild_cache(cached: Any, position: Any, old: Any, new: Any) -> Any:
+    return recached(cached, new)
+
+
+def _rebuild_weak_reference(reference: Any, position: Any, old: Any, new: Any) -> Any:
+    return weakref.ref(new)
+
+
+def _members(items: Any) -> Contents:
+    return zip(repeat(AS_KEY), list(items))
+
+
+CLASS = Container(_class_contents, _put_in_class)
+INSTANCE = Container(_instance_contents, _put_attribute)
 # Something written in C, which only the garbage collector can look into.
-OPAQUE = Container(lambda container: enumerate(gc.get_referents(container)), _refuse)
-_LIST = Container(lambda items: enumerate(list(items)), _put_in_list)
+OPAQUE = Container(lambda container: enumerate(gc.get_referents(container)), _refuse, is_level=True)
+_LIST = Container(lambda items: enumerate(list(items)), _put_in_list, is_level=True)
 
 _BY_TYPE: dict[type, Container] = {
-    dict: Container(_dict_contents, _put_in_dict),
+    dict: Container(_dict_contents, _put_in_dict, is_level=True),
     list: _LIST,
     deque: _LIST,
-    set: Container(lambda items: zip(repeat(AS_KEY), list(items)), _put_in_set),
-    tuple: Container(enumerate, _rebuild_collection),
-    frozenset: Container(lambda items: zip(repeat(AS_KEY), items), _rebuild_collection),
-    MappingProxyType: Container(_proxy_contents, _refuse, is_level=False),
-    FunctionType: Container(_function_contents, _put_attribute, is_level=False),
-    CellType: Container(_cell_contents, _put_attribute, is_level=False),
-    MethodType: Container(_parts("__func__", "__self__"), _rebuild_method, is_level=False),
-    BuiltinMethodType: Container(_cache_control_contents, _rebuild_method, is_level=False),
-    staticmethod: Container(_parts("__func__"), _rebuild_around, is_level=False),
-    classmethod: Container(_parts("__func__"), _rebuild_around, is_level=False),
-    property: Container(_parts("fget", "fset", "fdel"), _rebuild_property, is_level=False),
-    partial: Container(_parts("func", "args", "keywords"), _put_in_partial, is_level=False),
+    set: Container(_members, _put_in_set, is_level=True),
+    tuple: Container(enumerate, _rebuild_collection, is_level=True, is_rebuilt=True),
+    frozenset: Container(_members, _rebuild_collection, is_level=True, is_rebuilt=True),
+    MappingProxyType: Container(_proxy_contents, _refuse),
+    FunctionType: Container(_function_contents, _put_attribute),
+    CellType: Container(_cell_contents, _put_attribute),
+    partial: Container(_parts("func", "args", "keywords"), _put_in_partial),
     partialmethod: INSTANCE,
     singledispatchmethod: INSTANCE,
-    CacheType: Container(_parts("__wrapped__"), lambda cached, _, old, new: recached(cached, new), is_level=False),
-    weakref.ref: Container(lambda reference: [(0, reference())], lambda reference, _, old, new: weakref.ref(new)),
+    MethodType: Container(_parts("__func__", "__self__"), _rebuild_method, is_rebuilt=True),
+    BuiltinMethodType: Container(_cache_control_contents, _rebuild_method, is_rebuilt=True),
+    staticmethod: Container(_parts("__func__"), _rebuild_around, is_rebuilt=True),
+    classmethod: Container(_parts("__func__"), _rebuild_around, is_rebuilt=True),
+    property: Container(_parts("fget", "fset", "fdel"), _rebuild_property, is_rebuilt=True),
+    CacheType: Container(_parts("__wrapped__"), _rebuild_cache, is_rebuilt=True),
+    weakref.ref: Container(lambda reference: [(0, reference())], _rebuild_weak_reference, is_rebuilt=True),
 }
 
 

@@ -6,14 +6,21 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from mlu_patcher.runtime.objects.modules import LIBRARIES, Scope, family_of, family_of_scope, from_imports, scopes_of
+from mlu_patcher.runtime.objects.modules import (
+    LIBRARIES,
+    Variables,
+    family_of,
+    family_of_scope,
+    from_imports,
+    scopes_of,
+)
 from mlu_patcher.runtime.objects.places import MISSING, Address, is_module
 
 
 class Rebinding(NamedTuple):
     """A module's variable has changed from `old` to `new`. Either can be MISSING."""
 
-    scope: Scope
+    scope: Variables
     name: str
     old: Any
     new: Any
@@ -39,8 +46,8 @@ class _Importers:
     """The `from` imports of the modules that may hold one of the old values. Reading code is slow."""
 
     def __init__(self, changes: Sequence[Rebinding]) -> None:
-        self._aliases: dict[tuple[str, str], list[tuple[Scope, str]]] = defaultdict(list)
-        self._unreadable: list[Scope] = []
+        self._aliases: dict[tuple[str, str], list[tuple[Variables, str]]] = defaultdict(list)
+        self._unreadable: list[Variables] = []
         for scope in _possible_importers(changes):
             imports = from_imports(scope)
             if imports is None:
@@ -56,14 +63,14 @@ class _Importers:
                     scope[alias] = change.new
                     sources.append((str(scope.get("__name__")), alias))
 
-    def _copies_of(self, module: str, name: str) -> Iterator[tuple[Scope, str]]:
+    def _copies_of(self, module: str, name: str) -> Iterator[tuple[Variables, str]]:
         yield from self._aliases.get((module, name), ())
         yield from ((scope, name) for scope, _ in self._aliases.get((module, "*"), ()))
         # An interactive session keeps no code. There, the same object under the same name counts as imported.
         yield from ((scope, name) for scope in self._unreadable if scope.get("__name__") == "__main__")
 
 
-def _possible_importers(changes: Sequence[Rebinding]) -> Iterator[Scope]:
+def _possible_importers(changes: Sequence[Rebinding]) -> Iterator[Variables]:
     modules = list(sys.modules)
     homes = {str(change.scope.get("__name__")) for change in changes}
     if all(change.is_fresh for change in changes):
@@ -83,7 +90,7 @@ def _possible_importers(changes: Sequence[Rebinding]) -> Iterator[Scope]:
             yield scope
 
 
-def _is_installed(scope: Scope) -> bool:
+def _is_installed(scope: Variables) -> bool:
     return str(scope.get("__file__")).startswith((sys.prefix, sys.base_prefix))
 
 
@@ -91,7 +98,7 @@ class _StarImporters:
     """Gives an added name to those who ran `from module import *` before, or takes it back from them."""
 
     def __init__(self, rebindings: Sequence[Rebinding]) -> None:
-        self._by_source: dict[int, list[Scope]] = {}
+        self._by_source: dict[int, list[Variables]] = {}
         self._added = {rebinding.name for rebinding in rebindings if rebinding.old is MISSING}
 
     def follow(self, change: Rebinding) -> None:
@@ -109,7 +116,7 @@ class _StarImporters:
                     scope[change.name] = change.new
                 sources.append(scope)
 
-    def _importers_of(self, source: Scope) -> list[Scope]:
+    def _importers_of(self, source: Variables) -> list[Variables]:
         if id(source) not in self._by_source:
             # Any such import has copied the module's oldest names, which is quicker to ask for than code.
             own = (name for name, value in list(source.items()) if name not in self._added and not is_module(value))
@@ -122,5 +129,5 @@ class _StarImporters:
         return self._by_source[id(source)]
 
 
-def _exports(scope: Scope, name: str) -> bool:
+def _exports(scope: Variables, name: str) -> bool:
     return name in scope["__all__"] if "__all__" in scope else not name.startswith("_")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from mlu_patcher.manifest.effects import Objection
-from mlu_patcher.runtime.objects.modules import Scope
+from mlu_patcher.runtime.objects.modules import Variables
 from mlu_patcher.runtime.objects.places import Address
 from mlu_patcher.runtime.references.search import Holder
 
@@ -17,7 +17,7 @@ class Followers:
         self.caches: list[Any] = []  # They remember what the target has returned.
         self.exempt: set[Address] = set()  # They hold the same object, but not as a copy of the target.
 
-    def variables(self) -> list[tuple[Scope, str]]:
+    def variables(self) -> list[tuple[Variables, str]]:
         return [(holder.scope, str(holder.position)) for holder in self.holders if holder.is_variable]
 
 

@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 
 from mlu_patcher.runtime.objects.modules import (
     OUR_PACKAGE,
-    Scope,
+    Variables,
     authors_of,
     family_of,
+    family_of_class,
     family_of_scope,
     from_imports,
     helpers_of,
@@ -59,6 +60,9 @@ class Originals:
     def watch_fresh(self, forms: Iterable[object]) -> None:
         """For objects that no replacement has seen yet."""
         self._watched.update(map(id, forms))
+
+    def unwatch(self, forms: Iterable[object]) -> None:
+        self._watched.difference_update(map(id, forms))
 
     def forms_held_in(self, module: str) -> list[int]:
         """The ids of the watched objects that a module leads to."""
@@ -134,7 +138,7 @@ def _container_in_helper(value: Any, family: str) -> Container | None:
     if is_class(value):
         return sweep.container_within([family], value)
     kind = type(value)
-    if issubclass(kind, _NEVER_ENTERED) or family_of(kind.__module__) == OUR_PACKAGE:
+    if issubclass(kind, _NEVER_ENTERED) or family_of_class(kind) == OUR_PACKAGE:
         return None
     has_attributes = type(namespace(value)) is dict or hasattr(kind, "__slots__")
     return containers.INSTANCE if has_attributes else containers.OPAQUE
@@ -214,5 +218,5 @@ class _Reach:
                 else:
                     yield scope[name]
 
-    def _is_ours(self, scope: Scope) -> bool:
+    def _is_ours(self, scope: Variables) -> bool:
         return family_of_scope(scope) == self._family

@@ -4,12 +4,13 @@ import gc
 import sys
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from types import FunctionType
 from typing import Any
 from weakref import ReferenceType
 
-from mlu_patcher.runtime.objects.modules import Scope
+from mlu_patcher.runtime.objects.modules import Variables
 from mlu_patcher.runtime.objects.places import Address
 from mlu_patcher.runtime.references import containers
 from mlu_patcher.runtime.references.containers import Container, Contents
@@ -38,9 +39,9 @@ class Holder:
         return self.parent is not None and self.parent.parent is None
 
     @property
-    def scope(self) -> Scope:
+    def scope(self) -> Variables:
         """The variables of the module from which it was reached."""
-        scope: Scope = list(self.ancestors())[-1].value
+        scope: Variables = list(self.ancestors())[-1].value
         return scope
 
     def __str__(self) -> str:
@@ -86,12 +87,13 @@ class Search:
         self._wanted, self._max_depth, self._choose = wanted, max_depth, choose
         self._standard: dict[int, Container | None] = {}  # By the id of a type.
 
-    def run(self, scopes: Iterable[Scope], *, leaving_out: Collection[type] = ()) -> None:
+    def run(self, scopes: Iterable[Variables], *, leaving_out: Collection[type] = ()) -> None:
         """Breadth first, so that everything is reached by its shortest way."""
         waiting = deque(Holder(scope, None, None, 0) for scope in scopes)
         unentered = set(map(id, leaving_out))
         while waiting:
-            self._look_into(waiting.popleft(), waiting, unentered)
+            with suppress(Exception):  # One odd object, or one that another thread is changing, must not end it.
+                self._look_into(waiting.popleft(), waiting, unentered)
 
     def _look_into(self, parent: Holder, waiting: deque[Holder], unentered: set[int]) -> None:
         wanted, is_tracked = self._wanted, gc.is_tracked
@@ -113,7 +115,7 @@ class Search:
     def _enter(self, value: Any, parent: Holder, position: Hashable) -> Holder | None:
         """None if there is nothing new to find in it."""
         if first := self.entered.get(id(value)):
-            if type(value) is tuple:
+            if first.container.is_rebuilt:
                 first.twins += (Holder(value, parent, position, parent.depth),)
             return None
         container = self._container_of(value)
@@ -155,7 +157,7 @@ def _holds_only_data(value: object) -> bool:
     return all(referent is type(value) for referent in tracked) and type(value) is not ReferenceType
 
 
-def _variables(scope: Scope) -> Contents:
+def _variables(scope: Variables) -> Contents:
     """Names such as `__builtins__` and `__spec__` belong to Python's machinery."""
     variables = scope.copy()
     for name in [name for name in variables if type(name) is str and name[:2] == "__" == name[-2:]]:
@@ -163,7 +165,7 @@ def _variables(scope: Scope) -> Contents:
     return variables.items()
 
 
-def _put_variable(scope: Scope, name: str, old: Any, new: Any) -> Scope:
+def _put_variable(scope: Variables, name: str, old: Any, new: Any) -> Variables:
     if name in scope and scope[name] is old:
         scope[name] = new
     return scope

@@ -18,6 +18,7 @@ from mlu_patcher.runtime.objects.modules import (
     LIBRARIES,
     OUR_PACKAGE,
     family_of,
+    family_of_class,
     family_of_scope,
     from_imports,
 )
@@ -49,6 +50,13 @@ class Sweeper:
     def note_replacement(self, replacement: object, followers: Followers) -> None:
         """The target must keep the replacement alive from now on."""
         self._users[id(replacement)].add(followers)
+
+    def forget(self, forms: Iterable[object], followers: Followers) -> None:
+        """For a target that is about to go, with the objects that it has kept alive."""
+        for form in forms:
+            self.hidden.pop(id(form), None)
+            if id(form) in self._users:
+                self._users[id(form)].discard(followers)
 
     def targets_served_by(self, value: object) -> int:
         return len(self._users.get(id(value), ()))
@@ -88,14 +96,16 @@ class Sweeper:
         modules = list(sys.modules)
         recent = modules[self._older_modules :]
         # A function is mostly held by the modules that came with it, in variables. Then the rest needs no look.
-        quick = [move for move in moves if move.forwards and not move.new_is_known]
-        for choose, depth in ((territory.importers, _VARIABLES_ONLY), (territory.near, MAX_DEPTH)):
-            if quick := [move for move in quick if move.is_worth_a_search()]:
-                self._search(quick, Territory(choose(quick, recent), []), depth)
-        if remaining := [move for move in moves if move.is_worth_a_search()]:
-            whole = territory.whole(remaining, modules, searched=recent if set(remaining) <= set(quick) else [])
+        functions = [move for move in moves if move.forwards and not move.new_is_known]
+        if held := _worth_a_search(functions):
+            self._search(held, Territory(territory.importers(held, recent), []), _VARIABLES_ONLY)
+        if held := _worth_a_search(functions):
+            self._search(held, Territory(territory.near(held, recent), []), MAX_DEPTH)
+        if held := _worth_a_search(moves):
+            searched = recent if set(held) <= set(functions) else []
+            whole = territory.whole(held, modules, searched=searched)
             whole.scopes.append({"hidden": list(self.hidden.values())})
-            self._search(remaining, whole, MAX_DEPTH)
+            self._search(held, whole, MAX_DEPTH)
 
     def _search(self, moves: list[Move], where: Territory, depth: int) -> None:
         packages = {move.package for move in moves}
@@ -124,8 +134,12 @@ class Sweeper:
 def container_within(families: Collection[str], value: Any) -> Container | None:
     """Classes and objects are entered if these sets or packages define them."""
     if is_class(value):
-        return containers.CLASS if family_of(type.__getattribute__(value, "__module__")) in families else None
-    return containers.INSTANCE if family_of(type(value).__module__) in families else None
+        return containers.CLASS if family_of_class(value) in families else None
+    return containers.INSTANCE if family_of_class(type(value)) in families else None
+
+
+def _worth_a_search(moves: list[Move]) -> list[Move]:
+    return [move for move in moves if move.is_worth_a_search()]
 
 
 def _update_known_followers(move: Move) -> None:

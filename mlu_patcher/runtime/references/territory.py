@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from types import FunctionType
 from typing import NamedTuple
 
-from mlu_patcher.runtime.objects.modules import LIBRARIES, Scope, scopes_of
+from mlu_patcher.runtime.objects.modules import LIBRARIES, Variables, scopes_of
 from mlu_patcher.runtime.objects.places import ancestors, is_class, is_module, namespace
 from mlu_patcher.runtime.references.moves import Move
 
@@ -13,22 +13,22 @@ _PROGRAM = ("__main__", "__mp_main__")
 
 
 class Territory(NamedTuple):
-    scopes: list[Scope]
+    scopes: list[Variables]
     # Their code has no name for the target, so it is in none of their defaults. It can be in their registries.
-    tables_only: list[Scope]
+    tables_only: list[Variables]
 
 
 def wanted_by(moves: Sequence[Move]) -> set[int]:
     return {id(move.old) for move in moves} | {id(move.new) for move in moves if move.new_is_known}
 
 
-def importers(moves: Sequence[Move], modules: Iterable[str]) -> list[Scope]:
+def importers(moves: Sequence[Move], modules: Iterable[str]) -> list[Variables]:
     """Those modules of the targets' packages that have a target in a variable."""
     wanted = wanted_by(moves)
     return [scope for scope in scopes_of(_in_packages_of(moves, modules)) if _has_variable(scope, wanted)]
 
 
-def near(moves: Sequence[Move], modules: Iterable[str]) -> list[Scope]:
+def near(moves: Sequence[Move], modules: Iterable[str]) -> list[Variables]:
     """Those modules of the targets' packages that have a name for a target, or for a way to it."""
     homes = {move.module for move in moves}
     ways = {id(value) for move in moves for value in (move.old, move.new, *move.reached_through)}
@@ -59,7 +59,7 @@ def whole(moves: Sequence[Move], modules: Sequence[str], *, searched: Sequence[s
     return Territory([*nearby, *users], list(scopes_of(name for name in own if name in suppliers)))
 
 
-def _suppliers(scope: Scope) -> Iterator[object]:
+def _suppliers(scope: Variables) -> Iterator[object]:
     """The modules that this one has imported something from, and so may have registered something with."""
     for value in list(scope.values()):
         if is_module(value):
@@ -77,6 +77,6 @@ def _in_packages_of(moves: Sequence[Move], modules: Iterable[str]) -> list[str]:
     return [name for name in modules if name.startswith(prefixes) or name in packages]
 
 
-def _has_variable(scope: Scope, ids: set[int]) -> bool:
+def _has_variable(scope: Variables, ids: set[int]) -> bool:
     # One C-level expression, so no other thread can resize the dict under it.
     return not ids.isdisjoint(map(id, scope.values()))

@@ -27,16 +27,19 @@ class Ledger:
         self._warn_only = False
         self._active: set[Patch] = set()
         self._dropped: dict[Patch, Outcome] = {}
+        self._rolled_back: set[Patch] = set()
         self._overriders: dict[Patch, Patch] = {}
         self._consequences: dict[Patch, Skip] = {}
         self._lasting_failures: list[Refusal] = []
 
     def adopt(self, plan: Plan, *, warn_only: bool) -> list[Patch]:
         """Switch to another plan. Returns the patches that are new."""
-        before, active = self._active, set(plan.active)
+        before, active = self._active - self._rolled_back, set(plan.active)
         self.changed += [patch for patch in self.plan.active if patch not in active]
         self.plan, self._active, self._warn_only = plan, active, warn_only
-        self._dropped = {patch: outcome for patch, outcome in self._dropped.items() if patch in active}
+        staying = active - self._rolled_back
+        self._dropped = {patch: outcome for patch, outcome in self._dropped.items() if patch in staying}
+        self._rolled_back = set()
         if warn_only:
             self.fatal = []
         self.fatal = [failure for failure in self.fatal if failure.patch in active or failure in self._lasting_failures]
@@ -52,6 +55,9 @@ class Ledger:
     def is_dropped(self, patch: Patch) -> bool:
         """Out for a reason of its own, whatever becomes of other patches."""
         return patch not in self._active or patch in self._dropped
+
+    def is_planned(self, patch: Patch) -> bool:
+        return patch in self.plan.relations.order
 
     def is_turned_off(self, patch: Patch) -> bool:
         return patch in self.plan.skipped
@@ -82,6 +88,13 @@ class Ledger:
         self.changed.append(patch)
         if self.plan.relations.affects_others(patch):
             self._derive()
+
+    def roll_back(self, patches: list[Patch]) -> None:
+        """They get another chance with the next plan, which may be without the patch that failed."""
+        for patch in patches:
+            if not self.is_dropped(patch):
+                self.drop(patch, "skipped", "taken back, because another patch failed")
+                self._rolled_back.add(patch)
 
     def supersede(self, overriders: dict[Patch, Patch]) -> None:
         if not overriders.items() <= self._overriders.items():

@@ -32,10 +32,7 @@ class Status:
             return Outcome("pending", "the import of its target or its replacement has not ended")
         if patch.action.installs and (intruder := displacer(slot, patch)):
             return Outcome("displaced", f"overwritten by {intruder}")
-        remarks = [f"{objection.code}: {objection.message}" for objection in slot.warnings_about(patch)]
-        if slot.memberships[patch].is_late:
-            remarks.append(_LATE)
-        return Outcome("applied", "; ".join(remarks))
+        return Outcome("applied", "")
 
     def slot_of(self, patch: Patch) -> Slot | None:
         slots = self._registry.slots_of.get(patch)
@@ -43,6 +40,8 @@ class Status:
 
     def _record(self, patch: Patch, unimported: Container[str]) -> Record:
         state, detail = self.outcome_of(patch, unimported)
+        if state == "applied" and (slot := self.slot_of(patch)):
+            detail = _remarks(slot, patch)
         is_accepted = state == "displaced" and "displaced" in patch.ignore
         called = None
         if state == "pending" and self._calls.wants(patch):
@@ -50,3 +49,10 @@ class Status:
         elif state in ("applied", "displaced") and not is_accepted:
             called = self._calls.was_called(patch)
         return Record(patch.id, str(patch.target), state, detail, patch.patch_set.name, is_accepted, called)
+
+
+def _remarks(slot: Slot, patch: Patch) -> str:
+    remarks = [f"{objection.code}: {objection.message}" for objection in slot.warn_about(patch, thoroughly=True)]
+    if slot.memberships[patch].is_late:
+        remarks.append(_LATE)
+    return "; ".join(remarks)

@@ -36,7 +36,7 @@ class Installer:
         self.sweeper = Sweeper()
         self.originals = Originals()
         builder = LayerBuilder(self.originals, calls, loader.replacement)
-        self.registry = Registry(Services(self.sweeper, builder, self.load_now, ledger.fail))
+        self.registry = Registry(Services(self.sweeper, builder, self.load_now, ledger.fail), ledger.is_planned)
         self.selection = Selection(ledger, loader)
         self._unsettled: list[Slot] = []
 
@@ -69,19 +69,19 @@ class Installer:
 
     def load_now(self, slot: Slot) -> None:
         """Someone calls a target whose replacement is not loaded yet."""
-        importing = imports.stack()[-1:]
+        importer = next(reversed(imports.stack()), None)
         deadline = time.monotonic() + _IMPORT_PATIENCE
         while not slot.is_settled and not self.ledger.fatal:
             try:
                 self.settle(slot)
             except NotReady as error:
-                if importing == [imports.PATCH_CODE] or (not importing and imports.locked_by_this_thread()):
-                    break  # The replacement is waiting for the very import that calls, so the original must do.
-                if importing or time.monotonic() > deadline:
-                    self._fail_cycle(slot, next(iter(importing), "another thread's import"), error)
+                if _is_authors_own_call(importer):
+                    break  # The replacement waits for the very import that calls, so the original must do.
+                if importer or time.monotonic() > deadline:
+                    self._fail_cycle(slot, importer or "another thread's import", error)
                 time.sleep(0.01)
         self.follow_changes()
-        if not importing:  # Otherwise the copies forward until the import ends.
+        if importer is None:  # Otherwise the copies forward until the import ends.
             self.sweeper.run()
         if failure := self.ledger.error_for(slot.target.name.package):
             raise failure
@@ -201,3 +201,10 @@ class Installer:
             cycle = f"import cycle: `{user}` uses the target while it is imported, but {error}"
             advice = f"move `{patch.replacement}` to a module that does not import `{user}`"
             self.ledger.fail(Refusal(patch, None, f"{cycle}; {advice}"))
+
+
+def _is_authors_own_call(importer: str | None) -> bool:
+    """Whether the call comes from a replacement that we are loading, or from an import outside the patched packages."""
+    if importer is None:
+        return bool(imports.locked_by_this_thread())
+    return importer == imports.PATCH_CODE

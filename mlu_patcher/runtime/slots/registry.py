@@ -1,7 +1,7 @@
 """One slot for each target, under whichever of its names it is reached."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from mlu_patcher.manifest.patch import Patch
@@ -11,9 +11,9 @@ from mlu_patcher.runtime.slots.slot import Services, Slot
 
 
 class Registry:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, is_planned: Callable[[Patch], bool]) -> None:
         self.slots_of: dict[Patch, list[Slot]] = {}  # Several where its module was reloaded, the newest last.
-        self._services = services
+        self._services, self._is_planned = services, is_planned
         self._by_address: dict[Address, Slot] = {}
         self._by_form: dict[int, dict[Slot, None]] = defaultdict(dict)  # By the id of what a target is or was.
 
@@ -25,7 +25,9 @@ class Registry:
             return known
         if patch.scope == "everywhere" and place.in_module and (home := self._slot_copied_to(place)):
             return home
-        if known and known.target.original is place.visible():
+        if known and not any(map(self._is_planned, known.memberships)):
+            self._discard(known)
+        elif known and known.target.original is place.visible():  # Its patches are only disabled.
             return known
         self._by_address[place.address] = Slot(place, patch, self._services)
         return self._by_address[place.address]
@@ -39,6 +41,14 @@ class Registry:
 
     def all_slots(self) -> list[Slot]:
         return list(self._by_address.values())
+
+    def _discard(self, slot: Slot) -> None:
+        """So that a test suite's many `applied()` do not pile up."""
+        forms = [*slot.target.forms(), inner(slot.target.pristine)]
+        for form in forms:
+            self._by_form.get(id(form), {}).pop(slot, None)
+        self._services.builder.originals.unwatch(form for form in forms if not self._by_form.get(id(form)))
+        self._services.sweeper.forget(forms, slot.target.followers)
 
     def _slot_copied_to(self, place: Place) -> Slot | None:
         """The slot whose value this variable is a copy of."""

@@ -50,6 +50,7 @@ class Slot:
         self.memberships: dict[Patch, Membership] = {}
         self._built: dict[Patch, Built] = {}
         self._calls_made: set[Patch] = set()
+        self._returned: set[Patch] = set()
         self._stack: list[Built] = []  # What the target shows, bottom first.
         self._has_been_installed = False
         self._is_fresh = True
@@ -67,15 +68,25 @@ class Slot:
     def has_applied(self, patch: Patch) -> bool:
         return patch in self._calls_made or any(built.layer.patch is patch for built in self._stack)
 
-    def warnings_about(self, patch: Patch) -> list[Objection]:
-        built = self._built.get(patch)
-        return self.memberships[patch].warnings + (built.warnings if built else [])
+    def warn_about(self, patch: Patch, *, thoroughly: bool = False) -> list[Objection]:
+        """The warnings about a patch that is in. Each is logged the first time."""
+        warnings = list(self.memberships[patch].warnings)
+        if built := self._built.get(patch):
+            warnings += built.warnings
+        if built and thoroughly:
+            warnings += weigh(patch, self.target.slow_objections())
+        for objection in warnings:
+            warn_once(f"{patch.location}: the patch on `{patch.target}`: {objection.code}: {objection}")
+        return warnings
 
     def load_patches(self) -> None:
         if not self.is_settled:
             self._services.load_now(self)
 
     def object_to(self, patch: Patch, objection: Objection) -> None:
+        if patch in self._returned:
+            self._warn_instead(patch, [objection])
+            return
         try:
             weigh(patch, [objection])
         except Refusal as refusal:
@@ -116,8 +127,7 @@ class Slot:
         for patch, replacement in loaded:
             if not patch.action.installs and patch not in self._calls_made:
                 self._call(patch, replacement)
-            for objection in self.warnings_about(patch):
-                warn_once(f"{patch.location}: the patch on `{patch.target}`: {objection.code}: {objection}")
+            self.warn_about(patch)
         # Loading a replacement can import a module that names the same target.
         installed = [patch for patch, _ in loaded]
         self.is_settled = all(patch in installed or not applies(patch) for patch in self.patches)
@@ -146,10 +156,25 @@ class Slot:
                 built.savings.undo()
         for built in stack:
             built.savings.redo()
+            if built.layer not in self.layers:
+                self._welcome_back(built.layer)
         for patch, replacement in wanted[len(stack) :]:
             self._built[patch] = _blaming(patch, self._services.builder.build, patch, replacement, self.target, stack)
             stack.append(self._built[patch])
         return stack
+
+    def _welcome_back(self, layer: Layer) -> None:
+        """While it was out, the program may have subclassed the old class, say."""
+        self._returned.add(layer.patch)
+        objections = self.target.objections(layer.patch, layer.raw, layer.beneath)
+        self._warn_instead(layer.patch, [objection for objection in objections if objection.refuses])
+
+    def _warn_instead(self, patch: Patch, objections: list[Objection]) -> None:
+        """A patch that has been in is not refused for what a test did without it."""
+        known = self.memberships[patch].warnings
+        warnings = weigh(patch, [objection._replace(refuses=False) for objection in objections])
+        known += [warning for warning in warnings if warning not in known]
+        self.warn_about(patch)
 
     def _reusable(self, patch: Patch, lower: list[Built]) -> Built | None:
         built = self._built.get(patch)

@@ -98,6 +98,10 @@ class LiveTarget:
         """Why changing the target itself, as a `call` does, would not have the whole effect."""
         yield from ()
 
+    def slow_objections(self) -> Iterator[Objection]:
+        """Warnings that take too long to look for during every import. They are found when the status is asked for."""
+        yield from ()
+
     def present(self, layer: Layer) -> None:
         """Decide what the layer shows in the place."""
         function = inner(layer.raw)
@@ -152,7 +156,8 @@ class LiveTarget:
         self.spread = next((layer for layer in reversed(layers) if layer.patch.scope == "everywhere"), None)
         for layer in filter(None, (self.top, self.spread)):
             self.published.setdefault(layer, None)
-            self.host.sweeper.note_replacement(inner(layer.shown), self.followers)
+            if callable(inner(layer.shown)):
+                self.host.sweeper.note_replacement(inner(layer.shown), self.followers)
         self._aim_earlier_forms()
         if self.place.in_class and (was_patched or (layers and not self._forwards_original)):
             pydantic_models.refresh_validator(self.place.owner, self.place.name)
@@ -193,7 +198,9 @@ class LiveTarget:
                     forwarder.restore()
             elif layer.is_exclusive and type(function) is FunctionType:
                 forwarder = self.published[layer] = forwarder or Forwarder(function)
-                forwarder.aim(self._destination(successor, layer.shown))
+                # The original, not its pristine twin: it will forward in turn if it is patched again.
+                shown = successor.shown if successor else self.original
+                forwarder.aim(descriptors.called_like(layer.shown, shown, self.place))
                 pickling.give_second_name(function)
 
     def _follow(self, previous: Layer | None, *, is_fresh: bool) -> None:

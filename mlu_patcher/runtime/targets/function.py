@@ -4,10 +4,11 @@ Its name gets the replacement itself, so a call by name costs nothing extra. The
 is made to forward, so a reference that was taken earlier reaches the patch too.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import FunctionType
 from typing import Any
 
+from mlu_patcher.manifest.effects import Objection
 from mlu_patcher.manifest.fit import Misfit
 from mlu_patcher.manifest.names import mangle
 from mlu_patcher.manifest.patch import Patch
@@ -18,6 +19,7 @@ from mlu_patcher.runtime.objects.places import MISSING, Place, namespace
 from mlu_patcher.runtime.objects.redirect import Redirect, redirect_for
 from mlu_patcher.runtime.references.moves import Move
 from mlu_patcher.runtime.references.search import has_unknown_holders
+from mlu_patcher.runtime.targets import used_early
 from mlu_patcher.runtime.targets.base import Host
 from mlu_patcher.runtime.targets.deferring import DeferringTarget
 from mlu_patcher.runtime.targets.layer import Layer
@@ -70,6 +72,9 @@ class FunctionTarget(DeferringTarget):
         if definition in descriptors.functions_beneath(inner(model)):
             return found
         return shapes.misfits(descriptors.with_function(self.original, definition, self.place), value, **options)
+
+    def slow_objections(self) -> Iterator[Objection]:
+        return used_early.as_function(self.place)
 
     def saved_forms(self, beneath: Any) -> list[tuple[Any, Any]]:
         forms = super().saved_forms(beneath)

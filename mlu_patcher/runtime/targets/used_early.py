@@ -8,7 +8,7 @@ from functools import partial
 from mlu_patcher.manifest import early_uses, effects
 from mlu_patcher.manifest.early_uses import Use, Uses
 from mlu_patcher.manifest.effects import Objection
-from mlu_patcher.runtime.objects.modules import Scope, from_imports, once_for_each_import, scopes_of, source_tree
+from mlu_patcher.runtime.objects.modules import Variables, from_imports, once_for_each_import, scopes_of, source_tree
 from mlu_patcher.runtime.objects.places import Place, namespace
 
 _MAX_RE_EXPORTS = 16
@@ -17,6 +17,11 @@ _MAX_RE_EXPORTS = 16
 def as_value(place: Place) -> Iterator[Objection]:
     if definition := _definition(place):
         yield from _objections(*definition, early_uses.first_use_of_value)
+
+
+def as_function(place: Place) -> Iterator[Objection]:
+    if place.in_module:
+        yield from _objections(namespace(place.owner), place.name, early_uses.first_call)
 
 
 def as_table(place: Place, key: object = None) -> Iterator[Objection]:
@@ -29,7 +34,7 @@ def as_table(place: Place, key: object = None) -> Iterator[Objection]:
         definition = _imported_from(*definition)
 
 
-def _definition(place: Place) -> tuple[Scope, str] | None:
+def _definition(place: Place) -> tuple[Variables, str] | None:
     """The module whose code has the name, and the dotted name that it has there."""
     if place.in_module:
         return namespace(place.owner), place.name
@@ -38,14 +43,14 @@ def _definition(place: Place) -> tuple[Scope, str] | None:
     return None
 
 
-def _imported_from(scope: Scope, alias: str) -> tuple[Scope, str] | None:
+def _imported_from(scope: Variables, alias: str) -> tuple[Variables, str] | None:
     for statement in from_imports(scope) or ():
         if statement.alias == alias:
             return next(((origin, statement.name) for origin in scopes_of([statement.origin])), None)
     return None
 
 
-def _objections(scope: Scope, name: str, first_use: Callable[[Uses, str], Use | None]) -> Iterator[Objection]:
+def _objections(scope: Variables, name: str, first_use: Callable[[Uses, str], Use | None]) -> Iterator[Objection]:
     if use := first_use(_uses_in(scope), name):
         package = str(scope.get("__package__")).replace(".", "/")
         file = os.path.join(package, os.path.basename(str(scope.get("__file__"))))
@@ -53,6 +58,6 @@ def _objections(scope: Scope, name: str, first_use: Callable[[Uses, str], Use | 
 
 
 @once_for_each_import
-def _uses_in(scope: Scope) -> Uses:
+def _uses_in(scope: Variables) -> Uses:
     tree = source_tree(scope)
     return early_uses.early_uses(tree) if tree else {}

@@ -1,5 +1,6 @@
 """A variable or attribute that holds data: a number, a table, a type alias."""
 
+import enum
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,12 +19,14 @@ class ValueTarget(LiveTarget):
 
     def objections(self, patch: Patch, value: Any, beneath: Any) -> Iterator[Objection]:
         yield from super().objections(patch, value, beneath)
-        if self._is_submodule():
+        if isinstance(self.place.owner, enum.EnumMeta) and self.place.name in self.place.owner.__members__:
+            yield effects.REPLACED_ENUM_MEMBER
+        elif self._is_submodule():
             yield effects.replaced_submodule(self.original.__name__)
-        elif value is beneath:  # A `wrap` has changed it in place.
-            yield from self.objections_to_call() if patch.action.decorates else ()
-        else:
+        elif value is not beneath:
             yield from used_early.as_value(self.place)
+        elif patch.action.decorates:  # It has changed the value in place.
+            yield from self.objections_to_call()
 
     def objections_to_call(self) -> Iterator[Objection]:
         return used_early.as_table(self.place)

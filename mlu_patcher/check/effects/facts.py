@@ -10,7 +10,7 @@ from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.source.read.symbols import Symbol
 
 
-class Setting(NamedTuple):
+class PatchFacts(NamedTuple):
     patch: Patch
     workspace: Workspace
     owner: Symbol  # The module, class or table that holds the target.
