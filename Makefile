@@ -11,7 +11,7 @@ demo: $(VENV)/ready  ## Check patches/, then patch real vLLM (installs about 2 G
 
 test: test-quick  ## Everything, on real vLLM too.
 	$(BIN)/pytest -n auto -m "index and not real_vllm"
-	$(BIN)/pytest -m real_vllm
+	$(BIN)/pytest -n 2 -m real_vllm
 
 test-quick: $(VENV)/ready  ## No real vLLM and no network.
 	$(BIN)/pytest -n auto -m "not index and not real_vllm"

@@ -110,7 +110,7 @@ def scale(scratch):
     worlds = {count: toy_with_patches(scratch / f"toy{count}", count) for count in (1500, 15000)}
     for order, (names, is_late) in SCALE_ORDERS.items():
         seconds = {count: [] for count in worlds}
-        for _ in range(6):
+        for _ in range(4):
             for count, world in worlds.items():
                 apply = "mlu_patcher.apply('patches')" if is_late else ""
                 script = SCALE.format(names=names(count // 10), apply=apply, count=count)

@@ -17,6 +17,7 @@ How = Literal[
     "looks up",  # Reads one entry.
 ]
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
+_Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 _FILLING_METHODS = {"add", "append", "extend", "insert", "setdefault", "update"}
 _COPYING_METHODS = {"copy", "items", "keys", "union", "values"}
@@ -84,6 +85,8 @@ class _Reader:
             node, how = waiting.pop()
             if isinstance(node, ast.ClassDef):
                 self._read_class(node, scope)
+            elif isinstance(node, _Comprehension):
+                self._read_comprehension(node, scope)
             elif not self._read_name(node, how, scope):
                 waiting += reversed(list(_parts_that_run(node, how, scope)))
 
@@ -97,6 +100,13 @@ class _Reader:
             if isinstance(statement, ast.Assign | ast.AnnAssign):
                 bound |= _assigned_names(statement)
 
+    def _read_comprehension(self, node: _Comprehension, scope: _Surroundings) -> None:
+        """Its first iterable is read outside it, and the rest with its own variables."""
+        first, variables = node.generators[0], {name for loop in node.generators for name in _assigned_names(loop)}
+        self.read([first.iter], scope, "copies")
+        rest = [child for child in ast.iter_child_nodes(node) if child is not first]
+        self.read([*first.ifs, *rest], _Surroundings(own_names=scope.own_names | variables))
+
     def _read_name(self, node: ast.AST, how: How, scope: _Surroundings) -> bool:
         """Record the node if it is a name, or an entry of a named table. Returns whether it was."""
         key = None
@@ -105,6 +115,8 @@ class _Reader:
                 return True
             how, key = "looks up", repr(node.slice.value)
             node = node.value
+        elif isinstance(node, ast.Call) and (looked_up := _table_and_key_of_get(node)) and _dotted(looked_up[0]):
+            how, (node, key) = "looks up", looked_up
         if not isinstance(node, ast.Name | ast.Attribute) or (written := _dotted(node)) is None:
             return False
         name = scope.resolve(written)
@@ -138,7 +150,7 @@ def _parts_that_run(node: ast.AST, how: How, scope: _Surroundings) -> Iterator[t
             yield node.value, "refers"
     elif isinstance(node, ast.Dict):
         yield from _parts_of_dict(node)
-    elif not _is_assigned_entry(node):
+    elif not _is_assigned_entry(node) and not isinstance(node, ast.Assert):  # An assertion makes nothing.
         for child in ast.iter_child_nodes(node):
             yield child, "annotates" if how == "annotates" else _role_of(child, node)
 
@@ -150,6 +162,14 @@ def _parts_of_dict(node: ast.Dict) -> Iterator[tuple[ast.AST, How]]:
         else:
             yield key, "refers"
             yield value, "refers"
+
+
+def _table_and_key_of_get(call: ast.Call) -> tuple[ast.expr, str] | None:
+    """For `TABLE.get("key")`."""
+    constants = [argument.value for argument in call.args if isinstance(argument, ast.Constant)]
+    if isinstance(call.func, ast.Attribute) and call.func.attr == "get" and 0 < len(constants) == len(call.args):
+        return call.func.value, repr(constants[0])
+    return None
 
 
 def _is_assigned_entry(node: ast.AST) -> bool:

@@ -80,8 +80,10 @@ def subclassed_by(children: Sequence[str]) -> Objection:
     return _refusal(f"the class is already subclassed by {_listed(children)}", _PATCH_METHODS)
 
 
-def compiled_into(models: Sequence[str]) -> Objection:
-    return _refusal(f"pydantic has already compiled the class into {_listed(models)}", _PATCH_METHODS)
+def compiled_into(models: Sequence[str], *, builds_it: bool) -> Objection:
+    """`builds_it`: they make its instances from fields, and do not merely check a value's type."""
+    message = f"pydantic has already compiled the class into {_listed(models)}"
+    return _refusal(message, _PATCH_METHODS) if builds_it else _no_effect(message, "patch those classes too")
 
 
 def instantiated_in(holder: str) -> Objection:

@@ -1,5 +1,6 @@
 """Real vLLM on a machine with no accelerator: its own wheel, with only the dependencies that a CPU needs."""
 
+import fcntl
 import os
 import re
 import shutil
@@ -7,7 +8,8 @@ import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+import uuid
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
@@ -37,6 +39,14 @@ def uv_install(python, *arguments):
     subprocess.run([sys.executable, "-m", "uv", "pip", "install", "-q", "--python", python, *arguments], check=True)
 
 
+@contextmanager
+def _locked(name):
+    WORK.mkdir(parents=True, exist_ok=True)
+    with (WORK / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 @cache
 def real_vllm(version):
     return Environment(version)
@@ -46,8 +56,16 @@ class Environment:
     def __init__(self, version):
         self.version, self.folder = version, WORK / f"vllm-{version}"
         self.python = self.folder / "bin/python"
-        if not (self.folder / "ready").exists():
-            self._build()
+        # Tests run side by side, so the first of a run installs and the others wait for it.
+        run, stamp = os.environ.get("PYTEST_XDIST_TESTRUNUID", uuid.uuid4().hex), self.folder / "installed"
+        with _locked(self.folder.name):
+            if not (self.folder / "ready").exists():
+                self._build()
+            if not stamp.exists() or stamp.read_text() != run:
+                self._install_checkout()
+                stamp.write_text(run)
+
+    def _install_checkout(self):
         # From a copy, so that building it leaves nothing in the checkout.
         with tempfile.TemporaryDirectory() as scratch:
             platform = shutil.copytree(Path(__file__).with_name("cpu_platform"), Path(scratch, "platform"))
@@ -59,7 +77,9 @@ class Environment:
 
     def model(self):
         folder = WORK / "distilgpt2"
-        if not (folder / "model.safetensors").exists():
+        with _locked(folder.name):
+            if (folder / "model.safetensors").exists():
+                return folder
             files = ["config.json", "tokenizer*.json", "vocab.json", "merges.txt", "model.safetensors"]
             download = f"snapshot_download('distilbert/distilgpt2', local_dir={str(folder)!r}, allow_patterns={files})"
             subprocess.run(

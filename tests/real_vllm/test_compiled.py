@@ -78,6 +78,8 @@ TOY = """
     compiled = torch.compile(act, backend="eager", fullgraph=True)
     class Base:
         def forward(self, x): return x + 1
+        @property
+        def size(self): return 1
     class Layer(Base):
         def scale(self, x, n=1): return x + n
     class Mixin(Base):
@@ -94,6 +96,7 @@ TOY_PATCHES = {
           - {target: "toy:act", replacement: ".mine:act"}
           - {target: "toy:Layer.scale", replacement: ".mine:more", action: wrap}
           - {target: "toy:Layer.forward", replacement: ".mine:more", action: wrap}
+          - {target: "toy:Layer.size", replacement: ".mine:more", action: wrap}
           - {target: "toy:op", replacement: ".mine:op"}
     """,
     "set/mine.py": """

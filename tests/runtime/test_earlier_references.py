@@ -232,3 +232,34 @@ def test_a_proxy_that_says_what_it_wraps_displaces_nothing(toy):
         a.f = Proxy(print)
         assert states() == ["displaced"]
     """)
+
+
+def test_a_wrap_adds_no_decorator_to_what_was_registered_beneath_it(world):
+    source = """
+        REGISTRY = []
+        def listed(function): return lambda: [function()]
+        @listed
+        @(lambda function: REGISTRY.append(function) or function)
+        def f(): return "old"
+    """
+    world.install({"a": source})
+    world.patch(entry("a:f", "pair", "wrap"), code="def pair(original): return lambda: (original(), 1)")
+    world.run("from vllm import a\nassert (a.f(), a.REGISTRY[0]()) == ((['old'], 1), ('old', 1))")
+
+
+def test_a_wrap_keeps_what_a_cache_remembers(world):
+    world.install({"a": "import functools\n@functools.cache\ndef singleton(): return object()"})
+    world.patch(entry("a:singleton", "through", "wrap"), code=CODE, discovered=False)
+    world.run("""
+        from vllm import a
+        first = a.singleton()
+        with mlu_patcher.applied("patches"):
+            assert a.singleton() is first and states() == ["applied"]
+        assert a.singleton() is first
+    """)
+
+
+def test_a_function_that_two_classes_share_changes_in_one(world):
+    world.install({"a": "class A: ...\nclass B: ...\nA.f = B.f = lambda self: 'old'"})
+    world.patch(entry("a:B.f", "method"), code=CODE)
+    world.run("from vllm.a import A, B\nassert (A().f(), B().f()) == ('old', 'new')")

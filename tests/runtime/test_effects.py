@@ -84,6 +84,10 @@ TOY = {
         class Selfish:
             def __init__(self): super(Selfish, self).__init__()
         class Parent: ...
+        @dataclass
+        class Choice:
+            kind: Kind = "cuda"
+        CHOSEN = Choice()
     """,
     "b": "from vllm.a import Parent, TEXT\nclass Child(Parent): ...",
     "runner": "def go(): ...",
@@ -91,6 +95,9 @@ TOY = {
 CODE = """
     from typing import Literal
     import pydantic
+    import enum
+    class Kind(enum.Enum):
+        CUDA, MLU = "cuda", "mlu"
     Wider = Literal["auto", "int8"]
     def double(original): return original + 50
     def method(self): ...
@@ -123,6 +130,18 @@ def test_a_default_changes_as_a_default(world, record, patch):
         assert (Record().n, Record(n=7).n, Heir().n) == (0, 7, 0)
     """)
     assert world.check("patches")[0]["status"] == "ok"
+
+
+def test_a_default_changes_beneath_a_patched_constructor(world):
+    world.install(TOY)
+    wraps = [entry("records:Plain.__init__", "through", "wrap")] * 2
+    world.patch(*wraps, entry("records:Plain.n", value=50), code=CODE, discovered=False)
+    world.run("""
+        from vllm.records import Plain
+        with mlu_patcher.applied("patches"):
+            assert Plain().n == 50
+        assert Plain().n == 0
+    """)
 
 
 def subclass_of(name, module="a"):
@@ -179,6 +198,8 @@ REPORTED = {
     "default argument": (entry("a:LIMIT", value=2), "no-effect", "`LIMIT` is used"),
     "read by a call": (entry("a:SIZE", value=2), "no-effect", "`SIZE` is used"),
     "called function": (entry("a:build", "anything"), "no-effect", "`build` is used"),
+    "instance of a record": (entry("a:Choice.kind", value="mlu"), "no-effect", "`Choice` is used"),
+    "enum in a config": (entry("a:Kind", "Kind", ignore=["kind-mismatch"]), "no-effect", "vllm.a:Choice"),
     "added field": (entry("records:Plain.more", action="add", value=1), "no-effect", "no field"),
     "added to a struct": (entry("records:Struct.more", action="add", value=1), "no-effect", "no field"),
     "added over a field": (entry("records:Model.n", action="add", value=1), "no-effect", "hides"),
@@ -207,7 +228,7 @@ def test_both_report_and_the_program_runs_on(world, case):
     found = [finding for finding in world.check()[0]["findings"] if finding["severity"] != "note"]
     assert any(finding["code"] == code and words in finding["message"] for finding in found), found
 
-    world.patch({**patch, "ignore": [code, "unresolved"]}, code=CODE)
+    world.patch({**patch, "ignore": [code, "unresolved", *patch.get("ignore", ())]}, code=CODE)
     result = world.run(script)
     assert result.stdout == "\n" and "WARNING" not in result.stderr
     world.cli("check", "--strict")

@@ -83,3 +83,16 @@ def test_a_class_with_no_module_does_not_stop_the_sweep(world):
         mlu_patcher.apply("patches")
         assert vllm.b.C.__name__ == "New"
     """)
+
+
+def test_a_replacement_that_is_itself_a_patched_target(world):
+    world.install({"a": "def f(): return 'f'\ndef g(): return 'g'"})
+    code = "def plus(original): return lambda: original() + '+'"
+    borrowing = {"target": "vllm.a:f", "replacement": "vllm.a:g"}
+    world.patch(borrowing, entry("a:g", "plus", "wrap"), code=code, discovered=False)
+    world.run("""
+        from vllm import a
+        with mlu_patcher.applied("patches"):
+            assert (a.f(), a.g()) == ("g+", "g+")
+        assert (a.f(), a.g()) == ("f", "g")
+    """)

@@ -32,9 +32,11 @@ def _obstacles(facts: PatchFacts, old: Symbol) -> Iterator[Finding]:
     children = [child for module in modules for child in _subclasses_in(module, old, resolver) if child not in kept]
     if children:
         yield as_finding(effects.subclassed_by(list(dict.fromkeys(children))))
-    if models := _models_holding(old, facts):
-        yield as_finding(effects.compiled_into(models))
-    if (str(old) in kept or facts.patch.action.decorates) and _names_itself_to_super(old, resolver):
+    is_built = records.record_kind(old, resolver) in ("dataclass", "pydantic model")
+    is_base = str(old) in kept or facts.patch.action.decorates
+    if (is_built or not is_base) and (models := _models_holding(old, facts)):
+        yield as_finding(effects.compiled_into(models, builds_it=is_built))
+    if is_base and _names_itself_to_super(old, resolver):
         yield as_finding(effects.names_itself_to_super(old.path[-1]))
     yield from _instances(old, facts)
 
@@ -65,8 +67,6 @@ def _subclasses_in(module: str, old: Symbol, resolver: Resolver) -> Iterator[str
 
 def _models_holding(old: Symbol, facts: PatchFacts) -> list[str]:
     resolver, name = facts.workspace.resolver, ".".join(old.path)
-    if records.record_kind(old, resolver) not in ("dataclass", "pydantic model"):
-        return []
     uses = used_early.uses_of(old.module, name, facts.workspace).get(name, ())
     annotated = dict.fromkeys(use.within for use in uses if use.how == "annotates" and use.within != name)
     holders = [resolver.resolve(old.module, within.split(".")).symbol for within in annotated]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 
+from mlu_patcher.check.effects import records
 from mlu_patcher.check.effects.facts import PatchFacts, as_finding
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.workspace import Workspace
@@ -43,6 +44,8 @@ def _questions(facts: PatchFacts) -> Iterator[tuple[str, str, _Question]]:
         module, name = owner.module, ".".join([*owner.path, patch.target.name])
         if target.kind == "value":
             yield module, name, early_uses.first_use_of_value
+            if "field" in target.definition.flags and records.record_kind(owner, facts.workspace.resolver):
+                yield module, ".".join(owner.path), early_uses.first_call
         elif target.kind == "function" and facts.is_in_module:
             yield module, name, early_uses.first_call
 

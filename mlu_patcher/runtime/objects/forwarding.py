@@ -51,6 +51,7 @@ _ANNOTATIONS = "__annotate__" if sys.version_info >= (3, 14) else "__annotations
 
 _serial_numbers = count()
 _forwarding: weakref.WeakSet[FunctionType] = weakref.WeakSet()
+_twins: weakref.WeakSet[FunctionType] = weakref.WeakSet()
 
 
 class Forwarder:
@@ -58,6 +59,7 @@ class Forwarder:
         self.function = function
         self.pristine = duplicate(function)  # Goes on running the function's own code.
         self._own_attributes = function.__dict__
+        _twins.add(self.pristine)
 
     def aim(self, destination: Callable[..., Any], *, looks_like: Any = None) -> None:
         """`inspect` and pdb see `looks_like`, which is the destination unless another is given."""
@@ -99,6 +101,11 @@ class Forwarder:
         # The variable lasts as long as the code: a coroutine that was made from it may not have started yet.
         weakref.finalize(code, scope.pop, variable, None).atexit = False
         return code
+
+
+def pristine_twins() -> list[FunctionType]:
+    """The copies that run the own code of functions which forward. They may be out of every module's reach."""
+    return list(_twins)
 
 
 def is_forwarding(function: object) -> bool:

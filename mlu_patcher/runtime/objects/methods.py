@@ -28,15 +28,24 @@ def next_in_order(inherited: Any, place: Place) -> Any:
     if binding == "staticmethod":  # It is not told which class it was called on.
         return inherited
 
-    def call_next(first: Any, /, *args: Any, **kwargs: Any) -> Any:
-        is_of_class = issubclass(first, owner) if binding == "classmethod" else isinstance(first, owner)
-        if not is_of_class:
-            return function(first, *args, **kwargs)
-        found = getattr(super(owner, first), name)
-        return found if binding in ("property", "cached_property") else found(*args, **kwargs)
+    is_of_class = issubclass if binding == "classmethod" else isinstance
+
+    def call_next(*args: Any, **kwargs: Any) -> Any:
+        if not args or not is_of_class(args[0], owner):
+            return function(*args, **kwargs)
+        return getattr(super(owner, args[0]), name)(*args[1:], **kwargs)
+
+    def get_next(instance: Any) -> Any:
+        # torch.compile cannot read a property through `super()`.
+        order = type(instance).__mro__
+        for base in order[order.index(owner) + 1 :] if isinstance(instance, owner) else ():
+            if name in base.__dict__:
+                getter = getattr(base.__dict__[name], "fget", None)
+                return getattr(super(owner, instance), name) if getter is None else getter(instance)
+        return function(instance)
 
     forwarder = new_forwarder(function)
-    forwarder.aim(call_next, looks_like=function)
+    forwarder.aim(get_next if binding in ("property", "cached_property") else call_next, looks_like=function)
     return with_function(inherited, forwarder.function, place)
 
 

@@ -13,6 +13,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeVar, cast
 
 from mlu_patcher.runtime.objects.descriptors import functions_beneath, inner
+from mlu_patcher.runtime.objects.forwarding import is_forwarding
 from mlu_patcher.runtime.objects.places import is_class, is_module, namespace
 
 SETS_PACKAGE = "mlu_patcher._sets"
@@ -55,7 +56,11 @@ def family_of_scope(scope: Variables) -> str:
 def authors_of(value: Any) -> set[str]:
     """The families whose code a function with its decorators, a class or an object is."""
     function = inner(value)
-    families = {family_of_scope(link.__globals__) for link in functions_beneath(function)}
+    families = set()
+    for link in functions_beneath(function):
+        families.add(family_of_scope(link.__globals__))
+        if is_forwarding(link):  # What it leads to is another patch's.
+            break
     if type(function) is not FunctionType:
         families.add(family_of_class(function if is_class(function) else type(function)))
     return families

@@ -61,9 +61,13 @@ def refresh_validator(owner: type, name: str) -> None:
 
 
 def models_holding(cls: type) -> list[type]:
-    """The pydantic classes that would go on building instances of this one for their fields."""
-    has_fields = any(member(cls, table) is not MISSING for table in ("__dataclass_fields__", "__pydantic_fields__"))
-    return _with_enclosing([cls])[1:] if has_fields else []
+    """The pydantic classes that have compiled this one into the schema of a field."""
+    return _with_enclosing([cls])[1:]
+
+
+def is_built_by_pydantic(cls: type) -> bool:
+    """Whether a model makes its instances itself, from their fields. Otherwise it only checks the type."""
+    return any(member(cls, table) is not MISSING for table in ("__dataclass_fields__", "__pydantic_fields__"))
 
 
 def _with_enclosing(changed: list[type]) -> list[type]:

@@ -2,13 +2,13 @@
 
 import copy
 import dataclasses
-from collections.abc import Iterator
 from types import FunctionType, MemberDescriptorType
 from typing import Any
 
 from mlu_patcher.manifest.effects import Field, RecordKind
 from mlu_patcher.runtime.objects import pydantic_models
-from mlu_patcher.runtime.objects.descriptors import filled_cells, functions_beneath
+from mlu_patcher.runtime.objects.descriptors import functions_beneath
+from mlu_patcher.runtime.objects.forwarding import pristine_twins
 from mlu_patcher.runtime.objects.places import MISSING, descendants, member, namespace
 from mlu_patcher.runtime.objects.shapes import is_generated, signature_of
 
@@ -82,13 +82,11 @@ def _constructor_follows(cls: type, field: Any) -> bool:
     return not takes_name and type(member(cls, name)) is not MemberDescriptorType
 
 
-def _generated_constructors(cls: type) -> Iterator[FunctionType]:
-    """Also beneath a wrapper that does not say what it wraps."""
-    for function in functions_beneath(namespace(cls).get("__init__")):
-        held = [cell.cell_contents for cell in filled_cells(function)]
-        for candidate in [function, *held]:
-            if type(candidate) is FunctionType and is_generated(candidate):
-                yield candidate
+def _generated_constructors(cls: type) -> list[FunctionType]:
+    """Also where `__init__` is patched, and the generated code runs beneath that."""
+    name = (cls.__module__, f"{cls.__qualname__}.__init__")
+    twins = [twin for twin in pristine_twins() if (twin.__module__, twin.__qualname__) == name]
+    return list(filter(is_generated, [*functions_beneath(namespace(cls).get("__init__")), *twins]))
 
 
 def _parameter_names(function: FunctionType) -> list[str]:

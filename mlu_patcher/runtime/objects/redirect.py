@@ -1,6 +1,6 @@
 """Sending every call of a function elsewhere, at whichever level of its decorators the caller holds it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from itertools import takewhile
 from types import CellType, FunctionType
@@ -34,10 +34,11 @@ class Redirect:
         """The function itself, if it is no link and so never changes."""
         return next((twin for link, twin in zip(self.links, self.twins, strict=True) if link is function), function)
 
-    def aim(self, destination: Callable[..., Any]) -> None:
+    def aim(self, destination: Callable[..., Any], by_link: Mapping[Any, Callable[..., Any]] | None = None) -> None:
+        """The links in `by_link` get a destination of their own."""
         self._part_from_twins()
         for forwarder in self.forwarders:
-            forwarder.aim(destination)
+            forwarder.aim((by_link or {}).get(forwarder.function, destination))
         self.clear_caches()
 
     def divert(self, destination: Callable[..., Any]) -> None:

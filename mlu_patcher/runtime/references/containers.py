@@ -5,7 +5,7 @@
 
 import gc
 import weakref
-from collections import deque
+from collections import ChainMap, UserDict, UserList, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from functools import partial, partialmethod, singledispatchmethod
@@ -17,6 +17,7 @@ from types import (
     MappingProxyType,
     MemberDescriptorType,
     MethodType,
+    SimpleNamespace,
 )
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ from mlu_patcher.runtime.objects.redirect import recached
 
 Contents = Iterable[tuple[Hashable, Any]]  # Each item with its position.
 AS_KEY = object()  # The position of a dict's key or a set's member.
+_AS_FACTORY = object()
 
 
 class Container(NamedTuple):
@@ -69,6 +71,16 @@ def _exchange_key(table: dict[Any, Any], old: Any, new: Any) -> None:
     table.clear()
     for key, value in items:
         table[key] = value
+
+
+def _default_dict_contents(table: defaultdict[Any, Any]) -> Contents:
+    return [*_dict_contents(table), (_AS_FACTORY, table.default_factory)]
+
+
+def _put_in_default_dict(table: defaultdict[Any, Any], position: Any, old: Any, new: Any) -> Any:
+    if position is _AS_FACTORY:
+        return _put_attribute(table, "default_factory", old, new)
+    return _put_in_dict(table, position, old, new)
 
 
 def _put_in_list(items: Any, position: int, old: Any, new: Any) -> Any:
@@ -196,6 +208,7 @@ _LIST = Container(lambda items: enumerate(list(items)), _put_in_list, is_level=T
 
 _BY_TYPE: dict[type, Container] = {
     dict: Container(_dict_contents, _put_in_dict, is_level=True),
+    defaultdict: Container(_default_dict_contents, _put_in_default_dict, is_level=True),
     list: _LIST,
     deque: _LIST,
     set: Container(_members, _put_in_set, is_level=True),
@@ -205,7 +218,7 @@ _BY_TYPE: dict[type, Container] = {
     FunctionType: Container(_function_contents, _put_attribute),
     CellType: Container(_cell_contents, _put_attribute),
     partial: Container(_parts("func", "args", "keywords"), _put_in_partial),
-    partialmethod: INSTANCE,
+    **dict.fromkeys([partialmethod, SimpleNamespace, ChainMap, UserDict, UserList], INSTANCE),
     singledispatchmethod: INSTANCE,
     MethodType: Container(_parts("__func__", "__self__"), _rebuild_method, is_rebuilt=True),
     BuiltinMethodType: Container(_cache_control_contents, _rebuild_method, is_rebuilt=True),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import count
+from types import FunctionType
 from typing import Any
 
 from mlu_patcher.manifest.patch import Patch
@@ -28,7 +29,7 @@ class CallTracker:
     def tracked(self, patch: Patch, raw: Any, place: Place) -> Any:
         """A value like `raw` that notes its first call, or None where that is off or has no meaning."""
         function = descriptors.inner(raw)
-        if not self.wants(patch) or not descriptors.is_function(function):
+        if not self.wants(patch) or type(function) not in (FunctionType, descriptors.CacheType):
             return None
         if patch not in self._numbers:
             self._numbers[patch] = next(_numbers)

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from typing import Any
+from typing import Any, cast
 
 from mlu_patcher.manifest import effects
 from mlu_patcher.manifest.effects import Objection
@@ -50,8 +50,7 @@ class Installer:
                 raise
             self.selection.skip_or_refuse(patch, refusal.code, refusal.reason)
             return None
-        if type(inherited := place.visible()) is Awaited and inherited is not place.own():
-            self.settle(inherited.target.host)  # type: ignore[arg-type]  # What a base gains decides the kind.
+        self._settle_base_that_gains(place)
         with self.sweeper.lock:
             slot = self.registry.slot_for(patch, place)
             if patch not in slot.patches:
@@ -111,6 +110,12 @@ class Installer:
         self.sweeper.lock = threading.RLock()
         for slot in self.registry.all_slots():
             slot.after_fork()
+
+    def _settle_base_that_gains(self, place: Place) -> None:
+        """The target may be inherited from a base that a patch is still adding it to. Its kind depends on that."""
+        inherited = place.visible()
+        if type(inherited) is Awaited and inherited is not place.own():
+            self.settle(cast(Slot, inherited.target.host))
 
     def _key_of(self, patch: Patch) -> Any:
         key = patch.target.key

@@ -1,6 +1,7 @@
 """Building one patch's layer: calling its decorator, and refusing what does not fit."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 from mlu_patcher.errors import PatchError
@@ -10,6 +11,7 @@ from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.runtime.hook import imports
 from mlu_patcher.runtime.objects import descriptors
 from mlu_patcher.runtime.objects.descriptors import inner
+from mlu_patcher.runtime.objects.places import Place
 from mlu_patcher.runtime.references.originals import Originals
 from mlu_patcher.runtime.refusal import Refusal, describe, refuse
 from mlu_patcher.runtime.report.calls import CallTracker
@@ -61,8 +63,16 @@ class LayerBuilder(NamedTuple):
         raw = _in_kind_of_target(patch, value, beneath, target)
         tracked = self.calls.tracked(patch, raw, target.place)
         layer = Layer(patch, beneath, raw if tracked is None else tracked, is_tracked=tracked is not None)
+        if patch.action.receives_original:
+            layer.around = partial(self._around, patch, replacement, target.place, {})
         target.present(layer)
         return Built(layer, replacement, savings, warnings, self.calls.is_on)
+
+    def _around(self, patch: Patch, replacement: Any, place: Place, made: dict[Any, Any], function: Any) -> Any:
+        if function not in made:
+            wrapper = inner(call_replacement(patch, replacement, function))
+            made[function] = self.calls.tracked(patch, wrapper, place) or wrapper
+        return made[function]
 
 
 def weigh(patch: Patch, objections: Iterable[Objection]) -> list[Objection]:

@@ -22,6 +22,14 @@ class CachedFunctionTarget(FunctionTarget):
         self._clearers: list[Callable[[], None]] = []
         self._lent: list[tuple[dict[str, Any], str, Any]] = []  # Attributes that we have set, with what they were.
 
+    def await_patch(self, patch: Patch) -> None:
+        """A cache that need not forward can lie beneath a `wrap` as it is, with all that it remembers."""
+        is_held = self._redirect is not None or self._registered_links or self._has_unknown_holders()
+        if patch.action.decorates and (self._stand_in or not is_held):
+            self._put_stand_in()
+        else:
+            super().await_patch(patch)
+
     def present(self, layer: Layer) -> None:
         super().present(layer)
         if type(inner(layer.shown)) is FunctionType and not layer.is_exclusive:

@@ -34,9 +34,10 @@ class ClassTarget(LiveTarget):
             gc.collect()  # A class from an import that failed lingers until it is collected.
         if children := _left_behind(beneath, value, patch):
             yield effects.subclassed_by(list(map(_full_name, children)))
-        if models := pydantic_models.models_holding(beneath):
-            yield effects.compiled_into(list(map(_full_name, models)))
-        if beneath in getattr(value, "__mro__", ()) and methods.names_itself_to_super(beneath):
+        is_built, is_base = pydantic_models.is_built_by_pydantic(beneath), beneath in getattr(value, "__mro__", ())
+        if (is_built or not is_base) and (models := pydantic_models.models_holding(beneath)):
+            yield effects.compiled_into(list(map(_full_name, models)), builds_it=is_built)
+        if is_base and methods.names_itself_to_super(beneath):
             yield effects.names_itself_to_super(beneath.__name__)
 
     def present(self, layer: Layer) -> None:

@@ -41,6 +41,7 @@ class FieldTarget(LiveTarget):
         if self._obstacle and not _governs_instances(value):
             yield self._obstacle
         yield from used_early.as_value(self.place)
+        yield from used_early.as_constructor(self.place)
 
     def present(self, layer: Layer) -> None:
         """A default is used as it is."""

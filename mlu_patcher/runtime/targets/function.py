@@ -5,6 +5,7 @@ is made to forward, so a reference that was taken earlier reaches the patch too.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from types import FunctionType
 from typing import Any
 
@@ -36,6 +37,7 @@ class FunctionTarget(DeferringTarget):
         super().__init__(place, patch, host)
         # Read now, while the function's name still leads to it.
         self._links = descriptors.decorator_chain(inner(self.original))
+        self._registered_links = _held_outside_their_chain(self._links)
         self._is_only_here = self._belongs_to_this_place()
         self._redirect: Redirect | None = None
         self._may_forward = True
@@ -100,7 +102,8 @@ class FunctionTarget(DeferringTarget):
     def publish(self, layers: Sequence[Layer], *, is_fresh: bool) -> None:
         spread = [layer for layer in layers if layer.patch.scope == "everywhere"]
         if self._redirect and spread and self._may_forward:
-            self._redirect.aim(self._destination(spread[-1], self.original))
+            destination = self._destination(spread[-1], self.original)
+            self._redirect.aim(destination, self._destinations_of_registered_links(self._redirect, spread))
         elif self._redirect:
             self._redirect.restore()
         super().publish(layers, is_fresh=is_fresh)
@@ -119,11 +122,8 @@ class FunctionTarget(DeferringTarget):
         if self.place.own() is MISSING:
             return False
         class_name, _, name = getattr(self._links[-1], "__qualname__", "").rpartition(".")
-        if (class_name, mangle(name, owner.__name__)) == (owner.__qualname__, self.place.name):
-            return True
-        # It was assigned, not defined here: as in `forward_cuda = forward`, or `forward = make_forward()`.
-        names_for_it = sum(inner(raw) is function for raw in namespace(owner).values())
-        return names_for_it == 1 and not descriptors.has_own_name(function)
+        # Not so where it was only assigned, as in `forward_cuda = forward`.
+        return (class_name, mangle(name, owner.__name__)) == (owner.__qualname__, self.place.name)
 
     def _start_redirect(self) -> None:
         self._redirect = None if is_forwarding(inner(self.original)) else redirect_for(self._links)
@@ -131,6 +131,14 @@ class FunctionTarget(DeferringTarget):
             twin = self._redirect.twins[0]
             self._pristine = descriptors.with_function(self.original, twin, self.place)
             self.host.sweeper.hidden[id(twin)] = twin
+
+    def _destinations_of_registered_links(self, redirect: Redirect, layers: Sequence[Layer]) -> dict[Any, Any]:
+        """What a lower decorator registered never ran the decorators above it, and must not under a `wrap` either."""
+        destinations = {}
+        if layers[0].patch.action.decorates:
+            for link in (link for link in self._registered_links if link in redirect.links):
+                destinations[link] = reduce(lambda below, layer: layer.around(below), layers, redirect.twin_of(link))
+        return destinations
 
     def _call_through_original(self, /, *args: Any, **kwargs: Any) -> Any:
         self.host.load_patches()
@@ -148,13 +156,23 @@ class FunctionTarget(DeferringTarget):
             pickling.give_second_name(move.old)
 
     def _has_unknown_holders(self, move: Move | None = None) -> bool:
-        assert self._redirect is not None
-        known = [vars(self), self._links, self._redirect.links, *map(vars, self._redirect.forwarders)]
+        """Our own references to the original are the attributes of these few objects, and the place."""
+        ours: list[Any] = [vars(self), self._links]
+        if self._redirect:
+            ours += [self._redirect.links, *map(vars, self._redirect.forwarders)]
         if move:
-            known.append(vars(move))
-        in_place = int(self.place.own() is self.original)
-        if type(self.original) is FunctionType:
-            return has_unknown_holders([self.original], known, more_known=in_place)
-        if has_unknown_holders([self.original], known, more_known=in_place):
+            ours.append(vars(move))
+        if has_unknown_holders([self.original], ours, more_known=int(self.place.own() is self.original)):
             return True
-        return has_unknown_holders([inner(self.original)], [*known, self.original])
+        is_descriptor = inner(self.original) is not self.original
+        return is_descriptor and has_unknown_holders([inner(self.original)], [*ours, self.original])
+
+
+def _held_outside_their_chain(links: list[Any]) -> list[Any]:
+    """The levels beneath the outermost that something else holds too, such as a decorator's registry."""
+    if len(links) == 1:
+        return []
+    chain: list[Any] = [links, *map(namespace, links)]
+    chain += [link for link in links if type(link) is not FunctionType]
+    chain += [cell for link in links if type(link) is FunctionType for cell in link.__closure__ or ()]
+    return [links[index] for index in range(1, len(links)) if has_unknown_holders([links[index]], chain)]

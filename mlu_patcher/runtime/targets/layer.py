@@ -1,6 +1,7 @@
 """One patch's value, on top of what was there before it."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from mlu_patcher.manifest.patch import Patch
@@ -16,6 +17,8 @@ class Layer:
         self.shown = raw  # What goes in the target's place: `raw`, or a copy of it that only this target has.
         self.is_exclusive = False  # Whoever holds `shown` has got it from the target.
         self.is_tracked = is_tracked  # `raw` notes that it is called.
+        # What the patch would make of another function beneath it.
+        self.around: Callable[[Any], Any] = lambda _: inner(raw)
 
     @property
     def is_made_to_order(self) -> bool:

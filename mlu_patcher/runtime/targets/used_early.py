@@ -24,6 +24,13 @@ def as_function(place: Place) -> Iterator[Objection]:
         yield from _objections(namespace(place.owner), place.name, early_uses.first_call)
 
 
+def as_constructor(field: Place) -> Iterator[Objection]:
+    """An instance that the module has made keeps the old default."""
+    if definition := _definition(field):
+        scope, name = definition
+        yield from _objections(scope, name.rpartition(".")[0], early_uses.first_call)
+
+
 def as_table(place: Place, key: object = None) -> Iterator[Objection]:
     """A table is one object under all of its names, so the module that made it counts too."""
     definition = _definition(place)

@@ -17,6 +17,7 @@ def main():
         "keyword": lambda x: held["act"](x, by=1),
         "method": lambda x: held["method"](layer, x),
         "inherited": lambda x: layer.forward(x),
+        "property": lambda x: x + layer.size,
         "operator": lambda x: torch.ops.toy.op(x),
         "operator by name": toy.op,
     }
