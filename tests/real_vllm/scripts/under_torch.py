@@ -34,7 +34,9 @@ def main():
         with mlu_patcher.applied(sys.argv[1]):
             assert (seen := results()) == {name: value + 100 for name, value in stock.items()}, seen
             print("RESULT", {(r.state, r.called) for r in mlu_patcher.status() if r.set == "set"})
-        assert results() == stock
+        if tracking == "1":  # torch does not guard on which function a method is, only on what that calls.
+            torch.compiler.reset()
+        assert (seen := results()) == stock, seen
 
 
 main()
