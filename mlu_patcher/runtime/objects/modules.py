@@ -39,9 +39,8 @@ class FromImport(NamedTuple):
 def family_of(module: object) -> str:
     """The set or the top-level package that a module's name belongs to."""
     name = str(module)
-    if name.startswith(SETS_PACKAGE):
-        return ".".join(name.split(".")[:3])
-    return name.partition(".")[0]
+    package = name.partition(".")[0]
+    return ".".join(name.split(".")[:3]) if package == OUR_PACKAGE and name.startswith(SETS_PACKAGE) else package
 
 
 def family_of_class(cls: type) -> str:

@@ -46,6 +46,11 @@ def set_default(classes: Iterable[type], name: str, default: object) -> None:
     _rebuild(changed)
 
 
+def is_validator(owner: type, name: str) -> bool:
+    decorators = namespace(owner).get("__pydantic_decorators__")
+    return decorators is not None and any(name in getattr(decorators, kind) for kind in _VALIDATOR_TABLES)
+
+
 def refresh_validator(owner: type, name: str) -> None:
     """If this attribute is a validator or serializer, make the schemas call what it is now."""
     if member(owner, "__pydantic_decorators__") is MISSING:

@@ -11,7 +11,7 @@ from typing import Any
 from weakref import ReferenceType
 
 from mlu_patcher.runtime.objects.modules import Variables
-from mlu_patcher.runtime.objects.places import Address
+from mlu_patcher.runtime.objects.places import Address, is_class
 from mlu_patcher.runtime.references import containers
 from mlu_patcher.runtime.references.containers import Container, Contents
 
@@ -77,7 +77,10 @@ class Holder:
 
 
 class Search:
-    """`choose` says as which container an object that is no standard one is entered, if at all."""
+    """`choose` says as which container an object that is no standard one is entered, if at all.
+
+    It is asked once for each class, and once for all the instances of a class.
+    """
 
     def __init__(self, wanted: Collection[int], max_depth: int, choose: Callable[[Any], Container | None]) -> None:
         self.holders: dict[int, list[Holder]] = defaultdict(list)  # By the id of the wanted object.
@@ -85,7 +88,7 @@ class Search:
         self.functions: list[FunctionType] = []  # All that were met, some more than once.
         self.entered: dict[int, Holder] = {}
         self._wanted, self._max_depth, self._choose = wanted, max_depth, choose
-        self._standard: dict[int, Container | None] = {}  # By the id of a type.
+        self._by_type: dict[int, Container | None] = {}  # By the id of a type.
 
     def run(self, scopes: Iterable[Variables], *, leaving_out: Collection[type] = ()) -> None:
         """Breadth first, so that everything is reached by its shortest way."""
@@ -126,10 +129,12 @@ class Search:
         return holder
 
     def _container_of(self, value: Any) -> Container | None:
+        if is_class(value):
+            return self._choose(value)
         kind = id(type(value))
-        if kind not in self._standard:
-            self._standard[kind] = containers.container_for(type(value))
-        return self._standard[kind] or self._choose(value)
+        if kind not in self._by_type:
+            self._by_type[kind] = containers.container_for(type(value)) or self._choose(value)
+        return self._by_type[kind]
 
 
 def has_unknown_holders(values: Sequence[object], known_holders: Iterable[Any], *, more_known: int = 0) -> bool:

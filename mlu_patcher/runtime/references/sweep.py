@@ -94,7 +94,7 @@ class Sweeper:
         for move in moves:
             _update_known_followers(move)
         modules = list(sys.modules)
-        recent = modules[self._older_modules :]
+        recent = territory.in_packages_of(moves, modules[self._older_modules :])
         # A function is mostly held by the modules that came with it, in variables. Then the rest needs no look.
         functions = [move for move in moves if move.forwards and not move.new_is_known]
         if held := _worth_a_search(functions):

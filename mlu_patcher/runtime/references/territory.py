@@ -23,20 +23,19 @@ def wanted_by(moves: Sequence[Move]) -> set[int]:
 
 
 def importers(moves: Sequence[Move], modules: Iterable[str]) -> list[Variables]:
-    """Those modules of the targets' packages that have a target in a variable."""
+    """Those of the modules that have a target in a variable."""
     wanted = wanted_by(moves)
-    return [scope for scope in scopes_of(_in_packages_of(moves, modules)) if _has_variable(scope, wanted)]
+    return [scope for scope in scopes_of(modules) if _has_variable(scope, wanted)]
 
 
 def near(moves: Sequence[Move], modules: Iterable[str]) -> list[Variables]:
-    """Those modules of the targets' packages that have a name for a target, or for a way to it."""
+    """Those of the modules that have a name for a target, or for a way to it."""
     homes = {move.module for move in moves}
     ways = {id(value) for move in moves for value in (move.old, move.new, *move.reached_through)}
     for home in homes:
         parts = home.split(".")
         ways.update(id(sys.modules.get(".".join(parts[:length]), home)) for length in range(1, len(parts) + 1))
-    own = scopes_of(_in_packages_of(moves, modules))
-    return [scope for scope in own if scope.get("__name__") in homes or _has_variable(scope, ways)]
+    return [scope for scope in scopes_of(modules) if scope.get("__name__") in homes or _has_variable(scope, ways)]
 
 
 def whole(moves: Sequence[Move], modules: Sequence[str], *, searched: Sequence[str]) -> Territory:
@@ -44,8 +43,9 @@ def whole(moves: Sequence[Move], modules: Sequence[str], *, searched: Sequence[s
     packages, wanted = {move.package for move in moves}, wanted_by(moves)
     all_forward = all(move.forwards for move in moves)
     passed_over = packages | LIBRARIES if all_forward and packages == {"vllm"} else packages
-    own = _in_packages_of(moves, modules)
-    others = [name for name in modules if name.partition(".")[0] not in passed_over]
+    top_level = [name.partition(".")[0] for name in modules]
+    own = [name for name, package in zip(modules, top_level, strict=True) if package in packages]
+    others = [name for name, package in zip(modules, top_level, strict=True) if package not in passed_over]
     users = [scope for scope in scopes_of(others) if _has_variable(scope, wanted)]
     users += [scope for scope in scopes_of(_PROGRAM) if not _has_variable(scope, wanted)]
     if not all_forward:
@@ -71,7 +71,7 @@ def _suppliers(scope: Variables) -> Iterator[object]:
                 yield namespace(cls).get("__module__")
 
 
-def _in_packages_of(moves: Sequence[Move], modules: Iterable[str]) -> list[str]:
+def in_packages_of(moves: Sequence[Move], modules: Iterable[str]) -> list[str]:
     packages = {move.package for move in moves}
     prefixes = tuple(f"{package}." for package in packages)
     return [name for name in modules if name.startswith(prefixes) or name in packages]

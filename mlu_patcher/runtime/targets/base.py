@@ -225,7 +225,8 @@ class LiveTarget:
         if self.place.in_class and descriptors.binding_of(old) != descriptors.binding_of(new):
             return None  # A bound method could not take the other function.
         move = Move(inner(old), inner(new), self.name.module, self.followers, self._own_forms())
-        if self.place.in_class:
+        # Pydantic's schemas hold a validator for good, and no other module names one.
+        if self.place.in_class and not pydantic_models.is_validator(self.place.owner, self.place.name):
             move.reached_through = [self.place.owner, *subclasses(self.place.owner)]
         if previous is None:
             self._prepare_first_move(move)
