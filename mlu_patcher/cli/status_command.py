@@ -62,22 +62,32 @@ def _one(report: Report) -> Iterator[str]:
 
 def _side_by_side(reports: list[Report], warnings: list[str]) -> Iterator[str]:
     patches = list(by_patch(reports).values())
-    shown = [records for records in patches if _states(records) != ["skipped"] * len(reports)]
-    rows = [[bold(title), *(plain(getattr(report, title)) for report in reports)] for title in _HEADINGS]
-    for records in shown:
-        first = next(iter(records.values()))
-        cells = [_cell(records.get(position)) for position in range(len(reports))]
-        rows.append([plain(label(first.id, first.target)), *cells])
-    yield from terminal.table(rows)
-    if uneven := [records for records in shown if {"applied", "skipped"} <= set(_states(records))]:
-        warnings = [f"{counted(len(uneven), 'patch')} applied in some processes and skipped in others", *warnings]
-    yield from (f"{coloured('warning')}: {plain(warning)}" for warning in warnings)
-    applied = (record for records in shown for record in records.values() if record.state == "applied")
-    remarks = dict.fromkeys(f"`{record.set}/{record.id}`: {record.detail}" for record in applied if record.detail)
-    yield from (f"{coloured('note')}: {plain(remark)}" for remark in remarks)
+    shown = [records for records in patches if _states(records).count("skipped") < len(reports)]
+    headings = [[bold(title), *(plain(getattr(report, title)) for report in reports)] for title in _HEADINGS]
+    yield from terminal.table([*headings, *(_row(records, len(reports)) for records in shown)])
+    for warning in [*_unevenness(shown), *warnings]:
+        yield f"{coloured('warning')}: {plain(warning)}"
+    for remark in _remarks(shown):
+        yield f"{coloured('note')}: {plain(remark)}"
     agreement = "the same digest" if len({report.digest for report in reports}) == 1 else "different digests"
     hidden = counted(len(patches) - len(shown), "patch")
     yield f"{counted(len(reports), 'process')} with {agreement}; {hidden} skipped in all."
+
+
+def _row(records: dict[int, Record], columns: int) -> list[str]:
+    first = next(iter(records.values()))
+    return [plain(label(first.id, first.target)), *(_cell(records.get(column)) for column in range(columns))]
+
+
+def _unevenness(patches: list[dict[int, Record]]) -> Iterator[str]:
+    if uneven := [records for records in patches if {"applied", "skipped"} <= set(_states(records))]:
+        yield f"{counted(len(uneven), 'patch')} applied in some processes and skipped in others"
+
+
+def _remarks(patches: list[dict[int, Record]]) -> list[str]:
+    """What the processes say about patches that did apply, such as `no-effect`, each once."""
+    applied = [record for records in patches for record in records.values() if record.state == "applied"]
+    return list(dict.fromkeys(f"`{record.set}/{record.id}`: {record.detail}" for record in applied if record.detail))
 
 
 def _states(records: dict[int, Record]) -> list[str]:

@@ -139,20 +139,31 @@ class _Reader:
 def _parts_that_run(node: ast.AST, how: How, scope: _Surroundings) -> Iterator[tuple[ast.AST, How]]:
     """The children that are evaluated along with the node, each with what is done to it."""
     if isinstance(node, _Function | ast.Lambda):
-        yield from ((decorator, "calls") for decorator in getattr(node, "decorator_list", ()))
-        yield from ((default, "refers") for default in [*node.args.defaults, *node.args.kw_defaults] if default)
+        yield from _parts_of_heading(node)
     elif isinstance(node, ast.If) and _never_holds_on_import(node.test):
         yield from ((statement, "refers") for statement in node.orelse)
     elif isinstance(node, ast.AnnAssign):
-        if scope.class_name:
-            yield node.annotation, "annotates"
-        if node.value:
-            yield node.value, "refers"
+        yield from _parts_of_annotated(node, is_field=bool(scope.class_name))
     elif isinstance(node, ast.Dict):
         yield from _parts_of_dict(node)
     elif not _is_assigned_entry(node) and not isinstance(node, ast.Assert):  # An assertion makes nothing.
         for child in ast.iter_child_nodes(node):
             yield child, "annotates" if how == "annotates" else _role_of(child, node)
+
+
+def _parts_of_heading(function: _Function | ast.Lambda) -> Iterator[tuple[ast.AST, How]]:
+    for decorator in getattr(function, "decorator_list", ()):
+        yield decorator, "calls"
+    for default in filter(None, [*function.args.defaults, *function.args.kw_defaults]):
+        yield default, "refers"
+
+
+def _parts_of_annotated(node: ast.AnnAssign, *, is_field: bool) -> Iterator[tuple[ast.AST, How]]:
+    """Only a field's annotation has any effect."""
+    if is_field:
+        yield node.annotation, "annotates"
+    if node.value:
+        yield node.value, "refers"
 
 
 def _parts_of_dict(node: ast.Dict) -> Iterator[tuple[ast.AST, How]]:

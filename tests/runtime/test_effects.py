@@ -234,6 +234,13 @@ def test_both_report_and_the_program_runs_on(world, case):
     world.cli("check", "--strict")
 
 
+def test_the_warning_reaches_a_services_status(world):
+    world.install(TOY)
+    world.patch(entry("a:LIMIT", value=2))
+    world.run("import vllm.a", MLU_PATCHER_REPORT_DIR="reports")
+    assert "note: `patches/vllm.a:LIMIT`: no-effect" in world.cli("status", "--from", "reports").stdout
+
+
 def test_what_has_its_whole_effect_is_not_reported(world):
     world.install(TOY)
     world.patch(

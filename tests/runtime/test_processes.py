@@ -110,3 +110,20 @@ def test_status_imports_the_targets_and_keeps_stdout_clean(world):
     world.patch(entry("a:f", "f"), entry("a:gone", "f"), code="def f(): ...")
     records = json.loads(world.cli("status", "--format", "json", exits=1).stdout)["patches"]
     assert [record["state"] for record in records if record["set"] == "patches"] == ["applied", "failed"]
+
+
+def test_all_off_arriving_late_still_fails_for_what_cannot_be_undone(world):
+    world.install(TOY)
+    world.patch(entry("a:ROUTES", "route", "call"), code=CODE)
+    world.run("""
+        import os, vllm.a
+        from mlu_patcher._startup import load_as_plugin
+        os.environ["MLU_PATCHER_DISABLE"] = "all"
+        assert "cannot be undone" in error_of(load_as_plugin)
+    """)
+
+
+def test_all_off_works_though_the_patch_for_ray_workers_fails(world):
+    world.install({"ray.ray_env": "def __getattr__(name): raise (AttributeError if name[0] == '_' else OSError)"})
+    result = world.run("import vllm.ray.ray_env", MLU_PATCHER_DISABLE="all")
+    assert "going on without a patch" in result.stderr and "core/ray-variables" in result.stderr

@@ -11,6 +11,7 @@ from mlu_patcher.manifest import early_uses, effects
 from mlu_patcher.manifest.early_uses import Use, Uses
 from mlu_patcher.source.cache import remember
 from mlu_patcher.source.read import syntax
+from mlu_patcher.source.read.symbols import Symbol
 
 _Question = Callable[[Uses, str], Use | None]
 
@@ -41,13 +42,18 @@ def _questions(facts: PatchFacts) -> Iterator[tuple[str, str, _Question]]:
         if table is not None and table.kind == "value":
             yield table.module, ".".join(table.path), of_contents
     elif target is not None and (facts.is_in_module or facts.is_in_class):
-        module, name = owner.module, ".".join([*owner.path, patch.target.name])
-        if target.kind == "value":
-            yield module, name, early_uses.first_use_of_value
-            if "field" in target.definition.flags and records.record_kind(owner, facts.workspace.resolver):
-                yield module, ".".join(owner.path), early_uses.first_call
-        elif target.kind == "function" and facts.is_in_module:
-            yield module, name, early_uses.first_call
+        yield from _questions_about_name(facts, target)
+
+
+def _questions_about_name(facts: PatchFacts, target: Symbol) -> Iterator[tuple[str, str, _Question]]:
+    owner = facts.owner
+    name = ".".join([*owner.path, facts.patch.target.name])
+    if target.kind == "function" and facts.is_in_module:
+        yield owner.module, name, early_uses.first_call
+    if target.kind == "value":
+        yield owner.module, name, early_uses.first_use_of_value
+    if "field" in target.definition.flags and records.record_kind(owner, facts.workspace.resolver):
+        yield owner.module, ".".join(owner.path), early_uses.first_call
 
 
 @lru_cache(maxsize=256)

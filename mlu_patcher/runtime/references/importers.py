@@ -71,23 +71,31 @@ class _Importers:
 
 
 def _possible_importers(changes: Sequence[Rebinding]) -> Iterator[Variables]:
-    modules = list(sys.modules)
     homes = {str(change.scope.get("__name__")) for change in changes}
-    if all(change.is_fresh for change in changes):
-        # A module keeps its place until its import ends, so those after it are the ones that it has imported.
-        modules = modules[min(modules.index(home) if home in sys.modules else 0 for home in homes) :]
     packages = set(map(family_of, homes))
     named = {(change.name, id(change.old)) for change in changes}
-    values = {id(change.old) for change in changes}
-    for scope in scopes_of(modules):
-        if values.isdisjoint(map(id, list(scope.values()))):
+    values = {value for _, value in named}
+    are_fresh = all(change.is_fresh for change in changes)
+    for scope in scopes_of(_imported_by(homes) if are_fresh else list(sys.modules)):
+        if values.isdisjoint(map(id, scope.values())):
             continue
-        held = [(name, id(value)) for name, value in list(scope.items()) if id(value) in values]
         # Nearly every installed module holds None or 1 somewhere. In those, only the same name is looked into.
-        if family_of_scope(scope) not in packages and _is_installed(scope):
-            held = [variable for variable in held if variable in named]
-        if any(not str(name).startswith("__") or (name, value) in named for name, value in held):
+        any_name_counts = family_of_scope(scope) in packages or not _is_installed(scope)
+        if _holds(scope, named, values if any_name_counts else set()):
             yield scope
+
+
+def _imported_by(homes: set[str]) -> list[str]:
+    """A module keeps its place until its import ends, so those after it are the ones that it has imported."""
+    modules = list(sys.modules)
+    return modules[min(modules.index(home) if home in sys.modules else 0 for home in homes) :]
+
+
+def _holds(scope: Variables, named: set[tuple[str, int]], under_any_name: set[int]) -> bool:
+    for name, value in list(scope.items()):
+        if (name, id(value)) in named or (id(value) in under_any_name and not str(name).startswith("__")):
+            return True
+    return False
 
 
 def _is_installed(scope: Variables) -> bool:

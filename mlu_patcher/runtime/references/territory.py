@@ -1,7 +1,7 @@
 """Which modules the sweep looks into. A vLLM process has thousands, and few can hold a given target."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from types import FunctionType
 from typing import NamedTuple
 
@@ -40,23 +40,42 @@ def near(moves: Sequence[Move], modules: Iterable[str]) -> list[Variables]:
 
 def whole(moves: Sequence[Move], modules: Sequence[str], *, searched: Sequence[str]) -> Territory:
     """The targets' packages first, then the program itself and whoever else has a target in a variable."""
-    packages, wanted = {move.package for move in moves}, wanted_by(moves)
+    packages = {move.package for move in moves}
     all_forward = all(move.forwards for move in moves)
-    passed_over = packages | LIBRARIES if all_forward and packages == {"vllm"} else packages
-    top_level = [name.partition(".")[0] for name in modules]
-    own = [name for name, package in zip(modules, top_level, strict=True) if package in packages]
-    others = [name for name, package in zip(modules, top_level, strict=True) if package not in passed_over]
-    users = [scope for scope in scopes_of(others) if _has_variable(scope, wanted)]
-    users += [scope for scope in scopes_of(_PROGRAM) if not _has_variable(scope, wanted)]
+    own, others = _split(modules, packages, passed_over=LIBRARIES if all_forward and packages == {"vllm"} else ())
+    users = _users(others, wanted_by(moves))
     if not all_forward:
         return Territory([*scopes_of(own), *users], [])
     # A reference that is missed still forwards, so a function is only looked for where it is likely to be.
     done = set(searched)
     nearby = near(moves, [name for name in own if name not in done])
+    return Territory([*nearby, *users], _possible_registries(moves, users, own))
+
+
+def _split(modules: Iterable[str], packages: set[str], *, passed_over: Container[str]) -> tuple[list[str], list[str]]:
+    """The modules of these packages, and the others."""
+    own, others = [], []
+    for name in modules:
+        package = name.partition(".")[0]
+        if package in packages:
+            own.append(name)
+        elif package not in passed_over:
+            others.append(name)
+    return own, others
+
+
+def _users(modules: Iterable[str], wanted: set[int]) -> list[Variables]:
+    holding = [scope for scope in scopes_of(modules) if _has_variable(scope, wanted)]
+    return holding + [scope for scope in scopes_of(_PROGRAM) if not _has_variable(scope, wanted)]
+
+
+def _possible_registries(moves: Sequence[Move], users: list[Variables], modules: list[str]) -> list[Variables]:
+    """Those of the modules that code with a name for a target may have handed it to."""
     callers = [*scopes_of({move.module for move in moves}), *users]
-    callers += [scope for move in moves for scope, _ in move.followers.variables()]
+    for move in moves:
+        callers += [scope for scope, _ in move.followers.variables()]
     suppliers = {name for scope in callers for name in _suppliers(scope) if type(name) is str}
-    return Territory([*nearby, *users], list(scopes_of(name for name in own if name in suppliers)))
+    return list(scopes_of(filter(suppliers.__contains__, modules)))
 
 
 def _suppliers(scope: Variables) -> Iterator[object]:

@@ -24,7 +24,7 @@ class Ledger:
         self.plan = Plan([], None)
         self.changed: list[Patch] = []  # They went out or came back, and their slots have yet to follow.
         self.fatal: list[Refusal] = []
-        self._warn_only = False
+        self._warn_only = self._is_all_off = False
         self._active: set[Patch] = set()
         self._dropped: dict[Patch, Outcome] = {}
         self._rolled_back: set[Patch] = set()
@@ -32,8 +32,9 @@ class Ledger:
         self._consequences: dict[Patch, Skip] = {}
         self._lasting_failures: list[Refusal] = []
 
-    def adopt(self, plan: Plan, *, warn_only: bool) -> list[Patch]:
+    def adopt(self, plan: Plan, *, warn_only: bool, is_all_off: bool = False) -> list[Patch]:
         """Switch to another plan. Returns the patches that are new."""
+        self._is_all_off = is_all_off
         before, active = self._active - self._rolled_back, set(plan.active)
         self.changed += [patch for patch in self.plan.active if patch not in active]
         self.plan, self._active, self._warn_only = plan, active, warn_only
@@ -104,7 +105,8 @@ class Ledger:
     def fail(self, refusal: Refusal) -> None:
         """Said on stderr at once, since vLLM may swallow the exception."""
         self.drop(refusal.patch, "failed", str(refusal))
-        if self._warn_only:
+        # Turning everything off must work even if the one patch that stays on is broken.
+        if self._warn_only or (self._is_all_off and refusal.patch in self._active):
             logger.warning("going on without a patch: %s", refusal.as_error())
         else:
             logger.error("%s", refusal.as_error())
