@@ -69,7 +69,9 @@ def test_a_compiled_engine_runs_the_patches_and_no_others(vllm, tmp_path):
     tracked = generate("dolphin", "guitar", MLU_PATCHER_TRACK_CALLS="1", MLU_PATCHER_REPORT_DIR=reports)
     assert tracked == ascii(" dolphin guitar" * 6)
     status = World(tmp_path).cli("status", "--from", reports, "--strict", "--format", "json", exits=1)
-    assert json.loads(status.stdout)["problems"] == ["`words/unused` was never called"]
+    # Whether GPT-2 on a CPU reaches the shipped head size patch depends on the release.
+    problems = [problem for problem in json.loads(status.stdout)["problems"] if not problem.startswith("`mlu/")]
+    assert problems == ["`words/unused` was never called"]
 
 
 TOY = """
