@@ -4,8 +4,8 @@ import os
 import sys
 from pathlib import Path
 
-RELEASES, ARCHIVES, ANALYSES, SETS = "releases", "archives", "analyses", "sets"
-PARTS = (RELEASES, ARCHIVES, ANALYSES, SETS)
+RELEASES, ARCHIVES, ANALYSES, SETS, EDITS = "releases", "archives", "analyses", "sets", "edits"
+PARTS = (RELEASES, ARCHIVES, ANALYSES, SETS, EDITS)
 
 
 def cache_folder() -> Path:

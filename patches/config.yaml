@@ -9,6 +9,7 @@ patches:
     ignore: [target-exists, displaced, uncalled]
     reason: MLU code asks whether a model pools or generates.
 
+  # A wrap and no edit: it is on everywhere, so it must fit any build, and leave the line for users' own edits.
   - target: vllm.config.model:ModelConfig.get_head_size
     id: &head-size vllm.config.model:ModelConfig.get_head_size
     vllm: "<0.14"

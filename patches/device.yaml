@@ -12,19 +12,23 @@ patches:
     reason: The MLU counterpart of CUDA_VISIBLE_DEVICES.
 
   - target: vllm.utils.system_utils:_maybe_force_spawn
-    action: wrap
-    replacement: .processes:always_spawn
+    edits:
+      - find: "if reasons:"
+        before: reasons.append("MLU workers cannot be forked")
     ignore: [displaced]
     reason: MLU workers must be spawned, not forked.
 
   - target: vllm.v1.sample.rejection_sampler:generate_uniform_probs
-    replacement: .sampling:generate_uniform_probs
+    edits:
+      - find: torch.float64
+        replace: torch.float32
     ignore: [displaced]
     reason: The draws must be float32, and casting float64 draws can round up to 1.0.
 
   - target: vllm.v1.worker.block_table:BlockTable.__init__
-    action: wrap
-    replacement: .batches:int32_slot_mapping
+    edits:
+      - find: torch.int64
+        replace: torch.int32
     ignore: [displaced]
     reason: MLU kernels take the slot mapping as int32.
 
@@ -35,19 +39,28 @@ patches:
     reason: MLU code needs the two counts.
 
   - target: vllm.v1.attention.backends.mla.common:MLACommonBackend.get_supported_head_sizes
-    action: wrap
-    replacement: .attention:also_512
+    edits:
+      - find: "576"
+        before: "512"
     ignore: [displaced]
     reason: MLA on MLU also supports a head size of 512.
 
   - target: vllm.config.speculative:SpeculativeConfig.create_draft_parallel_config
-    action: wrap
-    replacement: .speculative:share_data_parallelism
+    edits:
+      - find: placement_group=target_parallel_config.placement_group
+        after: |
+          data_parallel_size=target_parallel_config.data_parallel_size,
+          data_parallel_size_local=target_parallel_config.data_parallel_size_local,
+          data_parallel_master_ip=target_parallel_config.data_parallel_master_ip,
+          data_parallel_rpc_port=target_parallel_config.data_parallel_rpc_port,
     ignore: [displaced]
     reason: The draft model runs under the target's data-parallel layout.
 
   - target: vllm.config.speculative:SpeculativeConfig.__post_init__
-    action: wrap
-    replacement: .speculative:default_to_mtp
+    edits:
+      - find: "def __post_init__(self):"
+        after: |
+          if self.num_speculative_tokens is not None and self.model is None and self.method is None:
+              self.method = "mtp"
     ignore: [displaced]
     reason: Speculative tokens with neither a model nor a method mean multi-token prediction.

@@ -13,10 +13,11 @@ FILES = {
 }
 MAY_IMPORT = {
     "manifest": set(),
-    "runtime": {"manifest"},
+    "editing": {"manifest"},
+    "runtime": {"manifest", "editing"},
     "source": {"manifest"},
-    "check": {"manifest", "source"},
-    "authoring": {"manifest", "source", "check"},
+    "check": {"manifest", "editing", "source"},
+    "authoring": {"manifest", "editing", "source", "check"},
 }
 
 

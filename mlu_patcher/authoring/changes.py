@@ -23,6 +23,9 @@ class _Original(NamedTuple):
     encoding: str = "utf-8"
     newline: str = "\n"
 
+    def differs_from(self, text: str) -> bool:
+        return self.data is None or text != self.text
+
 
 class Changes:
     """Drafts of files, by path. Nothing reaches the disk before `write`."""
@@ -30,6 +33,7 @@ class Changes:
     def __init__(self) -> None:
         self.drafts: dict[Path, str] = {}
         self._originals: dict[Path, _Original] = {}
+        self._removed: set[Path] = set()
 
     def read(self, path: Path) -> str:
         """The file as it will be. A file with CRLF throughout is given with LF, and gets CRLF back."""
@@ -40,10 +44,14 @@ class Changes:
         self._original(path)
         self.drafts[path] = text
 
-    def create(self, folder: Path, stem: str, text: str) -> Path:
-        """A module with this text, under the first name that no other has taken."""
+    def remove(self, path: Path) -> None:
+        self.put(path, "")
+        self._removed.add(path)
+
+    def create(self, folder: Path, stem: str, text: str, suffix: str = ".py") -> Path:
+        """A file with this text, under the first name that no other has taken."""
         for number in count(1):
-            path = folder / (f"{stem}.py" if number == 1 else f"{stem}_{number}.py")
+            path = folder / (f"{stem}{suffix}" if number == 1 else f"{stem}_{number}{suffix}")
             is_free = not path.exists() and path not in self.drafts
             if not path.with_suffix("").exists() and (is_free or self.read(path) == text):
                 break
@@ -63,14 +71,15 @@ class Changes:
 
     @property
     def changed(self) -> list[Path]:
-        return [path for path, text in self.drafts.items() if text != self._originals[path].text]
+        return [path for path, text in self.drafts.items() if self._originals[path].differs_from(text)]
 
     def diffs(self) -> Iterator[str]:
         for path in self.changed:
             old, name = self._originals[path], short_path(path)
             old_name = "/dev/null" if old.data is None else name
             before, after = _lines(old.text), _lines(self.drafts[path])
-            yield "\n".join(difflib.unified_diff(before, after, old_name, name, lineterm=""))
+            new_name = "/dev/null" if path in self._removed else name
+            yield "\n".join(difflib.unified_diff(before, after, old_name, new_name, lineterm=""))
 
     def write(self) -> None:
         """Write every changed file, or none if one was changed by someone else or cannot be encoded."""
@@ -79,7 +88,10 @@ class Changes:
             self._require_untouched(path)
             encoded[path] = self._encode(path)
         for path in sorted(encoded, key=self._writing_order):
-            write_atomically(path, encoded[path])
+            if path in self._removed:
+                path.unlink()
+            else:
+                write_atomically(path, encoded[path])
 
     def _require_untouched(self, path: Path) -> None:
         on_disk = path.read_bytes() if path.exists() else None

@@ -7,15 +7,16 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from mlu_patcher import syntax
 from mlu_patcher.authoring.import_text import Origin, origins_in
-from mlu_patcher.authoring.python_text import Editor, global_names, indent_of, is_builtin, shift
+from mlu_patcher.authoring.python_text import Editor, global_names, is_builtin, shift
+from mlu_patcher.editing.text import indent_of
 from mlu_patcher.manifest.names import mangle
-from mlu_patcher.source.read import syntax
 from mlu_patcher.source.read.resolver import Resolver
 from mlu_patcher.source.read.symbols import Symbol
 
 # A plain function takes on its target's kind, and pydantic keeps its validators registered.
-_KIND_DECORATORS = {
+KIND_DECORATORS = {
     "staticmethod",
     "classmethod",
     "property",
@@ -49,7 +50,7 @@ def copy_function(
     editor.splice(start, start + len(function.name), name)
     for decorator in function.decorator_list:
         callee = decorator.func if isinstance(decorator, ast.Call) else decorator
-        if syntax.last_name(syntax.dotted(callee) or "") in _KIND_DECORATORS and not keeps_kind:
+        if syntax.last_name(syntax.dotted(callee) or "") in KIND_DECORATORS and not keeps_kind:
             editor.splice(*editor.line_span(decorator), "")
     home = HomeModule(resolver, symbol.module)
     if len(symbol.path) > 1 and not stays_in_class:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from mlu_patcher import syntax
 from mlu_patcher.authoring.python_text import Editor
-from mlu_patcher.source.read import syntax
 
 
 class Origin(NamedTuple):
@@ -115,3 +115,12 @@ def _last_opening_import(body: list[ast.stmt]) -> ast.stmt | None:
         if isinstance(node, ast.Import | ast.ImportFrom):
             last = node
     return last
+
+
+def with_absolute_imports(text: str, package: str) -> str:
+    """For one of vLLM's modules that moves into a set, where a leading dot means the set's own files."""
+    editor = Editor(text)
+    for node in ast.walk(editor.tree):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            editor.replace(node, ast.unparse(ast.ImportFrom(syntax.absolute_module(node, package), node.names, 0)))
+    return editor.result()

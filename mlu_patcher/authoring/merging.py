@@ -11,10 +11,10 @@ from difflib import SequenceMatcher
 from pathlib import Path
 from typing import NamedTuple
 
-from mlu_patcher.authoring.python_text import indent_of
+from mlu_patcher import syntax
+from mlu_patcher.editing.text import indent_of
 from mlu_patcher.errors import PatchError
 from mlu_patcher.source.fetch.git import run_git
-from mlu_patcher.source.read import syntax
 
 _CONTINUES_BLOCK = re.compile(r"\s*(else|elif|except|finally|case)\b")
 

@@ -6,17 +6,20 @@ from pathlib import Path
 from mlu_patcher.authoring.changes import Changes
 from mlu_patcher.authoring.placement import Destination, baseline_remarks, guard_for
 from mlu_patcher.authoring.python_text import snake_case
-from mlu_patcher.authoring.templates import short_name, starter
-from mlu_patcher.authoring.yaml_text import ManifestText, new_manifest
+from mlu_patcher.authoring.templates import short_name, starter, starting_edit
+from mlu_patcher.authoring.yaml_text import ManifestText
+from mlu_patcher.authoring.yaml_writing import new_manifest
 from mlu_patcher.check import targets
 from mlu_patcher.check.effects import all_effects
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.actions import ACTIONS
-from mlu_patcher.manifest.names import Target, parse_target
+from mlu_patcher.manifest.names import Reference, Target, guess_colon
 from mlu_patcher.manifest.patch import NO_GUARDS, Patch
 from mlu_patcher.manifest.problems import Location
 from mlu_patcher.manifest.reader import read_manifest
 from mlu_patcher.source.read.symbols import Symbol
+
+_LONG_COPY = 30  # Lines.
 
 
 @dataclass(frozen=True)
@@ -27,9 +30,9 @@ class Started:
     remarks: list[str]
 
 
-def start_patch(text: str, action_name: str, destination: Destination) -> Started:
-    """Draft a patch on the target that `text` names, unless the set has it already."""
-    action, target = ACTIONS[action_name], _parse_argument(text)
+def start_patch(target: Target, action_name: str, destination: Destination) -> Started:
+    """Draft a patch on the target, unless the set has it already."""
+    action = ACTIONS[action_name]
     workspace, changes = destination.workspace, Changes()
     draft = Patch(str(target), False, destination.patch_set, Location(destination.folder / "new"), target, action)
     for patch in destination.subject.patches:
@@ -37,19 +40,20 @@ def start_patch(text: str, action_name: str, destination: Destination) -> Starte
             return Started(changes, [f"{patch.location} already has this patch; nothing was changed."])
     rivals = destination.rivals(draft)
     symbol = _look_up(draft, destination)
-    name, code = starter(target, action, symbol, workspace)
-    module = changes.create(destination.folder, short_name(target), code)
     entry, remarks = _entry_for(draft, symbol, rivals, destination)
-    entry["replacement"] = f".{module.stem}:{name}"
+    if action.edits_source:
+        entry["edits"] = [starting_edit(target, workspace)]
+        remarks.append(f"It changes nothing yet. `mlu-patcher show {target}` prints the code to `find` in.")
+    else:
+        name, code = starter(target, action, symbol, workspace)
+        module = changes.create(destination.folder, short_name(target), code)
+        entry["replacement"] = str(Reference(f".{module.stem}", (name,) if name else ()))
+        if action.discards_upstream and (lines := code.count("\n")) > _LONG_COPY:
+            remarks.append(
+                f"The copy has {lines} lines, which go stale. To change a few, `--action edit` needs no copy."
+            )
     _add_entry(entry, _manifest_for(target, rivals, destination), destination, changes)
     return Started(changes, remarks)
-
-
-def _parse_argument(text: str) -> Target:
-    try:
-        return parse_target(text)
-    except ValueError as mistake:
-        raise PatchError(f"{mistake}\n{getattr(mistake, 'fix', '')}".strip()) from None
 
 
 def _entry_for(
@@ -63,9 +67,16 @@ def _entry_for(
         entry["vllm"] = guard_for(workspace)
         entry["based_on"] = workspace.release.as_baseline
         remarks += baseline_remarks(workspace)
-    if rivals and draft.action.claims_target:
+    rivals = [
+        rival
+        for rival in rivals
+        if draft.action.claims_target or (draft.action.edits_source and rival.action.claims_target)
+    ]
+    if rivals:
         entry["overrides"] = destination.reference_to(rivals[-1])
         remarks.append(f"It overrides `{rivals[-1].full_id}`, which stops running; `--action wrap` would keep it.")
+    if draft.shapes_module:
+        return entry, remarks
     for finding in all_effects.findings(draft, symbol, workspace):
         if symbol and symbol.kind == "class" and finding.severity == "error":
             entry["scope"] = "module"
@@ -82,7 +93,9 @@ def _look_up(draft: Patch, destination: Destination) -> Symbol | None:
     if draft.action.creates_target and answer.state == "present":
         label = workspace.release.label
         raise PatchError(f"`{target}` already exists in vLLM {label}: use `--action replace` or `wrap`")
-    has_owner = targets.owner_of(target, workspace).state == "present"
+    if target.is_module and draft.action.receives_original:
+        raise PatchError(f"a module cannot take `{draft.action}`; {guess_colon(target.module)}")
+    has_owner = target.is_module or targets.owner_of(target, workspace).state == "present"
     if draft.action.creates_target and has_owner:
         return None
     if answer.state == "missing":
@@ -91,6 +104,8 @@ def _look_up(draft: Patch, destination: Destination) -> Symbol | None:
         if has_owner:
             lines.append("`--action add` would add it")
         raise PatchError("\n".join(lines))
+    if draft.action.edits_source and answer.symbol and target.key is None and str(answer.symbol) != str(target):
+        raise PatchError(f"an edit names the definition itself, and `{target}` is defined at `{answer.symbol}`")
     if answer.symbol is None and draft.action.installs:
         raise PatchError(f"cannot start from `{target}`: {answer.reason}")
     return answer.symbol

@@ -23,6 +23,11 @@ class Destination:
         fresh = PatchSet(set_name(self.folder), self.folder, ())
         self.patch_set = self.subject.patches[0].patch_set if self.subject.patches else fresh
 
+    @property
+    def next_number(self) -> int:
+        """For the name of a manifest that is to apply after the numbered ones."""
+        return 10 + max((int(head) for path in self.manifests if (head := path.name[:4]).isdecimal()), default=0)
+
     def is_for_this_vllm(self, patch: Patch) -> bool:
         """On a vLLM of unknown version, any patch may be."""
         return self.workspace.version is None or patch.admits(self.workspace.version)
@@ -32,7 +37,7 @@ class Destination:
         key = target_key(patch, self.workspace)
         found = []
         for other in self.subject.with_neighbours:
-            if not other.action.installs or other.target.name != patch.target.name:
+            if not (other.action.installs or other.action.edits_source) or other.target.name != patch.target.name:
                 continue
             if self.is_for_this_vllm(other) and target_key(other, self.workspace) == key:
                 found.append(other)

@@ -3,12 +3,13 @@
 import ast
 import re
 
+from mlu_patcher import syntax
 from mlu_patcher.authoring.import_text import Imports, Origin, import_block, origins_in, with_imports
-from mlu_patcher.authoring.python_text import Editor, global_names, indent_of
+from mlu_patcher.authoring.python_text import Editor, global_names
 from mlu_patcher.check.targets import leads_for
 from mlu_patcher.check.workspace import Workspace
+from mlu_patcher.editing.text import indent_of
 from mlu_patcher.manifest.names import Target
-from mlu_patcher.source.read import syntax
 from mlu_patcher.source.read.moves import ALIKE
 
 

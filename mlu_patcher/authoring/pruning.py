@@ -3,9 +3,9 @@
 import ast
 from collections import deque
 
+from mlu_patcher import syntax
 from mlu_patcher.authoring.import_text import Origin, with_imports
 from mlu_patcher.authoring.python_text import Editor, global_names
-from mlu_patcher.source.read import syntax
 
 
 def only_what_is_needed(text: str, name: str, old_module: str | None) -> str:

@@ -7,40 +7,22 @@ import symtable
 import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import accumulate
 
-from mlu_patcher.source.read import syntax
+from mlu_patcher import syntax
+from mlu_patcher.editing.text import Source, Splice, lines_inside_data
 
 Placed = ast.stmt | ast.expr
 
 
-class Editor:
+class Editor(Source):
     """Collects replacements of nodes; one inside another is dropped."""
 
     def __init__(self, text: str) -> None:
-        self.text = text
-        self.tree = syntax.parse(text)
-        self.lines = re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text)
-        self._starts = [0, *accumulate(map(len, self.lines))]
-        self._edits: list[tuple[int, int, str]] = []
-
-    def span(self, node: Placed) -> tuple[int, int]:
-        """A node's start and end in the text. The parser counts columns in bytes, and these are in characters."""
-
-        def offset(line: int, byte: int) -> int:
-            return self._starts[line - 1] + len(self.lines[line - 1].encode()[:byte].decode(errors="ignore"))
-
-        return offset(node.lineno, node.col_offset), offset(node.end_lineno or node.lineno, node.end_col_offset or 0)
-
-    def line_span(self, node: Placed) -> tuple[int, int]:
-        """The start and end of the whole lines that a node is on, with its decorators."""
-        return self._starts[syntax.first_line(node) - 1], self._starts[node.end_lineno or node.lineno]
-
-    def source(self, node: Placed) -> str:
-        return self.text[slice(*self.span(node))]
+        super().__init__(text)
+        self._edits: list[Splice] = []
 
     def splice(self, start: int, end: int, text: str) -> None:
-        self._edits.append((start, end, text))
+        self._edits.append(Splice(start, end, text))
 
     def replace(self, node: Placed, text: str) -> None:
         self.splice(*self.span(node), text)
@@ -69,13 +51,7 @@ class Editor:
 
     def result(self) -> str:
         """The text with the edits made."""
-        parts, position = [], 0
-        # Of edits that start together, insertions go first and then the longest, which swallows the others.
-        for start, end, text in sorted(self._edits, key=lambda edit: (edit[0], edit[1] > edit[0], -edit[1])):
-            if start >= position:
-                parts += [self.text[position:start], text]
-                position = end
-        return "".join([*parts, self.text[position:]])
+        return self.spliced(self._edits)
 
 
 def shift(text: str, old_indent: str, new_indent: str) -> str:
@@ -93,27 +69,8 @@ def shift(text: str, old_indent: str, new_indent: str) -> str:
 def _lines_inside_data(text: str, *, is_indented: bool) -> set[int]:
     """The indexes of the lines that continue a string, other than a docstring or a marker."""
     # Either way one line is put in front, so a node's line number is its index plus two.
-    tree = syntax.parse("if True:\n" + text if is_indented else "\n" + text)
-    prose = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}
-    lines = text.split("\n")
-    inside: set[int] = set()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Constant | ast.JoinedStr) and node not in prose and node.end_lineno:
-            first, end = node.lineno - 2, node.end_lineno - 1
-            if _is_one_long_string(lines[first:end]):
-                inside.update(range(first + 1, end))
-    return inside
-
-
-def _is_one_long_string(lines: list[str]) -> bool:
-    """As opposed to short strings on several lines, which can be indented freely."""
-    if len(lines) <= 1:
-        return False
-    return lines[0].endswith("\\") or any('"""' in line or "'''" in line for line in lines)
-
-
-def indent_of(line: str) -> str:
-    return line[: len(line) - len(line.lstrip())]
+    source = Source("if True:\n" + text if is_indented else "\n" + text)
+    return {line - 2 for line in lines_inside_data(source)}
 
 
 def global_names(text: str) -> set[str]:

@@ -9,9 +9,11 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from mlu_patcher.authoring import guard_edits
-from mlu_patcher.authoring.carrying import Carrier, CarryResult
+from mlu_patcher.authoring.carrying import Carrier
 from mlu_patcher.authoring.changes import Changes
+from mlu_patcher.authoring.verdicts import CarryResult
 from mlu_patcher.authoring.yaml_text import ManifestText
+from mlu_patcher.authoring.yaml_writing import supply_of
 from mlu_patcher.check.subject import Subject
 from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.errors import PatchError
@@ -181,7 +183,7 @@ def _entry(patch: Patch, guard: str) -> dict[str, object]:
         "env": dict(own.env),
         "when": str(own.when) if own.when else None,
         "action": patch.action.as_written,
-        **({"replacement": str(patch.replacement)} if patch.replacement else {"value": patch.value}),
+        **supply_of(patch),
         "needs": list(patch.needs),
         "overrides": patch.overrides,
         "scope": None if patch.scope == "everywhere" else patch.scope,

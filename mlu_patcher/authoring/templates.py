@@ -2,18 +2,26 @@
 
 import ast
 import keyword
+from contextlib import suppress
 from typing import NamedTuple
 
+from mlu_patcher import syntax
 from mlu_patcher.authoring.copying import HomeModule, copy_function
-from mlu_patcher.authoring.import_text import Origin, import_block
+from mlu_patcher.authoring.deriving import excerpts
+from mlu_patcher.authoring.import_text import Origin, import_block, with_absolute_imports
 from mlu_patcher.authoring.python_text import global_names, snake_case
 from mlu_patcher.check.targets import owner_of
 from mlu_patcher.check.workspace import Workspace
+from mlu_patcher.editing import matching
+from mlu_patcher.editing.definitions import blocks_of
+from mlu_patcher.editing.places import ends, statements
+from mlu_patcher.editing.places.base import Unfit
+from mlu_patcher.editing.text import Source
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.actions import Action
 from mlu_patcher.manifest.fit import Signature
 from mlu_patcher.manifest.names import Target
-from mlu_patcher.source.read import syntax
+from mlu_patcher.manifest.patch import Edit
 from mlu_patcher.source.read.code import code_lines, statement_of
 from mlu_patcher.source.read.symbols import Symbol, shape_of
 
@@ -27,6 +35,8 @@ class Starter(NamedTuple):
 
 def starter(target: Target, action: Action, symbol: Symbol | None, workspace: Workspace) -> Starter:
     """The replacement to start from. `symbol` is upstream's definition, or None if the patch adds the target."""
+    if target.is_module:
+        return Starter("", _whole_module(symbol, workspace))
     name = short_name(target)
     if not action.installs:
         text = f'def {name}(target):\n    """Called once with the target, when its module is imported."""\n'
@@ -38,6 +48,30 @@ def starter(target: Target, action: Action, symbol: Symbol | None, workspace: Wo
     if symbol.kind == "class":
         return _subclass(symbol)
     return _copy(name, target, symbol, workspace)
+
+
+def starting_edit(target: Target, workspace: Workspace) -> Edit:
+    """For a function, its last statement that is short and unambiguous, in the place of itself."""
+    search = matching.search_in(Source(workspace.resolver.text(target.module)), target.path)
+    if target.key is not None or not search.roots:
+        raise PatchError(f"`{target}` has no source of its own to edit")
+    with suppress(Unfit):
+        if not isinstance(search.roots[0], syntax.Function) and ends.end_of(search):
+            return Edit(None, 1, "append", "# The new code goes here.")
+    nodes = [node for node in statements.all_statements(search.roots) if isinstance(node, ast.stmt)]
+    simple = [node for node in nodes if not any(blocks_of(node)) and not syntax.is_text_statement(node)]
+    for node in sorted(simple or nodes, key=lambda node: (node.lineno != node.end_lineno, -node.lineno)):
+        find = excerpts.of_statements(search.source, [node])
+        if len(matching.places_of(search, find)) == 1:
+            return Edit(find, 1, "replace", find)
+    find = excerpts.of_statements(search.source, nodes[:1])
+    return Edit(find, len(matching.places_of(search, find)), "replace", find)
+
+
+def _whole_module(symbol: Symbol | None, workspace: Workspace) -> str:
+    if symbol is None:
+        return '"""New: vLLM does not have this."""\n'
+    return with_absolute_imports(workspace.resolver.text(symbol.module), workspace.resolver.package_of(symbol.module))
 
 
 def _new_function(name: str, target: Target, workspace: Workspace) -> Starter:
@@ -72,7 +106,7 @@ def _copy(name: str, target: Target, symbol: Symbol, workspace: Workspace) -> St
 
 def short_name(target: Target) -> str:
     """A name for the replacement and its module, made from the target's."""
-    parts = list(target.path)
+    parts = list(target.path) or [target.module.rpartition(".")[2]]
     if target.key is not None:
         parts.append(str(target.key).rpartition(":")[2])
     name = snake_case(*parts)

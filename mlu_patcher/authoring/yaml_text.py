@@ -1,24 +1,14 @@
 """Editing a manifest in its text, so that comments and layout survive."""
 
-import json
-import math
 import re
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
 
-import yaml
-
+from mlu_patcher.authoring.yaml_writing import Entry, block_of, inline, lines_of, ordered
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest import document
 from mlu_patcher.manifest.document import Node
 from mlu_patcher.manifest.problems import Location
-
-Entry = Mapping[str, object]
-_ORDER = ("target", "id", "vllm", "based_on", "requires", "env", "when", "action", "replacement", "value")
-
-
-def new_manifest(entries: list[Entry]) -> str:
-    return "patches:\n" + "\n".join(_block(entry, "  - ") for entry in entries)
 
 
 class ManifestText:
@@ -39,17 +29,39 @@ class ManifestText:
         item = patches.items[index]
         if patches.flow:
             end = self._offset(*item.end)
-            self._splice(end, end, ", " + _inline(_ordered(entry)))
+            self._splice(end, end, ", " + inline(ordered(entry)))
             return
         lines = self.text.split("\n")
         dash = next(n for n in range(item.start.line - 1, -1, -1) if lines[n].lstrip().startswith("-"))
         indent = lines[dash].index("-")
-        block = _block(entry, " " * indent + "- ")
+        block = block_of(entry, " " * indent + "- ")
         is_spaced = len(patches.items) == 1 or "" in lines[patches.start.line : patches.end[0] - 2]
         if is_spaced:
             block = "\n" + block
         start = self._offset(_last_line_of_item(lines, dash, indent) + 1, 1)
         self._splice(start, start, block)
+
+    def exchange_in_patch(self, index: int, key: str, entry: Entry, comments: Sequence[str] = ()) -> bool:
+        """Put other keys, or none, in the place of one. False if the patch has that key only through an anchor."""
+        mapping = self._patches().items[index]
+        if key not in self._own_entries(mapping) or not self._is_own(mapping.entries[key][1], mapping):
+            return False
+        name, value = mapping.entries[key]
+        start, end = self._offset(*name.start[1:]), self._offset(*value.end)
+        margin = "\n" + " " * (name.start.column - 1)
+        if not entry:
+            gap = re.compile(r"\s*,?\s*" if mapping.flow else r"[ \t]*\n?" + " " * (name.start.column - 1)).match(
+                self.text, end
+            )
+            is_last = name is list(self._own_entries(mapping).values())[-1][0] and not mapping.flow
+            self._splice(*((start - len(margin), end) if is_last else (start, gap.end() if gap else end)), "")
+        elif mapping.flow:
+            self._splice(start, end, "".join(comment + margin for comment in comments) + inline(ordered(entry))[1:-1])
+        else:
+            line_end = self.text.index("\n", end)  # A comment there must not end up inside the code.
+            lines = [*filter(None, [self.text[end:line_end].strip()]), *comments, *lines_of(entry)]
+            self._splice(start, line_end, re.sub(r"\n(?=[^\n])", margin, "\n".join(lines)))
+        return True
 
     def append(self, entry: Entry) -> None:
         """Add a patch at the end. An empty `patches` becomes a block list."""
@@ -59,22 +71,26 @@ class ManifestText:
             return
         self._splice(self._offset(*key.end), self._offset(*patches.end), ":")
         start = self._offset(key.start.line + 1, 1)
-        self._splice(start, start, _block(entry, " " * key.start.column + " - "))
+        self._splice(start, start, block_of(entry, " " * key.start.column + " - "))
 
     def _set(self, mapping: Node, key: str, value: str) -> None:
-        def is_inside(node: Node) -> bool:
-            return mapping.start[1:] <= node.start[1:] < mapping.end
-
-        # Keys merged in with `<<` are written elsewhere, and belong to other entries too.
-        own = {name: pair for name, pair in mapping.entries.items() if is_inside(pair[0])}
+        own = self._own_entries(mapping)
         if key in own:
             self._replace_value(*own[key], value)
         elif mapping.flow:
             end = self._offset(*mapping.end) - 1
             separator = " " if self.text[:end].rstrip().endswith(",") else " , "
-            self._splice(end, end, f"{separator}{key}: {_inline(value)}")
+            self._splice(end, end, f"{separator}{key}: {inline(value)}")
         else:
-            self._add_line(mapping, own, f"{key}: {_inline(value)}")
+            self._add_line(mapping, own, f"{key}: {inline(value)}")
+
+    def _own_entries(self, mapping: Node) -> dict[str, tuple[Node, Node]]:
+        """Keys merged in with `<<` are written elsewhere, and belong to other entries too."""
+        return {name: pair for name, pair in mapping.entries.items() if self._is_own(pair[0], mapping)}
+
+    @staticmethod
+    def _is_own(node: Node, mapping: Node) -> bool:
+        return mapping.start[1:] <= node.start[1:] < mapping.end
 
     def _replace_value(self, key: Node, old: Node, value: str) -> None:
         """An anchor on the value stays. An alias is replaced itself, since its node lies at the anchor."""
@@ -82,7 +98,7 @@ class ManifestText:
         written = re.match(r"[ \t]*(?P<anchor>&\S+[ \t]+)?(?P<alias>\*[^\s,}]+)?", self.text[after_colon:])
         assert written is not None
         end = after_colon + written.end() if written["alias"] else max(after_colon, self._offset(*old.end))
-        self._splice(after_colon, end, f" {written['anchor'] or ''}{_inline(value)}")
+        self._splice(after_colon, end, f" {written['anchor'] or ''}{inline(value)}")
 
     def _add_line(self, mapping: Node, own: dict[str, tuple[Node, Node]], line: str) -> None:
         """Under the first key that takes one line, or else before the first key."""
@@ -124,38 +140,3 @@ def _last_line_of_item(lines: list[str], dash: int, indent: int) -> int:
         elif line.strip():
             last = index + 1
     return last
-
-
-def _ordered(entry: Entry) -> dict[str, object]:
-    """The keys in their usual order, without the empty ones. An empty `value` is a value."""
-
-    def position(key: str) -> int:
-        return _ORDER.index(key) if key in _ORDER else len(_ORDER)
-
-    kept = [key for key in entry if entry[key] or key == "value"]
-    return {key: entry[key] for key in sorted(kept, key=position)}
-
-
-def _block(entry: Entry, dash: str) -> str:
-    lines = [f"{key}: {_inline(value)}" for key, value in _ordered(entry).items()]
-    return dash + f"\n{' ' * len(dash)}".join(lines) + "\n"
-
-
-def _inline(value: object, *, nested: bool = False) -> str:
-    """A value as YAML on one line. `nested` is for inside brackets, where more characters are syntax."""
-    if isinstance(value, str):
-        return _inline_text(value, nested=nested)
-    if isinstance(value, Mapping):
-        pairs = (f"{_inline(key, nested=True)}: {_inline(item, nested=True)}" for key, item in value.items())
-        return "{" + ", ".join(pairs) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(_inline(item, nested=True) for item in value) + "]"
-    return yaml.safe_dump([value], default_flow_style=True, width=math.inf).strip()[1:-1]
-
-
-def _inline_text(text: str, *, nested: bool) -> str:
-    """Without quotes only where YAML is sure to read it back the same."""
-    pattern = r"[A-Za-z_][\w./=>-]*" if nested else r"\.?[A-Za-z_][\w./:\[\]\"=>-]*( [\w./,-]+)*"
-    if re.fullmatch(pattern, text) and text[-1] != ":" and yaml.safe_load(text) == text:
-        return text
-    return json.dumps(text, ensure_ascii=not text.isprintable())

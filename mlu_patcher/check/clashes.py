@@ -16,7 +16,7 @@ from mlu_patcher.manifest.versions import parse_version
 
 def surely_superseded(plan: Plan, key: TargetKey) -> dict[Patch, Patch]:
     superseded = plan.relations.superseded(plan.active, key)
-    return {old: new for old, new in superseded.items() if _conditions(new) <= _conditions(old)}
+    return {old: new for old, new in superseded.items() if conditions(new) <= conditions(old)}
 
 
 def conflicts(plan: Plan, key: TargetKey, reported: Collection[Patch]) -> Iterator[tuple[Patch, Finding]]:
@@ -27,7 +27,7 @@ def conflicts(plan: Plan, key: TargetKey, reported: Collection[Patch]) -> Iterat
     found = [*plan.relations.conflicts(standing, key), *plan.relations.conflicts(standing, lambda patch: patch.target)]
     for conflict in dict.fromkeys(found):
         concerns_us = conflict.earlier in reported or conflict.later in reported
-        if concerns_us and not _exclude_each_other(conflict.earlier, conflict.later):
+        if concerns_us and not exclude_each_other(conflict.earlier, conflict.later):
             yield _conflict_finding(conflict, reported, may_be_superseded=conflict.earlier in superseded)
     yield from _idle_overrides(plan, key, reported)
 
@@ -42,7 +42,7 @@ def _conflict_finding(
         finding = Finding("conflict", message, advice, related=(Related("other patch", later.location),))
         return earlier, finding.as_warning("")
     finding = Finding("conflict", conflict.message, conflict.help, related=(Related("other patch", earlier.location),))
-    if may_be_superseded or _conditions(earlier) != _conditions(later):
+    if may_be_superseded or conditions(earlier) != conditions(later):
         return later, finding.as_warning(", if the guards of both hold")
     return later, finding if earlier in reported else finding.as_warning("")
 
@@ -105,13 +105,13 @@ def _is_hole(variants: list[Patch], version: Version) -> bool:
     return len(sides) == 2
 
 
-def _conditions(patch: Patch) -> set[object]:
+def conditions(patch: Patch) -> set[object]:
     """The guards that `check` does not evaluate."""
     guarded = [item for guards in patch.guards for item in (*guards.requires, *guards.env, guards.when) if item]
     return {*guarded, *patch.needs}
 
 
-def _exclude_each_other(first: Patch, second: Patch) -> bool:
+def exclude_each_other(first: Patch, second: Patch) -> bool:
     ours = [item for guards in first.guards for item in guards.env]
     theirs = [item for guards in second.guards for item in guards.env]
     return any(name == other and _contradict(a, b) for (name, a), (other, b) in product(ours, theirs))

@@ -1,8 +1,10 @@
 """What upstream changed in a target since the release that a patch is based on."""
 
+import ast
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from mlu_patcher import syntax
 from mlu_patcher.check import targets
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.workspace import Baselines, Workspace
@@ -10,7 +12,7 @@ from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.source.read import code
-from mlu_patcher.source.read.moves import ALIKE
+from mlu_patcher.source.read.moves import ALIKE, Lead
 from mlu_patcher.source.read.symbols import Symbol
 
 
@@ -23,6 +25,8 @@ class Version(NamedTuple):
 
     @property
     def parts(self) -> list[list[str]]:
+        if self.target.is_module:
+            return [self.workspace.resolver.text(self.target.module).removesuffix("\n").split("\n")]
         return [code.code_lines(self.workspace.resolver, symbol) for symbol in self.symbols]
 
     @property
@@ -49,7 +53,7 @@ def locate(target: Target, workspace: Workspace, other: Workspace) -> Version | 
 
 def _likeness_needed(target: Target, candidate: Target) -> float:
     """A method keeps its identity with its class's name; a lone function needs some of its body too."""
-    if candidate.path != target.path:
+    if candidate.path != target.path or target.is_module:
         return ALIKE
     if len(target.path) > 1:
         return 0
@@ -67,11 +71,32 @@ def logic_went_to(old: Version, new: Version) -> Target | None:
     """For a function that has shrunk to a delegate, the one that now looks like its old self."""
     old_text = "\n".join(old.lines)
     before, after = code.profile(old_text), code.profile("\n".join(new.lines))
-    if new.symbols[0].kind != "function" or after.total() * 2 > before.total():
+    if new.symbols[0].kind != "function":
         return None
-    leads = new.workspace.tracer.trace(new.target, old_text, old.workspace.tracer, far=True)
+    leads = list(_delegated_to(new, old))
+    if not leads and after.total() * 2 <= before.total():
+        leads = new.workspace.tracer.trace(new.target, old_text, old.workspace.tracer, far=True)
     best = max(leads, key=lambda lead: lead.likeness, default=None)
     return best.target if best and best.likeness > code.likeness(before, after) else None
+
+
+def _delegated_to(new: Version, old: Version) -> Iterator[Lead]:
+    """The function whose call is now the whole body, if it is like the old code."""
+    symbol, resolver = new.symbols[0], new.workspace.resolver
+    function = code.statement_of(new.lines)
+    body = [node for node in getattr(function, "body", ()) if not syntax.is_text_statement(node)]
+    call = getattr(body[0], "value", None) if len(body) == 1 else None
+    call = call.value if isinstance(call, ast.Await) else call
+    name = syntax.dotted(call.func) if isinstance(call, ast.Call) else None
+    if name is None:
+        return
+    root, _, rest = name.partition(".")
+    is_method = root in ("self", "cls") and len(symbol.path) > 1
+    callee = resolver.reference(symbol.module, ".".join([*symbol.path[:-1], rest]) if is_method else name).symbol
+    if callee and callee.kind == "function" and callee != symbol:
+        profiles = (code.profile("\n".join(lines)) for lines in (old.lines, resolver.lines_of(callee)))
+        if (likeness := code.likeness(*profiles)) >= ALIKE:
+            yield Lead(Target(callee.module, callee.path), likeness, same_name=False)
 
 
 def drift(
@@ -89,7 +114,7 @@ def drift(
         loses_the_change = is_own and patch.action.discards_upstream
         message = f"`{target}` has changed since vLLM {baseline.release.label}"
         advice = "read the diff; then update `based_on`"
-        if loses_the_change:
+        if loses_the_change and not target.is_module:
             advice += ", or let `mlu-patcher rebase` merge it"
         suggestions: tuple[str, ...] = ()
         if explain and (heir := logic_went_to(old, new)):

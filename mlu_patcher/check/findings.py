@@ -27,6 +27,10 @@ class Finding:
     diff: str | None = None
     own_severity: Severity | None = None  # In place of the usual one for its code.
     hides_drift: bool = False  # Upstream may have changed, and there is no telling.
+    location: Location | None = None  # Finer than the line of `key`.
+
+    def location_in(self, patch: Patch) -> Location:
+        return self.location or patch.location_of(self.key)
 
     @property
     def severity(self) -> Severity:

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
+from mlu_patcher import syntax
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.targets import owner_of
 from mlu_patcher.check.workspace import Workspace, as_written
 from mlu_patcher.manifest import fit
 from mlu_patcher.manifest.fit import Misfit, Shape
-from mlu_patcher.manifest.names import Reference
+from mlu_patcher.manifest.names import Reference, guess_colon
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import did_you_mean
-from mlu_patcher.source.read import syntax
 from mlu_patcher.source.read.code import statement_of
 from mlu_patcher.source.read.outliner import function_definition
 from mlu_patcher.source.read.symbols import Answer, Symbol, shape_of
@@ -32,18 +32,15 @@ class Offer(NamedTuple):
 
 
 def absent_code(patch: Patch, workspace: Workspace) -> Iterator[Finding]:
-    references = [("when", predicate) for predicate in patch.predicates]
-    if patch.replacement:
-        references.insert(0, ("replacement", patch.replacement))
-    for key, reference in references:
+    for key, reference in patch.keyed_references:
         answer = workspace.own_code(reference, patch)
-        if answer.state == "present":
+        if answer.state == "present" and reference.path:
             continue
         if error := _syntax_error(workspace.module_of(reference, patch), workspace):
             yield Finding("replacement-missing", f"`{reference.module}` cannot be imported: {error}", key=key)
         elif answer.state == "unresolved":
             yield Finding("unresolved", f"cannot tell whether `{reference}` exists: {answer.reason}", key=key)
-        else:
+        elif answer.state == "missing":
             advice = _advice_for_absent(reference, patch, workspace)
             yield Finding("replacement-missing", f"`{reference}` does not exist: {answer.reason}", advice, key)
 
@@ -53,7 +50,9 @@ def _advice_for_absent(reference: Reference, patch: Patch, workspace: Workspace)
     if scope is not None:
         return did_you_mean(reference.path[0], scope.names) if len(reference.path) == 1 else ""
     is_beside_manifest = (patch.manifest.parent / f"{reference.module}.py").is_file()
-    return f"for the file beside the manifest, write `.{reference}`" if is_beside_manifest else ""
+    if is_beside_manifest:
+        return f"for the file beside the manifest, write `.{reference}`"
+    return "" if reference.path else guess_colon(reference.module)
 
 
 def misfits(patch: Patch, target: Answer, workspace: Workspace) -> Iterator[Finding]:

@@ -1,13 +1,14 @@
 """A replacement module boiled down to what it imports and reads, and under which conditions."""
 
 import ast
+import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from mlu_patcher import syntax
 from mlu_patcher.check.version_tests import expand, meanings
 from mlu_patcher.source.cache import remember
-from mlu_patcher.source.read import syntax
 
 _FORGIVING = {"ImportError", "ModuleNotFoundError", "AttributeError", "Exception", "BaseException"}
 
@@ -72,6 +73,11 @@ def program_of(text: str, package: str) -> Program:
     """The steps of a module's text, cached on disk. Text that does not parse has none."""
     on_import, on_call = remember(("steps", package, text), lambda: _compile(text, package))
     return Program(_from_json(on_import), {tuple(path): _from_json(steps) for path, steps in on_call})
+
+
+def unnumbered(steps: list[Step]) -> str:
+    """The same for steps that have only moved to other lines."""
+    return re.sub(r"\bline=\d+", "", repr(steps))
 
 
 def _compile(text: str, package: str) -> object:

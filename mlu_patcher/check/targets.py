@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.workspace import Workspace
-from mlu_patcher.manifest.names import Target, mangle
+from mlu_patcher.manifest.names import Target, guess_colon, mangle
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.source.read.code import code_lines, same_code
 from mlu_patcher.source.read.entries import canonical_key
@@ -23,6 +23,8 @@ def owner_of(target: Target, workspace: Workspace) -> Answer:
 def target_key(patch: Patch, workspace: Workspace) -> Hashable:
     """The same for every name of one target."""
     target = patch.target
+    if target.is_module or (patch.action.edits_source and target.module in workspace.resolver.served):
+        return target.module
     symbol, owner = workspace.target(target, patch).symbol, owner_of(target, workspace).symbol
     if target.key is not None:
         return str(owner or replace(target, key=None)), canonical_key(workspace.resolver, target.key)
@@ -36,6 +38,9 @@ def target_key(patch: Patch, workspace: Workspace) -> Hashable:
 
 def leads_for(target: Target, workspace: Workspace, baseline: Workspace | None, *, far: bool = True) -> list[Lead]:
     """Where a missing target may be now. `far` also looks for a new name in another module, which is slow."""
+    if target.is_module:
+        old_text = baseline.resolver.text(target.module) if baseline and target.package == "vllm" else ""
+        return workspace.tracer.trace_module(target.module, old_text, baseline.tracer) if baseline and old_text else []
     whole = replace(target, key=None)
     if target.key is not None and workspace.target(whole).state != "missing":
         return []
@@ -59,10 +64,12 @@ def gone(
 ) -> Finding:
     """For an `add`, it is the owner that is gone."""
     sought = replace(target, path=target.path[:-1]) if adding and target.key is None else target
-    leads = leads_for(sought, workspace, baseline) if sought.path else []
+    leads = leads_for(sought, workspace, baseline) if sought.path or target.is_module else []
     places = [lead.target for lead in leads]
     if not places and target.package == "vllm":
         places = workspace.tracer.misspellings(sought)
+    if not places and target.is_module:
+        places = _with_a_colon(target.module, workspace)
     rest = target.path[len(sought.path) :]
     suggestions = tuple(str(replace(place, path=place.path + rest)) for place in places)
     if leads:
@@ -74,15 +81,30 @@ def gone(
     return Finding("target-missing", f"`{target}` does not exist: {reason}", advice, suggestions=suggestions)
 
 
+def _with_a_colon(dotted: str, workspace: Workspace) -> list[Target]:
+    """What a name means if it lacks its colon by mistake."""
+    parts = dotted.split(".")
+    splits = (Target(".".join(parts[:depth]), tuple(parts[depth:])) for depth in range(len(parts) - 1, 0, -1))
+    return [target for target in splits if workspace.target(target).state == "present"][:1]
+
+
 def _how_it_moved(old_place: Target, new_place: Target, workspace: Workspace, baseline: Workspace | None) -> str:
     old = baseline.target(old_place).symbol if baseline else None
     new = workspace.target(new_place).symbol
-    if baseline and old and new and same_code(code_lines(baseline.resolver, old), code_lines(workspace.resolver, new)):
+    if (
+        baseline
+        and old
+        and new
+        and old.path
+        and same_code(code_lines(baseline.resolver, old), code_lines(workspace.resolver, new))
+    ):
         return "it moved unchanged to"
     return "it is now at" if new_place.path == old_place.path else "it may now be"
 
 
 def _advice_without_lead(target: Target, workspace: Workspace, baseline: Workspace | None) -> str:
+    if target.is_module and baseline is None:
+        return f"if this is no module, {guess_colon(target.module)}"
     if len(target.path) > 1 and owner_of(target, workspace).state == "missing":
         owners = leads_for(Target(target.module, target.path[:1]), workspace, baseline, far=False)
         if owners and owners[0].same_name:

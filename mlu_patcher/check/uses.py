@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from mlu_patcher.check.findings import Finding, Related
-from mlu_patcher.check.steps import Attempt, Branch, Import, Program, Read, Step, program_of
+from mlu_patcher.check.steps import Attempt, Branch, Import, Program, Read, Step, program_of, unnumbered
 from mlu_patcher.check.targets import leads_for
 from mlu_patcher.check.version_tests import truth_for
 from mlu_patcher.check.workspace import Workspace, as_written
@@ -42,7 +42,7 @@ class Uses:
         """One finding for each missing name. With `explain`, it also says where the name may have gone."""
         reported = set()
         for gap in self.gaps(patch):
-            name = str(gap.wanted).rstrip(":")
+            name = str(gap.wanted)
             if name in reported:
                 continue
             reported.add(name)
@@ -63,11 +63,30 @@ class Uses:
 
     def gaps(self, patch: Patch) -> list[Gap]:
         """What the patch's replacement and predicates need and cannot have."""
-        references = patch.predicates
-        if patch.replacement:
-            references = [patch.replacement, *references]
-        starts = [(self.workspace.module_of(reference, patch), reference.path) for reference in references]
-        return self.gaps_from(starts)
+        starts = [(self.workspace.module_of(reference, patch), reference.path) for reference in patch.references]
+        whole = [module for module, path in starts if not path and not _is_vllm(module)]  # Any part may be used.
+        return self.gaps_from(
+            [*starts, *((module, path) for module in whole for path in self._program(module).on_call)]
+        )
+
+    def new_gaps(self, module: str, before: str, after: str) -> list[Gap]:
+        """What one of vLLM's own modules surely needs and cannot have once it is edited, and did not before."""
+        old, new = (program_of(text, self.resolver.package_of(module)) for text in (before, after))
+        changed = [
+            path for path, steps in new.on_call.items() if unnumbered(steps) != unnumbered(old.on_call.get(path, []))
+        ]
+        if not changed and unnumbered(new.on_import) == unnumbered(old.on_import):
+            return []
+        known = {gap.wanted for gap in self._gaps_in(old, changed, module)}
+        gaps = {gap.wanted: gap for gap in self._gaps_in(new, changed, module) if not gap.doubt}
+        return [gap for wanted, gap in gaps.items() if wanted not in known]
+
+    def _gaps_in(self, program: Program, functions: list[tuple[str, ...]], module: str) -> list[Gap]:
+        names: Names = {}
+        walk = self._run(program.on_import, module, names)
+        for path in functions:
+            walk.absorb(self._run(program.on_call.get(path, []), module, dict(names)))
+        return walk.gaps
 
     def gaps_from(self, starts: Sequence[Name]) -> list[Gap]:
         """Importing a module must work whole; of its functions, only those that the replacement reaches."""
@@ -219,9 +238,9 @@ class Uses:
         """Whether a member that the source does not show may still be there at run time."""
         if answer.state == "present":
             return False
-        return self._is_added(wanted) or (answer.state == "unresolved" and owner.kind == "class")
+        return self.is_added(wanted) or (answer.state == "unresolved" and owner.kind == "class")
 
-    def _is_added(self, wanted: Target) -> bool:
+    def is_added(self, wanted: Target) -> bool:
         """Whether a patch adds this name, directly or as an entry in the module's table of lazy exports."""
         scope = self.resolver.scope(wanted.module)
         tables = scope.lazy_tables if scope else []

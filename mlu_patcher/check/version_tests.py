@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 
 from packaging.version import Version
 
+from mlu_patcher import syntax
 from mlu_patcher.manifest.versions import admits, parse_guard, parse_version
-from mlu_patcher.source.read import syntax
 
 _OPERATORS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}

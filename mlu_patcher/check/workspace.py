@@ -1,7 +1,8 @@
 """One vLLM with the patches' own code beside it, and the releases that the patches are based on."""
 
+import copy
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from importlib.util import resolve_name
 from pathlib import Path
@@ -30,10 +31,20 @@ class Workspace:
         self.resolver = Resolver({"vllm": release.open()})
         self.drafts = drafts if drafts is not None else {}
         self._set_packages: dict[Path, str] = {}
+        self.upstream: Workspace | None = None  # For one that patches have reshaped.
 
     @cached_property
     def tracer(self) -> Tracer:
-        return Tracer(self.resolver)
+        return self.upstream.tracer if self.upstream else Tracer(self.resolver)
+
+    def reshaped(self, edited: Mapping[str, Callable[[], str]], served: Mapping[str, Patch]) -> "Workspace":
+        """The same release, where these modules have another text, and these patches' modules stand in for those."""
+        other = copy.copy(self)
+        other.resolver, other.upstream = Resolver(self.resolver.trees, edited), self
+        for name, patch in served.items():
+            assert patch.replacement is not None
+            other.resolver.served[name] = other.module_of(patch.replacement, patch)
+        return other
 
     def target(self, target: Target, patch: Patch | None = None) -> Answer:
         """Look a target up, after bringing in the packages that it names."""

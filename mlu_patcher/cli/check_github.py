@@ -13,7 +13,7 @@ _GITHUB_LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
 def render(report: CheckReport) -> Iterator[str]:
     for entry in summary.folded_findings(report):
         finding = entry.finding
-        where = entry.patch.location_of(finding.key)
+        where = finding.location_in(entry.patch)
         title = f"{finding.code} (vLLM {entry.releases(report)})"
         properties = (
             f"file={_property(short_path(where.file))},line={where.line},col={where.column},title={_property(title)}"

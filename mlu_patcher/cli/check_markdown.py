@@ -35,7 +35,7 @@ def _table(report: CheckReport) -> Iterator[str]:
 
 def _finding(entry: summary.Folded, report: CheckReport) -> Iterator[str]:
     finding = entry.finding
-    where = _escaped(f"{entry.patch.location_of(finding.key)}, vLLM {entry.releases(report)}")
+    where = _escaped(f"{finding.location_in(entry.patch)}, vLLM {entry.releases(report)}")
     yield from ("", f"**{finding.severity}** `{finding.code}` at {where}", "", _prose(finding.message))
     if finding.help:
         yield from ("", f"Help: {_prose(finding.help)}")

@@ -26,7 +26,7 @@ def render(report: CheckReport) -> Iterator[str]:
 
 def _finding(entry: summary.Folded, report: CheckReport) -> Iterator[str]:
     finding = entry.finding
-    where = entry.patch.location_of(finding.key)
+    where = finding.location_in(entry.patch)
     yield from diagnostic(finding.severity, finding.code, finding.message, where, list(_notes(entry, report)))
     if finding.diff and finding.severity != "note":
         lines = list(diff_lines(finding.diff))

@@ -5,29 +5,46 @@ from pathlib import Path
 
 import click
 
+from mlu_patcher.authoring.backporting.backport import Backport
+from mlu_patcher.authoring.backporting.diffs import is_diff, read_diffs
+from mlu_patcher.authoring.backporting.forks import read_fork
 from mlu_patcher.authoring.changes import Changes
 from mlu_patcher.authoring.importing.convert import Conversion
 from mlu_patcher.authoring.placement import Destination, baseline_remarks
 from mlu_patcher.check.workspace import Baselines, Workspace
-from mlu_patcher.cli import options, terminal
+from mlu_patcher.cli import import_changes, options, terminal
 from mlu_patcher.cli.terminal import coloured, counted, plain
 from mlu_patcher.cli.writing import how_to_register, show_changes
 from mlu_patcher.manifest.problems import short_path
 
 
 @click.command("import")
-@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.argument("sources", metavar="[SOURCE]...", nargs=-1, type=click.Path(path_type=Path))
+@click.option("--fork", metavar="DIR", type=click.Path(path_type=Path), help="An edited copy of vLLM to convert.")
 @click.option("--out", metavar="DIR", required=True, type=click.Path(path_type=Path), help="Where the manifests go.")
 @options.one_vllm
 @click.option("--write", is_flag=True, help="Also remove the converted statements from the source.")
 @options.fetching
 @options.output_format("json")
 def command(
-    sources: tuple[Path, ...], out: Path, spec: str | None, write: bool, offline: bool, repo: Path | None, output: str
+    sources: tuple[Path, ...],
+    fork: Path | None,
+    out: Path,
+    spec: str | None,
+    write: bool,
+    offline: bool,
+    repo: Path | None,
+    output: str,
 ) -> None:
-    """Convert monkey-patching code into manifests, without running it."""
+    """Convert monkey-patching code, a diff on vLLM (*.patch, *.diff) or a fork into manifests, running none of it."""
+    diffs = list(filter(is_diff, sources))
+    if sum(map(bool, [diffs, len(sources) - len(diffs), fork])) != 1:
+        raise click.UsageError("name one kind of SOURCE: a plugin's code, diffs, or --fork DIR")
     releases, changes = options.releases(offline, repo), Changes()
     destination = Destination(out, Workspace(releases.one(spec), changes.drafts), terminal.warn)
+    if diffs or fork:
+        _import_changes(diffs, fork, destination, changes, output)
+        return
     conversion = Conversion(sources, destination, Baselines(releases), changes)
     conversion.run(remove_sites=write)
     show_changes(changes, to_stderr=output == "json")
@@ -38,6 +55,25 @@ def command(
         terminal.show(advice, to_stderr=True)
     else:
         terminal.show([*_as_text(conversion), *advice])
+
+
+def _import_changes(
+    diffs: list[Path], fork: Path | None, destination: Destination, changes: Changes, output: str
+) -> None:
+    workspace = destination.workspace
+    resolver = workspace.resolver
+    files = read_fork(fork, resolver) if fork else read_diffs(diffs, resolver.trees["vllm"], workspace.release.label)
+    backport = Backport(files, destination, changes)
+    with terminal.progress("Converting", len(files.texts)) as advance:
+        backport.run(advance)
+    show_changes(changes, to_stderr=output == "json")
+    changes.write()
+    advice = [*baseline_remarks(workspace), *how_to_register(destination)] if backport.converted else []
+    if output == "json":
+        terminal.show_json(import_changes.as_json(backport))
+    else:
+        terminal.show(import_changes.as_text(backport))
+    terminal.show(map(plain, advice), to_stderr=output == "json")
 
 
 def _as_json(conversion: Conversion) -> dict[str, object]:

@@ -14,7 +14,7 @@ from mlu_patcher.cli.diagnostics import render_problems
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.problems import ManifestError
 
-_COMMANDS = ("check", "list", "status", "diff", "new", "import", "rebase", "schema", "cache")
+_COMMANDS = ("check", "list", "status", "show", "diff", "new", "import", "shrink", "rebase", "schema", "cache")
 
 
 class _Commands(click.Group):

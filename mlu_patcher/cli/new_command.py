@@ -29,9 +29,10 @@ from mlu_patcher.manifest.actions import ACTIONS, DEFAULT
 @options.one_vllm
 @options.fetching
 def command(target: str, folder: Path, action: str, spec: str | None, offline: bool, repo: Path | None) -> None:
-    """Write a manifest entry and a starting replacement for TARGET, such as module:Class.method."""
+    """Write a manifest entry and a starting replacement or edit for TARGET, such as module:Class.method."""
+    name = options.target(target)
     destination = Destination(folder, Workspace(options.releases(offline, repo).one(spec)), terminal.warn)
-    started = start_patch(target, action, destination)
+    started = start_patch(name, action, destination)
     show_changes(started.changes)
     started.changes.write()
     terminal.show(map(terminal.plain, [*started.remarks, *how_to_register(destination)]))

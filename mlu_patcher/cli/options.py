@@ -7,6 +7,8 @@ from typing import Any
 import click
 
 from mlu_patcher.cli import terminal
+from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.names import Target, parse_target
 from mlu_patcher.source.releases import Releases
 
 SPEC_FORMS = "installed, latest, a release, a source folder, a wheel, an sdist or git:REV"
@@ -25,6 +27,13 @@ def fetching(command: Any) -> Any:
     """Add the options that say where releases may come from."""
     repo = click.option("--repo", metavar="DIR", type=click.Path(path_type=Path), help="The vLLM checkout for git:REV.")
     return click.option("--offline", is_flag=True, help="Use only the cache.")(repo(command))
+
+
+def target(text: str) -> Target:
+    try:
+        return parse_target(text, may_be_module=True)
+    except ValueError as mistake:
+        raise PatchError(f"{mistake}\n{getattr(mistake, 'fix', '')}".strip()) from None
 
 
 def releases(offline: bool, repo: Path | None) -> Releases:

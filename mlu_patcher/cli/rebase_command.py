@@ -7,14 +7,14 @@ from pathlib import Path
 
 import click
 
-from mlu_patcher.authoring.carrying import CarryResult
 from mlu_patcher.authoring.rebase import rebase
+from mlu_patcher.authoring.verdicts import CarryResult
 from mlu_patcher.check.subject import load_subject
 from mlu_patcher.check.workspace import Baselines
 from mlu_patcher.cli import options, terminal
 from mlu_patcher.cli.diagnostics import diagnostic
 from mlu_patcher.cli.terminal import coloured, counted, plain
-from mlu_patcher.cli.writing import show_changes
+from mlu_patcher.cli.writing import show_changes, what_was_written
 
 _MEANINGS = {"widened": "ok", "variant": "ok", "obsolete": "note", "manual": "error"}
 
@@ -38,7 +38,7 @@ def command(paths: tuple[Path, ...], spec: str, write: bool, offline: bool, repo
     rows = [_row(outcome) for outcome in rebased.outcomes]
     counts = Counter(outcome.verdict for outcome in rebased.outcomes)
     tally = ", ".join(f"{number} {verdict}" for verdict, number in sorted(counts.items()))
-    written = _what_was_written(len(rebased.changes.changed), wrote=write)
+    written = what_was_written(len(rebased.changes.changed), wrote=write)
     closing = f"{counted(len(rows), 'patch')} to vLLM {release.label}: {tally}. {written}"
     terminal.show([*terminal.table(rows), terminal.bold(closing)])
     sys.exit(bool(counts["manual"]))
@@ -56,11 +56,3 @@ def _row(outcome: CarryResult) -> list[str]:
     # The detail of a manual patch is shown in full above the table.
     detail = "" if outcome.verdict == "manual" else plain(outcome.detail)
     return [coloured(outcome.verdict, _MEANINGS.get(outcome.verdict)), plain(outcome.patch.id), detail]
-
-
-def _what_was_written(files: int, *, wrote: bool) -> str:
-    if not files:
-        return "Nothing to write."
-    if wrote:
-        return f"Wrote {counted(files, 'file')}."
-    return f"--write would change {counted(files, 'file')}."

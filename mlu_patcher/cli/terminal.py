@@ -24,6 +24,11 @@ def plain(text: object) -> str:
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
+def source_line(text: str) -> str:
+    """Code that goes to a file or a program must stay the same code, and on a terminal it must not act."""
+    return plain(text) if sys.stdout.isatty() else text.replace("\x1b", "\\x1b")
+
+
 def coloured(word: str, meaning: str | None = None) -> str:
     """A status word in its colour, or in that of the status `meaning`."""
     colour = _COLOURS.get(meaning or word)

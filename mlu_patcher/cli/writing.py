@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from mlu_patcher.authoring.changes import Changes
 from mlu_patcher.authoring.placement import Destination
 from mlu_patcher.cli import terminal
+from mlu_patcher.cli.terminal import counted
 from mlu_patcher.manifest.discovery import ENTRY_POINT_GROUP, search_path
 
 
@@ -26,3 +27,11 @@ def how_to_register(destination: Destination) -> Iterator[str]:
     package = ".".join(folder.relative_to(packages[-1].parent).parts) if packages else "your_package.patches"
     entry = f'{package.partition(".")[0]} = "{package}"'
     yield f'Or, in pyproject.toml under [project.entry-points."{ENTRY_POINT_GROUP}"]: {entry}'
+
+
+def what_was_written(files: int, *, wrote: bool) -> str:
+    if not files:
+        return "Nothing to write."
+    if wrote:
+        return f"Wrote {counted(files, 'file')}."
+    return f"--write would change {counted(files, 'file')}."

@@ -14,14 +14,23 @@ class Action(str):
     receives_original: bool
     # The replacement, or what it returns, takes the target's place.
     installs: bool
+    # It has `edits` in place of a replacement, and changes the target's source before that runs.
+    edits_source: bool
 
     def __new__(
-        cls, name: str, *, creates_target: bool = False, receives_original: bool = False, installs: bool = True
+        cls,
+        name: str,
+        *,
+        creates_target: bool = False,
+        receives_original: bool = False,
+        installs: bool = True,
+        edits_source: bool = False,
     ) -> "Action":
         action = super().__new__(cls, name)
         action.creates_target = creates_target
         action.receives_original = receives_original
         action.installs = installs
+        action.edits_source = edits_source
         return action
 
     def __reduce__(self) -> tuple[object, tuple[str]]:
@@ -29,8 +38,8 @@ class Action(str):
 
     @property
     def as_written(self) -> str | None:
-        """The value of the `action` key, which is left out for the default."""
-        return None if self is DEFAULT else str(self)
+        """The value of the `action` key, which is left out for the default and where `edits` implies it."""
+        return None if self is DEFAULT or self.edits_source else str(self)
 
     @property
     def decorates(self) -> bool:
@@ -53,8 +62,9 @@ ADD = Action("add", creates_target=True)
 WRAP = Action("wrap", receives_original=True)
 CALL = Action("call", receives_original=True, installs=False)
 
+EDIT = Action("edit", installs=False, edits_source=True)
 DEFAULT = REPLACE
-ACTIONS = {str(action): action for action in (REPLACE, ADD, WRAP, CALL)}
+ACTIONS = {str(action): action for action in (REPLACE, ADD, WRAP, CALL, EDIT)}
 
 
 def action_named(name: str) -> Action:

@@ -8,6 +8,7 @@ SEVERITIES: dict[str, Severity] = {
     "target-missing": "error",
     "target-exists": "error",
     "replacement-missing": "error",
+    "edit-missing": "error",
     "signature-mismatch": "error",
     "kind-mismatch": "error",
     "import-missing": "error",

@@ -14,11 +14,11 @@ def digest_of(patches: Iterable[Patch]) -> str:
     digest = hashlib.sha256()
     seen: set[Path] = set()
     for patch in patches:
-        references = patch.predicates
-        if patch.replacement:
-            references = [patch.replacement, *references]
+        references = patch.references
         what = (patch.id, str(patch.target), patch.action, patch.scope, patch.value, sorted(patch.ignore))
         digest.update(repr((what, list(map(str, references)))).encode())
+        if patch.edits:
+            digest.update(repr(([edit.meaning for edit in patch.edits], [name for name, _ in patch.using])).encode())
         for reference in references:
             top = reference.module.partition(".")[0] or patch.patch_set.package or ""
             for source in _sources(reference.module, patch.manifest.parent, top.partition(".")[0], seen):

@@ -25,8 +25,10 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
+LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 _NEEDS_QUOTES = re.compile(r"^[\s-]*\w+:\s+([>|!*&@`%].*?|[^\s\"'\[{].*?: .*?)\s*(?: #.*)?$")
+_LINE_OF_CODE = re.compile(r"^[\s-]*(find|replace|before|after|append):\s+([^\s|>].*)$")
 
 
 @dataclass(eq=False)
@@ -39,6 +41,7 @@ class Node:
     text: str = ""
     tag: str | None = None
     plain: bool = False  # A scalar with no quotes and no tag.
+    is_block_text: bool = False  # A scalar on the lines below a `|` or `>`.
     flow: bool = False  # A collection written in brackets or braces.
     items: list["Node"] = field(default_factory=list)
     entries: dict[str, tuple["Node", "Node"]] = field(default_factory=dict)
@@ -108,7 +111,8 @@ class _Composer:
         start = Location(self.path, event.start_mark.line + 1, event.start_mark.column + 1)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
-                _refuse(start, f"no anchor `&{event.anchor}` ends before this alias")
+                advice = "put quotes around text or code that starts with `*`"
+                _refuse(start, f"no anchor `&{event.anchor}` ends before this alias", advice)
             node, nodes, characters, height = self.anchors[event.anchor]
             self.add_to_size(start, nodes, characters, depth + height)
             return node
@@ -130,7 +134,8 @@ class _Composer:
         if isinstance(event, yaml.ScalarEvent):
             self.add_to_size(start, 1, len(event.value), depth)
             tag = event.tag if event.tag in _TAGS else None
-            return Node("scalar", start, end, event.value, tag, plain=not event.style and not event.tag)
+            plain = not event.style and not event.tag
+            return Node("scalar", start, end, event.value, tag, plain, is_block_text=event.style in ("|", ">"))
         self.add_to_size(start, 1, 0, depth + 1)
         children = []
         while not isinstance(child := next(self.events), yaml.CollectionEndEvent):
@@ -147,7 +152,8 @@ class _Composer:
         merged: dict[str, tuple[Node, Node]] = {}
         for key, value in zip(children[::2], children[1::2], strict=True):
             if key.kind != "scalar":
-                self.problems.append(Problem(key.start, "a key must be text, not a list or a mapping"))
+                advice = "if this is code, put quotes around it"
+                self.problems.append(Problem(key.start, "a key must be text, not a list or a mapping", advice))
             elif key.plain and key.text == "<<":
                 for source in value.items if value.kind == "list" else [value]:
                     if source.kind != "mapping":
@@ -186,6 +192,8 @@ def _explain_syntax_error(error: yaml.MarkedYAMLError, text: str, path: Path) ->
         yield Problem(where, "a no-break or wide space, which YAML reads as text", "type an ordinary space")
     elif "\t" in line[: max(where.column, len(line) - len(line.lstrip()))]:
         yield Problem(where, "a tab in the indentation", "YAML is indented with spaces")
+    elif problem := _code_read_as_syntax(lines[: where.line], path):
+        yield problem
     elif value := _NEEDS_QUOTES.match(line):
         where = where._replace(column=value.start(1) + 1)
         yield Problem(where, "YAML reads part of this value as syntax", f"put quotes around {value[1]}")
@@ -193,6 +201,23 @@ def _explain_syntax_error(error: yaml.MarkedYAMLError, text: str, path: Path) ->
         begun = error.context_mark
         context = f" ({error.context}, from line {begun.line + 1})" if error.context and begun else ""
         yield Problem(where, f"invalid YAML: {error.problem}{context}")
+
+
+def _code_read_as_syntax(lines: list[str], path: Path) -> Problem | None:
+    """An edit's code at or just above the error, which is no YAML even on a line by itself."""
+    for number, line in list(enumerate(lines, 1))[-2:]:
+        if code := _LINE_OF_CODE.match(line[:1000]):
+            try:
+                list(yaml.parse(f"key: {code[2]}", yaml.SafeLoader))
+            except yaml.YAMLError:
+                quoted = "'" + code[2].rstrip().replace("'", "''") + "'"
+                advice = (
+                    f"put quotes around it, as in {quoted}, or write `{code[1]}: |` and the code on the lines below"
+                )
+                return Problem(
+                    Location(path, number, code.start(2) + 1), "YAML reads part of this code as syntax", advice
+                )
+    return None
 
 
 def _refuse(where: Location, message: str, fix: str = "") -> NoReturn:

@@ -10,6 +10,8 @@ from typing import Literal, NamedTuple
 _MOST_NAMED = 5
 _PATCH_METHODS = "patch its methods instead, or say `scope: module`"
 _WRAP_CONSTRUCTION = "wrap the code that makes the instances"
+# `check` has the source, and puts the very edit in the place of this advice.
+WRITE_AN_EDIT = "change its source with `edits` instead: `mlu-patcher check` gives the edit to write"
 
 
 class Objection(NamedTuple):
@@ -46,12 +48,12 @@ class Field(NamedTuple):
 
 def to_new_default(field: Field) -> Objection | None:
     if field.record == "msgspec struct":
-        return _refusal("msgspec fixes a field's default when it makes the class", _WRAP_CONSTRUCTION)
+        return _refusal("msgspec fixes a field's default when it makes the class", WRITE_AN_EDIT)
     if not field.has_plain_default:
-        return _refusal(f"this field of a {field.record} has no plain default to change", _WRAP_CONSTRUCTION)
+        return _refusal(f"this field of a {field.record} has no plain default to change", WRITE_AN_EDIT)
     if not field.constructor_follows:
         message = "the constructor of this class would not take the field's new default"
-        return _refusal(message, "patch the class that declares the field, or wrap `__init__`")
+        return _refusal(message, "patch or edit the class that declares the field, or wrap `__init__`")
     return None
 
 
@@ -59,18 +61,17 @@ def to_added_value(record: RecordKind, *, is_field: bool) -> Objection:
     if is_field:
         return _no_effect(f"the {record} has a field of this name, which hides the value", _WRAP_CONSTRUCTION)
     message = f"the value is a class attribute and no field, so the {record} does not take it as an argument"
-    return _no_effect(message, "say `ignore: [no-effect]` if a constant is what you want")
+    return _no_effect(message, f"say `ignore: [no-effect]` if a constant is what you want, or {WRITE_AN_EDIT}")
 
 
 ADDED_ENUM_MEMBER = _refusal(
-    "an enum's members are fixed when it is made, so the value would not be one", "replace the whole enum"
+    "an enum's members are fixed when it is made, so the value would not be one", WRITE_AN_EDIT
 )
-REPLACED_ENUM_MEMBER = _refusal("an enum's members cannot be reassigned", "replace the whole enum")
-ADDED_POST_INIT = _refusal(
-    "the dataclass is made without `__post_init__`, so it never calls one", "wrap `__init__` instead"
-)
+REPLACED_ENUM_MEMBER = _refusal("an enum's members cannot be reassigned", WRITE_AN_EDIT)
+ADDED_POST_INIT = _refusal("the dataclass is made without `__post_init__`, so it never calls one", WRITE_AN_EDIT)
 NEW_VALIDATOR = _refusal(
-    "pydantic only collects validators when a class is made", "drop the decorator to patch an existing one"
+    "pydantic only collects validators when a class is made",
+    "drop the decorator to patch an existing one, or `append` it with `edits`",
 )
 
 # Classes
@@ -116,7 +117,7 @@ def private_name(written: str, mangled: str) -> Objection:
 
 def used_early(name: str, where: str) -> Objection:
     message = f"`{name}` is used at {where} while its module is imported, which is before any patch can change it"
-    return _no_effect(message, "patch what is made from it too, then say `ignore: [no-effect]`")
+    return _no_effect(message, WRITE_AN_EDIT)
 
 
 def original_kept_in(holder: str) -> Objection:
@@ -125,6 +126,13 @@ def original_kept_in(holder: str) -> Objection:
         "and references to it outside modules and their tables miss the patch"
     )
     return _no_effect(message, "use `action: wrap`, which is handed the original")
+
+
+def buried(name: str, by: str) -> Objection:
+    message = f"an edit changes `{name}`, which `{by}` replaces"
+    return _no_effect(
+        message, "make that change in the replacement, or say `ignore: [no-effect]` if it calls the original"
+    )
 
 
 def replaced_submodule(module: str) -> Objection:

@@ -19,25 +19,25 @@ class Mistake(ValueError):
 
 @dataclass(frozen=True)
 class Reference:
-    """An object in a module. A module with leading dots is relative to the manifest's folder."""
+    """An object in a module, or with no path the module. One with leading dots is relative to the manifest."""
 
     module: str
     path: tuple[str, ...]
 
     def __str__(self) -> str:
-        return f"{self.module}:{'.'.join(self.path)}"
+        return f"{self.module}:{'.'.join(self.path)}" if self.path else self.module
 
 
 @dataclass(frozen=True)
 class Target:
-    """An attribute, or with `key` an entry of the mapping that the attribute holds."""
+    """An attribute, or with `key` an entry of the mapping that the attribute holds. With no path, a module."""
 
     module: str
     path: tuple[str, ...]
     key: str | int | Reference | None = None
 
     def __str__(self) -> str:
-        name = f"{self.module}:{'.'.join(self.path)}"
+        name = str(Reference(self.module, self.path))
         if self.key is None:
             return name
         if isinstance(self.key, str):
@@ -50,7 +50,11 @@ class Target:
 
     @property
     def name(self) -> str:
-        return self.path[-1]
+        return self.path[-1] if self.path else self.module
+
+    @property
+    def is_module(self) -> bool:
+        return not self.path
 
 
 def mangle(name: str, class_name: str) -> str:
@@ -60,29 +64,40 @@ def mangle(name: str, class_name: str) -> str:
     return name
 
 
-def parse_reference(text: str, *, relative: bool = True) -> Reference:
+def parse_reference(text: str, *, relative: bool = True, may_be_module: bool = False) -> Reference:
     """Read `module:Qual.name`, or raise a Mistake. `relative` allows a module with leading dots."""
     if len(text) > MAX_NAME_LENGTH:
         raise Mistake(f"a name can have at most {MAX_NAME_LENGTH} characters")
     module, colon, name = text.strip().partition(":")
-    if not colon:
-        raise Mistake(f"`{text}` has no colon between the module and the name", _guess_colon(text))
+    if not colon and not may_be_module:
+        raise lacks_colon(text)
     if module.endswith(".py") or "/" in module:
-        fix = f"write `{_module_of_file(module, relative=relative)}:{name}`"
+        fix = f"write `{_module_of_file(module, relative=relative)}{colon}{name}`"
         raise Mistake(f"`{module}` is a file, not a module", fix)
     if module.startswith(".") and not relative:
         raise Mistake(f"`{text}` needs the module's full name", "only replacements can start with a dot")
-    if not all(part.isidentifier() for part in [*module.lstrip(".").split("."), *name.split(".")]):
+    path = tuple(name.split(".")) if colon else ()
+    if not all(part.isidentifier() for part in [*module.lstrip(".").split("."), *path]):
         raise Mistake(f"`{text}` is not a valid name", "write it as `module:Qual.name`")
-    return Reference(module, tuple(name.split(".")))
+    return Reference(module, path)
 
 
-def parse_target(text: str) -> Target:
+def no_module(name: Reference | Target) -> str:
+    """Says that its module is not there. A name with no colon may lack that by mistake."""
+    message = f"there is no module `{name.module}`"
+    return message if name.path or "." not in name.module.lstrip(".") else f"{message}; {guess_colon(name.module)}"
+
+
+def lacks_colon(text: str) -> Mistake:
+    return Mistake(f"`{text}` has no colon between the module and the name", guess_colon(text))
+
+
+def parse_target(text: str, *, may_be_module: bool = False) -> Target:
     """Read `module:Qual.name` or `module:table[key]`, or raise a Mistake."""
     # Text that is too long is left for `parse_reference` to refuse.
     entry = _ENTRY.fullmatch(text.strip()) if len(text) <= MAX_NAME_LENGTH else None
     if entry is None:
-        attribute = parse_reference(text, relative=False)
+        attribute = parse_reference(text, relative=False, may_be_module=may_be_module)
         return Target(attribute.module, attribute.path)
     table = parse_reference(entry[1], relative=False)
     return Target(table.module, table.path, _parse_key(entry[2].strip()))
@@ -104,7 +119,7 @@ def _module_of_file(file: str, *, relative: bool) -> str:
     return f".{dotted}" if relative else dotted
 
 
-def _guess_colon(text: str) -> str:
+def guess_colon(text: str) -> str:
     """Advice for a dotted name: the colon probably goes before the first class, or else before the last part."""
     parts = text.split(".")
     split = next((i for i, part in enumerate(parts) if part.lstrip("_")[:1].isupper()), len(parts) - 1)

@@ -30,6 +30,24 @@ class Guards(NamedTuple):
 
 NO_GUARDS = Guards()
 
+Operation = Literal["replace", "before", "after", "append"]
+OPERATIONS: tuple[Operation, ...] = ("replace", "before", "after", "append")
+_NOWHERE = Location(Path())
+
+
+class Edit(NamedTuple):
+    find: str | None  # None for `append`.
+    matches: int  # The manifest's `count`.
+    operation: Operation
+    code: str
+    location: Location = _NOWHERE  # Of `find`, or of `append`.
+    code_location: Location = _NOWHERE
+
+    @property
+    def meaning(self) -> tuple[object, ...]:
+        """All of it but where it is written."""
+        return self[:4]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Patch:
@@ -39,8 +57,10 @@ class Patch:
     location: Location
     target: Target
     action: Action = DEFAULT
-    replacement: Reference | None = None  # None for a literal `value`.
+    replacement: Reference | None = None  # None for a literal `value`, and for edits.
     value: object = None
+    edits: tuple[Edit, ...] = ()
+    using: tuple[tuple[str, Reference], ...] = ()
     file_guards: Guards = NO_GUARDS
     own_guards: Guards = NO_GUARDS
     mismatch_is_error: bool = False
@@ -94,9 +114,25 @@ class Patch:
         return [guards.when for guards in self.guards if guards.when]
 
     @property
+    def keyed_references(self) -> list[tuple[str, Reference]]:
+        """All the code that it loads, each with the key that names it."""
+        replacement = [("replacement", self.replacement)] if self.replacement else []
+        using = [("using", reference) for _, reference in self.using]
+        return [*replacement, *using, *(("when", predicate) for predicate in self.predicates)]
+
+    @property
+    def references(self) -> list[Reference]:
+        return [reference for _, reference in self.keyed_references]
+
+    @property
+    def shapes_module(self) -> bool:
+        """It decides what source its module runs. The other patches change what that source has made."""
+        return self.action.edits_source or self.target.is_module
+
+    @property
     def may_yield(self) -> bool:
         """Whether only the loaded target can tell if this patch is skipped."""
-        return bool(self.predicates or self.ignore & {"target-exists", "target-missing"})
+        return bool(self.predicates or self.ignore & {"target-exists", "target-missing", "edit-missing"})
 
     def admits(self, version: Version) -> bool:
         return all(admits(guard, version) for guard in self.version_guards)

@@ -9,10 +9,12 @@ import yaml
 from pydantic import ValidationError
 
 from mlu_patcher.manifest import document
-from mlu_patcher.manifest.actions import ACTIONS, DEFAULT
+from mlu_patcher.manifest.actions import ACTIONS, EDIT
+from mlu_patcher.manifest.combinations import misspells, mistaken_combinations
 from mlu_patcher.manifest.document import Node
+from mlu_patcher.manifest.edit_reader import EditReader
 from mlu_patcher.manifest.names import parse_reference, parse_target
-from mlu_patcher.manifest.patch import Guards, Patch, PatchSet
+from mlu_patcher.manifest.patch import Edit, Guards, Patch, PatchSet
 from mlu_patcher.manifest.problems import MOST_PROBLEMS_SHOWN, Location, ManifestError, Problem, did_you_mean
 from mlu_patcher.manifest.schema import FORMAT, GuardedEntry, ManifestFile, PatchEntry
 
@@ -48,7 +50,8 @@ def read_manifest(text: str, path: Path, patch_set: PatchSet) -> list[Patch]:
     _refuse_other_formats(root)
     entries = (root.get("patches") or root).items
     for node in entries:
-        problems += _mistaken_combinations(node)
+        problems += mistaken_combinations(node)
+    edits = list(map(EditReader(text, problems).edits_of, entries))
     try:
         manifest = ManifestFile.model_validate(_manifest_data(root, problems))
     except ValidationError as error:
@@ -57,8 +60,8 @@ def read_manifest(text: str, path: Path, patch_set: PatchSet) -> list[Patch]:
         raise ManifestError(problems)
     file_guards = _guards(manifest)
     return [
-        _patch(entry, node, manifest, file_guards, patch_set)
-        for entry, node in zip(manifest.patches or [], entries, strict=True)
+        _patch(entry, node, own_edits, manifest, file_guards, patch_set)
+        for entry, node, own_edits in zip(manifest.patches or [], entries, edits, strict=True)
     ]
 
 
@@ -144,29 +147,6 @@ def _as_literal(node: Node, problems: list[Problem]) -> Any:
         return None
 
 
-def _mistaken_combinations(entry: Node) -> Iterator[Problem]:
-    """Keys that are wrong only together, which the schema cannot point at."""
-    replacement, value, action = entry.get("replacement"), entry.get("value"), entry.get("action")
-    has_replacement = replacement is not None and not replacement.is_null
-    if value is None or _is_blank(value):
-        if entry.kind == "mapping" and not has_replacement and not _misspells(entry, "replacement"):
-            yield Problem(entry.start, "this patch has no `replacement` or `value`", "add `replacement: .module:name`")
-    elif has_replacement:
-        yield Problem(value.start, "a patch has `replacement` or `value`, not both", "remove one")
-    elif action is not None and ACTIONS.get(action.text, DEFAULT).receives_original:
-        yield Problem(value.start, f"`{action.text}` needs a function", "use `replacement`, not `value`")
-
-
-def _is_blank(node: Node) -> bool:
-    """Nothing follows the colon. A written `null` is a value like any other."""
-    return node.is_null and node.text == ""
-
-
-def _misspells(entry: Node, key: str) -> bool:
-    """A misspelt key is reported as unknown, so it need not be reported as missing too."""
-    return any(did_you_mean(written, [key]) for written in entry.entries if written != key)
-
-
 def _validation_problems(error: ValidationError, root: Node) -> Iterator[Problem]:
     """Pydantic's errors in our words, each at its place in the file."""
     for detail in error.errors(include_url=False)[: MOST_PROBLEMS_SHOWN + 1]:
@@ -176,7 +156,7 @@ def _validation_problems(error: ValidationError, root: Node) -> Iterator[Problem
         if kind == "extra_forbidden":
             yield Problem(key_node.start, f"unknown key `{key}`", _unknown_key_help(key, in_patch=len(trail) > 1))
         elif kind == "missing":
-            if not _misspells(node, key):
+            if not misspells(node, key):
                 yield Problem(node.start, f"the key `{key}` is missing or empty")
         elif kind == "value_error":
             mistake = detail["ctx"]["error"]
@@ -224,16 +204,20 @@ def _guards(entry: GuardedEntry) -> Guards:
     return Guards(entry.vllm or None, tuple(entry.requires), tuple((entry.env or {}).items()), when)
 
 
-def _patch(entry: PatchEntry, node: Node, file: ManifestFile, file_guards: Guards, patch_set: PatchSet) -> Patch:
+def _patch(
+    entry: PatchEntry, node: Node, edits: tuple[Edit, ...], file: ManifestFile, file_guards: Guards, patch_set: PatchSet
+) -> Patch:
     return Patch(
         id=entry.id or entry.target,
         is_variant=bool(entry.id),
         patch_set=patch_set,
         location=node.start,
-        target=parse_target(entry.target),
-        action=ACTIONS[entry.action],
-        replacement=parse_reference(entry.replacement) if entry.replacement else None,
+        target=parse_target(entry.target, may_be_module=True),
+        action=EDIT if edits else ACTIONS[entry.action],
+        replacement=parse_reference(entry.replacement, may_be_module=True) if entry.replacement else None,
         value=entry.value,
+        edits=edits,
+        using=tuple((name, parse_reference(text, may_be_module=True)) for name, text in (entry.using or {}).items()),
         file_guards=file_guards,
         own_guards=_guards(entry),
         mismatch_is_error=file.on_mismatch == "error",

@@ -30,7 +30,10 @@ class Conflict(NamedTuple):
             return "give both patches the same `scope`"
         if self.over == "id":
             return "give the variants guards that do not overlap"
-        return f"add `overrides: {self.earlier.full_id}` to supersede it, or use `action: wrap` to keep both"
+        advice = f"add `overrides: {self.earlier.full_id}` to supersede it"
+        if self.later.shapes_module:
+            return advice
+        return f"{advice}, or use `action: wrap` to keep both"
 
 
 class Relations:
@@ -97,7 +100,7 @@ class Relations:
                 namesakes = variants[variant_group(patch)]
                 found.update({other: Conflict(other, patch, "id") for other in namesakes})
                 namesakes.append(patch)
-            if patch.action.installs:
+            if patch.action.installs or patch.action.edits_source:
                 beneath.append(patch)
             for earlier, conflict in found.items():
                 if earlier not in self.overrides.get(patch, ()):
@@ -139,6 +142,8 @@ class Relations:
 def _conflicts_on_target(beneath: Sequence[Patch], patch: Patch) -> list[Conflict]:
     if patch.action.claims_target:
         return [Conflict(earlier, patch, "target") for earlier in beneath]
+    if patch.action.edits_source:
+        return [Conflict(earlier, patch, "target") for earlier in beneath if earlier.action.claims_target]
     if patch.action.decorates and patch.scope == "everywhere" and beneath and beneath[-1].scope == "module":
         return [Conflict(beneath[-1], patch, "scope")]
     return []

@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
+from keyword import iskeyword
 from typing import Annotated, Any, Literal
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -9,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from mlu_patcher.manifest.actions import ACTIONS, DEFAULT
 from mlu_patcher.manifest.codes import IGNORABLE
+from mlu_patcher.manifest.edit_reader import MAX_COUNT
 from mlu_patcher.manifest.names import Mistake, parse_reference, parse_target
 from mlu_patcher.manifest.problems import did_you_mean
 from mlu_patcher.manifest.versions import parse_guard, parse_version
@@ -45,6 +48,11 @@ def _code(text: str) -> None:
         raise Mistake(f"`{text}` is not a finding code", fix)
 
 
+def _name(text: str) -> None:
+    if not text.isidentifier() or iskeyword(text):
+        raise Mistake(f"`{text}` is not a name that code could use")
+
+
 def _env_value(value: object) -> object:
     if not isinstance(value, bool | str):
         raise Mistake("an `env` guard takes true, false or a text")
@@ -60,7 +68,32 @@ _TEXT = {"type": "string"}
 _TEXT_OR_NUMBER = WithJsonSchema({"type": ["string", "number"]})
 _TargetText = Annotated[str, _checked_by(parse_target)]
 _ReferenceText = Annotated[str, _checked_by(parse_reference)]
+_TargetOrModule = Annotated[str, _checked_by(partial(parse_target, may_be_module=True))]
+_ReferenceOrModule = Annotated[str, _checked_by(partial(parse_reference, may_be_module=True))]
 _EnvValue = Annotated[Any, AfterValidator(_env_value), WithJsonSchema({"type": ["boolean", "string", "number"]})]
+# The reader takes edits from the manifest's own text, so that code is read as it was written. This describes them.
+_EDIT = {
+    "type": "object",
+    "additionalProperties": False,
+    "properties": {
+        "find": {"description": "Python inside the target: an expression, statements or a header. Compared as syntax."},
+        "count": {
+            "description": "How many places find must match. All are edited.",
+            "type": ["integer", "string", "null"],
+            "minimum": 1,
+            "maximum": MAX_COUNT,
+        },
+        "replace": {"description": 'The code that takes the place of what is found. "" deletes it.'},
+        "before": {"description": "Code to put before what is found."},
+        "after": {"description": "Code to put after what is found."},
+        "append": {"description": "Statements for the end of the target's body, or items for the end of its value."},
+    },
+    "oneOf": [
+        *({"required": ["find", operation]} for operation in ("replace", "before", "after")),
+        {"required": ["append"], "not": {"required": ["find"]}},
+    ],
+}
+_EDITS = WithJsonSchema({"type": ["array", "null"], "items": _EDIT, "minItems": 1})
 
 
 class GuardedEntry(BaseModel):
@@ -88,17 +121,23 @@ class PatchEntry(GuardedEntry):
 
     model_config = ConfigDict(title="Patch")
 
-    target: _TargetText = Field(
-        description='What to patch: module:Qual.name, module:TABLE["key"] or module:TABLE[module:Class].'
+    target: _TargetOrModule = Field(
+        description='What to patch: module:Qual.name, module:TABLE["key"], module:TABLE[module:Class] or a module.'
     )
-    replacement: _ReferenceText | None = Field(
-        None, description="module:name. With a leading dot, the module is a file beside this manifest."
+    replacement: _ReferenceOrModule | None = Field(
+        None, description="module:name, or a module for a module. With a leading dot, it is beside this manifest."
+    )
+    edits: Annotated[Any, _EDITS] = Field(
+        None, description="Changes to the target's source, in place of a replacement."
+    )
+    using: dict[Annotated[str, _checked_by(_name)], _ReferenceOrModule] | None = Field(
+        None, description="Names for the edits' new code, each with the module:name or module that it stands for."
     )
     value: Any = Field(None, description="A YAML literal to install, in place of a replacement.")
     action: ActionName = Field(
         str(DEFAULT),
         description="replace: the target must exist. add: it must not. wrap: the replacement is a "
-        "decorator. call: the replacement is called once with the target.",
+        "decorator. call: the replacement is called once with the target. edit: implied by edits.",
     )
     id: Annotated[str, _TEXT_OR_NUMBER] | None = Field(
         None,
@@ -138,5 +177,5 @@ class ManifestFile(GuardedEntry):
 
 def json_schema() -> str:
     schema = ManifestFile.model_json_schema()
-    schema["$defs"]["PatchEntry"]["anyOf"] = [{"required": ["replacement"]}, {"required": ["value"]}]
+    schema["$defs"]["PatchEntry"]["anyOf"] = [{"required": [key]} for key in ("replacement", "value", "edits")]
     return json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}, indent=2) + "\n"

@@ -60,6 +60,7 @@ def disabled(*names: str) -> Iterator[None]:
     before = os.environ.get("MLU_PATCHER_DISABLE")
     os.environ["MLU_PATCHER_DISABLE"] = ",".join(filter(None, [before, *(names or ["all"])]))
     try:
+        _require_reversible()
         PROCESS.sync()
         yield
     finally:
@@ -94,11 +95,14 @@ def follow_environment() -> None:
     PROCESS.started_by_vllm = True
     ledger = PROCESS.ledger
     in_force = [patch for patch in ledger.plan.active if PROCESS.status.outcome_of(patch).state == "applied"]
-    reasons = {patch: _why_lasting(patch) for patch in in_force}
+    reasons = {patch: _why_lasting(patch) for patch in in_force if not patch.shapes_module}
+    reasons.update(PROCESS.served.why_lasting(in_force))
     PROCESS.sync()
     message = "the variables that turn it off arrived after it was applied"
-    for patch in filter(ledger.is_dropped, in_force):
-        if reason := reasons[patch]:
+    dropped = list(filter(ledger.is_dropped, in_force))
+    reasons.update(PROCESS.edits.why_lasting(dropped))
+    for patch in dropped:
+        if reason := reasons.get(patch):
             ledger.fail_for_good(Refusal(patch, None, f"{message}, and {reason}; set them before vLLM is imported"))
         else:
             logger.warning("%s: %s; it is taken back, but what it has computed stays", patch.location, message)
@@ -113,6 +117,18 @@ def _why_lasting(patch: Patch) -> str | None:
     if any(is_class(value) and subclasses(value) for value in values):
         return "its class has been subclassed since"
     return None
+
+
+def _require_reversible() -> None:
+    """A patch that stayed in would let a test compare it with itself."""
+    if not any(patch.shapes_module for patch in PROCESS.ledger.plan.active):
+        return
+    _, plan = PROCESS.planner.preview(read_settings(), running_vllm_version())
+    for patch, reason in PROCESS.why_lasting(list(filter(PROCESS.ledger.applies, plan.forecast()))).items():
+        advice = "set MLU_PATCHER_DISABLE for a new process, or name only other patches"
+        raise PatchError(
+            f"{patch.location}: the patch on `{patch.target}` cannot be turned off now: {reason}; {advice}"
+        )
 
 
 def _require_known(names: Sequence[str]) -> None:

@@ -5,7 +5,8 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Collection, Sequence
+from importlib.machinery import ModuleSpec
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -14,7 +15,7 @@ from mlu_patcher.manifest.locate import start_up_file_has_run
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.plan import Plan
 from mlu_patcher.runtime.hook import imports, preflight
-from mlu_patcher.runtime.hook.finder import Watcher
+from mlu_patcher.runtime.hook.finder import Ask, Watcher
 from mlu_patcher.runtime.hook.imports import NotReady
 from mlu_patcher.runtime.hook.loading import Loader
 from mlu_patcher.runtime.hook.quarantine import Quarantine
@@ -30,6 +31,10 @@ from mlu_patcher.runtime.report.reporter import Reporter
 from mlu_patcher.runtime.report.status import Status
 from mlu_patcher.runtime.slots.installer import Installer
 from mlu_patcher.runtime.slots.route import Arrival
+from mlu_patcher.runtime.sources.edited_module import EditedModule
+from mlu_patcher.runtime.sources.edits import Edits
+from mlu_patcher.runtime.sources.fates import SourceFates
+from mlu_patcher.runtime.sources.served import ServedModules
 
 
 class Process:
@@ -40,7 +45,12 @@ class Process:
         self.calls = CallTracker(on_first_call=lambda: self.reporter.write_file())
         self.installer = Installer(self.ledger, Loader(retry=lambda _: self.catch_up()), self.calls)
         self.scheduler = Scheduler(self.installer)
-        self.status = Status(self.ledger, self.installer.registry, self.calls)
+        selection, registry = self.installer.selection, self.installer.registry
+        self.edits, self.served = Edits(selection, self.calls), ServedModules(selection)
+        selection.edits_in = self.edits.in_force_in
+        self.status = Status(
+            self.ledger, registry, SourceFates(self.edits, self.served, selection, registry), self.calls
+        )
         self.reporter: Reporter = Reporter(self.ledger, self.status, self.records, self.planner.digest)
         self.started_by_vllm = False
         self.started_by_user = False
@@ -48,6 +58,7 @@ class Process:
         self._quarantine = Quarantine()
         self._unchecked: list[Patch] = []  # Their modules have not been looked for.
         self._loaded: dict[int, list[str]] = {}  # By thread, during its outermost import.
+        self._about_to_run: dict[str, EditedModule | None] = {}  # Under `python -m`.
         self._has_met_vllm = False
         self._planning = threading.RLock()  # Safe to hold: planning imports nothing that is watched.
 
@@ -63,7 +74,7 @@ class Process:
         except PatchError:
             # The modules were handed out already, so the rest of these patches must not stay in them.
             self.ledger.roll_back(added)
-            self.scheduler.advance()
+            self._advance()
             self.report()
             raise
 
@@ -78,10 +89,16 @@ class Process:
         if imports.stack():
             self.scheduler.advance()
             return
-        self.scheduler.catch_up(finishing)
         self._look_for_modules()
-        self.scheduler.advance()
+        self.served.catch_up()
+        self.edits.catch_up()  # First, since the other patches lie on what the edits leave.
+        self.scheduler.catch_up(finishing)
+        self._advance()
         self.report(all_patches=finishing is None)
+
+    def why_lasting(self, leaving: Collection[Patch]) -> dict[Patch, str]:
+        """Those of these patches that have shaped a module for good."""
+        return self.edits.why_lasting(leaving) | self.served.why_lasting(leaving)
 
     def records(self) -> list[Record]:
         return [*self.status.records(self.scheduler.waiting), *(hijack.record() for hijack in self.hijacks)]
@@ -93,7 +110,10 @@ class Process:
 
     # What the import hook calls
 
-    def run_module(self, name: str, module: ModuleType, execute: Callable[[ModuleType], None]) -> None:
+    def find_module(self, name: str, path: Sequence[str] | None, ask: Ask) -> ModuleSpec | None:
+        return self.served.find_spec(name, path, ask)
+
+    def run_module(self, name: str, module: ModuleType, loader: Any) -> None:
         package = name.partition(".")[0]
         # Another thread can import a submodule while `vllm` itself is still being imported.
         if name == "vllm" or (package == "vllm" and not self._has_met_vllm):
@@ -108,9 +128,10 @@ class Process:
         began_at = imports.now()
         try:
             with imports.UnderWay(name):
-                execute(module)
+                self._execute(name, module, loader)
+            module = sys.modules.get(name, module)
             imports.bind_on_parent(name, module)
-            self.scheduler.module_ready(name, Arrival(sys.modules.get(name, module), began_at))
+            self.scheduler.module_ready(name, Arrival(module, began_at))
         finally:
             try:
                 # Also after an ordinary ImportError: the modules that did load must not stay unpatched.
@@ -126,12 +147,18 @@ class Process:
     def code_to_run_as_main(self, name: str, loader: Any) -> CodeType | None:
         from mlu_patcher.runtime.hook.main_module import code_with_hook
 
-        patched = self.scheduler.names_patched_in(name)
-        source = loader.get_source(name) if patched else None
+        patched, edited = self.scheduler.names_patched_in(name), self._prepare_edits(name, loader)
+        source = loader.get_source(name) if (patched or edited) and hasattr(loader, "get_source") else None
         if source is None:
             return loader.get_code(name)  # type: ignore[no-any-return]
-        hook = f"__import__('sys').modules[{__name__!r}].PROCESS.ran_as_main({name!r}, globals())"
-        return code_with_hook(source, loader.get_filename(name), patched, hook)
+        self._about_to_run[name] = edited
+        call = f"__import__('sys').modules[{__name__!r}].PROCESS.{{}}({name!r}, globals())"
+        file = edited.file_that_ran if edited else loader.get_filename(name)
+        return code_with_hook(source, file, patched, call.format("starts_as_main"), call.format("ran_as_main"))
+
+    def starts_as_main(self, name: str, variables: dict[str, Any]) -> None:
+        if edited := self._about_to_run.get(name):
+            self.edits.start(edited, variables)
 
     def ran_as_main(self, name: str, variables: dict[str, Any]) -> None:
         from mlu_patcher.runtime.hook.main_module import module_with
@@ -142,13 +169,33 @@ class Process:
     def helper_finished(self, name: str) -> None:
         self.installer.helper_finished(name)
 
+    def _execute(self, name: str, module: ModuleType, loader: Any) -> None:
+        if edited := self._prepare_edits(name, loader):
+            with self.edits.running(edited, vars(module)):
+                loader.exec_module(module)
+        else:
+            loader.exec_module(module)
+
+    def _prepare_edits(self, name: str, loader: Any) -> EditedModule | None:
+        """A module whose edits are refused does not run at all."""
+        edited = self.edits.prepare(name, loader)
+        if failure := self.ledger.error_for(name.partition(".")[0]):
+            raise failure
+        return edited
+
+    def _advance(self) -> None:
+        """Loading one patch's code can import modules that others are waiting for, and a failure takes others out."""
+        self.scheduler.advance()
+        while not imports.stack() and self.edits.catch_up():
+            self.scheduler.advance()
+
     # Forking
 
     def after_fork(self) -> None:
         """Only this thread lives on, so the others' locks and work in hand must not."""
         imports.forget_other_threads()
         self._planning = threading.RLock()
-        for part in (self.installer, self.scheduler, self.reporter):
+        for part in (self.installer, self.scheduler, self.edits, self.reporter):
             part.after_fork()
         self.calls.start_afresh()
         self.report()
@@ -188,7 +235,9 @@ class Process:
             self.ledger.changed += active
         self.installer.selection.keep_only(active)
         self.installer.originals.forget_searches()  # A set that has left may have had the same name as a new one.
-        self.scheduler.adopt(active, added)
+        self.scheduler.adopt([patch for patch in active if not patch.shapes_module], added)
+        self.edits.adopt(active)
+        self.served.adopt(active)
         self._unchecked += added
         for refusal in preflight.certain_conflicts(plan):
             if self.ledger.applies(refusal.patch):
@@ -201,8 +250,7 @@ class Process:
         if not self._unchecked or "vllm" not in sys.modules:
             return
         due, self._unchecked = self._unchecked, []
-        for patch in preflight.without_module(list(filter(self.ledger.applies, due))):
-            message = f"there is no module `{patch.target.module}`"
+        for patch, message in preflight.without_module(list(filter(self.ledger.applies, due)), self.served.may_supply):
             try:
                 self.installer.selection.skip_or_refuse(patch, "target-missing", message)
             except Refusal as refusal:

@@ -2,19 +2,21 @@
 
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.problems import Location
 
 
 class Refusal(Exception):
     """`code` is the finding that `check` would give, if there is one."""
 
-    def __init__(self, patch: Patch, code: str | None, reason: str) -> None:
+    def __init__(self, patch: Patch, code: str | None, reason: str, location: Location | None = None) -> None:
         super().__init__(f"{code}: {reason}" if code else reason)
         self.patch, self.code, self.reason = patch, code, reason
+        self.location = location or patch.location
 
     def as_error(self) -> PatchError:
         patch = self.patch
         error = PatchError(
-            f"{patch.location}: cannot {patch.action} `{patch.target}`: {self}\n"
+            f"{self.location}: cannot {patch.action} `{patch.target}`: {self}\n"
             f"  help: `mlu-patcher check` may say more; MLU_PATCHER_DISABLE='{patch.full_id}' leaves the patch out"
         )
         error.__cause__ = self.__cause__

@@ -62,5 +62,6 @@ def clear() -> None:
 def _analyser_version() -> str:
     """An analysis is only good for the code, and the Python grammar, that made it."""
     package = Path(__file__).parent.parent
-    files = sorted([*package.glob("source/**/*.py"), *package.glob("check/**/*.py"), *package.glob("manifest/*.py")])
+    patterns = ("syntax.py", "manifest/*.py", "editing/**/*.py", "source/**/*.py", "check/**/*.py")
+    files = sorted(file for pattern in patterns for file in package.glob(pattern))
     return fingerprint(str(sys.version_info[:2]), *map(Path.read_bytes, files))

@@ -208,11 +208,16 @@ def cached_releases() -> list[tuple[Version, int]]:
     return sorted((version, path.stat().st_size) for path in paths if (version := parse_version(path.stem)))
 
 
-def _from_folder(path: Path) -> Release:
+def package_in(path: Path) -> Path:
     """`path` is the `vllm` package, or the folder that holds it."""
     package = path / "vllm" if (path / "vllm" / "__init__.py").is_file() else path
     if not (package / "__init__.py").is_file():
         raise PatchError(f"{path} holds no `vllm` package")
+    return package
+
+
+def _from_folder(path: Path) -> Release:
+    package = package_in(path)
     version = version_override() or version_of_folder(package.resolve())
     if not parse_version(version) and (package.parent / ".git").exists():
         version = git.version_at(package.parent, "HEAD") or version

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mlu_patcher.manifest.fit import Shape, misfits
-from mlu_patcher.source.read.syntax import signature_of
+from mlu_patcher.syntax import signature_of
 
 
 def fits(target, replacement, in_class=False):

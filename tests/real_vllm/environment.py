@@ -87,6 +87,15 @@ class Environment:
             )
         return folder
 
+    def triton(self):
+        """A folder for PYTHONPATH, so that the other tests run without it, as on a CPU they would."""
+        folder = WORK / "triton"
+        with _locked(folder.name):
+            if not (folder / "ready").exists():
+                uv_install(self.python, "--no-deps", "--target", folder, "triton")
+                (folder / "ready").touch()
+        return folder
+
     def variables(self, **more):
         inherited = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
         own = {"VLLM_CACHE_ROOT": self.folder / "cache", **more}

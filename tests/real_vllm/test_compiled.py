@@ -15,6 +15,12 @@ MANIFEST = """
         target: vllm.model_executor.models.gpt2:GPT2Model.forward
         action: wrap
         replacement: .words:alternate
+      - id: one-line
+        target: vllm.model_executor.models.gpt2:GPT2Model.forward
+        using: {word: .words:edited_word}
+        edits:
+          - find: self.ln_f(hidden_states)
+            replace: self.wte(word(position_ids))
       - id: unused
         target: vllm.model_executor.models.gpt2:GPT2ForSequenceClassification.forward
         action: wrap
@@ -24,7 +30,10 @@ MANIFEST = """
 WORDS = """
     import functools, torch
     import bystander
-    from .tokens import REPLACED, WRAPPED
+    from .tokens import EDITED, REPLACED, WRAPPED
+
+    def edited_word(position_ids):
+        return torch.full_like(position_ids, EDITED if torch.compiler.is_compiling() else 0)
 
     def embed(self, input_ids):
         return self.wte(torch.full_like(input_ids, REPLACED if torch.compiler.is_compiling() else 0))
@@ -35,7 +44,8 @@ WORDS = """
             hidden = original(self, input_ids, position_ids, intermediate_tensors, inputs_embeds)
             from_replace = bystander.TABLE["embed"](self, input_ids)
             from_wrap = self.wte(torch.full_like(input_ids, WRAPPED))
-            return hidden * 0 + torch.where((position_ids % 2 == 0)[:, None], from_replace, from_wrap)
+            turn = (position_ids % 3)[:, None]
+            return torch.where(turn == 0, hidden, torch.where(turn == 1, from_replace, from_wrap))
         return forward
 
     def pass_through(original):
@@ -54,20 +64,20 @@ def test_a_compiled_engine_runs_the_patches_and_no_others(vllm, tmp_path):
     write_files(tmp_path, {"words/all.yaml": MANIFEST, "words/words.py": WORDS, "site/bystander.py": BYSTANDER})
     cache, reports = tmp_path / "cache", tmp_path / "reports"
 
-    def generate(replaced, wrapped, **variables):
-        tokens = f"REPLACED, WRAPPED = {vocabulary['Ġ' + replaced]}, {vocabulary['Ġ' + wrapped]}  # {replaced}"
+    def generate(*words, **variables):
+        tokens = f"REPLACED, WRAPPED, EDITED = {[vocabulary['Ġ' + word] for word in words]}  # {words[0]}"
         write_files(tmp_path, {"words/tokens.py": tokens})
         variables.update(MLU_PATCHER_PATH=tmp_path / "words", PYTHONPATH=tmp_path / "site", VLLM_CACHE_ROOT=cache)
         variables.update(TORCHINDUCTOR_CACHE_DIR=cache / "torch_inductor")
         return vllm.run(SCRIPTS / "generate.py", vllm.model(), "1", "compiled", **variables)
 
-    assert generate("banana", "volcano") == ascii(" banana volcano" * 6)
+    assert generate("banana", "volcano", "pyramid") == ascii(" banana volcano pyramid" * 4)
     assert any(path.is_file() for path in cache.glob("torch_*/**/*")), "nothing was cached"
-    assert generate("dolphin", "guitar") == ascii(" dolphin guitar" * 6)
+    assert generate("dolphin", "guitar", "lantern") == ascii(" dolphin guitar lantern" * 4)
 
     # The cache now has this very model, which must not hide the calls.
-    tracked = generate("dolphin", "guitar", MLU_PATCHER_TRACK_CALLS="1", MLU_PATCHER_REPORT_DIR=reports)
-    assert tracked == ascii(" dolphin guitar" * 6)
+    tracked = generate("dolphin", "guitar", "lantern", MLU_PATCHER_TRACK_CALLS="1", MLU_PATCHER_REPORT_DIR=reports)
+    assert tracked == ascii(" dolphin guitar lantern" * 4)
     status = World(tmp_path).cli("status", "--from", reports, "--strict", "--format", "json", exits=1)
     # Whether GPT-2 on a CPU reaches the shipped head size patch depends on the release.
     problems = [problem for problem in json.loads(status.stdout)["problems"] if not problem.startswith("`mlu/")]

@@ -1,9 +1,13 @@
-"""A file in vllm-mlu's style, through `compat` and after `import --write`."""
+"""A file in vllm-mlu's style, through `compat`, and through `import`, `shrink` and `rebase`."""
 
+import ast
 import json
+import os
 import subprocess
+from textwrap import dedent
 
-from tests.support.world import ROOT, write_files
+from tests.real_vllm.environment import uv_install
+from tests.support.world import ROOT, World, write_files
 
 PLUGIN = """
     from vllm.config.model import ModelConfig
@@ -27,6 +31,19 @@ SCRIPT = """
     ours = [record.state for record in mlu_patcher.status() if record.set in ("compat", "manifests")]
     print("RESULT", config.get_head_size(), config.is_embedding_task(), ours)
 """
+COPY = "vllm__config__model__ModelConfig__get_head_size"
+# Its divisor is not the shipped patch's, so that the test can tell which of them ran.
+VENDOR = """\
+from vllm.config.model import ModelConfig
+from mlu_patcher.compat import MluHijackObject
+
+def head_count(config):
+    return getattr(config, "num_heads", config.num_attention_heads) // 2
+
+{copy}
+
+MluHijackObject.apply_hijack(ModelConfig, ModelConfig.get_head_size, {name})
+"""
 
 
 def test_it_behaves_the_same_both_ways(old_vllm, tmp_path):
@@ -40,3 +57,40 @@ def test_it_behaves_the_same_both_ways(old_vllm, tmp_path):
     subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
     assert "apply_hijack" not in (tmp_path / "vendor/model.py").read_text()
     assert old_vllm.run(SCRIPT, tmp_path, PYTHONPATH=tmp_path, MLU_PATCHER_PATH=tmp_path / "manifests") == expected
+
+
+def test_a_copy_goes_through_import_shrink_and_rebase_with_no_person(old_vllm, tmp_path):
+    """The copy is made here from vLLM's own file, as a vendor would make it."""
+    source = (old_vllm.site_packages / "vllm/config/model.py").read_text()
+    function = next(node for node in ast.walk(ast.parse(source)) if getattr(node, "name", "") == "get_head_size")
+    copy = dedent("\n".join(source.split("\n")[function.lineno - 1 : function.end_lineno]))
+    above, last = copy.replace("def get_head_size", f"def {COPY}").rsplit("\n", 1)
+    copy = f"{above}\n    '''\n    Modified by the vendor.\n    '''\n{last}"
+    copy = copy.replace("// self.hf_text_config.num_attention_heads", "// head_count(self.hf_text_config)")
+    write_files(tmp_path, {"vendor/__init__.py": "", "vendor/model.py": VENDOR.format(copy=copy, name=COPY)})
+    world = World(tmp_path)
+    world.env = dict(os.environ)
+    world.cli("import", "vendor", "--out", "manifests", "--vllm", "0.11.2", "--write")
+    assert "1 of 1 replacement shrink" in world.cli("shrink", "manifests", "--write").stdout
+    assert COPY not in world.read("vendor/model.py") and "Modified by the vendor" in world.read(
+        "manifests/0010_model.yaml"
+    )
+    assert "1 variant" in world.cli("rebase", "manifests", "--to", "0.14.0", "--write").stdout
+    world.cli("check", "manifests", "--vllm", "0.11.2", "--vllm", "0.14.0", "--strict")
+
+    # 0.14.0's own code runs on the dependencies of 0.11.2.
+    uv_install(old_vllm.python, "--no-deps", "--target", tmp_path / "0.14.0", "vllm==0.14.0")
+    case = next(
+        line
+        for line in (ROOT / "tests/data/head-size-cases.jsonl").read_text().splitlines()
+        if "qwen2-num-heads" in line
+    )
+    write_files(tmp_path, {"config.json": json.dumps(json.loads(case)["config"])})
+    script = """
+        import sys, vllm
+        from vllm.config.model import ModelConfig
+        print("RESULT", vllm.__version__, ModelConfig(model=sys.argv[1]).get_head_size())
+    """
+    for version, path in (("0.11.2", tmp_path), ("0.14.0", f"{tmp_path}{os.pathsep}{tmp_path / '0.14.0'}")):
+        seen = old_vllm.run(script, tmp_path, PYTHONPATH=path, MLU_PATCHER_PATH=tmp_path / "manifests")
+        assert seen == f"{version} 256"

@@ -15,4 +15,5 @@ def test_the_readmes_example(vllm, tmp_path):
     )
     assert result.returncode == 0, result.stdout + result.stderr
     assert "0 errors, 0 warnings" in result.stdout
-    assert result.stdout.splitlines()[-1].startswith(re.search(r"# prints (\S+?)\.\.\.", commands)[1])
+    tokens, uuid = re.search(r"# prints (\S+) (\S+?)\.\.\.", commands).groups()
+    assert result.stdout.splitlines()[-1].startswith(f"{tokens} {uuid}")

@@ -7,6 +7,7 @@ import yaml
 from mlu_patcher.authoring.new import start_patch
 from mlu_patcher.authoring.placement import Destination
 from mlu_patcher.check.workspace import Workspace
+from mlu_patcher.manifest.names import parse_target
 from mlu_patcher.source.releases import Releases
 from tests.support.world import ROOT, write_files
 
@@ -33,5 +34,5 @@ def write_copies(folder, targets=FUNCTIONS):
     """What `mlu-patcher new` writes for each target of vLLM 0.11.2."""
     destination = Destination(folder, Workspace(Releases().one("0.11.2")), print)
     for target in targets:
-        start_patch(target, "replace", destination).changes.write()
+        start_patch(parse_target(target), "replace", destination).changes.write()
     return folder

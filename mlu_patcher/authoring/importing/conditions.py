@@ -13,7 +13,7 @@ from mlu_patcher.authoring.importing.sites import Condition, Site
 from mlu_patcher.check.version_tests import as_guard, expand
 from mlu_patcher.manifest.settings import TRUE_WORDS
 from mlu_patcher.manifest.versions import metadata
-from mlu_patcher.source.read.syntax import dotted, text_of
+from mlu_patcher.syntax import dotted, text_of
 
 _READS_VARIABLE = r"os\.(?:getenv|environ\.get)\('(?P<name>\w+)'(?:, '(?P<default>[^']*)')?\)"
 

@@ -16,7 +16,7 @@ from mlu_patcher.authoring.importing.plugin import Left, Module, read_plugin
 from mlu_patcher.authoring.importing.sites import Site
 from mlu_patcher.authoring.placement import Destination, guard_for
 from mlu_patcher.authoring.python_text import snake_case
-from mlu_patcher.authoring.yaml_text import new_manifest
+from mlu_patcher.authoring.yaml_writing import new_manifest
 from mlu_patcher.check.checker import Checker
 from mlu_patcher.check.targets import owner_of, target_key
 from mlu_patcher.check.workspace import Baselines
@@ -206,10 +206,11 @@ class Conversion:
     def _write_manifests(self, fresh: list[Converted]) -> None:
         """One for each run of sites in a module, numbered so that they apply in the plugin's order."""
         folder = self.destination.folder
-        numbers = [int(head) for path in self.destination.manifests if (head := path.name[:4]).isdecimal()]
         runs = groupby(fresh, lambda converted: converted.sites[0].module)
-        for position, (module, run) in enumerate(runs, 1):
-            name = f"{max(numbers, default=0) + 10 * position:04}_{snake_case(module.name.rpartition('.')[2])}.yaml"
+        for position, (module, run) in enumerate(runs):
+            name = (
+                f"{self.destination.next_number + 10 * position:04}_{snake_case(module.name.rpartition('.')[2])}.yaml"
+            )
             heading = f"# Converted from {module.path.relative_to(module.root.parent).as_posix()!r}.\n"
             self.changes.put(folder / name, heading + new_manifest([converted.entry() for converted in run]))
 

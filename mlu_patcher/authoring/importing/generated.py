@@ -4,11 +4,11 @@ import ast
 import re
 from collections.abc import Callable
 
+from mlu_patcher import syntax
 from mlu_patcher.authoring.import_text import Origin
 from mlu_patcher.authoring.importing.plugin import Module
 from mlu_patcher.authoring.importing.sites import Condition
 from mlu_patcher.authoring.python_text import global_names, snake_case
-from mlu_patcher.source.read import syntax
 
 Generate = Callable[[str, str], str]  # Takes a module's name and text; returns how a manifest names the module.
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from mlu_patcher import syntax
 from mlu_patcher.authoring.import_text import import_block
 from mlu_patcher.authoring.importing.generated import Generate, imports_for
 from mlu_patcher.authoring.importing.plugin import Module
@@ -13,7 +14,6 @@ from mlu_patcher.authoring.importing.sites import Site
 from mlu_patcher.authoring.templates import short_name
 from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.manifest.names import Reference, Target
-from mlu_patcher.source.read import syntax
 from mlu_patcher.source.read.symbols import Symbol, shape_of
 
 _SETTINGS = ("os.environ", "sys.", "logging.", "warnings.")

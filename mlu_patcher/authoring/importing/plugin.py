@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from mlu_patcher import syntax
 from mlu_patcher.authoring.changes import Changes
 from mlu_patcher.authoring.import_text import Origin, origins_in
 from mlu_patcher.authoring.python_text import Editor
 from mlu_patcher.check.version_tests import meanings
 from mlu_patcher.errors import PatchError
-from mlu_patcher.source.read import syntax
 from mlu_patcher.source.trees import MAX_FILE_BYTES
 
 

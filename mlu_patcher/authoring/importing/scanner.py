@@ -7,11 +7,11 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from mlu_patcher import syntax
 from mlu_patcher.authoring.import_text import origins_in
 from mlu_patcher.authoring.importing.plugin import Module
 from mlu_patcher.authoring.importing.sites import SOME_MODULE, Condition, Context, Site, sites_in
-from mlu_patcher.source.read import syntax
-from mlu_patcher.source.read.syntax import dotted, text_of
+from mlu_patcher.syntax import dotted, text_of
 
 
 class Imported(NamedTuple):

@@ -6,9 +6,9 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from mlu_patcher import syntax
 from mlu_patcher.authoring.importing.plugin import Module
-from mlu_patcher.source.read import syntax
-from mlu_patcher.source.read.syntax import dotted, text_of
+from mlu_patcher.syntax import dotted, text_of
 
 _MUTATORS = {"append", "extend", "insert", "remove", "pop", "clear", "add", "discard", "setdefault"}
 _HIJACK_PARAMETERS = ("obj", "org_func", "hijack_func")

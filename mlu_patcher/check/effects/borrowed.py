@@ -17,8 +17,10 @@ def findings(facts: PatchFacts) -> Iterator[Finding]:
     may_be_code = facts.target is not None and facts.target.kind in ("function", "class", "external")
     if facts.is_in_module and patch.scope == "everywhere" and patch.replacement and may_be_code:
         passed.append(facts.target)
+    module = resolver.module(patch.target.module).symbol  # Another patch's, if that stands in for it.
+    own = {patch.target.package, module.module.partition(".")[0] if module else ""}
     for symbol in filter(None, passed):
         package = symbol.module.partition(".")[0]
-        if package != patch.target.package:
+        if package not in own:
             yield as_finding(effects.borrowed_from(package))
             return

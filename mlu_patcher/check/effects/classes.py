@@ -3,11 +3,11 @@
 import ast
 from collections.abc import Iterator
 
+from mlu_patcher import syntax
 from mlu_patcher.check.effects import records, used_early
 from mlu_patcher.check.effects.facts import PatchFacts, as_finding
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.manifest import early_uses, effects
-from mlu_patcher.source.read import syntax
 from mlu_patcher.source.read.code import statement_of
 from mlu_patcher.source.read.outline import Definition
 from mlu_patcher.source.read.resolver import Resolver

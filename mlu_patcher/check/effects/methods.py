@@ -4,12 +4,12 @@ import ast
 import re
 from collections.abc import Iterator
 
+from mlu_patcher import syntax
 from mlu_patcher.check.effects import records
 from mlu_patcher.check.effects.facts import PatchFacts, as_finding
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.manifest import effects
 from mlu_patcher.manifest.names import mangle
-from mlu_patcher.source.read import syntax
 from mlu_patcher.source.read.code import statement_of
 from mlu_patcher.source.read.resolver import Resolver
 from mlu_patcher.source.read.symbols import Symbol

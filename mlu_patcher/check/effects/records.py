@@ -3,6 +3,7 @@
 import enum
 from collections.abc import Iterator
 
+from mlu_patcher.check.effects.as_edit import with_edit
 from mlu_patcher.check.effects.facts import PatchFacts, as_finding
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.manifest import effects
@@ -10,7 +11,7 @@ from mlu_patcher.manifest.effects import Field, Objection, RecordKind
 from mlu_patcher.source.read.outline import Definition, Scope
 from mlu_patcher.source.read.resolver import Resolver
 from mlu_patcher.source.read.symbols import Symbol, shape_of
-from mlu_patcher.source.read.syntax import last_name
+from mlu_patcher.syntax import last_name
 
 _RECORD_BASES: dict[str, RecordKind] = {
     "Struct": "msgspec struct",
@@ -28,10 +29,10 @@ def findings(facts: PatchFacts) -> Iterator[Finding]:
     if objection is None:
         return
     is_computed = facts.replacement is not None and bool(facts.replacement.definition.refers)
-    if is_computed and objection.refuses:
-        yield as_finding(objection).as_warning(", unless the replacement is a descriptor")
-    else:
-        yield as_finding(objection)
+    finding = with_edit(as_finding(objection), facts, is_field=not _is_enum(facts.owner, facts.workspace.resolver))
+    yield (
+        finding.as_warning(", unless the replacement is a descriptor") if is_computed and objection.refuses else finding
+    )
 
 
 def record_kind(cls: Symbol, resolver: Resolver) -> RecordKind | None:

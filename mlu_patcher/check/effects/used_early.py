@@ -3,14 +3,15 @@
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 
+from mlu_patcher import syntax
 from mlu_patcher.check.effects import records
+from mlu_patcher.check.effects.as_edit import with_edit
 from mlu_patcher.check.effects.facts import PatchFacts, as_finding
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.manifest import early_uses, effects
 from mlu_patcher.manifest.early_uses import Use, Uses
 from mlu_patcher.source.cache import remember
-from mlu_patcher.source.read import syntax
 from mlu_patcher.source.read.symbols import Symbol
 
 _Question = Callable[[Uses, str], Use | None]
@@ -21,7 +22,7 @@ def findings(facts: PatchFacts) -> Iterator[Finding]:
     for module, name, first_use in dict.fromkeys(_questions(facts)):
         if use := first_use(uses_of(module, name, workspace), name):
             where = workspace.resolver.location(module, use.line)
-            yield as_finding(effects.used_early(name, f"{where.file.as_posix()}:{where.line}"))
+            yield with_edit(as_finding(effects.used_early(name, f"{where.file.as_posix()}:{where.line}")), facts)
             return
 
 

@@ -11,9 +11,14 @@ from mlu_patcher.manifest.locate import ask_finders
 from mlu_patcher.runtime.hook import imports
 from mlu_patcher.runtime.objects.modules import family_of
 
+Ask = Callable[[str, Sequence[str] | None], ModuleSpec | None]  # What the import system would find without us.
+
 
 class Listener(Protocol):
-    def run_module(self, name: str, module: ModuleType, execute: Callable[[ModuleType], None]) -> None:
+    def find_module(self, name: str, path: Sequence[str] | None, ask: Ask) -> ModuleSpec | None:
+        """A module of a patched package is looked for."""
+
+    def run_module(self, name: str, module: ModuleType, loader: Any) -> None:
         """A module of a patched package is to be executed."""
 
     def code_to_run_as_main(self, name: str, loader: Any) -> CodeType | None:
@@ -47,7 +52,12 @@ class Watcher:
         if package not in self._top_level_names:
             return None
         is_patched, is_authors = package in self._patched_packages, family_of(name) in self._authors
-        spec = self._ask_others(name, path) if is_patched or is_authors else None
+        if (threading.get_ident(), name) in self._asking:  # Another tool's hook is passing the question on, as we do.
+            return None
+        if is_patched:
+            spec = self._listener.find_module(name, path, self._ask_others)
+        else:
+            spec = self._ask_others(name, path) if is_authors else None
         if spec is not None and is_authors:
             imports.when_finished(spec, self._listener.helper_finished)
         if spec is not None and is_patched and hasattr(spec.loader, "exec_module"):
@@ -56,8 +66,6 @@ class Watcher:
 
     def _ask_others(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
         question = (threading.get_ident(), name)
-        if question in self._asking:  # Another tool's hook is passing the question on, as we do.
-            return None
         self._asking.add(question)
         try:
             return ask_finders(name, path)
@@ -78,7 +86,7 @@ class WatchingLoader:
         spec: Any = module.__spec__
         if spec.loader is self:
             spec.loader = module.__loader__ = self._loader
-        self._listener.run_module(spec.name, module, self._loader.exec_module)
+        self._listener.run_module(spec.name, module, self._loader)
 
     def get_code(self, name: str) -> CodeType | None:
         return self._listener.code_to_run_as_main(name, self._loader)

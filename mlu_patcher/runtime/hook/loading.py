@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from mlu_patcher.errors import PatchError
-from mlu_patcher.manifest.names import Reference, mangle
+from mlu_patcher.manifest.names import Reference, mangle, no_module
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.runtime.hook import imports
 from mlu_patcher.runtime.hook.imports import NotReady
@@ -65,6 +65,8 @@ class Loader:
         name = absolute_name(reference.module, patch)
         module = self._import(name, patch, reference, code_if_missing)
         is_half_imported = imports.is_unfinished(module) and name.partition(".")[0] != patch.target.package
+        if not reference.path:
+            return module
         # Until its own definition has run, the name may be absent or still mean the original.
         if is_half_imported and getattr(vars(module).get(reference.path[0]), "__module__", None) != name:
             self.wait_for(module)
@@ -81,7 +83,7 @@ class Loader:
             module = import_module(name)
         except (ImportError, AttributeError) as error:
             if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
-                raise Refusal(patch, code_if_missing, f"there is no module `{reference.module}`") from None
+                raise Refusal(patch, code_if_missing, no_module(reference)) from None
             self._cycles[name] = describe(error)
             raise
         except Exception as error:

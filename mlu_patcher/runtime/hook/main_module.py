@@ -6,15 +6,22 @@ from collections.abc import Collection
 from types import CodeType
 from typing import Any
 
+from mlu_patcher import syntax
 
-def code_with_hook(source: str, filename: str, patched_names: Collection[str], hook: str) -> CodeType:
-    """`hook` is a statement. It goes before `if __name__ == "__main__"`, or else after the last patched name."""
+
+def code_with_hook(source: str, filename: str, patched_names: Collection[str], opening: str, hook: str) -> CodeType:
+    """Two statements go in.
+
+    `opening` runs first. `hook` runs before `if __name__ == "__main__"`, or else after the last patched name.
+    """
     tree = ast.parse(source)
     position = next((index for index, node in enumerate(tree.body) if _is_main_guard(node)), None)
     if position is None:
         defining = [index for index, node in enumerate(tree.body) if not _names_bound(node).isdisjoint(patched_names)]
         position = defining[-1] + 1 if defining else len(tree.body)
     tree.body[position:position] = ast.parse(hook).body
+    first = next(index for index, node in enumerate(tree.body) if not _must_come_first(node))
+    tree.body[first:first] = ast.parse(opening).body
     return compile(tree, filename, "exec", dont_inherit=True)
 
 
@@ -29,6 +36,10 @@ def module_with(variables: dict[str, Any]) -> object:
 
 class _Variables:
     """Stands for a module that `runpy` runs without making one."""
+
+
+def _must_come_first(node: ast.stmt) -> bool:
+    return syntax.is_text_statement(node) or (isinstance(node, ast.ImportFrom) and node.module == "__future__")
 
 
 def _names_bound(node: ast.stmt) -> set[object]:

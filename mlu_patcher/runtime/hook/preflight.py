@@ -1,12 +1,14 @@
 """What can be refused before any target is loaded."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 from mlu_patcher.manifest.locate import ask_finders, file_below, top_level_roots
+from mlu_patcher.manifest.names import guess_colon, no_module
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.plan import Plan
 from mlu_patcher.runtime.refusal import Refusal
@@ -23,11 +25,26 @@ def certain_conflicts(plan: Plan) -> Iterator[Refusal]:
             yield Refusal(conflict.later, "conflict", f"{conflict.message}; {conflict.help}")
 
 
-def without_module(patches: list[Patch]) -> list[Patch]:
-    """No hook would ever fire for these, so they must be looked for."""
+def without_module(patches: list[Patch], may_be_supplied: Callable[[str], bool]) -> Iterator[tuple[Patch, str]]:
+    """No hook would ever fire for these, so they must be looked for. Each comes with what is missing."""
     roots = cache(top_level_roots)
     exists = cache(lambda module: _exists(module, roots(module.partition(".")[0])))
-    return [patch for patch in patches if not exists(patch.target.module)]
+    for patch in patches:
+        name = patch.target.module
+        if not (patch.target.is_module and patch.action.creates_target):
+            if not exists(name) and not may_be_supplied(name):
+                yield patch, no_module(patch.target)
+        elif holder := _plain_module_above(name, roots(patch.target.package)):
+            yield patch, f"`{holder}` is no package, so it cannot hold a module; {guess_colon(name)}"
+
+
+def _plain_module_above(module: str, roots: list[Path]) -> str | None:
+    parts = module.split(".")
+    for root, depth in product(roots, range(2, len(parts))):
+        file = file_below(root, parts[1:depth])
+        if file and file.is_file() and file.name != "__init__.py":
+            return ".".join(parts[:depth])
+    return None
 
 
 def _exists(module: str, roots: list[Path]) -> bool:

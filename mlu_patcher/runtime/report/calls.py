@@ -23,7 +23,8 @@ class CallTracker:
 
     def wants(self, patch: Patch) -> bool:
         """Whether the patch is tracked, should its value turn out to be a function."""
-        has_code = patch.action.installs and patch.replacement is not None
+        has_code = patch.action.edits_source or (patch.action.installs and patch.replacement is not None)
+        has_code = has_code and not patch.target.is_module
         return self.is_on and has_code and "uncalled" not in patch.ignore
 
     def tracked(self, patch: Patch, raw: Any, place: Place) -> Any:
@@ -31,12 +32,14 @@ class CallTracker:
         function = descriptors.inner(raw)
         if not self.wants(patch) or type(function) not in (FunctionType, descriptors.CacheType):
             return None
-        if patch not in self._numbers:
-            self._numbers[patch] = next(_numbers)
-            _first_call_listeners[self._numbers[patch]] = self._on_first_call
         forwarder = new_forwarder(function)
-        forwarder.aim(_noting(self._numbers[patch], function), looks_like=function)
+        forwarder.aim(_noting(self._number_of(patch), function), looks_like=function)
         return descriptors.with_function(raw, forwarder.function, place)
+
+    def noter_for(self, patch: Patch) -> Callable[[], None]:
+        """What an edited function calls."""
+        number = self._number_of(patch)
+        return lambda: _note_call(number)
 
     def was_called(self, patch: Patch) -> bool | None:
         if not self.is_on or patch not in self._numbers:
@@ -46,6 +49,12 @@ class CallTracker:
     def start_afresh(self) -> None:
         """A forked process has called nothing yet."""
         _first_call_listeners.update(dict.fromkeys(self._numbers.values(), self._on_first_call))
+
+    def _number_of(self, patch: Patch) -> int:
+        if patch not in self._numbers:
+            self._numbers[patch] = next(_numbers)
+            _first_call_listeners[self._numbers[patch]] = self._on_first_call
+        return self._numbers[patch]
 
 
 def _noting(number: int, function: Callable[..., Any]) -> Callable[..., Any]:

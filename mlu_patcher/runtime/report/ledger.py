@@ -10,6 +10,7 @@ from mlu_patcher.runtime.log import logger
 from mlu_patcher.runtime.refusal import Refusal
 
 State = Literal["applied", "pending", "skipped", "failed", "displaced"]
+LATE = "applied late: what was computed before then is unchanged"
 
 
 class Outcome(NamedTuple):
@@ -23,6 +24,7 @@ class Ledger:
     def __init__(self) -> None:
         self.plan = Plan([], None)
         self.changed: list[Patch] = []  # They went out or came back, and their slots have yet to follow.
+        self.generation = 0  # Grows whenever that happens, or the plan changes.
         self.fatal: list[Refusal] = []
         self._warn_only = self._is_all_off = False
         self._active: set[Patch] = set()
@@ -87,6 +89,7 @@ class Ledger:
         self._dropped[patch] = Outcome(state, detail)
         self._consequences.pop(patch, None)
         self.changed.append(patch)
+        self.generation += 1
         if self.plan.relations.affects_others(patch):
             self._derive()
 
@@ -129,3 +132,4 @@ class Ledger:
         consequences = consequent_skips(self.plan.relations, self.is_dropped, self._overriders)
         self.changed += consequences.keys() ^ self._consequences.keys()
         self._consequences = consequences
+        self.generation += 1

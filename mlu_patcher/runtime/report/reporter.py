@@ -31,7 +31,8 @@ class Reporter:
             patches = patches[start : self._next_in_turn]
         for patch in patches:
             slot = self._status.slot_of(patch)
-            if slot and not slot.target.is_intact and "displaced" not in patch.ignore:
+            may_be_displaced = not slot.target.is_intact if slot else all_patches and patch.shapes_module
+            if may_be_displaced and "displaced" not in patch.ignore:
                 state, detail = self._status.outcome_of(patch)
                 if state == "displaced":
                     warn_once(f"{patch.location}: the patch on `{patch.target}` was {detail}")

@@ -4,23 +4,24 @@ from collections.abc import Container
 
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.runtime.report.calls import CallTracker
-from mlu_patcher.runtime.report.ledger import Ledger, Outcome
+from mlu_patcher.runtime.report.ledger import LATE, Ledger, Outcome
 from mlu_patcher.runtime.report.record import Record
 from mlu_patcher.runtime.slots.registry import Registry
 from mlu_patcher.runtime.slots.rivals import displacer
 from mlu_patcher.runtime.slots.slot import Slot
-
-_LATE = "applied late: what was computed before then is unchanged"
+from mlu_patcher.runtime.sources.fates import SourceFates
 
 
 class Status:
-    def __init__(self, ledger: Ledger, registry: Registry, calls: CallTracker) -> None:
-        self._ledger, self._registry, self._calls = ledger, registry, calls
+    def __init__(self, ledger: Ledger, registry: Registry, sources: SourceFates, calls: CallTracker) -> None:
+        self._ledger, self._registry, self._sources, self._calls = ledger, registry, sources, calls
 
     def records(self, unimported: Container[str]) -> list[Record]:
         return [self._record(patch, unimported) for patch in self._ledger.plan.patches]
 
     def outcome_of(self, patch: Patch, unimported: Container[str] = ()) -> Outcome:
+        if patch.shapes_module:
+            return self._sources.outcome_of(patch)
         slot = self.slot_of(patch)
         is_in = slot is not None and slot.has_applied(patch)
         is_irreversible = is_in and not patch.action.installs
@@ -54,5 +55,5 @@ class Status:
 def _remarks(slot: Slot, patch: Patch) -> str:
     remarks = [f"{objection.code}: {objection.message}" for objection in slot.warn_about(patch, thoroughly=True)]
     if slot.memberships[patch].is_late:
-        remarks.append(_LATE)
+        remarks.append(LATE)
     return "; ".join(remarks)

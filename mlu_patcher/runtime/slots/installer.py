@@ -12,7 +12,8 @@ from mlu_patcher.runtime.hook import imports
 from mlu_patcher.runtime.hook.imports import NotReady
 from mlu_patcher.runtime.hook.loading import Loader
 from mlu_patcher.runtime.log import logger
-from mlu_patcher.runtime.objects.places import Place
+from mlu_patcher.runtime.objects.modules import family_of_scope
+from mlu_patcher.runtime.objects.places import Place, namespace
 from mlu_patcher.runtime.references.originals import Originals
 from mlu_patcher.runtime.references.sweep import Sweeper
 from mlu_patcher.runtime.refusal import Refusal
@@ -140,9 +141,10 @@ class Installer:
         passed = list(route.owners())
         if slot.target.place.in_module and patch.scope == "everywhere" and callable(slot.target.original):
             passed.append(slot.target.original)
+        serving = family_of_scope(namespace(route.module))  # Another patch's, if its module stands in.
         for value in passed if patch.action.installs else ():
             package = other_package_defining(value, patch.target.package)
-            if package and not self.sweeper.targets_served_by(value):
+            if package and package != serving and not self.sweeper.targets_served_by(value):
                 return [effects.borrowed_from(package)]
         return []
 

@@ -35,6 +35,10 @@ class Registry:
     def slots_with_form(self, form_id: int) -> list[Slot]:
         return list(self._by_form.get(form_id, ()))
 
+    def holds(self, value: object) -> bool:
+        """Whether one of our own patches has put this value in a target's place."""
+        return any(slot.patches and slot.target.place.own() is value for slot in self._by_address.values())
+
     def note_forms(self, slot: Slot, forms: Iterable[object]) -> None:
         for form in forms:
             self._by_form[id(form)][slot] = None

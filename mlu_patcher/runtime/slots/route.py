@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from mlu_patcher.manifest.names import Target
+from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.runtime.objects.descriptors import has_own_name
 from mlu_patcher.runtime.objects.modules import family_of
 from mlu_patcher.runtime.objects.places import MISSING, Attribute, Entry, Place, is_module, namespace
@@ -48,6 +49,18 @@ class Route(NamedTuple):
             if owner is MISSING:
                 raise NoSuchOwner(f"`{self.target.module}` has no `{'.'.join(self.target.path[:depth])}`")
             yield owner
+
+
+def defining_name(place: Place, patch: Patch) -> Target | None:
+    """The name under which an edit would have the same target. Read before any patch has changed the place."""
+    if place.in_class:
+        return Target(str(place.owner.__module__), (*place.owner.__qualname__.split("."), patch.target.name))
+    if not place.in_module:
+        return None
+    value = place.visible()
+    if patch.scope == "everywhere" and callable(value) and has_own_name(value):
+        return Target(value.__module__, tuple(value.__qualname__.split(".")))
+    return Target(str(namespace(place.owner).get("__name__")), (patch.target.name,))
 
 
 def other_package_defining(value: Any, package: str) -> str | None:

@@ -1,15 +1,21 @@
 """Which of the patches on one target go in, now that the target is there to look at."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 
-from mlu_patcher.manifest.names import Reference
+from mlu_patcher.editing.outcomes import Outcome
+from mlu_patcher.manifest import effects
+from mlu_patcher.manifest.effects import Objection
+from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.relations import variant_group
 from mlu_patcher.runtime.hook.loading import Loader
+from mlu_patcher.runtime.log import warn_once
 from mlu_patcher.runtime.objects.descriptors import inner
 from mlu_patcher.runtime.objects.places import MISSING
 from mlu_patcher.runtime.refusal import Refusal, refuse
 from mlu_patcher.runtime.report.ledger import Ledger
+from mlu_patcher.runtime.slots.layers import weigh
 from mlu_patcher.runtime.slots.rivals import package_that_patched
 from mlu_patcher.runtime.slots.slot import Slot
 
@@ -19,6 +25,9 @@ class Selection:
         self.ledger, self.loader = ledger, loader
         self._conditions_met: set[Patch] = set()
         self._chosen_variants: set[Patch] = set()
+        self._replaced: dict[Target, Patch] = {}  # By the name under which its source defines it.
+        # The edits in force in a module, each with what it has touched. They are made before its targets are there.
+        self.edits_in: Callable[[str], Mapping[Patch, Outcome]] = lambda _: {}
 
     def keep_only(self, active: Sequence[Patch]) -> None:
         self._conditions_met.intersection_update(active)
@@ -29,13 +38,53 @@ class Selection:
 
     def choose(self, slot: Slot) -> list[Patch]:
         """In the order in which they apply. The ledger is told of the others."""
-        relations = self.ledger.plan.relations
         self._yield_to_other_plugins(slot)
-        candidates = sorted(filter(self.conditions_hold, slot.patches), key=relations.order.__getitem__)
+        candidates = self._candidates(slot.patches)
         self._check_presence(candidates, exists=slot.target.original is not MISSING)
-        self.ledger.supersede(relations.superseded(self._applying(candidates), lambda _: slot))
-        self._refuse_conflicts(self._applying(candidates))
+        home = slot.defining_name
+        edits = [patch for patch in self.edits_in(home.module) if patch.target == home] if home else []
+        self._settle_rivalry([*edits, *candidates])
+        for patch in self._applying(candidates):
+            if home and patch.action.discards_upstream:
+                self._note_replaced(home, patch)
         return self._applying(candidates)
+
+    def choose_edits(self, patches: Sequence[Patch]) -> list[Patch]:
+        """Of the edits in one module."""
+        candidates = self._candidates(patches)
+        by_target: dict[Target, list[Patch]] = defaultdict(list)
+        for patch in candidates:
+            by_target[patch.target].append(patch)
+        for rivals in by_target.values():
+            self._settle_or_fail(rivals)
+        return self._applying(candidates)
+
+    def choose_module(self, patches: Sequence[Patch], *, exists: bool) -> Patch | None:
+        """The patch whose module is served, of those on one module and the edits in it."""
+        serving = self._candidates([patch for patch in patches if not patch.action.edits_source])
+        try:
+            self._check_presence(serving, exists=exists)
+        except Refusal as refusal:
+            self.ledger.fail(refusal)
+        if self._applying(serving):
+            self._settle_or_fail(self._candidates(patches))
+        return next(reversed(self._applying(serving)), None)
+
+    def reconsider_replacements(self) -> None:
+        """An edit has come late, so it may be on a target that is replaced already."""
+        self.ledger.changed += [patch for home, patch in self._replaced.items() if self.edits_in(home.module)]
+
+    def burials_of(self, edit: Patch) -> list[Objection]:
+        """For an edit of a class or module: the functions and variables that it changes and other patches replace."""
+        module = edit.target.module
+        touched = (Target(module, path) for path in self.edits_in(module)[edit].touched)
+        replaced = [name for name in touched if name != edit.target and name in self._replaced]
+        objections = [
+            effects.buried(".".join(name.path), self._replaced[name].full_id)
+            for name in replaced
+            if self.ledger.applies(self._replaced[name])
+        ]
+        return weigh(edit, objections)
 
     def conditions_hold(self, patch: Patch) -> bool:
         """Ask the `when` predicates of the patch and of those it needs, each patch once."""
@@ -51,6 +100,37 @@ class Selection:
         if self.conditions_hold(patch):
             refuse(patch, code, message)
             self.ledger.drop(patch, "skipped", f"{message} (ignore: {code})")
+
+    def _candidates(self, patches: Sequence[Patch]) -> list[Patch]:
+        """A predicate that cannot be loaded refuses its own patch, and no other."""
+        candidates = []
+        for patch in patches:
+            try:
+                if self.conditions_hold(patch):
+                    candidates.append(patch)
+            except Refusal as refusal:
+                self.ledger.fail(refusal)
+        return sorted(candidates, key=self.ledger.plan.relations.order.__getitem__)
+
+    def _settle_rivalry(self, patches: Sequence[Patch]) -> None:
+        """Among the patches on one target."""
+        relations = self.ledger.plan.relations
+        rivals = sorted(self._applying(patches), key=relations.order.__getitem__)
+        self.ledger.supersede(relations.superseded(rivals, lambda _: None))
+        self._refuse_conflicts(self._applying(rivals))
+
+    def _settle_or_fail(self, patches: Sequence[Patch]) -> None:
+        while True:
+            try:
+                return self._settle_rivalry(patches)
+            except Refusal as refusal:
+                self.ledger.fail(refusal)
+
+    def _note_replaced(self, home: Target, patch: Patch) -> None:
+        self._replaced[home] = patch
+        for edit in self.edits_in(home.module):
+            for objection in self.burials_of(edit):
+                warn_once(f"{edit.location}: the patch on `{edit.target}`: {objection.code}: {objection}")
 
     def _ask_predicates(self, patch: Patch) -> None:
         for reference in patch.predicates:
@@ -77,7 +157,7 @@ class Selection:
                 is_added = is_added or patch.action.creates_target
             else:
                 state = "already exists" if code == "target-exists" else "does not exist"
-                self.skip_or_refuse(patch, code, f"`{'.'.join(patch.target.path)}` {state}")
+                self.skip_or_refuse(patch, code, f"`{'.'.join(patch.target.path) or patch.target}` {state}")
 
     def _applying(self, patches: Sequence[Patch]) -> list[Patch]:
         return list(filter(self.ledger.applies, patches))

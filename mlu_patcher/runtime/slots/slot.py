@@ -14,7 +14,7 @@ from mlu_patcher.runtime.objects.places import Place
 from mlu_patcher.runtime.references.sweep import Sweeper
 from mlu_patcher.runtime.refusal import Refusal, describe
 from mlu_patcher.runtime.slots.layers import Built, LayerBuilder, call_replacement, weigh
-from mlu_patcher.runtime.slots.route import Route
+from mlu_patcher.runtime.slots.route import Route, defining_name
 from mlu_patcher.runtime.targets.kinds import kind_of
 from mlu_patcher.runtime.targets.layer import Layer
 
@@ -42,6 +42,7 @@ class Slot:
     def __init__(self, place: Place, first: Patch, services: Services) -> None:
         self.sweeper, self._services = services.sweeper, services
         self.target = kind_of(place, first)(place, first, self)
+        self.defining_name = defining_name(place, first)
         self.patches: list[Patch] = []
         self.is_settled = False  # The layers are those that the patches ask for.
         self.lock = threading.RLock()

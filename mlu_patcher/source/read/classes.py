@@ -8,7 +8,7 @@ from mlu_patcher.manifest.names import mangle
 from mlu_patcher.source.read.ancestry import Ancestor, linearise, standard_class, standard_line
 from mlu_patcher.source.read.outline import Definition, Scope
 from mlu_patcher.source.read.symbols import Answer, Symbol, missing, present, unresolved
-from mlu_patcher.source.read.syntax import last_name
+from mlu_patcher.syntax import last_name
 
 _HARMLESS_DECORATORS = {"dataclass", "final", "runtime_checkable", "deprecated", "unique", "dataclass_transform"}
 _GENERATED = {"__init__", "__repr__", "__eq__", "__match_args__", "__dataclass_fields__", "__dataclass_params__"}

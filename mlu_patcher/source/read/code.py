@@ -8,8 +8,8 @@ from collections import Counter
 from functools import lru_cache
 from itertools import pairwise
 
+from mlu_patcher import syntax
 from mlu_patcher.source.cache import remember
-from mlu_patcher.source.read import syntax
 from mlu_patcher.source.read.modules import Modules
 from mlu_patcher.source.read.symbols import Symbol
 
@@ -30,14 +30,16 @@ def code_lines(modules: Modules, symbol: Symbol) -> list[str]:
 
 def statement_of(lines: list[str]) -> ast.stmt | None:
     """Parse a definition at whatever depth it stands. Its line numbers then start at 2."""
+    return next(iter(_statements_of(lines)), None)
+
+
+def _statements_of(lines: list[str]) -> list[ast.stmt]:
     is_indented = bool(lines) and lines[0][:1].isspace()
     try:
         body = syntax.parse("\n".join(["if True:" if is_indented else "", *lines, ""])).body
     except syntax.UNPARSABLE:
-        return None
-    if not body:
-        return None
-    return body[0].body[0] if is_indented and isinstance(body[0], ast.If) else body[0]
+        return []
+    return body[0].body if is_indented and body and isinstance(body[0], ast.If) else body
 
 
 def same_code(first: list[str], second: list[str]) -> bool:
@@ -48,10 +50,12 @@ def same_code(first: list[str], second: list[str]) -> bool:
 
 
 def _same(first: list[str], second: list[str]) -> bool:
-    one, other = statement_of(first), statement_of(second)
-    if one is None or other is None:
+    one, other = _statements_of(first), _statements_of(second)
+    if not one or not other:
         return " ".join(first).split() == " ".join(second).split()
-    return _same_tree(_unnamed(one), _unnamed(other))
+    if len(one) == len(other) == 1:
+        return _same_tree(_unnamed(one[0]), _unnamed(other[0]))
+    return _same_tree(ast.Module(one, []), ast.Module(other, []))
 
 
 def _same_tree(first: ast.AST, second: ast.AST) -> bool:

@@ -4,9 +4,9 @@ import ast
 from collections.abc import Mapping
 from typing import Any
 
-from mlu_patcher.source.read import syntax
+from mlu_patcher import syntax
 from mlu_patcher.source.read.outline import Definition, Kind
-from mlu_patcher.source.read.syntax import dotted, last_name, text_of
+from mlu_patcher.syntax import dotted, last_name, text_of
 
 # `name = wrapper(function)` is read as if the function were decorated.
 _WRAPPERS = {

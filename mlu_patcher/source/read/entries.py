@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from mlu_patcher import syntax
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.source.cache import remember
-from mlu_patcher.source.read import syntax
 from mlu_patcher.source.read.code import statement_of
 from mlu_patcher.source.read.definitions import key_spelling
 from mlu_patcher.source.read.outline import Definition

@@ -4,9 +4,9 @@ import ast
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from mlu_patcher.source.read import syntax
+from mlu_patcher import syntax
 from mlu_patcher.source.read.outline import Definition
-from mlu_patcher.source.read.syntax import dotted, text_of
+from mlu_patcher.syntax import dotted, text_of
 
 _Names = Mapping[str, list[Definition]]
 _OPEN_ENDED = "it has a `__getattr__`"

@@ -1,8 +1,8 @@
 """Modules by name, over the trees of vLLM and of the other packages in play."""
 
 import re
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from pathlib import Path
 
 from mlu_patcher.manifest.problems import Location
@@ -20,8 +20,10 @@ _MADE_BY_BUILD = re.compile(r"vllm\.(_\w*C(_\w+)?|_version|cumem_allocator|(vllm
 class Modules:
     """Finds a module's file, text and outline, and reads each only once."""
 
-    def __init__(self, trees: Mapping[str, Tree]) -> None:
+    def __init__(self, trees: Mapping[str, Tree], edited: Mapping[str, Callable[[], str]] | None = None) -> None:
+        """`edited` gives the text of the modules that are not to be read as their files are."""
         self.trees = dict(trees)
+        self._edited = {module: cache(read) for module, read in (edited or {}).items()}
         self._files: dict[str, str | None] = {}
         self._scopes: dict[str, Scope | None] = {}
         self._lines: dict[str, list[str]] = {}
@@ -63,7 +65,9 @@ class Modules:
 
     def text(self, module: str) -> str:
         tree, file = self.tree_of(module), self.file_of(module)
-        return tree.text(file) if tree and file else ""
+        if tree is None or file is None:
+            return ""
+        return self._edited[module]() if module in self._edited else tree.text(file)
 
     def lines_of(self, symbol: Symbol) -> list[str]:
         if symbol.module not in self._lines:
@@ -85,6 +89,9 @@ class Modules:
         if file is None:
             return Scope({} if tree.has_folder(_stem(module)) else {"unknown": "it is a compiled module"})
         package = self.package_of(module)
+        if module in self._edited:
+            text = self.text(module)
+            return Scope(remember(("outline", package, text), partial(outline_of, text, package)))
         return Scope(remember(("outline", package, tree.content_key(file)), partial(_outline, tree, file, package)))
 
 

@@ -14,7 +14,7 @@ from mlu_patcher.source.read.catalog import Catalog
 from mlu_patcher.source.read.modules import module_name
 from mlu_patcher.source.read.resolver import Resolver
 from mlu_patcher.source.read.symbols import Symbol
-from mlu_patcher.source.read.syntax import last_name
+from mlu_patcher.syntax import last_name
 
 ALIKE = 0.5
 _FEW = 12  # With more definitions than this, a name alone says nothing.
@@ -52,6 +52,20 @@ class Tracer:
         key = ("trace", self.tree.identity, str(whole), old_code, before.tree.identity if before else "", str(far))
         leads = remember(key, lambda: _Search(self, whole, old_code, before).run(far=far))
         return [Lead(replace(parse_target(name), key=target.key), likeness, same) for name, likeness, same in leads]
+
+    def trace_module(self, module: str, old_text: str, before: "Tracer") -> list[Lead]:
+        """The new files that are most like a module that is gone, of those with its name or one that it defined."""
+        old_file = before.resolver.file_of(module) or ""
+        files = {file for file in self.tree.paths if last_name(module_name(file)) == last_name(module)}
+        for path in list(before.blocks(old_file))[:_TOO_COMMON]:
+            homes = self.catalog.files_defining(path[-1])
+            files.update(file for file, _ in homes if len(homes) <= _FEW)
+        old, fresh = code.profile(old_text), (file for file in sorted(files) if not before.tree.has_file(file))
+        leads = [
+            Lead(Target(module_name(file), ()), code.likeness(old, code.profile(self.tree.text(file))), False)
+            for file in fresh
+        ]
+        return sorted((lead for lead in leads if lead.likeness >= ALIKE), key=lambda lead: -lead.likeness)[:3]
 
     def misspellings(self, target: Target) -> list[Target]:
         """Names that are one slip away, at the first step of the path that fails."""

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from mlu_patcher import syntax
 from mlu_patcher.manifest.names import mangle
-from mlu_patcher.source.read import syntax
 from mlu_patcher.source.read.definitions import Describer, defined_at, field_flags
 from mlu_patcher.source.read.definitions import function_definition as function_definition  # Re-exported.
 from mlu_patcher.source.read.lazy_exports import lazy_exports
 from mlu_patcher.source.read.outline import Definition
-from mlu_patcher.source.read.syntax import dotted, text_of
+from mlu_patcher.syntax import dotted, text_of
 
 _WRITES_GLOBALS = re.compile(
     r"globals\(\)(\[[^]\n]*\]\s*=[^=]|\.(update|setdefault))"

@@ -17,8 +17,9 @@ _MAX_HOPS = 64
 class Resolver(Modules):
     """Follows a dotted name through imports, aliases and base classes to its definition."""
 
-    def __init__(self, trees: Mapping[str, Tree]) -> None:
-        super().__init__(trees)
+    def __init__(self, trees: Mapping[str, Tree], edited: Mapping[str, Callable[[], str]] | None = None) -> None:
+        super().__init__(trees, edited)
+        self.served: dict[str, str] = {}  # The modules that stand in for others, by the name of those.
         self.classes = Classes(self)
         self._answers: dict[tuple[str, str], Answer] = {}
         self._asking: list[tuple[str, str]] = []
@@ -36,10 +37,13 @@ class Resolver(Modules):
         self.classes = Classes(self)
 
     def module(self, name: str) -> Answer:
+        name = self._serving(name)
         if self.tree_of(name) is None:
             return present(Symbol(name, (), Definition("external", name)))
         if self.exists(name):
             return present(Symbol(name, (), Definition("module", name)))
+        if any(served.startswith(f"{name}.") for served in self.served):
+            return present(Symbol(name, (), Definition("module", name)))  # An empty package is made for it.
         if self.may_be_built(name):
             return unresolved(f"`{name}` may be made when vLLM is built")
         return missing(f"there is no module `{name}`")
@@ -94,6 +98,14 @@ class Resolver(Modules):
             return usable[0]
         return Answer("present", _all_symbols(usable), _first_reason(usable))
 
+    def _serving(self, name: str) -> str:
+        """A package that stands in for another brings its submodules, and leaves the others in place."""
+        parent, _, child = name.rpartition(".")
+        if name in self.served or not self.served or not parent:
+            return self.served.get(name, name)
+        own = f"{self._serving(parent)}.{child}"
+        return own if self.exists(own) else name
+
     def _member_of(self, owner: Symbol, name: str) -> Answer:
         if owner.kind == "module":
             return self._once((owner.module, name), lambda: self._in_module(owner.module, name))
@@ -128,8 +140,7 @@ class Resolver(Modules):
         return self._answers[question]
 
     def _in_module(self, module: str, name: str) -> Answer:
-        scope = self.scope(module)
-        assert scope is not None
+        scope = self.scope(module) or Scope({})
         bound_at = max((definition.first_line for definition in scope.get(name)), default=0)
         starred = self._from_stars(scope, name, after=bound_at)
         if starred and (starred.state == "present" or not bound_at):

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from mlu_patcher.manifest.fit import Binding, Flavour, Shape
 from mlu_patcher.source.read.outline import Definition
-from mlu_patcher.source.read.syntax import last_name
+from mlu_patcher.syntax import last_name
 
 _BINDINGS: dict[str, Binding] = {
     "staticmethod": "staticmethod",

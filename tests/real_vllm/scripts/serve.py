@@ -1,4 +1,4 @@
-"""Prints a greedy completion from `vllm serve` on loopback."""
+"""Prints a greedy completion from `vllm serve` on loopback. Takes the model, the number of workers, and more flags."""
 
 import json
 import socket
@@ -13,7 +13,7 @@ with socket.create_server(("127.0.0.1", 0)) as probe:
 options = f"--host 127.0.0.1 --port {port} -tp {sys.argv[2]} --dtype float32 --enforce-eager"
 limits = "--max-model-len 128 --max-num-seqs 4 --max-num-batched-tokens 128"
 server = subprocess.Popen(
-    [Path(sys.executable).with_name("vllm"), "serve", sys.argv[1], *f"{options} {limits}".split()]
+    [Path(sys.executable).with_name("vllm"), "serve", sys.argv[1], *f"{options} {limits}".split(), *sys.argv[3:]]
 )
 body = {"model": sys.argv[1], "prompt": "The capital of France is", "temperature": 0, "max_tokens": 12}
 request = urllib.request.Request(

@@ -1,0 +1,148 @@
+"""Reading unified diffs, as `git diff`, `git format-patch` and `diff -u` write them."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from unidiff.errors import UnidiffParseError
+from unidiff.patch import PatchedFile, PatchSet
+
+from mlu_patcher.authoring.backporting import hunks
+from mlu_patcher.authoring.backporting.file_changes import DELETED, NOT_IN_PACKAGE, NOT_PYTHON, FileChanges, Left
+from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.document import encoding_of
+from mlu_patcher.manifest.problems import short_path
+from mlu_patcher.source.trees import Tree
+
+SUFFIXES = (".patch", ".diff")
+MAX_BYTES = 256 << 20
+_NO_FILE = "/dev/null"
+_ONLY_IN = re.compile(r"^Only in (.*): (.*)$", re.MULTILINE)
+# From a mail's first line to its first file. A commit message may quote a diff.
+_MAIL_HEADING = re.compile(r"^From [0-9a-f]{40,64} .*?(?=^diff --git |\Z)", re.MULTILINE | re.DOTALL)
+
+
+def is_diff(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES and not path.is_dir()
+
+
+def read_diffs(paths: Sequence[Path], tree: Tree, label: str) -> FileChanges:
+    """Each applies to what those before it leave. `label` names the tree's vLLM in errors."""
+    changes = FileChanges()
+    for path in paths:
+        _Diff(path, tree, label, changes).apply()
+    return changes
+
+
+class _Diff:
+    def __init__(self, path: Path, tree: Tree, label: str, changes: FileChanges) -> None:
+        self._path, self._tree, self._label, self._changes = path, tree, label, changes
+        self._text = _read(path)
+        try:
+            self._files = list(PatchSet(_MAIL_HEADING.sub("", self._text)))
+        except UnidiffParseError as error:
+            raise PatchError(f"{short_path(path)} is not a whole unified diff: {str(error).strip()[:200]}") from None
+        self._prefixes = self._find_prefixes()
+
+    def apply(self) -> None:
+        only_in = _ONLY_IN.findall(self._text)
+        if not self._files and not only_in:
+            raise PatchError(f"{short_path(self._path)} holds no unified diff: make it with `git diff` or `diff -u`")
+        for file in self._files:
+            self._apply_to(file)
+        for folder, name in only_in:
+            self._changes.left.append(Left(f"{folder}/{name}", "the diff lacks its text: make it with `diff -ruN`"))
+
+    def _apply_to(self, file: PatchedFile) -> None:
+        old, new = (self._in_package(name) for name in (file.source_file, file.target_file))
+        is_new = _name(file.source_file) == _NO_FILE or (file.is_added_file and self._text_of(old or "") is None)
+        is_deleted = _name(file.target_file) == _NO_FILE or self._is_dated_as_absent(file)
+        # `diff -u model.py.orig model.py` and `diff -u vllm/model.py mine.py` each name the file once.
+        is_rename = file.is_rename and old != new and "rename from" in str(file.patch_info)
+        is_copy = "copy from" in str(file.patch_info)
+        path = new if is_rename or is_copy or self._text_of(old or "") is None else old
+        path = path or (None if is_rename else old)
+        name = f"vllm/{path}" if path else _name(file.source_file if is_deleted else file.target_file)
+        if is_rename and old:
+            self._leave(f"vllm/{old}", old, DELETED)
+        if path is None or not path.endswith(".py") or file.is_binary_file or file.is_symlink:
+            self._changes.left.append(Left(name, NOT_PYTHON if path else NOT_IN_PACKAGE))
+        elif is_deleted:
+            self._leave(name, path, DELETED)
+        else:
+            self._patch(file, None if is_new else (old if is_rename or is_copy else path), path)
+
+    def _patch(self, file: PatchedFile, base: str | None, path: str) -> None:
+        """`base` is the file that the hunks start from, if any."""
+        where = f"{short_path(self._path)}: vllm/{base or path}"
+        text = "" if base is None else self._text_of(base)
+        if text is None:
+            raise PatchError(f"{where}: vLLM {self._label} has no such file")
+        try:
+            applied = hunks.apply_hunks(text, list(file))
+        except hunks.Misfit as misfit:
+            advice = "name the vLLM that the diff was made for with `--vllm`, and then `rebase` the edits"
+            raise PatchError(f"{where}: on vLLM {self._label}, {misfit}\n{advice}") from None
+        self._changes.put(path, applied.text, self._path)
+        for heading in applied.loosely:
+            self._changes.remarks.append(
+                f"vllm/{path}: the hunk {heading} fits only with less context, so read its edit"
+            )
+
+    def _leave(self, name: str, path: str, reason: str) -> None:
+        """A file that an earlier diff of the series has added simply goes."""
+        if self._changes.texts.pop(path, None) is None or self._tree.has_file(path):
+            self._changes.left.append(Left(name, reason))
+
+    def _text_of(self, path: str) -> str | None:
+        if path in self._changes.texts:
+            return self._changes.texts[path]
+        return self._tree.text(path) if path.endswith(".py") and self._tree.has_file(path) else None
+
+    @staticmethod
+    def _is_dated_as_absent(file: PatchedFile) -> bool:
+        """As `diff -N` marks a deleted file."""
+        return bool(file.is_removed_file and re.match(r"1970-01-01|1969-12-31", file.target_timestamp or ""))
+
+    def _in_package(self, written: str) -> str | None:
+        parts = _parts(written)
+        for prefix in self._prefixes:
+            if tuple(parts[: len(prefix)]) == prefix and len(parts) > len(prefix) and ".." not in parts[len(prefix) :]:
+                return "/".join(parts[len(prefix) :])
+        return None
+
+    def _find_prefixes(self) -> list[tuple[str, ...]]:
+        """What stands for the package's folder in this diff's names, longest first."""
+        names = [_parts(name) for file in self._files for name in (file.source_file, file.target_file)]
+        cuts = [(tuple(parts[:depth]), "/".join(parts[depth:])) for parts in names for depth in range(len(parts))]
+        named = {prefix for prefix, _ in cuts if prefix[-1:] == ("vllm",)}
+        known = {prefix for prefix, rest in cuts if self._text_of(rest) is not None}
+        # A checkout may be called `vllm` too, and files under its `tests` have the names of modules.
+        if named:
+            depths = {len(prefix) for prefix in named & known}
+            found = {prefix for prefix in named if not depths or len(prefix) in depths}
+        else:
+            found = {prefix for prefix in known if not _NOT_THE_PACKAGE.intersection(prefix[-1:])}
+            found = {prefix for prefix in found if not any(prefix[:depth] in found for depth in range(len(prefix)))}
+        return sorted(found, key=len, reverse=True)
+
+
+_NOT_THE_PACKAGE = {"tests", "benchmarks", "examples", "tools", "docs", "csrc"}  # Folders of vLLM's repository.
+
+
+def _read(path: Path) -> str:
+    with path.open("rb") as stream:
+        data = stream.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise PatchError(f"{short_path(path)} is larger than 256 MiB")
+    # A file that is no Python may be in any encoding. In one that is, these bytes are refused later.
+    return data.decode(encoding_of(data), "surrogateescape").replace("\r\n", "\n")
+
+
+def _name(written: str) -> str:
+    return written.strip().strip('"')
+
+
+def _parts(written: str) -> list[str]:
+    name = _name(written)
+    return [] if name == _NO_FILE else [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]

@@ -1,0 +1,1 @@
+"""`shrink`: a replacement that is a copy of upstream becomes edits."""

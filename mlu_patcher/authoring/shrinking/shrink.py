@@ -1,0 +1,198 @@
+"""Turning each copy of a subject into edits, and writing them in its place."""
+
+import ast
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from mlu_patcher import syntax
+from mlu_patcher.authoring.changes import Changes
+from mlu_patcher.authoring.deriving.derive import Underivable, edits_of_target
+from mlu_patcher.authoring.deriving.excerpts import comments_in
+from mlu_patcher.authoring.python_text import shift
+from mlu_patcher.authoring.shrinking.rehoming import LeftAlone, flush_left, rehome
+from mlu_patcher.authoring.shrinking.removing import Copy, remove_unused
+from mlu_patcher.authoring.yaml_text import ManifestText
+from mlu_patcher.authoring.yaml_writing import lines_of, supply_of
+from mlu_patcher.check.checker import Checker
+from mlu_patcher.check.subject import Subject, with_patches
+from mlu_patcher.check.workspace import Baselines, Workspace
+from mlu_patcher.editing.definitions import definitions_of
+from mlu_patcher.editing.engine import ModuleEditor
+from mlu_patcher.editing.shapes import Shapes
+from mlu_patcher.editing.text import Source, Splice
+from mlu_patcher.manifest.actions import EDIT
+from mlu_patcher.manifest.names import Target
+from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.problems import ManifestError
+from mlu_patcher.manifest.reader import read_manifest
+from mlu_patcher.source.read import code
+from mlu_patcher.source.read.symbols import Symbol
+from mlu_patcher.source.trees import Folder
+
+_SHARED_WITH_UPSTREAM = 0.5  # Of a replacement's code. With less, it is mostly its own.
+
+
+@dataclass
+class Shrunk:
+    """What became of one replacement."""
+
+    patch: Patch
+    edited: Patch | None = None
+    detail: str = ""
+    lines_before: int = 0
+    lines_after: int = 0
+
+
+class _Draft(NamedTuple):
+    edited: Patch
+    comments: list[str]  # The author's, for which the edits have no place.
+    copy: Copy
+    lines: int
+
+
+class _AsItRuns(Shapes):
+    """A copy often drops docstrings and annotations, which would need imports."""
+
+    def counts(self, member: object) -> bool:
+        return not (isinstance(member, ast.Pass) or (isinstance(member, ast.AST) and syntax.is_text_statement(member)))
+
+    def fields(self, node: ast.AST) -> list[str]:
+        ignored = "annotation" if isinstance(node, ast.arg) else "returns"
+        return [name for name in super().fields(node) if name != ignored]
+
+
+class Shrinker:
+    def __init__(self, subject: Subject, baselines: Baselines, default: Callable[[], Workspace]) -> None:
+        """`default` gives the vLLM for a patch that has no `based_on`."""
+        self._subject, self._baselines, self._default = subject, baselines, default
+        self.changes = Changes()
+
+    def run(self) -> list[Shrunk]:
+        results, copies = [], {}
+        for patch in self._subject.patches:
+            if not (patch.action.discards_upstream and patch.replacement):
+                continue
+            try:
+                draft = self._draft(patch)
+                lines = self._write(patch, draft)
+            except LeftAlone as reason:
+                results.append(Shrunk(patch, detail=str(reason)))
+            else:
+                results.append(Shrunk(patch, draft.edited, "", draft.lines, lines))
+                copies[patch] = draft.copy
+                self._subject = with_patches(self._subject, {patch: [draft.edited]})
+        staying = remove_unused(list(copies.values()), self.changes)
+        for result in results:
+            if result.patch in copies and (why := staying.get(copies[result.patch])):
+                result.detail = f"the copy stays, since {why}"
+        return results
+
+    def _draft(self, patch: Patch) -> _Draft:
+        workspace = self._workspace_for(patch)
+        resolver, (ours, theirs) = workspace.resolver, _sides(patch, workspace)
+        copy, original = flush_left(resolver, ours), flush_left(resolver, theirs)
+        text, using = rehome(patch, ours, theirs, workspace)
+        own = code.profile(text)
+        if (own & code.profile(original)).total() < _SHARED_WITH_UPSTREAM * own.total():
+            raise LeftAlone("it is mostly its own code")
+        upstream = Source(resolver.text(theirs.module))
+        goal = _in_place_of(upstream, theirs.path, text)
+        try:
+            edits = edits_of_target(upstream, goal, theirs.path, _AsItRuns)
+        except Underivable:
+            raise LeftAlone("no unambiguous edits give its code") from None
+        if not edits:
+            raise LeftAlone("it is the same as upstream's code, so the patch can go")
+        new_code = "\n".join(edit.code for edit in edits)
+        needed = tuple((name, reference) for name, reference in using.items() if re.search(rf"\b{name}\b", new_code))
+        target = Target(theirs.module, theirs.path)
+        edited = replace(patch, target=target, action=EDIT, replacement=None, edits=tuple(edits), using=needed)
+        self._verify(patch, edited, upstream, goal, workspace)
+        known = {*comments_in(original), *(line.strip() for line in re.findall(r"#.*", new_code))}
+        comments = [comment for comment in comments_in(text) if comment not in known]
+        return _Draft(edited, comments, _copy_at(patch, ours, workspace), copy.count("\n"))
+
+    def _workspace_for(self, patch: Patch) -> Workspace:
+        baseline = self._baselines.of(patch)
+        if isinstance(baseline, str):
+            raise LeftAlone(f"its `based_on` cannot be had: {baseline}")
+        workspace = baseline or self._default()
+        if workspace.version and not patch.admits(workspace.version):
+            raise LeftAlone(f"it is not for vLLM {workspace.version}, so it is no copy of what it replaces")
+        return workspace
+
+    def _verify(self, patch: Patch, edited: Patch, upstream: Source, goal: Source, workspace: Workspace) -> None:
+        editor = ModuleEditor(upstream.text)
+        refusal = editor.apply(edited).refusal
+        if refusal:
+            raise LeftAlone(f"as edits, {refusal.message}")
+        if not _AsItRuns().same(editor.source.tree, goal.tree):
+            raise LeftAlone("the edited code would not equal it")
+        subject = with_patches(self._subject, {patch: [edited]})
+        findings = Checker(subject, workspace, self._baselines, ignore_guards=True).result_of(edited).findings
+        for finding in findings:
+            if finding.severity == "error":
+                raise LeftAlone(f"as edits, {finding.message}")
+
+    def _write(self, patch: Patch, draft: _Draft) -> int:
+        """Returns the number of lines that it has written."""
+        path, edited = patch.manifest, draft.edited
+        before = read_manifest(self.changes.read(path), path, patch.patch_set)
+        index = [other for other in self._subject.patches if other.manifest == path].index(patch)
+        text = ManifestText(self.changes.read(path), path)
+        keys = supply_of(edited)
+        text.exchange_in_patch(index, "replacement", keys, draft.comments)
+        text.exchange_in_patch(index, "action", {})
+        if edited.target != patch.target:
+            text.set_in_patch(index, "id", patch.id)
+            text.set_in_patch(index, "target", str(edited.target))
+        try:
+            after = read_manifest(text.text, path, patch.patch_set)
+        except ManifestError:
+            after = []
+        if list(map(_meaning, after)) != list(map(_meaning, [*before[:index], edited, *before[index + 1 :]])):
+            raise LeftAlone("its entry shares keys with others through an anchor")
+        self.changes.put(path, text.text)
+        return len(lines_of(keys)) + len(draft.comments)
+
+
+def _sides(patch: Patch, workspace: Workspace) -> tuple[Symbol, Symbol]:
+    """The copy and upstream's definition."""
+    assert patch.replacement is not None
+    answer, ours = workspace.target(patch.target, patch), workspace.own_code(patch.replacement, patch)
+    if answer.symbol is None or ours.symbol is None:
+        raise LeftAlone(answer.reason if answer.symbol is None else ours.reason)
+    theirs = answer.symbol
+    if patch.target.key is not None or theirs.kind not in ("function", "class") or ours.symbol.kind != theirs.kind:
+        raise LeftAlone("it is no copy of a function or class")
+    if answer.inherited or patch.scope != "everywhere" or theirs.path[-1] != patch.target.name:
+        raise LeftAlone("an edit would change the definition for others that share it")
+    if "conflict" in patch.ignore:
+        raise LeftAlone("it lies on top of another replacement")
+    for symbol in (ours.symbol, theirs):
+        found = definitions_of(syntax.parse_shared(workspace.resolver.text(symbol.module)), symbol.path)
+        if len(found) != 1 or not isinstance(found[0], syntax.Defining):
+            raise LeftAlone(f"`{'.'.join(symbol.path)}` is not one plain definition")
+    if ours.symbol.module.partition(".")[0] == patch.target.package:
+        raise LeftAlone("the replacement is upstream's own code")
+    return ours.symbol, theirs
+
+
+def _in_place_of(upstream: Source, path: tuple[str, ...], text: str) -> Source:
+    (node,) = definitions_of(upstream.tree, path)
+    assert isinstance(node, ast.stmt)
+    start, end = upstream.line_span(node)
+    return Source(upstream.spliced([Splice(start, end, shift(text, "", upstream.indent_at(start)))]))
+
+
+def _copy_at(patch: Patch, ours: Symbol, workspace: Workspace) -> Copy:
+    tree = workspace.resolver.tree_of(ours.module)
+    roots = (patch.patch_set.folder, *([tree.root] if isinstance(tree, Folder) else []))
+    return Copy(workspace.resolver.location(ours.module, 1).file, ours.path, roots)
+
+
+def _meaning(patch: Patch) -> object:
+    edits = [edit.meaning for edit in patch.edits]
+    return patch.id, patch.target, patch.action, patch.replacement, patch.value, patch.using, edits, patch.guards

@@ -1,0 +1,108 @@
+"""A target's source as it will run with a subject's patches."""
+
+import ast
+from typing import NamedTuple
+
+from mlu_patcher import syntax
+from mlu_patcher.check import targets
+from mlu_patcher.check.checker import Checker
+from mlu_patcher.check.findings import PatchResult
+from mlu_patcher.check.subject import Subject
+from mlu_patcher.check.workspace import Baselines, Workspace
+from mlu_patcher.editing.definitions import definitions_of
+from mlu_patcher.editing.text import Source, lines_inside_data
+from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.names import Target
+from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.source.read.code import code_lines
+from mlu_patcher.source.read.symbols import Symbol
+
+
+class Shown(NamedTuple):
+    upstream: str  # Empty for what a patch adds.
+    patched: str
+    remarks: list[str]
+    failures: list[PatchResult]  # Their edits are not in `patched`.
+
+
+def show(target: Target, subject: Subject, workspace: Workspace, baselines: Baselines) -> Shown:
+    checker = Checker(subject, workspace, baselines, edits_of_neighbours=False)
+    before, after = (one.target(target) for one in (workspace, checker.patched))
+    skipped = checker.plan.forecast()
+    near = [patch for patch in checker.plan.patches if patch not in skipped and _bears_on(patch, target, after.symbol)]
+    own = [patch for patch in near if patch in checker.reported]
+    replacer = next((patch for patch in reversed(own) if _replaces(patch, target, after.symbol)), None)
+    failures = [result for result in map(checker.failure_of_edits, own) if result]
+    if replacer is None and after.symbol is None and not failures:
+        gone = targets.gone(target, after.reason, workspace, None)
+        raise PatchError(f"{gone.message}\n{gone.help if gone.suggestions else ''}".strip())
+    patched = _replacement(replacer, workspace) if replacer else _source_of(after.symbol, checker.patched)
+    remarks = [
+        _remark(patch, is_own=patch in own)
+        for patch in near
+        if patch is not replacer and not (patch in own and patch.shapes_module)
+    ]
+    unused = (patch for patch in subject.patches if patch in skipped and _bears_on(patch, target, after.symbol))
+    remarks += [f"`{patch.full_id}` is skipped: {skipped[patch]}" for patch in unused]
+    return Shown(_source_of(before.symbol, workspace), patched, remarks, failures)
+
+
+def _names_of(target: Target, symbol: Symbol | None) -> list[Target]:
+    return [target, Target(symbol.module, symbol.path)] if symbol and target.key is None else [target]
+
+
+def _bears_on(patch: Patch, target: Target, symbol: Symbol | None) -> bool:
+    """It is on the target, on a part of it, or on what holds it."""
+    theirs = patch.target
+    for name in _names_of(target, symbol):
+        shared = min(len(name.path), len(theirs.path))
+        if name.module == theirs.module and name.path[:shared] == theirs.path[:shared]:
+            return True
+    return False
+
+
+def _replaces(patch: Patch, target: Target, symbol: Symbol | None) -> bool:
+    return patch.action.claims_target and not patch.shapes_module and patch.target in _names_of(target, symbol)
+
+
+def _remark(patch: Patch, *, is_own: bool) -> str:
+    whose = "" if is_own else ", of a set that is not shown,"
+    return f"`{patch.full_id}`{whose} also applies: {patch.action} `{patch.target}`"
+
+
+def _replacement(patch: Patch, workspace: Workspace) -> str:
+    if patch.replacement is None:
+        return f"{patch.target.name} = {patch.value!r}\n" if patch.target.key is None else f"{patch.value!r}\n"
+    answer = workspace.own_code(patch.replacement, patch)
+    if answer.symbol is None:
+        raise PatchError(f"{patch.location}: `{patch.replacement}` cannot be shown: {answer.reason}")
+    return _source_of(answer.symbol, workspace)
+
+
+def _source_of(symbol: Symbol | None, workspace: Workspace) -> str:
+    """All of its definitions, with no margin."""
+    if symbol is None:
+        return ""
+    text = workspace.resolver.text(symbol.module)
+    if symbol.kind == "module":
+        return text
+    try:
+        source = Source(text)
+    except syntax.UNPARSABLE:
+        source = Source("")
+    nodes = [node for node in definitions_of(source.tree, symbol.path) if isinstance(node, ast.stmt)]
+    if not nodes or "entry" in symbol.definition.flags:
+        lines = code_lines(workspace.resolver, symbol)
+        if not lines:
+            raise PatchError(f"`{symbol}` has no source to show")
+        return "\n".join(lines) + "\n"
+    return "\n".join(_flush_left(source, node) for node in nodes)
+
+
+def _flush_left(source: Source, node: ast.stmt) -> str:
+    first, frozen = syntax.first_line(node), lines_inside_data(source, node)
+    lines = enumerate(source.lines[first - 1 : node.end_lineno], first)
+    indent = source.indent_at(source.line_span(node)[0])
+    return (
+        "".join(line if number in frozen else line.removeprefix(indent) for number, line in lines).rstrip("\n") + "\n"
+    )

@@ -1,0 +1,107 @@
+"""One release's modules as a plan's edits leave them."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from mlu_patcher import syntax
+from mlu_patcher.check import clashes
+from mlu_patcher.check.workspace import Workspace
+from mlu_patcher.editing.engine import ModuleEditor
+from mlu_patcher.editing.outcomes import Outcome, Remark, cache_key
+from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.plan import Plan
+from mlu_patcher.source.cache import remember
+
+Chain = tuple[Patch, ...]  # Edits of one module, in the order in which they apply.
+
+
+class Edited(NamedTuple):
+    outcome: Outcome  # Of the chain's last patch.
+    text: str
+
+
+class EditedSources:
+    def __init__(self, workspace: Workspace, plan: Plan, patches: Sequence[Patch]) -> None:
+        """`patches` are those of the plan that count."""
+        self.workspace, self._plan = workspace, plan
+        self._in_module: dict[str, list[Patch]] = defaultdict(list)
+        self._shaping = [patch for patch in patches if patch.shapes_module]
+        for patch in self._shaping:
+            if patch.action.edits_source:
+                self._in_module[patch.target.module].append(patch)
+        self._superseded = clashes.surely_superseded(plan, lambda patch: patch.target)
+        self._editors: dict[Chain, ModuleEditor] = {}  # Of one module at a time, since trees are large.
+
+    def patched_workspace(self) -> Workspace:
+        """The source as the other patches, and their replacements, will find it."""
+        standing = list(filter(self._stands, self._shaping))
+        if not standing:
+            return self.workspace
+        edited = {patch.target.module for patch in standing if patch.action.edits_source}
+        served = {patch.target.module: patch for patch in standing if patch.replacement}
+        return self.workspace.reshaped({module: partial(self.final_text, module) for module in edited}, served)
+
+    def final_text(self, module: str) -> str:
+        """Of patches whose guards exclude each other, the first counts."""
+        chain: list[Patch] = []
+        for patch in filter(self._stands, self._in_module[module]):
+            if all(self._goes_with(other, patch) for other in chain):
+                chain.append(patch)
+        return self.text_after(module, tuple(chain))
+
+    def before(self, patch: Patch, *, surely: bool = False) -> Chain:
+        """The edits that may have been made when this one's turn comes, or that surely have."""
+        earlier = self._in_module[patch.target.module][: self._in_module[patch.target.module].index(patch)]
+        chain = [other for other in earlier if self._goes_with(other, patch)]
+        return tuple(other for other in chain if not surely or self._is_sure(other, patch))
+
+    def around(self, patch: Patch) -> Chain:
+        """The patch with the edits before and after it."""
+        later = self._in_module[patch.target.module][self._in_module[patch.target.module].index(patch) + 1 :]
+        return (*self.before(patch), patch, *(other for other in later if self._goes_with(other, patch)))
+
+    def text_after(self, module: str, chain: Chain) -> str:
+        return self.result_of(chain).text if chain else self.workspace.resolver.text(module)
+
+    def result_of(self, chain: Chain) -> Edited:
+        module = chain[-1].target.module
+        self.workspace.include(chain[-1].target.package, chain[-1])
+        # A refusal may name the other patches and their lines.
+        names = ascii([(patch.full_id, [str(edit.location) for edit in patch.edits]) for patch in chain[:-1]])
+        key = ("edited", self.workspace.resolver.text(module), cache_key(chain), names, chain[-1].full_id)
+        outcome, text = remember(key, partial(self._compute, chain))
+        return Edited(Outcome.from_data(outcome), text)
+
+    def _compute(self, chain: Chain) -> object:
+        module = chain[-1].target.module
+        if any(known[0].target.module != module for known in self._editors):
+            self._editors.clear()
+        done = next((length for length in range(len(chain) - 1, 0, -1) if chain[:length] in self._editors), 0)
+        text = self.workspace.resolver.text(module)
+        try:
+            editor = copy.copy(self._editors[chain[:done]]) if done else ModuleEditor(text)
+        except syntax.UNPARSABLE as error:
+            reason = f"cannot tell whether the edits fit: this Python cannot parse `{module}` ({error})"
+            return Outcome(Remark("unresolved", reason)).as_data(), text
+        outcomes = [editor.apply(patch) for patch in chain[done:]]
+        self._editors = {chain: editor}
+        return outcomes[-1].as_data(), editor.source.text
+
+    def _stands(self, patch: Patch) -> bool:
+        return patch not in self._plan.skipped and patch not in self._superseded
+
+    def _goes_with(self, other: Patch, patch: Patch) -> bool:
+        """A patch that is checked beyond its guard is checked with those that have the same guard."""
+        overrides = self._plan.relations.overrides
+        takes_turns = other.is_variant and other.full_id == patch.full_id
+        if takes_turns or other in overrides.get(patch, ()) or patch in overrides.get(other, ()):
+            return False
+        is_fellow = patch in self._plan.wrong_version and other.version_guards == patch.version_guards
+        return (self._stands(other) or is_fellow) and not clashes.exclude_each_other(other, patch)
+
+    def _is_sure(self, other: Patch, patch: Patch) -> bool:
+        needed = self._plan.relations.needs.get(patch, {}).values()
+        return clashes.conditions(other) <= clashes.conditions(patch) or any(other in group for group in needed)

@@ -1,0 +1,136 @@
+"""Findings about a patch's edits: whether they match and compile, and whether their new code finds its names."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from mlu_patcher.check import targets
+from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.sources.edited import EditedSources
+from mlu_patcher.check.sources.undefined import Undefined, newly_undefined
+from mlu_patcher.check.uses import Uses
+from mlu_patcher.check.workspace import Workspace
+from mlu_patcher.editing.outcomes import USING_PREFIX, Remark
+from mlu_patcher.manifest import effects
+from mlu_patcher.manifest.names import Target
+from mlu_patcher.manifest.patch import Edit, Patch
+from mlu_patcher.source.read import code
+
+
+class EditCheck:
+    """`replacer_of` gives the patch that surely replaces a function or variable, if any."""
+
+    def __init__(self, sources: EditedSources, uses: Uses, replacer_of: Callable[[Target], Patch | None]) -> None:
+        self._sources, self._uses, self._replacer_of = sources, uses, replacer_of
+        self._workspace = sources.workspace
+
+    def findings(self, patch: Patch, baseline: Workspace | None, *, explain: bool) -> Iterator[Finding]:
+        workspace, target = self._workspace, patch.target
+        answer = workspace.target(Target(target.module, ()), patch)
+        if answer.state == "missing":
+            yield targets.gone(target, answer.reason, workspace, baseline) if explain else _missing(answer.reason)
+        elif workspace.resolver.file_of(target.module) is None:
+            yield Finding(
+                "unresolved", f"cannot tell whether the edits fit: the source of `{target.module}` is not here"
+            )
+        else:
+            yield from self._of_edits(patch, baseline, explain=explain)
+
+    def refusals(self, patch: Patch) -> Iterator[Finding]:
+        if refusal := self._sources.result_of((*self._sources.before(patch), patch)).outcome.refusal:
+            yield self._refusal(patch, refusal, None, explain=True)
+
+    def _of_edits(self, patch: Patch, baseline: Workspace | None, *, explain: bool) -> Iterator[Finding]:
+        """Earlier edits may depend on guards that `check` does not evaluate, so it is tried with and without them."""
+        chains = dict.fromkeys(self._sources.before(patch, surely=surely) for surely in (True, False))
+        outcomes = [self._sources.result_of((*chain, patch)).outcome for chain in chains]
+        refusals = [outcome.refusal for outcome in outcomes if outcome.refusal]
+        if len(refusals) == len(outcomes):
+            yield self._refusal(patch, refusals[0], baseline, explain=explain)
+            return
+        for refusal in refusals:
+            yield _as_finding(refusal, patch).as_warning(", depending on the guards of the edits before it")
+        outcome = next(outcome for outcome in outcomes if not outcome.refusal)
+        yield from (_as_finding(remark, patch) for remark in outcome.warnings)
+        for path in outcome.touched:
+            if path != patch.target.path and (other := self._replacer_of(Target(patch.target.module, path))):
+                objection = effects.buried(".".join(path), other.full_id)
+                yield Finding(objection.code, objection.message, objection.advice)
+        before = next(chain for chain, one in zip(chains, outcomes, strict=True) if one is outcome)
+        texts = (self._sources.text_after(patch.target.module, chain) for chain in (before, (*before, patch)))
+        yield from self._of_names(patch, *texts, baseline=baseline if explain else None)
+
+    def _refusal(self, patch: Patch, remark: Remark, baseline: Workspace | None, *, explain: bool) -> Finding:
+        if remark.code != "target-missing" or not explain:
+            return _as_finding(remark, patch)
+        symbol = self._workspace.target(patch.target).symbol
+        if symbol is None:
+            return targets.gone(patch.target, remark.message, self._workspace, baseline)
+        found = _missing(f"`{patch.target}` cannot be edited: {remark.message}")
+        if symbol.kind == "external" or str(symbol) == str(patch.target):
+            return found
+        return replace(found, help=f"it is defined at `{symbol}`", suggestions=(str(symbol),))
+
+    def _of_names(self, patch: Patch, before: str, after: str, *, baseline: Workspace | None) -> Iterator[Finding]:
+        module, resolver = patch.target.module, self._workspace.resolver
+        package = resolver.package_of(module)
+        if suspects := newly_undefined(before, after, package):  # A later edit may bring the import.
+            final = self._sources.text_after(module, self._sources.around(patch))
+            suspects &= newly_undefined(resolver.text(module), final, package)
+        for undefined in sorted(suspects):
+            if not self._may_be_given(undefined, module):
+                yield _undefined_name(undefined, patch)
+        for gap in self._uses.new_gaps(module, before, after):
+            places = tuple(map(str, self._uses.new_homes(gap.wanted, baseline)))
+            advice = f"it may now be `{places[0]}`" if places else ""
+            message = f"the new code uses `{gap.wanted}`, which does not exist"
+            where = _edit_with(gap.wanted.name.rpartition(".")[2], patch).code_location
+            yield Finding("import-missing", message, advice, "edits", places, location=where)
+
+    def _may_be_given(self, undefined: Undefined, module: str) -> bool:
+        """By `using`, by a patch that adds it, or by a star import."""
+        if undefined.name.startswith(USING_PREFIX):
+            return True
+        if undefined.why != "unbound":
+            return False
+        scope, wanted = self._workspace.resolver.scope(module), Target(module, (undefined.name,))
+        is_starred = bool(scope and scope.stars) and self._workspace.target(wanted).state != "missing"
+        return is_starred or self._uses.is_added(wanted)
+
+
+def _missing(message: str) -> Finding:
+    return Finding("target-missing", message)
+
+
+def _as_finding(remark: Remark, patch: Patch) -> Finding:
+    finding = Finding(remark.code, remark.message, remark.advice)
+    if remark.edit is None:
+        return finding
+    find, diff = patch.edits[remark.edit].find or "", None
+    if remark.nearest and "\n" in find + remark.nearest:
+        diff = code.unified_diff(find.split("\n"), remark.nearest.split("\n"), "find", "the nearest code")
+    return replace(finding, key="edits", location=remark.location_in(patch), diff=diff)
+
+
+def _undefined_name(undefined: Undefined, patch: Patch) -> Finding:
+    name, edit = undefined.name, _edit_with(undefined.name, patch)
+    reader = "the module" if undefined.where == "<module>" else f"`{undefined.where}`"
+    if undefined.why == "not yet bound":
+        message, advice = (
+            f"once edited, {reader} reads `{name}` before it is assigned",
+            "move the new code further down",
+        )
+    else:
+        message = f"once edited, {reader} reads `{name}`, which is not defined there"
+        advice = f"import it in the new code, or add `using: {{{name}: module:{name}}}`"
+    if edit.code == name:
+        advice = f"if it is a text, write '\"{name}\"'; otherwise {advice}"
+    return Finding("import-missing", message, advice, "edits", location=edit.code_location)
+
+
+def _edit_with(name: str, patch: Patch) -> Edit:
+    """The first edit that brings the name in, or else that takes it out."""
+    word = re.compile(rf"\b{re.escape(name)}\b")
+    bringing = [edit for edit in patch.edits if word.search(edit.code)]
+    taking = [edit for edit in patch.edits if word.search(edit.find or "")]
+    return [*bringing, *taking, *patch.edits][0]

@@ -1,0 +1,95 @@
+"""Findings about a patch that replaces or adds a whole module."""
+
+import ast
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from mlu_patcher import syntax
+from mlu_patcher.check import targets
+from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.workspace import Workspace
+from mlu_patcher.manifest.names import guess_colon
+from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.relations import Relations
+from mlu_patcher.source.cache import remember
+from mlu_patcher.source.read.modules import module_name
+
+_MOST_NAMED = 8
+
+
+def findings(patch: Patch, workspace: Workspace, relations: Relations, baseline: Workspace | None) -> Iterator[Finding]:
+    target = patch.target
+    answer = workspace.target(target, patch)
+    if answer.state == "unresolved" or (answer.symbol and answer.symbol.kind == "external"):
+        reason = answer.reason or f"`{target.package}` is not installed here"
+        yield Finding("unresolved", f"cannot tell whether `{target}` exists: {reason}")
+        return
+    problem = relations.presence_problem(patch, exists=answer.state == "present", added=False)
+    if problem == "target-exists":
+        yield targets.already_there(patch, answer, workspace)
+    elif problem:
+        yield targets.gone(target, answer.reason, workspace, baseline)
+    elif holder := _plain_module_above(target.module, workspace):
+        message = f"`{holder}` is no package, so it cannot hold a module"
+        yield Finding("target-missing", message, guess_colon(target.module))
+    elif answer.state == "present" and target.package == "vllm":
+        yield from _lacking_names(patch, workspace)
+
+
+def _plain_module_above(module: str, workspace: Workspace) -> str | None:
+    parts, resolver = module.split("."), workspace.resolver
+    above = (".".join(parts[:depth]) for depth in range(1, len(parts)))
+    return next((name for name in above if resolver.package_of(name) != name), None)
+
+
+def _lacking_names(patch: Patch, workspace: Workspace) -> Iterator[Finding]:
+    assert patch.replacement is not None
+    resolver, name = workspace.resolver, patch.target.module
+    own = workspace.module_of(patch.replacement, patch)
+    if not resolver.exists(own):
+        return
+    wanted = remember(
+        ("imported from", resolver.trees["vllm"].identity, name), partial(_imported_from, name, workspace)
+    )
+    is_gone = {
+        one: user
+        for one, user in wanted.items()
+        if resolver.resolve(own, [one]).state == "missing" and not resolver.exists(f"{name}.{one}")
+    }
+    if is_gone:
+        listed = ", ".join(f"`{one}` (in `{user}`)" for one, user in sorted(is_gone.items())[:_MOST_NAMED])
+        advice = "define them, or change vLLM's module with `edits`"
+        yield Finding(
+            "kind-mismatch", f"the replacement module lacks what vLLM imports from it: {listed}", advice, "replacement"
+        )
+
+
+def _imported_from(module: str, workspace: Workspace) -> dict[str, str]:
+    """Each name that vLLM's other modules import from this one when they run, with one that does."""
+    tree, resolver = workspace.resolver.trees["vllm"], workspace.resolver
+    mention = re.compile(rb"\.%s import\b" % re.escape(module.rpartition(".")[2].encode()))
+    found: dict[str, str] = {}
+    for path in tree.paths:
+        user = module_name(path)
+        if user == module or not mention.search(tree.read(path)):
+            continue
+        for node in _imports_that_run(tree.text(path)):
+            if syntax.absolute_module(node, resolver.package_of(user)) == module:
+                found.update({alias.name: user for alias in node.names if alias.name != "*"})
+    return found
+
+
+def _imports_that_run(text: str) -> Iterator[ast.ImportFrom]:
+    try:
+        waiting: list[ast.AST] = [syntax.parse(text)]
+    except syntax.UNPARSABLE:
+        return
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ast.ImportFrom):
+            yield node
+        elif isinstance(node, ast.If) and syntax.fixed_truth(node.test) is False:
+            waiting += node.orelse
+        elif not isinstance(node, ast.expr):
+            waiting += ast.iter_child_nodes(node)

@@ -1,0 +1,124 @@
+"""The names that edited code would read without finding them."""
+
+import ast
+import builtins
+import dis
+import inspect
+from collections.abc import Iterator
+from functools import lru_cache
+from types import CodeType
+from typing import Literal, NamedTuple
+
+from mlu_patcher import syntax
+from mlu_patcher.editing.engine import compiled
+from mlu_patcher.source.cache import remember
+from mlu_patcher.source.read.outline import Scope
+from mlu_patcher.source.read.outliner import outline_of
+
+_LOOPS = ast.For | ast.AsyncFor | ast.While
+# Names that `site` adds, and so need not be in `builtins` here.
+_ALWAYS_THERE = {*dir(builtins), "exit", "quit", "help"}
+
+
+class Undefined(NamedTuple):
+    name: str
+    where: str  # The function or class that reads it.
+    why: Literal["unbound", "not yet bound"]
+
+
+def newly_undefined(before: str, after: str, package: str) -> set[Undefined]:
+    found = remember(("undefined", package, before, after), lambda: sorted(_newly_undefined(before, after, package)))
+    return {Undefined(*fields) for fields in found}
+
+
+def _newly_undefined(before: str, after: str, package: str) -> set[Undefined]:
+    old, new = _module(before, package), _module(after, package)
+    # Decoding a whole module's instructions is slow, and only these can have changed their answer.
+    unbound = old.bound - new.bound
+    suspects = {code.co_name for key, code in new.codes.items() if key not in old.codes or unbound & {*code.co_names}}
+    return set(new.undefined_in(suspects)) - set(old.undefined_in(suspects))
+
+
+@lru_cache(maxsize=4)
+def _module(text: str, package: str) -> "_Module":
+    return _Module(text, package)
+
+
+class _Module:
+    """Compiled code shows exactly which names are evaluated: an annotation often is not."""
+
+    def __init__(self, text: str, package: str) -> None:
+        self.tree = syntax.parse(text)
+        self.code = compiled(self.tree, "<edited>")
+        self.scope = Scope(outline_of(text, package))
+        self.bound = {*self.scope.names, *syntax.declared_global(self.tree)}
+        self.codes = {
+            (code.co_name, code.co_code, code.co_names, code.co_varnames): code for code in _nested(self.code)
+        }
+
+    def undefined_in(self, names: set[str]) -> Iterator[Undefined]:
+        for code in self.codes.values():
+            if code.co_name in names:
+                steps = list(dis.get_instructions(code))
+                own = {step.argval for step in steps if step.opname == "STORE_NAME"} if code is not self.code else ()
+                read = (step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+                lacking = (name for name in read if not _is_given(name) and name not in self.bound and name not in own)
+                yield from (Undefined(name, code.co_name, "unbound") for name in lacking)
+        if not self.scope.stars:
+            yield from self._read_too_early(self.code, syntax.declared_global(self.tree))
+        for node in ast.walk(self.tree):
+            if isinstance(node, syntax.Function) and node.name in names:
+                yield from (Undefined(name, node.name, "not yet bound") for name in _locals_read_too_early(node))
+
+    def _read_too_early(self, code: CodeType, bound: set[str]) -> Iterator[Undefined]:
+        """While the module is imported, which runs the bodies of its classes too."""
+        for step in dis.get_instructions(code):
+            if step.opname == "STORE_NAME":
+                bound.add(step.argval)
+            elif step.opname == "LOAD_NAME" and step.argval in self.bound - bound and not _is_given(step.argval):
+                yield Undefined(step.argval, code.co_name, "not yet bound")
+            elif isinstance(step.argval, CodeType) and not step.argval.co_flags & inspect.CO_OPTIMIZED:
+                yield from self._read_too_early(step.argval, set(bound))
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _is_given(name: str) -> bool:
+    return name in _ALWAYS_THERE or (name.startswith("__") and name.endswith("__"))
+
+
+def _locals_read_too_early(function: syntax.Function) -> Iterator[str]:
+    """Those that are read above their first assignment, and in no loop that could come back there."""
+    nodes = list(syntax.walk_scope(function.body))
+    known = {argument.arg for argument in ast.walk(function.args) if isinstance(argument, ast.arg)}
+    for node in nodes:
+        if isinstance(node, ast.Global | ast.Nonlocal):
+            known.update(node.names)
+        elif isinstance(node, ast.comprehension | ast.NamedExpr):  # These can be read to the left of their binding.
+            known.update(syntax.bound_names([node.target]))
+    local = set(syntax.bound_names(function.body)) - known
+    for node in _in_running_order(function.body):
+        if isinstance(node, _LOOPS):
+            local -= set(syntax.bound_names(node.body))
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+            yield from {node.id} & local
+        elif isinstance(node, ast.Name | ast.alias | ast.ExceptHandler | syntax.Defining):
+            local.discard(next(syntax.bound_names([node]), ""))
+
+
+def _in_running_order(body: list[ast.stmt]) -> Iterator[ast.AST]:
+    """As `syntax.walk_scope`, but an assignment's value comes before its targets."""
+    waiting: list[ast.AST] = list(reversed(body))
+    while waiting:
+        node = waiting.pop()
+        yield node
+        children = list(ast.iter_child_nodes(node))
+        if isinstance(node, ast.Assign):
+            children = [node.value, *node.targets]
+        if not isinstance(node, syntax.Defining | ast.Lambda):
+            waiting += reversed(children)

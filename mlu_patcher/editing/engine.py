@@ -1,0 +1,203 @@
+"""Applying the edits of several patches to one module's source: each patch wholly, or not at all."""
+
+import ast
+import warnings
+from collections.abc import Sequence
+from types import CodeType
+from typing import NamedTuple
+
+from mlu_patcher import syntax
+from mlu_patcher.editing import matching, signatures
+from mlu_patcher.editing.definitions import Path, all_definitions, decorator_names, definitions_of, why_undefined
+from mlu_patcher.editing.nearest import nearest
+from mlu_patcher.editing.outcomes import NOTE_CALL, Outcome, Remark, using_variable
+from mlu_patcher.editing.places import ends, expressions
+from mlu_patcher.editing.places.base import Place, Search, Unfit
+from mlu_patcher.editing.text import Source
+from mlu_patcher.manifest.patch import Edit, Patch
+
+MAX_TEXT = 16 << 20
+_LONGEST_QUOTE = 200
+_MOST_LINES_NAMED = 10
+
+
+class _Refused(Exception):
+    def __init__(self, remark: Remark) -> None:
+        self.remark = remark
+
+
+class _Made(NamedTuple):
+    """An edit that has gone in."""
+
+    patch: Patch
+    edit: Edit
+    text_before: str
+    appended: list[str]
+
+
+class ModuleEditor:
+    """`source` and `code` are the module with the patches so far. A copy of it goes its own way.
+
+    Making one raises what the parser does.
+    """
+
+    def __init__(self, text: str, filename: str = "<edited>") -> None:
+        self.source = Source(text)
+        self._filename = filename
+        self._code: CodeType | None = None
+        self._made: tuple[_Made, ...] = ()
+
+    @property
+    def code(self) -> CodeType:
+        self._code = self._code or compiled(self.source.tree, self._filename)
+        return self._code
+
+    def apply(self, patch: Patch) -> Outcome:
+        before = (self.source, self._code, self._made)
+        try:
+            return self._apply(patch)
+        except _Refused as refused:
+            self.source, self._code, self._made = before
+            return Outcome(refused.remark)
+
+    def track_calls(self, patch: Patch) -> bool:
+        """Have the patch's target note that it is called. Not a kernel, whose compiler would read that line too."""
+        path, note = patch.target.path, f"{using_variable(patch)}.{NOTE_CALL}()"
+        found = definitions_of(self.source.tree, path)
+        is_kernel = any("jit" in name for node in found for name in decorator_names(node))
+        if is_kernel or not found or not all(isinstance(node, syntax.Function) for node in found):
+            return False
+        for position in range(len(found)):
+            self.source = matching.prepended(self.source, path, position, note)
+        self._code = None
+        return True
+
+    def _apply(self, patch: Patch) -> Outcome:
+        target, original = patch.target, self.source
+        if not definitions_of(original.tree, target.path):
+            raise _Refused(Remark("target-missing", why_undefined(original.tree, target.module, target.path)))
+        touched: dict[Path, None] = {}
+        remarks = []
+        for index, edit in enumerate(patch.edits):
+            search = matching.search_in(self.source, target.path)
+            places = self._make(patch, index, search)
+            touched.update(dict.fromkeys(_paths_around(search, target.path, places)))
+            if any(place.is_dead_end(edit.operation) for place in places):
+                message = "the new code comes right after a `return`, `raise`, `break` or `continue`, so it never runs"
+                remarks.append(Remark("no-effect", message, "put it `before` that statement", index, True))
+        self._compile(patch)
+        for misfit in signatures.misfits(original.tree, self.source.tree, touched):
+            if misfit.code not in patch.ignore:
+                raise _Refused(misfit)
+            remarks.append(misfit)
+        return Outcome(None, remarks, list(touched))
+
+    def _make(self, patch: Patch, index: int, search: Search) -> list[Place]:
+        edit = patch.edits[index]
+        try:
+            places = matching.places_for(search, edit)
+            if len(places) != edit.matches:
+                raise _Refused(self._miss(patch, index, search, places))
+            if len(search.source.text) + len(edit.code) * len(places) > MAX_TEXT:
+                raise Unfit("with this edit the module would be larger than 16 MiB")
+            code = expressions.qualified(edit.code, dict(patch.using), using_variable(patch))
+            self.source = matching.edited(search, patch.target.path, edit._replace(code=code), places)
+        except Unfit as unfit:
+            raise _Refused(Remark("edit-missing", str(unfit), unfit.advice, index, True)) from None
+        except syntax.UNPARSABLE as error:
+            raise _Refused(_does_not_compile(error, index)) from None
+        appended = ends.names_appended(places[0], edit.code) if edit.find is None else []
+        self._require_new_names(patch, index, appended)
+        self._made += (_Made(patch, edit, search.source.text, appended),)
+        return places
+
+    def _compile(self, patch: Patch) -> None:
+        """The compiler refuses more than the parser does, such as a `break` outside a loop."""
+        try:
+            self._code = compiled(self.source.tree, self._filename)
+        except syntax.UNPARSABLE as error:
+            texts_after = [*(made.text_before for made in self._made[1:]), self.source.text][-len(patch.edits) :]
+            index = next(index for index, text in enumerate(texts_after) if not _compiles(text))
+            raise _Refused(_does_not_compile(error, index)) from None
+
+    def _require_new_names(self, patch: Patch, index: int, appended: list[str]) -> None:
+        for made in self._made if "conflict" not in patch.ignore else ():
+            shared = sorted(set(appended) & set(made.appended))
+            if shared and made.patch is not patch and made.patch.target == patch.target:
+                message = f"`{shared[0]}` is already added by `{made.patch.full_id}` at {made.edit.location}"
+                advice = f"add `overrides: {made.patch.full_id}` to supersede it"
+                raise _Refused(Remark("conflict", message, advice, index))
+
+    def _miss(self, patch: Patch, index: int, search: Search, places: list[Place]) -> Remark:
+        edit = patch.edits[index]
+        assert edit.find is not None
+        message = f"`find` matches {_counted(len(places))} in `{patch.target}`, and must match {edit.matches}"
+        if rival := self._edit_in_the_way(patch, edit):
+            message += f": the edit of `{rival.patch.full_id}` at {rival.edit.location} has changed that code"
+            advice = "edits apply in order, so `find` must be the code as that edit leaves it"
+            if rival.patch is not patch:
+                advice += f"; `overrides: {rival.patch.full_id}` would supersede that patch"
+            return Remark("edit-missing", message, advice, index)
+        if places:
+            lines = ", ".join(str(search.source.line_at(place.start)) for place in places[:_MOST_LINES_NAMED])
+            advice = f"it is on line {lines}: say `count: {len(places)}` to edit each, or put more code in `find`"
+            return Remark("edit-missing", message, advice, index)
+        if matching.places_of(search, repr(edit.find)):
+            advice = f"a text needs Python's quotes inside YAML's: write '\"{edit.find}\"'"
+            return Remark("edit-missing", message, advice, index)
+        found = nearest(search, edit.find)
+        if found is None:
+            return Remark("edit-missing", message, "no code there is like it; `mlu-patcher show` prints it", index)
+        advice = f"the nearest code, on line {found.line}, is `{_in_one_line(found.text)}`"
+        return Remark("edit-missing", message, advice, index, nearest=found.text)
+
+    def _edit_in_the_way(self, patch: Patch, edit: Edit) -> _Made | None:
+        """The last edit before which this one would still have matched."""
+        for made in reversed(self._made):
+            search = matching.search_in(Source(made.text_before), patch.target.path)
+            if len(matching.places_for(search, edit)) == edit.matches:
+                return made
+        return None
+
+
+def compiled(tree: ast.Module, filename: str) -> CodeType:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # As in `syntax.parse`.
+        return compile(tree, filename, "exec", dont_inherit=True)
+
+
+def _compiles(text: str) -> bool:
+    try:
+        compiled(syntax.parse(text), "<edited>")
+    except syntax.UNPARSABLE:
+        return False
+    return True
+
+
+def _does_not_compile(error: BaseException, index: int) -> Remark:
+    cause = error.msg if isinstance(error, SyntaxError) else f"{type(error).__name__}: {error}"
+    line = (getattr(error, "text", None) or "").strip()
+    advice = f"the line would read `{_in_one_line(line)}`" if line else ""
+    return Remark("edit-missing", f"the edited code does not compile: {cause}", advice, index, True)
+
+
+def _paths_around(search: Search, path: Path, places: Sequence[Place]) -> list[Path]:
+    """The functions and variables that these places lie in. The end of a class or module is in none of its own."""
+    if not any(isinstance(root, ast.Module | ast.ClassDef) for root in search.roots):
+        return [path]
+    inside = [place for place in places if not isinstance(place, ends.EndOfBody)]
+    found = []
+    for inner_path, node in (pair for root in search.roots for pair in all_definitions(root, path)):
+        start, end = search.source.statement_span(node)
+        if not isinstance(node, ast.ClassDef) and any(start <= place.start and place.end <= end for place in inside):
+            found.append(inner_path)
+    return found
+
+
+def _counted(places: int) -> str:
+    return {0: "nowhere", 1: "1 place"}.get(places, f"{places} places")
+
+
+def _in_one_line(text: str) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= _LONGEST_QUOTE else f"{line[:_LONGEST_QUOTE]} ..."

@@ -1,0 +1,1 @@
+"""The patches that decide what source a module runs: edits, and whole modules."""

@@ -1,0 +1,157 @@
+"""`rebase` of edits, of copies whose logic moves, and of backports."""
+
+import re
+
+import pytest
+
+from tests.support.edits import edit
+from tests.support.world import entry
+
+OLD = """
+    class Config:
+        hidden, heads, cores = 64, 4, 2
+
+        def size(self):
+            if self.hidden < 0:
+                raise ValueError("the hidden size is negative")
+            width = self.hidden + 0
+            padded = width + 0
+            return padded // self.heads
+"""
+BODY = OLD.partition("def size(self):\n")[2]
+DELEGATE = (
+    "    from vllm.sizes import Sizes\n    class Config:\n        def size(self):\n            return Sizes().size()\n"
+)
+HEIR = OLD.replace("Config", "Sizes")
+HALVE = ("self.heads", "self.heads * self.cores")
+CLAMP = {"find": "width = self.hidden + 0", "after": "width = min(width, 32)"}
+CLAMPED = OLD.replace("padded = width", "width = min(width, 32)\n            padded = width")
+COPY = "def size(self):\n" + re.sub(r"(?m)^        ", "", BODY).replace("self.heads", "(self.heads * self.cores)")
+
+# The patch, the next release, the verdict with words of its detail, and the size there afterwards.
+CASES = {
+    "still matches": (edit("m:Config.size", HALVE), {"m": OLD.replace("< 0", "<= 0")}, "widened", 8),
+    "moved": (
+        edit("m:Config.size", HALVE),
+        {"m": "from vllm.n import Config", "n": OLD},
+        "variant .*move to `vllm.n:",
+        8,
+    ),
+    "delegates": (
+        edit("m:Config.size", HALVE),
+        {"m": DELEGATE, "sizes": HEIR},
+        "variant .*into `vllm.sizes:Sizes.size`",
+        8,
+    ),
+    "calls a method": (
+        edit("m:Config.size", HALVE),
+        {
+            "m": OLD.replace(
+                "def size(self):", "def size(self):\n            return self._size()\n        def _size(self):"
+            )
+        },
+        "variant .*into `vllm.m:Config._size`",
+        8,
+    ),
+    "a copy delegates": (
+        entry("m:Config.size", "size"),
+        {"m": DELEGATE, "sizes": HEIR},
+        "variant .*into `vllm.sizes:",
+        8,
+    ),
+    "another self": (
+        edit("m:Config.size", HALVE),
+        {"m": DELEGATE, "sizes": HEIR.replace("cores", "chips")},
+        "manual",
+        16,
+    ),
+    "a copy's other self": (
+        entry("m:Config.size", "size"),
+        {"m": DELEGATE, "sizes": HEIR.replace("cores", "chips")},
+        "manual",
+        16,
+    ),
+    "its anchor changed": (
+        edit(
+            "m:Config.size",
+            ("padded = width + 0\nreturn padded // self.heads", "padded = width + 0\nprint()\nreturn 8"),
+        ),
+        {
+            "m": OLD.replace("padded = width + 0", "padded = width + 0\n            extra = 1").replace(
+                "// self.heads", "// self.heads + 0"
+            )
+        },
+        "manual",
+        16,
+    ),
+    "merges": (
+        edit(
+            "m:Config.size",
+            (
+                "width = self.hidden + 0\npadded = width + 0\nreturn padded // self.heads",
+                "width = self.hidden + 0\npadded = width + 0\nreturn 8",
+            ),
+        ),
+        {"m": OLD.replace("self.hidden + 0", "int(self.hidden)")},
+        "variant .*merged",
+        8,
+    ),
+    "upstream has it": (
+        edit("m:Config.size", HALVE),
+        {"m": OLD.replace("self.heads", "(self.heads * self.cores)")},
+        "obsolete",
+        8,
+    ),
+    "upstream has the insertion": (edit("m:Config.size", CLAMP), {"m": CLAMPED}, "obsolete", 8),
+    "upstream has a part": (edit("m:Config.size", CLAMP, HALVE), {"m": CLAMPED}, "variant .*drops", 4),
+    "upstream has deleted it": (
+        edit("m:Config", ("padded = width + 0", ""), ("padded // self.heads", "width // 8")),
+        {"m": OLD.replace("padded = width + 0", "").replace("padded // self.heads", "width // 8")},
+        "obsolete",
+        8,
+    ),
+    "reworded is not deleted": (
+        edit(
+            "m:Config.size",
+            ("self.hidden + 0", "32"),
+            ("if self.hidden < 0:\n  raise ValueError('the hidden size is negative')", ""),
+        ),
+        {"m": OLD.replace("self.hidden + 0", "32").replace("is negative", "is below zero")},
+        "manual",
+        8,
+    ),
+}
+
+
+def size_on(world, version, modules):
+    world.install(modules, version)
+    return int(world.run("from vllm.m import Config; print(Config().size())").stdout)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_verdicts(world, case):
+    patch, new, verdict, size = CASES[case]
+    world.publish("0.11.2", {"m": OLD})
+    world.publish("0.12.0", new)
+    world.patch({**patch, "vllm": "==0.11.2", "based_on": "0.11.2"}, code=COPY)
+    old_size = size_on(world, "0.11.2", {"m": OLD})
+    output = world.cli("rebase", "--to", "0.12.0", "--write", exits=verdict == "manual").stdout
+    assert re.search(f"^{verdict}", output, re.MULTILINE), output
+    assert (size_on(world, "0.12.0", new), size_on(world, "0.11.2", {"m": OLD})) == (size, old_size)
+    assert "Nothing to write" in world.cli("rebase", "--to", "0.12.0", exits=verdict == "manual").stdout
+
+
+def test_a_backport_is_never_merged_away(world):
+    fixed = OLD.replace("self.heads", "(self.heads * self.cores)")
+    for version, text in (("0.11.2", OLD), ("0.12.0", OLD.replace("< 0", "<= 0")), ("0.13.0", fixed)):
+        world.publish(version, {"m": text})
+    world.patch(entry("m:Config.size", "size", vllm="<0.13", based_on="0.13.0"), code=COPY)
+    before = world.snapshot("patches")
+    assert "a merge would undo that" in world.cli("rebase", "--to", "0.12.0", "--write", exits=1).stdout
+    assert world.snapshot("patches") == before
+
+
+def test_with_no_baseline_an_insertion_is_not_made_twice(world):
+    world.publish("0.12.0", {"m": CLAMPED})
+    world.patch(edit("m:Config.size", CLAMP, vllm="==0.11.2"), edit("m:Config", HALVE, vllm="==0.11.2"))
+    assert "1 manual, 1 widened" in world.cli("rebase", "--to", "0.12.0", exits=1).stdout
