@@ -31,6 +31,7 @@ schema: $(VENV)/ready
 bench: $(VENV)/ready
 	$(BIN)/pip install -q -e ".[bench]"
 	$(BIN)/python -m benchmarks.runtime
+	$(BIN)/python -m benchmarks.edits
 	$(BIN)/python -m benchmarks.check
 
 $(VENV)/ready: pyproject.toml

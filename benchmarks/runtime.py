@@ -15,6 +15,7 @@ from tests.real_vllm.environment import real_vllm, uv_install
 from tests.support.vllm_mlu import write_pass_throughs
 from tests.support.world import ROOT, World, entry
 
+IMPORT_COST = Path(__file__).with_name("import_cost.py")
 START_UP = """
 import site, sys, time
 sys.path += [{packages!r}, {root!r}]
@@ -119,12 +120,17 @@ def scale(scratch):
         print(f"1,500 and 15,000 patches, {order}: {few:.2f} s and {many:.2f} s, {many / few:.1f} times as long")
 
 
-def imports(scratch, version):
-    vllm, script = real_vllm(version), Path(__file__).with_name("import_cost.py")
-    uv_install(vllm.python, "wrapt")
-    stock = json.loads(vllm.run(script, "list", "", VLLM_PLUGINS="torch_cpu"))
+def stock_import(vllm):
+    """The modules that vLLM imports by itself, and the functions in them that no shipped patch has."""
+    stock = json.loads(vllm.run(IMPORT_COST, "list", "", VLLM_PLUGINS="torch_cpu"))
     own = [name for name in stock["modules"] if not name.startswith(("mlu_patcher", "wrapt"))]
-    candidates = [name for name in stock["functions"] if not name.endswith(".get_head_size")]
+    return own, [name for name in stock["functions"] if not name.endswith(".get_head_size")]
+
+
+def imports(scratch, version):
+    vllm, script = real_vllm(version), IMPORT_COST
+    uv_install(vllm.python, "wrapt")
+    own, candidates = stock_import(vllm)
     cost = {}
     for count in (125, 1250):
         targets = random.Random(0).sample(candidates, count)

@@ -32,10 +32,10 @@ class Editor(Source):
         doomed = set(statements)
         last_of_block = {block[-1] for block in self._inner_blocks() if doomed.issuperset(block)}
         for node in doomed:
-            (start, end), (line_start, line_end) = self.span(node), self.line_span(node)
+            (start, end), (line_start, line_end) = self.statement_span(node), self.line_span(node)
             before, after = self.text[line_start:start], self.text[end:line_end].strip()
             if node in last_of_block or before.strip() or after[:1] not in ("", "#"):
-                self.replace(node, "pass")
+                self.splice(start, end, "pass")
             elif after:
                 self.splice(start, self.text.index("#", end), "")
             else:

@@ -17,6 +17,7 @@ from mlu_patcher.source.fetch.index_settings import read_index_settings
 from mlu_patcher.source.fetch.web import Client
 from mlu_patcher.source.releases import Releases
 from tests.support.vllm_mlu import write_copies
+from tests.support.world import codes
 
 pytestmark = pytest.mark.index
 
@@ -59,6 +60,18 @@ def test_vllm_ascend(online, version, following, count):
     assert result["left"] and not set(assignments_into_vllm(online.root / "vllm_ascend"))
     assert {patch["status"] for patch in online.check("--vllm", version)} == {"ok"}
     assert "error" in {patch["status"] for patch in online.check("--vllm", following, "--ignore-guards")}
+
+    results = json.loads(online.cli("shrink", "--write", "--format", "json").stdout)["patches"]
+    shrunk = {result["id"]: result for result in results if result["verdict"] == "shrunk"}
+    assert shrunk and {patch["status"] for patch in online.check("--vllm", version)} == {"ok"}
+    there = [patch for patch in online.check("--vllm", following, "--ignore-guards") if patch["id"] in shrunk]
+    matching = [patch["id"] for patch in there if not {"edit-missing", "target-missing"} & set(codes(patch))]
+    totals = {key: sum(result[key] for result in shrunk.values()) for key in ("lines_before", "lines_after", "edits")}
+    edits_matching = sum(shrunk[name]["edits"] for name in matching)
+    print(
+        f"{version}: {len(shrunk)} of {len(results)} shrink, {totals}; {len(matching)} ({edits_matching} edits) match"
+    )
+    assert totals["lines_after"] < totals["lines_before"]
 
 
 def edit(path, rng):

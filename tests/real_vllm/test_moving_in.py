@@ -64,7 +64,7 @@ def test_a_copy_goes_through_import_shrink_and_rebase_with_no_person(old_vllm, t
     source = (old_vllm.site_packages / "vllm/config/model.py").read_text()
     function = next(node for node in ast.walk(ast.parse(source)) if getattr(node, "name", "") == "get_head_size")
     copy = dedent("\n".join(source.split("\n")[function.lineno - 1 : function.end_lineno]))
-    above, last = copy.replace("def get_head_size", f"def {COPY}").rsplit("\n", 1)
+    above, last = copy.replace("def get_head_size", f"def {COPY}").rsplit("\n\n", 1)
     copy = f"{above}\n    '''\n    Modified by the vendor.\n    '''\n{last}"
     copy = copy.replace("// self.hf_text_config.num_attention_heads", "// head_count(self.hf_text_config)")
     write_files(tmp_path, {"vendor/__init__.py": "", "vendor/model.py": VENDOR.format(copy=copy, name=COPY)})

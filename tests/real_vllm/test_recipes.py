@@ -53,7 +53,7 @@ def shell(vllm, commands, folder, **variables):
 
 def test_they_pass_check_and_do_what_they_say(vllm, recipes):
     shell(vllm, "mlu-patcher check recipes --strict", recipes.parent)
-    assert vllm.run(SCRIPTS / "recipes.py", MLU_PATCHER_PATH=recipes) == "['applied']"
+    assert vllm.run(SCRIPTS / "recipes.py", vllm.model(), "--help", MLU_PATCHER_PATH=recipes) == "['applied']"
 
 
 def test_a_served_engine_and_its_workers_get_them(vllm, recipes, tmp_path):
@@ -100,7 +100,7 @@ def test_a_triton_kernel_runs_as_edited(vllm, tmp_path):
         "using": {"tenfold": ".mine:tenfold"},
         "edits": [{"find": find, "replace": f"tenfold({find}) + 1"}],
     }
-    helper = "import triton\n\n@triton.jit\ndef tenfold(x):\n    return x * 10\n"
+    helper = "import triton\nimport triton.language as tl\n\n@triton.jit\ndef tenfold(x):\n    return x * 10\n"
     write_files(tmp_path, {"set.yaml": json.dumps({"patches": [patch]}), "mine.py": helper})
     # With no device visible, vLLM does not insist on a driver for Triton.
     variables = {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": vllm.triton()}

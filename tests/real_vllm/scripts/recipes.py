@@ -1,4 +1,4 @@
-"""What the recipes promise, as far as it needs no engine."""
+"""What the recipes promise, as far as it needs no engine. Takes a model, and `--help` so that vLLM reads help texts."""
 
 import multiprocessing
 import sys
@@ -33,9 +33,9 @@ assert ids == sorted(ids)
 with multiprocessing.get_context("fork").Pool(1) as pool:
     assert pool.apply(as_worker).startswith("worker-") and not random_uuid().startswith("worker-")
 
-sys.argv.append("--help")  # Only then does vLLM read the help texts.
 parser = EngineArgs.add_cli_args(FlexibleArgumentParser())
-arguments = EngineArgs.from_cli_args(parser.parse_args(["--mlu-level", "2", "--kv-cache-dtype", "mlu_int8"]))
+flags = ["--model", sys.argv[1], "--mlu-level", "2", "--kv-cache-dtype", "mlu_int8"]
+arguments = EngineArgs.from_cli_args(parser.parse_args(flags))
 assert (arguments.mlu_level, arguments.kv_cache_dtype) == (2, "mlu_int8")
 assert CacheConfig(cache_dtype="mlu_int8", mlu_level="3").mlu_level == 3
 assert "How hard the MLU tries." in parser._option_string_actions["--mlu-level"].help
