@@ -5,6 +5,7 @@ import gc
 import warnings
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from types import CodeType
 
 from mlu_patcher.manifest.fit import Parameter, Signature
 
@@ -117,6 +118,13 @@ def bound_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
             yield node.asname or node.name.partition(".")[0]
         elif isinstance(node, ast.ExceptHandler) and node.name:
             yield node.name
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from nested_code(constant)
 
 
 def declared_global(tree: ast.AST) -> set[str]:

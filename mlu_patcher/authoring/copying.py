@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from mlu_patcher import syntax
 from mlu_patcher.authoring.import_text import Origin, origins_in
-from mlu_patcher.authoring.python_text import Editor, global_names, is_builtin, shift
-from mlu_patcher.editing.text import indent_of
+from mlu_patcher.authoring.python_text import Editor, flush_left, global_names, is_builtin
 from mlu_patcher.manifest.names import mangle
 from mlu_patcher.source.read.resolver import Resolver
 from mlu_patcher.source.read.symbols import Symbol
@@ -41,8 +40,7 @@ def copy_function(
     resolver: Resolver, symbol: Symbol, name: str, *, stays_in_class: bool = False, keeps_kind: bool = False
 ) -> Copy:
     """Copy a function under a new name. `keeps_kind` keeps decorators such as `staticmethod`."""
-    lines = resolver.lines_of(symbol)
-    editor = Editor(shift("\n".join(lines) + "\n", indent_of(lines[0]), ""))
+    editor = Editor(flush_left(resolver.lines_of(symbol)))
     function = editor.tree.body[0]
     assert isinstance(function, syntax.Function)
     start = editor.span(function)[0]

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 
 from mlu_patcher import syntax
-from mlu_patcher.editing.text import Source, Splice, lines_inside_data
+from mlu_patcher.editing.text import Source, Splice, indent_of, lines_inside_data
 
 Placed = ast.stmt | ast.expr
 
@@ -64,6 +64,11 @@ def shift(text: str, old_indent: str, new_indent: str) -> str:
         else:
             lines.append(new_indent + line.removeprefix(old_indent))
     return "\n".join(lines)
+
+
+def flush_left(lines: list[str]) -> str:
+    """A definition's lines as a text with no margin."""
+    return shift("\n".join(lines) + "\n", indent_of(lines[0]), "")
 
 
 def _lines_inside_data(text: str, *, is_indented: bool) -> set[int]:

@@ -11,13 +11,11 @@ from mlu_patcher.check.effects import all_effects
 from mlu_patcher.check.findings import Finding, PatchResult, ReleaseResult
 from mlu_patcher.check.presence import Presence
 from mlu_patcher.check.sources import modules
-from mlu_patcher.check.sources.contained import contained_edits
 from mlu_patcher.check.sources.edited import EditedSources
 from mlu_patcher.check.sources.edits import EditCheck
 from mlu_patcher.check.subject import Subject
 from mlu_patcher.check.uses import Uses
 from mlu_patcher.check.workspace import Baselines, Workspace
-from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.plan import Plan
 from mlu_patcher.manifest.relations import TargetKey
@@ -78,14 +76,17 @@ class Checker:
         shaping = [
             patch for patch in self.plan.patches if edits_of_neighbours or patch in self.reported or patch in needed
         ]
-        sources = EditedSources(workspace, self.plan, shaping)
+        sources = EditedSources(workspace, self.plan, shaping, self.reported if ignore_guards else ())
+        self.plan.skipped.update(sources.unmet_needs())
         self.patched = sources.patched_workspace()  # `workspace` stays as upstream has it, for edits and for drift.
         self.key: TargetKey = cache(lambda patch: targets.target_key(patch, self.patched))
         considered = self.plan.patches if ignore_guards else self.plan.active
         adders = [patch for patch in considered if patch.action.creates_target and not patch.shapes_module]
         self.presence = Presence(self.patched, self.plan.relations, self.key, adders)
         self.uses = Uses(self.patched, [patch.target for patch in adders])
-        self.edits = EditCheck(sources, self.uses, self._replacer_of)
+        self.edits = EditCheck(
+            sources, self.uses, [patch for patch in self.plan.active if patch.action.discards_upstream]
+        )
 
     def run(self, *, beyond_guards: bool = False) -> ReleaseResult:
         results = {patch: self.result_of(patch, beyond_guards=beyond_guards) for patch in self.subject.patches}
@@ -109,18 +110,21 @@ class Checker:
         fits = beyond_guards and self._examine(patch, in_full=False).fits
         return PatchResult(patch, skipped=skipped, fits=fits)
 
-    def failure_of_edits(self, patch: Patch) -> PatchResult | None:
-        """Only why its edits would not be made."""
-        result = PatchResult(patch)
-        result.add(self.edits.refusals(patch) if patch.action.edits_source else ())
-        return result if result.findings else None
+    def refusals_among(self, patches: list[Patch]) -> list[PatchResult]:
+        """Only the conflicts that involve these patches, and the edits of theirs that would not be made."""
+        results = {patch: PatchResult(patch) for patch in self.subject.patches}
+        for patch in patches:
+            results[patch].add(self.edits.refusals(patch) if patch.action.edits_source else ())
+        keys = set(map(self.key, patches))
+        for patch, finding in clashes.conflicts(self.plan, self.key, self.reported):
+            results[patch].add([finding] if self.key(patch) in keys else [])
+        return [result for result in results.values() if result.findings]
 
     def _examine(self, patch: Patch, *, in_full: bool) -> PatchResult:
         result = PatchResult(patch)
         for finding in self._findings(patch, explain=in_full):
             result.add([finding])
-            is_about_presence = finding.code in ("target-missing", "target-exists") and finding.key == "target"
-            if (is_about_presence or finding.code == "edit-missing") and finding.code in patch.ignore:
+            if patch.is_skipped_by(finding.code) and finding.key != "watch":
                 result.skipped = f"{finding.message} (ignore: {finding.code})"
             if result.skipped or (not in_full and result.status != "ok"):
                 break
@@ -171,25 +175,19 @@ class Checker:
         if patch.action.edits_source:
             found = list(self.edits.findings(patch, baseline, explain=explain))
         else:
-            found = list(modules.findings(patch, self.workspace, self.plan.relations, baseline))
+            found = list(
+                modules.findings(patch, self.workspace, self.plan.relations, self.patched.resolver.served, baseline)
+            )
         yield from found
         yield from replacements.absent_code(patch, self.patched)
         is_there = not patch.action.creates_target and self.workspace.target(patch.target, patch).state == "present"
         for finding in self._drift(patch, based_on, is_there=is_there, explain=explain):
-            is_of_edits = patch.action.edits_source and finding.code == "upstream-changed"
-            yield self._drift_under_edits(finding, patch, found) if is_of_edits else finding
-
-    def _drift_under_edits(self, finding: Finding, patch: Patch, found: list[Finding]) -> Finding:
-        """Edits lose none of upstream's changes. But they may now make one a second time."""
-        baseline = self.baselines.of(patch)
-        assert isinstance(baseline, Workspace)
-        if contained := contained_edits(patch, patch.target, self.workspace, baseline):
-            message = f"{finding.message}, and now contains this edit"
-            advice = "remove the edit, or let `mlu-patcher rebase` narrow its guard"
-            return replace(finding, message=message, help=advice, location=contained[0].location)
-        if finding.suggestions or any(one.code == "edit-missing" for one in found):
-            return replace(finding, help="`mlu-patcher rebase` may be able to carry the edits over")
-        return replace(finding, help="the edits still match", own_severity="note")
+            if baseline and patch.action.edits_source and finding.code == "upstream-changed":
+                yield self.edits.drift(
+                    finding, patch, baseline, still_match=not any(one.code == "edit-missing" for one in found)
+                )
+            else:
+                yield finding
 
     def _notes(self, patch: Patch) -> Iterator[Finding]:
         workspace = self.patched
@@ -200,12 +198,6 @@ class Checker:
             yield from targets.re_export(patch, workspace)
         if patch.action.installs or patch.action.edits_source:
             yield from targets.overriders(patch, workspace)
-
-    def _replacer_of(self, target: Target) -> Patch | None:
-        named = (
-            patch for patch in self.plan.active if patch.target.name == target.name and patch.action.discards_upstream
-        )
-        return next((patch for patch in named if self.key(patch) == self.key(replace(patch, target=target))), None)
 
     def _drift(
         self, patch: Patch, based_on: Workspace | str | None, *, is_there: bool, explain: bool

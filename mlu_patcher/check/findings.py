@@ -27,6 +27,7 @@ class Finding:
     diff: str | None = None
     own_severity: Severity | None = None  # In place of the usual one for its code.
     hides_drift: bool = False  # Upstream may have changed, and there is no telling.
+    meets_edits: bool = False  # Upstream has changed what the edits change, so they may now do it twice.
     location: Location | None = None  # Finer than the line of `key`.
 
     def location_in(self, patch: Patch) -> Location:
@@ -35,6 +36,10 @@ class Finding:
     @property
     def severity(self) -> Severity:
         return self.own_severity or SEVERITIES[self.code]
+
+    @property
+    def with_help(self) -> str:
+        return f"{self.message}; {self.help}" if self.help else self.message
 
     def as_warning(self, condition: str) -> "Finding":
         """For an error that source cannot be sure of."""

@@ -1,6 +1,8 @@
 """Findings about the replacement: whether it is there, and whether it fits the target."""
 
 import ast
+import pkgutil
+import sys
 from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
@@ -16,7 +18,7 @@ from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import did_you_mean
 from mlu_patcher.source.read.code import statement_of
 from mlu_patcher.source.read.outliner import function_definition
-from mlu_patcher.source.read.symbols import Answer, Symbol, shape_of
+from mlu_patcher.source.read.symbols import Answer, Symbol, missing, shape_of, unresolved
 
 _ONE_ARGUMENT = Shape(fit.Signature([fit.Parameter("target", "positional")]))
 _COMPUTED_WRAPPER = "the function that the decorator returns is computed"
@@ -34,6 +36,8 @@ class Offer(NamedTuple):
 def absent_code(patch: Patch, workspace: Workspace) -> Iterator[Finding]:
     for key, reference in patch.keyed_references:
         answer = workspace.own_code(reference, patch)
+        if key == "using":
+            answer = _of_using_name(reference, answer, patch, workspace)
         if answer.state == "present" and reference.path:
             continue
         if error := _syntax_error(workspace.module_of(reference, patch), workspace):
@@ -43,6 +47,22 @@ def absent_code(patch: Patch, workspace: Workspace) -> Iterator[Finding]:
         elif answer.state == "missing":
             advice = _advice_for_absent(reference, patch, workspace)
             yield Finding("replacement-missing", f"`{reference}` does not exist: {answer.reason}", advice, key)
+
+
+def _of_using_name(reference: Reference, answer: Answer, patch: Patch, workspace: Workspace) -> Answer:
+    """It need only be there, so it may come from a package whose source is not read."""
+    module = workspace.module_of(reference, patch)
+    if workspace.resolver.tree_of(module) is not None:
+        is_imported = workspace.resolver.resolve(module, reference.path).state == "present"
+        return Answer("present") if is_imported else answer
+    if module.partition(".")[0] not in sys.stdlib_module_names:
+        is_beside_manifest = (patch.manifest.parent / f"{module}.py").is_file()
+        return answer if is_beside_manifest or module[0] == "." else unresolved(f"`{module}` is not installed here")
+    try:
+        pkgutil.resolve_name(f"{module}:{'.'.join(reference.path)}")  # Built into Python, so it has no source.
+    except (ImportError, AttributeError) as error:
+        return missing(str(error))
+    return Answer("present")
 
 
 def _advice_for_absent(reference: Reference, patch: Patch, workspace: Workspace) -> str:

@@ -1,6 +1,7 @@
 """A target's source as it will run with a subject's patches."""
 
 import ast
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from mlu_patcher import syntax
@@ -29,22 +30,17 @@ def show(target: Target, subject: Subject, workspace: Workspace, baselines: Base
     checker = Checker(subject, workspace, baselines, edits_of_neighbours=False)
     before, after = (one.target(target) for one in (workspace, checker.patched))
     skipped = checker.plan.forecast()
-    near = [patch for patch in checker.plan.patches if patch not in skipped and _bears_on(patch, target, after.symbol)]
-    own = [patch for patch in near if patch in checker.reported]
+    near = [patch for patch in checker.plan.patches if _bears_on(patch, target, after.symbol)]
+    own = [patch for patch in near if patch in checker.reported and patch not in skipped]
     replacer = next((patch for patch in reversed(own) if _replaces(patch, target, after.symbol)), None)
-    failures = [result for result in map(checker.failure_of_edits, own) if result]
+    failures = checker.refusals_among(own)
     if replacer is None and after.symbol is None and not failures:
         gone = targets.gone(target, after.reason, workspace, None)
         raise PatchError(f"{gone.message}\n{gone.help if gone.suggestions else ''}".strip())
     patched = _replacement(replacer, workspace) if replacer else _source_of(after.symbol, checker.patched)
-    remarks = [
-        _remark(patch, is_own=patch in own)
-        for patch in near
-        if patch is not replacer and not (patch in own and patch.shapes_module)
-    ]
-    unused = (patch for patch in subject.patches if patch in skipped and _bears_on(patch, target, after.symbol))
-    remarks += [f"`{patch.full_id}` is skipped: {skipped[patch]}" for patch in unused]
-    return Shown(_source_of(before.symbol, workspace), patched, remarks, failures)
+    in_the_text = [patch for patch in own if patch.shapes_module or patch is replacer]
+    remarks = _remarks([patch for patch in near if patch not in in_the_text], checker.reported, skipped)
+    return Shown(_source_of(before.symbol, workspace), patched, list(remarks), failures)
 
 
 def _names_of(target: Target, symbol: Symbol | None) -> list[Target]:
@@ -65,9 +61,13 @@ def _replaces(patch: Patch, target: Target, symbol: Symbol | None) -> bool:
     return patch.action.claims_target and not patch.shapes_module and patch.target in _names_of(target, symbol)
 
 
-def _remark(patch: Patch, *, is_own: bool) -> str:
-    whose = "" if is_own else ", of a set that is not shown,"
-    return f"`{patch.full_id}`{whose} also applies: {patch.action} `{patch.target}`"
+def _remarks(unshown: list[Patch], own: set[Patch], skipped: dict[Patch, str]) -> Iterator[str]:
+    for patch in unshown:
+        if patch not in skipped:
+            whose = "" if patch in own else ", of a set that is not shown,"
+            yield f"`{patch.full_id}`{whose} also applies: {patch.action} `{patch.target}`"
+        elif patch in own:
+            yield f"`{patch.full_id}` is skipped: {skipped[patch]}"
 
 
 def _replacement(patch: Patch, workspace: Workspace) -> str:

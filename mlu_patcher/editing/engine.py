@@ -10,7 +10,7 @@ from mlu_patcher import syntax
 from mlu_patcher.editing import matching, signatures
 from mlu_patcher.editing.definitions import Path, all_definitions, decorator_names, definitions_of, why_undefined
 from mlu_patcher.editing.nearest import nearest
-from mlu_patcher.editing.outcomes import NOTE_CALL, Outcome, Remark, using_variable
+from mlu_patcher.editing.outcomes import NOTE_CALL, EditOutcome, Remark, using_variable
 from mlu_patcher.editing.places import ends, expressions
 from mlu_patcher.editing.places.base import Place, Search, Unfit
 from mlu_patcher.editing.text import Source
@@ -52,13 +52,13 @@ class ModuleEditor:
         self._code = self._code or compiled(self.source.tree, self._filename)
         return self._code
 
-    def apply(self, patch: Patch) -> Outcome:
+    def apply(self, patch: Patch) -> EditOutcome:
         before = (self.source, self._code, self._made)
         try:
             return self._apply(patch)
         except _Refused as refused:
             self.source, self._code, self._made = before
-            return Outcome(refused.remark)
+            return EditOutcome(refused.remark)
 
     def track_calls(self, patch: Patch) -> bool:
         """Have the patch's target note that it is called. Not a kernel, whose compiler would read that line too."""
@@ -72,7 +72,7 @@ class ModuleEditor:
         self._code = None
         return True
 
-    def _apply(self, patch: Patch) -> Outcome:
+    def _apply(self, patch: Patch) -> EditOutcome:
         target, original = patch.target, self.source
         if not definitions_of(original.tree, target.path):
             raise _Refused(Remark("target-missing", why_undefined(original.tree, target.module, target.path)))
@@ -90,7 +90,7 @@ class ModuleEditor:
             if misfit.code not in patch.ignore:
                 raise _Refused(misfit)
             remarks.append(misfit)
-        return Outcome(None, remarks, list(touched))
+        return EditOutcome(None, remarks, list(touched))
 
     def _make(self, patch: Patch, index: int, search: Search) -> list[Place]:
         edit = patch.edits[index]

@@ -32,7 +32,7 @@ class Remark(NamedTuple):
         return edit.code_location if self.is_about_new_code else edit.location
 
 
-class Outcome(NamedTuple):
+class EditOutcome(NamedTuple):
     refusal: Remark | None = None  # With one, none of the patch's edits is made.
     warnings: Sequence[Remark] = ()
     touched: Sequence[tuple[str, ...]] = ()  # The paths of the functions and variables that it changes.
@@ -41,9 +41,9 @@ class Outcome(NamedTuple):
         return self.refusal and tuple(self.refusal), list(map(tuple, self.warnings)), list(self.touched)
 
     @staticmethod
-    def from_data(data: Any) -> "Outcome":
+    def from_data(data: Any) -> "EditOutcome":
         refusal, warnings, touched = data
-        return Outcome(refusal and Remark(*refusal), [Remark(*one) for one in warnings], list(map(tuple, touched)))
+        return EditOutcome(refusal and Remark(*refusal), [Remark(*one) for one in warnings], list(map(tuple, touched)))
 
 
 def using_variable(patch: Patch) -> str:

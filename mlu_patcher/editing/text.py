@@ -105,11 +105,14 @@ def indent_of(line: str) -> str:
     return line[: len(line) - len(line.lstrip())]
 
 
-def indented(code: str, indent: str) -> str:
-    """A piece of code for a place that has this indentation. Its first line is left to continue the line there."""
+def indented(code: str, indent: str, form: snippets.Form = "statements") -> str:
+    """A piece of code for a place that has this indentation. Its first line is left to continue the line there.
+
+    `form` tells a string that is data from a docstring.
+    """
     if "\n" not in code:
         return code
-    reading = snippets.first_reading(code)
+    reading = snippets.reading(code, form) or snippets.first_reading(code)
     frozen = set()
     if reading:
         skipped = reading.scaffold.before.count("\n")

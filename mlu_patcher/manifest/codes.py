@@ -21,5 +21,7 @@ SEVERITIES: dict[str, Severity] = {
     "re-exported": "note",
     "overridden": "note",
 }
+# A patch that ignores one of these is skipped where it arises. With any other, it goes in.
+SKIPPING = ("target-missing", "target-exists", "edit-missing")
 # Only a running process can tell these.
 IGNORABLE = (*SEVERITIES, "displaced", "uncalled")

@@ -88,6 +88,10 @@ def no_module(name: Reference | Target) -> str:
     return message if name.path or "." not in name.module.lstrip(".") else f"{message}; {guess_colon(name.module)}"
 
 
+def no_package(holder: str, module: str) -> str:
+    return f"`{holder}` is no package, so it cannot hold a module; {guess_colon(module)}"
+
+
 def lacks_colon(text: str) -> Mistake:
     return Mistake(f"`{text}` has no colon between the module and the name", guess_colon(text))
 

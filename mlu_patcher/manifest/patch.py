@@ -9,6 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from mlu_patcher.manifest.actions import DEFAULT, Action
+from mlu_patcher.manifest.codes import SKIPPING
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.problems import Location
 from mlu_patcher.manifest.versions import admits, parse_guard, parse_version
@@ -132,7 +133,10 @@ class Patch:
     @property
     def may_yield(self) -> bool:
         """Whether only the loaded target can tell if this patch is skipped."""
-        return bool(self.predicates or self.ignore & {"target-exists", "target-missing", "edit-missing"})
+        return bool(self.predicates or self.ignore.intersection(SKIPPING))
+
+    def is_skipped_by(self, code: str) -> bool:
+        return code in SKIPPING and code in self.ignore
 
     def admits(self, version: Version) -> bool:
         return all(admits(guard, version) for guard in self.version_guards)

@@ -49,7 +49,7 @@ def _code(text: str) -> None:
 
 
 def _name(text: str) -> None:
-    if not text.isidentifier() or iskeyword(text):
+    if not text.isidentifier() or iskeyword(text) or text.startswith("__"):
         raise Mistake(f"`{text}` is not a name that code could use")
 
 

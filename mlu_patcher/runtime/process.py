@@ -43,11 +43,14 @@ class Process:
         self.ledger = Ledger()
         self.watcher = Watcher(self)
         self.calls = CallTracker(on_first_call=lambda: self.reporter.write_file())
-        self.installer = Installer(self.ledger, Loader(retry=lambda _: self.catch_up()), self.calls)
+        loader = Loader(retry=lambda _: self.catch_up())
+        self.installer: Installer = Installer(
+            self.ledger, loader, self.calls, lambda name: self.edits.in_force_in(name)
+        )
         self.scheduler = Scheduler(self.installer)
         selection, registry = self.installer.selection, self.installer.registry
-        self.edits, self.served = Edits(selection, self.calls), ServedModules(selection)
-        selection.edits_in = self.edits.in_force_in
+        self.edits: Edits = Edits(selection, self.calls)
+        self.served = ServedModules(selection)
         self.status = Status(
             self.ledger, registry, SourceFates(self.edits, self.served, selection, registry), self.calls
         )

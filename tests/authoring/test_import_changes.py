@@ -136,6 +136,25 @@ def test_a_diff_that_does_not_fit_writes_nothing(trees, text, words):
     assert not (trees.root / "patches").exists()
 
 
+def test_a_series_that_changes_a_file_and_makes_it_a_package(trees):
+    repo = shutil.copytree(trees.root / "old", trees.root / "repo")
+    git(repo, "init", "-q")
+    steps = [
+        {},
+        {"vllm/unused.py": "GONE = 1\nfrom vllm.unused import é\n"},
+        {"vllm/unused/é.py": "SIZE = 1\n"},
+    ]
+    for number, files in enumerate(steps):
+        write_files(repo, files)
+        if number == 2:
+            git(repo, "mv", "vllm/unused.py", "vllm/unused/__init__.py")
+        git(repo, "add", "-A")
+        git(repo, "commit", "-qm", "Step")
+    (trees.root / "series.patch").write_bytes(git(repo, "format-patch", "-2", "--stdout"))
+    trees.cli("import", "series.patch", "--out", "patches")
+    trees.run("import vllm.unused; assert vllm.unused.é.SIZE == vllm.unused.GONE", MLU_PATCHER_PATH="patches")
+
+
 def test_a_file_that_no_longer_compiles_is_listed(trees):
     (trees.root / "fix.diff").write_text(hunk(f"-{HEADS}", "+        heads = = 4"))
     assert (

@@ -25,6 +25,7 @@ DELEGATE = (
 HEIR = OLD.replace("Config", "Sizes")
 HALVE = ("self.heads", "self.heads * self.cores")
 CLAMP = {"find": "width = self.hidden + 0", "after": "width = min(width, 32)"}
+CHECK = "if self.hidden < 0:\n  raise ValueError('the hidden size is negative')"
 CLAMPED = OLD.replace("padded = width", "width = min(width, 32)\n            padded = width")
 COPY = "def size(self):\n" + re.sub(r"(?m)^        ", "", BODY).replace("self.heads", "(self.heads * self.cores)")
 
@@ -102,6 +103,56 @@ CASES = {
         "obsolete",
         8,
     ),
+    "upstream has it in another branch": (
+        edit("m:Config.size", CLAMP),
+        {"m": OLD.replace("raise Val", "width = min(width, 32)\n                raise Val")},
+        "manual",
+        16,
+    ),
+    "upstream has the new value elsewhere": (
+        edit("m:Config.size", ("self.heads", "8")),
+        {"m": OLD.replace("// self.heads", "// 4").replace("< 0", "< 8")},
+        "manual",
+        16,
+    ),
+    "upstream has it beside a helper's call": (
+        edit(
+            "m:Config.size",
+            CLAMP,
+            ("self.heads", "same(self.heads)"),
+            using={"same": "builtins:int"},
+            ignore=["upstream-changed"],
+        ),
+        {"m": CLAMPED},
+        "variant .*drops",
+        8,
+    ),
+    "what it deletes has only moved": (
+        edit("m:Config.size", (CHECK, "")),
+        {
+            "m": OLD.replace("def size(self):", "def check(self):").replace(
+                "            width =", "        def size(self):\n            self.check()\n            width ="
+            )
+        },
+        "manual",
+        16,
+    ),
+    "upstream takes its variable": (
+        edit("m:Config.size", {"find": "padded = width + 0", "after": "cut = 2"}),
+        {
+            "m": OLD.replace("width = self", "cut = 0\n            width = self").replace(
+                "// self.heads", "// self.heads - cut"
+            )
+        },
+        "manual",
+        16,
+    ),
+    "a miss that it ignores": (
+        edit("m:Config.size", HALVE, ignore=["edit-missing"]),
+        {"m": OLD.replace("// self.heads", "// 4")},
+        "manual",
+        16,
+    ),
     "upstream has the insertion": (edit("m:Config.size", CLAMP), {"m": CLAMPED}, "obsolete", 8),
     "upstream has a part": (edit("m:Config.size", CLAMP, HALVE), {"m": CLAMPED}, "variant .*drops", 4),
     "upstream has deleted it": (
@@ -149,6 +200,10 @@ def test_a_backport_is_never_merged_away(world):
     before = world.snapshot("patches")
     assert "a merge would undo that" in world.cli("rebase", "--to", "0.12.0", "--write", exits=1).stdout
     assert world.snapshot("patches") == before
+    world.patch(
+        entry("m:Config.size", "size", vllm=">=0.12", based_on="0.11.2"), code=COPY.replace(" * self.cores", "")
+    )
+    assert "a merge would undo that" in world.cli("rebase", "--to", "0.13.0", exits=1).stdout  # Nor is a revert.
 
 
 def test_with_no_baseline_an_insertion_is_not_made_twice(world):

@@ -95,6 +95,25 @@ def test_a_name_that_means_something_else_in_the_copy_goes_through_using(world):
     assert world.check()[0]["status"] == "ok"
 
 
+def test_its_modules_variables_are_still_read_from_there(world):
+    code = COPY.replace("* 2)", "* CORES + len(__name__) * 0 + math.isqrt(0))").replace(
+        "    def size", "    CORES = 2\n    def size"
+    )
+    world.patch(entry("model:Config.size", "size"), code=code)
+    assert [result["verdict"] for result in shrink(world)] == ["shrunk"]
+    assert "mine.CORES + len(mine.__name__)" in world.read("patches/set.yaml") and "CORES = 2" in world.read(
+        "patches/mine.py"
+    )
+
+
+def test_a_decorated_copy_keeps_its_annotations_and_goes_whole(world):
+    original = "import functools\n@functools.cache\ndef f(x):\n    y = x + 1\n    return abs(y) * 2\n"
+    world.install({"cached": original})
+    world.patch(entry("cached:f", "f"), code=original.replace("f(x)", "f(x: int)"))
+    assert [result["verdict"] for result in shrink(world)] == ["shrunk"]
+    assert "x: int" in world.cli("show", "vllm.cached:f").stdout and not (world.root / "patches/mine.py").exists()
+
+
 def test_a_copy_that_something_else_uses_stays(world):
     world.patch(entry("model:Config.size", "size"), code=COPY)
     world.write({"patches/test_it.py": "from .mine import size"})
@@ -105,12 +124,23 @@ def test_a_copy_that_something_else_uses_stays(world):
 @pytest.mark.parametrize(
     ("target", "code", "words"),
     [
+        ("size", COPY + "    print('registered')\n", "importing its module also runs line"),
+        (
+            "size",
+            COPY.replace("        total = scale", "        from . import mine\n        total = scale"),
+            "relative import",
+        ),
+        (
+            "size",
+            COPY.replace("def size(self, hidden)", "def pad(): ...\n    def size(self, hidden, by=pad())"),
+            "while vLLM is half imported",
+        ),
         ("size", "def size(self, hidden):\n    return max(hidden - 7, 0) ** 2", "mostly its own"),
         ("size", COPY.replace("(self._Config__heads * 2)", "self._Config__heads"), "the same as upstream's"),
         (
             "size",
             COPY.replace("    def size", "    saved = Config.size\n    def size").replace("* 2)", "* saved(self, 8))"),
-            "calls the original",
+            "extends the original",
         ),
         (
             "size",

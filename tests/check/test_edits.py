@@ -56,6 +56,9 @@ CASES = [
     (edit("model:Config.size", ("2", "third(envs.FAST)"), using={"third": ".mine:third"}), None, ""),
     (edit("model:Config.size", before_half("import math\nx: Hinted = [math.pi for y in NAMES if y]")), None, ""),
     (edit("model:Config.size", before_half("for i in NAMES:\n  if i: print(last)\n  last = i")), None, ""),
+    (edit("model:Config.size", ("2", "sqrt(len(os.sep))"), using={"sqrt": "math:sqrt", "os": "os"}), None, ""),
+    (edit("model:Config.size", ("2", "sqrt(4)"), using={"sqrt": "math:sqtr"}), "replacement-missing", "sqtr"),
+    (edit("model:Config.size", ("2", "mlu.cores"), using={"mlu": "torch_mlu"}), "unresolved", "not installed here"),
     (edit("model:Config.size", ("total // 3", "1")), "edit-missing", "the nearest code, on line 27, is `total // 2`"),
     (edit("model:Config.size", ("2", "third")), "import-missing", "`size` reads `third`, which is not defined"),
     (edit("model:Config.size", ("2", "Hinted()")), "import-missing", "`Hinted`, which is not defined"),
@@ -102,6 +105,18 @@ def test_other_patches_see_what_edits_add(world):
         code="from vllm.model import math\ndef more(self, by): ...\ndef misfit(original): return lambda self: 0",
     )
     assert list(map(codes, world.check())) == [[]] * 5 + [["signature-mismatch"]]
+
+
+def test_beyond_their_guards_edits_still_see_their_own_additions(world):
+    world.patch(edit("model:Config", {"append": "CORES = 2"}, ("total // 2", "Config.CORES")), vllm=">=0.12")
+    assert list(map(codes, world.check("--ignore-guards"))) == [[]]
+
+
+def test_an_edit_that_is_skipped_takes_out_those_that_need_it(world):
+    first = edit("model:Config.size", ("absent", "1"), id="first", ignore=["edit-missing"])
+    world.patch(first, edit("model:Config.size", ("2", "3"), needs=["first"]), edit("model:Config.size", ("3", "4")))
+    assert [patch["status"] for patch in world.check()] == ["skipped", "skipped", "error"]
+    assert "total // 2" in world.cli("show", "vllm.model:Config.size", exits=1).stdout
 
 
 def test_a_fight_is_an_error_and_a_possible_one_a_warning(world):

@@ -80,6 +80,9 @@ CASES = {
     "a tuple stays one": ("x = (a.b, c.d)", ("c.d", ""), "x = (a.b, )"),
     "an entry": ("{'a': (1), **b}", at('"a": 1', "before", '"c": 2'), "{\"c\": 2, 'a': (1), **b}"),
     "a parameter": ("def f(a, *, b=(1)): ...", at("b=1", "after", "c=2"), "def f(a, *, b=(1), c=2): ..."),
+    "a long string in an expression": ("if x:\n  y = a.b", ("a.b", '"""1\n2"""'), 'if x:\n  y = """1\n2"""'),
+    "a message for an assert": ("assert a.b", ("a.b", "a.b, c"), "assert a.b, c"),
+    "one more manager": ("with a as x, b.c:\n  f()", ("b.c", "b.c, d"), "with a as x, b.c, d:\n  f()"),
     "the end of a module": ("a = 1  # why", append("b = 2"), "a = 1  # why\nb = 2"),
 }
 
@@ -176,6 +179,20 @@ def test_edits_that_fight_name_each_other():
     assert "the edit of `set/first` at set/all.yaml:3:11 has changed that code" in outcome.refusal.message
     _, (_, outcome) = apply_to(SOURCE, edit("m:C", append("x = 1"), id="first"), edit("m:C", append("x: int = 2")))
     assert (outcome.refusal.code, outcome.refusal.message[:35]) == ("conflict", "`x` is already added by `set/first`")
+
+
+@pytest.mark.parametrize(
+    ("source", "change", "words"),
+    [
+        ("X, Y = [1], [2]", append("3"), "no items to `append` to"),
+        ("X = {a.b}", ("a.b", ""), "the set would be a dict"),
+        ("X = a.b", ("a.b", "[own for own in c]"), "a name in `using` too"),
+        ("X = a.b", ("X = a.b", "own = own(1)\nX = own"), "a name in `using` too"),
+    ],
+)
+def test_an_edit_that_would_silently_mean_something_else(source, change, words):
+    _, (outcome,) = apply_to(source, edit("m:X", change, using={"own": ".mine:own"}))
+    assert words in outcome.refusal.message
 
 
 def test_code_after_a_return_is_reported():

@@ -138,6 +138,8 @@ def test_another_users_code_in_a_shared_cache_is_not_run(world):
 def test_python_m_and_children(world):
     world.patch(THIRDS, code=MINE)
     assert world.python("-m", "vllm.sizes").stdout == "RESULT 4 vllm's\n"
+    world.write({"site/vllm/__init__.py": "from vllm import sizes"})
+    assert world.python("-m", "vllm.sizes").stdout == "RESULT 4 vllm's\n"
     world.run("""
         import multiprocessing
         from vllm.sizes import size
@@ -316,6 +318,24 @@ def test_displaced_and_called(world):
         (one["state"], one["called"]) for one in json.loads(report.read_text())["patches"] if one["set"] == "patches"
     ]
     assert records == [("applied", True), ("applied", False), ("displaced", False), ("applied", None)]
+
+
+def test_an_edit_in_what_is_overwritten_or_replaced_is_not_called_applied(world):
+    patches = [edit("sizes:Config", ("self.block + 0", "1")), edit("sizes:Backend", {"append": "B = 2"})]
+    world.patch(*patches)
+    world.run("""
+        from vllm import sizes
+        sizes.Config = type("Child", (sizes.Config,), {})
+        assert states() == ["applied"] * 2
+        sizes.Config.plain, sizes.Backend = lambda self: 0, int
+        assert states() == ["displaced"] * 2
+    """)
+    for base, expected in (("", ["no-effect"]), ("Base", [])):
+        code = f"from vllm.sizes import Base\nclass Mine({base}):\n    {'other' if base else 'value'} = lambda self: 0"
+        world.patch(edit("sizes:Base.value", ("1", "2")), entry("sizes:Base", "Mine", scope="module"), code=code)
+        assert [
+            finding["code"] for finding in world.check()[0]["findings"] if finding["severity"] != "note"
+        ] == expected
 
 
 def test_other_import_hooks_still_see_the_module(world):

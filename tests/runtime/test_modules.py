@@ -55,10 +55,18 @@ def test_a_package_brings_its_submodules_and_leaves_the_others(world):
     world.write({"patches/pool/__init__.py": "from . import other", "patches/pool/other.py": "WHO = 'mine'"})
     world.write({"patches/pool/cumem.py": "class Pool: ..."})
     world.run("""
-        import sys, vllm.memory.other, vllm.memory.kept, vllm.worker
+        from vllm.memory import kept
+        import sys, vllm.memory.other, vllm.worker
         assert (vllm.memory.other.WHO, vllm.memory.kept.WHO) == ("mine", "vllm")
         assert sys.modules["vllm.memory.other"] is sys.modules[vllm.memory.__name__ + ".other"]
     """)
+
+
+def test_a_new_package_with_new_modules(world):
+    world.patch(module("fresh", action="add"), module("fresh.inner", ".helper", action="add"), code="")
+    world.run(
+        "from vllm.fresh import inner; import vllm; assert inner.WHO == 'mine' and not hasattr(vllm.fresh, 'absent')"
+    )
 
 
 def test_an_import_cycle_through_the_served_module(world):

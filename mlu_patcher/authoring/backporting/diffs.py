@@ -63,14 +63,14 @@ class _Diff:
         path = new if is_rename or is_copy or self._text_of(old or "") is None else old
         path = path or (None if is_rename else old)
         name = f"vllm/{path}" if path else _name(file.source_file if is_deleted else file.target_file)
-        if is_rename and old:
-            self._leave(f"vllm/{old}", old, DELETED)
         if path is None or not path.endswith(".py") or file.is_binary_file or file.is_symlink:
             self._changes.left.append(Left(name, NOT_PYTHON if path else NOT_IN_PACKAGE))
         elif is_deleted:
             self._leave(name, path, DELETED)
-        else:
+        elif len(file) or is_new or is_rename or is_copy:  # Otherwise only its mode changes.
             self._patch(file, None if is_new else (old if is_rename or is_copy else path), path)
+        if is_rename and old:
+            self._leave(f"vllm/{old}", old, DELETED)
 
     def _patch(self, file: PatchedFile, base: str | None, path: str) -> None:
         """`base` is the file that the hunks start from, if any."""
@@ -140,7 +140,12 @@ def _read(path: Path) -> str:
 
 
 def _name(written: str) -> str:
-    return written.strip().strip('"')
+    """git writes a name with unusual letters in quotes, and its bytes as escapes."""
+    name = written.strip()
+    if not name.startswith('"'):
+        return name
+    escaped = name.strip('"').encode("utf-8", "surrogateescape")
+    return escaped.decode("unicode_escape", "replace").encode("latin-1", "replace").decode("utf-8", "replace")
 
 
 def _parts(written: str) -> list[str]:

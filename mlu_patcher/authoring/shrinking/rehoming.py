@@ -2,21 +2,20 @@
 
 import ast
 import re
+import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from mlu_patcher import syntax
 from mlu_patcher.authoring.copying import KIND_DECORATORS
 from mlu_patcher.authoring.import_text import Origin, origins_in
-from mlu_patcher.authoring.python_text import Editor, global_names, is_builtin, shift
+from mlu_patcher.authoring.python_text import Editor, flush_left, global_names, is_builtin
 from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.editing.definitions import decorator_names
 from mlu_patcher.editing.places.expressions import expressions_in, rewritten
-from mlu_patcher.editing.text import indent_of
 from mlu_patcher.manifest.names import Reference, mangle
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.source.read.code import code_lines, same_code
-from mlu_patcher.source.read.resolver import Resolver
 from mlu_patcher.source.read.symbols import Symbol
 
 
@@ -29,14 +28,9 @@ class Rehomed(NamedTuple):
     using: dict[str, Reference]
 
 
-def flush_left(resolver: Resolver, symbol: Symbol) -> str:
-    lines = resolver.lines_of(symbol)
-    return shift("\n".join(lines) + "\n", indent_of(lines[0]), "")
-
-
 def rehome(patch: Patch, ours: Symbol, theirs: Symbol, workspace: Workspace) -> Rehomed:
     resolver = workspace.resolver
-    copy, original = flush_left(resolver, ours), flush_left(resolver, theirs)
+    copy, original = flush_left(resolver.lines_of(ours)), flush_left(resolver.lines_of(theirs))
     _require_same_meaning_there(syntax.parse(copy).body[0], ours, theirs)
     names = _Names(patch, ours, theirs, workspace, global_names(original))
     text = _with_upstreams_heading(copy, original)
@@ -48,6 +42,8 @@ def _require_same_meaning_there(copy: ast.stmt, ours: Symbol, theirs: Symbol) ->
     for node in ast.walk(copy):
         if isinstance(node, ast.Global):
             raise LeftAlone(f"it assigns to its own module's `{node.names[0]}`")
+        if isinstance(node, ast.ImportFrom) and node.level:
+            raise LeftAlone("its relative import would mean another module there")
         if isinstance(copy, ast.ClassDef):
             continue
         if isinstance(node, ast.Call) and syntax.dotted(node.func) == "super" and not node.args:
@@ -161,7 +157,7 @@ class _Names:
         if root not in free or not isinstance(node.ctx, ast.Load):
             return None
         if self._is_saved_original(dotted):
-            raise LeftAlone(f"it calls the original, as `{dotted}`")
+            raise LeftAlone(f"it calls or extends the original, as `{dotted}`")
         if isinstance(node, ast.Attribute):  # `module.name`, where upstream says `name`.
             is_bare_there = node.attr in self._upstreams and self._is_same(dotted, node.attr)
             is_read_as_written = re.search(rf"(?<![\w.]){re.escape(dotted)}\b", self.original_text)
@@ -173,16 +169,40 @@ class _Names:
     def _spelling_of(self, name: str, text: str) -> str:
         if (name,) == self._ours.path and len(self._theirs.path) == 1:
             return self._theirs.path[0]
+        if self._is_own_variable(name):  # Read anew each time, as the copy does.
+            alias = self._unused_name(self._ours.module.rpartition(".")[2], "", text)
+            self.using[alias] = Reference(self._own_module(), ())
+            return f"{alias}.{name}"
         if self._is_same(name, name):
             return name
-        if alias := next((other for other in sorted(self._upstreams) if self._is_same(name, other)), None):
-            return alias
-        spelling = name
-        # Upstream's own uses of the name must differ from the copy's, or no edit would be made for them.
-        while spelling in self._upstreams or (spelling != name and re.search(rf"\b{spelling}\b", text)):
-            spelling = f"own_{spelling}"
+        if theirs := next((other for other in sorted(self._upstreams) if self._is_same(name, other)), None):
+            return theirs
+        spelling = self._unused_name(name, name, text)
         self.using[spelling] = self._reference_to(name)
         return spelling
+
+    def _unused_name(self, wanted: str, present: str, text: str) -> str:
+        """Upstream's own uses of a name must differ from the copy's, or no edit would be made for them."""
+        name = wanted if wanted.isidentifier() else "own"
+        while name in self._upstreams or (name != present and re.search(rf"\b{name}\b", text)):
+            name = f"own_{name}"
+        return name
+
+    def _is_own_variable(self, name: str) -> bool:
+        """One that its module assigns a plain value to, so that other code may assign another."""
+        scope = self._resolver.scope(self._ours.module)
+        is_assigned = any(one.kind == "value" and not one.refers for one in scope.get(name)) if scope else False
+        return is_assigned or name in {"__name__", "__file__", *syntax.declared_global(self._own_tree)}
+
+    def _own_module(self) -> str:
+        """As the manifest names it."""
+        replacement = self._patch.replacement
+        assert replacement is not None
+        if self._ours.module == self._workspace.module_of(replacement, self._patch):
+            return replacement.module
+        if self._ours.module.startswith("<"):
+            raise LeftAlone(f"`{replacement}` only imports it from another module")
+        return self._ours.module
 
     def _for_a_shadowed_name(self, name: str) -> str:
         if not self._is_same(name, name):
@@ -216,28 +236,18 @@ class _Names:
 
     def _reference_to(self, name: str) -> Reference:
         """Where the copy's module imports it from, so that the module need not stay for that."""
-        replacement = self._patch.replacement
-        assert replacement is not None
-        if is_builtin(name) and name not in syntax.bound_names(self._own_tree.body):
+        bindings = list(syntax.bound_names(self._own_tree.body)).count(name)
+        if is_builtin(name) and not bindings:
             return Reference("builtins", (name,))
-        if name in syntax.declared_global(self._own_tree):
-            raise LeftAlone(f"it reads `{name}`, which its module changes while it runs")
         origins = [origin for node in self._own_tree.body for alias, origin in _absolute_imports(node) if alias == name]
-        if len(origins) == 1 == list(syntax.bound_names(self._own_tree.body)).count(name):
-            (origin,) = origins
-            is_submodule = self._resolver.exists(origin.full_name)
-            if origin.name and not is_submodule and origin.package in self._resolver.trees:
+        # `check` can vouch only for what it can read.
+        if bindings == 1 and origins and origins[0].package in {*self._resolver.trees, *sys.stdlib_module_names}:
+            origin = origins[0]
+            if origin.name and not self._resolver.exists(origin.full_name):
                 return Reference(origin.module, (origin.name,))
-            if (
-                (origin.name and is_submodule)
-                or (origin.name is None and name != origin.package)
-                or name == origin.module
-            ):
+            if origin.name or name != origin.package or name == origin.module:  # `import a.b` binds `a`.
                 return Reference(origin.full_name, ())
-        is_named_module = self._ours.module == self._workspace.module_of(replacement, self._patch)
-        if not is_named_module and self._ours.module.startswith("<"):
-            raise LeftAlone(f"`{replacement}` only imports it from another module")
-        return Reference(replacement.module if is_named_module else self._ours.module, (name,))
+        return Reference(self._own_module(), (name,))
 
 
 def _absolute_imports(node: ast.stmt) -> Iterator[tuple[str, Origin]]:

@@ -18,13 +18,13 @@ from mlu_patcher.manifest.discovery import SUFFIXES
 from mlu_patcher.manifest.problems import short_path
 
 
-class Copy(NamedTuple):
+class CopyToRemove(NamedTuple):
     file: Path
     path: tuple[str, ...]
     roots: tuple[Path, ...]  # The set and the package whose files could use it.
 
 
-def remove_unused(copies: Sequence[Copy], changes: Changes) -> dict[Copy, str]:
+def remove_unused(copies: Sequence[CopyToRemove], changes: Changes) -> dict[CopyToRemove, str]:
     """The manifests in `changes` no longer name them. Returns why each of those that stay does."""
     users = _Users({root for copy in copies for root in copy.roots}, changes)
     reasons, by_file = {}, defaultdict(list)
@@ -50,7 +50,7 @@ class _Users:
         self._changes = changes
         self._files = sorted({file for root in roots for file in _files_in(root)})
 
-    def of(self, copy: Copy) -> Path | None:
+    def of(self, copy: CopyToRemove) -> Path | None:
         name, editor = copy.path[-1], Editor(self._changes.read(copy.file))
         editor.remove(node for node in definitions_of(editor.tree, copy.path) if isinstance(node, ast.stmt))
         if _mentions(Editor(editor.result()).tree, copy.path):
@@ -97,7 +97,7 @@ class _Users:
         for other in self._files:
             if other != file:
                 with suppress(PatchError, OSError):
-                    yield other, self._changes.read(other)
+                    yield other, re.sub(r"(?m)^\s*#.*", "", self._changes.read(other))
 
 
 def _files_in(root: Path) -> Iterator[Path]:

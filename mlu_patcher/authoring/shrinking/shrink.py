@@ -2,25 +2,28 @@
 
 import ast
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from mlu_patcher import syntax
 from mlu_patcher.authoring.changes import Changes
+from mlu_patcher.authoring.copying import KIND_DECORATORS
 from mlu_patcher.authoring.deriving.derive import Underivable, edits_of_target
 from mlu_patcher.authoring.deriving.excerpts import comments_in
-from mlu_patcher.authoring.python_text import shift
-from mlu_patcher.authoring.shrinking.rehoming import LeftAlone, flush_left, rehome
-from mlu_patcher.authoring.shrinking.removing import Copy, remove_unused
+from mlu_patcher.authoring.python_text import flush_left, shift
+from mlu_patcher.authoring.shrinking.rehoming import LeftAlone, rehome
+from mlu_patcher.authoring.shrinking.removing import CopyToRemove, remove_unused
 from mlu_patcher.authoring.yaml_text import ManifestText
 from mlu_patcher.authoring.yaml_writing import lines_of, supply_of
 from mlu_patcher.check.checker import Checker
 from mlu_patcher.check.subject import Subject, with_patches
 from mlu_patcher.check.workspace import Baselines, Workspace
-from mlu_patcher.editing.definitions import definitions_of
+from mlu_patcher.editing.definitions import decorator_names, definitions_of
 from mlu_patcher.editing.engine import ModuleEditor
-from mlu_patcher.editing.shapes import Shapes
+from mlu_patcher.editing.shapes import Shapes, is_using_variable
 from mlu_patcher.editing.text import Source, Splice
 from mlu_patcher.manifest.actions import EDIT
 from mlu_patcher.manifest.names import Target
@@ -32,6 +35,7 @@ from mlu_patcher.source.read.symbols import Symbol
 from mlu_patcher.source.trees import Folder
 
 _SHARED_WITH_UPSTREAM = 0.5  # Of a replacement's code. With less, it is mostly its own.
+_SHORT = 12  # Lines. So few edits are worth having even in the place of a shorter copy.
 
 
 @dataclass
@@ -48,19 +52,23 @@ class Shrunk:
 class _Draft(NamedTuple):
     edited: Patch
     comments: list[str]  # The author's, for which the edits have no place.
-    copy: Copy
+    copy: CopyToRemove
     lines: int
 
 
 class _AsItRuns(Shapes):
     """A copy often drops docstrings and annotations, which would need imports."""
 
+    def __init__(self, *, with_annotations: bool) -> None:
+        super().__init__()
+        self._with_annotations = with_annotations
+
     def counts(self, member: object) -> bool:
         return not (isinstance(member, ast.Pass) or (isinstance(member, ast.AST) and syntax.is_text_statement(member)))
 
     def fields(self, node: ast.AST) -> list[str]:
         ignored = "annotation" if isinstance(node, ast.arg) else "returns"
-        return [name for name in super().fields(node) if name != ignored]
+        return [name for name in super().fields(node) if name != ignored or self._with_annotations]
 
 
 class Shrinker:
@@ -92,15 +100,17 @@ class Shrinker:
     def _draft(self, patch: Patch) -> _Draft:
         workspace = self._workspace_for(patch)
         resolver, (ours, theirs) = workspace.resolver, _sides(patch, workspace)
-        copy, original = flush_left(resolver, ours), flush_left(resolver, theirs)
+        copy, original = flush_left(resolver.lines_of(ours)), flush_left(resolver.lines_of(theirs))
+        _require_no_effects_of_import(patch, ours, workspace)
         text, using = rehome(patch, ours, theirs, workspace)
         own = code.profile(text)
         if (own & code.profile(original)).total() < _SHARED_WITH_UPSTREAM * own.total():
             raise LeftAlone("it is mostly its own code")
         upstream = Source(resolver.text(theirs.module))
         goal = _in_place_of(upstream, theirs.path, text)
+        shapes = partial(_AsItRuns, with_annotations=_may_read_annotations(text))
         try:
-            edits = edits_of_target(upstream, goal, theirs.path, _AsItRuns)
+            edits = edits_of_target(upstream, goal, theirs.path, shapes)
         except Underivable:
             raise LeftAlone("no unambiguous edits give its code") from None
         if not edits:
@@ -109,7 +119,10 @@ class Shrinker:
         needed = tuple((name, reference) for name, reference in using.items() if re.search(rf"\b{name}\b", new_code))
         target = Target(theirs.module, theirs.path)
         edited = replace(patch, target=target, action=EDIT, replacement=None, edits=tuple(edits), using=needed)
-        self._verify(patch, edited, upstream, goal, workspace)
+        if len(lines_of(supply_of(edited))) > max(copy.count("\n"), _SHORT):
+            raise LeftAlone("its edits would be longer than it is")
+        _require_same_code(edited, upstream, goal, shapes())
+        self._require_clean_check(patch, edited, workspace)
         known = {*comments_in(original), *(line.strip() for line in re.findall(r"#.*", new_code))}
         comments = [comment for comment in comments_in(text) if comment not in known]
         return _Draft(edited, comments, _copy_at(patch, ours, workspace), copy.count("\n"))
@@ -123,13 +136,7 @@ class Shrinker:
             raise LeftAlone(f"it is not for vLLM {workspace.version}, so it is no copy of what it replaces")
         return workspace
 
-    def _verify(self, patch: Patch, edited: Patch, upstream: Source, goal: Source, workspace: Workspace) -> None:
-        editor = ModuleEditor(upstream.text)
-        refusal = editor.apply(edited).refusal
-        if refusal:
-            raise LeftAlone(f"as edits, {refusal.message}")
-        if not _AsItRuns().same(editor.source.tree, goal.tree):
-            raise LeftAlone("the edited code would not equal it")
+    def _require_clean_check(self, patch: Patch, edited: Patch, workspace: Workspace) -> None:
         subject = with_patches(self._subject, {patch: [edited]})
         findings = Checker(subject, workspace, self._baselines, ignore_guards=True).result_of(edited).findings
         for finding in findings:
@@ -180,6 +187,43 @@ def _sides(patch: Patch, workspace: Workspace) -> tuple[Symbol, Symbol]:
     return ours.symbol, theirs
 
 
+def _require_no_effects_of_import(patch: Patch, ours: Symbol, workspace: Workspace) -> None:
+    """A file beside the manifest may run only because the patch names it."""
+    assert patch.replacement is not None
+    body = syntax.parse_shared(workspace.resolver.text(ours.module)).body
+    for node in syntax.walk_scope(body) if patch.replacement.module.startswith(".") else ():
+        is_call = isinstance(node, ast.Expr) and not syntax.is_text_statement(node)
+        if is_call or (isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load)):
+            raise LeftAlone(f"importing its module also runs line {vars(node)['lineno']}, which an edit would not")
+
+
+def _may_read_annotations(text: str) -> bool:
+    """As the decorators of Triton and of torch's operators do."""
+    names = (name for node in ast.walk(syntax.parse(text)) for name in decorator_names(node))
+    return not KIND_DECORATORS.issuperset(names)
+
+
+def _require_same_code(edited: Patch, upstream: Source, goal: Source, shapes: Shapes) -> None:
+    editor = ModuleEditor(upstream.text)
+    if refusal := editor.apply(edited).refusal:
+        raise LeftAlone(f"as edits, {refusal.message}")
+    if not shapes.same(editor.source.tree, goal.tree):
+        raise LeftAlone("the edited code would not equal it")
+    using = dict(edited.using)
+    for name in _using_names_read_on_import(editor.source.tree):
+        if using[name].module.partition(".")[0] not in sys.stdlib_module_names:
+            raise LeftAlone(f"as edits, it would need `{using[name]}` while vLLM is half imported")
+
+
+def _using_names_read_on_import(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, ast.Attribute) and is_using_variable(node.value):
+        yield node.attr
+    later = node.body if isinstance(node, syntax.Function) else []
+    for child in ast.iter_child_nodes(node):
+        if child not in later:
+            yield from _using_names_read_on_import(child)
+
+
 def _in_place_of(upstream: Source, path: tuple[str, ...], text: str) -> Source:
     (node,) = definitions_of(upstream.tree, path)
     assert isinstance(node, ast.stmt)
@@ -187,10 +231,10 @@ def _in_place_of(upstream: Source, path: tuple[str, ...], text: str) -> Source:
     return Source(upstream.spliced([Splice(start, end, shift(text, "", upstream.indent_at(start)))]))
 
 
-def _copy_at(patch: Patch, ours: Symbol, workspace: Workspace) -> Copy:
+def _copy_at(patch: Patch, ours: Symbol, workspace: Workspace) -> CopyToRemove:
     tree = workspace.resolver.tree_of(ours.module)
     roots = (patch.patch_set.folder, *([tree.root] if isinstance(tree, Folder) else []))
-    return Copy(workspace.resolver.location(ours.module, 1).file, ours.path, roots)
+    return CopyToRemove(workspace.resolver.location(ours.module, 1).file, ours.path, roots)
 
 
 def _meaning(patch: Patch) -> object:

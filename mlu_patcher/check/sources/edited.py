@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -10,22 +10,25 @@ from mlu_patcher import syntax
 from mlu_patcher.check import clashes
 from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.editing.engine import ModuleEditor
-from mlu_patcher.editing.outcomes import Outcome, Remark, cache_key
+from mlu_patcher.editing.outcomes import EditOutcome, Remark, cache_key
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.plan import Plan
+from mlu_patcher.manifest.skips import consequent_skips
 from mlu_patcher.source.cache import remember
 
 Chain = tuple[Patch, ...]  # Edits of one module, in the order in which they apply.
 
 
 class Edited(NamedTuple):
-    outcome: Outcome  # Of the chain's last patch.
+    outcome: EditOutcome  # Of the chain's last patch.
     text: str
 
 
 class EditedSources:
-    def __init__(self, workspace: Workspace, plan: Plan, patches: Sequence[Patch]) -> None:
-        """`patches` are those of the plan that count."""
+    def __init__(
+        self, workspace: Workspace, plan: Plan, patches: Sequence[Patch], unguarded: Collection[Patch]
+    ) -> None:
+        """`patches` are those of the plan that count. The `vllm` guards of the `unguarded` ones do not."""
         self.workspace, self._plan = workspace, plan
         self._in_module: dict[str, list[Patch]] = defaultdict(list)
         self._shaping = [patch for patch in patches if patch.shapes_module]
@@ -33,7 +36,20 @@ class EditedSources:
             if patch.action.edits_source:
                 self._in_module[patch.target.module].append(patch)
         self._superseded = clashes.surely_superseded(plan, lambda patch: patch.target)
+        in_use = {patch.full_id for patch in plan.active}
+        beyond = (patch for patch in plan.wrong_version if patch in unguarded and patch.full_id not in in_use)
+        self._beyond_guards = set({patch.full_id: patch for patch in beyond}.values())  # Of variants, the last.
         self._editors: dict[Chain, ModuleEditor] = {}  # Of one module at a time, since trees are large.
+
+    def unmet_needs(self) -> dict[Patch, str]:
+        """The patches that need an edit which does not match, and says to skip it then."""
+        relations = self._plan.relations
+        out = set(self._plan.skipped)
+        for patch in filter(self._stands, self._shaping):
+            if patch.edits and patch.may_yield and relations.affects_others(patch):
+                refusal = self.result_of((*self.before(patch), patch)).outcome.refusal
+                out.update([patch] if refusal and patch.is_skipped_by(refusal.code) else [])
+        return {patch: str(skip) for patch, skip in consequent_skips(relations, out.__contains__, {}).items()}
 
     def patched_workspace(self) -> Workspace:
         """The source as the other patches, and their replacements, will find it."""
@@ -73,7 +89,7 @@ class EditedSources:
         names = ascii([(patch.full_id, [str(edit.location) for edit in patch.edits]) for patch in chain[:-1]])
         key = ("edited", self.workspace.resolver.text(module), cache_key(chain), names, chain[-1].full_id)
         outcome, text = remember(key, partial(self._compute, chain))
-        return Edited(Outcome.from_data(outcome), text)
+        return Edited(EditOutcome.from_data(outcome), text)
 
     def _compute(self, chain: Chain) -> object:
         module = chain[-1].target.module
@@ -85,13 +101,13 @@ class EditedSources:
             editor = copy.copy(self._editors[chain[:done]]) if done else ModuleEditor(text)
         except syntax.UNPARSABLE as error:
             reason = f"cannot tell whether the edits fit: this Python cannot parse `{module}` ({error})"
-            return Outcome(Remark("unresolved", reason)).as_data(), text
+            return EditOutcome(Remark("unresolved", reason)).as_data(), text
         outcomes = [editor.apply(patch) for patch in chain[done:]]
         self._editors = {chain: editor}
         return outcomes[-1].as_data(), editor.source.text
 
     def _stands(self, patch: Patch) -> bool:
-        return patch not in self._plan.skipped and patch not in self._superseded
+        return patch in self._beyond_guards or (patch not in self._plan.skipped and patch not in self._superseded)
 
     def _goes_with(self, other: Patch, patch: Patch) -> bool:
         """A patch that is checked beyond its guard is checked with those that have the same guard."""

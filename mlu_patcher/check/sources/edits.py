@@ -1,11 +1,13 @@
 """Findings about a patch's edits: whether they match and compile, and whether their new code finds its names."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 
 from mlu_patcher.check import targets
 from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.sources.contained import overlap_of
 from mlu_patcher.check.sources.edited import EditedSources
 from mlu_patcher.check.sources.undefined import Undefined, newly_undefined
 from mlu_patcher.check.uses import Uses
@@ -15,13 +17,14 @@ from mlu_patcher.manifest import effects
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Edit, Patch
 from mlu_patcher.source.read import code
+from mlu_patcher.source.read.symbols import Answer
+
+_READ_THE_DIFF = "read the diff; then change the edits, or update `based_on`"
 
 
 class EditCheck:
-    """`replacer_of` gives the patch that surely replaces a function or variable, if any."""
-
-    def __init__(self, sources: EditedSources, uses: Uses, replacer_of: Callable[[Target], Patch | None]) -> None:
-        self._sources, self._uses, self._replacer_of = sources, uses, replacer_of
+    def __init__(self, sources: EditedSources, uses: Uses, replacers: Sequence[Patch]) -> None:
+        self._sources, self._uses, self._replacers = sources, uses, replacers
         self._workspace = sources.workspace
 
     def findings(self, patch: Patch, baseline: Workspace | None, *, explain: bool) -> Iterator[Finding]:
@@ -40,25 +43,56 @@ class EditCheck:
         if refusal := self._sources.result_of((*self._sources.before(patch), patch)).outcome.refusal:
             yield self._refusal(patch, refusal, None, explain=True)
 
+    def drift(self, finding: Finding, patch: Patch, baseline: Workspace, *, still_match: bool) -> Finding:
+        """What `upstream-changed` means for edits. They lose none of upstream's changes, but may repeat one."""
+        overlap = overlap_of(patch, patch.target, self._workspace, baseline)
+        if overlap.contained:
+            what, advice = "now contains this edit", "remove the edit, or let `mlu-patcher rebase` narrow its guard"
+        elif overlap.doubtful:
+            what, advice = "now has this edit's new code in another place", _READ_THE_DIFF
+        elif overlap.shared_variables:
+            what, advice = f"now assigns to `{overlap.shared_variables[0]}`, as the new code does", _READ_THE_DIFF
+        elif finding.suggestions or not still_match:
+            return replace(finding, help="`mlu-patcher rebase` may be able to carry the edits over")
+        else:
+            return replace(finding, help="the edits still match", own_severity="note")
+        where = [*overlap.contained, *overlap.doubtful, *patch.edits][0].location
+        return replace(finding, message=f"{finding.message}, and {what}", help=advice, location=where, meets_edits=True)
+
     def _of_edits(self, patch: Patch, baseline: Workspace | None, *, explain: bool) -> Iterator[Finding]:
         """Earlier edits may depend on guards that `check` does not evaluate, so it is tried with and without them."""
-        chains = dict.fromkeys(self._sources.before(patch, surely=surely) for surely in (True, False))
-        outcomes = [self._sources.result_of((*chain, patch)).outcome for chain in chains]
-        refusals = [outcome.refusal for outcome in outcomes if outcome.refusal]
-        if len(refusals) == len(outcomes):
+        chains = (self._sources.before(patch, surely=surely) for surely in (True, False))
+        trials = {chain: self._sources.result_of((*chain, patch)).outcome for chain in chains}
+        refusals = [outcome.refusal for outcome in trials.values() if outcome.refusal]
+        before = next((chain for chain, outcome in trials.items() if not outcome.refusal), None)
+        if before is None:
             yield self._refusal(patch, refusals[0], baseline, explain=explain)
             return
         for refusal in refusals:
             yield _as_finding(refusal, patch).as_warning(", depending on the guards of the edits before it")
-        outcome = next(outcome for outcome in outcomes if not outcome.refusal)
-        yield from (_as_finding(remark, patch) for remark in outcome.warnings)
-        for path in outcome.touched:
-            if path != patch.target.path and (other := self._replacer_of(Target(patch.target.module, path))):
-                objection = effects.buried(".".join(path), other.full_id)
-                yield Finding(objection.code, objection.message, objection.advice)
-        before = next(chain for chain, one in zip(chains, outcomes, strict=True) if one is outcome)
+        yield from (_as_finding(remark, patch) for remark in trials[before].warnings)
+        yield from self._burials(patch, trials[before].touched)
         texts = (self._sources.text_after(patch.target.module, chain) for chain in (before, (*before, patch)))
         yield from self._of_names(patch, *texts, baseline=baseline if explain else None)
+
+    def _burials(self, patch: Patch, touched: Sequence[tuple[str, ...]]) -> Iterator[Finding]:
+        for path, other in product(touched, self._replacers):
+            if other.target.name in path and self._buries(other, Target(patch.target.module, path), patch):
+                objection = effects.buried(".".join(path), other.full_id)
+                yield Finding(objection.code, objection.message, objection.advice)
+
+    def _buries(self, other: Patch, edited: Target, patch: Patch) -> bool:
+        """Whether it replaces what is edited, or its class with one that does not inherit that."""
+        workspace = self._uses.workspace
+        symbol = workspace.target(other.target, other).symbol
+        if symbol is None or symbol.module != edited.module or symbol.path != edited.path[: len(symbol.path)]:
+            return False
+        if symbol.path == patch.target.path or (other.scope == "module" and other.target.module != edited.module):
+            return False  # The first is a conflict.
+        member = workspace.own_code(other.replacement, other) if other.replacement else Answer("missing")
+        for name in edited.path[len(symbol.path) :]:
+            member = workspace.resolver.member(member, name)
+        return member.state != "unresolved" and str(member.symbol) != str(edited)
 
     def _refusal(self, patch: Patch, remark: Remark, baseline: Workspace | None, *, explain: bool) -> Finding:
         if remark.code != "target-missing" or not explain:

@@ -2,14 +2,14 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import partial
 
 from mlu_patcher import syntax
 from mlu_patcher.check import targets
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.workspace import Workspace
-from mlu_patcher.manifest.names import guess_colon
+from mlu_patcher.manifest.names import no_package
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.relations import Relations
 from mlu_patcher.source.cache import remember
@@ -18,7 +18,9 @@ from mlu_patcher.source.read.modules import module_name
 _MOST_NAMED = 8
 
 
-def findings(patch: Patch, workspace: Workspace, relations: Relations, baseline: Workspace | None) -> Iterator[Finding]:
+def findings(
+    patch: Patch, workspace: Workspace, relations: Relations, served: Container[str], baseline: Workspace | None
+) -> Iterator[Finding]:
     target = patch.target
     answer = workspace.target(target, patch)
     if answer.state == "unresolved" or (answer.symbol and answer.symbol.kind == "external"):
@@ -30,9 +32,8 @@ def findings(patch: Patch, workspace: Workspace, relations: Relations, baseline:
         yield targets.already_there(patch, answer, workspace)
     elif problem:
         yield targets.gone(target, answer.reason, workspace, baseline)
-    elif holder := _plain_module_above(target.module, workspace):
-        message = f"`{holder}` is no package, so it cannot hold a module"
-        yield Finding("target-missing", message, guess_colon(target.module))
+    elif (holder := _plain_module_above(target.module, workspace)) and holder not in served:
+        yield Finding("target-missing", no_package(holder, target.module))
     elif answer.state == "present" and target.package == "vllm":
         yield from _lacking_names(patch, workspace)
 

@@ -14,6 +14,7 @@ from mlu_patcher.editing.engine import compiled
 from mlu_patcher.source.cache import remember
 from mlu_patcher.source.read.outline import Scope
 from mlu_patcher.source.read.outliner import outline_of
+from mlu_patcher.syntax import nested_code
 
 _LOOPS = ast.For | ast.AsyncFor | ast.While
 # Names that `site` adds, and so need not be in `builtins` here.
@@ -53,7 +54,7 @@ class _Module:
         self.scope = Scope(outline_of(text, package))
         self.bound = {*self.scope.names, *syntax.declared_global(self.tree)}
         self.codes = {
-            (code.co_name, code.co_code, code.co_names, code.co_varnames): code for code in _nested(self.code)
+            (code.co_name, code.co_code, code.co_names, code.co_varnames): code for code in nested_code(self.code)
         }
 
     def undefined_in(self, names: set[str]) -> Iterator[Undefined]:
@@ -79,13 +80,6 @@ class _Module:
                 yield Undefined(step.argval, code.co_name, "not yet bound")
             elif isinstance(step.argval, CodeType) and not step.argval.co_flags & inspect.CO_OPTIMIZED:
                 yield from self._read_too_early(step.argval, set(bound))
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
 
 
 def _is_given(name: str) -> bool:

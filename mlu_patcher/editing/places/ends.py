@@ -50,7 +50,8 @@ def end_of(search: Search) -> Place:
         position = last.end if last else len(source.text)
         return EndOfBody(source, max(position - 1, 0), position, last)
     container = items.container_of(source, _unwrapped(vars(root)["value"]))
-    if container is None or not container.lists_data:
+    is_unpacked = any(isinstance(one, _DISPLAYS) for one in getattr(root, "targets", ()))
+    if container is None or not container.lists_data or is_unpacked:
         message = "the target's value is no list, tuple, set, dict or `Literal`, so it has no items to `append` to"
         raise Unfit(message, "use `find` and `replace`")
     return EndOfItems(source, *source.span(container.node), container)

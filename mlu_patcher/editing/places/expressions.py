@@ -63,8 +63,10 @@ class Expression(Place):
     def _replacement(self, code: str, new: ast.expr) -> Splice:
         """In brackets only where it would bind otherwise without them."""
         source, indent = self.source, self.source.indent_at(self.start)
-        text = indented(code, indent)
+        text = indented(code, indent, "arguments")
         bare = Splice(self.start, self.end, text)
+        if _is_list_of_items(new) and isinstance(source.parent(self.node), ast.Assert | ast.withitem):
+            return bare  # There a comma makes no tuple.
         is_plain = isinstance(new, _NEEDS_NO_BRACKETS) and "\n" not in code and "#" not in code
         if is_plain and isinstance(self.node, _NEEDS_NO_BRACKETS) and source.text[self.start].isidentifier():
             return bare
@@ -135,6 +137,7 @@ def qualified(code: str, names: Collection[str], variable: str) -> str:
     reading = snippets.first_reading(code) if any(name in code for name in names) else None
     if reading is None:
         return code
+    _require_unbound(names, snippets.reading(code, "arguments") or reading)
     source, splices = Source(reading.text, reading.tree), []
     in_f_strings: dict[ast.JoinedStr, dict[ast.expr, ast.expr]] = {}
     for found, f_string in expressions_in([reading.tree]):
@@ -147,6 +150,14 @@ def qualified(code: str, names: Collection[str], variable: str) -> str:
             splices.append(Splice(*source.span(node), f"{variable}.{node.id}"))
     splices += [Splice(*source.span(whole), rewritten(whole, changes)) for whole, changes in in_f_strings.items()]
     return reading.scaffold.inside(source.spliced(splices))
+
+
+def _require_unbound(names: Collection[str], reading: snippets.Reading) -> None:
+    for node in ast.walk(reading.tree):
+        is_binding = isinstance(node, ast.Name | ast.alias | ast.ExceptHandler | syntax.Defining)
+        name = next(syntax.bound_names([node]), None) if is_binding else getattr(node, "arg", None)
+        if name in names and not isinstance(node, ast.keyword):
+            raise Unfit(f"the new code has a variable `{name}`, which is a name in `using` too", "rename one of them")
 
 
 def _fields_of(f_string: ast.JoinedStr) -> Iterator[ast.expr]:

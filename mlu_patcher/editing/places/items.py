@@ -49,7 +49,7 @@ class Container:
             return self.place(len(self.items) - 1, 1).splices("after", code, ())
         comma = "," if isinstance(self.node, ast.Tuple) else ""
         closing = self._inside[1]
-        return [Splice(closing, closing, indented(self.tidy(code), self.source.indent_at(closing)) + comma)]
+        return [Splice(closing, closing, indented(self.tidy(code), self.source.indent_at(closing), self.form) + comma)]
 
     def place(self, first: int, count: int) -> "Items":
         return Items(
@@ -121,9 +121,14 @@ class Items(Place):
     def splices(self, operation: Operation, code: str, matches: Sequence[Place]) -> list[Splice]:
         source, start, end = self.source, self.start, self.end
         if snippets.is_blank(code):
+            found = sum(one.container.node is self.container.node for one in matches if isinstance(one, Items))
+            if isinstance(self.container.node, ast.Set) and max(found, 1) * len(self.found) == len(
+                self.container.items
+            ):
+                raise Unfit("with no items, the set would be a dict", "replace the whole set with `set()`")
             return [self._removal()] if operation == "replace" else []
         indent = source.indent_at(start)
-        new = indented(self.container.tidy(code), indent)
+        new = indented(self.container.tidy(code), indent, self.container.form)
         separator = f",\n{indent}" if source.starts_line(start) else ", "
         if operation == "replace":
             return [Splice(start, end, new)]

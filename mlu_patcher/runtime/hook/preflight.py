@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 
 from mlu_patcher.manifest.locate import ask_finders, file_below, top_level_roots
-from mlu_patcher.manifest.names import guess_colon, no_module
+from mlu_patcher.manifest.names import no_module, no_package
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.plan import Plan
 from mlu_patcher.runtime.refusal import Refusal
@@ -34,8 +34,8 @@ def without_module(patches: list[Patch], may_be_supplied: Callable[[str], bool])
         if not (patch.target.is_module and patch.action.creates_target):
             if not exists(name) and not may_be_supplied(name):
                 yield patch, no_module(patch.target)
-        elif holder := _plain_module_above(name, roots(patch.target.package)):
-            yield patch, f"`{holder}` is no package, so it cannot hold a module; {guess_colon(name)}"
+        elif (holder := _plain_module_above(name, roots(patch.target.package))) and not may_be_supplied(f"{holder}._"):
+            yield patch, no_package(holder, name)
 
 
 def _plain_module_above(module: str, roots: list[Path]) -> str | None:

@@ -11,8 +11,8 @@ from mlu_patcher.manifest.effects import Objection
 from mlu_patcher.manifest.names import mangle
 from mlu_patcher.runtime.objects.descriptors import binding_of, functions_beneath, inner, with_function
 from mlu_patcher.runtime.objects.forwarding import new_forwarder
-from mlu_patcher.runtime.objects.modules import nested_code
 from mlu_patcher.runtime.objects.places import Place, members, namespace
+from mlu_patcher.syntax import nested_code
 
 
 def is_builtin_method(raw: object) -> bool:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from mlu_patcher.runtime.objects.descriptors import functions_beneath, inner
 from mlu_patcher.runtime.objects.forwarding import is_forwarding
 from mlu_patcher.runtime.objects.places import is_class, is_module, namespace
+from mlu_patcher.syntax import nested_code
 
 SETS_PACKAGE = "mlu_patcher._sets"
 OUR_PACKAGE = "mlu_patcher"
@@ -125,13 +126,6 @@ def helpers_of(module: str) -> list[str]:
             found.update(dict.fromkeys(fresh))
             waiting += fresh
     return [name for name in found if name in sys.modules]
-
-
-def nested_code(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if type(constant) is CodeType:
-            yield from nested_code(constant)
 
 
 def modules_named_in(code: CodeType, scope: Variables) -> Iterator[str]:

@@ -22,13 +22,13 @@ from mlu_patcher.runtime.objects.modules import (
     from_imports,
     helpers_of,
     modules_named_in,
-    nested_code,
     scopes_of,
 )
 from mlu_patcher.runtime.objects.places import Address, Attribute, Place, is_class, is_module, namespace
 from mlu_patcher.runtime.references import containers, sweep
 from mlu_patcher.runtime.references.containers import Container
 from mlu_patcher.runtime.references.search import Holder, Search
+from mlu_patcher.syntax import nested_code
 
 MAX_DEPTH = 16
 # They lead to the rest of the process, and nobody saves a function in them.

@@ -19,6 +19,7 @@ from mlu_patcher.runtime.references.sweep import Sweeper
 from mlu_patcher.runtime.refusal import Refusal
 from mlu_patcher.runtime.report.calls import CallTracker
 from mlu_patcher.runtime.report.ledger import Ledger
+from mlu_patcher.runtime.slots.burials import Burials, EditsIn
 from mlu_patcher.runtime.slots.layers import LayerBuilder, weigh
 from mlu_patcher.runtime.slots.registry import Registry
 from mlu_patcher.runtime.slots.route import Arrival, NoSuchOwner, Route, other_package_defining
@@ -32,13 +33,13 @@ _IMPORT_PATIENCE = 120.0
 
 
 class Installer:
-    def __init__(self, ledger: Ledger, loader: Loader, calls: CallTracker) -> None:
+    def __init__(self, ledger: Ledger, loader: Loader, calls: CallTracker, edits_in: EditsIn = lambda _: {}) -> None:
         self.ledger, self.loader = ledger, loader
         self.sweeper = Sweeper()
         self.originals = Originals()
         builder = LayerBuilder(self.originals, calls, loader.replacement)
         self.registry = Registry(Services(self.sweeper, builder, self.load_now, ledger.fail), ledger.is_planned)
-        self.selection = Selection(ledger, loader)
+        self.selection = Selection(ledger, loader, Burials(ledger, edits_in))
         self._unsettled: list[Slot] = []
 
     def find_slot(self, patch: Patch, arrival: Arrival) -> Slot | None:

@@ -1,33 +1,26 @@
 """Which of the patches on one target go in, now that the target is there to look at."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 
-from mlu_patcher.editing.outcomes import Outcome
-from mlu_patcher.manifest import effects
-from mlu_patcher.manifest.effects import Objection
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.relations import variant_group
 from mlu_patcher.runtime.hook.loading import Loader
-from mlu_patcher.runtime.log import warn_once
 from mlu_patcher.runtime.objects.descriptors import inner
 from mlu_patcher.runtime.objects.places import MISSING
 from mlu_patcher.runtime.refusal import Refusal, refuse
 from mlu_patcher.runtime.report.ledger import Ledger
-from mlu_patcher.runtime.slots.layers import weigh
+from mlu_patcher.runtime.slots.burials import Burials
 from mlu_patcher.runtime.slots.rivals import package_that_patched
 from mlu_patcher.runtime.slots.slot import Slot
 
 
 class Selection:
-    def __init__(self, ledger: Ledger, loader: Loader) -> None:
-        self.ledger, self.loader = ledger, loader
+    def __init__(self, ledger: Ledger, loader: Loader, burials: Burials) -> None:
+        self.ledger, self.loader, self.burials = ledger, loader, burials
         self._conditions_met: set[Patch] = set()
         self._chosen_variants: set[Patch] = set()
-        self._replaced: dict[Target, Patch] = {}  # By the name under which its source defines it.
-        # The edits in force in a module, each with what it has touched. They are made before its targets are there.
-        self.edits_in: Callable[[str], Mapping[Patch, Outcome]] = lambda _: {}
 
     def keep_only(self, active: Sequence[Patch]) -> None:
         self._conditions_met.intersection_update(active)
@@ -42,11 +35,11 @@ class Selection:
         candidates = self._candidates(slot.patches)
         self._check_presence(candidates, exists=slot.target.original is not MISSING)
         home = slot.defining_name
-        edits = [patch for patch in self.edits_in(home.module) if patch.target == home] if home else []
+        edits = self.burials.edits_on(home) if home else []
         self._settle_rivalry([*edits, *candidates])
         for patch in self._applying(candidates):
             if home and patch.action.discards_upstream:
-                self._note_replaced(home, patch)
+                self.burials.note_replaced(home, patch)
         return self._applying(candidates)
 
     def choose_edits(self, patches: Sequence[Patch]) -> list[Patch]:
@@ -69,22 +62,6 @@ class Selection:
         if self._applying(serving):
             self._settle_or_fail(self._candidates(patches))
         return next(reversed(self._applying(serving)), None)
-
-    def reconsider_replacements(self) -> None:
-        """An edit has come late, so it may be on a target that is replaced already."""
-        self.ledger.changed += [patch for home, patch in self._replaced.items() if self.edits_in(home.module)]
-
-    def burials_of(self, edit: Patch) -> list[Objection]:
-        """For an edit of a class or module: the functions and variables that it changes and other patches replace."""
-        module = edit.target.module
-        touched = (Target(module, path) for path in self.edits_in(module)[edit].touched)
-        replaced = [name for name in touched if name != edit.target and name in self._replaced]
-        objections = [
-            effects.buried(".".join(name.path), self._replaced[name].full_id)
-            for name in replaced
-            if self.ledger.applies(self._replaced[name])
-        ]
-        return weigh(edit, objections)
 
     def conditions_hold(self, patch: Patch) -> bool:
         """Ask the `when` predicates of the patch and of those it needs, each patch once."""
@@ -125,12 +102,6 @@ class Selection:
                 return self._settle_rivalry(patches)
             except Refusal as refusal:
                 self.ledger.fail(refusal)
-
-    def _note_replaced(self, home: Target, patch: Patch) -> None:
-        self._replaced[home] = patch
-        for edit in self.edits_in(home.module):
-            for objection in self.burials_of(edit):
-                warn_once(f"{edit.location}: the patch on `{edit.target}`: {objection.code}: {objection}")
 
     def _ask_predicates(self, patch: Patch) -> None:
         for reference in patch.predicates:

@@ -2,18 +2,15 @@
 
 from collections.abc import Callable, Collection, Sequence
 from importlib.machinery import SourceFileLoader
-from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mlu_patcher.editing.outcomes import Outcome, Remark
+from mlu_patcher.editing.outcomes import EditOutcome, Remark
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.runtime.objects.descriptors import functions_beneath, inner
 from mlu_patcher.runtime.objects.modules import Variables
-from mlu_patcher.runtime.objects.places import MISSING
 from mlu_patcher.runtime.refusal import describe
 from mlu_patcher.runtime.sources import shown_text
 from mlu_patcher.runtime.sources.editions import Edition, Upstream, edition_of
-from mlu_patcher.runtime.sources.live import links_from, value_at
+from mlu_patcher.runtime.sources.live import foreign_name, value_at
 
 if TYPE_CHECKING:
     from mlu_patcher.runtime.sources.in_place import History
@@ -23,6 +20,11 @@ _UNREADABLE = (ImportError, SyntaxError, ValueError, RecursionError, MemoryError
 
 class NoSource(Exception):
     """Why the module's source cannot be edited."""
+
+
+class Intruder(NamedTuple):
+    value: Any
+    name: str
 
 
 class EditedModule:
@@ -37,7 +39,7 @@ class EditedModule:
             raise NoSource(f"the source of `{name}` cannot be read: {describe(error)}") from error
         self.name = name
         self.scope: Variables = {}
-        self.patches: dict[Patch, Outcome] = {}  # Those in force, in order.
+        self.patches: dict[Patch, EditOutcome] = {}  # Those in force, in order.
         self.tracked: list[Patch] = []
         self.late: set[Patch] = set()
         self._wants_tracking = wants_tracking
@@ -45,7 +47,8 @@ class EditedModule:
         self._editions: dict[object, Edition] = {}
         self._ran_as = (self.upstream.text, self.upstream.file)
         self._history: History | None = None
-        self._made: dict[Patch, Any] = {}  # What each patch's target was when the module ended.
+        self._made: dict[tuple[str, ...], Any] = {}  # What the edited definitions were when the module ended.
+        self._ran_with: Sequence[Patch] = ()
 
     @property
     def file_that_ran(self) -> str:
@@ -70,11 +73,11 @@ class EditedModule:
         edition = self._edition(patches)
         vars(self._loader).update(get_code=lambda _: edition.code, get_source=lambda _: edition.text)
         shown_text.show(self.upstream.file, edition.text)
-        self._ran_as = (edition.text, edition.file)
+        self._ran_as, self._ran_with = (edition.text, edition.file), patches
         self._adopt(edition, patches)
 
     def note_what_it_made(self) -> None:
-        self._made = {patch: self.value_of(patch) for patch in self.patches}
+        self._made = {path: value_at(self.scope, path) for patch in self.patches for path in self._paths_of(patch)}
 
     def obstacle_to(self, patches: Sequence[Patch]) -> str | None:
         """Why the module, which has run, cannot go on with these patches in place of its own."""
@@ -98,23 +101,20 @@ class EditedModule:
     def change_to(self, patches: Sequence[Patch], *, before: Callable[[], None]) -> None:
         """Where there is no obstacle. `before` runs when the patches are known, and before their code can."""
         edition = self._edition(patches)
-        self.late.update(patch for patch in patches if patch not in self.patches and patch not in self._made)
+        self.late.update(patch for patch in patches if patch not in self.patches and patch not in self._ran_with)
         self._adopt(edition, patches)
         before()
         self._changes().change_to(edition.text, edition.file)
 
-    def intruder(self, patch: Patch) -> str | None:
-        """The function that has taken the place of the patch's target, and that does not lead to it."""
-        found = self.value_of(patch)
-        functions = functions_beneath(inner(found))
-        if not functions or found is self._made.get(patch):
-            return None
-        if any(type(link) is FunctionType and link.__globals__ is self.scope for link in links_from(found)):
-            return None
-        return f"`{functions[0].__globals__.get('__name__')}.{functions[0].__code__.co_name}`"
+    def intruders(self, patch: Patch) -> list[Intruder]:
+        """What has taken the place of the functions and classes that the patch changes, and does not lead to them."""
+        found = ((path, value_at(self.scope, path)) for path in self._paths_of(patch))
+        changed = (value for path, value in found if value is not self._made.get(path))
+        return [Intruder(value, name) for value in changed if (name := foreign_name(value, self.scope))]
 
-    def value_of(self, patch: Patch) -> Any:
-        return MISSING if patch.target.is_module else value_at(self.scope, patch.target.path)
+    def _paths_of(self, patch: Patch) -> list[tuple[str, ...]]:
+        touched = self.patches[patch].touched if patch in self.patches else ()
+        return list(filter(None, dict.fromkeys([patch.target.path, *touched])))
 
     def _request_for(self, patches: Sequence[Patch]) -> object:
         return tuple((patch, self._wants_tracking(patch)) for patch in patches)

@@ -19,7 +19,7 @@ from types import CodeType
 from typing import NamedTuple
 
 from mlu_patcher.cache_folder import EDITS, cache_folder
-from mlu_patcher.editing.outcomes import Outcome, cache_key
+from mlu_patcher.editing.outcomes import EditOutcome, cache_key
 from mlu_patcher.manifest.patch import Patch
 
 _ENTRY = "compiled"
@@ -43,7 +43,7 @@ class Edition(NamedTuple):
     text: str
     file: str
     code: CodeType
-    outcomes: list[Outcome]  # One for each patch.
+    outcomes: list[EditOutcome]  # One for each patch.
     tracked: list[bool]  # For each patch: whether its target notes that it is called.
 
 
@@ -77,7 +77,7 @@ def _load(folder: str) -> Edition | None:
         if len(stored) > 4 and is_whole and _is_trusted(os.fstat(stream.fileno())):
             text, file, code, outcomes, tracked = marshal.loads(stored[4:])
             if os.path.getsize(file) == len(text.encode()):
-                return Edition(text, file, code, list(map(Outcome.from_data, outcomes)), tracked)
+                return Edition(text, file, code, list(map(EditOutcome.from_data, outcomes)), tracked)
     return None
 
 

@@ -4,10 +4,10 @@ import sys
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
-from mlu_patcher.editing.outcomes import Outcome, Remark
+from mlu_patcher.editing.outcomes import EditOutcome, Remark
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.runtime.hook import imports
 from mlu_patcher.runtime.hook.imports import NotReady
@@ -45,7 +45,7 @@ class Edits:
         module = self.modules.get(patch.target.module)
         return module if module and patch in module.patches else None
 
-    def in_force_in(self, name: str) -> Mapping[Patch, Outcome]:
+    def in_force_in(self, name: str) -> Mapping[Patch, EditOutcome]:
         return self.modules[name].patches if name in self.modules else {}
 
     def after_fork(self) -> None:
@@ -60,15 +60,25 @@ class Edits:
         self._followed.pop(name, None)
         if name not in self._planned:
             return None
-        with suppress(NotReady):  # A `when` needs this very module, so the edits go in after it has run.
+        try:
             module = self._open(name, loader)
-            while module and (patches := self._chosen(name)) and not self._ledger.fatal:
-                if refused := module.first_refusal(patches):
-                    self._refuse(*refused)
-                else:
-                    module.run_with(patches)
-                    return module
-        return None
+            patches = self._that_fit(module) if module else []
+        except NotReady:  # A `when` needs this very module, so the edits go in after it has run.
+            return None
+        if module is None or not patches:
+            return None
+        module.run_with(patches)
+        return module
+
+    def _that_fit(self, module: EditedModule) -> list[Patch]:
+        """Each refusal can take out the patches that need that one, or bring back one that it overrode."""
+        while not self._ledger.fatal:
+            patches = self._chosen(module.name)
+            refused = module.first_refusal(patches) if patches else None
+            if refused is None:
+                return patches
+            self._refuse(*refused)
+        return []
 
     def start(self, module: EditedModule, scope: Variables) -> None:
         module.scope = scope
@@ -137,13 +147,13 @@ class Edits:
         is_new = not set(wanted) <= set(module.patches)
         module.change_to(wanted, before=lambda: self._equip(module))
         if is_new:
-            self._selection.reconsider_replacements()
+            self._selection.burials.reconsider()
 
     def _yields(self, patch: Patch, module: EditedModule) -> bool:
-        intruder = module.intruder(patch) if "displaced" in patch.ignore else None
-        if intruder:
-            self._ledger.drop(patch, "skipped", f"{intruder} took the target's place first")
-        return intruder is not None
+        intruders = module.intruders(patch) if "displaced" in patch.ignore else []
+        for intruder in intruders:
+            self._ledger.drop(patch, "skipped", f"{intruder.name} took the target's place first")
+        return bool(intruders)
 
     def _as_many_as_possible(self, module: EditedModule, wanted: list[Patch]) -> list[Patch]:
         """The patches that must stay, with those of the wanted ones that can still go in."""
@@ -179,7 +189,7 @@ class Edits:
             return None
 
     def _refuse(self, patch: Patch, remark: Remark) -> None:
-        if remark.code in patch.ignore:
+        if patch.is_skipped_by(remark.code):
             self._ledger.drop(patch, "skipped", f"{remark.message} (ignore: {remark.code})")
         else:
             self._ledger.fail(Refusal(patch, remark.code, str(remark), remark.location_in(patch)))

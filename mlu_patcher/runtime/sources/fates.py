@@ -32,10 +32,11 @@ class SourceFates:
         why_out = self._ledger.why_out(patch)
         if why_out and why_out.state == "failed":
             return why_out
-        if (intruder := module.intruder(patch)) and not self._registry.holds(module.value_of(patch)):
-            return Outcome("displaced", f"overwritten by {intruder}")
+        for intruder in module.intruders(patch):
+            if not self._registry.holds(intruder.value):
+                return Outcome("displaced", f"overwritten by {intruder.name}")
         remarks = [f"{remark.code}: {remark.message}" for remark in module.warnings_about(patch)]
-        remarks += [f"{objection.code}: {objection.message}" for objection in self._selection.burials_of(patch)]
+        remarks += [f"{objection.code}: {objection.message}" for objection in self._selection.burials.of(patch)]
         if why_out:
             remarks.append(f"its edits cannot be taken back, although it would be skipped: {why_out.detail}")
         if patch in module.late:

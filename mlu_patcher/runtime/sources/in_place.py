@@ -13,9 +13,10 @@ from mlu_patcher.editing.engine import compiled
 from mlu_patcher.editing.shapes import Shapes
 from mlu_patcher.runtime.objects.descriptors import CacheType
 from mlu_patcher.runtime.objects.forwarding import is_forwarding, pristine_twins
-from mlu_patcher.runtime.objects.modules import Variables, family_of, nested_code
+from mlu_patcher.runtime.objects.modules import Variables, family_of
 from mlu_patcher.runtime.objects.places import ancestors, is_class
 from mlu_patcher.runtime.sources.live import links_from, value_at
+from mlu_patcher.syntax import nested_code
 
 _SUPER = "_super_"
 _SORTS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR

@@ -7,9 +7,9 @@ from types import FunctionType
 from typing import Any
 
 from mlu_patcher.manifest.names import mangle
-from mlu_patcher.runtime.objects.descriptors import binding_of, filled_cells, inner
+from mlu_patcher.runtime.objects.descriptors import binding_of, filled_cells, functions_beneath, inner
 from mlu_patcher.runtime.objects.modules import Variables
-from mlu_patcher.runtime.objects.places import MISSING, is_class, namespace
+from mlu_patcher.runtime.objects.places import MISSING, ancestors, is_class, member, namespace
 
 _MOST_LINKS = 200
 # Where decorators keep their function: the standard library's, Triton's, Numba's and `torch.library.custom_op`.
@@ -20,7 +20,7 @@ def value_at(scope: Variables, path: Sequence[str]) -> Any:
     """As it is stored, or MISSING."""
     value = scope.get(path[0], MISSING)
     for name in path[1:]:
-        value = namespace(value).get(mangle(name, value.__name__), MISSING) if is_class(value) else MISSING
+        value = member(value, mangle(name, value.__name__)) if is_class(value) else MISSING
     return value
 
 
@@ -33,6 +33,17 @@ def links_from(value: Any) -> Iterator[Any]:
             seen.add(id(link))
             yield link
             waiting += _held_by(link)
+
+
+def foreign_name(value: Any, scope: Variables) -> str | None:
+    """The name of a function or class that neither is this module's nor wraps or extends what is."""
+    if is_class(value):
+        is_own = any(namespace(cls).get("__module__") == scope.get("__name__") for cls in ancestors(value))
+        return None if is_own else f"`{value.__module__}.{value.__qualname__}`"
+    functions = functions_beneath(inner(value))
+    if not functions or any(type(link) is FunctionType and link.__globals__ is scope for link in links_from(value)):
+        return None
+    return f"`{functions[0].__globals__.get('__name__')}.{functions[0].__code__.co_name}`"
 
 
 def _held_by(link: Any) -> list[Any]:

@@ -71,8 +71,9 @@ class ServedModules:
                 del self.in_force[name]
                 if imports.evict(name):
                     warn_once(f"{patch.location}: the patch on `{name}` is off, but what has imported it keeps it")
-        for name in self._planned.keys() & sys.modules.keys() - self.in_force.keys() - self._loading:
-            if late := self._choose(name, exists=True):
+        for name in self._planned:
+            is_imported = name in sys.modules and name not in self.in_force and name not in self._loading
+            if is_imported and (late := self._choose(name, exists=True)):
                 message = f"the module has been imported already; {TOO_LATE}"
                 self._ledger.fail(Refusal(late, "stale-reference", message))
 
@@ -119,7 +120,7 @@ class ServedModules:
         finally:
             self._loading.discard(name)
         if is_package:
-            vars(module).setdefault("__path__", [])  # Python looks for submodules only in what has one.
+            _give_submodules(module, name)
         self.in_force[name], self._modules[name] = patch, module
         return module
 
@@ -162,6 +163,24 @@ def _serves(patch: Patch) -> bool:
 
 def _folders_of(spec: ModuleSpec | None) -> list[str]:
     return list(spec.submodule_search_locations or ()) if spec else []
+
+
+def _give_submodules(module: ModuleType, name: str) -> None:
+    """`from package import child` looks for the child under the package's own name, where it may not be."""
+    variables = vars(module)
+    own_getattr = variables.get("__getattr__")
+
+    def __getattr__(child: str) -> Any:
+        if sys.modules.get(name) is module and not child.startswith("__"):
+            is_under_way = imports.is_unfinished(sys.modules.get(f"{module.__name__}.{child}"))
+            if not is_under_way and find_spec(f"{name}.{child}"):
+                return import_module(f"{name}.{child}")
+        if own_getattr:
+            return own_getattr(child)
+        raise AttributeError(f"module {name!r} has no attribute {child!r}")
+
+    variables["__getattr__"] = __getattr__
+    variables.setdefault("__path__", [])  # Python looks for submodules only in what has one.
 
 
 def _own_submodule(package: str, child: str) -> str | None:

@@ -4,6 +4,7 @@ Each is a module, because `torch.compile` and Triton both follow a module's attr
 outermost import ends, or when the new code first reads it if that is sooner.
 """
 
+import builtins
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -32,6 +33,8 @@ class HiddenVariables:
             self._holders[patch] = ModuleType(using_variable(patch))
             vars(self._holders[patch])["__getattr__"] = partial(self._load_for_new_code, patch)
         holder = scope[using_variable(patch)] = self._holders[patch]
+        # `python -m` runs a module that its package has imported already once more, out of our sight.
+        vars(builtins)[using_variable(patch)] = holder
         if is_tracked:
             vars(holder).setdefault(NOTE_CALL, self._calls.noter_for(patch))
         self._unloaded.append(patch)

@@ -1,0 +1,205 @@
+"""The variant that carries a replacement to another vLLM: merged with upstream's changes, and its imports mended."""
+
+import ast
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from mlu_patcher import syntax
+from mlu_patcher.authoring.changes import Changes
+from mlu_patcher.authoring.copying import Copy, copy_function
+from mlu_patcher.authoring.heirs import require_same_self
+from mlu_patcher.authoring.import_text import Imports
+from mlu_patcher.authoring.merging import conflicts, merge
+from mlu_patcher.authoring.porting import Porter
+from mlu_patcher.authoring.pruning import only_what_is_needed
+from mlu_patcher.authoring.python_text import flush_left, global_names, shift, snake_case
+from mlu_patcher.authoring.verdicts import CarryResult, NeedsAPerson, Obsolete
+from mlu_patcher.check import drift
+from mlu_patcher.check.checker import Checker
+from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.workspace import Workspace
+from mlu_patcher.editing.text import indent_of
+from mlu_patcher.manifest.names import Reference, Target
+from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.problems import short_path
+from mlu_patcher.source.read import code
+from mlu_patcher.source.read.symbols import Symbol, shape_of
+
+_SHARED_WITH_A_COPY = 0.4  # A replacement that has less of upstream's code than this was written afresh.
+
+
+class Change(NamedTuple):
+    """A target as it was and as it is, where they differ."""
+
+    old: drift.Version
+    new: drift.Version
+    is_heir: bool = False  # `new` is another function, which has taken over the logic.
+
+
+def upstream_change(patch: Patch, target: Target, workspace: Workspace, baseline: Workspace) -> Change | None:
+    """`target` is the patch's own, followed if it has moved."""
+    old, new = drift.locate(patch.target, baseline, workspace), drift.locate(target, workspace, baseline)
+    return Change(old, new) if old and new and drift.difference(old, new) else None
+
+
+class CopyCarrier:
+    """`obstacles` tells what `check` has against a variant in a patch's place."""
+
+    def __init__(self, checker: Checker, changes: Changes, obstacles: Callable[[Patch, Patch], list[Finding]]) -> None:
+        self.checker, self.workspace, self.changes = checker, checker.workspace, changes
+        self._obstacles_in_place_of = obstacles
+
+    def variant(self, patch: Patch, target: Target, baseline: Workspace, change: Change | None) -> CarryResult:
+        ours = self.workspace.own_code(patch.replacement, patch).symbol if patch.replacement else None
+        if change:
+            self._require_no_backport(patch, change.old)
+            change = self._followed_into_heir(patch, change)
+        done = []
+        if change and change.is_heir:
+            target = change.new.target
+            done.append(f"follows its code into `{target}`")
+        elif target != patch.target:
+            done.append(f"follows the move to `{target}`")
+        variant = replace(patch, target=target, based_on=self.workspace.release.as_baseline)
+        if change:
+            text, base_imports, new_imports = self._merged(patch, ours, change)
+            assert ours is not None
+            porter = Porter(baseline, self.workspace, base_imports, new_imports)
+            variant = self._with_module(variant, ours, text, porter)
+            done.append("merged with upstream's changes")
+        elif ours and ours.kind != "module" and any(not gap.doubt for gap in self.checker.uses.gaps(patch)):
+            text = self.workspace.resolver.text(ours.module)
+            variant = self._with_module(variant, ours, text, Porter(baseline, self.workspace, (), ()))
+            done.append("follows its moved imports")
+        self._require_fit(patch, variant, was_merged=bool(change))
+        if not done:
+            raise NeedsAPerson("check finds a problem that rebase cannot mend")
+        return CarryResult(patch, "variant", " and ".join(done), variant=variant)
+
+    def _followed_into_heir(self, patch: Patch, change: Change) -> Change:
+        name = drift.logic_went_to(change.old, change.new) if patch.action.discards_upstream else None
+        heir = name and drift.locate(name, self.workspace, change.old.workspace)
+        return Change(change.old, heir, is_heir=True) if heir else change
+
+    def _require_no_backport(self, patch: Patch, old: drift.Version) -> None:
+        """A copy from a later release brings that one's changes, which a merge with an earlier one would undo."""
+        based_on, version = old.workspace.version, self.workspace.version
+        if not (patch.action.discards_upstream and patch.replacement and based_on and version):
+            return
+        ours = self.workspace.own_code(patch.replacement, patch).symbol
+        if ours is None or not _are_single_functions(self.workspace.resolver.lines_of(ours), old, old):
+            return
+        is_unedited = _same(flush_left(self.workspace.resolver.lines_of(ours)), _copy_in_style_of(ours, old).code)
+        if patch.admits(based_on) and not (is_unedited and version < based_on):
+            return
+        if version < based_on:
+            raise NeedsAPerson(f"it brings vLLM {based_on}'s code to an earlier release, and a merge would undo that")
+        if is_unedited and max(patch.guard_edges) <= based_on and not patch.admits(version):
+            raise Obsolete
+        if is_unedited:
+            raise NeedsAPerson(f"it keeps vLLM {based_on}'s code in later releases, and a merge would undo that")
+
+    def _require_fit(self, patch: Patch, variant: Patch, *, was_merged: bool) -> None:
+        """Check the variant in the patch's place, so that nothing is written that `check` would refuse."""
+        obstacles = self._obstacles_in_place_of(patch, variant)
+        if not obstacles:
+            return
+        raise NeedsAPerson(f"even after merging, {obstacles[0].with_help}" if was_merged else obstacles[0].with_help)
+
+    def _merged(self, patch: Patch, ours: Symbol | None, change: Change) -> tuple[str, Imports, Imports]:
+        """The replacement's module with upstream's changes in it, and upstream's imports then and now."""
+        resolver = self.workspace.resolver
+        old, new, is_heir = change
+        heir = new.target if is_heir else drift.logic_went_to(old, new)
+        moved_on = f"; the old logic is now in `{heir}`" if heir else ""
+        no_copy = NeedsAPerson(f"upstream changed, and the replacement is no copy of it{moved_on}")
+        if ours is None or not patch.action.discards_upstream:
+            raise no_copy
+        lines = resolver.lines_of(ours)
+        if not _are_single_functions(lines, old, new):
+            raise no_copy
+        indent = indent_of(lines[0])
+        mine = flush_left(lines)
+        base, theirs = _copy_in_style_of(ours, old), _copy_in_style_of(ours, new)
+        if not _is_copy_of(base.code, mine):
+            raise no_copy
+        merged = merge(base.code, mine, theirs.code)
+        is_edited = not _same(mine, base.code)
+        if is_edited and _same(merged or mine, theirs.code):
+            raise Obsolete
+        if merged is None:
+            file = short_path(resolver.location(ours.module, 1).file)
+            reason = f"upstream's changes meet those in {file}{moved_on}"
+            raise NeedsAPerson(reason, conflicts(base.code, mine, theirs.code))
+        if is_heir:
+            require_same_self("\n".join(set(merged.split("\n")) - set(theirs.code.split("\n"))), old, new)
+            if lost := sorted(global_names(merged) - global_names(mine) - global_names(theirs.code)):
+                raise NeedsAPerson(f"the old logic is now in `{heir}`, which has no `{lost[0]}`")
+        module_lines = resolver.text(ours.module).split("\n")
+        function = shift(merged, "", indent).removesuffix("\n")
+        module_lines[ours.definition.first_line - 1 : ours.definition.last_line] = [function]
+        return "\n".join(module_lines), base.imports, theirs.imports
+
+    def _with_module(self, variant: Patch, ours: Symbol, text: str, porter: Porter) -> Patch:
+        """Draft a module for the variant beside the old one, and point the variant at it."""
+        assert variant.replacement is not None
+        resolver, reference = self.workspace.resolver, variant.replacement
+        file = resolver.location(ours.module, 1).file
+        is_elsewhere = ours.module != self.workspace.module_of(reference, variant)
+        if file.name == "__init__.py" or "site-packages" in file.parts or (is_elsewhere and ours.module[0] == "<"):
+            raise NeedsAPerson(f"`{reference}` is not in a module of its own that rebase could copy")
+        package, dot, _ = (ours.module if is_elsewhere else reference.module).rpartition(".")
+        old_module = None
+        if self._helpers_still_work(ours, text):
+            old_module = f".{file.stem}" if dot else file.stem
+        ported = porter.port(only_what_is_needed(text, ours.path[0], old_module))
+        assert self.workspace.version is not None
+        stem = f"{file.stem.partition('__v')[0]}__v{snake_case(self.workspace.version.public)}"
+        path = self.changes.create(file.parent, stem, ported)
+        resolver.forget(f"{ours.module.rpartition('.')[0]}.{path.stem}".lstrip("."))
+        return replace(variant, replacement=Reference(f"{package}{dot}{path.stem}", ours.path))
+
+    def _helpers_still_work(self, ours: Symbol, text: str) -> bool:
+        """Whether the old module, and the helpers that the replacement takes from it, run on the new release."""
+        helpers = [(ours.module, (name,)) for name in _other_names(text, ours.path[0])]
+        return not self.checker.uses.gaps_from([(ours.module, ()), *helpers])
+
+
+def _are_single_functions(our_lines: list[str], old: drift.Version, new: drift.Version) -> bool:
+    """A three-way merge needs one function on each side."""
+    if len(old.symbols) + len(new.symbols) > 2:
+        return False
+    return all(isinstance(code.statement_of(side), syntax.Function) for side in (our_lines, old.lines, new.lines))
+
+
+def _copy_in_style_of(ours: Symbol, upstream: drift.Version) -> Copy:
+    """Upstream's function named and placed as the replacement is, so that only real edits differ."""
+    return copy_function(
+        upstream.workspace.resolver,
+        upstream.symbols[0],
+        ours.path[-1],
+        stays_in_class=len(ours.path) > 1,
+        keeps_kind=bool(shape_of(ours.definition).binding),
+    )
+
+
+def _is_copy_of(original: str, replacement: str) -> bool:
+    profile = code.profile(original)
+    shared = profile & code.profile(replacement)
+    return shared.total() >= _SHARED_WITH_A_COPY * profile.total()
+
+
+def _same(first: str, second: str) -> bool:
+    return code.same_code(first.split("\n"), second.split("\n"))
+
+
+def _other_names(text: str, name: str) -> list[str]:
+    """The module's own definitions that this one mentions."""
+    body = syntax.parse(text).body
+    mentioned: set[str] = set()
+    for statement in body:
+        if name in syntax.bound_names([statement]):
+            mentioned.update(node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
+    mentioned.discard(name)
+    return [node.name for node in body if isinstance(node, syntax.Defining) and node.name in mentioned]
