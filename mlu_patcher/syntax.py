@@ -4,6 +4,7 @@ import ast
 import gc
 import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from types import CodeType
 
@@ -14,16 +15,22 @@ Defining = Function | ast.ClassDef
 UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 
 
-def parse(text: str) -> ast.Module:
+@contextmanager
+def without_collecting() -> Iterator[None]:
+    """A tree has no cycles, and collecting while it grows costs a third of the time."""
     was_collecting = gc.isenabled()
-    gc.disable()  # A tree has no cycles, and collecting while it grows costs a third of the time.
+    gc.disable()
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Other people's invalid escapes are not our output.
-            return ast.parse(text)
+        yield
     finally:
         if was_collecting:
             gc.enable()
+
+
+def parse(text: str) -> ast.Module:
+    with without_collecting(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Other people's invalid escapes are not our output.
+        return ast.parse(text)
 
 
 @lru_cache(maxsize=128)

@@ -49,13 +49,27 @@ class ModuleEditor:
 
     @property
     def code(self) -> CodeType:
-        self._code = self._code or compiled(self.source.tree, self._filename)
+        self._code = self._code or compiled(self.source.text, self._filename)
         return self._code
 
-    def apply(self, patch: Patch) -> EditOutcome:
+    def apply_all(self, patches: Sequence[Patch]) -> list[EditOutcome]:
+        """Compiling is slow, so it is done once, and after each patch only if that fails."""
+        before = (self.source, self._code, self._made)
+        outcomes = [self.apply(patch, compiling=False) for patch in patches]
+        try:
+            self._code = compiled(self.source.text, self._filename)
+        except syntax.UNPARSABLE:
+            self.source, self._code, self._made = before
+            return list(map(self.apply, patches))
+        return outcomes
+
+    def apply(self, patch: Patch, *, compiling: bool = True) -> EditOutcome:
         before = (self.source, self._code, self._made)
         try:
-            return self._apply(patch)
+            outcome = self._apply(patch)
+            if compiling:
+                self._compile(patch)
+            return outcome
         except _Refused as refused:
             self.source, self._code, self._made = before
             return EditOutcome(refused.remark)
@@ -85,7 +99,6 @@ class ModuleEditor:
             if any(place.is_dead_end(edit.operation) for place in places):
                 message = "the new code comes right after a `return`, `raise`, `break` or `continue`, so it never runs"
                 remarks.append(Remark("no-effect", message, "put it `before` that statement", index, True))
-        self._compile(patch)
         for misfit in signatures.misfits(original.tree, self.source.tree, touched):
             if misfit.code not in patch.ignore:
                 raise _Refused(misfit)
@@ -114,7 +127,7 @@ class ModuleEditor:
     def _compile(self, patch: Patch) -> None:
         """The compiler refuses more than the parser does, such as a `break` outside a loop."""
         try:
-            self._code = compiled(self.source.tree, self._filename)
+            self._code = compiled(self.source.text, self._filename)
         except syntax.UNPARSABLE as error:
             texts_after = [*(made.text_before for made in self._made[1:]), self.source.text][-len(patch.edits) :]
             index = next(index for index, text in enumerate(texts_after) if not _compiles(text))
@@ -160,15 +173,15 @@ class ModuleEditor:
         return None
 
 
-def compiled(tree: ast.Module, filename: str) -> CodeType:
+def compiled(module: ast.Module | str, filename: str) -> CodeType:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # As in `syntax.parse`.
-        return compile(tree, filename, "exec", dont_inherit=True)
+        return compile(module, filename, "exec", dont_inherit=True)
 
 
 def _compiles(text: str) -> bool:
     try:
-        compiled(syntax.parse(text), "<edited>")
+        compiled(text, "<edited>")
     except syntax.UNPARSABLE:
         return False
     return True

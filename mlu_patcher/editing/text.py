@@ -1,6 +1,7 @@
 """Python source with its syntax tree, and changes to its text that keep comments and layout."""
 
 import ast
+import io
 import re
 from bisect import bisect_right
 from collections.abc import Iterable
@@ -10,8 +11,6 @@ from typing import Any, NamedTuple
 
 from mlu_patcher import syntax
 from mlu_patcher.manifest import snippets
-
-_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
 
 class Splice(NamedTuple):
@@ -26,9 +25,16 @@ class Source:
     def __init__(self, text: str, tree: ast.Module | None = None) -> None:
         self.text = text
         self.tree = tree or syntax.parse(text)
-        self.lines = _LINE.findall(text)
-        self.line_starts = [0, *accumulate(map(len, self.lines))]
         self._parents: dict[ast.AST, ast.AST] = {}
+
+    @cached_property
+    def lines(self) -> list[str]:
+        """As the parser counts them, which `splitlines` does not."""
+        return io.StringIO(self.text, newline="").readlines()
+
+    @cached_property
+    def line_starts(self) -> list[int]:
+        return [0, *accumulate(map(len, self.lines))]
 
     def span(self, node: Any) -> tuple[int, int]:
         return self._offset(node.lineno, node.col_offset), self._offset(node.end_lineno, node.end_col_offset)
@@ -72,13 +78,15 @@ class Source:
         return not self.text[self.start_of_line(position) : position].strip()
 
     def parent(self, node: ast.AST) -> ast.AST:
-        """Worked out for one top-level statement at a time, since a whole module takes long."""
-        if node not in self._parents:
-            line = getattr(node, "lineno", 0)
-            for top in self.tree.body:
-                if syntax.first_line(top) <= line <= (top.end_lineno or 0):
-                    self._parents[top] = self.tree
-                    self._parents.update({child: one for one in ast.walk(top) for child in ast.iter_child_nodes(one)})
+        """Only the nodes around this one's line are visited, since a whole module takes long."""
+        line = getattr(node, "lineno", 0)
+        waiting: list[ast.AST] = [self.tree]
+        while node not in self._parents:
+            holder = waiting.pop()
+            for child in ast.iter_child_nodes(holder):
+                self._parents[child] = holder
+                if not isinstance(child, ast.stmt) or syntax.first_line(child) <= line <= (child.end_lineno or 0):
+                    waiting.append(child)
         return self._parents[node]
 
     @cached_property

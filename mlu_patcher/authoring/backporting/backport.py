@@ -89,9 +89,9 @@ class Backport:
         entries: list[dict[str, object]] = [
             {"target": str(Target(module, inner)), "edits": edits} for inner, edits in derived.items()
         ]
-        editor, converted = ModuleEditor(old), []
-        for patch in self._read(entries):
-            outcome = editor.apply(replace(patch, ignore=frozenset(_MAY_BE_MEANT)))
+        editor, patches, converted = ModuleEditor(old), self._read(entries), []
+        outcomes = editor.apply_all([replace(patch, ignore=frozenset(_MAY_BE_MEANT)) for patch in patches])
+        for patch, outcome in zip(patches, outcomes, strict=True):
             if outcome.refusal:
                 raise _Unconvertible(f"its edits do not apply: {outcome.refusal.message}")
             accepted = frozenset(remark.code for remark in outcome.warnings)

@@ -102,7 +102,7 @@ class EditedSources:
         except syntax.UNPARSABLE as error:
             reason = f"cannot tell whether the edits fit: this Python cannot parse `{module}` ({error})"
             return EditOutcome(Remark("unresolved", reason)).as_data(), text
-        outcomes = [editor.apply(patch) for patch in chain[done:]]
+        outcomes = editor.apply_all(chain[done:])
         self._editors = {chain: editor}
         return outcomes[-1].as_data(), editor.source.text
 

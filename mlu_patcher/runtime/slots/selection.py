@@ -49,7 +49,8 @@ class Selection:
         for patch in candidates:
             by_target[patch.target].append(patch)
         for rivals in by_target.values():
-            self._settle_or_fail(rivals)
+            if len(rivals) > 1 or rivals[0].is_variant:
+                self._settle_or_fail(rivals)
         return self._applying(candidates)
 
     def choose_module(self, patches: Sequence[Patch], *, exists: bool) -> Patch | None:

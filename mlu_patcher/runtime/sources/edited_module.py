@@ -15,7 +15,7 @@ from mlu_patcher.runtime.sources.live import foreign_name, value_at
 if TYPE_CHECKING:
     from mlu_patcher.runtime.sources.in_place import History
 
-_UNREADABLE = (ImportError, SyntaxError, ValueError, RecursionError, MemoryError)
+_UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 
 
 class NoSource(Exception):
@@ -34,8 +34,8 @@ class EditedModule:
         if not isinstance(self._loader, SourceFileLoader):
             raise NoSource(f"`{name}` is not loaded from a Python source file")
         try:
-            self.upstream = Upstream(name, self._loader.path, SourceFileLoader.get_source(self._loader, name) or "")
-        except _UNREADABLE as error:
+            self.upstream = Upstream(name, self._loader.path, self._loader.get_data(self._loader.path))
+        except OSError as error:
             raise NoSource(f"the source of `{name}` cannot be read: {describe(error)}") from error
         self.name = name
         self.scope: Variables = {}
@@ -71,7 +71,7 @@ class EditedModule:
     def run_with(self, patches: Sequence[Patch]) -> None:
         """Before the module runs. A loader serves one module, and this one now gives the edited code."""
         edition = self._edition(patches)
-        vars(self._loader).update(get_code=lambda _: edition.code, get_source=lambda _: edition.text)
+        vars(self._loader).update(get_code=lambda _: edition.code(), get_source=lambda _: edition.text())
         shown_text.show(self.upstream.file, edition.text)
         self._ran_as, self._ran_with = (edition.text, edition.file), patches
         self._adopt(edition, patches)
@@ -84,7 +84,7 @@ class EditedModule:
         if refused := self.first_refusal(patches):
             return f"`{refused[0].full_id}` would then fail: {refused[1].message}"
         edition = self._edition(patches)
-        return self._changes().obstacle_to(edition.text, edition.file)
+        return self._changes().obstacle_to(edition.text(), edition.file)
 
     def why_lasting(self, leaving: Collection[Patch]) -> dict[Patch, str]:
         """Those of these patches that it could no longer do without."""
@@ -104,7 +104,7 @@ class EditedModule:
         self.late.update(patch for patch in patches if patch not in self.patches and patch not in self._ran_with)
         self._adopt(edition, patches)
         before()
-        self._changes().change_to(edition.text, edition.file)
+        self._changes().change_to(edition.text(), edition.file)
 
     def intruders(self, patch: Patch) -> list[Intruder]:
         """What has taken the place of the functions and classes that the patch changes, and does not lead to them."""
@@ -135,5 +135,6 @@ class EditedModule:
     def _changes(self) -> "History":
         from mlu_patcher.runtime.sources.in_place import History  # Most processes need none of it.
 
-        self._history = self._history or History(self.scope, *self._ran_as)
+        text, file = self._ran_as
+        self._history = self._history or History(self.scope, text(), file)
         return self._history

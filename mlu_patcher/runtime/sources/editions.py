@@ -13,11 +13,12 @@ import zlib
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cache
-from importlib.util import MAGIC_NUMBER
+from importlib.util import MAGIC_NUMBER, decode_source
 from pathlib import Path
 from types import CodeType
 from typing import NamedTuple
 
+from mlu_patcher import syntax
 from mlu_patcher.cache_folder import EDITS, cache_folder
 from mlu_patcher.editing.outcomes import EditOutcome, cache_key
 from mlu_patcher.manifest.patch import Patch
@@ -31,7 +32,10 @@ class Upstream(NamedTuple):
 
     name: str
     file: str
-    text: str
+    data: bytes
+
+    def text(self) -> str:
+        return decode_source(self.data)
 
     @property
     def relative_file(self) -> str:
@@ -40,18 +44,27 @@ class Upstream(NamedTuple):
 
 
 class Edition(NamedTuple):
-    text: str
+    """Its text and code are unpacked only when they are asked for. Most processes never read the text."""
+
     file: str
-    code: CodeType
+    encoded_text: bytes
+    marshalled_code: bytes
     outcomes: list[EditOutcome]  # One for each patch.
     tracked: list[bool]  # For each patch: whether its target notes that it is called.
+
+    def text(self) -> str:
+        return self.encoded_text.decode()
+
+    def code(self) -> CodeType:
+        code: CodeType = marshal.loads(self.marshalled_code)
+        return code
 
 
 def edition_of(upstream: Upstream, patches: Sequence[Patch], to_track: Collection[Patch]) -> Edition:
     """Raises what the parser does if upstream's own source is no Python."""
-    root = os.path.abspath(cache_folder() / EDITS)
+    root = os.path.abspath(os.path.join(cache_folder(), EDITS))
     inputs = (_editor_version(), root, upstream.relative_file, cache_key(patches), [p in to_track for p in patches])
-    key = hashlib.sha256(f"{inputs!a}{upstream.text}".encode("utf-8", "surrogatepass")).hexdigest()[:24]
+    key = hashlib.sha256(ascii(inputs).encode() + upstream.data).hexdigest()[:24]
     if edition := _load(os.path.join(root, key)):
         return edition
     folder = _writable_folder(root, key)
@@ -64,20 +77,22 @@ def edition_of(upstream: Upstream, patches: Sequence[Patch], to_track: Collectio
 def _make(upstream: Upstream, patches: Sequence[Patch], to_track: Collection[Patch], file: str) -> Edition:
     from mlu_patcher.editing.engine import ModuleEditor  # A start that finds all in the cache does without it.
 
-    editor = ModuleEditor(upstream.text, file)
-    outcomes = [editor.apply(patch) for patch in patches]
-    tracked = [patch in to_track and editor.track_calls(patch) for patch in patches]
-    return Edition(editor.source.text, file, editor.code, outcomes, tracked)
+    with syntax.without_collecting():
+        editor = ModuleEditor(upstream.text(), file)
+        outcomes = editor.apply_all(patches)
+        tracked = [patch in to_track and editor.track_calls(patch) for patch in patches]
+        edition = Edition(file, editor.source.text.encode(), marshal.dumps(editor.code), outcomes, tracked)
+        del editor  # Before the collector would have to look at its trees.
+    return edition
 
 
 def _load(folder: str) -> Edition | None:
-    with suppress(OSError), open(os.path.join(folder, _ENTRY), "rb") as stream:
-        stored = stream.read()
-        is_whole = stored[:4] == zlib.crc32(stored[4:]).to_bytes(4, "big")
-        if len(stored) > 4 and is_whole and _is_trusted(os.fstat(stream.fileno())):
-            text, file, code, outcomes, tracked = marshal.loads(stored[4:])
-            if os.path.getsize(file) == len(text.encode()):
-                return Edition(text, file, code, list(map(EditOutcome.from_data, outcomes)), tracked)
+    with suppress(OSError), open(os.path.join(folder, _ENTRY), "rb", buffering=0) as stream:
+        checksum, data = stream.read(4), stream.readall()
+        if data and checksum == zlib.crc32(data).to_bytes(4, "big") and _is_trusted(os.fstat(stream.fileno())):
+            file, text, code, outcomes, tracked = marshal.loads(data)
+            if os.path.getsize(file) == len(text):
+                return Edition(file, text, code, list(map(EditOutcome.from_data, outcomes)), tracked)
     return None
 
 
@@ -85,10 +100,9 @@ def _store(edition: Edition, folder: str) -> None:
     """Each file appears whole, and processes that write at the same time write the same."""
     from mlu_patcher.files import write_atomically
 
-    outcomes = [outcome.as_data() for outcome in edition.outcomes]
-    data = marshal.dumps((edition.text, edition.file, edition.code, outcomes, edition.tracked))
-    with suppress(OSError, UnicodeError):
-        write_atomically(Path(edition.file), edition.text.encode())
+    data = marshal.dumps((*edition[:3], [outcome.as_data() for outcome in edition.outcomes], edition.tracked))
+    with suppress(OSError):
+        write_atomically(Path(edition.file), edition.encoded_text)
         write_atomically(Path(folder, _ENTRY), zlib.crc32(data).to_bytes(4, "big"), data)
 
 
@@ -125,10 +139,10 @@ def _private_root() -> str:
 
 
 @cache
-def _editor_version() -> object:
+def _editor_version() -> str:
     """Compiled code is only good for the Python, and the code of ours, that made it."""
     folders = [_PACKAGE / "editing", _PACKAGE / "editing" / "places"]
     files = [file.path for folder in folders for file in os.scandir(folder) if file.name.endswith(".py")]
     files += [__file__, *(os.path.join(_PACKAGE, "manifest", name) for name in ("snippets.py", "fit.py"))]
     stamps = [(status.st_size, status.st_mtime_ns) for status in map(os.stat, sorted(files))]
-    return MAGIC_NUMBER, sys.implementation.cache_tag, sys.flags.optimize, stamps
+    return repr((MAGIC_NUMBER, sys.implementation.cache_tag, sys.flags.optimize, stamps))

@@ -6,13 +6,14 @@
 
 import io
 import linecache
+from collections.abc import Callable
 from typing import Any
 
-_texts: dict[str, str] = {}
+_texts: dict[str, Callable[[], str]] = {}
 _read_from_disk = linecache.updatecache
 
 
-def show(file: str, text: str) -> None:
+def show(file: str, text: Callable[[], str]) -> None:
     # An entry in `linecache.cache` would last only until someone clears that.
     linecache.updatecache = _read
     _texts[file] = text
@@ -27,6 +28,7 @@ def forget(file: str) -> None:
 def _read(filename: str, module_globals: dict[str, Any] | None = None) -> list[str]:
     if filename not in _texts:
         return _read_from_disk(filename, module_globals)
-    lines = io.StringIO(_texts[filename].removesuffix("\n") + "\n").readlines()
-    linecache.cache[filename] = (len(_texts[filename]), None, lines, filename)  # With no time, it is never stale.
+    text = _texts[filename]()
+    lines = io.StringIO(text.removesuffix("\n") + "\n").readlines()
+    linecache.cache[filename] = (len(text), None, lines, filename)  # With no time, it is never stale.
     return lines
