@@ -104,3 +104,9 @@ def test_derived_edits_give_the_new_tree_after_a_trip_through_yaml(first, second
     for patch in read_manifest(new_manifest(entries), Path("set/all.yaml"), PatchSet("set", Path("set"), ())):
         assert editor.apply(patch).refusal is None
     assert ast.dump(editor.source.tree) == ast.dump(ast.parse(new))
+
+
+def test_a_renamed_method_gains_its_parameter_and_the_class_nothing():
+    method = "class C:\n    def {}:\n        return self.size(1, 2, 3) + self.more\n"
+    (edits,) = edits_by_definition(method.format("f(self)"), method.format("g(self, x: int)")).values()
+    assert "append" not in [edit.operation for edit in edits]

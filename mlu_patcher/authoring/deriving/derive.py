@@ -113,9 +113,9 @@ class _Descent:
         edits: list[Edit] = []
         most_steps = 20 + len(self.source.lines) + len(self._goal.lines)
         while not self._is_goal(self.source):
-            if len(edits) > most_steps:
-                raise Underivable
             edit, self.source = self._step()
+            if len(edits) > most_steps or edit in edits[-1:]:  # It is getting nowhere.
+                raise Underivable
             self._seen.add(self._shape_of(self.source))
             edits.append(edit)
         return edits

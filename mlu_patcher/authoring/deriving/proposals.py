@@ -54,7 +54,7 @@ class Proposer:
         code = _items_text(new, come)
         if _is_telling(old, gone):
             yield _proposal(_items_text(old, gone), "replace", code, _items_span(old, gone))
-        elif gone.first == len(old.items):
+        elif gone.first == len(old.items) and old.form != "parameters":  # A function ends in its body.
             yield Proposal(Edit(None, 1, "append", code), end_of=old.node)
         for before, after in _neighbourhoods(gone, len(old.items)):
             wider = Stretch(before.first, after.end)
