@@ -41,27 +41,18 @@ class ManifestText:
         start = self._offset(_last_line_of_item(lines, dash, indent) + 1, 1)
         self._splice(start, start, block)
 
-    def exchange_in_patch(self, index: int, key: str, entry: Entry, comments: Sequence[str] = ()) -> bool:
-        """Put other keys, or none, in the place of one. False if the patch has that key only through an anchor."""
+    def exchange_in_patch(self, index: int, key: str, entry: Entry, comments: Sequence[str]) -> None:
+        """Put other keys in the place of one. A key that the patch has through an anchor stays."""
         mapping = self._patches().items[index]
-        if key not in self._own_entries(mapping) or not self._is_own(mapping.entries[key][1], mapping):
-            return False
-        name, value = mapping.entries[key]
-        start, end = self._offset(*name.start[1:]), self._offset(*value.end)
-        margin = "\n" + " " * (name.start.column - 1)
-        if not entry:
-            gap = re.compile(r"\s*,?\s*" if mapping.flow else r"[ \t]*\n?" + " " * (name.start.column - 1)).match(
-                self.text, end
-            )
-            is_last = name is list(self._own_entries(mapping).values())[-1][0] and not mapping.flow
-            self._splice(*((start - len(margin), end) if is_last else (start, gap.end() if gap else end)), "")
-        elif mapping.flow:
+        if (found := self._span_of(key, mapping)) is None:
+            return
+        start, end, margin = found
+        if mapping.flow:
             self._splice(start, end, "".join(comment + margin for comment in comments) + inline(ordered(entry))[1:-1])
         else:
             line_end = self.text.index("\n", end)  # A comment there must not end up inside the code.
             lines = [*filter(None, [self.text[end:line_end].strip()]), *comments, *lines_of(entry)]
             self._splice(start, line_end, re.sub(r"\n(?=[^\n])", margin, "\n".join(lines)))
-        return True
 
     def append(self, entry: Entry) -> None:
         """Add a patch at the end. An empty `patches` becomes a block list."""
@@ -83,6 +74,13 @@ class ManifestText:
             self._splice(end, end, f"{separator}{key}: {inline(value)}")
         else:
             self._add_line(mapping, own, f"{key}: {inline(value)}")
+
+    def _span_of(self, key: str, mapping: Node) -> tuple[int, int, str] | None:
+        """Where a key and its value start and end, and what starts a new line beneath the key."""
+        name, value = self._own_entries(mapping).get(key, (None, None))
+        if name is None or value is None or not self._is_own(value, mapping):
+            return None
+        return self._offset(*name.start[1:]), self._offset(*value.end), "\n" + " " * (name.start.column - 1)
 
     def _own_entries(self, mapping: Node) -> dict[str, tuple[Node, Node]]:
         """Keys merged in with `<<` are written elsewhere, and belong to other entries too."""

@@ -67,15 +67,7 @@ class Checker:
         self.ignore_guards = ignore_guards
         self.reported = set(subject.patches)
         self.plan = Plan(subject.with_neighbours, workspace.release.version, self._left_out)
-        needed = {
-            one
-            for patch in subject.patches
-            for group in self.plan.relations.needs.get(patch, {}).values()
-            for one in group
-        }
-        shaping = [
-            patch for patch in self.plan.patches if edits_of_neighbours or patch in self.reported or patch in needed
-        ]
+        shaping = self.plan.patches if edits_of_neighbours else self._reported_and_needed()
         sources = EditedSources(workspace, self.plan, shaping, self.reported if ignore_guards else ())
         self.plan.skipped.update(sources.unmet_needs())
         self.patched = sources.patched_workspace()  # `workspace` stays as upstream has it, for edits and for drift.
@@ -136,6 +128,12 @@ class Checker:
         for patch, result in results.items():
             if patch in self.plan.skipped and not result.skipped:
                 results[patch] = PatchResult(patch, skipped=self.plan.skipped[patch], fits=result.fits)
+
+    def _reported_and_needed(self) -> list[Patch]:
+        wanted = set(self.reported)
+        for patch in self.subject.patches:
+            wanted.update(*self.plan.relations.needs.get(patch, {}).values())
+        return [patch for patch in self.plan.patches if patch in wanted]
 
     def _left_out(self, patch: Patch) -> str | None:
         if patch in self.subject.disabled:

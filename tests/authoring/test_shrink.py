@@ -70,7 +70,7 @@ def test_a_copy_becomes_one_edit_with_its_comments_and_goes(world):
     assert [result["verdict"] for result in shrink(world)] == ["shrunk"]
     assert world.read("patches/set.yaml") == (
         "patches:\n- target: vllm.model:Config.size\n  # Modified by the vendor.\n  # Two cores.\n  edits:\n"
-        "    - find: self.__heads\n      replace: self.__heads * 2\n  reason: Why.\n"
+        "    - find: self.__heads\n      replace: self.__heads * 2\n  action: edit\n  reason: Why.\n"
     )
     assert not (world.root / "patches/mine.py").exists() and shrink(world) == []
 

@@ -54,23 +54,28 @@ class _Diff:
             self._changes.left.append(Left(f"{folder}/{name}", "the diff lacks its text: make it with `diff -ruN`"))
 
     def _apply_to(self, file: PatchedFile) -> None:
-        old, new = (self._in_package(name) for name in (file.source_file, file.target_file))
-        is_new = _name(file.source_file) == _NO_FILE or (file.is_added_file and self._text_of(old or "") is None)
+        base, path = self._base_and_path(file)
         is_deleted = _name(file.target_file) == _NO_FILE or self._is_dated_as_absent(file)
-        # `diff -u model.py.orig model.py` and `diff -u vllm/model.py mine.py` each name the file once.
-        is_rename = file.is_rename and old != new and "rename from" in str(file.patch_info)
-        is_copy = "copy from" in str(file.patch_info)
-        path = new if is_rename or is_copy or self._text_of(old or "") is None else old
-        path = path or (None if is_rename else old)
-        name = f"vllm/{path}" if path else _name(file.source_file if is_deleted else file.target_file)
-        if path is None or not path.endswith(".py") or file.is_binary_file or file.is_symlink:
-            self._changes.left.append(Left(name, NOT_PYTHON if path else NOT_IN_PACKAGE))
+        if path is None:
+            self._changes.left.append(Left(_name(file.source_file if is_deleted else file.target_file), NOT_IN_PACKAGE))
+        elif not path.endswith(".py") or file.is_binary_file or file.is_symlink:
+            self._changes.left.append(Left(f"vllm/{path}", NOT_PYTHON))
         elif is_deleted:
-            self._leave(name, path, DELETED)
-        elif len(file) or is_new or is_rename or is_copy:  # Otherwise only its mode changes.
-            self._patch(file, None if is_new else (old if is_rename or is_copy else path), path)
-        if is_rename and old:
-            self._leave(f"vllm/{old}", old, DELETED)
+            self._delete(path)
+        elif len(file) or base != path:  # Otherwise only its mode changes.
+            self._patch(file, base, path)
+        if base and "rename from" in str(file.patch_info):
+            self._delete(base)
+
+    def _base_and_path(self, file: PatchedFile) -> tuple[str | None, str | None]:
+        """The package's file that the hunks start from, and the one that they give."""
+        old, new = self._in_package(file.source_file), self._in_package(file.target_file)
+        if re.search("^(rename|copy) from ", str(file.patch_info), re.MULTILINE):
+            return old, new
+        if old and self._text_of(old) is not None:  # As in `diff -u vllm/model.py mine.py`.
+            return old, old
+        path = new or old  # As in `diff -u model.py.orig model.py`.
+        return None if file.is_added_file and self._text_of(path or "") is None else path, path
 
     def _patch(self, file: PatchedFile, base: str | None, path: str) -> None:
         """`base` is the file that the hunks start from, if any."""
@@ -89,10 +94,10 @@ class _Diff:
                 f"vllm/{path}: the hunk {heading} fits only with less context, so read its edit"
             )
 
-    def _leave(self, name: str, path: str, reason: str) -> None:
+    def _delete(self, path: str) -> None:
         """A file that an earlier diff of the series has added simply goes."""
         if self._changes.texts.pop(path, None) is None or self._tree.has_file(path):
-            self._changes.left.append(Left(name, reason))
+            self._changes.left.append(Left(f"vllm/{path}", DELETED))
 
     def _text_of(self, path: str) -> str | None:
         if path in self._changes.texts:

@@ -63,14 +63,16 @@ class Differences:
             return 0
         first, second = _words(self.old.source(old)), _words(self.new.source(new))
         shared = 2 * (first & second).total() / ((first.total() + second.total()) or 1)
-        is_same_name = bool(names_defined(old)) and names_defined(old) == names_defined(new)
-        is_same_role = isinstance(old, ast.Return) or syntax.is_text_statement(old) & syntax.is_text_statement(new)
-        headers = [
-            self._key(clause)
-            for source, node in ((self.old, old), (self.new, new))
-            for clause in list(clauses_of(source, node))[:1]
-        ]
-        return shared + _ALIKE if is_same_name or is_same_role or (headers and headers[0] == headers[1]) else shared
+        return shared + _ALIKE if self._have_same_role(old, new) else shared
+
+    def _have_same_role(self, old: ast.stmt, new: ast.stmt) -> bool:
+        """For two statements of one type, however much their words differ."""
+        if isinstance(old, ast.Return) or (syntax.is_text_statement(old) and syntax.is_text_statement(new)):
+            return True
+        if names_defined(old):
+            return names_defined(old) == names_defined(new)
+        before, after = next(clauses_of(self.old, old), None), next(clauses_of(self.new, new), None)
+        return before is not None and after is not None and self._key(before) == self._key(after)
 
     def _in_statement(self, old: ast.stmt, new: ast.stmt) -> Iterator[Proposal]:
         if type(old) is not type(new):
@@ -87,26 +89,29 @@ class Differences:
         yield from self._in_clauses(*chains) if chains[0] else self._in_parts(old, new)
 
     def _in_clauses(self, old: list[Clause], new: list[Clause]) -> Iterator[Proposal]:
-        keys = [list(map(self._key, chain)) for chain in (old, new)]
-        position = next(
-            (index for index, pair in enumerate(zip(*keys, strict=False)) if pair[0] != pair[1]), min(map(len, keys))
-        )
-        for before, after in zip(old[:position], new, strict=False):
+        position = 0
+        for before, after in zip(old, new, strict=False):
+            if self._key(before) != self._key(after):
+                break
             if not self.shapes.same(before.block, after.block):
                 yield from self._in_block(before.block, after.block, before)
                 return
-        before_rest, after_rest = keys[0][position:], keys[1][position:]
-        if (
-            before_rest
-            and after_rest
-            and old[position].keyword == new[position].keyword
-            and (not position or (before_rest[0] not in after_rest and after_rest[0] not in before_rest))
-        ):
-            yield from self._in_header(old[position], new[position])
-        elif position and after_rest and after_rest[0] not in before_rest:
-            yield from self.propose.for_new_clause(old[position - 1], next(iter(old[position:]), None), new[position])
-        elif position and before_rest:
-            yield from self.propose.for_lost_clause(old[position])
+            position += 1
+        if position:
+            yield from self._in_later_clauses(old[position - 1], old[position:], new[position:])
+        elif old[0].keyword == new[0].keyword:
+            yield from self._in_header(old[0], new[0])
+
+    def _in_later_clauses(self, previous: Clause, old: list[Clause], new: list[Clause]) -> Iterator[Proposal]:
+        """The first of these have different headers: one has come, one has gone, or it has changed."""
+        has_come = bool(new) and self._key(new[0]) not in map(self._key, old)
+        has_gone = bool(old) and self._key(old[0]) not in map(self._key, new)
+        if has_come and has_gone and old[0].keyword == new[0].keyword:
+            yield from self._in_header(old[0], new[0])
+        elif has_come:
+            yield from self.propose.for_new_clause(previous, old[0] if old else None, new[0])
+        elif old:
+            yield from self.propose.for_lost_clause(old[0])
 
     def _in_header(self, old: Clause, new: Clause) -> Iterator[Proposal]:
         if isinstance(old.statement, syntax.Function) and not self.shapes.same(

@@ -151,7 +151,8 @@ class Shrinker:
         text = ManifestText(self.changes.read(path), path)
         keys = supply_of(edited)
         text.exchange_in_patch(index, "replacement", keys, draft.comments)
-        text.exchange_in_patch(index, "action", {})
+        if "action" in patch.key_locations:
+            text.set_in_patch(index, "action", str(EDIT))
         if edited.target != patch.target:
             text.set_in_patch(index, "id", patch.id)
             text.set_in_patch(index, "target", str(edited.target))

@@ -143,6 +143,9 @@ def _editor_version() -> str:
     """Compiled code is only good for the Python, and the code of ours, that made it."""
     folders = [_PACKAGE / "editing", _PACKAGE / "editing" / "places"]
     files = [file.path for folder in folders for file in os.scandir(folder) if file.name.endswith(".py")]
-    files += [__file__, *(os.path.join(_PACKAGE, "manifest", name) for name in ("snippets.py", "fit.py"))]
+    files += [
+        __file__,
+        *(os.path.join(_PACKAGE, name) for name in ("syntax.py", "manifest/snippets.py", "manifest/fit.py")),
+    ]
     stamps = [(status.st_size, status.st_mtime_ns) for status in map(os.stat, sorted(files))]
     return repr((MAGIC_NUMBER, sys.implementation.cache_tag, sys.flags.optimize, stamps))
