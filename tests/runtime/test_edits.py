@@ -338,6 +338,15 @@ def test_an_edit_in_what_is_overwritten_or_replaced_is_not_called_applied(world)
         ] == expected
 
 
+def test_one_function_that_overwrites_an_edit_and_a_replacement_displaces_both(world):
+    world.patch(edit("sizes:Config.plain", ("0", "1")), entry("sizes:helper", "zero"), code=WRAP)
+    world.run("""
+        from vllm import sizes
+        sizes.Config.plain = sizes.helper = lambda x: 0
+        assert states() == ["displaced"] * 2
+    """)
+
+
 def test_other_import_hooks_still_see_the_module(world):
     world.patch(THIRDS, code=MINE)
     world.run("""

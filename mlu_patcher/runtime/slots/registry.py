@@ -37,7 +37,8 @@ class Registry:
 
     def holds(self, value: object) -> bool:
         """Whether one of our own patches has put this value in a target's place."""
-        return any(slot.patches and slot.target.place.own() is value for slot in self._by_address.values())
+        targets = (slot.target for slot in self._by_address.values() if slot.patches)
+        return any(target.is_intact and target.place.own() is value for target in targets)
 
     def note_forms(self, slot: Slot, forms: Iterable[object]) -> None:
         for form in forms:
