@@ -10,6 +10,7 @@ from typing import NamedTuple
 from mlu_patcher import syntax
 from mlu_patcher.authoring.import_text import Origin, origins_in
 from mlu_patcher.authoring.python_text import Editor, flush_left, global_names, is_builtin
+from mlu_patcher.editing.definitions import decorator_names
 from mlu_patcher.manifest.names import mangle
 from mlu_patcher.source.read.resolver import Resolver
 from mlu_patcher.source.read.symbols import Symbol
@@ -46,9 +47,8 @@ def copy_function(
     start = editor.span(function)[0]
     start = editor.text.index(function.name, editor.text.index("def", start) + 3)
     editor.splice(start, start + len(function.name), name)
-    for decorator in function.decorator_list:
-        callee = decorator.func if isinstance(decorator, ast.Call) else decorator
-        if syntax.last_name(syntax.dotted(callee) or "") in KIND_DECORATORS and not keeps_kind:
+    for decorator, last_name in zip(function.decorator_list, decorator_names(function), strict=True):
+        if last_name in KIND_DECORATORS and not keeps_kind:
             editor.splice(*editor.line_span(decorator), "")
     home = HomeModule(resolver, symbol.module)
     if len(symbol.path) > 1 and not stays_in_class:

@@ -1,6 +1,6 @@
 """Validated patches, as the rest of the package sees them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -143,6 +143,14 @@ class Patch:
 
     def location_of(self, key: str) -> Location:
         return self.key_locations.get(key, self.location)
+
+
+def by_module(patches: Iterable[Patch]) -> dict[str, list[Patch]]:
+    """By the module that their targets name, each group in order."""
+    grouped: dict[str, list[Patch]] = {}
+    for patch in patches:
+        grouped.setdefault(patch.target.module, []).append(patch)
+    return grouped
 
 
 def owner_paths(target: Target) -> list[tuple[str, ...]]:

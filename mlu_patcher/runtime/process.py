@@ -155,9 +155,10 @@ class Process:
         if source is None:
             return loader.get_code(name)  # type: ignore[no-any-return]
         self._about_to_run[name] = edited
-        call = f"__import__('sys').modules[{__name__!r}].PROCESS.{{}}({name!r}, globals())"
+        process = f"__import__('sys').modules[{__name__!r}].PROCESS"
+        opening, hook = f"{process}.starts_as_main({name!r}, globals())", f"{process}.ran_as_main({name!r}, globals())"
         file = edited.file_that_ran if edited else loader.get_filename(name)
-        return code_with_hook(source, file, patched, call.format("starts_as_main"), call.format("ran_as_main"))
+        return code_with_hook(source, file, patched, opening, hook)
 
     def starts_as_main(self, name: str, variables: dict[str, Any]) -> None:
         if edited := self._about_to_run.get(name):

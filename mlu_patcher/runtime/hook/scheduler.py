@@ -10,7 +10,7 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
-from mlu_patcher.manifest.patch import Patch, owner_paths
+from mlu_patcher.manifest.patch import Patch, by_module, owner_paths
 from mlu_patcher.runtime.hook import imports
 from mlu_patcher.runtime.hook.imports import NotReady
 from mlu_patcher.runtime.refusal import Refusal
@@ -48,8 +48,8 @@ class Scheduler:
     def adopt(self, active: list[Patch], added: list[Patch]) -> None:
         """Switch to another plan, of which `added` are new."""
         still_waiting = {patch for patches in self.waiting.values() for patch in patches}.union(added)
-        self._by_module = _by_module(active)
-        self.waiting = _by_module(patch for patch in active if patch in still_waiting)
+        self._by_module = by_module(active)
+        self.waiting = by_module(patch for patch in active if patch in still_waiting)
         self._patches_on_owner = _patches_on_owners(active)
 
     def module_ready(self, name: str, arrival: Arrival, *, as_main: bool = False) -> None:
@@ -181,13 +181,6 @@ class Scheduler:
             if job in queue:
                 queue.pop(job, None)
                 self._open_jobs[job.patch] -= 1
-
-
-def _by_module(patches: Iterable[Patch]) -> dict[str, list[Patch]]:
-    grouped = defaultdict(list)
-    for patch in patches:
-        grouped[patch.target.module].append(patch)
-    return dict(grouped)
 
 
 def _patches_on_owners(patches: Iterable[Patch]) -> dict[Patch, list[Patch]]:

@@ -20,7 +20,7 @@ from mlu_patcher.runtime.objects.descriptors import CACHE_CONTROLS, functions_be
 from mlu_patcher.runtime.objects.shapes import signature_of
 
 # A forwarder is the same sort of function as before, for those who ask `inspect`.
-_SORTS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+SORTS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _BODIES = {
     0: ("def", "return {call}"),
     inspect.CO_GENERATOR: ("def", "return (yield from {call})"),
@@ -92,7 +92,7 @@ class Forwarder:
         """A function's globals cannot be exchanged, so that is where the code finds its destination."""
         own, scope = self.pristine.__code__, self.function.__globals__
         variable = f"__mlu_patcher_{next(_serial_numbers)}__"
-        template = _template(signature, len(own.co_freevars), own.co_flags & _SORTS)
+        template = _template(signature, len(own.co_freevars), own.co_flags & SORTS)
         names = tuple(variable if name == _DESTINATION else name for name in template.co_names)
         code = template.replace(
             co_names=names, co_name=shown.co_name, co_filename=shown.co_filename, co_firstlineno=shown.co_firstlineno
@@ -115,7 +115,7 @@ def is_forwarding(function: object) -> bool:
 def new_forwarder(model: Any) -> Forwarder:
     """A function of our own that passes for `model`, which is a function or something like one."""
     beneath = functions_beneath(model)
-    sort = beneath[0].__code__.co_flags & _SORTS if beneath else 0
+    sort = beneath[0].__code__.co_flags & SORTS if beneath else 0
     blank = _template(_ANY_ARGUMENTS, 0, sort)
     function = FunctionType(blank.replace(co_filename=__file__), globals())
     for name in ("__name__", "__qualname__", "__module__", *CACHE_CONTROLS):

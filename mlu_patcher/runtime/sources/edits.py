@@ -2,13 +2,12 @@
 
 import sys
 import threading
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from mlu_patcher.editing.outcomes import EditOutcome, Remark
-from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.patch import Patch, by_module
 from mlu_patcher.runtime.hook import imports
 from mlu_patcher.runtime.hook.imports import NotReady
 from mlu_patcher.runtime.log import warn_once
@@ -34,11 +33,7 @@ class Edits:
         self._lock = threading.RLock()
 
     def adopt(self, active: Iterable[Patch]) -> None:
-        planned = defaultdict(list)
-        for patch in active:
-            if patch.action.edits_source:
-                planned[patch.target.module].append(patch)
-        self._planned = dict(planned)
+        self._planned = by_module(patch for patch in active if patch.action.edits_source)
 
     def module_with(self, patch: Patch) -> EditedModule | None:
         """The module in which the patch is in force."""

@@ -2,7 +2,6 @@
 
 import ast
 import gc
-import inspect
 from functools import cached_property, partial
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
@@ -12,14 +11,13 @@ from mlu_patcher.editing.definitions import Path, all_definitions
 from mlu_patcher.editing.engine import compiled
 from mlu_patcher.editing.shapes import Shapes
 from mlu_patcher.runtime.objects.descriptors import CacheType
-from mlu_patcher.runtime.objects.forwarding import is_forwarding, pristine_twins
+from mlu_patcher.runtime.objects.forwarding import SORTS, is_forwarding, pristine_twins
 from mlu_patcher.runtime.objects.modules import Variables, family_of
 from mlu_patcher.runtime.objects.places import ancestors, is_class
 from mlu_patcher.runtime.sources.live import links_from, value_at
 from mlu_patcher.syntax import nested_code
 
 _SUPER = "_super_"
-_SORTS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 # Their decorators call the function that they hold. Others may have compiled its source, as Triton's does.
 _CALL_WHAT_THEY_HOLD = {"functools", "pydantic", "torch", "wrapt", "builtins"}
 
@@ -46,7 +44,7 @@ class _Version:
         """This version's code, if the function object can take it."""
         old, new = function.__code__, self._code_in(self._compiled, position)
         name = ".".join(self.functions[position][0])
-        if old.co_flags & _SORTS != new.co_flags & _SORTS:
+        if old.co_flags & SORTS != new.co_flags & SORTS:
             raise _Unchangeable(f"whether `{name}` is a generator cannot change once it is made")
         if new.co_freevars != old.co_freevars:
             new = self._for_other_closure(function, position)

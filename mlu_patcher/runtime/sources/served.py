@@ -4,7 +4,6 @@ The module keeps its own name, so its relative imports work, it runs only once, 
 """
 
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from importlib import import_module
@@ -14,7 +13,7 @@ from itertools import chain
 from types import CodeType, ModuleType
 from typing import Any
 
-from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.patch import Patch, by_module
 from mlu_patcher.runtime.hook import imports
 from mlu_patcher.runtime.hook.finder import Ask
 from mlu_patcher.runtime.hook.imports import NotReady
@@ -35,10 +34,7 @@ class ServedModules:
         self._modules: dict[str, ModuleType] = {}
 
     def adopt(self, active: Iterable[Patch]) -> None:
-        planned = defaultdict(list)
-        for patch in active:
-            if patch.shapes_module:
-                planned[patch.target.module].append(patch)
+        planned = by_module(patch for patch in active if patch.shapes_module)
         self._planned = {name: group for name, group in planned.items() if any(map(_serves, group))}
 
     def may_supply(self, name: str) -> bool:
