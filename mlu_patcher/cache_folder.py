@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 RELEASES, ARCHIVES, ANALYSES, SETS, EDITS = "releases", "archives", "analyses", "sets", "edits"
-PARTS = (RELEASES, ARCHIVES, ANALYSES, SETS, EDITS)
+SCRATCH = "scratch"  # Source that is written out for the length of one check.
+PARTS = (RELEASES, ARCHIVES, ANALYSES, SETS, EDITS, SCRATCH)
 
 
 def cache_folder() -> Path:

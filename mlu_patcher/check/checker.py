@@ -152,7 +152,7 @@ class Checker:
         yield from self._watched(patch, baseline, explain=explain)
         yield from self.uses.findings(patch, baseline, explain=explain)
         if explain:
-            yield from self._notes(patch)
+            yield from self._notes(patch, baseline)
 
     def _of_name(
         self, patch: Patch, based_on: Workspace | str | None, baseline: Workspace | None, *, explain: bool
@@ -187,7 +187,7 @@ class Checker:
             else:
                 yield finding
 
-    def _notes(self, patch: Patch) -> Iterator[Finding]:
+    def _notes(self, patch: Patch, baseline: Workspace | None) -> Iterator[Finding]:
         workspace = self.patched
         answer = workspace.target(patch.target, patch)
         if patch.target.is_module or any(self.presence.findings(patch, answer, None, explain=False)):
@@ -195,7 +195,7 @@ class Checker:
         if not patch.action.edits_source:
             yield from targets.re_export(patch, workspace)
         if patch.action.installs or patch.action.edits_source:
-            yield from targets.overriders(patch, workspace)
+            yield from targets.overriders(patch, workspace, baseline)
 
     def _drift(
         self, patch: Patch, based_on: Workspace | str | None, *, is_there: bool, explain: bool

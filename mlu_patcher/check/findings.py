@@ -9,6 +9,14 @@ from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import Location
 
 Status = Literal["ok", "skipped", "warning", "error"]
+_MOST_NAMED = 5
+
+
+def listed(names: Iterable[str], most: int = _MOST_NAMED) -> str:
+    """Names for a message: the first few, and how many more there are."""
+    every = list(names)
+    shown = ", ".join(f"`{name}`" for name in every[:most])
+    return f"{shown} and {len(every) - most} more" if len(every) > most else shown
 
 
 class Related(NamedTuple):
@@ -28,7 +36,10 @@ class Finding:
     own_severity: Severity | None = None  # In place of the usual one for its code.
     hides_drift: bool = False  # Upstream may have changed, and there is no telling.
     meets_edits: bool = False  # Upstream has changed what the edits change, so they may now do it twice.
-    location: Location | None = None  # Finer than the line of `key`.
+    location: Location | None = None  # Finer than the line of `key`, or in the user's Python.
+    name: str = ""  # The vLLM name at fault.
+    cause: str = ""  # A headline that is the same for all places which one change of vLLM's breaks.
+    signatures: tuple[str, ...] = ()  # What `name` took in the baseline, if there is one, and what it takes now.
 
     def location_in(self, patch: Patch) -> Location:
         return self.location or patch.location_of(self.key)
@@ -74,6 +85,8 @@ class ReleaseResult:
     version: str | None
     label: str
     patches: list[PatchResult]
+    findings: list[Finding] = field(default_factory=list)  # About the user's code, whether or not a patch reaches it.
 
-    def count(self, severity: Severity) -> int:
-        return sum(finding.severity == severity for result in self.patches for finding in result.findings)
+    def has(self, severity: Severity) -> bool:
+        of_patches = [finding for result in self.patches for finding in result.findings]
+        return any(finding.severity == severity for finding in [*of_patches, *self.findings])

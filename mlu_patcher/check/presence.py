@@ -9,7 +9,7 @@ from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.manifest.patch import Patch, owner_paths
 from mlu_patcher.manifest.relations import Relations, TargetKey
-from mlu_patcher.source.read.symbols import Answer, unresolved
+from mlu_patcher.source.read.symbols import Answer, missing, unresolved
 
 
 class Presence:
@@ -24,6 +24,8 @@ class Presence:
         target, workspace = patch.target, self._workspace
         if answer.state == "missing" and self._is_owner_added(patch):
             answer = unresolved("what holds it is added by another patch")
+        elif answer.state == "unresolved" and baseline and targets.has_left_its_class(target, workspace, baseline):
+            answer = missing(f"`{target.path[-2]}` no longer defines `{target.name}`")
         if answer.state == "unresolved":
             advice = "`mlu-patcher status` tells, where vLLM is installed; `ignore: [unresolved]` accepts the doubt"
             yield Finding("unresolved", f"cannot tell whether `{target}` exists: {answer.reason}", advice)

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
-from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.findings import Finding, listed
 from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.manifest.names import Target, guess_colon, mangle
 from mlu_patcher.manifest.patch import Patch
@@ -11,8 +11,6 @@ from mlu_patcher.source.read.code import code_lines, same_code
 from mlu_patcher.source.read.entries import canonical_key
 from mlu_patcher.source.read.moves import Lead
 from mlu_patcher.source.read.symbols import Answer, Symbol
-
-_MOST_NAMED = 5
 
 
 def owner_of(target: Target, workspace: Workspace) -> Answer:
@@ -112,6 +110,17 @@ def _advice_without_lead(target: Target, workspace: Workspace, baseline: Workspa
     return "remove the patch, or narrow its `vllm` guard"
 
 
+def has_left_its_class(target: Target, workspace: Workspace, baseline: Workspace) -> bool:
+    """vLLM defined this member then and does not now. A base in torch is no reason to think that it is still there."""
+    if target.key is not None or target.package != "vllm":
+        return False
+    then, now = (owner_of(target, one).symbol for one in (baseline, workspace))
+    if not (then and now and then.kind == now.kind == "class"):
+        return False
+    name = mangle(target.name, then.path[-1])
+    return baseline.resolver.classes.mentions(then, name) and not workspace.resolver.classes.mentions(now, name)
+
+
 def already_there(patch: Patch, answer: Answer, workspace: Workspace) -> Finding:
     advice = "the patch may be obsolete: remove it, narrow its guard, or use `action: replace`"
     related = workspace.place("target", answer.symbol)
@@ -142,14 +151,33 @@ def re_export(patch: Patch, workspace: Workspace) -> Iterator[Finding]:
         yield Finding("re-exported", message, f"`{defining}` is the safer target", suggestions=(str(defining),))
 
 
-def overriders(patch: Patch, workspace: Workspace) -> Iterator[Finding]:
-    target, owner = patch.target, owner_of(patch.target, workspace).symbol
+def overriders(patch: Patch, workspace: Workspace, baseline: Workspace | None) -> Iterator[Finding]:
+    """A note for the subclasses that always had their own, and a warning for those that are new to it."""
+    found = _overriding(patch.target, workspace)
+    is_comparable = bool(found) and baseline is not None and baseline.target(patch.target).state == "present"
+    # By the class's name alone, since one that has only moved is not new.
+    known = set(map(_class_of, _overriding(patch.target, baseline) if baseline and is_comparable else found))
+    always = [name for name in found if _class_of(name) in known]
+    advice = "the patch reaches a subclass only through `super()`"
+    if baseline and (new := [name for name in found if name not in always]):
+        message = f"since vLLM {baseline.release.label}, `{patch.target.name}` is also overridden in {_classes(new)}"
+        yield Finding("overridden", message, advice, suggestions=tuple(new), own_severity="warning")
+    if always:
+        message = f"`{patch.target.name}` is overridden in {_classes(always)}"
+        yield Finding("overridden", message, advice, suggestions=tuple(always))
+
+
+def _overriding(target: Target, workspace: Workspace) -> list[str]:
+    owner = owner_of(target, workspace).symbol
     is_private = mangle(target.name, "C") != target.name
     if target.package != "vllm" or target.key is not None or is_private or not owner or owner.kind != "class":
-        return
-    if found := workspace.tracer.overriders(owner, target.name):
-        listed = ", ".join(f"`{name.partition(':')[2].rpartition('.')[0]}`" for name in found[:_MOST_NAMED])
-        if len(found) > _MOST_NAMED:
-            listed += f" and {len(found) - _MOST_NAMED} more"
-        advice = "the patch reaches a subclass only through `super()`"
-        yield Finding("overridden", f"`{target.name}` is overridden in {listed}", advice, suggestions=tuple(found))
+        return []
+    return workspace.tracer.overriders(owner, target.name)
+
+
+def _class_of(method: str) -> str:
+    return method.partition(":")[2].rpartition(".")[0]
+
+
+def _classes(methods: list[str]) -> str:
+    return listed(map(_class_of, methods))

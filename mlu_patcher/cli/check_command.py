@@ -50,4 +50,4 @@ def command(
     else:
         render = {"text": check_text.render, "markdown": check_markdown.render, "github": check_github.render}
         terminal.show(render[output](report))
-    sys.exit(any(result.count("error") or (strict and result.count("warning")) for result in report.results))
+    sys.exit(any(result.has("error") or (strict and result.has("warning")) for result in report.results))

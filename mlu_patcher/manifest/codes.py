@@ -15,11 +15,19 @@ SEVERITIES: dict[str, Severity] = {
     "conflict": "error",
     "stale-reference": "error",
     "upstream-changed": "error",
+    "call-mismatch": "error",
+    "attribute-missing": "error",
+    "override-mismatch": "error",
+    "abstract-missing": "error",
+    "override-orphaned": "warning",
+    "type-mismatch": "warning",
+    "copy-stale": "warning",
     "guard-gap": "warning",
     "no-effect": "warning",
     "unresolved": "warning",
     "re-exported": "note",
     "overridden": "note",
+    "unused-replacement": "note",
 }
 # A patch that ignores one of these is skipped where it arises. With any other, it goes in.
 SKIPPING = ("target-missing", "target-exists", "edit-missing")

@@ -32,13 +32,33 @@ def remember(key: tuple[str, ...], compute: Callable[[], object]) -> Any:
 
     The result is as JSON gives it back, whether it was cached or not.
     """
-    name = fingerprint(_analyser_version(), *key)
-    path = cache_folder() / ANALYSES / name[0] / name
-    with suppress(OSError, ValueError, zlib.error):
-        return json.loads(zlib.decompress(path.read_bytes()))
-    encoded = json.dumps(compute(), separators=(",", ":")).encode()
-    _WRITER.submit(_store, path, encoded)
-    return json.loads(encoded)
+    entry = Entry(*key)
+    try:
+        return entry.read()
+    except LookupError:
+        pass
+    return entry.write(compute())
+
+
+class Entry:
+    """One result in the cache, for a caller that computes many at once, or keeps only some."""
+
+    def __init__(self, *key: str) -> None:
+        name = fingerprint(_analyser_version(), *key)
+        self._path = cache_folder() / ANALYSES / name[0] / name
+
+    def read(self) -> Any:
+        """Raises LookupError if it is absent or damaged."""
+        try:
+            return json.loads(zlib.decompress(self._path.read_bytes()))
+        except (OSError, ValueError, zlib.error):
+            raise LookupError(self._path) from None
+
+    def write(self, result: object) -> Any:
+        """Gives back what `read` will."""
+        encoded = json.dumps(result, separators=(",", ":")).encode()
+        _WRITER.submit(_store, self._path, encoded)
+        return json.loads(encoded)
 
 
 def _store(path: Path, encoded: bytes) -> None:

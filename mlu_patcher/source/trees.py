@@ -122,3 +122,37 @@ class Folder(Tree):
             return b""
         with file.open("rb") as stream:
             return stream.read(MAX_FILE_BYTES + 1)  # One more, so that a reader can tell that it is too large.
+
+
+class Overlay(Tree):
+    """A tree with some files exchanged or added."""
+
+    def __init__(self, base: Tree, texts: Mapping[str, str]) -> None:
+        self.base, self.texts = base, texts
+
+    @cached_property
+    def paths(self) -> Collection[str]:
+        return dict.fromkeys([*self.base.paths, *self.texts])
+
+    @cached_property
+    def identity(self) -> str:
+        return fingerprint(self.base.identity, *self.texts, *self.texts.values())
+
+    def read(self, path: str) -> bytes:
+        return self.texts[path].encode("utf-8", "replace") if path in self.texts else self.base.read(path)
+
+    def text(self, path: str) -> str:
+        return self.texts[path] if path in self.texts else self.base.text(path)
+
+    def content_key(self, path: str) -> str:
+        return super().content_key(path) if path in self.texts else self.base.content_key(path)
+
+
+class Empty(Tree):
+    """The base for an overlay that is all there is."""
+
+    paths = ()
+    identity = ""
+
+    def read(self, path: str) -> bytes:
+        return b""

@@ -40,7 +40,7 @@ def record_kind(cls: Symbol, resolver: Resolver) -> RecordKind | None:
     for ancestor in ancestors:
         if ancestor.symbol is None and last_name(ancestor.name) in _RECORD_BASES:
             return _RECORD_BASES[last_name(ancestor.name)]
-    return "dataclass" if any(map(resolver.classes.is_dataclass, _source_classes(cls, resolver))) else None
+    return "dataclass" if any(map(resolver.classes.is_dataclass, resolver.classes.source_ancestors(cls))) else None
 
 
 def is_validated(cls: Symbol, resolver: Resolver) -> bool:
@@ -81,13 +81,9 @@ def _is_enum(cls: Symbol, resolver: Resolver) -> bool:
     return any(ancestor.standard is enum.Enum for ancestor in resolver.classes.ancestors(cls))
 
 
-def _source_classes(cls: Symbol, resolver: Resolver) -> list[Symbol]:
-    return [ancestor.symbol for ancestor in resolver.classes.ancestors(cls) if ancestor.symbol]
-
-
 def _declaration(cls: Symbol, name: str, resolver: Resolver) -> tuple[Symbol, Definition] | None:
     """The nearest record that declares the field, and how."""
-    for holder in _source_classes(cls, resolver):
+    for holder in resolver.classes.source_ancestors(cls):
         declared = [one for one in Scope(holder.definition.members).get(name) if "field" in one.flags]
         is_record = record_kind(holder, resolver) not in (None, "dataclass") or resolver.classes.is_dataclass(holder)
         if declared and is_record:
@@ -99,7 +95,9 @@ def _field(cls: Symbol, name: str, resolver: Resolver) -> Field | None:
     record, declared = record_kind(cls, resolver), _declaration(cls, name, resolver)
     if record is None or declared is None:
         slots = [
-            one for base in _source_classes(cls, resolver) for one in Scope(base.definition.members).get("__slots__")
+            one
+            for base in resolver.classes.source_ancestors(cls)
+            for one in Scope(base.definition.members).get("__slots__")
         ]
         is_slot = any(name in (one.items or ()) for one in slots)
         return Field("class with slots", has_plain_default=False) if is_slot else None
@@ -121,7 +119,7 @@ def _constructor_follows(cls: Symbol, field: Symbol, resolver: Resolver) -> bool
         return True
     # Where no constructor takes the name, instances read the class attribute, unless they have slots.
     constructors = [
-        one for base in _source_classes(cls, resolver) for one in Scope(base.definition.members).get("__init__")
+        one for base in resolver.classes.source_ancestors(cls) for one in Scope(base.definition.members).get("__init__")
     ]
     takes_name = any(parameter.name == name for one in constructors for parameter in one.signature)
     return not takes_name and "slots=True" not in options

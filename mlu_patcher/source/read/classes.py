@@ -14,6 +14,12 @@ _HARMLESS_DECORATORS = {"dataclass", "final", "runtime_checkable", "deprecated",
 _GENERATED = {"__init__", "__repr__", "__eq__", "__match_args__", "__dataclass_fields__", "__dataclass_params__"}
 _HARMLESS_METACLASSES = {"ABCMeta", "EnumMeta"}
 _MADE_BY_ENUM_OR_TYPING = re.compile(r"_[a-z]\w*[a-z]_|_is(_runtime)?_protocol")
+# Every class has these through `type`, though no class body defines them.
+_OF_EVERY_CLASS = {
+    *("__name__", "__qualname__", "__module__", "__dict__", "__annotations__"),
+    *("__base__", "__bases__", "__mro__", "__subclasses__", "mro"),
+}
+MOST_GENERATIONS = 100
 _SETS_ANY_NAME = r"\bsetattr\(|__getattr|__bases__|\btype\(\w+, "
 
 
@@ -35,15 +41,23 @@ class Classes:
     def __init__(self, resolver: NameLookup) -> None:
         self.resolver = resolver
         self._orders: dict[tuple[str, int], list[Ancestor]] = {}
+        self._generations = 0  # How far up the search for ancestors has got.
 
     def ancestors(self, cls: Symbol) -> list[Ancestor]:
         """The method resolution order, which starts with the class itself."""
         key = (str(cls), cls.definition.first_line)
-        if key not in self._orders:
-            self._orders[key] = [Ancestor(f"{cls} (circular)")]  # What a class that inherits from itself finds.
+        if key in self._orders:
+            return self._orders[key]
+        if self._generations >= MOST_GENERATIONS:
+            return [Ancestor(f"{cls} (more than {MOST_GENERATIONS} classes up)"), *standard_line(object)]
+        self._orders[key] = [Ancestor(f"{cls} (circular)")]  # What a class that inherits from itself finds.
+        self._generations += 1
+        try:
             lines = [self._base_line(cls, base) for base in cls.definition.bases] or [standard_line(object)]
-            bases = [line[0] for line in lines]
-            self._orders[key] = [Ancestor(str(cls), cls), *linearise([*lines, bases])]
+        finally:
+            self._generations -= 1
+        bases = [line[0] for line in lines]
+        self._orders[key] = [Ancestor(str(cls), cls), *linearise([*lines, bases])]
         return self._orders[key]
 
     def member(self, cls: Symbol, name: str) -> Answer:
@@ -57,6 +71,8 @@ class Classes:
                 return _with_doubt(answer, doubt)._replace(inherited=position > 0)
             if answer.state == "unresolved" and doubt is None:
                 doubt = answer
+        if name in _OF_EVERY_CLASS:
+            return present(Symbol("builtins", ("type", name), Definition("value", name)))._replace(inherited=True)
         doubt = doubt or self._may_be_added(cls, name)
         if doubt:
             return doubt._replace(reason=f"`{cls.path[-1]}` may have `{name}`: {doubt.reason}")
@@ -73,13 +89,17 @@ class Classes:
                 found |= set(vars(ancestor.standard))
         return found
 
+    def mentions(self, cls: Symbol, name: str) -> bool:
+        """Whether the body of the class, or of an ancestor whose source is read, defines or declares the name."""
+        return any(name in ancestor.definition.members["names"] for ancestor in self.source_ancestors(cls))
+
     def is_dataclass(self, cls: Symbol) -> bool:
         """Also through a decorator of vLLM's own that calls `dataclass`."""
         if any(last_name(decorator) == "dataclass" for decorator in cls.definition.decorators):
             return True
         return any(re.search(r"\bdataclass\(", code or "") for _, code in self._decorator_code(cls))
 
-    def _source_ancestors(self, cls: Symbol) -> list[Symbol]:
+    def source_ancestors(self, cls: Symbol) -> list[Symbol]:
         return [ancestor.symbol for ancestor in self.ancestors(cls) if ancestor.symbol]
 
     def _member_in(self, ancestor: Ancestor, name: str) -> Answer | None:
@@ -97,7 +117,7 @@ class Classes:
 
     def _absent(self, cls: Symbol, name: str) -> Answer:
         reason = f"`{cls.path[-1]}` has no `{name}`"
-        if any(name in ancestor.definition.members["names"] for ancestor in self._source_ancestors(cls)):
+        if self.mentions(cls, name):
             reason += ": it is a field, which only instances have"
         return missing(reason)
 
@@ -151,7 +171,7 @@ class Classes:
         has_bases = len(self.ancestors(cls)) > 2  # Besides itself and `object`.
         if has_bases and _MADE_BY_ENUM_OR_TYPING.fullmatch(name):
             return unresolved("enum and typing make such names")
-        for ancestor in self._source_ancestors(cls):
+        for ancestor in self.source_ancestors(cls):
             if doubt := self._may_gain(ancestor, name):
                 return doubt
         return None

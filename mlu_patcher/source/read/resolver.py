@@ -1,7 +1,9 @@
 """What a name is, by Python's rules, from source alone. Where source cannot decide, the answer says so."""
 
 import builtins
+import re
 from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
 
 from mlu_patcher.source.read.classes import Classes
 from mlu_patcher.source.read.modules import Modules
@@ -115,7 +117,16 @@ class Resolver(Modules):
             return self._once(question, lambda: self.classes.member(owner, name))
         if owner.kind == "external":
             return present(Symbol(owner.module, (*owner.path, name), Definition("external", name)))
+        if owner.kind == "function" and self._is_surely_absent_from_function(owner, name):
+            return missing(f"`{owner.path[-1]}` is a function, and has no `{name}`")
         return self._member_of_object(owner, name)
+
+    def _is_surely_absent_from_function(self, function: Symbol, name: str) -> bool:
+        """A decorator may return any object, and the module may set attributes on a function."""
+        if function.definition.decorators or name in dir(FunctionType):
+            return False
+        own_name = re.escape(function.path[-1])
+        return not re.search(rf"\b{own_name}\.{re.escape(name)}\b|setattr\(\s*{own_name}\b", self.text(function.module))
 
     def _member_of_object(self, owner: Symbol, name: str) -> Answer:
         """An object that is made by calling a class has at least that class's members."""
