@@ -1,8 +1,7 @@
-"""Checking every patch of a subject against one vLLM, or against several."""
+"""Checking every patch of a subject against one vLLM."""
 
-import gc
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 
 from mlu_patcher.check import clashes, replacements, targets
@@ -20,37 +19,7 @@ from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.plan import Plan
 from mlu_patcher.manifest.relations import TargetKey
 from mlu_patcher.manifest.settings import DISABLED
-from mlu_patcher.manifest.versions import parse_version
 from mlu_patcher.source.read.symbols import Answer
-from mlu_patcher.source.releases import Release
-
-
-@dataclass(frozen=True)
-class CheckReport:
-    subject: Subject
-    results: list[ReleaseResult]
-
-    def widest_guards(self) -> dict[Patch, str | None]:
-        known = {version: result for result in self.results if (version := parse_version(result.version))}
-        versions = sorted(known)
-        return {
-            patch: clashes.widest_guard(versions, [known[version].patches[index].fits for version in versions])
-            for index, patch in enumerate(self.subject.patches)
-        }
-
-
-def check(
-    subject: Subject, releases: Sequence[Release], baselines: Baselines, *, ignore_guards: bool = False
-) -> CheckReport:
-    beyond_guards = len(releases) > 1  # For the widest guard.
-    results: list[ReleaseResult] = []
-    for release in releases:
-        if results:
-            gc.collect()  # The last release's source is held by cycles.
-        checker = Checker(subject, Workspace(release), baselines, ignore_guards=ignore_guards)
-        results.append(checker.run(beyond_guards=beyond_guards))
-        del checker
-    return CheckReport(subject, results)
 
 
 class Checker:
@@ -68,7 +37,7 @@ class Checker:
         self.reported = set(subject.patches)
         self.plan = Plan(subject.with_neighbours, workspace.release.version, self._left_out)
         shaping = self.plan.patches if edits_of_neighbours else self._reported_and_needed()
-        sources = EditedSources(workspace, self.plan, shaping, self.reported if ignore_guards else ())
+        self.sources = sources = EditedSources(workspace, self.plan, shaping, self.reported if ignore_guards else ())
         self.plan.skipped.update(sources.unmet_needs())
         self.patched = sources.patched_workspace()  # `workspace` stays as upstream has it, for edits and for drift.
         self.key: TargetKey = cache(lambda patch: targets.target_key(patch, self.patched))
@@ -88,7 +57,7 @@ class Checker:
         gaps = []
         if not self.ignore_guards:
             self._skip_on_account_of_others(results)
-            gaps = list(clashes.guard_gaps(self.plan, self.subject.patches))
+            gaps = self._guard_gaps()
         for patch, finding in [*clashes.conflicts(self.plan, self.key, self.reported), *gaps]:
             results[patch].add([finding])
         release = self.workspace.release
@@ -111,6 +80,17 @@ class Checker:
         for patch, finding in clashes.conflicts(self.plan, self.key, self.reported):
             results[patch].add([finding] if self.key(patch) in keys else [])
         return [result for result in results.values() if result.findings]
+
+    def _guard_gaps(self) -> list[tuple[Patch, Finding]]:
+        today = self.baselines.named(self.subject.based_on)
+        if isinstance(today, Workspace) and today.version:
+            left = dict(clashes.left_behind(self.plan, self.subject.patches, today.version))
+        else:
+            left = {}
+        others = [
+            (patch, gap) for patch, gap in clashes.guard_gaps(self.plan, self.subject.patches) if patch not in left
+        ]
+        return [*left.items(), *others]
 
     def _examine(self, patch: Patch, *, in_full: bool) -> PatchResult:
         result = PatchResult(patch)

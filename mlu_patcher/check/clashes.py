@@ -86,13 +86,38 @@ def _holes_between_variants(plan: Plan, reported: Sequence[Patch]) -> Iterator[t
             yield group[0], Finding("guard-gap", message, "widen a guard, or `rebase` to this release", "vllm")
 
 
-def widest_guard(versions: Sequence[Version], fits: Sequence[bool]) -> str | None:
-    """The guard that admits, among these releases, exactly those on which a patch fits."""
+def left_behind(plan: Plan, reported: Sequence[Patch], baseline: Version) -> Iterator[tuple[Patch, Finding]]:
+    """The patches that applied to the vLLM which is in use today, and that nothing succeeds on this one."""
+    successors = {
+        name for patch in reported if patch not in plan.wrong_version for name in (patch.full_id, patch.target)
+    }
+    for patch in reported:
+        if patch in plan.wrong_version and patch.admits(baseline) and not {patch.full_id, patch.target} & successors:
+            message = f"`{patch.id}` applies to vLLM {baseline}, and has no variant for {plan.version}"
+            advice = "`mlu-patcher rebase` carries it over; if it is no longer needed, say `ignore: [guard-gap]`"
+            yield patch, Finding("guard-gap", message, advice, "vllm", own_severity="error")
+
+
+def widest_guard(versions: Sequence[Version], fits: Sequence[bool], unchecked: Collection[Version] = ()) -> str | None:
+    """The guard that admits exactly those of these releases on which a patch fits, and none that is `unchecked`."""
     clean = [version for version, is_clean in zip(versions, fits, strict=True) if is_clean]
     if len(clean) <= 1:
         return f"=={clean[0]}" if clean else None
-    holes = [f"!={version}" for version in versions if clean[0] < version < clean[-1] and version not in clean]
-    return ",".join([f">={clean[0]}", f"<={clean[-1]}", *holes])
+    series_in_use = {version.release[:2] for version in clean}
+    holes = []
+    for version in sorted({*versions, *unchecked}):
+        if clean[0] < version < clean[-1] and version not in clean:
+            is_whole_series = version in unchecked and version.release[:2] not in series_in_use
+            holes.append(f"!={version.major}.{version.minor}.*" if is_whole_series else f"!={version}")
+    return ",".join([f">={clean[0]}", f"<={clean[-1]}", *dict.fromkeys(holes)])
+
+
+def conceivable_between(versions: Sequence[Version]) -> list[Version]:
+    """Stands in for the index's list. vLLM's series have had few releases each, and hardly any with a fourth number."""
+    if not versions:
+        return []
+    minors = range(versions[0].minor, versions[-1].minor + 1)
+    return [Version(f"{versions[0].major}.{minor}.{micro}") for minor in minors for micro in range(4)]
 
 
 def _is_hole(variants: list[Patch], version: Version) -> bool:

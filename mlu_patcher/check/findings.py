@@ -1,5 +1,6 @@
 """What `check` has to say."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
@@ -9,6 +10,7 @@ from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import Location
 
 Status = Literal["ok", "skipped", "warning", "error"]
+MOST_SEVERE_FIRST: tuple[Severity, ...] = ("error", "warning", "note")
 _MOST_NAMED = 5
 
 
@@ -17,6 +19,12 @@ def listed(names: Iterable[str], most: int = _MOST_NAMED) -> str:
     every = list(names)
     shown = ", ".join(f"`{name}`" for name in every[:most])
     return f"{shown} and {len(every) - most} more" if len(every) > most else shown
+
+
+def ignored_on(line: str) -> list[str]:
+    """The codes that a comment on this line of Python lowers to notes."""
+    comment = re.search(r"#\s*mlu-patcher:\s*ignore\[([^]]*)]", line)
+    return comment[1].replace(",", " ").split() if comment else []
 
 
 class Related(NamedTuple):
@@ -39,6 +47,7 @@ class Finding:
     location: Location | None = None  # Finer than the line of `key`, or in the user's Python.
     name: str = ""  # The vLLM name at fault.
     cause: str = ""  # A headline that is the same for all places which one change of vLLM's breaks.
+    within: tuple[str, ...] = ()  # The path of the user's function or class that `location` is in.
     signatures: tuple[str, ...] = ()  # What `name` took in the baseline, if there is one, and what it takes now.
 
     def location_in(self, patch: Patch) -> Location:
@@ -49,12 +58,22 @@ class Finding:
         return self.own_severity or SEVERITIES[self.code]
 
     @property
+    def labelled_signatures(self) -> list[tuple[str, str]]:
+        labels = ("was", "now") if len(self.signatures) > 1 else ("takes",)
+        return list(zip(labels, self.signatures, strict=False))
+
+    @property
     def with_help(self) -> str:
         return f"{self.message}; {self.help}" if self.help else self.message
 
     def as_warning(self, condition: str) -> "Finding":
         """For an error that source cannot be sure of."""
         return replace(self, message=self.message + condition, own_severity="warning")
+
+
+def worst(findings: Iterable[Finding]) -> Finding:
+    """The first of the most severe."""
+    return min(findings, key=lambda finding: MOST_SEVERE_FIRST.index(finding.severity))
 
 
 @dataclass
@@ -65,10 +84,13 @@ class PatchResult:
     fits: bool = False  # Nothing is wrong with it here, its guard and other patches aside.
 
     def add(self, findings: Iterable[Finding]) -> None:
-        for finding in findings:
-            accepted = replace(finding, own_severity="note") if finding.code in self.patch.ignore else finding
-            if accepted not in self.findings:
-                self.findings.append(accepted)
+        for finding in map(self.accepted, findings):
+            if finding not in self.findings:
+                self.findings.append(finding)
+
+    def accepted(self, finding: Finding) -> Finding:
+        """A note, if the patch says to ignore it."""
+        return replace(finding, own_severity="note") if finding.code in self.patch.ignore else finding
 
     @property
     def status(self) -> Status:

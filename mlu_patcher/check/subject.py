@@ -1,16 +1,23 @@
 """The patches that a command is about, and the discovered ones that they would run with."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from mlu_patcher.check.code.reading.finding_files import files_below
 from mlu_patcher.errors import PatchError
-from mlu_patcher.manifest.discovery import discover, set_at, without_repeats
+from mlu_patcher.manifest.discovery import SUFFIXES, discover, set_at, set_name, without_repeats
+from mlu_patcher.manifest.document import read_text
 from mlu_patcher.manifest.patch import Patch, PatchSet
 from mlu_patcher.manifest.problems import did_you_mean
 from mlu_patcher.manifest.reader import read_sets
 from mlu_patcher.manifest.relations import Relations
 from mlu_patcher.manifest.settings import Settings, read_settings
+
+_HAS_PATCHES = re.compile(r"""\bpatches["']?\s*:""")
+_NAMES_A_TARGET = re.compile(r"""\btarget["']?[ \t]*:[ \t]*["']?\w+[.:]\w""")
+_TARGETS_VLLM = re.compile(r"""\btarget["']?\s*:[\s"'>|-]*vllm[.:]\w""")
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,11 @@ class Subject:
     with_neighbours: list[Patch]  # In the runtime's order.
     undiscovered: list[PatchSet]
     disabled: frozenset[Patch]  # Neighbours that MLU_PATCHER_DISABLE turns off.
+    based_on: str | None = None  # The vLLM that all Python under `code_paths` works with today.
+    code_paths: tuple[Path, ...] = ()
+
+    def covers(self, file: Path) -> bool:
+        return any(path == file or path in file.parents for path in self.code_paths)
 
     def named(self, name: str) -> list[Patch]:
         """By id, or else by target."""
@@ -43,7 +55,38 @@ def load_subject(
     settings = read_settings()
     if default and not paths and Path("patches").is_dir():
         paths = [Path("patches")]
-    named = without_repeats(map(set_at, paths))
+    return _subject_of(without_repeats(map(set_at, paths)), settings, warn, default=default)
+
+
+def load_plugin(paths: Sequence[Path], based_on: str, warn: Callable[[str], None] = lambda _: None) -> Subject:
+    """All Python at these paths, with any manifests among it. `based_on` is the default for their patches."""
+    sets = without_repeats(filter(None, map(_manifests_among_code, paths)))
+    subject = _subject_of(sets, read_settings(), warn, default=False)
+    unbased = {patch: [replace(patch, based_on=based_on)] for patch in subject.patches if not patch.based_on}
+    code_paths = tuple(path.expanduser().resolve() for path in paths if path.suffix.lower() not in SUFFIXES)
+    return replace(with_patches(subject, unbased), based_on=based_on, code_paths=code_paths)
+
+
+def _manifests_among_code(path: Path) -> PatchSet | None:
+    real = path.expanduser().resolve()
+    if not real.is_dir():
+        return None if real.suffix == ".py" and real.exists() else set_at(path)
+    manifests = tuple(sorted(filter(_looks_like_a_manifest, files_below(real, SUFFIXES))))
+    if not manifests and not any(files_below(real, (".py",))):
+        raise PatchError(f"{path} holds no Python and no manifest")
+    return PatchSet(set_name(path), real, manifests) if manifests else None
+
+
+def _looks_like_a_manifest(path: Path) -> bool:
+    """By pattern, so that a manifest with a syntax error is still reported."""
+    try:
+        text = read_text(path)
+    except PatchError:
+        return False
+    return bool(_TARGETS_VLLM.search(text) or (_HAS_PATCHES.search(text) and _NAMES_A_TARGET.search(text)))
+
+
+def _subject_of(named: list[PatchSet], settings: Settings, warn: Callable[[str], None], *, default: bool) -> Subject:
     if default and not named:
         discovered = discover(settings.disabled)
         wanted = set(_manifests_of(discovered))

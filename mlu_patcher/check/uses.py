@@ -3,17 +3,19 @@
 import ast
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from mlu_patcher.check.findings import Finding, Related
+from mlu_patcher.check.findings import Finding, Related, ignored_on
+from mlu_patcher.check.homes import new_homes
 from mlu_patcher.check.steps import Attempt, Branch, Import, Program, Read, Step, program_of, unnumbered
-from mlu_patcher.check.targets import leads_for
 from mlu_patcher.check.version_tests import truth_for
-from mlu_patcher.check.workspace import Workspace, as_written
+from mlu_patcher.check.workspace import Workspace, as_written, is_vllm
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.source.read.symbols import Answer, Symbol
 
+_ABSENCES = {"import-missing", "attribute-missing"}
 Name = tuple[str, tuple[str, ...]]  # A module, and a path in it.
 Names = dict[str, Name]  # What each imported name stands for.
 
@@ -36,6 +38,7 @@ class Uses:
         self.added = {(target.module, target.path) for target in added if target.key is None}
         self.added_keys = {(target.module, target.name, target.key) for target in added}
         self._programs: dict[str, Program] = {}
+        self._walks: dict[Patch, _Walk] = {}
         self._imported: dict[str, tuple[Names, _Walk]] = {}
 
     def findings(self, patch: Patch, baseline: Workspace | None, *, explain: bool) -> Iterator[Finding]:
@@ -43,31 +46,40 @@ class Uses:
         reported = set()
         for gap in self.gaps(patch):
             name = str(gap.wanted)
-            if name in reported:
+            is_ignored = bool(
+                _ABSENCES.intersection(ignored_on(self.resolver.text(gap.user).split("\n")[gap.line - 1]))
+            )
+            if (name, is_ignored) in reported:
                 continue
-            reported.add(name)
+            reported.add((name, is_ignored))
             related = (Related("used at", self.resolver.location(gap.user, gap.line)),)
             if gap.doubt:
                 message = f"cannot tell whether `{name}`, which the replacement uses, is there: {gap.doubt}"
                 yield Finding("unresolved", as_written(message), key="replacement", related=related)
                 continue
-            places = tuple(map(str, self.new_homes(gap.wanted, baseline))) if explain else ()
+            places = tuple(map(str, new_homes(gap.wanted, self.workspace, baseline))) if explain else ()
             advice = f"it may now be `{places[0]}`" if places else ""
             message = f"the replacement uses `{name}`, which does not exist"
-            yield Finding("import-missing", as_written(message), advice, "replacement", places, related)
-
-    def new_homes(self, wanted: Target, baseline: Workspace | None) -> list[Target]:
-        if not wanted.path:
-            return []
-        return [lead.target for lead in leads_for(wanted, self.workspace, baseline, far=False)]
+            finding = Finding("import-missing", as_written(message), advice, "replacement", places, related, name=name)
+            yield replace(finding, own_severity="note") if is_ignored else finding
 
     def gaps(self, patch: Patch) -> list[Gap]:
         """What the patch's replacement and predicates need and cannot have."""
+        return self._of_patch(patch).gaps
+
+    def reach(self, patch: Patch) -> list[Name]:
+        """The modules of the user's that the patch loads, and what it uses in them."""
+        return self._of_patch(patch).own
+
+    def _of_patch(self, patch: Patch) -> "_Walk":
+        if patch not in self._walks:
+            self._walks[patch] = self._walk_from(self._starts(patch))
+        return self._walks[patch]
+
+    def _starts(self, patch: Patch) -> list[Name]:
         starts = [(self.workspace.module_of(reference, patch), reference.path) for reference in patch.references]
-        whole = [module for module, path in starts if not path and not _is_vllm(module)]  # Any part may be used.
-        return self.gaps_from(
-            [*starts, *((module, path) for module in whole for path in self._program(module).on_call)]
-        )
+        whole = [module for module, path in starts if not path and not is_vllm(module)]  # Any part may be used.
+        return [*starts, *((module, path) for module in whole for path in self._program(module).on_call)]
 
     def new_gaps(self, module: str, before: str, after: str) -> list[Gap]:
         """What one of vLLM's own modules surely needs and cannot have once it is edited, and did not before."""
@@ -89,9 +101,12 @@ class Uses:
         return walk.gaps
 
     def gaps_from(self, starts: Sequence[Name]) -> list[Gap]:
+        return self._walk_from(starts).gaps
+
+    def _walk_from(self, starts: Sequence[Name]) -> "_Walk":
         """Importing a module must work whole; of its functions, only those that the replacement reaches."""
         gaps: list[Gap] = []
-        queue = deque(start for start in starts if not _is_vllm(start[0]))
+        queue = deque(start for start in starts if not is_vllm(start[0]))
         seen = set(queue)
         while queue:
             module, path = queue.popleft()
@@ -101,7 +116,7 @@ class Uses:
                 if name not in seen and self._is_own(name[0], module):
                     seen.add(name)
                     queue.append(name)
-        return gaps
+        return _Walk(gaps, list(seen))
 
     def _visit(self, module: str, path: tuple[str, ...]) -> "_Walk":
         """What using one name runs into. An empty path stands for importing the module."""
@@ -197,7 +212,7 @@ class Uses:
     def _import_gap(self, step: Import, user: str) -> Gap | None:
         """Only vLLM and the set itself are judged: other packages may be installed where the patch runs."""
         is_missing_from_set = step.module.startswith("<set") and not self.resolver.exists(step.module)
-        if not _is_vllm(step.module) and not is_missing_from_set:
+        if not is_vllm(step.module) and not is_missing_from_set:
             return None
         gap = self._gap(step.module, step.path, user, step.line)
         if gap is None:
@@ -207,7 +222,7 @@ class Uses:
     def _run_read(self, step: Read, module: str, names: Names, walk: "_Walk") -> None:
         origin, path = names.get(step.chain[0], (module, step.chain[:1]))
         path += step.chain[1:]
-        if _is_vllm(origin):
+        if is_vllm(origin):
             # A bare name was checked where it was imported.
             if len(step.chain) > 1 and (gap := self._gap(origin, path, module, step.line)):
                 walk.gaps.append(gap)
@@ -262,10 +277,6 @@ class _Walk(NamedTuple):
     def absorb(self, other: "_Walk") -> None:
         self.gaps.extend(other.gaps)
         self.own.extend(other.own)
-
-
-def _is_vllm(module: str) -> bool:
-    return module.partition(".")[0] == "vllm"
 
 
 def _handlers_of(error: str) -> set[str]:

@@ -114,12 +114,15 @@ class Baselines:
 
     def of(self, patch: Patch) -> Workspace | str | None:
         """The vLLM that the patch is based on, or why that cannot be had."""
-        if patch.based_on and patch.based_on not in self._opened:
+        return self.named(patch.based_on)
+
+    def named(self, based_on: str | None) -> Workspace | str | None:
+        if based_on and based_on not in self._opened:
             try:
-                self._opened[patch.based_on] = Workspace(self.releases.baseline(patch.based_on))
+                self._opened[based_on] = Workspace(self.releases.baseline(based_on))
             except PatchError as error:
-                self._opened[patch.based_on] = str(error)
-        return self._opened.get(patch.based_on or "")
+                self._opened[based_on] = str(error)
+        return self._opened.get(based_on or "")
 
 
 def _installed_root(package: str) -> Path | None:
@@ -139,6 +142,10 @@ def _checkout_root(package: str, set_folder: Path) -> Path | None:
         if file and file.is_file():
             return file.parent if file.name == "__init__.py" else file
     return None
+
+
+def is_vllm(module: str) -> bool:
+    return module.partition(".")[0] == "vllm"
 
 
 def as_written(text: str) -> str:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
-from mlu_patcher.check.checker import check
-from mlu_patcher.check.subject import load_subject
-from mlu_patcher.check.workspace import Baselines
+from mlu_patcher.check.report import check
+from mlu_patcher.check.subject import load_plugin, load_subject
+from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.cli import check_github, check_json, check_markdown, check_text, options, terminal
 
 
@@ -20,6 +20,11 @@ from mlu_patcher.cli import check_github, check_json, check_markdown, check_text
     multiple=True,
     help=f'Which vLLM: a range such as ">=0.11", {options.SPEC_FORMS}. Can be repeated.',
 )
+@click.option(
+    "--based-on",
+    metavar="SPEC",
+    help="The vLLM that the code works with today. Checks all Python under PATH, which then needs no manifest.",
+)
 @click.option("--ignore-guards", is_flag=True, help="Check patches also where their vllm guard skips them.")
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @options.fetching
@@ -27,24 +32,30 @@ from mlu_patcher.cli import check_github, check_json, check_markdown, check_text
 def command(
     paths: tuple[Path, ...],
     specs: tuple[str, ...],
+    based_on: str | None,
     ignore_guards: bool,
     strict: bool,
     offline: bool,
     repo: Path | None,
     output: str,
 ) -> None:
-    """Check patches against vLLM's source, running neither.
+    """Check patches, or a whole plugin, against vLLM's source, running neither.
 
     PATH defaults to ./patches, else to the discovered sets. SPEC defaults to the installed vLLM, else to
     the newest release that the guards admit.
     """
-    subject = load_subject(paths, terminal.warn)
+    if based_on is not None and not paths:
+        raise click.UsageError("--based-on needs a PATH, such as your plugin's package")
+    subject = load_subject(paths, terminal.warn) if based_on is None else load_plugin(paths, based_on, terminal.warn)
     releases = options.releases(offline, repo)
+    baselines = Baselines(releases)
+    if based_on is not None:
+        baselines.provide(based_on, Workspace(releases.in_use_today(based_on)))
     chosen = {}  # By label, so that a release that two specs name is checked once.
     for spec in specs or [None]:
         for release in releases.select(spec, subject.patches):
             chosen[release.label] = release
-    report = check(subject, list(chosen.values()), Baselines(releases), ignore_guards=ignore_guards)
+    report = check(subject, list(chosen.values()), baselines, ignore_guards=ignore_guards)
     if output == "json":
         terminal.show_json(check_json.as_json(report))
     else:

@@ -1,7 +1,10 @@
 """A report for programs."""
 
-from mlu_patcher.check.checker import CheckReport
+import os
+from pathlib import Path
+
 from mlu_patcher.check.findings import Finding, PatchResult
+from mlu_patcher.check.report import CheckReport
 from mlu_patcher.cli import check_summary as summary
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import short_path
@@ -9,10 +12,15 @@ from mlu_patcher.manifest.problems import short_path
 
 def as_json(report: CheckReport) -> dict[str, object]:
     results = [
-        {"vllm": release.version, "label": release.label, "patches": list(map(_patch_json, release.patches))}
+        {
+            "vllm": release.version,
+            "label": release.label,
+            "patches": list(map(_patch_json, release.patches)),
+            "findings": list(map(_finding_json, release.findings)),
+        }
         for release in report.results
     ]
-    widest = report.widest_guards() if len(report.results) > 1 else {}
+    widest = report.widest_guards if len(report.results) > 1 else {}
     guards = [{**identify(patch), "guard": guard} for patch, guard in widest.items()]
     return {"results": results, "widest_guards": guards, "remarks": list(summary.remarks(report))}
 
@@ -37,6 +45,16 @@ def _finding_json(finding: Finding) -> dict[str, object]:
         "suggestions": list(finding.suggestions),
         "related": [{"label": label, "file": short_path(at.file), "line": at.line} for label, at in finding.related],
     }
+    if finding.location:
+        fields.update(file=_from_here(finding.location.file), line=finding.location.line, name=finding.name)
     if finding.diff:
         fields["diff"] = finding.diff
     return fields
+
+
+def _from_here(file: Path) -> str:
+    """Also for a file outside the working directory."""
+    try:
+        return Path(os.path.relpath(file)).as_posix()
+    except ValueError:  # On another drive.
+        return str(file)

@@ -3,16 +3,20 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from mlu_patcher.check.checker import CheckReport
+from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.report import CheckReport
 from mlu_patcher.cli import check_summary as summary
+from mlu_patcher.cli.check_causes import Cause
 from mlu_patcher.cli.terminal import plain
 
 
 def render(report: CheckReport) -> Iterator[str]:
     yield from ("## mlu-patcher check", "", _prose(summary.closing_count(report)), "")
-    yield from _table(report)
-    for entry in summary.folded_findings(report):
-        yield from _finding(entry, report)
+    if report.subject.patches:
+        yield from _table(report)
+    for entry in summary.entries(report):
+        yield from _of_patch(entry, report) if isinstance(entry, summary.Folded) else _of_code(entry, report)
+        yield from _diff(entry.finding)
     for remark in summary.remarks(report):
         yield from ("", _prose(remark))
 
@@ -33,12 +37,25 @@ def _table(report: CheckReport) -> Iterator[str]:
         yield _row(cells)
 
 
-def _finding(entry: summary.Folded, report: CheckReport) -> Iterator[str]:
+def _of_patch(entry: summary.Folded, report: CheckReport) -> Iterator[str]:
     finding = entry.finding
-    where = _escaped(f"{finding.location_in(entry.patch)}, vLLM {entry.releases(report)}")
+    where = _escaped(f"{finding.location_in(entry.patch)}, vLLM {summary.releases_at(entry.positions, report)}")
     yield from ("", f"**{finding.severity}** `{finding.code}` at {where}", "", _prose(finding.message))
     if finding.help:
         yield from ("", f"Help: {_prose(finding.help)}")
+
+
+def _of_code(cause: Cause, report: CheckReport) -> Iterator[str]:
+    finding, releases = cause.finding, _escaped(summary.releases_at(cause.positions, report))
+    yield from ("", f"**{finding.severity}** `{finding.code}` in vLLM {releases}: {_prose(cause.headline)}", "")
+    for where, detail in cause.place_lines():
+        yield f"- {_cell(where)}" + (f": {_prose(detail)}" if detail and len(cause.places) > 1 else "")
+    for label, text in cause.notes():
+        is_code = (label, text) in finding.labelled_signatures
+        yield from ("", f"{label.capitalize()}: {_cell(text) if is_code else _prose(text)}")
+
+
+def _diff(finding: Finding) -> Iterator[str]:
     if finding.diff:
         # Longer than any run of backticks in the diff, so that none of them can close it.
         longest_run = max(map(len, re.findall("`+", finding.diff)), default=0)

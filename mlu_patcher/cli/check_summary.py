@@ -6,12 +6,16 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
-from mlu_patcher.check.checker import CheckReport
-from mlu_patcher.check.findings import Finding, ReleaseResult
+from mlu_patcher.check.findings import MOST_SEVERE_FIRST, Finding, ReleaseResult, listed
+from mlu_patcher.check.report import CheckReport
 from mlu_patcher.check.subject import Subject
+from mlu_patcher.cli.check_causes import Cause, causes, line_of
 from mlu_patcher.cli.terminal import counted
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import short_path
+from mlu_patcher.syntax import last_name
+
+_MOST_SKIPPED_NAMED = 20
 
 
 @dataclass
@@ -23,23 +27,34 @@ class Folded:
     positions: list[int] = field(default_factory=list)
     others: list[Patch] = field(default_factory=list)  # Further patches that load the same broken line.
 
-    def releases(self, report: CheckReport) -> str:
-        """Their labels, with each run of neighbouring releases as one span."""
-        runs = groupby(enumerate(self.positions), lambda pair: pair[1] - pair[0])
-        return ", ".join(span([report.results[position] for _, position in run]) for _, run in runs)
-
 
 class Matrix(NamedTuple):
     columns: list[str]
     rows: list[tuple[str, list[str], str]]  # A patch, its status in each column, and its widest guard.
 
 
-def folded_findings(report: CheckReport) -> list[Folded]:
-    """A finding that recurs is shown once, as its first release has it."""
+def entries(report: CheckReport) -> list[Folded | Cause]:
+    """Errors first, and then the causes with the most places."""
+    of_code = sorted(causes(report), key=lambda cause: (bool(cause.finding.diff), -len(cause.places)))
+    every: list[Folded | Cause] = [*_folded_findings(report), *of_code]
+    return sorted(every, key=lambda entry: MOST_SEVERE_FIRST.index(entry.finding.severity))
+
+
+def releases_at(positions: Sequence[int], report: CheckReport) -> str:
+    """Their labels, with each run of neighbouring releases as one span."""
+    runs = groupby(enumerate(positions), lambda pair: pair[1] - pair[0])
+    return ", ".join(span([report.results[position] for _, position in run]) for _, run in runs)
+
+
+def _folded_findings(report: CheckReport) -> list[Folded]:
+    """A finding that recurs is shown once, as its first release has it. One in the user's code is shown there."""
     folded: dict[object, Folded] = {}
+    in_code = [{(line_of(one), last_name(one.name)) for one in release.findings} for release in report.results]
     for index, patch in enumerate(report.subject.patches):
         for position, release in enumerate(report.results):
             for finding in release.patches[index].findings:
+                if (line_of(finding), last_name(finding.name)) in in_code[position]:
+                    continue
                 entry = folded.setdefault(_folding_key(patch, finding), Folded(patch, finding))
                 entry.positions = sorted({*entry.positions, position})
                 if patch is not entry.patch and patch not in entry.others[-1:]:
@@ -65,7 +80,7 @@ def _folding_key(patch: Patch, finding: Finding) -> object:
 def matrix(report: CheckReport) -> Matrix:
     """Patches against releases. Neighbouring releases on which every patch fares the same share a column."""
     groups = [list(run) for _, run in groupby(report.results, lambda release: [r.status for r in release.patches])]
-    widest, repeats = report.widest_guards(), Counter(patch.id for patch in report.subject.patches)
+    widest, repeats = report.widest_guards, Counter(patch.id for patch in report.subject.patches)
     rows = []
     for index, patch in enumerate(report.subject.patches):
         name = patch.id if repeats[patch.id] == 1 else f"{patch.id} ({patch.manifest.name}:{patch.location.line})"
@@ -85,7 +100,15 @@ def remarks(report: CheckReport) -> Iterator[str]:
     unbased = [patch for patch in can_drift if not patch.based_on]
     if unbased:
         yield f"Drift is not checked for {counted(len(unbased), 'patch')} without `based_on`."
+    if len(report.results) == 1 and (skipped := _skipped_in(report.results[0])):  # Else the matrix names them.
+        yield f"Skipped on vLLM {report.results[0].label}: {listed(skipped, _MOST_SKIPPED_NAMED)}."
     yield from undiscovered(report.subject)
+
+
+def _skipped_in(release: ReleaseResult) -> list[str]:
+    """The ids that no variant stands in for."""
+    in_use = {result.patch.full_id for result in release.patches if not result.skipped}
+    return list(dict.fromkeys(result.patch.id for result in release.patches if result.patch.full_id not in in_use))
 
 
 def undiscovered(subject: Subject) -> Iterator[str]:
@@ -96,14 +119,14 @@ def undiscovered(subject: Subject) -> Iterator[str]:
 
 
 def closing_count(report: CheckReport) -> str:
-    patches = counted(len(report.subject.patches), "patch")
-    if len(report.results) == 1:
-        statuses = Counter(result.status for result in report.results[0].patches)
-        subject = (
-            f"{patches} against vLLM {report.results[0].label} ({statuses['ok']} ok, {statuses['skipped']} skipped)"
-        )
-    else:
-        subject = f"{patches} against {len(report.results)} vLLM releases"
-    severities = Counter(entry.finding.severity for entry in folded_findings(report))
-    tally = ", ".join(counted(severities[severity], severity) for severity in ("error", "warning", "note"))
-    return f"Checked {subject}: {tally}."
+    patches, results = report.subject.patches, report.results
+    parts = [counted(report.files, "file")] if report.subject.based_on else []
+    if patches or not parts:
+        parts.append(counted(len(patches), "patch"))
+    against = f"vLLM {results[0].label}" if len(results) == 1 else f"{len(results)} vLLM releases"
+    if len(results) == 1 and (patches or not report.subject.based_on):
+        statuses = Counter(result.status for result in results[0].patches)
+        against += f" ({statuses['ok']} ok, {statuses['skipped']} skipped)"
+    severities = Counter(entry.finding.severity for entry in entries(report))
+    tally = ", ".join(counted(severities[severity], severity) for severity in MOST_SEVERE_FIRST)
+    return f"Checked {' and '.join(parts)} against {against}: {tally}."

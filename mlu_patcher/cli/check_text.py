@@ -2,20 +2,34 @@
 
 from collections.abc import Iterator
 
-from mlu_patcher.check.checker import CheckReport
+from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.report import CheckReport
 from mlu_patcher.cli import check_summary as summary
-from mlu_patcher.cli.diagnostics import diagnostic
+from mlu_patcher.cli.check_causes import Cause
+from mlu_patcher.cli.diagnostics import diagnostic, heading
 from mlu_patcher.cli.terminal import bold, coloured, counted, diff_lines, plain, table
 from mlu_patcher.manifest.problems import short_path
 
 _LONGEST_DIFF = 40
+_MOST_COPIES_WITH_DIFFS = 5
 
 
 def render(report: CheckReport) -> Iterator[str]:
-    for entry in summary.folded_findings(report):
-        yield from _finding(entry, report)
-        yield ""
-    if len(report.results) > 1:
+    entries = summary.entries(report)
+    copies = [entry for entry in entries if isinstance(entry, Cause) and entry.finding.diff]
+    brief = (
+        [entry for entry in copies if entry.finding.severity == "warning"]
+        if len(copies) > _MOST_COPIES_WITH_DIFFS
+        else []
+    )
+    for entry in entries:
+        if isinstance(entry, summary.Folded):
+            yield from (*_of_patch(entry, report), "")
+        elif not any(entry is copy for copy in brief):
+            yield from (*_of_code(entry, report), "")
+        elif entry is brief[-1]:
+            yield from (*_stale_copies(brief), "")
+    if len(report.results) > 1 and report.subject.patches:
         columns, rows = summary.matrix(report)
         body = [[plain(name), *map(coloured, statuses), plain(guard)] for name, statuses, guard in rows]
         yield from table([[bold(title) for title in ("patch", *columns, "widest clean guard")], *body])
@@ -24,22 +38,19 @@ def render(report: CheckReport) -> Iterator[str]:
     yield bold(summary.closing_count(report))
 
 
-def _finding(entry: summary.Folded, report: CheckReport) -> Iterator[str]:
+def _of_patch(entry: summary.Folded, report: CheckReport) -> Iterator[str]:
     finding = entry.finding
     where = finding.location_in(entry.patch)
     yield from diagnostic(finding.severity, finding.code, finding.message, where, list(_notes(entry, report)))
-    if finding.diff and finding.severity != "note":
-        lines = list(diff_lines(finding.diff))
-        yield from (f"    {line}" for line in lines[:_LONGEST_DIFF])
-        if len(lines) > _LONGEST_DIFF:
-            yield f"    ... {len(lines) - _LONGEST_DIFF} more lines: see `mlu-patcher diff`"
+    yield from _diff(finding, "see `mlu-patcher diff`")
 
 
 def _notes(entry: summary.Folded, report: CheckReport) -> Iterator[tuple[str, str]]:
     """The labelled lines under a finding."""
     finding = entry.finding
     if len(report.results) > 1:
-        yield "in vLLM", entry.releases(report)
+        yield "in vLLM", summary.releases_at(entry.positions, report)
+    yield from finding.labelled_signatures
     for label, where in finding.related:
         yield label, f"{short_path(where.file)}:{where.line}"
     if entry.others:
@@ -48,3 +59,35 @@ def _notes(entry: summary.Folded, report: CheckReport) -> Iterator[tuple[str, st
     if finding.code in ("target-missing", "import-missing"):
         for suggestion in finding.suggestions[1:]:  # The help names the first.
             yield "or", suggestion
+
+
+def _of_code(cause: Cause, report: CheckReport) -> Iterator[str]:
+    finding, notes = cause.finding, list(cause.notes())
+    if len(report.results) > 1:
+        notes.insert(0, ("in vLLM", summary.releases_at(cause.positions, report)))
+    if len(cause.places) == 1 and finding.location:
+        yield from diagnostic(finding.severity, finding.code, finding.message, finding.location, notes)
+    else:
+        yield heading(finding.severity, finding.code, cause.headline)
+        yield from (f"  --> {plain(where)}{plain(detail and ': ' + detail)}" for where, detail in cause.place_lines())
+        yield from (f"   = {bold(label)}: {plain(text)}" for label, text in notes)
+    yield from _diff(finding, "see `--format markdown`")
+
+
+def _stale_copies(causes: list[Cause]) -> Iterator[str]:
+    """A line for each, since their diffs would bury the rest."""
+    yield heading("warning", "copy-stale", f"{counted(len(causes), 'original')} of copied code have changed")
+    for cause in causes:
+        marks = [line[:1] for line in (cause.finding.diff or "").split("\n")[2:]]
+        for where, _ in cause.places:
+            size = f"+{marks.count('+')} -{marks.count('-')}"
+            yield plain(f"  --> {short_path(where.file)}:{where.line}: `{cause.finding.name}` ({size})")
+    yield f"   = {bold('help')}: `--format markdown` has the diffs"
+
+
+def _diff(finding: Finding, where_the_rest_is: str) -> Iterator[str]:
+    if finding.diff and finding.severity != "note":
+        lines = list(diff_lines(finding.diff))
+        yield from (f"    {line}" for line in lines[:_LONGEST_DIFF])
+        if len(lines) > _LONGEST_DIFF:
+            yield f"    ... {len(lines) - _LONGEST_DIFF} more lines: {where_the_rest_is}"

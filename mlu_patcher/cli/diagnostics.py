@@ -17,8 +17,7 @@ def diagnostic(
 ) -> Iterator[str]:
     """The lines for one problem. Each note is a label and a text, and one with no text is left out."""
     margin = " " * len(str(where.line))
-    heading = f"{severity}[{code}]" if code else severity
-    yield f"{coloured(heading, severity)}: {bold(message[: 5 * _WIDEST])}"
+    yield heading(severity, code, message)
     yield f"{margin}--> {plain(where)}"
     for line in _lines(where.file)[where.line - 1 : where.line]:  # Empty if the file has no such line.
         before = plain(line[: where.column - 1].replace("\t", " "))
@@ -32,6 +31,11 @@ def diagnostic(
             yield f"{margin} = {bold(label)}: {plain(text)}"
 
 
+def heading(severity: str, code: str, message: str) -> str:
+    label = f"{severity}[{code}]" if code else severity
+    return f"{coloured(label, severity)}: {bold(message[: 5 * _WIDEST])}"
+
+
 def render_problems(problems: Sequence[Problem]) -> Iterator[str]:
     for problem in problems[:MOST_PROBLEMS_SHOWN]:
         yield from diagnostic("error", "", problem.message, problem.location, [("help", problem.help)])
@@ -43,8 +47,12 @@ def render_problems(problems: Sequence[Problem]) -> Iterator[str]:
 
 
 @cache
-def _lines(manifest: Path) -> list[str]:
+def _lines(file: Path) -> list[str]:
+    if file.suffix == ".py":
+        from mlu_patcher.source.trees import read_source  # `--help` and the runtime's commands start without it.
+
+        return read_source(file)[0].split("\n")
     try:
-        return read_text(manifest).splitlines()
+        return read_text(file).splitlines()
     except PatchError:
         return []

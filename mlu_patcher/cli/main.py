@@ -52,6 +52,8 @@ def main() -> None:
         terminal.show(render_problems(error.problems), to_stderr=True)
     except PatchError as error:
         terminal.complain(str(error))
+    except RecursionError:
+        terminal.complain("some source is nested too deeply to be read, such as a very long chain of `elif`")
     except OSError as error:
         terminal.complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     sys.exit(2)

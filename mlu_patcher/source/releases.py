@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +17,7 @@ from mlu_patcher.manifest.names import Mistake
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.settings import running_vllm_version, version_override
 from mlu_patcher.manifest.versions import admits, parse_guard, parse_version, version_in_source, version_of_folder
-from mlu_patcher.source.cache import fingerprint
+from mlu_patcher.source.cache import Entry, fingerprint
 from mlu_patcher.source.fetch import git
 from mlu_patcher.source.fetch.archives import Progress, no_progress, read_archive
 from mlu_patcher.source.fetch.index_settings import IndexSettings, read_index_settings, without_secrets
@@ -95,6 +96,24 @@ class Releases:
         if based_on.startswith("git:"):
             return self._from_git(based_on[4:].strip(), None)
         return self._from_index(Version(based_on))
+
+    def in_use_today(self, spec: str) -> Release:
+        """The vLLM that `--based-on` names. MLU_PATCHER_VLLM_VERSION is about the one that is checked."""
+        if not spec.strip() or is_range(spec):
+            raise PatchError(f"`--based-on` takes one vLLM, such as 0.13.0, and `{spec}` is not one")
+        return self.baseline(spec) if spec.startswith("git:") else self.one(spec)
+
+    def published(self) -> list[Version] | None:
+        """Every release but the pre-releases, as the index lists them or last did. None if that is not known."""
+        listing = Entry("published", self._folder.name)
+        if not self.offline:
+            with suppress(PatchError):
+                listed = [version for version in self._index.releases if not version.is_prerelease]
+                listing.write(list(map(str, listed)))
+                return listed or None
+        with suppress(LookupError):
+            return list(map(Version, listing.read())) or None
+        return None
 
     def _instead_of_installed(self, spec: str | None, patches: Sequence[Patch]) -> list[Release]:
         if override := version_override():

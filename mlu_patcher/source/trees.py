@@ -14,6 +14,20 @@ MAX_FILE_BYTES = 16 << 20
 BINARY_SUFFIXES = (".so", ".pyd")
 
 
+def read_source(path: Path) -> tuple[str, str]:
+    """A file's text, decoded as Python would; or no text, and why."""
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            return "", "it is larger than 16 MiB"
+        return decode_source(data), ""
+    except OSError as error:
+        return "", error.strerror or str(error)
+    except (SyntaxError, UnicodeError, LookupError) as error:
+        return "", f"Python could not decode it: {error}"
+
+
 class Tree(ABC):
     """A package's files, as the readers see them.
 

@@ -51,9 +51,14 @@ class EditedSources:
                 out.update([patch] if refusal and patch.is_skipped_by(refusal.code) else [])
         return {patch: str(skip) for patch, skip in consequent_skips(relations, out.__contains__, {}).items()}
 
+    @property
+    def standing(self) -> list[Patch]:
+        """The edits and modules that go in."""
+        return list(filter(self._stands, self._shaping))
+
     def patched_workspace(self) -> Workspace:
         """The source as the other patches, and their replacements, will find it."""
-        standing = list(filter(self._stands, self._shaping))
+        standing = self.standing
         if not standing:
             return self.workspace
         edited = {patch.target.module for patch in standing if patch.action.edits_source}

@@ -7,6 +7,7 @@ from itertools import product
 
 from mlu_patcher.check import targets
 from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.homes import new_homes
 from mlu_patcher.check.sources.contained import overlap_of
 from mlu_patcher.check.sources.edited import EditedSources
 from mlu_patcher.check.sources.undefined import Undefined, newly_undefined
@@ -115,11 +116,11 @@ class EditCheck:
             if not self._may_be_given(undefined, module):
                 yield _undefined_name(undefined, patch)
         for gap in self._uses.new_gaps(module, before, after):
-            places = tuple(map(str, self._uses.new_homes(gap.wanted, baseline)))
+            places = tuple(map(str, new_homes(gap.wanted, self._uses.workspace, baseline)))
             advice = f"it may now be `{places[0]}`" if places else ""
             message = f"the new code uses `{gap.wanted}`, which does not exist"
             where = _edit_with(gap.wanted.name.rpartition(".")[2], patch).code_location
-            yield Finding("import-missing", message, advice, "edits", places, location=where)
+            yield Finding("import-missing", message, advice, "edits", places, location=where, name=str(gap.wanted))
 
     def _may_be_given(self, undefined: Undefined, module: str) -> bool:
         """By `using`, by a patch that adds it, or by a star import."""

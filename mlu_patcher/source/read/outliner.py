@@ -42,6 +42,20 @@ def outline_of(text: str, package: str) -> dict[str, Any]:
     return data
 
 
+def local_definitions(text: str, package: str) -> list[Definition]:
+    """The functions and classes that a module defines inside its functions, where no outline shows them."""
+    found = []
+    for function in ast.walk(syntax.parse_shared(text)):
+        if isinstance(function, syntax.Function):
+            outliner, state = _Outliner(package), _State()
+            for node in syntax.walk_scope(function.body):
+                if isinstance(node, ast.Import | ast.ImportFrom | syntax.Defining):
+                    outliner.simple_statement(node, state)
+                if isinstance(node, syntax.Defining):
+                    found += state.names.get(node.name, [])
+    return found
+
+
 @dataclass
 class _State:
     """The names that are bound at one point of the code, and those of them that only some paths bind."""

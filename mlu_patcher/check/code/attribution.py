@@ -1,0 +1,122 @@
+"""Checking the user's code on one release, against the right baselines, and telling each patch of its share."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from mlu_patcher.check.code.code_check import check_code
+from mlu_patcher.check.code.reach import Reach
+from mlu_patcher.check.code.reading.plugin import Plugin, PythonFile
+from mlu_patcher.check.code.setting import Setting
+from mlu_patcher.check.findings import Finding, PatchResult, worst
+from mlu_patcher.check.subject import Subject
+from mlu_patcher.check.workspace import Baselines, Workspace
+from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.syntax import last_name
+
+
+class Attribution:
+    def __init__(
+        self,
+        subject: Subject,
+        files: Sequence[PythonFile],
+        results: Sequence[PatchResult],
+        now: Setting,
+        setting_of: Callable[[Workspace], Setting],
+    ) -> None:
+        """`files` are those around the subject's paths. A skipped patch that fits counts for its widest guard."""
+        self._subject, self._files, self._now, self._setting_of = subject, files, now, setting_of
+        self._results = [result for result in results if not result.skipped or result.fits]
+        self._active = [result.patch for result in results if not result.skipped]
+        self._skipped = [result.patch for result in results if result.skipped]
+        self._reach = Reach(now.uses, files)
+
+    def findings(self, baselines: Baselines) -> list[Finding]:
+        """Those in the user's Python. The patches' results gain theirs."""
+        groups: dict[str | None, list[PatchResult]] = {self._subject.based_on: []} if self._subject.based_on else {}
+        for result in self._results:
+            groups.setdefault(result.patch.based_on, []).append(result)
+        found: dict[object, Finding] = {}
+        for based_on, results in groups.items():
+            baseline = baselines.named(based_on)
+            for finding in self._of_group(based_on, results, baseline if isinstance(baseline, Workspace) else None):
+                key = (finding.location, finding.code, finding.name, finding.severity != "note" and finding.within)
+                found[key] = worst([found.get(key, finding), finding])
+        return sorted(found.values(), key=lambda finding: (finding.location, finding.code, finding.name))
+
+    def _of_group(
+        self, based_on: str | None, results: list[PatchResult], baseline: Workspace | None
+    ) -> Iterator[Finding]:
+        is_whole = based_on is not None and based_on == self._subject.based_on
+        if not is_whole and baseline and _identity(baseline) == _identity(self._now.workspace):
+            return
+        reached = [file for result in results for file in self._reach.of(result.patch)]
+        chosen = [file for file in self._files if is_whole and self._subject.covers(file.path)]
+        everything = dict.fromkeys([*(self._files if is_whole else ()), *reached])
+        plugin = Plugin(everything, dict.fromkeys([*chosen, *reached]))
+        patches = self._active if is_whole else [result.patch for result in results]
+        replacements = list(
+            filter(None, map(self._reach.replacement_of, dict.fromkeys([*patches, *(one.patch for one in results)])))
+        )
+        is_about_vllm = any(len(one.target.path) > 1 for one in replacements) or any(
+            "vllm" in file.text for file in reached
+        )
+        if not (is_whole or is_about_vllm or any(result.patch.edits for result in results)):
+            return
+        retired = self._reach.retired(plugin, self._skipped, self._active) if is_whole else set()
+        for finding in check_code(plugin, self._now, self._setting_of(baseline) if baseline else None, replacements):
+            if self._is_covered_by_drift(finding, based_on):
+                continue
+            carried = self._hand_out(finding, self._results if is_whole else results)
+            assert finding.location is not None
+            file = plugin.by_path.get(finding.location.file)
+            if file and carried:
+                yield replace(finding, own_severity=worst(carried).severity)
+            elif file and is_whole and file not in retired and not self._is_in_skipped_replacement(finding):
+                yield finding
+
+    def _hand_out(self, finding: Finding, results: list[PatchResult]) -> list[Finding]:
+        """The finding as each patch that applies and reaches it now has it."""
+        carried = []
+        for result in results:
+            if not self._reach.includes(result.patch, finding):
+                continue
+            if result.skipped:
+                is_harmless = finding.severity == "note" or finding.code in result.patch.ignore
+                result.fits = result.fits and is_harmless
+            else:
+                own = next((one for one in result.findings if _says_the_same(one, finding)), None)
+                carried.append(own or result.accepted(finding))
+                result.add([] if own else [finding])
+                result.fits = result.fits and carried[-1].severity == "note"
+        return carried
+
+    def _is_covered_by_drift(self, finding: Finding, based_on: str | None) -> bool:
+        """A patch's copy of its own target has `upstream-changed`, and a copy of another release is not this one's."""
+        if finding.code != "copy-stale":
+            return False
+        patches = [result.patch for result in self._results if self._reach.includes(result.patch, finding)]
+        if patches and all(patch.based_on != based_on for patch in patches):
+            return True
+        return any(self._lies_in_target(finding.name, patch) for patch in patches if patch.action.discards_upstream)
+
+    def _lies_in_target(self, name: str, patch: Patch) -> bool:
+        workspace = self._now.workspace.upstream or self._now.workspace
+        targets = {str(patch.target), str(workspace.target(patch.target, patch).symbol)}
+        return any(f"{name}.".startswith((f"{target}.", f"{target}:")) for target in targets)
+
+    def _is_in_skipped_replacement(self, finding: Finding) -> bool:
+        replacements = filter(None, map(self._reach.replacement_of, self._skipped))
+        assert finding.location is not None
+        return any(
+            one.file == finding.location.file and finding.within[: len(one.path)] == one.path for one in replacements
+        )
+
+
+def _identity(workspace: Workspace) -> str:
+    return workspace.resolver.trees["vllm"].identity
+
+
+def _says_the_same(of_patch: Finding, finding: Finding) -> bool:
+    """A patch's own check has followed its imports, and the names after them."""
+    is_absence = of_patch.code == "import-missing" and finding.code in ("import-missing", "attribute-missing")
+    return is_absence and last_name(of_patch.name) == last_name(finding.name)

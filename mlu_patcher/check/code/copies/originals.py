@@ -1,0 +1,137 @@
+"""Finding what in a release the plugin's functions, classes and files are copies of."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from mlu_patcher.check.code.reading.facts import Block
+from mlu_patcher.check.code.reading.plugin import PythonFile
+from mlu_patcher.manifest.names import Target
+from mlu_patcher.source.cache import Entry
+from mlu_patcher.source.read import code
+from mlu_patcher.source.read.modules import module_name
+from mlu_patcher.source.read.moves import Tracer
+
+_ALIKE = 0.6
+_ALIKE_BY_NAME = 0.5  # Enough for one that has kept its name.
+_SMALLEST = 20  # Pairs of words. Anything smaller looks like too much else.
+_TELLING_LINE = 24  # Bytes. A shorter line could be anywhere.
+_MOST_HOMES = 12  # A line or a name that more files have says nothing of where it is from.
+_FILES_TRIED = 3
+
+
+class Copy(NamedTuple):
+    """`block` is None for a whole file."""
+
+    file: PythonFile
+    block: Block | None
+    original: Target
+
+
+class _Candidate(NamedTuple):
+    score: float
+    original: Target
+
+
+def copies_in(files: Sequence[PythonFile], release: Tracer) -> list[Copy]:
+    entries = {file: Entry("copies", file.text, file.path.name, release.tree.identity) for file in files}
+    rows = {}
+    for file, entry in entries.items():
+        try:
+            rows[file] = entry.read()
+        except LookupError:
+            continue
+    if unknown := [file for file in files if file not in rows]:
+        search = _Search(release, unknown)
+        rows.update({file: entries[file].write(list(search.rows_for(file))) for file in unknown})
+    return [
+        Copy(file, None if position is None else file.facts.blocks[position], Target(module, tuple(path)))
+        for file in files
+        for position, module, path in rows[file]
+    ]
+
+
+class _Search:
+    """Lines that a copy shares with a file lead to that file. Its definitions are then compared word by word."""
+
+    def __init__(self, release: Tracer, files: Sequence[PythonFile]) -> None:
+        self.release = release
+        wanted = {line for file in files for line in _telling_lines(file.lines)}
+        self.homes: dict[bytes, list[str]] = defaultdict(list)
+        for path in release.tree.paths if wanted else ():
+            for line in wanted.intersection(map(bytes.strip, release.tree.read(path).split(b"\n"))):
+                self.homes[line].append(path)
+
+    def rows_for(self, file: PythonFile) -> Iterator[tuple[int | None, str, tuple[str, ...]]]:
+        """The position of each block that is a copy, with its original. A copy's parts are known by name."""
+        originals: dict[tuple[str, ...], Target] = {}
+        if fork := self._of_file(file):
+            originals[()] = fork
+            yield None, fork.module, ()
+        for position, block in enumerate(file.facts.blocks):
+            holder = originals.get(tuple(block.path[:-1]))
+            original = (holder and self._namesake_in(holder, block)) or self._of_block(file, block)
+            if original:
+                originals[tuple(block.path)] = original
+                yield position, original.module, original.path
+
+    def _of_file(self, file: PythonFile) -> Target | None:
+        lines = _telling_lines(file.lines)
+        for path, shared in self._files_sharing(lines)[:1]:
+            # A file with a single definition is that definition's copy.
+            if shared * 4 >= len(lines) and sum(len(block.path) == 1 for block in file.facts.blocks) != 1:
+                ours, theirs = code.profile(file.text), code.profile(self.release.tree.text(path))
+                if ours.total() >= _SMALLEST and code.likeness(ours, theirs) >= _ALIKE:
+                    return Target(module_name(path), ())
+        return None
+
+    def _namesake_in(self, holder: Target, block: Block) -> Target | None:
+        path = (*holder.path, block.path[-1])
+        is_there = path in self.release.blocks(self.release.resolver.file_of(holder.module) or "")
+        return Target(holder.module, path) if is_there else None
+
+    def _of_block(self, file: PythonFile, block: Block) -> Target | None:
+        text = "\n".join(file.lines[block.line - 1 : block.last_line])
+        if len(text) < 4 * _SMALLEST:
+            return None
+        lines = _telling_lines(file.code_of(block))
+        namesakes = self.release.catalog.files_defining(block.path[-1]) if block.path[-1][:2] != "__" else []
+        sharing = [path for path, _ in self._files_sharing(lines)[:_FILES_TRIED]]
+        paths = {*sharing, *(path for path, _ in namesakes if len(namesakes) <= _MOST_HOMES)}
+        candidates = [one for path in sorted(paths) for one in self._candidates(path, file, block, text, lines)]
+        return max(candidates, key=lambda one: one.score).original if candidates else None
+
+    def _candidates(
+        self, path: str, file: PythonFile, block: Block, text: str, lines: set[bytes]
+    ) -> Iterator[_Candidate]:
+        shared = [line.decode() for line in lines if path in self.homes.get(line, ())]
+        heading = file.lines[file.blocks_at(block.line)[0].line - 1]
+        for their_path, their_text in self.release.blocks(path).items():
+            is_namesake = their_path[-1] == block.path[-1]
+            if (
+                their_text.startswith("\nclass ") != (block.kind == "class")
+                or not len(text) / 4 < len(their_text) < len(text) * 4
+            ):
+                continue
+            if not is_namesake and 3 * sum(line in their_text for line in shared) < max(3, len(shared)):
+                continue
+            ours = code.profile(text)
+            likeness = code.likeness(ours, code.profile(their_text)) if ours.total() >= _SMALLEST else 0
+            if likeness >= (_ALIKE_BY_NAME if is_namesake else _ALIKE):
+                # vLLM's models are near copies of each other, so names settle a close race.
+                hints = [is_namesake, their_path[0] in heading, path.rpartition("/")[2] == file.path.name]
+                yield _Candidate(likeness + 0.05 * sum(hints), Target(module_name(path), their_path))
+
+    def _files_sharing(self, lines: set[bytes]) -> list[tuple[str, int]]:
+        """With the number of lines, most first."""
+        homes = (self.homes.get(line, []) for line in sorted(lines))
+        return Counter(path for paths in homes if len(paths) <= _MOST_HOMES for path in paths).most_common()
+
+
+def _telling_lines(lines: Iterable[str]) -> set[bytes]:
+    stripped = (line.strip().encode() for line in lines)
+    return {
+        line
+        for line in stripped
+        if len(line) >= _TELLING_LINE and not line.startswith((b"from ", b"import ", b"# SPDX"))
+    }

@@ -1,0 +1,102 @@
+"""The copies whose original has changed."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from mlu_patcher.check.code.comparison import Comparison
+from mlu_patcher.check.code.copies.originals import Copy, copies_in
+from mlu_patcher.check.code.members import vllm_ancestors
+from mlu_patcher.check.drift import Version, difference, locate
+from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.workspace import Workspace
+from mlu_patcher.manifest.names import Target
+from mlu_patcher.source.read import code
+from mlu_patcher.source.read.outline import Scope
+
+_HEAD = ("import", "module")
+
+
+def findings(comparison: Comparison) -> Iterator[Finding]:
+    if comparison.then is None:
+        return
+    # Edits are the user's own changes, so it is upstream's text that counts.
+    now, then = (scene.workspace.upstream or scene.workspace for scene in (comparison.now, comparison.then))
+    readable = [file for file in comparison.plugin.checked if not file.facts.problem]
+    for copy in copies_in(readable, then.tracer):
+        line = copy.block.line if copy.block else 1
+        if _is_untouched(copy.original, now, then) or (copy.block and not comparison.earlier(copy.file, line)):
+            continue
+        old, new = locate(copy.original, then, now), locate(copy.original, now, then)
+        if old and new and not _inherits_from(comparison, copy, new.target) and (diff := _change(copy, old, new)):
+            what = f"`{'.'.join(copy.block.path[-2:])}`" if copy.block else "this file"
+            finding = Finding(
+                "copy-stale",
+                f"{what} is a copy of `{old.target}`, which has changed",
+                location=copy.file.location(line),
+                name=str(old.target),
+                cause=f"`{old.target}` has changed since it was copied",
+                diff=diff,
+                related=now.place("now at", new.symbols[0]),
+            )
+            yield finding if new.target == old.target else replace(finding, suggestions=(str(new.target),))
+
+
+def _is_untouched(original: Target, now: Workspace, then: Workspace) -> bool:
+    """By its text, which spares parsing. A block's text lacks its decorators, so those are looked at too."""
+    path = then.resolver.file_of(original.module) or ""
+    old, new = then.tracer, now.tracer
+    if not new.tree.has_file(path):
+        return False
+    if old.tree.content_key(path) == new.tree.content_key(path):
+        return True
+    texts = [tracer.blocks(path).get(original.path) for tracer in (old, new)]
+    if texts[0] is None or texts[0] != texts[1]:
+        return False
+    above = [tracer.tree.text(path).partition(texts[0])[0].rpartition("\n\n")[2] for tracer in (old, new)]
+    return above[0] == above[1]
+
+
+def _inherits_from(comparison: Comparison, copy: Copy, original: Target) -> bool:
+    """A subclass gets what its base gains. Its methods may still be copies."""
+    cls = comparison.now.symbol_of(copy.file, copy.block) if copy.block and copy.block.kind == "class" else None
+    return cls is not None and str(original) in map(str, vllm_ancestors(comparison.now.resolver, cls))
+
+
+def _change(copy: Copy, old: Version, new: Version) -> str | None:
+    """For a class or a file, the change outside the definitions that it had, since each of those speaks for itself."""
+    if copy.block and copy.block.kind == "function":
+        is_up_to_date = code.same_code(copy.file.code_of(copy.block), new.lines)
+        return None if is_up_to_date else difference(old, new)
+    had = {name for name, kinds in _kinds_in(old).items() if kinds <= {"function", "class"}}
+    own = {
+        block.path[-1] for block in copy.file.facts.blocks if block.path[:-1] == (copy.block.path if copy.block else [])
+    }
+    before, after = _remainder(old, had | own), _remainder(new, had | own)
+    return None if code.same_code(before, after) else code.unified_diff(before, after, old.label, new.label)
+
+
+def _scope_of(version: Version) -> Scope:
+    symbol = version.symbols[0]
+    if symbol.kind == "module":
+        return version.workspace.resolver.scope(symbol.module) or Scope({})
+    return Scope(symbol.definition.members or {})
+
+
+def _kinds_in(version: Version) -> dict[str, set[str]]:
+    scope = _scope_of(version)
+    return {name: {definition.kind for definition in scope.get(name)} for name in scope.names}
+
+
+def _remainder(version: Version, names: set[str]) -> list[str]:
+    """Its lines without these definitions, its imports and its blank lines."""
+    scope, symbol = _scope_of(version), version.symbols[0]
+    definitions = [one for name in scope.names for one in scope.get(name) if name in names or one.kind in _HEAD]
+    left_out = {line for one in definitions for line in range(one.first_line, one.last_line + 1)}
+    lines = version.parts[0]
+    kept: list[str] = []
+    for number, line in enumerate(lines, symbol.definition.first_line):
+        if number not in left_out and line.strip():
+            kept.append(line)
+        elif number in left_out and kept and kept[-1].rstrip().endswith(":"):
+            kept.append(line[: len(line) - len(line.lstrip())] + "pass")  # So that what is left still parses.
+    return kept

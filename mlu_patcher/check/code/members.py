@@ -1,0 +1,73 @@
+"""What a class and its instances have, as far as its source says."""
+
+import ast
+import re
+
+from mlu_patcher import syntax
+from mlu_patcher.check.workspace import is_vllm
+from mlu_patcher.manifest.fit import Parameter, Signature
+from mlu_patcher.source.read.code import statement_of
+from mlu_patcher.source.read.outline import Scope
+from mlu_patcher.source.read.resolver import Resolver
+from mlu_patcher.source.read.symbols import Symbol
+
+
+def vllm_ancestors(resolver: Resolver, cls: Symbol) -> list[Symbol]:
+    """Nearest first. A class of vLLM's is among its own."""
+    return [ancestor for ancestor in resolver.classes.source_ancestors(cls) if is_vllm(ancestor.module)]
+
+
+def own_member(resolver: Resolver, cls: Symbol, name: str) -> Symbol | None:
+    """What the class's own body defines under this name."""
+    definitions = Scope(cls.definition.members).get(name)
+    return resolver.follow(cls.module, cls.path, definitions[-1]).symbol if definitions else None
+
+
+def vllm_member(resolver: Resolver, cls: Symbol, name: str) -> Symbol | None:
+    """The nearest definition among vLLM's classes."""
+    return next(filter(None, (own_member(resolver, base, name) for base in vllm_ancestors(resolver, cls))), None)
+
+
+def declarer_of(resolver: Resolver, cls: Symbol, name: str) -> Symbol | None:
+    """The nearest class whose body defines the attribute, or whose methods assign to it."""
+    assignment = re.compile(
+        rf"\bself\.{re.escape(name)}\b(\s*(:[^=\n]+)?=(?!=)|:[^=\n]+$|,[\w., ]*=(?!=))", re.MULTILINE
+    )
+    for ancestor in resolver.classes.source_ancestors(cls):
+        if name in ancestor.definition.members["names"] or assignment.search("\n".join(resolver.lines_of(ancestor))):
+            return ancestor
+    return None
+
+
+def may_have(resolver: Resolver, cls: Symbol, name: str) -> bool:
+    """Whether the class's own code takes the attribute for granted, as a mixin does, or may set it by its name."""
+    mention = re.compile(rf"""\b(self|cls)\.{re.escape(name)}\b|["']{re.escape(name)}["']""")
+    return any(mention.search("\n".join(resolver.lines_of(base))) for base in vllm_ancestors(resolver, cls))
+
+
+def attributes_in(lines: list[str]) -> tuple[set[str], set[str]]:
+    """The attributes of `self` that a definition sets, and those that it reads."""
+    assigned: set[str] = set()
+    read: set[str] = set()
+    for node in ast.walk(statement_of(lines) or ast.Pass()):
+        if isinstance(node, ast.Attribute) and syntax.dotted(node.value) == "self":
+            (assigned if isinstance(node.ctx, ast.Store) else read).add(node.attr)
+    return assigned, read
+
+
+def signature_for_callers(resolver: Resolver, symbol: Symbol) -> Signature | None:
+    """For showing. A class with no written constructor is taken to be a record of its fields."""
+    if symbol.kind == "function":
+        return symbol.definition.signature
+    if symbol.kind != "class":
+        return None
+    constructor = resolver.classes.member(symbol, "__init__").symbol
+    if constructor and constructor.kind == "function":
+        return constructor.definition.signature.without_self()
+    fields = {}
+    for ancestor in reversed(resolver.classes.source_ancestors(symbol)):
+        scope = Scope(ancestor.definition.members)
+        for field in (scope.get(name)[0] for name in scope.names):
+            if "field" in field.flags:
+                fields[field.name] = Parameter(field.name, "either", optional=field.kind != "annotation")
+    return Signature(fields.values())

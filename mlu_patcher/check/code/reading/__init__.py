@@ -1,0 +1,1 @@
+"""What a plugin's files say, whichever release they are checked against."""

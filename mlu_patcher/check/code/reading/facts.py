@@ -1,0 +1,105 @@
+"""What one pass over a file learns, in a form that can be cached.
+
+Lines count from 1. Columns count UTF-8 bytes from 0, as `ast` does. A `scope` is the line of the function whose own
+import binds a name, or 0 for a name of the module.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+Span = Sequence[int]  # The first line and column, and the last line and the column after the end.
+
+
+class Import(NamedTuple):
+    """One name that an import statement binds."""
+
+    line: int
+    column: int
+    module: str
+    name: str  # Empty for `import module`.
+    alias: str
+    scope: int
+    statement: Span
+    binds_root: bool = False  # `import a.b` binds `a`.
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        """What it needs to find in the module."""
+        return (self.name,) if self.name not in ("", "*") else ()
+
+
+class Use(NamedTuple):
+    """A dotted name that is read, or assigned to."""
+
+    line: int
+    column: int
+    chain: str
+    scope: int
+    is_write: bool = False
+    value: str = ""  # What is assigned, if that is a dotted name too.
+
+
+class Quote(NamedTuple):
+    """A string that is a dotted name in vLLM."""
+
+    line: int
+    column: int
+    text: str
+
+
+class Call(NamedTuple):
+    """A call of a dotted name. In a method, that may start with `self` or `super()`."""
+
+    line: int
+    column: int
+    chain: str
+    scope: int
+    class_line: int  # The first line of the class that `self` or `super()` refers to, else 0.
+    positional: list[str]  # The last name of each argument, "" for other expressions, and "*" where it unpacks.
+    keywords: list[str]  # "**" where it unpacks.
+
+
+class Block(NamedTuple):
+    """A function or a class."""
+
+    kind: Literal["function", "class"]
+    path: list[str]  # With the functions and classes around it.
+    first_line: int  # Counting decorators.
+    line: int
+    last_line: int
+    is_local: bool  # Somewhere inside a function.
+    receiver_end: Span  # For a function outside a class: where its first parameter ends, if that has no annotation.
+
+
+class Region(NamedTuple):
+    """Code that runs only under a condition."""
+
+    kind: Literal["if", "unless", "try", "except"]
+    span: Span
+    text: str  # The test, with the module's constants written out; or the exceptions that are caught.
+    about: Span  # Where the test is; or the body of the `try`.
+
+
+@dataclass
+class Facts:
+    imports: list[Import] = field(default_factory=list)
+    uses: list[Use] = field(default_factory=list)
+    quotes: list[Quote] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    blocks: list[Block] = field(default_factory=list)
+    regions: list[Region] = field(default_factory=list)
+    stored: list[str] = field(default_factory=list)  # The attributes that it sets, on anything.
+    supplied_modules: list[str] = field(default_factory=list)  # What it puts into `sys.modules`.
+    constants: dict[str, str] = field(default_factory=dict)  # What `name` or `name()` is, if a test could use it.
+    interface: dict[str, tuple[str, list[str]]] = field(default_factory=dict)  # See `interface.py`.
+    problem: tuple[int, str] | None = None  # The line and the reason, if it could not be read.
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> "Facts":
+        rows: dict[str, Any] = dict(imports=Import, uses=Use, quotes=Quote, calls=Call, blocks=Block, regions=Region)  # noqa: C408
+        return cls(**{**data, **{name: [kind(*row) for row in data[name]] for name, kind in rows.items()}})
+
+
+def holds(span: Span, line: int, column: int) -> bool:
+    return (span[0], span[1]) <= (line, column) < (span[2], span[3])

@@ -1,0 +1,85 @@
+"""A plugin's Python files, under the module names by which they import each other."""
+
+import re
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+from mlu_patcher.check.code.reading.facts import Block, Facts
+from mlu_patcher.manifest.problems import Location
+from mlu_patcher.source.cache import fingerprint, remember
+from mlu_patcher.source.read.modules import module_name
+from mlu_patcher.source.trees import read_source
+
+
+class PythonFile:
+    def __init__(self, path: Path, top_package: str, path_in_package: str) -> None:
+        self.path, self.top_package, self.path_in_package = path, top_package, path_in_package
+        self.module = module_name(path_in_package, top_package)
+        self.package = self.module if path_in_package.endswith("__init__.py") else self.module.rpartition(".")[0]
+        self.text, self._unreadable = read_source(path)
+
+    @cached_property
+    def key(self) -> str:
+        return fingerprint(str(self.path), self.module, self.text, self._unreadable)
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    @cached_property
+    def facts(self) -> Facts:
+        from mlu_patcher.check.code.reading.scanner import scan  # A repeated check needs none of it.
+
+        if self._unreadable:
+            return Facts(problem=(1, self._unreadable))
+        return Facts.from_data(
+            remember(("facts", self.package, self.text), lambda: vars(scan(self.text, self.package)))
+        )
+
+    def location(self, line: int, column: int | None = None) -> Location:
+        """`column` counts bytes, as facts do. With none, it is where the line's code starts."""
+        text = self.lines[line - 1] if line <= len(self.lines) else ""
+        if column is None:
+            column = len(text) - len(text.lstrip())
+        return Location(self.path, line, len(text.encode()[:column].decode("utf-8", "ignore")) + 1)
+
+    def column_of(self, location: Location) -> int:
+        return len("".join(self.lines[location.line - 1 : location.line])[: location.column - 1].encode())
+
+    def blocks_at(self, line: int) -> list[Block]:
+        """The functions and classes that hold a line, outermost first."""
+        return [block for block in self.facts.blocks if block.first_line <= line <= block.last_line]
+
+    def code_of(self, block: Block) -> list[str]:
+        return self.lines[block.first_line - 1 : block.last_line]
+
+
+class Plugin:
+    """`checked` are reported on. The other files are read only for what those import from them."""
+
+    def __init__(self, files: Iterable[PythonFile], checked: Iterable[PythonFile]) -> None:
+        self.files = {file.module: file for file in sorted(files, key=lambda file: file.module == file.package)}
+        self.checked = list(checked)
+
+    @cached_property
+    def packages(self) -> set[str]:
+        return {file.top_package for file in self.files.values()}
+
+    @cached_property
+    def by_path(self) -> dict[Path, PythonFile]:
+        return {file.path: file for file in [*self.files.values(), *self.checked]}
+
+    @cached_property
+    def stored(self) -> set[str]:
+        """The attributes that the plugin sets or defines, on anything."""
+        return {name for file in self.files.values() for name in file.facts.stored}
+
+    @cached_property
+    def supplied_modules(self) -> set[str]:
+        return {name for file in self.files.values() for name in file.facts.supplied_modules}
+
+
+def as_identifier(name: str) -> str:
+    """For a folder or file that Python could only load by its path, such as `v0.11`."""
+    return name if name.isidentifier() else "_" + re.sub(r"\W", "_", name, flags=re.ASCII) + fingerprint(name)[:4]

@@ -1,0 +1,125 @@
+"""Finding the code that stands behind a version test, a `hasattr` or a `try`."""
+
+import ast
+import re
+from collections.abc import Callable, Sequence
+
+from mlu_patcher import syntax
+from mlu_patcher.check.code.reading.facts import Region, Span
+from mlu_patcher.check.version_tests import expand, meanings
+
+_ASKS_ABOUT_VLLM = re.compile(r"version|hasattr|getattr|find_spec|signature|TYPE_CHECKING", re.IGNORECASE)
+_LEAVING = (ast.Return, ast.Raise, ast.Continue, ast.Break)
+
+
+class RegionFinder:
+    """Is shown every node of a file. Most tests are about other things than vLLM, and are passed over."""
+
+    def __init__(self, tree: ast.Module, is_variable: Callable[[str], bool]) -> None:
+        self.found: list[Region] = []
+        self._meanings = meanings(tree)
+        self._is_variable = is_variable
+
+    def look_at(self, node: ast.AST) -> None:
+        if isinstance(node, ast.If):
+            self._add_test(node.test, node.body, node.orelse)
+        elif isinstance(node, ast.IfExp):
+            self._add_test(node.test, [node.body], [node.orelse])
+        elif isinstance(node, ast.BoolOp):
+            self._add_operands(node)
+        elif isinstance(node, ast.Assign):
+            self._add_flag(node)
+        elif isinstance(node, ast.With):
+            self._add_suppressions(node)
+        elif attempt := syntax.try_parts(node):
+            self._add_attempt(attempt)
+        if isinstance(node, ast.stmt | ast.Module):
+            self._add_early_exits(getattr(node, "body", []))
+
+    def _add_flag(self, node: ast.Assign) -> None:
+        """A function may keep a test's result in a variable."""
+        match node:
+            case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call() | ast.Compare() | ast.UnaryOp() as value):
+                if node.col_offset and self._asks_about_vllm(value):
+                    self._meanings[name] = expand(value, self._meanings)
+
+    def _add_operands(self, node: ast.BoolOp) -> None:
+        for position, operand in enumerate(node.values[:-1]):
+            later = node.values[position + 1 :]
+            if isinstance(node.op, ast.And):
+                self._add_test(operand, later, [])
+            else:
+                self._add_test(operand, [], later)
+
+    def _add_early_exits(self, body: list[ast.stmt]) -> None:
+        """What follows `if test: return` is its `else`."""
+        for position, statement in enumerate(body):
+            if isinstance(statement, ast.If) and isinstance(statement.body[-1], _LEAVING):
+                self._add_test(statement.test, [], body[position + 1 :])
+
+    def _add_test(
+        self, test: ast.expr, body: Sequence[ast.stmt | ast.expr], orelse: Sequence[ast.stmt | ast.expr]
+    ) -> None:
+        if not self._may_depend_on_vllm(test):
+            return
+        text = ast.unparse(expand(test, self._meanings))
+        if body:
+            self.found.append(Region("if", span_of(*body), text, span_of(test)))
+        if orelse:
+            self.found.append(Region("unless", span_of(*orelse), text, span_of(test)))
+
+    def _may_depend_on_vllm(self, test: ast.expr) -> bool:
+        """A bare name or call may be another module's constant for a version test."""
+        match test:
+            case ast.BoolOp(values=operands):
+                return any(map(self._may_depend_on_vllm, operands))
+            case ast.UnaryOp(operand=operand):
+                return self._may_depend_on_vllm(operand)
+            case ast.Name(id=name) | ast.Call(func=ast.Name(id=name), args=[]):
+                return name in self._meanings or not self._is_variable(name)
+            case (
+                ast.Attribute(value=ast.Name(id=name)) | ast.Call(func=ast.Attribute(value=ast.Name(id=name)), args=[])
+            ):
+                return not self._is_variable(name)
+        return isinstance(test, ast.Constant) or self._asks_about_vllm(expand(test, self._meanings))
+
+    @staticmethod
+    def _asks_about_vllm(test: ast.expr) -> bool:
+        names = (getattr(node, "id", None) or getattr(node, "attr", "") for node in ast.walk(test))
+        return any(map(_ASKS_ABOUT_VLLM.search, names))
+
+    def _add_suppressions(self, node: ast.With) -> None:
+        for item in node.items:
+            manager = item.context_expr
+            if isinstance(manager, ast.Call) and syntax.last_name(syntax.dotted(manager.func) or "") == "suppress":
+                body = span_of(*node.body)
+                self.found.append(Region("try", body, " ".join(map(ast.unparse, manager.args)), body))
+
+    def _add_attempt(self, node: ast.Try) -> None:
+        body = span_of(*node.body)
+        for handler in node.handlers:
+            if isinstance(handler.body[-1], ast.Raise):  # It forgives nothing.
+                continue
+            caught = ast.unparse(handler.type) if handler.type else "Exception"
+            self.found.append(Region("try", body, caught, body))
+            self.found.append(Region("except", span_of(*handler.body), caught, body))
+
+
+def constants_of(tree: ast.Module) -> dict[str, str]:
+    """What the module's once-assigned names and its one-line functions stand for, where that is about a version."""
+    known = meanings(tree)
+    values = dict(known)
+    for node in tree.body:
+        if isinstance(node, ast.FunctionDef) and not syntax.signature_of(node.args):
+            match [statement for statement in node.body if not syntax.is_text_statement(statement)]:
+                case [ast.Return(value=ast.expr() as value)]:
+                    values[f"{node.name}()"] = expand(value, known)
+    texts = {name: ast.unparse(value) for name, value in values.items()}
+    return {name: text for name, text in texts.items() if "version" in text.lower()}
+
+
+def span_of(*nodes: ast.stmt | ast.expr | ast.arg) -> Span:
+    """From the start of the first, with its decorators, to the end of the last."""
+    first, last = nodes[0], nodes[-1]
+    line = first.lineno if isinstance(first, ast.arg) else syntax.first_line(first)
+    return [line, first.col_offset, last.end_lineno or last.lineno, last.end_col_offset or 0]

@@ -1,0 +1,232 @@
+"""The one pass over a file's syntax tree, which gathers its facts."""
+
+import ast
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from mlu_patcher import syntax
+from mlu_patcher.check.code.reading.facts import Block, Call, Facts, Import, Quote, Use
+from mlu_patcher.check.code.reading.interface import interface_of
+from mlu_patcher.check.code.reading.regions import RegionFinder, constants_of, span_of
+
+_VLLM_NAME = re.compile(r"vllm(\.\w+)+(:[\w.]+)?")
+_SETTERS = ("setattr", "__setattr__", "register_buffer", "register_parameter", "add_module")
+TOO_DEEP = "it is nested too deeply"
+
+
+def scan(text: str, package: str) -> Facts:
+    try:
+        tree = syntax.parse_shared(text)
+        scanner = _Scanner(tree, package)
+        scanner.visit(tree)
+        return scanner.finish(tree, text)
+    except SyntaxError as error:
+        return Facts(problem=(error.lineno or 1, f"this Python cannot parse it: {error.msg}"))
+    except ValueError as error:
+        return Facts(problem=(1, f"this Python cannot parse it: {error}"))
+    except (RecursionError, MemoryError):
+        return Facts(problem=(1, TOO_DEEP))
+
+
+@dataclass
+class _Scope:
+    """A function, a class or the module, as far as it has been read."""
+
+    path: list[str]
+    first_line: int = 0
+    is_class: bool = False
+    is_local: bool = False  # A function, or inside one.
+    imported: set[str] = field(default_factory=set)
+    variables: set[str] = field(default_factory=set)
+    receiver: str = ""  # What a method calls its instance or class.
+    class_line: int = 0  # Of the class that a method is in.
+
+
+class _Scanner(ast.NodeVisitor):
+    def __init__(self, tree: ast.Module, package: str) -> None:
+        self.package = package
+        self.facts = Facts()
+        self.regions = RegionFinder(tree, self.is_variable)
+        self.scopes = [_Scope([])]
+        self.stored: set[str] = set()
+
+    def finish(self, tree: ast.Module, text: str) -> Facts:
+        facts = self.facts
+        facts.regions, facts.stored = self.regions.found, sorted(self.stored)
+        facts.constants, facts.interface = constants_of(tree), interface_of(tree, text)
+        known = {*facts.interface, *(one.alias for one in facts.imports), "self", "super()"}
+        if "*" not in known:  # Else any name could come from vLLM.
+            facts.calls = [call for call in facts.calls if call.chain.partition(".")[0] in known]
+        return facts
+
+    def scope_of(self, name: str) -> int | None:
+        """None for a variable, whose value is not known without types."""
+        for scope in reversed(self.scopes[1:]):
+            if name in scope.imported:
+                return scope.first_line
+            if name in scope.variables:
+                return None
+        return 0
+
+    def is_variable(self, name: str) -> bool:
+        return self.scope_of(name) is None
+
+    def generic_visit(self, node: ast.AST) -> None:
+        self.regions.look_at(node)
+        for child in ast.iter_child_nodes(node):
+            self.visit(child)
+
+    def visit_Name(self, node: ast.Name) -> None:
+        scope = self.scopes[-1]
+        if not isinstance(node.ctx, ast.Store):
+            return
+        if scope.is_class:
+            self.stored.add(node.id)
+        else:
+            scope.variables.add(node.id)
+
+    def visit_Constant(self, node: ast.Constant) -> None:
+        if isinstance(node.value, str) and _VLLM_NAME.fullmatch(node.value):
+            self.facts.quotes.append(Quote(node.lineno, node.col_offset, node.value))
+
+    def visit_Import(self, node: ast.Import) -> None:
+        for alias in node.names:
+            bound = alias.asname or alias.name.partition(".")[0]
+            self.add_import(node, alias, alias.name, "", bound, binds_root=not alias.asname)
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> None:
+        module = syntax.absolute_module(node, self.package)
+        for alias in node.names:
+            self.add_import(node, alias, module, alias.name, alias.asname or alias.name, binds_root=False)
+
+    def add_import(
+        self, node: ast.stmt, alias: ast.alias, module: str, name: str, bound: str, *, binds_root: bool
+    ) -> None:
+        scope = self.scopes[-1]
+        scope.imported.add(bound)
+        self.facts.imports.append(
+            Import(alias.lineno, alias.col_offset, module, name, bound, scope.first_line, span_of(node), binds_root)
+        )
+
+    def visit_Attribute(self, node: ast.Attribute, value: ast.expr | None = None) -> None:
+        is_write = isinstance(node.ctx, ast.Store)
+        if is_write:
+            self.stored.add(node.attr)
+        if chain := syntax.dotted(node):
+            self.add_use(node, chain, is_write=is_write, value=value)
+        else:
+            self.visit(node.value)
+
+    def add_use(self, node: ast.expr, chain: str, *, is_write: bool, value: ast.expr | None) -> None:
+        scope = self.scope_of(chain.partition(".")[0])
+        if scope is not None:
+            assigned = syntax.dotted(_unwrapped(value)) if value else None
+            self.facts.uses.append(Use(node.lineno, node.col_offset, chain, scope, is_write, assigned or ""))
+
+    def visit_Assign(self, node: ast.Assign) -> None:
+        self.visit(node.value)
+        for target in node.targets:
+            if isinstance(target, ast.Attribute):
+                self.visit_Attribute(target, node.value)
+            elif isinstance(target, ast.Subscript) and syntax.dotted(target.value) == "sys.modules":
+                self.facts.supplied_modules.append(syntax.text_of(target.slice) or "")
+            else:
+                self.visit(target)
+
+    def visit_Call(self, node: ast.Call) -> None:
+        self.add_call(node)
+        callee = syntax.dotted(node.func) or ""
+        if callee.endswith(_SETTERS):
+            self.stored.update(filter(None, map(syntax.text_of, node.args[:2])))
+        if callee == "setattr" and len(node.args) == 3:
+            owner, name = syntax.dotted(node.args[0]), syntax.text_of(node.args[1])
+            if owner and name:
+                self.add_use(node, f"{owner}.{name}", is_write=True, value=node.args[2])
+        elif callee == "sys.modules.setdefault" and node.args:
+            self.facts.supplied_modules.append(syntax.text_of(node.args[0]) or "")
+        self.generic_visit(node)
+
+    def add_call(self, node: ast.Call) -> None:
+        root, dot, rest = _callee_of(node).partition(".")
+        method = next((scope for scope in reversed(self.scopes) if scope.receiver), None)
+        scope, class_line = self.scope_of(root), 0
+        if method and rest and root in (method.receiver, "super()"):
+            root, scope, class_line = "super()" if root == "super()" else "self", 0, method.class_line
+        if root and scope is not None:
+            positional = [_argument_name(argument) for argument in node.args]
+            keywords = [keyword.arg or "**" for keyword in node.keywords]
+            chain = root + dot + rest
+            self.facts.calls.append(Call(node.lineno, node.col_offset, chain, scope, class_line, positional, keywords))
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> None:
+        outer = self.scopes[-1]
+        scope = _Scope([*outer.path, node.name], syntax.first_line(node), is_class=True, is_local=outer.is_local)
+        self.add_block(node, Block("class", scope.path, scope.first_line, node.lineno, _end(node), outer.is_local, []))
+        self.visit_within(scope, node)
+
+    def visit_FunctionDef(self, node: syntax.Function) -> None:
+        outer = self.scopes[-1]
+        scope = _Scope([*outer.path, node.name], syntax.first_line(node), is_local=True)
+        first = next(iter([*node.args.posonlyargs, *node.args.args]), None)
+        receiver_end: Sequence[int] = []
+        if first and outer.is_class and "staticmethod" not in map(syntax.dotted, node.decorator_list):
+            scope.receiver, scope.class_line = first.arg, outer.first_line
+        elif first and not first.annotation:
+            receiver_end = span_of(first)[2:]
+        self.add_block(
+            node, Block("function", scope.path, scope.first_line, node.lineno, _end(node), outer.is_local, receiver_end)
+        )
+        self.visit_within(scope, node)
+
+    visit_AsyncFunctionDef = visit_FunctionDef
+
+    def add_block(self, node: syntax.Defining, block: Block) -> None:
+        self.facts.blocks.append(block)
+        self.visit_Name(ast.Name(node.name, ast.Store()))
+
+    def visit_arg(self, node: ast.arg) -> None:
+        self.generic_visit(node)
+        self.scopes[-1].variables.add(node.arg)
+
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> None:
+        self.scopes[-1].variables.add(node.name or "")
+        self.generic_visit(node)
+
+    def visit_Lambda(self, node: ast.expr) -> None:
+        """Also for comprehensions, whose variables are bound to the right of their first use."""
+        targets = [generator.target for generator in getattr(node, "generators", ())]
+        outer = self.scopes[-1]
+        self.visit_within(_Scope(outer.path, outer.first_line, variables=set(syntax.bound_names(targets))), node)
+
+    visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_Lambda
+
+    def visit_within(self, scope: _Scope, node: ast.AST) -> None:
+        self.scopes.append(scope)
+        self.generic_visit(node)
+        self.scopes.pop()
+
+
+def _callee_of(call: ast.Call) -> str:
+    """Empty unless it is a dotted name. A Triton kernel is launched as `kernel[grid](...)`."""
+    callee = call.func.value if isinstance(call.func, ast.Subscript) else call.func
+    match callee:
+        case ast.Attribute(value=ast.Call(func=ast.Name(id="super"), args=[]), attr=name):
+            return f"super().{name}"
+    name = syntax.dotted(callee) or ""
+    return f"{name}.[]" if name and callee is not call.func else name
+
+
+def _argument_name(argument: ast.expr) -> str:
+    return "*" if isinstance(argument, ast.Starred) else syntax.last_name(syntax.dotted(argument) or "")
+
+
+def _unwrapped(value: ast.expr) -> ast.expr:
+    match value:
+        case ast.Call(func=ast.Name(id="staticmethod" | "classmethod" | "property"), args=[function]):
+            return function
+    return value
+
+
+def _end(node: ast.stmt) -> int:
+    return node.end_lineno or node.lineno

@@ -1,0 +1,132 @@
+"""Names that vLLM no longer has: in imports, after a dot, in assignments and in strings."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from mlu_patcher.check.code import wording
+from mlu_patcher.check.code.comparison import Comparison
+from mlu_patcher.check.code.reading.facts import Import, Quote, Use
+from mlu_patcher.check.code.reading.plugin import PythonFile
+from mlu_patcher.check.code.scene import Hop, Scene
+from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.workspace import is_vllm
+from mlu_patcher.manifest.names import Target
+from mlu_patcher.manifest.problems import Location
+
+
+def findings(comparison: Comparison) -> Iterator[Finding]:
+    names = _Names(comparison)
+    for file in comparison.plugin.checked:
+        facts = file.facts
+        yield from filter(None, (names.of_import(file, one) for one in facts.imports if is_vllm(one.module)))
+        yield from filter(None, (names.of_use(file, use) for use in facts.uses))
+        yield from filter(None, (names.of_quote(file, quote) for quote in facts.quotes))
+
+
+class _Names:
+    def __init__(self, comparison: Comparison) -> None:
+        self.comparison, self.now = comparison, comparison.now
+        self.written: dict[Target, tuple[PythonFile, int]] = {}  # Where the plugin itself first sets a name.
+        for file, use, owner in comparison.writes(self.now):
+            name = use.chain.rpartition(".")[2]
+            self.written.setdefault(Target(owner.module, (*owner.path, name)), (file, use.line))
+
+    def of_import(self, file: PythonFile, imported: Import) -> Finding | None:
+        wanted = Target(imported.module, imported.path)
+        answer = self.now.resolver.resolve(wanted.module, wanted.path)
+        if answer.state != "missing" or self._is_supplied(wanted, file, imported.line):
+            return None
+        then = self.comparison.earlier(file, imported.line, imported.column)
+        if then and then.resolver.resolve(wanted.module, wanted.path).state == "missing":
+            return None
+        return self._import_missing(wanted, file.location(imported.line, imported.column))
+
+    def of_use(self, file: PythonFile, use: Use) -> Finding | None:
+        hops = list(self.now.hops(file, use.chain, use.scope))
+        failed = next((n for n, hop in enumerate(hops) if hop.answer.state != "present"), None)
+        if failed is None or not is_vllm(hops[failed].owner.module):
+            return None
+        hop, is_write = hops[failed], use.is_write and failed + 1 == use.chain.count(".")
+        if not self._is_newly_missing(hop, failed, file, use, needs_proof=is_write):
+            return None
+        where = file.location(use.line, use.column)
+        if is_write:
+            return self._idle_assignment(hop.wanted, where)
+        is_module = self.now.resolver.module(f"{hop.owner.module}.{hop.name}").state == "missing" and any(
+            f"{one.module}.".startswith(f"{hop.owner.module}.{hop.name}.")
+            for one in file.facts.imports
+            if one.binds_root
+        )
+        if is_module or self._is_supplied(hop.wanted, file, use.line):  # A module is reported where it is imported.
+            return None
+        return wording.attribute_missing(self.comparison, hop.wanted, where)
+
+    def of_quote(self, file: PythonFile, quote: Quote) -> Finding | None:
+        """A string may be anything, such as a logger's name, so it counts only if it used to name something."""
+        then = self.comparison.earlier(file, quote.line, quote.column)
+        wanted = _named_by(quote.text, then) if then else None
+        if wanted is None or self.now.resolver.resolve(wanted.module, wanted.path).state != "missing":
+            return None
+        if self._is_supplied(wanted, file, quote.line):
+            return None
+        return self._import_missing(wanted, file.location(quote.line, quote.column)).as_warning(
+            ", and a string names it"
+        )
+
+    def _is_newly_missing(self, hop: Hop, position: int, file: PythonFile, use: Use, *, needs_proof: bool) -> bool:
+        """With `needs_proof`, the baseline must have had it."""
+        then = self.comparison.earlier(file, use.line, use.column)
+        before = list(then.hops(file, use.chain, use.scope))[position : position + 1] if then else []
+        if then is None or not before:
+            return hop.answer.state == "missing" and not needs_proof and then is None
+        if before[0].answer.state != "present":
+            return False
+        if hop.answer.state == "missing":
+            return True
+        # Under a base in torch the resolver cannot be sure, but vLLM's own class had it and has it no more.
+        are_classes = hop.owner.kind == before[0].owner.kind == "class"
+        return (
+            are_classes
+            and then.resolver.classes.mentions(before[0].owner, hop.name)
+            and not self.now.resolver.classes.mentions(hop.owner, hop.name)
+        )
+
+    def _is_supplied(self, wanted: Target, file: PythonFile, line: int) -> bool:
+        """By a patch, or by the plugin's own code unless that comes further down in this very file."""
+        if self.now.setting.uses.is_added(wanted) or wanted.module in self.comparison.plugin.supplied_modules:
+            return True
+        if ".".join([wanted.module, *wanted.path]) in self.comparison.plugin.supplied_modules:
+            return True
+        writer, written_at = self.written.get(wanted, (None, 0))
+        if writer is not file:
+            return writer is not None
+        return written_at < line or file.blocks_at(line) != file.blocks_at(written_at)
+
+    def _import_missing(self, wanted: Target, where: Location) -> Finding:
+        homes = tuple(map(str, self.now.homes_of(wanted)))
+        module = Target(wanted.module, ())
+        has_module = self.now.resolver.module(wanted.module).state != "missing"
+        reason = self.now.resolver.resolve(wanted.module, wanted.path).reason
+        return Finding(
+            "import-missing",
+            f"`{wanted}` does not exist" + ("" if has_module or wanted.is_module else f": {reason}"),
+            wording.moved_to(homes),
+            suggestions=homes,
+            location=where,
+            name=str(wanted),
+            cause=wording.absence(self.comparison, wanted if has_module else module),
+        )
+
+    def _idle_assignment(self, wanted: Target, where: Location) -> Finding:
+        gone = wording.attribute_missing(self.comparison, wanted, where)
+        return replace(gone, code="target-missing", message=f"{gone.message}, so this assignment patches nothing")
+
+
+def _named_by(text: str, scene: Scene) -> Target | None:
+    """What a dotted string is, with or without a colon."""
+    parts = text.replace(":", ".").split(".")
+    for length in range(len(parts), 0, -1):
+        target = Target(".".join(parts[:length]), tuple(parts[length:]))
+        if scene.resolver.exists(target.module):
+            return target if scene.resolver.resolve(target.module, target.path).state == "present" else None
+    return None

@@ -1,0 +1,123 @@
+"""Methods and functions that take the place of vLLM's: in subclasses, in replacement classes and by assignment."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from mlu_patcher.check.code import wording
+from mlu_patcher.check.code.comparison import Comparison, StandIn
+from mlu_patcher.check.code.members import own_member, vllm_ancestors, vllm_member
+from mlu_patcher.check.code.reading.facts import Block
+from mlu_patcher.check.code.reading.plugin import PythonFile
+from mlu_patcher.check.code.rules.refusals import refusals
+from mlu_patcher.check.code.scene import Scene
+from mlu_patcher.check.findings import Finding
+from mlu_patcher.source.read.symbols import Symbol
+
+_OWN_BUSINESS = ("__new__", "__init_subclass__", "__post_init__")
+
+
+class _Lineage(NamedTuple):
+    """A class of the plugin's, with the class whose members it takes the place of, in each release."""
+
+    file: PythonFile
+    block: Block
+    now: Symbol
+    then: Symbol | None  # None where there is nothing to compare with.
+
+
+def findings(comparison: Comparison) -> Iterator[Finding]:
+    subclasses = set()
+    for file, block, cls in comparison.classes:
+        if vllm_ancestors(comparison.now.resolver, cls):
+            subclasses.add((file, block.line))
+            then = comparison.earlier(file, block.line)
+            earlier = then.symbol_of(file, block) if then else None
+            yield from _of_methods(comparison, _Lineage(file, block, cls, earlier))
+    for stand_in in comparison.stand_ins(comparison.now):
+        if stand_in.file in comparison.plugin.checked and (stand_in.file, stand_in.block.line) not in subclasses:
+            yield from _of_stand_in(comparison, stand_in)
+
+
+def _of_stand_in(comparison: Comparison, stand_in: StandIn) -> Iterator[Finding]:
+    file, block = stand_in.file, stand_in.block
+    theirs, ours = comparison.now.follow(stand_in.target).symbol, comparison.now.symbol_of(file, block)
+    then = comparison.earlier(file, block.line)
+    before = [one for one in (comparison.stand_ins(then) if then else []) if one.is_same(stand_in)]
+    earlier = then.follow(before[0].target).symbol if then and before else None
+    if theirs is None or ours is None:
+        return
+    if theirs.kind == ours.kind == "class":
+        earlier = earlier if earlier and earlier.kind == "class" else None
+        yield from _of_methods(comparison, _Lineage(file, block, theirs, earlier))
+    elif stand_in.is_by_hand:  # A manifest's functions are compared by the patch's own check.
+        in_class = stand_in.owner.kind == "class"
+        if reasons := _new_refusals(theirs, earlier, ours, in_class=in_class, takes_on_binding=True):
+            yield _mismatch(comparison, theirs, earlier, reasons, file, block)
+
+
+def _of_methods(comparison: Comparison, lineage: _Lineage) -> Iterator[Finding]:
+    file, now, then = lineage.file, comparison.now, comparison.then
+    cls = now.symbol_of(file, lineage.block)
+    for block in file.facts.blocks:
+        name = block.path[-1]
+        is_member = block.path[:-1] == lineage.block.path and lineage.block.line < block.line <= lineage.block.last_line
+        ours = own_member(now.resolver, cls, name) if cls and is_member and name not in _OWN_BUSINESS else None
+        if ours is None or ours.kind != "function" or ours.definition.first_line != block.first_line:
+            continue
+        theirs = vllm_member(now.resolver, lineage.now, name)
+        is_comparable = comparison.earlier(file, block.line) is not None
+        earlier = vllm_member(then.resolver, lineage.then, name) if then and lineage.then and is_comparable else None
+        if name == "__init__":
+            yield from _of_constructor(comparison, lineage, block, theirs, earlier, ours)
+        elif theirs and (reasons := _new_refusals(theirs, earlier, ours, in_class=True)):
+            yield _mismatch(comparison, theirs, earlier, reasons, file, block)
+        elif theirs is None and earlier and not _has_unread_vllm_base(now, lineage.now):
+            yield _orphan(comparison, earlier, file, block)
+
+
+def _of_constructor(
+    comparison: Comparison, lineage: _Lineage, block: Block, theirs: Symbol | None, earlier: Symbol | None, ours: Symbol
+) -> Iterator[Finding]:
+    """A subclass may take what it likes. One that took what its base did is probably made by vLLM."""
+    if theirs is None or earlier is None or refusals(earlier, ours, in_class=True):
+        return
+    if reasons := refusals(theirs, ours, in_class=True):
+        finding = _mismatch(comparison, theirs, earlier, reasons, lineage.file, block)
+        calls = (call.chain for file in comparison.plugin.files.values() for call in file.facts.calls)
+        is_made_by_plugin = any(chain.rpartition(".")[2] == lineage.block.path[-1] for chain in calls)
+        yield finding.as_warning(", which matters if vLLM makes this class") if is_made_by_plugin else finding
+
+
+def _new_refusals(theirs: Symbol, earlier: Symbol | None, ours: Symbol, **how: bool) -> list[str]:
+    known = refusals(earlier, ours, **how)
+    was_misplaced = any("lands on" in reason for reason in known)
+    found = refusals(theirs, ours, **how)
+    return [reason for reason in found if reason not in known and not (was_misplaced and "lands on" in reason)]
+
+
+def _has_unread_vllm_base(scene: Scene, cls: Symbol) -> bool:
+    """Its import fails, which is reported there."""
+    return any(base.is_unknown and base.name.startswith("vllm.") for base in scene.resolver.classes.ancestors(cls))
+
+
+def _mismatch(
+    comparison: Comparison, theirs: Symbol, earlier: Symbol | None, reasons: list[str], file: PythonFile, block: Block
+) -> Finding:
+    return Finding(
+        "override-mismatch",
+        f"`{'.'.join(block.path[-2:])}` does not fit vLLM's `{wording.short(theirs)}`: {'; '.join(reasons)}",
+        location=file.location(block.line),
+        name=str(theirs),
+        cause=f"overrides do not fit `{theirs}`",
+        signatures=wording.signatures(comparison, theirs, earlier),
+        related=comparison.now.workspace.place("defined at", theirs),
+    )
+
+
+def _orphan(comparison: Comparison, earlier: Symbol, file: PythonFile, block: Block) -> Finding:
+    gone = wording.attribute_missing(comparison, wording.target_of(earlier), file.location(block.line))
+    message = (
+        f"`{'.'.join(block.path[-2:])}` overrode `{wording.short(earlier)}`, which is gone, so vLLM no longer calls it"
+    )
+    return replace(gone, code="override-orphaned", message=message)

@@ -1,0 +1,91 @@
+"""What the code around a finding makes of it: a version test, a `hasattr`, a `try` or a comment."""
+
+import ast
+import re
+from dataclasses import replace
+
+from mlu_patcher import syntax
+from mlu_patcher.check.code.reading.facts import Region, holds
+from mlu_patcher.check.code.reading.plugin import PythonFile
+from mlu_patcher.check.code.scene import Scene
+from mlu_patcher.check.findings import Finding, ignored_on
+from mlu_patcher.check.version_tests import truth_for
+
+_RAISES = {
+    "import-missing": ("ImportError", "ModuleNotFoundError"),
+    "attribute-missing": ("AttributeError",),
+    "call-mismatch": ("TypeError",),
+}
+_ABSENCES = ("import-missing", "attribute-missing", "target-missing")
+_ASKS_VLLM_SOMETHING = re.compile(r"vllm.*version|version.*vllm|signature\(", re.IGNORECASE)
+
+
+def weighed(finding: Finding, file: PythonFile, scene: Scene) -> Finding | None:
+    """None if the code does not run on this release, or is ready for what is found."""
+    assert finding.location is not None
+    line, column = finding.location.line, file.column_of(finding.location)
+    is_about_the_file = finding.code in ("copy-stale", "unresolved") and line == 1
+    if not is_about_the_file and not scene.runs(file, line, column):
+        return None
+    doubts = []
+    for region in (region for region in file.facts.regions if holds(region.span, line, column)):
+        if _is_ready_for(finding, region, file, scene):
+            return None
+        doubts.append(_doubt(finding, region, file, scene))
+    if finding.severity == "error" and (doubt := next(filter(None, doubts), None)):
+        finding = finding.as_warning(f" ({doubt})")
+    is_ignored = finding.code in ignored_on("".join(file.lines[line - 1 : line]))
+    return replace(finding, own_severity="note") if is_ignored else finding
+
+
+def _is_ready_for(finding: Finding, region: Region, file: PythonFile, scene: Scene) -> bool:
+    if region.kind == "try":
+        caught = set(re.findall(r"\w+", region.text))
+        if finding.code == "import-missing" and caught & {"Exception", "BaseException"}:
+            return _only_imports(region, file)
+        if finding.code == "import-missing" and "ImportError" not in caught:
+            return "ModuleNotFoundError" in caught and not scene.resolver.exists(finding.name.partition(":")[0])
+        return bool(caught.intersection(_RAISES.get(finding.code, ())))
+    if region.kind == "except" or finding.code not in _ABSENCES or scene.conditions.truth(file, region) is not None:
+        return False
+    assert finding.location is not None
+    for owner, name in _probes_in(scene.conditions.test_of(file, region.text)):
+        # Having asked for the new name, the other side uses the old one.
+        is_the_alternative = region.kind == "unless" and f"{owner}." in file.lines[finding.location.line - 1]
+        if name == syntax.last_name(finding.name) or is_the_alternative:
+            return True
+    return False
+
+
+def _doubt(finding: Finding, region: Region, file: PythonFile, scene: Scene) -> str | None:
+    if region.kind == "try":
+        is_broad = re.search(r"\b(Base)?Exception\b", region.text) and finding.code in _RAISES
+        return "a broad `except` would hide it" if is_broad else None
+    if region.kind == "except" or scene.conditions.truth(file, region) is not None:
+        return None
+    test = scene.conditions.test_of(file, region.text)
+    if region.kind == "if" and "TYPE_CHECKING" in region.text and truth_for(test, scene.workspace.version) is False:
+        return "only type checkers read it"
+    undecided = (part for part in _operands(test) if truth_for(part, scene.workspace.version) is None)
+    is_guarded = any(_ASKS_VLLM_SOMETHING.search(ast.unparse(part)) for part in undecided)
+    return "a test that `check` cannot decide may keep it from running" if is_guarded else None
+
+
+def _only_imports(region: Region, file: PythonFile) -> bool:
+    """Whether a `try` holds little besides imports, as one does that is there to find out if they work."""
+    statements = {tuple(one.statement) for one in file.facts.imports if holds(region.span, one.line, one.column)}
+    calls = [call for call in file.facts.calls if holds(region.span, call.line, call.column)]
+    return bool(statements) and not calls
+
+
+def _probes_in(test: ast.expr) -> list[tuple[str, str]]:
+    """The object and the name of each `hasattr`, and of each `getattr` with a default."""
+    calls = [node for node in ast.walk(test) if isinstance(node, ast.Call) and len(node.args) > 1]
+    probes = [call for call in calls if syntax.dotted(call.func) in ("hasattr", "getattr")]
+    return [(ast.unparse(call.args[0]), syntax.text_of(call.args[1]) or "") for call in probes]
+
+
+def _operands(test: ast.expr) -> list[ast.expr]:
+    if isinstance(test, ast.BoolOp):
+        return [part for value in test.values for part in _operands(value)]
+    return _operands(test.operand) if isinstance(test, ast.UnaryOp) else [test]

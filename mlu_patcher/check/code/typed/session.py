@@ -1,0 +1,83 @@
+"""One release under ty: asking about documents in turn, and going on after a crash."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import TypeVar
+
+from mlu_patcher.check.code.scene import Scene
+from mlu_patcher.check.code.typed.complaints import Complaint, complaints_in
+from mlu_patcher.check.code.typed.documents import Document, Documents
+from mlu_patcher.check.code.typed.sandbox import sandbox
+from mlu_patcher.check.code.typed.server import Server, TyFailure
+from mlu_patcher.source.read.modules import module_name
+from mlu_patcher.source.read.outline import Definition, Scope
+from mlu_patcher.source.read.symbols import Symbol
+
+_MOST_STARTS = 3
+Result = TypeVar("Result")
+
+
+class Session:
+    """What can be asked about one document."""
+
+    def __init__(self, server: Server, project: Path, scene: Scene, document: Document) -> None:
+        self._server, self._project = server, project
+        self.scene, self.document = scene, document
+
+    def complaints(self) -> list[Complaint]:
+        return list(complaints_in(self.document, self._server.diagnostics(self._project / self.document.path)))
+
+    def definitions(self, line: int, column: int, *, of_type: bool = False) -> list[Symbol]:
+        """The innermost function or class around each definition. What lies outside the sandbox is `external`."""
+        found = self._server.definitions(self._project / self.document.path, line, column, of_type=of_type)
+        return [self._symbol_at(path, line) for path, line in found]
+
+    def _symbol_at(self, path: Path, line: int) -> Symbol:
+        if self._project not in path.parents or path.suffix == ".pyi":
+            return Symbol(path.stem, (), Definition("external", path.stem))
+        package, _, file = path.relative_to(self._project).as_posix().partition("/")
+        module = module_name(file, package)
+        symbol = Symbol(module, (), Definition("module", module))
+        scope = self.scene.resolver.scope(module)
+        while scope and (inner := _definition_at(scope, line)):
+            symbol = Symbol(module, (*symbol.path, inner.name), inner)
+            scope = Scope(inner.members) if inner.kind == "class" else None
+        return symbol
+
+
+def _definition_at(scope: Scope, line: int) -> Definition | None:
+    definitions = (one for name in scope.names for one in scope.get(name) if one.kind in ("function", "class"))
+    return next((one for one in definitions if one.first_line <= line <= one.last_line), None)
+
+
+def ask_about_each(
+    program: Path, scene: Scene, documents: Documents, wanted: Sequence[Document], ask: Callable[[Session], Result]
+) -> dict[str, Result | TyFailure]:
+    """By the documents' paths."""
+    if not wanted:
+        return {}
+    try:
+        with sandbox(documents.all_files()) as project:
+            return dict(_with_restarts(program, project, scene, list(wanted), ask))
+    except OSError as error:
+        return dict.fromkeys([one.path for one in wanted], TyFailure(f"could not be given its files: {error.strerror}"))
+
+
+def _with_restarts(
+    program: Path, project: Path, scene: Scene, waiting: list[Document], ask: Callable[[Session], Result]
+) -> Iterator[tuple[str, Result | TyFailure]]:
+    """A document on which ty fails is left out, and the others get a new server."""
+    for starts_left in reversed(range(_MOST_STARTS)):
+        try:
+            with closing(Server(program, project.parent, project)) as server:
+                server.start({project / document.path: document.text for document in waiting})
+                while waiting:
+                    yield waiting[0].path, ask(Session(server, project, scene, waiting[0]))
+                    del waiting[0]
+        except TyFailure as failure:
+            given_up = 1 if starts_left else len(waiting)
+            yield from ((document.path, failure) for document in waiting[:given_up])
+            del waiting[:given_up]
+        if not waiting:
+            return

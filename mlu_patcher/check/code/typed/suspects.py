@@ -1,0 +1,52 @@
+"""A complaint of ty's with the definitions that it is about, in each release."""
+
+from dataclasses import dataclass, field
+
+from mlu_patcher.check.code.typed.complaints import Complaint, call_behind, end_of
+from mlu_patcher.check.code.typed.session import Session
+from mlu_patcher.manifest.problems import Location
+from mlu_patcher.source.read.symbols import Symbol
+
+
+@dataclass
+class Suspect:
+    complaint: Complaint
+    where: Location  # For an argument, that of its call.
+    place: tuple[int, int] | None  # The last letter of the attribute, of the name, or of what is called.
+    subjects: list[Symbol]  # The class of the object, or what is called.
+    earlier: list[Symbol] = field(default_factory=list)  # What `place` was in the baseline.
+
+
+def suspects_in(session: Session) -> list[Suspect]:
+    return [_suspect(complaint, session) for complaint in session.complaints()]
+
+
+def _suspect(complaint: Complaint, session: Session) -> Suspect:
+    _, _, line, end = complaint.span
+    if complaint.kind == "attribute":
+        before_the_dot = end - len("".join(complaint.words).encode()) - 2
+        classes = session.definitions(line, before_the_dot, of_type=True) if before_the_dot >= 0 else []
+        return Suspect(complaint, complaint.where, (line, end - 1), classes)
+    if complaint.kind == "name":
+        return Suspect(complaint, complaint.where, (line, end - 1), [])
+    is_in_call = complaint.kind == "call" or complaint.rule == "invalid-argument-type"
+    call = call_behind(complaint, session.document) if is_in_call else None
+    if call is None:
+        return Suspect(complaint, complaint.where, None, [])
+    start = session.document.location(call.lineno, call.col_offset) if complaint.kind == "call" else None
+    return Suspect(complaint, start or complaint.where, end_of(call.func), session.definitions(*end_of(call.func)))
+
+
+def new_since(session: Session, suspects: list[Suspect]) -> list[Suspect]:
+    """Those that the baseline does not have too, with what the baseline says of each."""
+    known = {key for complaint in session.complaints() for key in complaint.keys}
+    found = []
+    for suspect in suspects:
+        fresh = [word for _, _, word in sorted(suspect.complaint.keys - known, key=str)]
+        if fresh:
+            suspect.complaint = suspect.complaint._replace(words=tuple(filter(None, map(str, fresh))))
+            # In edited code the lines differ from release to release.
+            if suspect.place and session.document.file:
+                suspect.earlier = session.definitions(*suspect.place)
+            found.append(suspect)
+    return found

@@ -1,0 +1,156 @@
+"""Which of ty's complaints are vLLM's doing, and how to say so."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from mlu_patcher.check.code import wording
+from mlu_patcher.check.code.comparison import Comparison
+from mlu_patcher.check.code.members import declarer_of, may_have, vllm_ancestors
+from mlu_patcher.check.code.scene import Scene
+from mlu_patcher.check.code.typed.documents import Document
+from mlu_patcher.check.code.typed.suspects import Suspect
+from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.workspace import is_vllm
+from mlu_patcher.manifest.names import Target
+from mlu_patcher.source.read.modules import module_name
+from mlu_patcher.source.read.symbols import Symbol
+
+_NONE_IN_UNION = re.compile(r" \| None\b|\bNone \| ")
+
+
+class Verdicts:
+    def __init__(self, comparison: Comparison, document: Document) -> None:
+        self.comparison, self.now, self.document = comparison, comparison.now, document
+
+    def findings(self, suspects: Sequence[Suspect]) -> Iterator[Finding]:
+        calls = sorted((one for one in suspects if one.complaint.kind == "call"), key=lambda one: one.where)
+        judged = [self._of_call(list(group)) for _, group in groupby(calls, lambda one: one.where)]
+        judges = {"attribute": self._of_attribute, "name": self._of_name, "type": self._of_type}
+        judged += [judges[one.complaint.kind](one) for one in suspects if one.complaint.kind != "call"]
+        return filter(None, judged)
+
+    def _then(self, suspect: Suspect) -> Scene | None:
+        file, where = self.document.file, suspect.where
+        return self.comparison.earlier(file, where.line, file.column_of(where)) if file else self.comparison.then
+
+    def _of_call(self, suspects: list[Suspect]) -> Finding | None:
+        first = suspects[0]
+        earlier = _vllm_callee(self.comparison.then, first.earlier)
+        callee = _vllm_callee(self.now, first.subjects) or (
+            earlier and self.now.follow(wording.target_of(earlier)).symbol
+        )
+        if callee is None or not is_vllm(callee.module):
+            return None
+        reasons = list(dict.fromkeys(suspect.complaint.reason for suspect in suspects))
+        return wording.call_mismatch(self.comparison, callee, earlier, reasons, first.where)
+
+    def _of_attribute(self, suspect: Suspect) -> Finding | None:
+        name, message = "".join(suspect.complaint.words), suspect.complaint.message
+        is_write = message.startswith(("Unresolved attribute", "Cannot assign"))
+        classes = [cls for cls in self._classes_of(suspect) if not declarer_of(self.now.resolver, cls, name)]
+        owner = self._earlier_owner(suspect, classes, name)
+        if owner is None:
+            is_new_code = self._then(suspect) is None
+            if not classes or is_write or not is_new_code or may_have(self.now.resolver, classes[0], name):
+                return None
+            owner = vllm_ancestors(self.now.resolver, classes[0])[0]
+        finding = wording.attribute_missing(
+            self.comparison, Target(owner.module, (*owner.path, name)), suspect.where, is_write=is_write
+        )
+        current = self.now.follow(wording.target_of(owner)).symbol
+        if current and current.kind == "class" and declarer_of(self.now.resolver, current, name):
+            return self._of_another_type(suspect, finding, is_write=is_write)
+        if current and current.kind == "class" and may_have(self.now.resolver, current, name) and not is_write:
+            return finding.as_warning(" that source shows")
+        return finding
+
+    def _of_another_type(self, suspect: Suspect, finding: Finding, *, is_write: bool) -> Finding:
+        """The class still has the attribute, so it is the object that has changed."""
+        is_sure = suspect.complaint.rule == "missing-attribute" and not is_write
+        was = finding.name.partition(":")[2].rpartition(".")[0]
+        message = f"this is no longer always a `{was}`: {_in_a_sentence(suspect.complaint.message)}"
+        changed = replace(
+            finding,
+            message=message,
+            cause=f"objects have changed type, and lack `{finding.name}`",
+            help="",
+            suggestions=(),
+        )
+        return changed if is_sure else replace(changed, code="type-mismatch", own_severity=None)
+
+    def _classes_of(self, suspect: Suspect) -> list[Symbol]:
+        """What the object may be, of vLLM's classes and their subclasses."""
+        classes = [symbol for symbol in suspect.subjects if symbol.kind == "class"]
+        file = self.document.file
+        if not classes and file and "<super:" in suspect.complaint.message:
+            around = [block for block in file.blocks_at(suspect.where.line) if block.kind == "class"]
+            own = self.now.symbol_of(file, around[-1]) if around else None
+            classes = vllm_ancestors(self.now.resolver, own)[:1] if own else []
+        return [cls for cls in classes if vllm_ancestors(self.now.resolver, cls)]
+
+    def _earlier_owner(self, suspect: Suspect, classes: list[Symbol], name: str) -> Symbol | None:
+        """The class in which the baseline had the attribute."""
+        then = self._then(suspect)
+        if then is None:
+            return None
+        holders = [self._class_around(then, symbol) for symbol in suspect.earlier if is_vllm(symbol.module)]
+        for cls in classes:
+            old = then.resolver.resolve(cls.module, cls.path).symbol
+            holders.append(declarer_of(then.resolver, old, name) if old and old.kind == "class" else None)
+        if classes and any(symbol.kind == "external" for symbol in suspect.earlier):  # It was a list, say.
+            holders.append(vllm_ancestors(self.now.resolver, classes[0])[0])
+        return next((holder for holder in holders if holder and is_vllm(holder.module)), None)
+
+    @staticmethod
+    def _class_around(scene: Scene, symbol: Symbol) -> Symbol | None:
+        holder = symbol if symbol.kind == "class" else scene.resolver.resolve(symbol.module, symbol.path[:-1]).symbol
+        return holder if holder and holder.kind == "class" else None
+
+    def _of_name(self, suspect: Suspect) -> Finding | None:
+        """One that `from vllm.module import *` used to bring."""
+        homes = [symbol.module for symbol in suspect.earlier if is_vllm(symbol.module)]
+        if not homes:
+            return None
+        wanted = Target(homes[0], suspect.complaint.words)
+        finding = wording.attribute_missing(self.comparison, wanted, suspect.where)
+        return replace(finding, code="import-missing", message=f"`import *` no longer brings `{wanted}`")
+
+    def _of_type(self, suspect: Suspect) -> Finding | None:
+        """Only vLLM differs between the two runs, so in code that both have, a new complaint is vLLM's doing."""
+        message = suspect.complaint.message
+        if self._then(suspect) is None or _differs_only_by_none(message):
+            return None
+        callee = _vllm_callee(self.now, suspect.subjects)
+        named = callee or next(self._vllm_classes_in(message), None)
+        cause = f"`{callee}` takes other types" if callee else f"types have changed: {_in_a_sentence(message)}"
+        return Finding(
+            "type-mismatch", _in_a_sentence(message), location=suspect.where, name=str(named or ""), cause=cause
+        )
+
+    def _vllm_classes_in(self, message: str) -> Iterator[str]:
+        for word in re.findall(r"\b[A-Z]\w+[a-z]\w*", " ".join(re.findall("`(.*?)`", message))):
+            for file, path in self.now.workspace.tracer.catalog.files_defining(word)[:1]:
+                yield f"{module_name(file)}:{'.'.join(path)}"
+
+
+def _vllm_callee(scene: Scene | None, definitions: list[Symbol]) -> Symbol | None:
+    """A call's definitions are such as a class and its `__init__`, or a variable and the `forward` of its class."""
+    for symbol in reversed(definitions):
+        if scene and symbol.kind == "class":
+            return next(iter(vllm_ancestors(scene.resolver, symbol)), None)
+        if symbol.kind == "function":
+            return symbol if is_vllm(symbol.module) else None
+    return None
+
+
+def _differs_only_by_none(message: str) -> bool:
+    types = re.findall("`(.*?)`", message)
+    if "xpected" in message or "assignable" in message:
+        return len(types) > 1 and len({_NONE_IN_UNION.sub("", one) for one in types}) < len(set(types))
+    return any(map(_NONE_IN_UNION.search, types))
+
+
+def _in_a_sentence(message: str) -> str:
+    return message[:1].lower() + message[1:]

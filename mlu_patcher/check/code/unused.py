@@ -1,0 +1,46 @@
+"""The modules in a set that nothing refers to."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from mlu_patcher.check.code.reading.finding_files import files_below
+from mlu_patcher.check.code.reading.plugin import PythonFile
+from mlu_patcher.check.findings import Finding, ignored_on
+from mlu_patcher.check.subject import Subject
+from mlu_patcher.manifest.discovery import manifests_in
+from mlu_patcher.manifest.problems import Location
+from mlu_patcher.source.trees import read_source
+from mlu_patcher.syntax import last_name
+
+_RUN_BY_OTHERS = re.compile(r"__init__|__main__|conftest|setup|test_\w*|\w*_test")
+
+
+def findings(subject: Subject, plugin_files: Sequence[PythonFile]) -> Iterator[Finding]:
+    """By the modules' last names, so that one which is loaded by a computed import is not taken for unused."""
+    named = {last_name(reference.module) for patch in subject.with_neighbours for reference in patch.references}
+    modules = set(_modules_beside_manifests(subject))
+    unused = {path for path in modules if path.stem not in named and not _RUN_BY_OTHERS.fullmatch(path.stem)}
+    to_read = ({*modules, *(file.path for file in plugin_files)} - unused) if unused else set()
+    while to_read:
+        words = {word for path in to_read for word in re.findall(r"\w+", read_source(path)[0])}
+        to_read = {path for path in unused if path.stem in words}
+        unused -= to_read
+    for path in sorted(unused):
+        text, _ = read_source(path)
+        if text.strip() and "unused-replacement" not in ignored_on(text):
+            message = "no manifest or replacement refers to this module"
+            yield Finding(
+                "unused-replacement", message, "delete it, or patch it in", location=Location(path), cause=message
+            )
+
+
+def _modules_beside_manifests(subject: Subject) -> Iterator[Path]:
+    """Where only some manifests of a folder are known, the others may refer to anything."""
+    known = {path for patch in subject.with_neighbours for path in patch.patch_set.manifests}
+    for folder in {patch.manifest.parent for patch in subject.patches}:
+        is_a_set = any(
+            patch.patch_set.name != patch.manifest.stem for patch in subject.patches if patch.manifest.parent == folder
+        )
+        if is_a_set and (subject.based_on or known.issuperset(manifests_in(folder))):
+            yield from files_below(folder, (".py",))
