@@ -1,7 +1,8 @@
-"""`check` beside griffe loading the same release. The method is in docs/benchmarks.md."""
+"""`check` on a whole plugin beside plain ty on both releases, and on patches. The method is in docs/benchmarks.md."""
 
 import os
 import random
+import re
 import shutil
 import statistics
 import subprocess
@@ -10,14 +11,20 @@ import tempfile
 from itertools import islice
 from pathlib import Path
 
+from ty import find_ty_bin
+
+from mlu_patcher.cache_folder import ANALYSES
 from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.manifest.names import parse_target
 from mlu_patcher.source.read.catalog import Catalog
 from mlu_patcher.source.read.modules import module_name
 from mlu_patcher.source.releases import Releases
+from tests.support.ascend import download_ascend
 from tests.support.vllm_mlu import FUNCTIONS, write_copies
+from tests.support.world import ROOT
 
-GRIFFE = "import griffe, sys; griffe.load('vllm', search_paths=[sys.argv[1]], allow_inspection=False)"
+OLD, NEW, FIRST_RELEASE, ROUNDS = "0.13.0", "0.14.0", "281f4e7", 5
+CHANGED_FILES = ("worker/model_runner_v1.py", "utils.py", "attention/mla_v1.py", "ops/linear.py", "platform.py")
 DOWNLOAD = """
 from mlu_patcher.source.fetch.index import Index
 from mlu_patcher.source.releases import Releases
@@ -27,27 +34,96 @@ Releases().one("0.35.0").open()
 fetched, size = sum(len(data) for data, _ in spans), spans[0][1]
 print(f"download: {fetched / 1e6:.1f} MB of a {size / 1e6:.0f} MB wheel, {fetched / size:.1%}")
 """
-# A process's peak memory starts from its parent's, so a small parent does the measuring.
+# ty runs beside Python, so the memory of all processes is added up, fifty times a second.
 MEASURE = """
-import resource, subprocess, sys, time
-start = time.perf_counter()
-status = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
-sys.exit(status not in (0, 1))
+import psutil, resource, subprocess, sys, time
+process, peak = psutil.Popen(sys.argv[1:], stdout=subprocess.DEVNULL), 0
+while process.poll() is None:
+    try:
+        peak = max(peak, sum(one.memory_info().rss for one in [process, *process.children()]))
+    except psutil.Error:
+        pass
+    time.sleep(0.02)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, max(peak / 2**20, usage.ru_maxrss / 1024))
+sys.exit(process.returncode not in (0, 1))
 """
 
 
-def measure(*arguments, cache):
-    """Seconds and peak megabytes of one Python process."""
-    command = [sys.executable, "-c", MEASURE, sys.executable, *map(str, arguments)]
-    output = subprocess.check_output(command, env={**os.environ, "MLU_PATCHER_CACHE_DIR": str(cache)}, text=True)
+def measure(*command, cache, cwd=None):
+    """CPU seconds and peak megabytes of a command, with the processes that it starts."""
+    env = {**os.environ, "MLU_PATCHER_CACHE_DIR": str(cache)}
+    output = subprocess.check_output([sys.executable, "-c", MEASURE, *map(str, command)], env=env, cwd=cwd, text=True)
     return tuple(map(float, output.split()))
 
 
-def check(folder, spec, cache, *, cold=False):
-    if cold:
-        shutil.rmtree(cache, ignore_errors=True)
-    return measure("-m", "mlu_patcher", "check", folder, "--vllm", spec, "--ignore-guards", cache=cache)
+def check(*arguments, cache, first=False, code=ROOT):
+    """`code` is the checkout of mlu-patcher that runs."""
+    if first:
+        shutil.rmtree(cache / ANALYSES, ignore_errors=True)
+    program = f"import sys; sys.path.insert(0, {str(code)!r}); sys.modules.pop('mlu_patcher', None)\n"
+    program += "from mlu_patcher.cli.main import main; main()"
+    return measure(sys.executable, "-c", program, "check", *arguments, cache=cache)
+
+
+def plain_ty(scratch):
+    options = ("--python", scratch / "empty", "-c", "analysis.respect-type-ignore-comments=false")
+    runs = [
+        measure(
+            find_ty_bin(),
+            "check",
+            ".",
+            "--extra-search-path",
+            scratch / version,
+            *options,
+            cache=scratch,
+            cwd=scratch / "one",
+        )
+        for version in (OLD, NEW)
+    ]
+    return sum(seconds for seconds, _ in runs), max(memory for _, memory in runs)
+
+
+def write_sources(scratch):
+    download_ascend(OLD, scratch / "one")
+    (scratch / "empty/lib/python3.11/site-packages").mkdir(parents=True)
+    for version in (OLD, NEW):
+        tree = Releases().one(version).open()
+        for path in (path for path in tree.paths if path.endswith(".py")):
+            (file := scratch / version / "vllm" / path).parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(tree.read(path))
+    # Each copy has a name and a text of its own, so that nothing is learned once for all ten.
+    for number in range(10):
+        for file in shutil.copytree(scratch / "one/vllm_ascend", scratch / f"ten/plugin_{number}").rglob("*.py"):
+            file.write_text(
+                re.sub(r"\bvllm_ascend\b", f"plugin_{number}", file.read_text("utf-8")) + f"\n# {number}\n", "utf-8"
+            )
+
+
+def show(runs, yardstick):
+    seconds = {name: statistics.median(time for time, _ in results) for name, results in runs.items()}
+    for name, results in runs.items():
+        ratio = f"{seconds[name] / seconds[yardstick]:5.2f} times `{yardstick}`"
+        print(f"{name:26} {seconds[name]:6.2f} s  {max(memory for _, memory in results):4.0f} MB  {ratio}")
+    return seconds
+
+
+def whole_plugin(scratch):
+    write_sources(scratch)
+    cache, releases = scratch / "cache", ("--based-on", OLD, "--vllm", NEW)
+    plugin = scratch / "one/vllm_ascend"
+    check(plugin, *releases, cache=cache)  # Downloads.
+    runs = {name: [] for name in ("plain ty", "first run", "one file changed", "repeat")}
+    for changed in CHANGED_FILES:  # In turns, so that a slow spell of the machine hits all of them.
+        runs["plain ty"].append(plain_ty(scratch))
+        runs["first run"].append(check(plugin, *releases, cache=cache, first=True))
+        with (plugin / changed).open("a") as file:
+            file.write("\n\ndef one_more_function():\n    return 1\n")
+        runs["one file changed"].append(check(plugin, *releases, cache=cache))
+        runs["repeat"].append(check(plugin, *releases, cache=cache))
+    runs["ten times the code"] = [check(scratch / "ten", *releases, cache=cache, first=True)]
+    seconds = show(runs, "plain ty")
+    print(f"ten times the code: {seconds['ten times the code'] / seconds['first run']:.1f} times the time\n")
 
 
 def more_functions(count):
@@ -66,37 +142,28 @@ def more_functions(count):
     return list(islice((target for target, symbol in symbols if str(symbol) == target), count))
 
 
-def main(scratch):
-    few, many, cache = write_copies(scratch / "few"), scratch / "many", scratch / "cache"
+def patches(scratch):
+    few, many, cache, earlier = write_copies(scratch / "few"), scratch / "many", scratch / "cache", scratch / "earlier"
     write_copies(shutil.copytree(few, many), more_functions(9 * len(FUNCTIONS)))
-    tree = Releases().one("0.35.0").open()
-    for path in (path for path in tree.paths if path.endswith(".py")):
-        (file := scratch / "source/vllm" / path).parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(tree.read(path))
-
-    runs = {name: [] for name in ("griffe", "cold", "repeat")}
-    for _ in range(2):  # In turns, so that a slow spell of the machine hits all three.
-        runs["griffe"].append(measure("-c", GRIFFE, scratch / "source", cache=cache))
-        runs["cold"] += [check(few, "0.35.0", cache, cold=True) for _ in range(2)]
-        runs["repeat"] += [check(few, "0.35.0", cache) for _ in range(3)]
-    runs["cold, 770 patches"] = [check(many, "0.35.0", cache, cold=True)]
-    runs["repeat, 770 patches"] = [check(many, "0.35.0", cache)]
-    runs["first, every release"] = [check(few, ">=0.11.0,<0.36", cache)]
-    runs["repeat, every release"] = [check(few, ">=0.11.0,<0.36", cache)]
-
-    seconds = {name: statistics.median(time for time, _ in results) for name, results in runs.items()}
-    for name, results in runs.items():
-        ratio = f"griffe takes {seconds['griffe'] / seconds[name]:5.1f} times as long"
-        print(f"{name:22} {seconds[name]:6.2f} s  {max(memory for _, memory in results):4.0f} MB  {ratio}")
-    for name in ("cold", "repeat"):
-        print(f"ten times the patches, {name}: {seconds[f'{name}, 770 patches'] / seconds[name]:.1f} times the time")
-    subprocess.run(
-        [sys.executable, "-c", DOWNLOAD],
-        env={**os.environ, "MLU_PATCHER_CACHE_DIR": str(scratch / "empty")},
-        check=True,
-    )
+    earlier.mkdir()
+    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=ROOT)
+    subprocess.run(["tar", "x"], input=archive, cwd=earlier, check=True)
+    release = ("--vllm", "0.35.0", "--ignore-guards")
+    check(few, *release, cache=cache)  # Downloads.
+    yardstick = f"repeat at {FIRST_RELEASE}"
+    runs = {yardstick: [], "repeat": [], "first run": [check(few, *release, cache=cache, first=True)]}
+    check(few, *release, cache=cache, code=earlier)
+    for _ in range(3 * ROUNDS):
+        runs[yardstick].append(check(few, *release, cache=cache, code=earlier))
+        runs["repeat"].append(check(few, *release, cache=cache))
+    runs["770 patches, first run"] = [check(many, *release, cache=cache, first=True)]
+    runs["770 patches, repeat"] = [check(many, *release, cache=cache)]
+    show(runs, yardstick)
+    empty = {**os.environ, "MLU_PATCHER_CACHE_DIR": str(scratch / "no-cache")}
+    subprocess.run([sys.executable, "-c", DOWNLOAD], env=empty, check=True)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        main(Path(folder))
+    for part in [globals()[name] for name in sys.argv[1:]] or [whole_plugin, patches]:
+        with tempfile.TemporaryDirectory() as folder:
+            part(Path(folder))

@@ -45,6 +45,9 @@ def _is_evidence(lead: Lead, old: Symbol, workspace: Workspace, baseline: Worksp
         return False
     earlier = baseline.target(lead.target).symbol
     was_there = earlier is not None and str(earlier) != str(old)
+    is_in_another_class = old.path[:-1] != new.path[:-1]
+    if is_in_another_class and (was_there or not lead.same_name):
+        return False
     if was_there or not lead.same_name:
         return lead.likeness >= _THE_SAME and (old.kind != "value" or lead.same_name)
     is_unique = len(workspace.tracer.catalog.files_defining(old.path[-1])) == 1

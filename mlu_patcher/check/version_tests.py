@@ -3,6 +3,7 @@
 import ast
 import copy
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from packaging.version import Version
@@ -20,14 +21,14 @@ _VLLM_VERSION = re.compile(r"vllm(\.version)?\.__version|version\('vllm'\)|vllm_
 
 def meanings(tree: ast.Module) -> dict[str, ast.expr]:
     """What the module's vLLM imports and its once-assigned names stand for."""
-    bound = list(syntax.bound_names(tree.body))
+    bound = Counter(syntax.bound_names(tree.body))
     found: dict[str, ast.expr] = {}
     for node in syntax.walk_scope(tree.body):
         if isinstance(node, ast.Import | ast.ImportFrom):
             found.update(_imported_meanings(node))
         elif isinstance(node, ast.Assign):
             name = node.targets[0]
-            if isinstance(name, ast.Name) and bound.count(name.id) == 1:
+            if isinstance(name, ast.Name) and bound[name.id] == 1:
                 value = expand(node.value, found)
                 if len(list(ast.walk(value))) < _MOST_NODES:
                     found[name.id] = value

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 import sys
 import zlib
@@ -13,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 from mlu_patcher.cache_folder import ANALYSES, PARTS, cache_folder
-from mlu_patcher.files import write_atomically
 
 _WRITER = ThreadPoolExecutor(1)  # Compressing and writing need no interpreter, so they use another core.
 
@@ -45,12 +45,13 @@ class Entry:
 
     def __init__(self, *key: str) -> None:
         name = fingerprint(_analyser_version(), *key)
-        self._path = cache_folder() / ANALYSES / name[0] / name
+        self._path = os.path.join(cache_folder(), ANALYSES, name[0], name)
 
     def read(self) -> Any:
         """Raises LookupError if it is absent or damaged."""
         try:
-            return json.loads(zlib.decompress(self._path.read_bytes()))
+            with open(self._path, "rb") as stream:
+                return json.loads(zlib.decompress(stream.read()))
         except (OSError, ValueError, zlib.error):
             raise LookupError(self._path) from None
 
@@ -61,9 +62,15 @@ class Entry:
         return json.loads(encoded)
 
 
-def _store(path: Path, encoded: bytes) -> None:
+def _store(path: str, encoded: bytes) -> None:
+    """Plainer than `write_atomically`, which is for users' files: a first run writes thousands of these."""
+    scratch = f"{path}.{os.urandom(6).hex()}.tmp"
     with suppress(OSError):  # A read-only cache only costs time.
-        write_atomically(path, zlib.compress(encoded, 1))
+        if not os.path.isdir(folder := os.path.dirname(path)):
+            os.makedirs(folder, exist_ok=True)
+        with open(scratch, "xb") as stream:
+            stream.write(zlib.compress(encoded, 1))
+        os.replace(scratch, path)
 
 
 def size_of(part: str) -> int:

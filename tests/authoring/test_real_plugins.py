@@ -1,35 +1,21 @@
 """The authoring commands on real code: vllm-ascend's patches, and copies of all that vllm-mlu replaces."""
 
 import ast
-import io
 import json
 import random
-import zipfile
 from collections import Counter
 
-import pypi_simple
 import pytest
 
 from mlu_patcher.authoring.rebase import rebase
 from mlu_patcher.check.subject import load_subject
 from mlu_patcher.check.workspace import Baselines
-from mlu_patcher.source.fetch.index_settings import read_index_settings
-from mlu_patcher.source.fetch.web import Client
 from mlu_patcher.source.releases import Releases
+from tests.support.ascend import download_ascend
 from tests.support.vllm_mlu import write_copies
 from tests.support.world import codes
 
 pytestmark = pytest.mark.index
-
-
-def download_ascend(version, folder):
-    settings = read_index_settings()
-    with pypi_simple.PyPISimple(settings.index or pypi_simple.PYPI_SIMPLE_ENDPOINT) as index:
-        files = index.get_project_page("vllm-ascend").packages
-    url = next(file.url for file in files if file.filename.startswith(f"vllm_ascend-{version}-"))
-    client = Client(settings)
-    with client.session, zipfile.ZipFile(io.BytesIO(client.get(url, {}, lambda response: response.content))) as wheel:
-        wheel.extractall(folder, [name for name in wheel.namelist() if name.endswith(".py")])
 
 
 def assignments_into_vllm(package):

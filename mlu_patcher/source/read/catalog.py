@@ -4,11 +4,10 @@ It only proposes: the resolver has the last word on every candidate.
 """
 
 import re
-from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import accumulate
+from itertools import islice
 from typing import NamedTuple
 
 from mlu_patcher.source.cache import remember
@@ -28,20 +27,18 @@ _Mark = tuple[int, str, str, bytes | None]
 
 
 class Catalog:
-    """Names are kept as one text with a space on each side of each, which is quick to load and to search."""
+    """A class's members are kept as one text with a space on each side of each, which is quick to load."""
 
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
 
     def files_defining(self, name: str) -> list[tuple[str, tuple[str, ...]]]:
         """Each file, with the path of the definition in it."""
-        word = f" {name} "
-        found: list[tuple[str, tuple[str, ...]]] = []
-        for file in self._files_with(word):
-            for cls, (_, members) in self._files[file].items():
-                if word in members:
-                    found.append((file, (cls, name) if cls else (name,)))
-        return found
+        return [(file, (cls, name) if cls else (name,)) for file, cls in self._homes.get(name, ())]
+
+    def classes(self) -> Iterator[tuple[str, str]]:
+        """The file and name of each top-level class."""
+        return ((file, cls) for file, classes in self._files.items() for cls in classes if cls)
 
     def subclasses(self, name: str) -> Iterator[tuple[str, str, str]]:
         """The file, name and spaced-out members of each class below any class of this name."""
@@ -63,26 +60,20 @@ class Catalog:
                 end = _end_of_block(marks, index) or len(data)
                 yield Block((owner, name) if owner else (name,), data[start:end].decode("utf-8", "replace"))
 
-    def _files_with(self, word: str) -> list[str]:
-        text, ends = self._all_names
-        positions = set()
-        offset = text.find(word)
-        while offset >= 0:
-            positions.add(bisect_right(ends, offset))
-            offset = text.find(word, offset + 1)
-        files = list(self._files)
-        return [files[position] for position in sorted(positions)]
-
     @cached_property
     def _files(self) -> dict[str, dict[str, tuple[str, str]]]:
         """By file and class, "" being the module: the words in the heading, and the members."""
         return remember(("catalog", self.tree.identity), self._scan)  # type: ignore[no-any-return]
 
     @cached_property
-    def _all_names(self) -> tuple[str, list[int]]:
-        """One text to search, and where each file's part of it ends."""
-        parts = ["".join(members for _, members in classes.values()) for classes in self._files.values()]
-        return "".join(parts), list(accumulate(map(len, parts)))
+    def _homes(self) -> dict[str, list[tuple[str, str]]]:
+        homes = defaultdict(list)
+        for file, classes in self._files.items():
+            for cls, (_, members) in classes.items():
+                home = (file, cls)
+                for name in set(members.split()):
+                    homes[name].append(home)
+        return homes
 
     @cached_property
     def _children(self) -> dict[str, list[tuple[str, str]]]:
@@ -109,7 +100,7 @@ class Catalog:
 def _end_of_block(marks: list[_Mark], index: int) -> int | None:
     """A method ends at the next mark. A class runs on past the marks of its methods."""
     _, owner, _, _ = marks[index]
-    for start, later_owner, _, _ in marks[index + 1 :]:
+    for start, later_owner, _, _ in islice(marks, index + 1, None):
         if owner or not later_owner:
             return start
     return None

@@ -91,7 +91,7 @@ class Modules:
         package = self.package_of(module)
         if module in self._edited:
             text = self.text(module)
-            return Scope(remember(("outline", package, text), partial(outline_of, text, package)))
+            return Scope(remember(("skimmed", package, text), partial(outline_of, text, package, skims=True)))
         return Scope(remember(("outline", package, tree.content_key(file)), partial(_outline, tree, file, package)))
 
 
@@ -108,4 +108,5 @@ def _outline(tree: Tree, file: str, package: str) -> object:
     text = tree.text(file)
     if len(text) > MAX_FILE_BYTES:
         return {"unknown": "it is larger than 16 MiB"}
-    return outline_of(text, package)
+    # `check` reads users' modules again, so their whole trees are wanted. vLLM's would only fill memory.
+    return outline_of(text, package, skims=package.partition(".")[0] == "vllm")

@@ -12,6 +12,7 @@ from mlu_patcher.source.read.definitions import Describer, defined_at, field_fla
 from mlu_patcher.source.read.definitions import function_definition as function_definition  # Re-exported.
 from mlu_patcher.source.read.lazy_exports import lazy_exports
 from mlu_patcher.source.read.outline import Definition
+from mlu_patcher.source.read.skimming import skimmed
 from mlu_patcher.syntax import dotted, text_of
 
 _WRITES_GLOBALS = re.compile(
@@ -23,12 +24,10 @@ _WRITES_GLOBALS = re.compile(
 _GLOBAL_STATEMENT = re.compile(r"global (?<=[ \t][ \t]global )(\w+(?:, *\w+)*) *[#\n]")
 
 
-def outline_of(text: str, package: str) -> dict[str, Any]:
-    """What a module binds, as the plain data behind a `Scope`."""
+def outline_of(text: str, package: str, *, skims: bool = False) -> dict[str, Any]:
+    """What a module binds, as the plain data behind a `Scope`. One that `skims` may miss a syntax error."""
     try:
-        # `check` reads users' modules again, so their trees are kept. vLLM's would only fill memory.
-        is_vllm = package.partition(".")[0] == "vllm"
-        tree = syntax.parse(text) if is_vllm else syntax.parse_shared(text)
+        tree = skimmed(text)[1] if skims else syntax.parse_shared(text)
         outliner = _Outliner(package)
         state = outliner.block(tree.body, _State()) or _State()
     except syntax.UNPARSABLE as error:
@@ -45,7 +44,7 @@ def outline_of(text: str, package: str) -> dict[str, Any]:
 def local_definitions(text: str, package: str) -> list[Definition]:
     """The functions and classes that a module defines inside its functions, where no outline shows them."""
     found = []
-    for function in ast.walk(syntax.parse_shared(text)):
+    for function in ast.walk(syntax.parse(text)):
         if isinstance(function, syntax.Function):
             outliner, state = _Outliner(package), _State()
             for node in syntax.walk_scope(function.body):

@@ -1,7 +1,9 @@
 """Finding what in a release the plugin's functions, classes and files are copies of."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from mlu_patcher.check.code.reading.facts import Block
@@ -17,7 +19,9 @@ _ALIKE_BY_NAME = 0.5  # Enough for one that has kept its name.
 _SMALLEST = 20  # Pairs of words. Anything smaller looks like too much else.
 _TELLING_LINE = 24  # Bytes. A shorter line could be anywhere.
 _MOST_HOMES = 12  # A line or a name that more files have says nothing of where it is from.
+_GENERATED = "_version.py"  # The same tool writes the plugin's.
 _FILES_TRIED = 3
+_LEAST_SHARE = 6  # One in this many of a copy's lines, at least, is as it was.
 
 
 class Copy(NamedTuple):
@@ -56,9 +60,10 @@ class _Search:
 
     def __init__(self, release: Tracer, files: Sequence[PythonFile]) -> None:
         self.release = release
+        self._holders = cache(self._find_holders)
         wanted = {line for file in files for line in _telling_lines(file.lines)}
         self.homes: dict[bytes, list[str]] = defaultdict(list)
-        for path in release.tree.paths if wanted else ():
+        for path in filter(_GENERATED.__ne__, release.tree.paths) if wanted else ():
             for line in wanted.intersection(map(bytes.strip, release.tree.read(path).split(b"\n"))):
                 self.homes[line].append(path)
 
@@ -92,35 +97,46 @@ class _Search:
 
     def _of_block(self, file: PythonFile, block: Block) -> Target | None:
         text = "\n".join(file.lines[block.line - 1 : block.last_line])
-        if len(text) < 4 * _SMALLEST:
-            return None
-        lines = _telling_lines(file.code_of(block))
-        namesakes = self.release.catalog.files_defining(block.path[-1]) if block.path[-1][:2] != "__" else []
-        sharing = [path for path, _ in self._files_sharing(lines)[:_FILES_TRIED]]
-        paths = {*sharing, *(path for path, _ in namesakes if len(namesakes) <= _MOST_HOMES)}
-        candidates = [one for path in sorted(paths) for one in self._candidates(path, file, block, text, lines)]
-        return max(candidates, key=lambda one: one.score).original if candidates else None
-
-    def _candidates(
-        self, path: str, file: PythonFile, block: Block, text: str, lines: set[bytes]
-    ) -> Iterator[_Candidate]:
-        shared = [line.decode() for line in lines if path in self.homes.get(line, ())]
-        heading = file.lines[file.blocks_at(block.line)[0].line - 1]
-        for their_path, their_text in self.release.blocks(path).items():
-            is_namesake = their_path[-1] == block.path[-1]
-            if (
-                their_text.startswith("\nclass ") != (block.kind == "class")
-                or not len(text) / 4 < len(their_text) < len(text) * 4
-            ):
+        outermost = file.blocks_at(block.line)[0].line
+        heading = re.findall(r"\w+", " ".join(file.lines[outermost - 1 : outermost + 3]).partition(":")[0])
+        candidates = []
+        for path, their_path in self._leads(block, heading, _telling_lines(file.code_of(block))):
+            their_text = self.release.blocks(path).get(their_path, "")
+            is_same_kind = their_text.startswith("\nclass ") == (block.kind == "class")
+            if not is_same_kind or not len(text) / 3 < len(their_text) < len(text) * 3:
                 continue
-            if not is_namesake and 3 * sum(line in their_text for line in shared) < max(3, len(shared)):
-                continue
-            ours = code.profile(text)
+            ours, is_namesake = code.profile(text), their_path[-1] == block.path[-1]
             likeness = code.likeness(ours, code.profile(their_text)) if ours.total() >= _SMALLEST else 0
             if likeness >= (_ALIKE_BY_NAME if is_namesake else _ALIKE):
                 # vLLM's models are near copies of each other, so names settle a close race.
                 hints = [is_namesake, their_path[0] in heading, path.rpartition("/")[2] == file.path.name]
-                yield _Candidate(likeness + 0.05 * sum(hints), Target(module_name(path), their_path))
+                candidates.append(_Candidate(likeness + 0.05 * sum(hints), Target(module_name(path), their_path)))
+        return max(candidates, key=lambda one: one.score).original if candidates else None
+
+    def _leads(self, block: Block, heading: list[str], lines: set[bytes]) -> list[tuple[str, tuple[str, ...]]]:
+        """The definitions that share the most lines with it, and those that have its name."""
+        shared: Counter[tuple[str, tuple[str, ...]]] = Counter()
+        for path, count in self._files_sharing(lines)[:_FILES_TRIED]:
+            if count * _LEAST_SHARE >= len(lines):
+                holders = self._holders(path)
+                shared.update((path, holder) for line in sorted(lines) for holder in holders.get(line, ()))
+        leads = [lead for lead, count in shared.most_common(2 * _FILES_TRIED) if count * _LEAST_SHARE >= len(lines)]
+        namesakes = self.release.catalog.files_defining(block.path[-1]) if block.last_line > block.line + 1 else []
+        if len(namesakes) > _MOST_HOMES:  # The heading of its class may still tell which.
+            namesakes = [(path, name) for path, name in namesakes if len(name) == 2 and name[0] in heading]
+        # A formatter may have changed all the lines of a short one.
+        files = {path for line in lines for path in self.homes.get(line, ())}
+        return leads + [
+            one for one in namesakes if one not in leads and (len(lines) <= _LEAST_SHARE or one[0] in files)
+        ]
+
+    def _find_holders(self, path: str) -> dict[bytes, list[tuple[str, ...]]]:
+        """For each line of a file that the plugin has too, the definitions that it is in."""
+        holders = defaultdict(list)
+        for holder, text in self.release.blocks(path).items():
+            for line in self.homes.keys() & map(bytes.strip, text.encode().split(b"\n")):
+                holders[line].append(holder)
+        return holders
 
     def _files_sharing(self, lines: set[bytes]) -> list[tuple[str, int]]:
         """With the number of lines, most first."""

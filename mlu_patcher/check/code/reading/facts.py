@@ -89,6 +89,9 @@ class Facts:
     calls: list[Call] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list)
     regions: list[Region] = field(default_factory=list)
+    attributes: list[tuple[str, str]] = field(
+        default_factory=list
+    )  # Those that it reads, after the object's last name.
     stored: list[str] = field(default_factory=list)  # The attributes that it sets, on anything.
     supplied_modules: list[str] = field(default_factory=list)  # What it puts into `sys.modules`.
     constants: dict[str, str] = field(default_factory=dict)  # What `name` or `name()` is, if a test could use it.

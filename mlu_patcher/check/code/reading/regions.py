@@ -6,18 +6,19 @@ from collections.abc import Callable, Sequence
 
 from mlu_patcher import syntax
 from mlu_patcher.check.code.reading.facts import Region, Span
-from mlu_patcher.check.version_tests import expand, meanings
+from mlu_patcher.check.version_tests import expand
 
 _ASKS_ABOUT_VLLM = re.compile(r"version|hasattr|getattr|find_spec|signature|TYPE_CHECKING", re.IGNORECASE)
+CONDITIONAL = (ast.stmt, ast.Module, ast.IfExp, ast.BoolOp)
 _LEAVING = (ast.Return, ast.Raise, ast.Continue, ast.Break)
 
 
 class RegionFinder:
-    """Is shown every node of a file. Most tests are about other things than vLLM, and are passed over."""
+    """Is shown every `CONDITIONAL` node of a file. Most tests are about other things than vLLM, and are passed over."""
 
-    def __init__(self, tree: ast.Module, is_variable: Callable[[str], bool]) -> None:
+    def __init__(self, known: dict[str, ast.expr], is_variable: Callable[[str], bool]) -> None:
         self.found: list[Region] = []
-        self._meanings = meanings(tree)
+        self._meanings = known
         self._is_variable = is_variable
 
     def look_at(self, node: ast.AST) -> None:
@@ -27,8 +28,6 @@ class RegionFinder:
             self._add_test(node.test, [node.body], [node.orelse])
         elif isinstance(node, ast.BoolOp):
             self._add_operands(node)
-        elif isinstance(node, ast.Assign):
-            self._add_flag(node)
         elif isinstance(node, ast.With):
             self._add_suppressions(node)
         elif attempt := syntax.try_parts(node):
@@ -36,7 +35,7 @@ class RegionFinder:
         if isinstance(node, ast.stmt | ast.Module):
             self._add_early_exits(getattr(node, "body", []))
 
-    def _add_flag(self, node: ast.Assign) -> None:
+    def note_flag(self, node: ast.Assign) -> None:
         """A function may keep a test's result in a variable."""
         match node:
             case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call() | ast.Compare() | ast.UnaryOp() as value):
@@ -105,9 +104,8 @@ class RegionFinder:
             self.found.append(Region("except", span_of(*handler.body), caught, body))
 
 
-def constants_of(tree: ast.Module) -> dict[str, str]:
+def constants_of(tree: ast.Module, known: dict[str, ast.expr]) -> dict[str, str]:
     """What the module's once-assigned names and its one-line functions stand for, where that is about a version."""
-    known = meanings(tree)
     values = dict(known)
     for node in tree.body:
         if isinstance(node, ast.FunctionDef) and not syntax.signature_of(node.args):

@@ -2,13 +2,16 @@
 
 import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
 
 from mlu_patcher import syntax
 from mlu_patcher.check.code.reading.facts import Block, Call, Facts, Import, Quote, Use
 from mlu_patcher.check.code.reading.interface import interface_of
-from mlu_patcher.check.code.reading.regions import RegionFinder, constants_of, span_of
+from mlu_patcher.check.code.reading.regions import CONDITIONAL, RegionFinder, constants_of, span_of
+from mlu_patcher.check.version_tests import meanings
 
 _VLLM_NAME = re.compile(r"vllm(\.\w+)+(:[\w.]+)?")
 _SETTERS = ("setattr", "__setattr__", "register_buffer", "register_parameter", "add_module")
@@ -17,7 +20,7 @@ TOO_DEEP = "it is nested too deeply"
 
 def scan(text: str, package: str) -> Facts:
     try:
-        tree = syntax.parse_shared(text)
+        tree = syntax.parse(text)
         scanner = _Scanner(tree, package)
         scanner.visit(tree)
         return scanner.finish(tree, text)
@@ -43,20 +46,25 @@ class _Scope:
     class_line: int = 0  # Of the class that a method is in.
 
 
-class _Scanner(ast.NodeVisitor):
+class _Scanner:
+    """Works as an `ast.NodeVisitor` does, in half the time."""
+
     def __init__(self, tree: ast.Module, package: str) -> None:
         self.package = package
         self.facts = Facts()
-        self.regions = RegionFinder(tree, self.is_variable)
+        self.meanings = meanings(tree)
+        self.regions = RegionFinder(dict(self.meanings), self.is_variable)
         self.scopes = [_Scope([])]
         self.stored: set[str] = set()
+        self.attributes: set[tuple[str, str]] = set()
 
     def finish(self, tree: ast.Module, text: str) -> Facts:
         facts = self.facts
-        facts.regions, facts.stored = self.regions.found, sorted(self.stored)
-        facts.constants, facts.interface = constants_of(tree), interface_of(tree, text)
+        facts.regions, facts.stored, facts.attributes = self.regions.found, sorted(self.stored), sorted(self.attributes)
+        facts.constants, facts.interface = constants_of(tree, self.meanings), interface_of(tree, text)
         known = {*facts.interface, *(one.alias for one in facts.imports), "self", "super()"}
         if "*" not in known:  # Else any name could come from vLLM.
+            facts.uses = [use for use in facts.uses if use.chain.partition(".")[0] in known]
             facts.calls = [call for call in facts.calls if call.chain.partition(".")[0] in known]
         return facts
 
@@ -72,10 +80,17 @@ class _Scanner(ast.NodeVisitor):
     def is_variable(self, name: str) -> bool:
         return self.scope_of(name) is None
 
+    def visit(self, node: ast.AST) -> None:
+        _VISITORS[type(node)](self, node)
+
     def generic_visit(self, node: ast.AST) -> None:
-        self.regions.look_at(node)
-        for child in ast.iter_child_nodes(node):
-            self.visit(child)
+        if isinstance(node, CONDITIONAL):
+            self.regions.look_at(node)
+        for name in _FIELDS_WITH_CODE[type(node)]:
+            value = getattr(node, name, None)
+            for child in value if type(value) is list else (value,):
+                if isinstance(child, ast.AST):
+                    _VISITORS[type(child)](self, child)
 
     def visit_Name(self, node: ast.Name) -> None:
         scope = self.scopes[-1]
@@ -113,8 +128,11 @@ class _Scanner(ast.NodeVisitor):
         is_write = isinstance(node.ctx, ast.Store)
         if is_write:
             self.stored.add(node.attr)
+        else:
+            self.attributes.add((getattr(node.value, "attr", None) or getattr(node.value, "id", ""), node.attr))
         if chain := syntax.dotted(node):
             self.add_use(node, chain, is_write=is_write, value=value)
+            self.attributes.update(pairwise(chain.split(".")[:-1]))
         else:
             self.visit(node.value)
 
@@ -125,6 +143,7 @@ class _Scanner(ast.NodeVisitor):
             self.facts.uses.append(Use(node.lineno, node.col_offset, chain, scope, is_write, assigned or ""))
 
     def visit_Assign(self, node: ast.Assign) -> None:
+        self.regions.note_flag(node)
         self.visit(node.value)
         for target in node.targets:
             if isinstance(target, ast.Attribute):
@@ -205,6 +224,13 @@ class _Scanner(ast.NodeVisitor):
         self.scopes.append(scope)
         self.generic_visit(node)
         self.scopes.pop()
+
+
+_KINDS = [kind for kind in vars(ast).values() if isinstance(kind, type) and issubclass(kind, ast.AST)]
+_VISITORS: dict[type, Callable[[_Scanner, Any], None]] = {
+    kind: getattr(_Scanner, f"visit_{kind.__name__}", _Scanner.generic_visit) for kind in _KINDS
+}
+_FIELDS_WITH_CODE = {kind: [name for name in kind._fields if name not in ("ctx", "op", "ops")] for kind in _KINDS}
 
 
 def _callee_of(call: ast.Call) -> str:

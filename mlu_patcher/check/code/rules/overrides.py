@@ -9,7 +9,7 @@ from mlu_patcher.check.code.comparison import Comparison, StandIn
 from mlu_patcher.check.code.members import own_member, vllm_ancestors, vllm_member
 from mlu_patcher.check.code.reading.facts import Block
 from mlu_patcher.check.code.reading.plugin import PythonFile
-from mlu_patcher.check.code.rules.refusals import refusals
+from mlu_patcher.check.code.rules.refusals import Refusal, refusals
 from mlu_patcher.check.code.scene import Scene
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.source.read.symbols import Symbol
@@ -89,11 +89,11 @@ def _of_constructor(
         yield finding.as_warning(", which matters if vLLM makes this class") if is_made_by_plugin else finding
 
 
-def _new_refusals(theirs: Symbol, earlier: Symbol | None, ours: Symbol, **how: bool) -> list[str]:
+def _new_refusals(theirs: Symbol, earlier: Symbol | None, ours: Symbol, **how: bool) -> list[Refusal]:
     known = refusals(earlier, ours, **how)
-    was_misplaced = any("lands on" in reason for reason in known)
+    was_misplaced = any(reason.is_about_order for reason in known)
     found = refusals(theirs, ours, **how)
-    return [reason for reason in found if reason not in known and not (was_misplaced and "lands on" in reason)]
+    return [reason for reason in found if reason not in known and not (was_misplaced and reason.is_about_order)]
 
 
 def _has_unread_vllm_base(scene: Scene, cls: Symbol) -> bool:
@@ -102,17 +102,24 @@ def _has_unread_vllm_base(scene: Scene, cls: Symbol) -> bool:
 
 
 def _mismatch(
-    comparison: Comparison, theirs: Symbol, earlier: Symbol | None, reasons: list[str], file: PythonFile, block: Block
+    comparison: Comparison,
+    theirs: Symbol,
+    earlier: Symbol | None,
+    reasons: list[Refusal],
+    file: PythonFile,
+    block: Block,
 ) -> Finding:
-    return Finding(
+    why = "; ".join(reason.text for reason in reasons)
+    finding = Finding(
         "override-mismatch",
-        f"`{'.'.join(block.path[-2:])}` does not fit vLLM's `{wording.short(theirs)}`: {'; '.join(reasons)}",
+        f"`{'.'.join(block.path[-2:])}` does not fit vLLM's `{wording.short(theirs)}`: {why}",
         location=file.location(block.line),
         name=str(theirs),
         cause=f"overrides do not fit `{theirs}`",
         signatures=wording.signatures(comparison, theirs, earlier),
         related=comparison.now.workspace.place("defined at", theirs),
     )
+    return finding if any(reason.is_sure for reason in reasons) else finding.as_warning("")
 
 
 def _orphan(comparison: Comparison, earlier: Symbol, file: PythonFile, block: Block) -> Finding:

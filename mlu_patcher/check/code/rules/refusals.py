@@ -4,13 +4,20 @@
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from mlu_patcher.manifest import fit
 from mlu_patcher.manifest.fit import Signature
 from mlu_patcher.source.read.symbols import Symbol, shape_of
 
 
-def refusals(theirs: Symbol | None, ours: Symbol, *, in_class: bool, takes_on_binding: bool = False) -> list[str]:
+class Refusal(NamedTuple):
+    text: str
+    is_about_order: bool = False
+    is_sure: bool = True  # Else only a call by position would fail, and vLLM is likely to call by keyword.
+
+
+def refusals(theirs: Symbol | None, ours: Symbol, *, in_class: bool, takes_on_binding: bool = False) -> list[Refusal]:
     """With `takes_on_binding`, a plain function is bound as the target was, which is what a manifest does."""
     if theirs is None or theirs.kind != "function" or ours.kind != "function":
         return []
@@ -19,7 +26,7 @@ def refusals(theirs: Symbol | None, ours: Symbol, *, in_class: bool, takes_on_bi
         offered = offered._replace(binding=offered.binding or "function")
     for misfit in fit.misfits(wanted, offered, in_class=in_class):
         if misfit.code == "kind-mismatch":
-            return [misfit.message.replace("the target", "vLLM's").replace("the replacement", "this one")]
+            return [Refusal(misfit.message.replace("the target", "vLLM's").replace("the replacement", "this one"))]
     signatures = [
         shape.signature.without_self()
         if in_class and (shape.binding or wanted.binding) != "staticmethod"
@@ -29,29 +36,30 @@ def refusals(theirs: Symbol | None, ours: Symbol, *, in_class: bool, takes_on_bi
     return [*_unaccepted(*signatures), *_unsupplied(*signatures), *list(_misplaced(*signatures))[:1]]
 
 
-def _unaccepted(wanted: Signature, offered: Signature) -> Iterator[str]:
+def _unaccepted(wanted: Signature, offered: Signature) -> Iterator[Refusal]:
     ours = {parameter.name: parameter for parameter in offered}
     for parameter in wanted.of_kind("either", "keyword"):
         counterpart = ours.get(parameter.name)
         if counterpart is None and not offered.of_kind("**"):
-            yield f"it does not accept `{parameter.name}`"
+            yield Refusal(f"it does not accept `{parameter.name}`")
         elif counterpart and parameter.optional and not counterpart.optional:
-            yield f"it requires `{parameter.name}`, which callers may leave out"
+            yield Refusal(f"it requires `{parameter.name}`, which callers may leave out")
     if len(wanted.of_kind("positional")) > len(offered.of_kind("positional", "either")) and not offered.of_kind("*"):
-        yield "it takes too few arguments by position"
+        yield Refusal("it takes too few arguments by position")
 
 
-def _unsupplied(wanted: Signature, offered: Signature) -> Iterator[str]:
+def _unsupplied(wanted: Signature, offered: Signature) -> Iterator[Refusal]:
     if wanted.of_kind("*", "**"):
         return
     theirs = {parameter.name for parameter in wanted}
     for parameter in Signature(offered[len(wanted.of_kind("positional")) :]).of_kind("either", "keyword"):
         if parameter.name not in theirs and not parameter.optional:
-            yield f"it requires `{parameter.name}`, which vLLM does not pass"
+            yield Refusal(f"it requires `{parameter.name}`, which vLLM does not pass")
 
 
-def _misplaced(wanted: Signature, offered: Signature) -> Iterator[str]:
+def _misplaced(wanted: Signature, offered: Signature) -> Iterator[Refusal]:
     theirs, ours = ([parameter.name for parameter in one.of_kind("positional", "either")] for one in (wanted, offered))
     for their_name, our_name in zip(theirs, ours, strict=False):
         if their_name != our_name and (their_name in ours or our_name in theirs):
-            yield f"`{their_name}` lands on `{our_name}` if it is passed by position"
+            is_sure = not offered.of_kind("**") and not wanted[theirs.index(their_name)].optional
+            yield Refusal(f"`{their_name}` lands on `{our_name}` if it is passed by position", True, is_sure)

@@ -2,10 +2,9 @@
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from mlu_patcher import syntax
 from mlu_patcher.check.code.reading.facts import Span, holds
 from mlu_patcher.check.code.reading.regions import span_of
 from mlu_patcher.check.code.typed.documents import Document
@@ -31,6 +30,9 @@ _KINDS: dict[str, Kind] = {
     "not-iterable": "type",
     "unsupported-operator": "type",
 }
+# ty objects to this comment in any file that it looks at, and says nothing at all of one that it passes over.
+CANARY, _CANARY_RULE = "\n\n# ty: ignore[canary]\n", "unknown-rule-in-ignore-comment"
+RULES = (*_KINDS, _CANARY_RULE)
 _REASONS = {
     "unknown-argument": "it has no parameter {}",
     "missing-argument": "it requires {}",
@@ -43,6 +45,7 @@ _REASONS = {
 _ABOUT_THE_CALL = ("missing-argument", "no-matching-overload", "not-callable")  # The others mark an argument.
 # vLLM declares much as optional that is always there when a plugin uses it.
 _ONLY_ABOUT_NONE = re.compile(r"not defined on `None` in|of type `None` |^Cannot subscript object of type `None`")
+_NONE_IN_UNION = re.compile(r" \| None\b|\bNone \| ")
 
 
 class Complaint(NamedTuple):
@@ -60,12 +63,18 @@ class Complaint(NamedTuple):
         return {(self.where.line, rule, word) for word in self.words or [""]}
 
     @property
+    def is_in_a_call(self) -> bool:
+        return self.kind == "call" or self.rule == "invalid-argument-type"
+
+    @property
     def reason(self) -> str:
         """For a call."""
         return _REASONS[self.rule].format(", ".join(f"`{word}`" for word in self.words))
 
 
-def complaints_in(document: Document, diagnostics: Iterable[dict[str, Any]]) -> Iterator[Complaint]:
+def complaints_in(document: Document, diagnostics: list[dict[str, Any]]) -> Iterator[Complaint]:
+    if not any(diagnostic.get("code") in (_CANARY_RULE, "panic") for diagnostic in diagnostics):
+        raise TyFailure("passed over this file")
     for diagnostic in diagnostics:
         rule, message = diagnostic.get("code"), diagnostic["message"].partition("\n")[0]
         if rule == "panic":
@@ -73,8 +82,17 @@ def complaints_in(document: Document, diagnostics: Iterable[dict[str, Any]]) -> 
         start, end = diagnostic["range"]["start"], diagnostic["range"]["end"]
         span = [start["line"] + 1, start["character"], end["line"] + 1, end["character"]]
         where = document.location(span[0], span[1]) if rule in _KINDS else None
-        if rule and where and not _ONLY_ABOUT_NONE.search(message):
+        if rule and where and not _ONLY_ABOUT_NONE.search(message) and not _differs_only_by_none(rule, message):
             yield Complaint(_KINDS[rule], rule, message, span, where, _words(_KINDS[rule], message))
+
+
+def _differs_only_by_none(rule: str, message: str) -> bool:
+    if _KINDS[rule] != "type":
+        return False
+    types = re.findall("`(.*?)`", message)
+    if "xpected" in message or "assignable" in message:
+        return len({_NONE_IN_UNION.sub("", one) for one in types}) < len(set(types))
+    return any(map(_NONE_IN_UNION.search, types))
 
 
 def _words(kind: Kind, message: str) -> tuple[str, ...]:
@@ -88,14 +106,21 @@ def _words(kind: Kind, message: str) -> tuple[str, ...]:
     return (named[1],) if named else ()
 
 
-def call_behind(complaint: Complaint, document: Document) -> ast.Call | None:
+def call_behind(complaint: Complaint, tree: ast.Module) -> ast.Call | None:
     """The call that is marked, or else the one whose argument is."""
-    span = list(complaint.span)
-    calls = [node for node in ast.walk(syntax.parse_shared(document.text)) if isinstance(node, ast.Call)]
-    around = [call for call in calls if holds(span_of(call), span[0], span[1]) and list(span_of(call)[2:]) >= span[2:]]
-    if complaint.rule not in _ABOUT_THE_CALL:
-        around = [call for call in around if list(span_of(call.func)[2:]) <= span[:2]]
-    return around[-1] if around else None
+    start, end = list(complaint.span[:2]), list(complaint.span[2:])
+    found = None
+    waiting: list[ast.AST] = [tree]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ast.stmt | ast.expr) and not (
+            holds(span_of(node), *start) and list(span_of(node)[2:]) >= end
+        ):
+            continue
+        if isinstance(node, ast.Call) and (complaint.rule in _ABOUT_THE_CALL or list(span_of(node.func)[2:]) <= start):
+            found = node
+        waiting += ast.iter_child_nodes(node)
+    return found
 
 
 def end_of(node: ast.expr) -> tuple[int, int]:

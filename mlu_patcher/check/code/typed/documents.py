@@ -1,10 +1,12 @@
 """The texts that ty is asked about: the plugin's files, and vLLM's modules where edits have changed them."""
 
+import ast
 import difflib
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 
 from mlu_patcher.check.code import rewriting
 from mlu_patcher.check.code.comparison import Comparison
@@ -15,10 +17,13 @@ from mlu_patcher.check.code.setting import EditedModule
 from mlu_patcher.check.code.typed.stubs import ANYTHING_ELSE
 from mlu_patcher.manifest.patch import Edit
 from mlu_patcher.manifest.problems import Location
+from mlu_patcher.source.read.skimming import skimmed
 from mlu_patcher.source.read.symbols import Symbol, shape_of
 
 # Comments that ty would obey: one silences it, and the other takes a file out of the project.
 _DIRECTIVE = re.compile(r"(?<=#)(\s*)(ty:\s*ignore|/// script)")
+# ty infers an attribute's type from what methods assign to it, and tells a generator by its `yield`.
+_GIVES_A_TYPE = re.compile(r"\b(self|cls)\.\w+ *(=(?!=)|:|, [\w., ]*=(?!=))|\b(global|yield)\b")
 
 
 @dataclass(frozen=True)
@@ -34,18 +39,30 @@ class Document:
             return self.file.location(line, column) if line <= len(self.file.lines) else None
         return (self.edits or {}).get(line)
 
+    def around(self, lines: Collection[int]) -> tuple["Document", ast.Module]:
+        """With its tree, and without the bodies of the functions that cannot bear on these lines."""
+        starts = [0, 0, *accumulate(len(line) + 1 for line in self.text.split("\n"))]
+        offsets = [starts[line] for line in lines]
+
+        def matters(function: re.Match[str]) -> bool:
+            holds_a_line = any(function.start() <= offset < function.end() for offset in offsets)
+            return holds_a_line or bool(_GIVES_A_TYPE.search(function[0]))
+
+        text, tree = skimmed(self.text, matters)
+        return replace(self, text=text), tree
+
 
 class Documents:
     """One scene's."""
 
     def __init__(self, comparison: Comparison, scene: Scene) -> None:
-        self._comparison, self._scene = comparison, scene
+        self._comparison, self.scene = comparison, scene
         self._made: dict[PythonFile, Document] = {}
 
     def of_file(self, file: PythonFile) -> Document:
         if file not in self._made:
             splices, imports = self._typed_receivers(file)
-            text = rewriting.spliced(file.text, [*self._scene.splices(file), *splices])
+            text = rewriting.spliced(file.text, [*self.scene.splices(file), *splices])
             text = _DIRECTIVE.sub(lambda match: match[1] + "_" * len(match[2]), text) + "".join(imports)
             self._made[file] = Document(f"{file.top_package}/{file.path_in_package}", text, file)
         return self._made[file]
@@ -56,19 +73,19 @@ class Documents:
     @cached_property
     def edited(self) -> dict[str, Document]:
         """By module."""
-        resolver = (self._scene.workspace.upstream or self._scene.workspace).resolver
+        resolver = (self.scene.workspace.upstream or self.scene.workspace).resolver
         return {
             module: Document(f"vllm/{path}", edited.text, edits=dict(_new_lines(resolver.text(module), edited)))
-            for module, edited in self._scene.setting.edited.items()
+            for module, edited in self.scene.setting.edited.items()
             if (path := resolver.file_of(module))
         }
 
     def all_files(self) -> dict[str, bytes]:
         """What goes into the sandbox."""
-        resolver, plugin = self._scene.workspace.resolver, self._scene.plugin
+        resolver, plugin = self.scene.workspace.resolver, self.scene.plugin
         tree = resolver.trees["vllm"]
         files = {f"vllm/{path}": tree.read(path) for path in tree.paths if path.endswith(".py")}
-        for name, own in self._scene.served.items():
+        for name, own in self.scene.served.items():
             path = f"vllm/{resolver.file_of(name)}" if resolver.file_of(name) else name.replace(".", "/") + ".py"
             files[path] = f"from {own} import *{ANYTHING_ELSE}".encode()
         for document in [*self.edited.values(), *map(self.of_file, plugin.files.values())]:
@@ -79,11 +96,11 @@ class Documents:
     def _receivers(self) -> dict[PythonFile, dict[int, tuple[Block, list[tuple[Symbol, bool]]]]]:
         """For each function that replaces a method: the classes, and whether it gets the class itself."""
         found: dict[PythonFile, dict[int, tuple[Block, list[tuple[Symbol, bool]]]]] = {}
-        for one in self._comparison.stand_ins(self._scene):
+        for one in self._comparison.stand_ins(self.scene):
             method = (
-                self._scene.resolver.classes.member(one.owner, one.name).symbol if one.owner.kind == "class" else None
+                self.scene.resolver.classes.member(one.owner, one.name).symbol if one.owner.kind == "class" else None
             )
-            ours = self._scene.symbol_of(one.file, one.block)
+            ours = self.scene.symbol_of(one.file, one.block)
             bindings = [shape_of(symbol.definition).binding for symbol in (ours, method) if symbol]
             binding = next(filter(None, bindings), None)
             if one.owner.kind == "class" and one.block.receiver_end and binding != "staticmethod":

@@ -1,6 +1,7 @@
 """Running ty on both releases, for the documents that have changed since it last did."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 
 from mlu_patcher.check.code import stored
@@ -9,8 +10,9 @@ from mlu_patcher.check.code.reading.plugin import PythonFile
 from mlu_patcher.check.code.typed.dependencies import Dependencies
 from mlu_patcher.check.code.typed.documents import Document, Documents
 from mlu_patcher.check.code.typed.program import Ty
+from mlu_patcher.check.code.typed.sandbox import Sandbox
 from mlu_patcher.check.code.typed.server import TyFailure
-from mlu_patcher.check.code.typed.session import ask_about_each
+from mlu_patcher.check.code.typed.session import Session, ask_about_each
 from mlu_patcher.check.code.typed.suspects import Suspect, new_since, suspects_in
 from mlu_patcher.check.code.typed.verdicts import Verdicts
 from mlu_patcher.check.findings import Finding
@@ -80,19 +82,18 @@ class Inference:
 
     def _suspects(self, program: Path, documents: list[Document]) -> dict[str, list[Suspect] | TyFailure]:
         """One release after the other, to halve the memory. The baseline is asked only where there is a complaint."""
-        comparison = self._comparison
-        found = ask_about_each(program, comparison.now, self._now, documents, suspects_in)
-        if comparison.then is None or self._then is None:
-            return found
-        suspects = {path: outcome for path, outcome in found.items() if outcome and isinstance(outcome, list)}
-        earlier = list(filter(None, (self._earlier(document) for document in documents if document.path in suspects)))
-        return found | ask_about_each(
-            program,
-            comparison.then,
-            self._then,
-            earlier,
-            lambda session: new_since(session, suspects[session.document.path]),
-        )
+        with closing(Sandbox()) as sandbox:
+            found = ask_about_each(program, sandbox, self._now, documents, suspects_in)
+            suspects = {path: outcome for path, outcome in found.items() if outcome and isinstance(outcome, list)}
+            earlier = []
+            for document in filter(None, (self._earlier(one) for one in documents if one.path in suspects)):
+                lines = [suspect.complaint.span[0] for suspect in suspects[document.path]]
+                earlier.append(document.around(lines)[0] if document.file else document)
+
+            def subtract(session: Session) -> list[Suspect]:
+                return new_since(session, suspects[session.document.path])
+
+            return found | ask_about_each(program, sandbox, self._then, earlier, subtract) if self._then else found
 
 
 def _start_of(document: Document) -> Location:

@@ -1,13 +1,13 @@
 """The folder in which ty finds one release, the plugin and its own settings, and nothing else."""
 
-import errno
+import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 
 from mlu_patcher.cache_folder import SCRATCH, cache_folder
+from mlu_patcher.check.code.typed.complaints import RULES
 from mlu_patcher.check.code.typed.stubs import STUBS
 
 _SETTINGS = """
@@ -22,21 +22,56 @@ respect-type-ignore-comments = false
 
 [src]
 respect-ignore-files = false
-"""
-_IMPORTABLE = re.compile(r"(\w+/)*\w+\.pyi?")
+# ty leaves out folders with these names, and a package may have one.
+exclude = ["!**/dist/", "!**/venv/", "!**/_build/", "!**/node_modules/", "!**/__pypackages__/"]
+
+[rules]
+all = "ignore"
+""" + "".join(f'{rule} = "error"\n' for rule in RULES)
+_IMPORTABLE = re.compile(r"(\w{1,80}/){0,30}\w{1,200}\.py")
 
 
-@contextmanager
-def sandbox(files: Mapping[str, bytes]) -> Iterator[Path]:
-    """The project's folder, with these files in it. Its parent serves as ty's home."""
-    with tempfile.TemporaryDirectory(dir=_scratch_folder(), ignore_cleanup_errors=True) as name:
-        home = Path(name).resolve()
-        for packages in ("lib/python3.13/site-packages", "Lib/site-packages"):
-            (home / "environment" / packages).mkdir(parents=True, exist_ok=True)
-        project = home / "project"
-        _write(project, {**{path: text.encode() for path, text in STUBS.items()}, **files})
-        (project / "ty.toml").write_text(_SETTINGS, "utf-8")
-        yield project
+class Sandbox:
+    """Made when it is first filled. The second release then takes only the files in which it differs."""
+
+    def __init__(self) -> None:
+        self._home: tempfile.TemporaryDirectory[str] | None = None
+        self._files: dict[str, bytes] = {}
+        self._folders: set[str] = set()
+
+    def fill(self, files: Mapping[str, bytes]) -> Path:
+        """The project's folder, with just these files in it. Its parent serves as ty's home."""
+        project = self._project()
+        # Only what Python could import, so that no name from an archive can lead out of the folder.
+        wanted = {path: text.encode() for path, text in STUBS.items()}
+        wanted.update((path, data) for path, data in files.items() if _IMPORTABLE.fullmatch(path))
+        folders = {"/".join(path.split("/")[:depth]) for path in wanted for depth in range(1, path.count("/") + 1)}
+        for path in self._files.keys() - wanted.keys():
+            os.unlink(f"{project}/{path}")
+            del self._files[path]
+        for folder in sorted(self._folders - folders, reverse=True):  # An empty one would pass for a package.
+            os.rmdir(f"{project}/{folder}")
+        for folder in sorted(folders - self._folders):
+            os.makedirs(f"{project}/{folder}", exist_ok=True)
+        self._folders = folders
+        for path, data in wanted.items():
+            if self._files.get(path) != data:
+                with open(f"{project}/{path}", "wb") as stream:
+                    stream.write(data)
+                self._files[path] = data
+        return project
+
+    def close(self) -> None:
+        if self._home:
+            self._home.cleanup()
+
+    def _project(self) -> Path:
+        if self._home is None:
+            self._home = tempfile.TemporaryDirectory(dir=_scratch_folder(), ignore_cleanup_errors=True)
+            for folder in ("project", "environment/lib/python3.13/site-packages", "environment/Lib/site-packages"):
+                Path(self._home.name, folder).mkdir(parents=True, exist_ok=True)
+            Path(self._home.name, "project", "ty.toml").write_text(_SETTINGS, "utf-8")
+        return Path(self._home.name, "project").resolve()
 
 
 def _scratch_folder() -> Path | None:
@@ -48,19 +83,3 @@ def _scratch_folder() -> Path | None:
     except OSError:
         return None
     return folder
-
-
-def _write(project: Path, files: Mapping[str, bytes]) -> None:
-    """Only what Python could import, so that no name from an archive can lead out of the folder."""
-    made = set()
-    for path in filter(_IMPORTABLE.fullmatch, files):
-        try:
-            folder = path.rpartition("/")[0]
-            if folder not in made:
-                (project / folder).mkdir(parents=True, exist_ok=True)
-                made.add(folder)
-            with open(f"{project}/{path}", "wb", buffering=0) as stream:
-                stream.write(files[path])
-        except OSError as error:
-            if error.errno != errno.ENAMETOOLONG:
-                raise

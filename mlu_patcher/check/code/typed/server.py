@@ -1,9 +1,11 @@
 """Talking to `ty server`. Unlike ty's command line, it can also say where a name is defined."""
 
 import json
+import math
 import os
 import subprocess
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -25,6 +27,8 @@ class Server:
         self._log = home / "ty.log"
         self._requests = 0
         self._has_timed_out = False
+        self._deadline = math.inf  # For the answer that is awaited.
+        self._closed = threading.Event()
         try:
             with self._log.open("wb") as log:
                 self._process = subprocess.Popen(
@@ -38,6 +42,7 @@ class Server:
         except OSError as error:
             raise TyFailure(f"could not be started: {error.strerror}") from None
         self._project = project
+        threading.Thread(target=self._watch, daemon=True).start()
 
     def start(self, texts: dict[Path, str]) -> None:
         """Open these files, which are the ones that can be asked about."""
@@ -61,31 +66,31 @@ class Server:
         return [(Path(url2pathname(urlsplit(one["uri"]).path)), one["range"]["start"]["line"] + 1) for one in found]
 
     def close(self) -> None:
+        self._closed.set()
         self._process.kill()
         with suppress(OSError):
             self._process.communicate()
 
     def _ask(self, method: str, parameters: object) -> Any:
         self._requests += 1
-        watchdog = threading.Timer(SECONDS_FOR_A_FILE, self._give_up)
-        watchdog.start()
-        try:
-            self._send({"id": self._requests, "method": method, "params": parameters})
-            while "method" in (message := self._receive()):
-                if "id" in message:  # Its own requests, as for an editor's settings, get an empty answer.
-                    self._send({"id": message["id"], "result": None})
-        finally:
-            watchdog.cancel()
+        self._send({"id": self._requests, "method": method, "params": parameters})
+        while "method" in (message := self._receive()):
+            if "id" in message:  # Its own requests, as for an editor's settings, get an empty answer.
+                self._send({"id": message["id"], "result": None})
+        self._deadline = math.inf
         if "error" in message:
             raise TyFailure(f"failed: {str(message['error'].get('message')).splitlines()[0]}")
         return message.get("result")
 
-    def _give_up(self) -> None:
-        self._has_timed_out = True
-        self._process.kill()
+    def _watch(self) -> None:
+        while not self._closed.wait(SECONDS_FOR_A_FILE / 10):
+            if time.monotonic() > self._deadline:
+                self._has_timed_out = True
+                self._process.kill()
 
     def _send(self, message: dict[str, object]) -> None:
         assert self._process.stdin is not None
+        self._deadline = time.monotonic() + SECONDS_FOR_A_FILE
         body = json.dumps({"jsonrpc": "2.0", **message}).encode()
         try:
             self._process.stdin.write(b"Content-Length: %d\r\n\r\n%s" % (len(body), body))

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from mlu_patcher.check.code.scene import Scene
-from mlu_patcher.check.code.typed.complaints import Complaint, complaints_in
+from mlu_patcher.check.code.typed.complaints import CANARY, Complaint, complaints_in
 from mlu_patcher.check.code.typed.documents import Document, Documents
-from mlu_patcher.check.code.typed.sandbox import sandbox
+from mlu_patcher.check.code.typed.sandbox import Sandbox
 from mlu_patcher.check.code.typed.server import Server, TyFailure
 from mlu_patcher.source.read.modules import module_name
 from mlu_patcher.source.read.outline import Definition, Scope
@@ -26,7 +26,8 @@ class Session:
         self.scene, self.document = scene, document
 
     def complaints(self) -> list[Complaint]:
-        return list(complaints_in(self.document, self._server.diagnostics(self._project / self.document.path)))
+        found = complaints_in(self.document, self._server.diagnostics(self._project / self.document.path))
+        return [one for one in found if one.kind != "name" or "import *" in self.document.text]
 
     def definitions(self, line: int, column: int, *, of_type: bool = False) -> list[Symbol]:
         """The innermost function or class around each definition. What lies outside the sandbox is `external`."""
@@ -52,16 +53,16 @@ def _definition_at(scope: Scope, line: int) -> Definition | None:
 
 
 def ask_about_each(
-    program: Path, scene: Scene, documents: Documents, wanted: Sequence[Document], ask: Callable[[Session], Result]
+    program: Path, sandbox: Sandbox, documents: Documents, wanted: Sequence[Document], ask: Callable[[Session], Result]
 ) -> dict[str, Result | TyFailure]:
     """By the documents' paths."""
     if not wanted:
         return {}
     try:
-        with sandbox(documents.all_files()) as project:
-            return dict(_with_restarts(program, project, scene, list(wanted), ask))
+        project = sandbox.fill(documents.all_files())
     except OSError as error:
         return dict.fromkeys([one.path for one in wanted], TyFailure(f"could not be given its files: {error.strerror}"))
+    return dict(_with_restarts(program, project, documents.scene, list(wanted), ask))
 
 
 def _with_restarts(
@@ -71,7 +72,7 @@ def _with_restarts(
     for starts_left in reversed(range(_MOST_STARTS)):
         try:
             with closing(Server(program, project.parent, project)) as server:
-                server.start({project / document.path: document.text for document in waiting})
+                server.start({project / document.path: document.text + CANARY for document in waiting})
                 while waiting:
                     yield waiting[0].path, ask(Session(server, project, scene, waiting[0]))
                     del waiting[0]

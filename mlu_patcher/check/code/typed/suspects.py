@@ -1,5 +1,6 @@
 """A complaint of ty's with the definitions that it is about, in each release."""
 
+import ast
 from dataclasses import dataclass, field
 
 from mlu_patcher.check.code.typed.complaints import Complaint, call_behind, end_of
@@ -15,13 +16,17 @@ class Suspect:
     place: tuple[int, int] | None  # The last letter of the attribute, of the name, or of what is called.
     subjects: list[Symbol]  # The class of the object, or what is called.
     earlier: list[Symbol] = field(default_factory=list)  # What `place` was in the baseline.
+    misfitted_before: bool = False  # The baseline has another complaint about the same call.
 
 
 def suspects_in(session: Session) -> list[Suspect]:
-    return [_suspect(complaint, session) for complaint in session.complaints()]
+    complaints = session.complaints()
+    lines = [complaint.span[0] for complaint in complaints if complaint.is_in_a_call]
+    tree = session.document.around(lines)[1] if lines else ast.Module([], [])
+    return [_suspect(complaint, session, tree) for complaint in complaints]
 
 
-def _suspect(complaint: Complaint, session: Session) -> Suspect:
+def _suspect(complaint: Complaint, session: Session, tree: ast.Module) -> Suspect:
     _, _, line, end = complaint.span
     if complaint.kind == "attribute":
         before_the_dot = end - len("".join(complaint.words).encode()) - 2
@@ -29,8 +34,7 @@ def _suspect(complaint: Complaint, session: Session) -> Suspect:
         return Suspect(complaint, complaint.where, (line, end - 1), classes)
     if complaint.kind == "name":
         return Suspect(complaint, complaint.where, (line, end - 1), [])
-    is_in_call = complaint.kind == "call" or complaint.rule == "invalid-argument-type"
-    call = call_behind(complaint, session.document) if is_in_call else None
+    call = call_behind(complaint, tree) if complaint.is_in_a_call else None
     if call is None:
         return Suspect(complaint, complaint.where, None, [])
     start = session.document.location(call.lineno, call.col_offset) if complaint.kind == "call" else None
@@ -40,10 +44,12 @@ def _suspect(complaint: Complaint, session: Session) -> Suspect:
 def new_since(session: Session, suspects: list[Suspect]) -> list[Suspect]:
     """Those that the baseline does not have too, with what the baseline says of each."""
     known = {key for complaint in session.complaints() for key in complaint.keys}
+    misfitting = {one.where for one in suspects if one.complaint.kind == "call" and one.complaint.keys & known}
     found = []
     for suspect in suspects:
         fresh = [word for _, _, word in sorted(suspect.complaint.keys - known, key=str)]
         if fresh:
+            suspect.misfitted_before = suspect.where in misfitting
             suspect.complaint = suspect.complaint._replace(words=tuple(filter(None, map(str, fresh))))
             # In edited code the lines differ from release to release.
             if suspect.place and session.document.file:

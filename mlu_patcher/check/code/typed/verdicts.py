@@ -17,8 +17,6 @@ from mlu_patcher.manifest.names import Target
 from mlu_patcher.source.read.modules import module_name
 from mlu_patcher.source.read.symbols import Symbol
 
-_NONE_IN_UNION = re.compile(r" \| None\b|\bNone \| ")
-
 
 class Verdicts:
     def __init__(self, comparison: Comparison, document: Document) -> None:
@@ -44,7 +42,9 @@ class Verdicts:
         if callee is None or not is_vllm(callee.module):
             return None
         reasons = list(dict.fromkeys(suspect.complaint.reason for suspect in suspects))
-        return wording.call_mismatch(self.comparison, callee, earlier, reasons, first.where)
+        finding = wording.call_mismatch(self.comparison, callee, earlier, reasons, first.where)
+        # Then the object is likely to be of a subclass, whose method takes other arguments.
+        return finding.as_warning("; nor did it quite fit before") if first.misfitted_before else finding
 
     def _of_attribute(self, suspect: Suspect) -> Finding | None:
         name, message = "".join(suspect.complaint.words), suspect.complaint.message
@@ -64,7 +64,17 @@ class Verdicts:
             return self._of_another_type(suspect, finding, is_write=is_write)
         if current and current.kind == "class" and may_have(self.now.resolver, current, name) and not is_write:
             return finding.as_warning(" that source shows")
+        if current and not is_write and (subclass := self._subclass_with(current, name, classes)):
+            return finding.as_warning(f", unless this is your `{wording.short(subclass)}`")
         return finding
+
+    def _subclass_with(self, owner: Symbol, name: str, classes: list[Symbol]) -> Symbol | None:
+        """A plugin often puts an object of its own where vLLM's declarations promise the base."""
+        resolver = self.now.resolver
+        for _, _, cls in self.comparison.classes if all(is_vllm(one.module) for one in classes) else ():
+            if str(owner) in map(str, vllm_ancestors(resolver, cls)) and declarer_of(resolver, cls, name):
+                return cls
+        return None
 
     def _of_another_type(self, suspect: Suspect, finding: Finding, *, is_write: bool) -> Finding:
         """The class still has the attribute, so it is the object that has changed."""
@@ -120,7 +130,7 @@ class Verdicts:
     def _of_type(self, suspect: Suspect) -> Finding | None:
         """Only vLLM differs between the two runs, so in code that both have, a new complaint is vLLM's doing."""
         message = suspect.complaint.message
-        if self._then(suspect) is None or _differs_only_by_none(message):
+        if self._then(suspect) is None:
             return None
         callee = _vllm_callee(self.now, suspect.subjects)
         named = callee or next(self._vllm_classes_in(message), None)
@@ -143,13 +153,6 @@ def _vllm_callee(scene: Scene | None, definitions: list[Symbol]) -> Symbol | Non
         if symbol.kind == "function":
             return symbol if is_vllm(symbol.module) else None
     return None
-
-
-def _differs_only_by_none(message: str) -> bool:
-    types = re.findall("`(.*?)`", message)
-    if "xpected" in message or "assignable" in message:
-        return len(types) > 1 and len({_NONE_IN_UNION.sub("", one) for one in types}) < len(set(types))
-    return any(map(_NONE_IN_UNION.search, types))
 
 
 def _in_a_sentence(message: str) -> str:
