@@ -36,8 +36,9 @@ print(f"download: {fetched / 1e6:.1f} MB of a {size / 1e6:.0f} MB wheel, {fetche
 """
 # ty runs beside Python, so the memory of all processes is added up, fifty times a second.
 MEASURE = """
-import psutil, resource, subprocess, sys, time
-process, peak = psutil.Popen(sys.argv[1:], stdout=subprocess.DEVNULL), 0
+import psutil, resource, subprocess, sys, tempfile, time
+errors = tempfile.TemporaryFile()
+process, peak = psutil.Popen(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=errors), 0
 while process.poll() is None:
     try:
         peak = max(peak, sum(one.memory_info().rss for one in [process, *process.children()]))
@@ -46,7 +47,9 @@ while process.poll() is None:
     time.sleep(0.02)
 usage = resource.getrusage(resource.RUSAGE_CHILDREN)
 print(usage.ru_utime + usage.ru_stime, max(peak / 2**20, usage.ru_maxrss / 1024))
-sys.exit(process.returncode not in (0, 1))
+errors.seek(0)
+said = errors.read().decode()
+sys.exit(said if process.returncode not in (0, 1) or "Traceback" in said else 0)
 """
 
 

@@ -55,7 +55,7 @@ class Uses:
             related = (Related("used at", self.resolver.location(gap.user, gap.line)),)
             if gap.doubt:
                 message = f"cannot tell whether `{name}`, which the replacement uses, is there: {gap.doubt}"
-                yield Finding("unresolved", as_written(message), key="replacement", related=related)
+                yield Finding("unresolved", as_written(message), key="replacement", related=related, name=name)
                 continue
             places = tuple(map(str, new_homes(gap.wanted, self.workspace, baseline))) if explain else ()
             advice = f"it may now be `{places[0]}`" if places else ""

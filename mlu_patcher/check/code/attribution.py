@@ -57,11 +57,6 @@ class Attribution:
         replacements = list(
             filter(None, map(self._reach.replacement_of, dict.fromkeys([*patches, *(one.patch for one in results)])))
         )
-        is_about_vllm = any(len(one.target.path) > 1 for one in replacements) or any(
-            "vllm" in file.text for file in reached
-        )
-        if not (is_whole or is_about_vllm or any(result.patch.edits for result in results)):
-            return
         retired = self._reach.retired(plugin, self._skipped, self._active) if is_whole else set()
         for finding in check_code(plugin, self._now, self._setting_of(baseline) if baseline else None, replacements):
             if self._is_covered_by_drift(finding, based_on):
@@ -118,5 +113,6 @@ def _identity(workspace: Workspace) -> str:
 
 def _says_the_same(of_patch: Finding, finding: Finding) -> bool:
     """A patch's own check has followed its imports, and the names after them."""
-    is_absence = of_patch.code == "import-missing" and finding.code in ("import-missing", "attribute-missing")
-    return is_absence and last_name(of_patch.name) == last_name(finding.name)
+    is_absence = finding.code in ("import-missing", "attribute-missing")
+    has_followed_it = of_patch.code in ("import-missing", "unresolved") and bool(of_patch.name)
+    return is_absence and has_followed_it and last_name(of_patch.name) == last_name(finding.name)

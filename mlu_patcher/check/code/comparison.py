@@ -39,6 +39,7 @@ class Comparison:
         self.now = Scene(plugin, now, then.workspace if then else None)
         self.then = Scene(plugin, then, None) if then else None
         self.stand_ins = cache(self._stand_ins)
+        self.writes = cache(lambda scene: list(self._writes(scene)))
 
     def earlier(self, file: PythonFile, line: int, column: int = 1 << 30) -> Scene | None:
         """The baseline, if this code runs there. Whatever is wrong with other code is new."""
@@ -52,7 +53,7 @@ class Comparison:
         symbols = [(file, block, self.now.symbol_of(file, block)) for file, block in blocks]
         return [(file, block, symbol) for file, block, symbol in symbols if symbol and symbol.definition.bases]
 
-    def writes(self, scene: Scene) -> Iterator[tuple[PythonFile, Use, Symbol]]:
+    def _writes(self, scene: Scene) -> Iterator[tuple[PythonFile, Use, Symbol]]:
         """The plugin's assignments into vLLM's modules and classes, each with the module or class."""
         for file in self.plugin.files.values():
             for use in file.facts.uses:

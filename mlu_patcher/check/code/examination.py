@@ -6,13 +6,12 @@ from dataclasses import replace
 from mlu_patcher.check.code import tolerance
 from mlu_patcher.check.code.comparison import Comparison
 from mlu_patcher.check.code.copies import stale
-from mlu_patcher.check.code.reading.plugin import PythonFile
+from mlu_patcher.check.code.patching import is_met_by_patches
 from mlu_patcher.check.code.reading.scanner import TOO_DEEP
-from mlu_patcher.check.code.rules import calls, loose_attributes, names, overrides, subclasses
+from mlu_patcher.check.code.rules import calls, constructors, loose_attributes, names, overrides, subclasses
 from mlu_patcher.check.code.typed.inference import Inference
 from mlu_patcher.check.code.typed.program import Ty
 from mlu_patcher.check.findings import Finding
-from mlu_patcher.manifest.names import parse_target
 from mlu_patcher.syntax import last_name
 
 _SURE_ONLY_WITH_A_BASELINE = ("call-mismatch", "attribute-missing", "override-mismatch", "abstract-missing")
@@ -26,7 +25,7 @@ class Examination:
     def findings(self) -> list[Finding]:
         # Where two find the same thing, the earlier one says it better.
         rules: list[Callable[[Comparison], Iterable[Finding]]] = [
-            *(names.findings, calls.findings, overrides.findings, subclasses.findings),
+            *(names.findings, calls.findings, overrides.findings, subclasses.findings, constructors.findings),
             lambda _: self.inference.findings(),
             *(loose_attributes.findings, stale.findings),
         ]
@@ -49,37 +48,19 @@ class Examination:
                 )
 
     def _weighed(self, finding: Finding) -> Finding | None:
+        has_baseline = self._comparison.then is not None
+        if is_met_by_patches(finding, self._comparison):
+            return None
+        if not has_baseline and finding.code in _SURE_ONLY_WITH_A_BASELINE:
+            finding = finding.as_warning("")
         assert finding.location is not None
         file = self._comparison.plugin.by_path.get(finding.location.file)
-        patched = self._given_patches(finding, file)
-        if patched and self._comparison.then is None and patched.code in _SURE_ONLY_WITH_A_BASELINE:
-            patched = patched.as_warning("")
-        if patched is None or file is None:
-            return patched
+        if file is None:  # It is in an edit.
+            return finding
         around = file.blocks_at(finding.location.line)
         functions = [block for block in around if block.kind == "function"] or around[-1:]
-        placed = replace(patched, within=tuple(functions[0].path) if functions else ())
-        return tolerance.weighed(placed, file, self._comparison.now)
-
-    def _given_patches(self, finding: Finding, file: PythonFile | None) -> Finding | None:
-        """The plugin may itself supply the attribute, or replace the function with one that takes other arguments."""
-        now = self._comparison.now
-        if finding.code == "call-mismatch":
-            others = (one for one in self._comparison.stand_ins(now) if one.file is not file)
-            replaced = {str(now.follow(one.target).symbol) for one in others}
-            return None if finding.name in replaced or finding.name.removesuffix(".__init__") in replaced else finding
-        if finding.code != "attribute-missing" or finding.severity != "error":
-            return finding
-        wanted = parse_target(finding.name)
-        if any(path[-1] == wanted.name and len(path) > 1 for _, path in now.setting.uses.added):
-            return None
-        if self._comparison.then is None and len(wanted.path) > 1:
-            return (
-                None
-                if wanted.name in self._comparison.plugin.stored or now.is_set_from_outside(wanted.name)
-                else finding
-            )
-        return finding
+        placed = replace(finding, within=tuple(functions[0].path) if functions else ())
+        return tolerance.weighed(placed, file, self._comparison.now, has_baseline=has_baseline)
 
 
 def _family(finding: Finding) -> str:

@@ -32,7 +32,8 @@ class Reach:
 
     def includes(self, patch: Patch, finding: Finding) -> bool:
         assert finding.location is not None
-        paths = self.of(patch).get(self._files.get(finding.location.file))  # type: ignore[arg-type]
+        file = self._files.get(finding.location.file)
+        paths = self.of(patch).get(file) if file else None
         if paths is None:
             return any(edit.code_location == finding.location for edit in patch.edits)
         within = finding.within
@@ -49,12 +50,8 @@ class Reach:
 
     def retired(self, plugin: Plugin, skipped: Iterable[Patch], active: Iterable[Patch]) -> set[PythonFile]:
         """The files that only skipped patches load. They are kept for other releases."""
-        retired = {
-            file
-            for patch in skipped
-            for file in self.of(patch)
-            if file.module != file.package or file.text.strip() == ""
-        }
+        # A package's `__init__.py` also runs for every other module in it.
+        retired = {file for patch in skipped for file in self.of(patch) if file.module != file.package}
         retired -= {file for patch in active for file in self.of(patch)}
         while retired:
             others = (file for file in plugin.files.values() if file not in retired)

@@ -20,7 +20,7 @@ _ABSENCES = ("import-missing", "attribute-missing", "target-missing")
 _ASKS_VLLM_SOMETHING = re.compile(r"vllm.*version|version.*vllm|signature\(", re.IGNORECASE)
 
 
-def weighed(finding: Finding, file: PythonFile, scene: Scene) -> Finding | None:
+def weighed(finding: Finding, file: PythonFile, scene: Scene, *, has_baseline: bool) -> Finding | None:
     """None if the code does not run on this release, or is ready for what is found."""
     assert finding.location is not None
     line, column = finding.location.line, file.column_of(finding.location)
@@ -30,6 +30,8 @@ def weighed(finding: Finding, file: PythonFile, scene: Scene) -> Finding | None:
     doubts = []
     for region in (region for region in file.facts.regions if holds(region.span, line, column)):
         if _is_ready_for(finding, region, file, scene):
+            return None
+        if _is_for_type_checkers(region, file, scene) and not has_baseline:
             return None
         doubts.append(_doubt(finding, region, file, scene))
     if finding.severity == "error" and (doubt := next(filter(None, doubts), None)):
@@ -63,12 +65,18 @@ def _doubt(finding: Finding, region: Region, file: PythonFile, scene: Scene) -> 
         return "a broad `except` would hide it" if is_broad else None
     if region.kind == "except" or scene.conditions.truth(file, region) is not None:
         return None
-    test = scene.conditions.test_of(file, region.text)
-    if region.kind == "if" and "TYPE_CHECKING" in region.text and truth_for(test, scene.workspace.version) is False:
+    if _is_for_type_checkers(region, file, scene):
         return "only type checkers read it"
+    test = scene.conditions.test_of(file, region.text)
     undecided = (part for part in _operands(test) if truth_for(part, scene.workspace.version) is None)
     is_guarded = any(_ASKS_VLLM_SOMETHING.search(ast.unparse(part)) for part in undecided)
     return "a test that `check` cannot decide may keep it from running" if is_guarded else None
+
+
+def _is_for_type_checkers(region: Region, file: PythonFile, scene: Scene) -> bool:
+    if region.kind != "if" or "TYPE_CHECKING" not in region.text:
+        return False
+    return truth_for(scene.conditions.test_of(file, region.text), scene.workspace.version) is False
 
 
 def _only_imports(region: Region, file: PythonFile) -> bool:

@@ -107,6 +107,6 @@ def _stem(module: str) -> str:
 def _outline(tree: Tree, file: str, package: str) -> object:
     text = tree.text(file)
     if len(text) > MAX_FILE_BYTES:
-        return {"unknown": "it is larger than 16 MiB"}
+        return {"unknown": "it is larger than 16 MiB", "is_unread": True}
     # `check` reads users' modules again, so their whole trees are wanted. vLLM's would only fill memory.
     return outline_of(text, package, skims=package.partition(".")[0] == "vllm")

@@ -44,6 +44,7 @@ class Scope:
         self.conditional: list[str] = data.get("conditional", [])  # Not bound on every path.
         self.stars: list[tuple[str, int, bool]] = data.get("stars", [])  # Module, line, and whether it always runs.
         self.unknown: str | None = data.get("unknown")  # Why there may be names that are not listed.
+        self.is_unread: bool = data.get("is_unread", False)  # Then `unknown` says why.
         self.lazy: dict[str, str | None] = data.get("lazy", {})  # What a module's `__getattr__` serves.
         self.lazy_tables: list[str] = data.get("lazy_tables", [])
 

@@ -31,7 +31,7 @@ def outline_of(text: str, package: str, *, skims: bool = False) -> dict[str, Any
         outliner = _Outliner(package)
         state = outliner.block(tree.body, _State()) or _State()
     except syntax.UNPARSABLE as error:
-        return {"unknown": f"this Python cannot parse it ({error})"}
+        return {"unknown": f"this Python cannot parse it ({error})", "is_unread": True}
     _add_declared_globals(text, state)
     data = outliner.as_data(state)
     if "__getattr__" in state.names:

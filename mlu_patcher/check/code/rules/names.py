@@ -34,6 +34,13 @@ class _Names:
     def of_import(self, file: PythonFile, imported: Import) -> Finding | None:
         wanted = Target(imported.module, imported.path)
         answer = self.now.resolver.resolve(wanted.module, wanted.path)
+        scope = self.now.resolver.scope(wanted.module)
+        if scope and scope.is_unread:
+            message = f"the uses of `{wanted.module}` are not checked, because {scope.unknown}"
+            where = file.location(imported.line, imported.column)
+            return Finding(
+                "unresolved", message, location=where, name=wanted.module, cause=message, own_severity="error"
+            )
         if answer.state != "missing" or self._is_supplied(wanted, file, imported.line):
             return None
         then = self.comparison.earlier(file, imported.line, imported.column)

@@ -82,8 +82,11 @@ def complaints_in(document: Document, diagnostics: list[dict[str, Any]]) -> Iter
         start, end = diagnostic["range"]["start"], diagnostic["range"]["end"]
         span = [start["line"] + 1, start["character"], end["line"] + 1, end["character"]]
         where = document.location(span[0], span[1]) if rule in _KINDS else None
-        if rule and where and not _ONLY_ABOUT_NONE.search(message) and not _differs_only_by_none(rule, message):
-            yield Complaint(_KINDS[rule], rule, message, span, where, _words(_KINDS[rule], message))
+        if not (rule and where) or _ONLY_ABOUT_NONE.search(message) or _differs_only_by_none(rule, message):
+            continue
+        complaint = Complaint(_KINDS[rule], rule, message, span, where, _words(_KINDS[rule], message))
+        if complaint.words or complaint.kind != "attribute":  # Else it is a module's, which the resolver knows better.
+            yield complaint
 
 
 def _differs_only_by_none(rule: str, message: str) -> bool:

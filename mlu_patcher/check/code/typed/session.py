@@ -34,6 +34,12 @@ class Session:
         found = self._server.definitions(self._project / self.document.path, line, column, of_type=of_type)
         return [self._symbol_at(path, line) for path, line in found]
 
+    def classes_around(self, line: int) -> list[Symbol]:
+        """The innermost, unless it is inside a function."""
+        inner = self._symbol_at(self._project / self.document.path, line)
+        around = self.scene.resolver.resolve(inner.module, inner.path[:-1]).symbol
+        return [around] if around and around.kind == "class" else []
+
     def _symbol_at(self, path: Path, line: int) -> Symbol:
         if self._project not in path.parents or path.suffix == ".pyi":
             return Symbol(path.stem, (), Definition("external", path.stem))

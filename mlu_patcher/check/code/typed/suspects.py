@@ -31,6 +31,8 @@ def _suspect(complaint: Complaint, session: Session, tree: ast.Module) -> Suspec
     if complaint.kind == "attribute":
         before_the_dot = end - len("".join(complaint.words).encode()) - 2
         classes = session.definitions(line, before_the_dot, of_type=True) if before_the_dot >= 0 else []
+        if not classes and "`Self@" in complaint.message:  # ty does not say where that type is defined.
+            classes = session.classes_around(line)
         return Suspect(complaint, complaint.where, (line, end - 1), classes)
     if complaint.kind == "name":
         return Suspect(complaint, complaint.where, (line, end - 1), [])

@@ -17,6 +17,8 @@ from mlu_patcher.manifest.names import Target
 from mlu_patcher.source.read.modules import module_name
 from mlu_patcher.source.read.symbols import Symbol
 
+_PRIVATE = re.compile(r"(_[A-Z]\w*)?__\w*[^_]_?")  # ty does not know that Python renames these.
+
 
 class Verdicts:
     def __init__(self, comparison: Comparison, document: Document) -> None:
@@ -48,12 +50,14 @@ class Verdicts:
 
     def _of_attribute(self, suspect: Suspect) -> Finding | None:
         name, message = "".join(suspect.complaint.words), suspect.complaint.message
+        if _PRIVATE.fullmatch(name):
+            return None
         is_write = message.startswith(("Unresolved attribute", "Cannot assign"))
         classes = [cls for cls in self._classes_of(suspect) if not declarer_of(self.now.resolver, cls, name)]
         owner = self._earlier_owner(suspect, classes, name)
         if owner is None:
             is_new_code = self._then(suspect) is None
-            if not classes or is_write or not is_new_code or may_have(self.now.resolver, classes[0], name):
+            if not classes or is_write or not is_new_code or self._may_have(classes[0], name):
                 return None
             owner = vllm_ancestors(self.now.resolver, classes[0])[0]
         finding = wording.attribute_missing(
@@ -62,11 +66,19 @@ class Verdicts:
         current = self.now.follow(wording.target_of(owner)).symbol
         if current and current.kind == "class" and declarer_of(self.now.resolver, current, name):
             return self._of_another_type(suspect, finding, is_write=is_write)
-        if current and current.kind == "class" and may_have(self.now.resolver, current, name) and not is_write:
+        if current and current.kind == "class" and self._may_have(current, name) and not is_write:
             return finding.as_warning(" that source shows")
         if current and not is_write and (subclass := self._subclass_with(current, name, classes)):
             return finding.as_warning(f", unless this is your `{wording.short(subclass)}`")
         return finding
+
+    def _may_have(self, cls: Symbol, name: str) -> bool:
+        """The lines that an edit has brought cannot vouch for themselves."""
+        upstream = self.now.workspace.upstream
+        if self.document.file or upstream is None:
+            return may_have(self.now.resolver, cls, name)
+        unedited = upstream.target(wording.target_of(cls)).symbol
+        return unedited is not None and unedited.kind == "class" and may_have(upstream.resolver, unedited, name)
 
     def _subclass_with(self, owner: Symbol, name: str, classes: list[Symbol]) -> Symbol | None:
         """A plugin often puts an object of its own where vLLM's declarations promise the base."""

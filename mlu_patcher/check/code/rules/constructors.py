@@ -1,0 +1,110 @@
+"""Attributes that a constructor of vLLM's has begun to set, where the plugin's runs in its place."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from mlu_patcher.check.code import wording
+from mlu_patcher.check.code.comparison import Comparison
+from mlu_patcher.check.code.members import attributes_in, own_member, vllm_ancestors, vllm_member
+from mlu_patcher.check.code.reading.plugin import PythonFile
+from mlu_patcher.check.code.scene import Scene
+from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.workspace import is_vllm
+from mlu_patcher.source.read.outline import Scope
+from mlu_patcher.source.read.resolver import Resolver
+from mlu_patcher.source.read.symbols import Symbol
+
+_CALLS_A_BASE = re.compile(r"\.__init__\(")
+_SKIPS_TO_TORCH = re.compile(r"\bModule\.__init__\(|\bsuper\(\w[\w.]*, *self\)\.__init__\(")
+_HANDS_ITSELF_ON = re.compile(r"(?<!def )\b\w*(?:orig|init|old|prev)\w*\(\s*self\b", re.IGNORECASE)
+
+
+class _Constructor(NamedTuple):
+    """One of the plugin's, with the class that it serves in each release."""
+
+    file: PythonFile
+    function: Symbol
+    cls: Symbol
+    earlier: Symbol
+    is_assigned: bool  # To vLLM's own class, whose bases it may still call.
+
+
+def findings(comparison: Comparison) -> Iterator[Finding]:
+    if then := comparison.then:
+        for constructor in [*_of_subclasses(comparison, then), *_of_patches(comparison, then)]:
+            yield from _unset_attributes(comparison.now, then, constructor)
+
+
+def _of_subclasses(comparison: Comparison, then: Scene) -> Iterator[_Constructor]:
+    resolver = comparison.now.resolver
+    for file, block, cls in comparison.classes:
+        earlier = then.symbol_of(file, block) if comparison.earlier(file, block.line) else None
+        function = own_member(resolver, cls, "__init__")
+        if earlier and function and not _calls_its_base("\n".join(resolver.lines_of(function)), cls):
+            yield _Constructor(file, function, cls, earlier, is_assigned=False)
+
+
+def _of_patches(comparison: Comparison, then: Scene) -> Iterator[_Constructor]:
+    for stand_in in comparison.stand_ins(comparison.now):
+        if stand_in.name != "__init__" or stand_in.block.is_local or stand_in.file not in comparison.plugin.checked:
+            continue
+        function = comparison.now.symbol_of(stand_in.file, stand_in.block)
+        earlier = next((one.owner for one in comparison.stand_ins(then) if one.is_same(stand_in)), None)
+        may_call_the_original = _HANDS_ITSELF_ON.search("\n".join(stand_in.file.code_of(stand_in.block)))
+        if function and earlier and earlier.kind == stand_in.owner.kind == "class" and not may_call_the_original:
+            yield _Constructor(stand_in.file, function, stand_in.owner, earlier, is_assigned=True)
+
+
+def _unset_attributes(now: Scene, then: Scene, constructor: _Constructor) -> Iterator[Finding]:
+    file, ours, cls = constructor.file, constructor.function, constructor.cls
+    theirs = vllm_member(now.resolver, cls, "__init__")
+    if theirs is None:
+        return
+    unset = _set_by_constructors(now.resolver, cls) - _set_by_constructors(then.resolver, constructor.earlier)
+    if constructor.is_assigned:
+        unset &= attributes_in(now.resolver.lines_of(theirs))[0]
+        unset -= attributes_in(now.resolver.lines_of(ours))[0]
+    for ancestor in now.resolver.classes.source_ancestors(cls):
+        unset -= set(ancestor.definition.members["names"]) - _annotated_only(ancestor)
+        if not is_vllm(ancestor.module):
+            unset -= attributes_in(now.resolver.lines_of(ancestor))[0]
+    readers = _inherited_readers(now.resolver, cls) if unset else {}
+    for name in sorted(unset):
+        finding = Finding(
+            "attribute-missing",
+            f"`{wording.short(theirs)}` now sets `{name}`, and `{wording.short(ours)}` neither calls it nor sets that",
+            f"vLLM's `{wording.short(readers[name])}` reads `{name}`" if name in readers else "",
+            location=file.location(ours.definition.first_line),
+            name=f"{theirs.module}:{'.'.join(theirs.path[:-1])}.{name}",
+            cause=f"`{theirs}` sets new attributes",
+            related=now.workspace.place("defined at", theirs),
+        )
+        yield finding if name in readers else finding.as_warning("")
+
+
+def _calls_its_base(code: str, cls: Symbol) -> bool:
+    """`nn.Module.__init__(self)` and `super(Base, self).__init__()` are the ways to pass over vLLM's."""
+    own_super = re.compile(rf"super\({re.escape(cls.path[-1])},")
+    return bool(_CALLS_A_BASE.search(_SKIPS_TO_TORCH.sub("", own_super.sub("super(", code))))
+
+
+def _set_by_constructors(resolver: Resolver, cls: Symbol) -> set[str]:
+    constructors = filter(None, (own_member(resolver, base, "__init__") for base in vllm_ancestors(resolver, cls)))
+    return {name for constructor in constructors for name in attributes_in(resolver.lines_of(constructor))[0]}
+
+
+def _annotated_only(cls: Symbol) -> set[str]:
+    scope = Scope(cls.definition.members)
+    return {name for name in scope.names if scope.get(name)[0].kind == "annotation"}
+
+
+def _inherited_readers(resolver: Resolver, cls: Symbol) -> dict[str, Symbol]:
+    """For each attribute, a method of vLLM's that the class does not override, and that reads it without setting it."""
+    readers: dict[str, Symbol] = {}
+    for name in sorted(resolver.classes.names(cls) - {"__init__"}):
+        method = resolver.classes.member(cls, name).symbol
+        if method and method.kind == "function" and is_vllm(method.module):
+            assigned, read = attributes_in(resolver.lines_of(method))
+            readers = dict.fromkeys(read - assigned, method) | readers
+    return readers

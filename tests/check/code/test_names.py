@@ -1,0 +1,138 @@
+"""Imports, dotted names and strings, and the code that is ready for their absence."""
+
+from tests.support.upgrade import check_as_marked
+
+PAD = "def pad(text, width):\n    filler = ' ' * (width - len(text))\n    return text + filler\n"
+
+
+def test_imports_in_any_form_are_followed_to_the_new_home(world):
+    old = {"utils": PAD, "stays": "x = 1"}
+    new = {"text.padding": PAD.replace("width", "columns"), "stays": "x = 1"}
+    plugin = """
+        import vllm.utils  # -> error import-missing
+        import vllm.stays
+        from vllm.utils import pad  # -> error import-missing
+        from vllm import utils as helpers  # -> error import-missing
+
+        def later():
+            from vllm.utils import pad as local  # -> error import-missing
+            return local("a", width=2)  # -> error call-mismatch
+
+        pad("a", 3)
+        pad("a", width=3)  # -> error call-mismatch
+        NAME = "vllm.utils.pad"  # -> warning import-missing
+        LOGGER = "vllm.never.there"
+    """
+    findings = check_as_marked(world, old, new, plugin)
+    by_line = {finding["line"]: finding for finding in findings}
+    assert by_line[3]["name"] == "vllm.utils:pad"
+    assert by_line[3]["suggestions"] == ["vllm.text.padding:pad"]
+    assert by_line[11]["name"] == "vllm.text.padding:pad"
+
+
+def test_only_what_is_new_and_vllms_doing_is_reported(world):
+    plugin = """
+        import torch_vendor
+        from vllm.m import never_there, run
+        from .nowhere import thing
+
+        def own(a): ...
+
+        own(1, 2)
+        run(wrong_before=1)
+        undefined_name
+    """
+    check_as_marked(world, "def run(): ...", "def run(): return 1", plugin)
+
+
+def test_a_namesake_in_an_unrelated_module_is_no_suggestion(world):
+    logger = "import logging\nlogger = logging.getLogger(__name__)\n"
+    findings = check_as_marked(
+        world, {"m": logger}, {"m": "", "other": logger}, "from vllm.m import logger  # -> error import-missing"
+    )
+    assert findings[0]["suggestions"] == []
+
+
+def test_envs_are_known_behind_their_getattr(world):
+    def envs(*names):
+        table = ", ".join(f'"{name}": lambda: 1' for name in names)
+        return {
+            "envs": f"environment_variables = {{{table}}}\n"
+            "def __getattr__(name):\n"
+            "    if name in environment_variables:\n"
+            "        return environment_variables[name]()\n"
+            "    raise AttributeError(name)\n"
+        }
+
+    plugin = """
+        import vllm.envs as envs
+
+        envs.VLLM_STAYS
+        envs.VLLM_GOES  # -> error attribute-missing
+    """
+    check_as_marked(world, envs("VLLM_STAYS", "VLLM_GOES"), envs("VLLM_STAYS"), plugin)
+
+
+def test_code_that_is_ready_for_the_change_is_left_alone(world):
+    plugin = """
+        from typing import TYPE_CHECKING
+
+        import vllm
+        from packaging.version import Version
+        from vllm import m
+
+        try:
+            from vllm.m import old
+        except ImportError:
+            from vllm.m import new as old
+
+        if Version(vllm.__version__) < Version("0.2"):
+            from vllm.m import old
+        else:
+            from vllm.m import typo  # -> error import-missing
+
+        if hasattr(m, "old"):
+            m.old()
+
+        if TYPE_CHECKING:
+            from vllm.m import old  # -> warning import-missing
+
+        try:
+            m.old()  # -> warning attribute-missing
+        except Exception:
+            pass
+
+        try:
+            from vllm.m import old  # -> error import-missing
+        except KeyError:
+            pass
+
+        m.old()  # mlu-patcher: ignore[attribute-missing] -> note attribute-missing
+        m.old()  # mlu-patcher: ignore[call-mismatch] -> error attribute-missing
+    """
+    check_as_marked(world, "def old(): ...", "def new(): ...", plugin)
+
+
+def test_a_monkey_patch_on_a_name_that_is_gone_patches_nothing(world):
+    plugin = {
+        "a.py": """
+            import vllm.m
+
+            def mine(): ...
+
+            vllm.m.old = mine  # -> error target-missing
+            vllm.m.our_own = mine
+        """,
+        "b.py": "from vllm.m import our_own",
+    }
+    check_as_marked(world, "def old(): ...", "", plugin)
+
+
+def test_a_star_import_that_brings_less(world):
+    plugin = """
+        from vllm.m import *
+
+        stays()
+        goes()  # -> error import-missing
+    """
+    check_as_marked(world, "def stays(): ...\ndef goes(): ...", "def stays(): ...", plugin)

@@ -1,0 +1,118 @@
+"""Overrides, abstract methods and constructors."""
+
+from tests.support.upgrade import check_as_marked
+
+
+def test_overrides_are_compared_in_both_releases(world):
+    old = """
+        import torch
+        class Layer(torch.nn.Module):
+            def apply_to(self, x): ...
+            def misfitted(self, x, y): ...
+            def same(self, x, y): ...
+            def takes_all(self, x): ...
+            def warm_up(self): ...
+    """
+    new = """
+        import torch
+        class Layer(torch.nn.Module):
+            def apply_to(self, x, bias): ...
+            def misfitted(self, x, y, z): ...
+            def same(self, x, y): ...
+            def takes_all(self, x, more): ...
+    """
+    plugin = """
+        from vllm.m import Layer
+
+        class Mine(Layer):
+            def apply_to(self, x): ...  # -> error override-mismatch
+            def misfitted(self, x): ...  # -> error override-mismatch
+            def same(self, x): ...
+            def takes_all(self, *args, **kwargs): ...
+            def warm_up(self): ...  # -> warning override-orphaned
+            def our_own(self): ...
+    """
+    findings = check_as_marked(world, old, new, plugin)
+    assert "`z`" in findings[1]["message"]
+    assert "`y`" not in findings[1]["message"]
+
+
+def test_a_new_abstract_method_of_a_class_that_the_plugin_never_makes(world):
+    old = "from abc import ABC, abstractmethod\nclass Backend(ABC):\n    @abstractmethod\n    def name(self): ...\n"
+    plugin = """
+        from vllm.m import Backend
+
+        class Mine(Backend):  # -> error abstract-missing
+            def name(self): ...
+
+        class Ready(Backend):
+            def name(self): ...
+            def shape(self): ...
+
+        class StillAbstract(Backend): ...
+
+        class Concrete(StillAbstract):  # -> error abstract-missing
+            def name(self): ...
+    """
+    findings = check_as_marked(world, old, old + "    @abstractmethod\n    def shape(self): ...\n", plugin)
+    assert {finding["name"] for finding in findings} == {"vllm.m:Backend.shape"}
+
+
+def test_an_attribute_that_the_bases_constructor_now_sets(world):
+    old = """
+        class Runner:
+            def __init__(self):
+                self.model = 1
+    """
+    new = """
+        class Runner:
+            def __init__(self):
+                self.model = 1
+                self.steps = 0
+            def step(self):
+                return self.steps + 1
+    """
+    plugin = """
+        from vllm.m import Runner
+
+        class Forgets(Runner):
+            def __init__(self):  # -> error attribute-missing
+                self.model = 2
+
+        class Calls(Runner):
+            def __init__(self):
+                super().__init__()
+
+        class Sets(Runner):
+            def __init__(self):
+                self.model, self.steps = 2, 0
+
+        def init(self):  # -> error attribute-missing
+            self.model = 3
+
+        Runner.__init__ = init
+    """
+    findings = check_as_marked(world, old, new, plugin)
+    assert {finding["name"] for finding in findings} == {"vllm.m:Runner.steps"}
+
+
+def test_a_base_that_has_become_a_function(world):
+    plugin = """
+        from vllm.m import Moe
+
+        class Mine(Moe): ...  # -> error kind-mismatch
+    """
+    check_as_marked(world, "class Moe: ...", "def Moe(): ...", plugin)
+
+
+def test_a_function_that_is_assigned_to_a_class_is_its_method(world):
+    plugin = """
+        from vllm.m import Runner
+
+        def run(self, batch):  # -> error override-mismatch
+            self.sync()  # -> error attribute-missing
+
+        Runner.run = run
+    """
+    old = "class Runner:\n    def run(self, batch): ...\n    def sync(self): ...\n"
+    check_as_marked(world, old, "class Runner:\n    def run(self, batch, step): ...\n", plugin)
