@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ty import find_ty_bin
 
-from mlu_patcher.cache_folder import ANALYSES
+from mlu_patcher.cache_folder import ANALYSES, SETS
 from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.manifest.names import parse_target
 from mlu_patcher.source.read.catalog import Catalog
@@ -62,8 +62,8 @@ def measure(*command, cache, cwd=None):
 
 def check(*arguments, cache, first=False, code=ROOT):
     """`code` is the checkout of mlu-patcher that runs."""
-    if first:
-        shutil.rmtree(cache / ANALYSES, ignore_errors=True)
+    for part in (ANALYSES, SETS) if first else ():
+        shutil.rmtree(cache / part, ignore_errors=True)
     program = f"import sys; sys.path.insert(0, {str(code)!r}); sys.modules.pop('mlu_patcher', None)\n"
     program += "from mlu_patcher.cli.main import main; main()"
     return measure(sys.executable, "-c", program, "check", *arguments, cache=cache)

@@ -46,12 +46,16 @@ def _is_evidence(lead: Lead, old: Symbol, workspace: Workspace, baseline: Worksp
     earlier = baseline.target(lead.target).symbol
     was_there = earlier is not None and str(earlier) != str(old)
     is_in_another_class = old.path[:-1] != new.path[:-1]
-    if is_in_another_class and (was_there or not lead.same_name):
+    if is_in_another_class and (was_there or not lead.same_name or not _is_known_in(old.module, new, workspace)):
         return False
     if was_there or not lead.same_name:
         return lead.likeness >= _THE_SAME and (old.kind != "value" or lead.same_name)
-    is_unique = len(workspace.tracer.catalog.files_defining(old.path[-1])) == 1
-    return is_unique or lead.likeness >= _RELATED
+    return lead.likeness >= _RELATED or workspace.tracer.is_unique(old.path[-1])
+
+
+def _is_known_in(module: str, member: Symbol, workspace: Workspace) -> bool:
+    """Whether the module that has lost a member names the class which has it now, or is gone itself."""
+    return not workspace.resolver.exists(module) or member.path[0] in workspace.resolver.text(module)
 
 
 def _is_its_modules_own(symbol: Symbol, workspace: Workspace) -> bool:

@@ -10,9 +10,9 @@ from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.discovery import SUFFIXES, discover, set_at, set_name, without_repeats
 from mlu_patcher.manifest.document import read_text
 from mlu_patcher.manifest.patch import Patch, PatchSet
-from mlu_patcher.manifest.problems import did_you_mean
-from mlu_patcher.manifest.reader import read_sets
+from mlu_patcher.manifest.problems import ManifestError, Problem, did_you_mean
 from mlu_patcher.manifest.relations import Relations
+from mlu_patcher.manifest.remembered import read_set
 from mlu_patcher.manifest.settings import Settings, read_settings
 
 _HAS_PATCHES = re.compile(r"""\bpatches["']?\s*:""")
@@ -95,11 +95,30 @@ def _subject_of(named: list[PatchSet], settings: Settings, warn: Callable[[str],
         wanted = set(_manifests_of(named))
     undiscovered = without_repeats([*discovered, *named])[len(discovered) :]
     sets = [*discovered, *undiscovered]
-    patches = read_sets(sets, lambda path: path in wanted)
+    patches = _read(sets, wanted)
     neighbours = _neighbours(sets, wanted, warn)
     ordered = _in_runtime_order([*patches, *neighbours], sets)
     Relations(ordered)  # Built for its errors, so that a command stops on them before it fetches a release.
     return Subject(patches, ordered, undiscovered, _turned_off(neighbours, settings))
+
+
+def _read(sets: list[PatchSet], wanted: set[Path]) -> list[Patch]:
+    """The patches of these manifests, or the problems of them all. A whole set is read through the cache."""
+    patches: list[Patch] = []
+    problems: list[Problem] = []
+    for patch_set in sets:
+        try:
+            if wanted.issuperset(patch_set.manifests):
+                patches += read_set(patch_set)
+            elif wanted.intersection(patch_set.manifests):
+                from mlu_patcher.manifest.reader import read_sets  # Its schema is slow to build.
+
+                patches += read_sets([patch_set], wanted.__contains__)
+        except ManifestError as error:
+            problems += error.problems
+    if problems:
+        raise ManifestError(problems)
+    return patches
 
 
 def _manifests_of(sets: list[PatchSet]) -> list[Path]:
@@ -142,7 +161,7 @@ def _neighbours(sets: list[PatchSet], wanted: set[Path], warn: Callable[[str], N
     patches = []
     for patch_set in sets:
         try:
-            patches += read_sets([patch_set], lambda path: path not in wanted)
+            patches += _read([patch_set], set(patch_set.manifests) - wanted)
         except PatchError as error:
             warn(f"the discovered set `{patch_set.name}` is left out, because it has an {error}")
     return patches

@@ -47,12 +47,13 @@ def _imported_meanings(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str,
 def expand(test: ast.expr, known: Mapping[str, ast.expr]) -> ast.expr:
     """The test with each known name replaced by what it stands for. The original is left as it is."""
 
+    if not any(isinstance(node, ast.Name) and node.id in known for node in ast.walk(test)):
+        return test
+
     class Expander(ast.NodeTransformer):
         def visit_Name(self, node: ast.Name) -> ast.expr:
             return known.get(node.id, node)
 
-    if not any(isinstance(node, ast.Name) and node.id in known for node in ast.walk(test)):
-        return test
     expanded: ast.expr = Expander().visit(copy.deepcopy(test))
     return expanded
 

@@ -7,15 +7,12 @@ import shutil
 import sys
 import zlib
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from mlu_patcher.cache_folder import ANALYSES, PARTS, cache_folder
-
-_WRITER = ThreadPoolExecutor(1)  # Compressing and writing need no interpreter, so they use another core.
 
 
 def fingerprint(*parts: str | bytes | memoryview) -> str:
@@ -45,20 +42,20 @@ class Entry:
 
     def __init__(self, *key: str) -> None:
         name = fingerprint(_analyser_version(), *key)
-        self._path = os.path.join(cache_folder(), ANALYSES, name[0], name)
+        self._path = f"{cache_folder()}/{ANALYSES}/{name[0]}/{name}"
 
     def read(self) -> Any:
         """Raises LookupError if it is absent or damaged."""
         try:
-            with open(self._path, "rb") as stream:
+            with open(self._path, "rb", buffering=0) as stream:
                 return json.loads(zlib.decompress(stream.read()))
         except (OSError, ValueError, zlib.error):
             raise LookupError(self._path) from None
 
     def write(self, result: object) -> Any:
         """Gives back what `read` will."""
-        encoded = json.dumps(result, separators=(",", ":")).encode()
-        _WRITER.submit(_store, self._path, encoded)
+        encoded = json.dumps(result, separators=(",", ":"), check_circular=False).encode()
+        _store(self._path, encoded)
         return json.loads(encoded)
 
 
@@ -68,7 +65,7 @@ def _store(path: str, encoded: bytes) -> None:
     with suppress(OSError):  # A read-only cache only costs time.
         if not os.path.isdir(folder := os.path.dirname(path)):
             os.makedirs(folder, exist_ok=True)
-        with open(scratch, "xb") as stream:
+        with open(scratch, "xb", buffering=0) as stream:
             stream.write(zlib.compress(encoded, 1))
         os.replace(scratch, path)
 

@@ -1,7 +1,6 @@
 """A cached analysis must not outlive the code that made it, or the files that it is about."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -17,16 +16,10 @@ ANALYSER_FILES = ["source/cache.py", "source/read/a.py", "source/read/deep/a.py"
 def next_run(tmp_path, monkeypatch):
     """A function that ends one run and starts another, which shares only the cache's folder with it."""
     monkeypatch.setenv("MLU_PATCHER_CACHE_DIR", str(tmp_path / "cache"))
-    with ThreadPoolExecutor(1) as writer:
-        monkeypatch.setattr(cache, "_WRITER", writer)
-
-        def start():
-            writer.submit(lambda: None).result()  # Its one thread works in order.
-            cache._analyser_version.cache_clear()
-
-        start()
-        yield start
-        start()
+    start = cache._analyser_version.cache_clear
+    start()
+    yield start
+    start()
 
 
 @pytest.fixture

@@ -1,7 +1,10 @@
 """Checking the user's code on one release, against the right baselines, and telling each patch of its share."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
 
 from mlu_patcher.check.code.code_check import check_code
 from mlu_patcher.check.code.reach import Reach
@@ -25,7 +28,7 @@ class Attribution:
     ) -> None:
         """`files` are those around the subject's paths. A skipped patch that fits counts for its widest guard."""
         self._subject, self._files, self._now, self._setting_of = subject, files, now, setting_of
-        self._results = [result for result in results if not result.skipped or result.fits]
+        self._results = [one for one in results if (one.fits or not one.skipped) and not _lacks_its_code(one)]
         self._active = [result.patch for result in results if not result.skipped]
         self._skipped = [result.patch for result in results if result.skipped]
         self._reach = Reach(now.uses, files)
@@ -61,7 +64,8 @@ class Attribution:
         for finding in check_code(plugin, self._now, self._setting_of(baseline) if baseline else None, replacements):
             if self._is_covered_by_drift(finding, based_on):
                 continue
-            carried = self._hand_out(finding, self._results if is_whole else results)
+            reaching = self._reaching(finding)
+            carried = self._hand_out(finding, [one for one in reaching if is_whole or one.patch.based_on == based_on])
             assert finding.location is not None
             file = plugin.by_path.get(finding.location.file)
             if file and carried:
@@ -69,12 +73,24 @@ class Attribution:
             elif file and is_whole and file not in retired and not self._is_in_skipped_replacement(finding):
                 yield finding
 
+    def _reaching(self, finding: Finding) -> list[PatchResult]:
+        assert finding.location is not None
+        in_the_file = self._by_file.get(finding.location.file, ())
+        return [result for result in in_the_file if self._reach.includes(result.patch, finding)]
+
+    @cached_property
+    def _by_file(self) -> dict[Path, list[PatchResult]]:
+        """The patches that load each file. A manifest holds the code of its edits."""
+        found = defaultdict(list)
+        for result in self._results:
+            for path in [result.patch.manifest, *(file.path for file in self._reach.of(result.patch))]:
+                found[path].append(result)
+        return found
+
     def _hand_out(self, finding: Finding, results: list[PatchResult]) -> list[Finding]:
         """The finding as each patch that applies and reaches it now has it."""
         carried = []
         for result in results:
-            if not self._reach.includes(result.patch, finding):
-                continue
             if result.skipped:
                 is_harmless = finding.severity == "note" or finding.code in result.patch.ignore
                 result.fits = result.fits and is_harmless
@@ -89,7 +105,7 @@ class Attribution:
         """A patch's copy of its own target has `upstream-changed`, and a copy of another release is not this one's."""
         if finding.code != "copy-stale":
             return False
-        patches = [result.patch for result in self._results if self._reach.includes(result.patch, finding)]
+        patches = [result.patch for result in self._reaching(finding)]
         if patches and all(patch.based_on != based_on for patch in patches):
             return True
         return any(self._lies_in_target(finding.name, patch) for patch in patches if patch.action.discards_upstream)
@@ -105,6 +121,10 @@ class Attribution:
         return any(
             one.file == finding.location.file and finding.within[: len(one.path)] == one.path for one in replacements
         )
+
+
+def _lacks_its_code(result: PatchResult) -> bool:
+    return any(finding.code == "replacement-missing" for finding in result.findings)
 
 
 def _identity(workspace: Workspace) -> str:

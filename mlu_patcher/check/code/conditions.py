@@ -1,7 +1,6 @@
 """Which way a plugin's tests go on one release, and so which of its code runs there."""
 
 import ast
-import copy
 from functools import cache
 
 from mlu_patcher import syntax
@@ -54,7 +53,7 @@ class Conditions:
             def visit(self, node: ast.AST) -> ast.AST:
                 return conditions._meaning(file, node) or self.generic_visit(node)
 
-        settled = Settler().visit(copy.deepcopy(ast.parse(text, mode="eval").body))
+        settled = Settler().visit(ast.parse(text, mode="eval").body)
         assert isinstance(settled, ast.expr)
         return settled
 

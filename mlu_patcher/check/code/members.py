@@ -6,6 +6,7 @@ import re
 from mlu_patcher import syntax
 from mlu_patcher.check.workspace import is_vllm
 from mlu_patcher.manifest.fit import Parameter, Signature
+from mlu_patcher.source.cache import remember
 from mlu_patcher.source.read.code import statement_of
 from mlu_patcher.source.read.outline import Scope
 from mlu_patcher.source.read.resolver import Resolver
@@ -47,11 +48,16 @@ def may_have(resolver: Resolver, cls: Symbol, name: str) -> bool:
 
 def attributes_in(lines: list[str]) -> tuple[set[str], set[str]]:
     """The attributes of `self` that a definition sets, and those that it reads."""
-    assigned: set[str] = set()
-    read: set[str] = set()
+    assigned, read = remember(("attributes", "\n".join(lines)), lambda: _attributes_in(lines))
+    return set(assigned), set(read)
+
+
+def _attributes_in(lines: list[str]) -> tuple[list[str], list[str]]:
+    assigned: list[str] = []
+    read: list[str] = []
     for node in ast.walk(statement_of(lines) or ast.Pass()):
         if isinstance(node, ast.Attribute) and syntax.dotted(node.value) == "self":
-            (assigned if isinstance(node.ctx, ast.Store) else read).add(node.attr)
+            (assigned if isinstance(node.ctx, ast.Store) else read).append(node.attr)
     return assigned, read
 
 

@@ -143,7 +143,8 @@ class Scene:
         return rewriting.spliced(file.text, self.splices(file))
 
     def _find_locals(self, file: PythonFile) -> list[Definition]:
-        text = self.resolver.text(file.module)
+        lines = [block.line for block in file.facts.blocks if block.is_local]
+        text = file.without_bodies(self.resolver.text(file.module), lambda block: block.holds_any(lines))
         rows = remember(("locals", file.package, text), lambda: local_definitions(text, file.package))
         found = [Definition(*row) for row in rows]
         classes = [Scope(one.members) for one in found if one.kind == "class"]

@@ -85,16 +85,17 @@ class Catalog:
         return children
 
     def _scan(self) -> object:
-        files = {}
-        for file in self.tree.paths:
-            classes = {"": ["", " "]}
-            for _, owner, name, heading in _marks(b"\n" + self.tree.read(file)):
-                if name:
-                    classes[owner][1] += f"{name} "
-                if heading is not None:
-                    classes[name] = [" ".join(re.findall(r"\w+", heading.decode("utf-8", "replace"))), " "]
-            files[file] = classes
-        return files
+        return {file: _classes_in(self.tree.read(file)) for file in self.tree.paths}
+
+
+def _classes_in(data: bytes) -> dict[str, list[str]]:
+    classes = {"": ["", " "]}
+    for _, owner, name, heading in _marks(b"\n" + data):
+        if name:
+            classes[owner][1] += f"{name} "
+        if heading is not None:
+            classes[name] = [" ".join(re.findall(r"\w+", heading.decode("utf-8", "replace"))), " "]
+    return classes
 
 
 def _end_of_block(marks: list[_Mark], index: int) -> int | None:

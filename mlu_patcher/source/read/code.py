@@ -119,7 +119,8 @@ def profile(text: str) -> Profile:
 
 def likeness(first: Profile, second: Profile) -> float:
     """From 0, for nothing in common, to 1."""
-    return 2 * (first & second).total() / ((first.total() + second.total()) or 1)
+    shared = sum(min(first[pair], second[pair]) for pair in first.keys() & second.keys())
+    return 2 * shared / ((first.total() + second.total()) or 1)
 
 
 def unified_diff(before: list[str], after: list[str], before_name: str, after_name: str) -> str:

@@ -55,17 +55,23 @@ class Tracer:
 
     def trace_module(self, module: str, old_text: str, before: "Tracer") -> list[Lead]:
         """The new files that are most like a module that is gone, of those with its name or one that it defined."""
+        key = ("trace module", self.tree.identity, module, old_text, before.tree.identity)
+        found = remember(key, lambda: self._modules_like(module, old_text, before))
+        return [Lead(Target(name, ()), likeness, False) for name, likeness in found]
+
+    def is_unique(self, name: str) -> bool:
+        """Whether the release defines it just once."""
+        return bool(remember(("unique", self.tree.identity, name), lambda: len(self.catalog.files_defining(name)) == 1))
+
+    def _modules_like(self, module: str, old_text: str, before: "Tracer") -> list[tuple[str, float]]:
         old_file = before.resolver.file_of(module) or ""
         files = {file for file in self.tree.paths if last_name(module_name(file)) == last_name(module)}
         for path in list(before.blocks(old_file))[:_TOO_COMMON]:
             homes = self.catalog.files_defining(path[-1])
             files.update(file for file, _ in homes if len(homes) <= _FEW)
         old, fresh = code.profile(old_text), (file for file in sorted(files) if not before.tree.has_file(file))
-        leads = [
-            Lead(Target(module_name(file), ()), code.likeness(old, code.profile(self.tree.text(file))), False)
-            for file in fresh
-        ]
-        return sorted((lead for lead in leads if lead.likeness >= ALIKE), key=lambda lead: -lead.likeness)[:3]
+        likenesses = {module_name(file): code.likeness(old, code.profile(self.tree.text(file))) for file in fresh}
+        return sorted((pair for pair in likenesses.items() if pair[1] >= ALIKE), key=lambda pair: -pair[1])[:3]
 
     def misspellings(self, target: Target) -> list[Target]:
         """Names that are one slip away, at the first step of the path that fails."""

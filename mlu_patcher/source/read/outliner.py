@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,7 +27,7 @@ _GLOBAL_STATEMENT = re.compile(r"global (?<=[ \t][ \t]global )(\w+(?:, *\w+)*) *
 def outline_of(text: str, package: str, *, skims: bool = False) -> dict[str, Any]:
     """What a module binds, as the plain data behind a `Scope`. One that `skims` may miss a syntax error."""
     try:
-        tree = skimmed(text)[1] if skims else syntax.parse_shared(text)
+        tree = skimmed(text) if skims else syntax.parse_shared(text)
         outliner = _Outliner(package)
         state = outliner.block(tree.body, _State()) or _State()
     except syntax.UNPARSABLE as error:
@@ -44,15 +44,27 @@ def outline_of(text: str, package: str, *, skims: bool = False) -> dict[str, Any
 def local_definitions(text: str, package: str) -> list[Definition]:
     """The functions and classes that a module defines inside its functions, where no outline shows them."""
     found = []
-    for function in ast.walk(syntax.parse(text)):
-        if isinstance(function, syntax.Function):
-            outliner, state = _Outliner(package), _State()
-            for node in syntax.walk_scope(function.body):
-                if isinstance(node, ast.Import | ast.ImportFrom | syntax.Defining):
-                    outliner.simple_statement(node, state)
-                if isinstance(node, syntax.Defining):
-                    found += state.names.get(node.name, [])
+    waiting: list[ast.Module | syntax.Defining] = [syntax.parse(text)]
+    while waiting:
+        holder = waiting.pop()
+        outliner, state = _Outliner(package), _State()
+        for node in _statements_in(holder):
+            if isinstance(holder, syntax.Function) and isinstance(node, ast.Import | ast.ImportFrom | syntax.Defining):
+                outliner.simple_statement(node, state)
+            if isinstance(node, syntax.Defining):
+                found += state.names.get(node.name, [])
+                waiting.append(node)
     return found
+
+
+def _statements_in(holder: ast.AST) -> Iterator[ast.stmt]:
+    """Those of its own scope, in order. Expressions are passed over, since they are most of a tree."""
+    for name in ("body", "handlers", "cases", "orelse", "finalbody"):
+        for node in getattr(holder, name, ()):
+            if isinstance(node, ast.stmt):
+                yield node
+            if not isinstance(node, syntax.Defining):
+                yield from _statements_in(node)
 
 
 @dataclass

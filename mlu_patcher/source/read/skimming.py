@@ -2,7 +2,6 @@
 
 import ast
 import re
-from collections.abc import Callable
 
 from mlu_patcher import syntax
 
@@ -16,13 +15,12 @@ _FUNCTION = re.compile(
 )
 
 
-def skimmed(text: str, keeps: Callable[[re.Match[str]], bool] = lambda _: False) -> tuple[str, ast.Module]:
-    """The text without the bodies that are not kept, and its tree. Every definition keeps its first and last line."""
-    blanked = _FUNCTION.sub(lambda function: function[0] if keeps(function) else _blanked(function), text)
+def skimmed(text: str) -> ast.Module:
+    """The tree without the bodies. Every definition keeps its first and last line."""
     try:
-        return blanked, syntax.parse(blanked)
+        return syntax.parse(_FUNCTION.sub(_blanked, text))
     except SyntaxError:  # A body had a line with less indentation than its `def`.
-        return text, syntax.parse(text)
+        return syntax.parse(text)
 
 
 def _blanked(function: re.Match[str]) -> str:

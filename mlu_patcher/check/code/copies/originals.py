@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -61,7 +61,8 @@ class _Search:
     def __init__(self, release: Tracer, files: Sequence[PythonFile]) -> None:
         self.release = release
         self._holders = cache(self._find_holders)
-        wanted = {line for file in files for line in _telling_lines(file.lines)}
+        self._lines = {file: list(map(_if_telling, file.lines)) for file in files}
+        wanted = {line for lines in self._lines.values() for line in lines if line}
         self.homes: dict[bytes, list[str]] = defaultdict(list)
         for path in filter(_GENERATED.__ne__, release.tree.paths) if wanted else ():
             for line in wanted.intersection(map(bytes.strip, release.tree.read(path).split(b"\n"))):
@@ -81,7 +82,7 @@ class _Search:
                 yield position, original.module, original.path
 
     def _of_file(self, file: PythonFile) -> Target | None:
-        lines = _telling_lines(file.lines)
+        lines = set(filter(None, self._lines[file]))
         for path, shared in self._files_sharing(lines)[:1]:
             # A file with a single definition is that definition's copy.
             if shared * 4 >= len(lines) and sum(len(block.path) == 1 for block in file.facts.blocks) != 1:
@@ -100,7 +101,8 @@ class _Search:
         outermost = file.blocks_at(block.line)[0].line
         heading = re.findall(r"\w+", " ".join(file.lines[outermost - 1 : outermost + 3]).partition(":")[0])
         candidates = []
-        for path, their_path in self._leads(block, heading, _telling_lines(file.code_of(block))):
+        lines = set(filter(None, self._lines[file][block.first_line - 1 : block.last_line]))
+        for path, their_path in self._leads(block, heading, lines):
             their_text = self.release.blocks(path).get(their_path, "")
             is_same_kind = their_text.startswith("\nclass ") == (block.kind == "class")
             if not is_same_kind or not len(text) / 3 < len(their_text) < len(text) * 3:
@@ -144,10 +146,8 @@ class _Search:
         return Counter(path for paths in homes if len(paths) <= _MOST_HOMES for path in paths).most_common()
 
 
-def _telling_lines(lines: Iterable[str]) -> set[bytes]:
-    stripped = (line.strip().encode() for line in lines)
-    return {
-        line
-        for line in stripped
-        if len(line) >= _TELLING_LINE and not line.startswith((b"from ", b"import ", b"# SPDX"))
-    }
+def _if_telling(line: str) -> bytes:
+    """Empty for a line that could be anywhere."""
+    stripped = line.strip().encode()
+    is_telling = len(stripped) >= _TELLING_LINE and not stripped.startswith((b"from ", b"import ", b"# SPDX"))
+    return stripped if is_telling else b""

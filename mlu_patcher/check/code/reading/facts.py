@@ -4,7 +4,7 @@ Lines count from 1. Columns count UTF-8 bytes from 0, as `ast` does. A `scope` i
 import binds a name, or 0 for a name of the module.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -67,9 +67,13 @@ class Block(NamedTuple):
     path: list[str]  # With the functions and classes around it.
     first_line: int  # Counting decorators.
     line: int
+    body_line: int  # 0 if the body starts on a line of the heading.
     last_line: int
     is_local: bool  # Somewhere inside a function.
     receiver_end: Span  # For a function outside a class: where its first parameter ends, if that has no annotation.
+
+    def holds_any(self, lines: Iterable[int]) -> bool:
+        return any(self.first_line <= line <= self.last_line for line in lines)
 
 
 class Region(NamedTuple):
@@ -89,9 +93,7 @@ class Facts:
     calls: list[Call] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list)
     regions: list[Region] = field(default_factory=list)
-    attributes: list[tuple[str, str]] = field(
-        default_factory=list
-    )  # Those that it reads, after the object's last name.
+    attributes: list[tuple[str, str]] = field(default_factory=list)  # Read, each after its object's last name.
     stored: list[str] = field(default_factory=list)  # The attributes that it sets, on anything.
     supplied_modules: list[str] = field(default_factory=list)  # What it puts into `sys.modules`.
     constants: dict[str, str] = field(default_factory=dict)  # What `name` or `name()` is, if a test could use it.

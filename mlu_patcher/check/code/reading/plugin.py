@@ -1,7 +1,7 @@
 """A plugin's Python files, under the module names by which they import each other."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 
@@ -53,6 +53,16 @@ class PythonFile:
 
     def code_of(self, block: Block) -> list[str]:
         return self.lines[block.first_line - 1 : block.last_line]
+
+    def without_bodies(self, text: str, keeps: Callable[[Block], bool] = lambda _: False) -> str:
+        """`text` is this file's, or a copy with the same lines. Every function keeps its first and last line."""
+        lines = text.split("\n")
+        for block in self.facts.blocks:
+            if block.kind == "function" and block.body_line and not block.is_local and not keeps(block):
+                first = self.lines[block.body_line - 1]
+                blank = [""] * (block.last_line - block.body_line)
+                lines[block.body_line - 1 : block.last_line] = [*blank, first[: -len(first.lstrip())] + "pass"]
+        return "\n".join(lines)
 
 
 class Plugin:

@@ -16,9 +16,10 @@ _LEAVING = (ast.Return, ast.Raise, ast.Continue, ast.Break)
 class RegionFinder:
     """Is shown every `CONDITIONAL` node of a file. Most tests are about other things than vLLM, and are passed over."""
 
-    def __init__(self, known: dict[str, ast.expr], is_variable: Callable[[str], bool]) -> None:
+    def __init__(self, lines: list[str], known: dict[str, ast.expr], is_variable: Callable[[str], bool]) -> None:
         self.found: list[Region] = []
-        self._meanings = known
+        self._lines, self._meanings = lines, known
+        self._flags = {name for name, meaning in known.items() if _asks_about_vllm(meaning)}
         self._is_variable = is_variable
 
     def look_at(self, node: ast.AST) -> None:
@@ -39,8 +40,9 @@ class RegionFinder:
         """A function may keep a test's result in a variable."""
         match node:
             case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call() | ast.Compare() | ast.UnaryOp() as value):
-                if node.col_offset and self._asks_about_vllm(value):
+                if node.col_offset and self._has_telling_words(value) and _asks_about_vllm(value):
                     self._meanings[name] = expand(value, self._meanings)
+                    self._flags.add(name)
 
     def _add_operands(self, node: ast.BoolOp) -> None:
         for position, operand in enumerate(node.values[:-1]):
@@ -80,12 +82,14 @@ class RegionFinder:
                 ast.Attribute(value=ast.Name(id=name)) | ast.Call(func=ast.Attribute(value=ast.Name(id=name)), args=[])
             ):
                 return not self._is_variable(name)
-        return isinstance(test, ast.Constant) or self._asks_about_vllm(expand(test, self._meanings))
+            case ast.Constant():
+                return True
+        return self._has_telling_words(test) and _asks_about_vllm(expand(test, self._meanings))
 
-    @staticmethod
-    def _asks_about_vllm(test: ast.expr) -> bool:
-        names = (getattr(node, "id", None) or getattr(node, "attr", "") for node in ast.walk(test))
-        return any(map(_ASKS_ABOUT_VLLM.search, names))
+    def _has_telling_words(self, node: ast.expr) -> bool:
+        """A look at its lines, which spares walking most trees."""
+        text = "\n".join(self._lines[node.lineno - 1 : node.end_lineno])
+        return bool(_ASKS_ABOUT_VLLM.search(text)) or any(flag in text for flag in self._flags)
 
     def _add_suppressions(self, node: ast.With) -> None:
         for item in node.items:
@@ -102,6 +106,11 @@ class RegionFinder:
             caught = ast.unparse(handler.type) if handler.type else "Exception"
             self.found.append(Region("try", body, caught, body))
             self.found.append(Region("except", span_of(*handler.body), caught, body))
+
+
+def _asks_about_vllm(test: ast.expr) -> bool:
+    names = (getattr(node, "id", None) or getattr(node, "attr", "") for node in ast.walk(test))
+    return any(map(_ASKS_ABOUT_VLLM.search, names))
 
 
 def constants_of(tree: ast.Module, known: dict[str, ast.expr]) -> dict[str, str]:

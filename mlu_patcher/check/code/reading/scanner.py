@@ -2,10 +2,11 @@
 
 import ast
 import re
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 from mlu_patcher import syntax
 from mlu_patcher.check.code.reading.facts import Block, Call, Facts, Import, Quote, Use
@@ -15,13 +16,14 @@ from mlu_patcher.check.version_tests import meanings
 
 _VLLM_NAME = re.compile(r"vllm(\.\w+)+(:[\w.]+)?")
 _SETTERS = ("setattr", "__setattr__", "register_buffer", "register_parameter", "add_module")
+_UNRELATED_PACKAGES = {*sys.stdlib_module_names, "torch", "numpy"}
 TOO_DEEP = "it is nested too deeply"
 
 
 def scan(text: str, package: str) -> Facts:
     try:
         tree = syntax.parse(text)
-        scanner = _Scanner(tree, package)
+        scanner = _Scanner(tree, text, package)
         scanner.visit(tree)
         return scanner.finish(tree, text)
     except SyntaxError as error:
@@ -49,11 +51,11 @@ class _Scope:
 class _Scanner:
     """Works as an `ast.NodeVisitor` does, in half the time."""
 
-    def __init__(self, tree: ast.Module, package: str) -> None:
-        self.package = package
+    def __init__(self, tree: ast.Module, text: str, package: str) -> None:
+        self.package, self.lines = package, text.split("\n")
         self.facts = Facts()
         self.meanings = meanings(tree)
-        self.regions = RegionFinder(dict(self.meanings), self.is_variable)
+        self.regions = RegionFinder(self.lines, dict(self.meanings), self.is_variable)
         self.scopes = [_Scope([])]
         self.stored: set[str] = set()
         self.attributes: set[tuple[str, str]] = set()
@@ -62,7 +64,9 @@ class _Scanner:
         facts = self.facts
         facts.regions, facts.stored, facts.attributes = self.regions.found, sorted(self.stored), sorted(self.attributes)
         facts.constants, facts.interface = constants_of(tree, self.meanings), interface_of(tree, text)
-        known = {*facts.interface, *(one.alias for one in facts.imports), "self", "super()"}
+        unrelated = {one.alias for one in facts.imports if one.module.partition(".")[0] in _UNRELATED_PACKAGES}
+        imported = {one.alias for one in facts.imports if one.module.partition(".")[0] not in _UNRELATED_PACKAGES}
+        known = {*(facts.interface.keys() - unrelated), *imported, "self", "super()"}
         if "*" not in known:  # Else any name could come from vLLM.
             facts.uses = [use for use in facts.uses if use.chain.partition(".")[0] in known]
             facts.calls = [call for call in facts.calls if call.chain.partition(".")[0] in known]
@@ -170,7 +174,7 @@ class _Scanner:
         root, dot, rest = _callee_of(node).partition(".")
         method = next((scope for scope in reversed(self.scopes) if scope.receiver), None)
         scope, class_line = self.scope_of(root), 0
-        if method and rest and root in (method.receiver, "super()"):
+        if method and rest and "." not in rest and root in (method.receiver, "super()"):
             root, scope, class_line = "super()" if root == "super()" else "self", 0, method.class_line
         if root and scope is not None:
             positional = [_argument_name(argument) for argument in node.args]
@@ -181,7 +185,7 @@ class _Scanner:
     def visit_ClassDef(self, node: ast.ClassDef) -> None:
         outer = self.scopes[-1]
         scope = _Scope([*outer.path, node.name], syntax.first_line(node), is_class=True, is_local=outer.is_local)
-        self.add_block(node, Block("class", scope.path, scope.first_line, node.lineno, _end(node), outer.is_local, []))
+        self.add_block("class", node, scope, [])
         self.visit_within(scope, node)
 
     def visit_FunctionDef(self, node: syntax.Function) -> None:
@@ -193,15 +197,18 @@ class _Scanner:
             scope.receiver, scope.class_line = first.arg, outer.first_line
         elif first and not first.annotation:
             receiver_end = span_of(first)[2:]
-        self.add_block(
-            node, Block("function", scope.path, scope.first_line, node.lineno, _end(node), outer.is_local, receiver_end)
-        )
+        self.add_block("function", node, scope, receiver_end)
         self.visit_within(scope, node)
 
     visit_AsyncFunctionDef = visit_FunctionDef
 
-    def add_block(self, node: syntax.Defining, block: Block) -> None:
-        self.facts.blocks.append(block)
+    def add_block(
+        self, kind: Literal["function", "class"], node: syntax.Defining, scope: _Scope, receiver_end: Sequence[int]
+    ) -> None:
+        body = node.body[0]
+        starts_its_line = not self.lines[body.lineno - 1].encode()[: body.col_offset].strip()
+        lines = scope.first_line, node.lineno, syntax.first_line(body) if starts_its_line else 0, _end(node)
+        self.facts.blocks.append(Block(kind, scope.path, *lines, self.scopes[-1].is_local, receiver_end))
         self.visit_Name(ast.Name(node.name, ast.Store()))
 
     def visit_arg(self, node: ast.arg) -> None:

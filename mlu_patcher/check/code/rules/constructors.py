@@ -59,9 +59,11 @@ def _of_patches(comparison: Comparison, then: Scene) -> Iterator[_Constructor]:
 def _unset_attributes(now: Scene, then: Scene, constructor: _Constructor) -> Iterator[Finding]:
     file, ours, cls = constructor.file, constructor.function, constructor.cls
     theirs = vllm_member(now.resolver, cls, "__init__")
-    if theirs is None:
+    if theirs is None or _code_of_bases(now.resolver, cls) == _code_of_bases(then.resolver, constructor.earlier):
         return
     unset = _set_by_constructors(now.resolver, cls) - _set_by_constructors(then.resolver, constructor.earlier)
+    if not unset:
+        return
     if constructor.is_assigned:
         unset &= attributes_in(now.resolver.lines_of(theirs))[0]
         unset -= attributes_in(now.resolver.lines_of(ours))[0]
@@ -90,8 +92,13 @@ def _calls_its_base(code: str, cls: Symbol) -> bool:
 
 
 def _set_by_constructors(resolver: Resolver, cls: Symbol) -> set[str]:
+    return {name for lines in _code_of_bases(resolver, cls) for name in attributes_in(lines)[0]}
+
+
+def _code_of_bases(resolver: Resolver, cls: Symbol) -> list[list[str]]:
+    """The lines of each constructor of vLLM's."""
     constructors = filter(None, (own_member(resolver, base, "__init__") for base in vllm_ancestors(resolver, cls)))
-    return {name for constructor in constructors for name in attributes_in(resolver.lines_of(constructor))[0]}
+    return list(map(resolver.lines_of, constructors))
 
 
 def _annotated_only(cls: Symbol) -> set[str]:

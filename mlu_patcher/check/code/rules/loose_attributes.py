@@ -21,7 +21,8 @@ from mlu_patcher.source.cache import remember
 from mlu_patcher.source.read.modules import module_name
 from mlu_patcher.source.trees import Tree
 
-_ONLY_WORDS = bytes(byte if chr(byte).isalnum() or byte == ord("_") else ord(" ") for byte in range(256))
+_DECLARATION = re.compile(rb"self\.(\w+)|\n    (\w+)(?::| =)| def (\w+)\(")
+_WORD_PART = re.compile(rb"\w")
 
 
 def findings(comparison: Comparison) -> Iterator[Finding]:
@@ -41,7 +42,8 @@ def findings(comparison: Comparison) -> Iterator[Finding]:
 def _reads_of_objects(file: PythonFile, names: set[str]) -> Iterator[tuple[ast.Attribute, str]]:
     """Each with the last name of its object. Not `self`, whose class is known, nor what is imported."""
     imported = {one.alias for one in file.facts.imports}
-    for node in ast.walk(syntax.parse(file.text)):
+    lines = [number for number, line in enumerate(file.lines, 1) if any(name in line for name in names)]
+    for node in ast.walk(syntax.parse(file.without_bodies(file.text, lambda block: block.holds_any(lines)))):
         if isinstance(node, ast.Attribute) and node.attr in names and isinstance(node.ctx, ast.Load):
             receiver = syntax.dotted(node.value) or ""
             if receiver not in ("self", "cls") and receiver.partition(".")[0] not in imported:
@@ -53,7 +55,7 @@ class _Losses:
         self._now, self._then = now, then
         self._old, self._new = then.workspace.tracer, now.workspace.tracer
         trees = self._old.tree, self._new.tree
-        self._vanished = remember(("vanished", *(tree.identity for tree in trees)), partial(_vanished_words, *trees))
+        self._dropped = remember(("dropped", *(tree.identity for tree in trees)), partial(_dropped_members, *trees))
         self._classes: dict[str, list[tuple[str, str]]] = {}  # File and name, by the name in lower case.
         for file, name in self._old.catalog.classes():
             self._classes.setdefault(name.lower(), []).append((file, name))
@@ -62,14 +64,19 @@ class _Losses:
     def _member_behind(self, receiver: str, name: str) -> Target | None:
         """What `receiver.name` probably was, if that is gone."""
         candidates = list(self._classes.get(receiver.replace("_", "").lower(), ()))
-        if file := self._vanished.get(name):
+        if (file := self._dropped.get(name)) and self._has_vanished(name):
             candidates += [(file, path[0]) for path in self._old.blocks(file) if len(path) == 1]
         lost = (Target(module_name(file), (cls, name)) for file, cls in candidates if self._has_lost(file, cls, name))
         return next(lost, None)
 
+    def _has_vanished(self, name: str) -> bool:
+        tree, word = self._new.tree, name.encode()
+        key = ("has the word", tree.identity, name)
+        return not remember(key, lambda: any(_has_word(tree.read(path), word) for path in tree.paths))
+
     def _has_lost(self, file: str, cls: str, name: str) -> bool:
         texts = (tracer.blocks(file).get((cls,), "") for tracer in (self._old, self._new))
-        had_the_word, has_the_word = (name in text and bool(re.search(rf"\b{name}\b", text)) for text in texts)
+        had_the_word, has_the_word = (_has_word(text.encode(), name.encode()) for text in texts)
         if has_the_word or not had_the_word:  # This spares most of the parsing.
             return False
         old, new = (scene.follow(Target(module_name(file), (cls,))).symbol for scene in (self._then, self._now))
@@ -78,16 +85,26 @@ class _Losses:
         return not declarer_of(self._now.resolver, new, name) and not may_have(self._now.resolver, new, name)
 
 
-def _vanished_words(old: Tree, new: Tree) -> dict[str, str]:
-    """Each with the file that seems to have declared it."""
-    words: set[bytes] = set()
-    for path in new.paths:
-        words.update(new.read(path).translate(_ONLY_WORDS).split())
-    vanished: dict[str, str] = {}
+def _dropped_members(old: Tree, new: Tree) -> dict[str, str]:
+    """The words that a file declared and no longer has, each with that file."""
+    dropped: dict[str, str] = {}
     for path in old.paths:
-        if not new.has_file(path) or old.content_key(path) != new.content_key(path):
-            data = old.read(path)
-            for word in set(data.translate(_ONLY_WORDS).split()) - words:
-                if any(form % word in data for form in (b"self.%s", b"\n    %s:", b"\n    %s =", b" def %s(")):
-                    vanished.setdefault(word.decode("utf-8", "replace"), path)
-    return vanished
+        if new.has_file(path) and old.content_key(path) == new.content_key(path):
+            continue
+        now = new.read(path) if new.has_file(path) else b""
+        removed = set(old.read(path).split(b"\n")).difference(now.split(b"\n"))
+        for word in sorted({b"".join(groups) for groups in _DECLARATION.findall(b"\n".join([b"", *removed]))}):
+            if not _has_word(now, word):
+                dropped.setdefault(word.decode(), path)
+    return dropped
+
+
+def _has_word(data: bytes, word: bytes) -> bool:
+    """A pattern for each word would take longer to compile than this does to search."""
+    start = data.find(word)
+    while start >= 0:
+        end = start + len(word)
+        if not _WORD_PART.search(data[max(0, start - 1) : start] + data[end : end + 1]):
+            return True
+        start = data.find(word, end)
+    return False

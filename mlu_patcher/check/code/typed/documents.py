@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate
 
+from mlu_patcher import syntax
 from mlu_patcher.check.code import rewriting
 from mlu_patcher.check.code.comparison import Comparison
 from mlu_patcher.check.code.reading.facts import Block
@@ -17,7 +17,6 @@ from mlu_patcher.check.code.setting import EditedModule
 from mlu_patcher.check.code.typed.stubs import ANYTHING_ELSE
 from mlu_patcher.manifest.patch import Edit
 from mlu_patcher.manifest.problems import Location
-from mlu_patcher.source.read.skimming import skimmed
 from mlu_patcher.source.read.symbols import Symbol, shape_of
 
 # Comments that ty would obey: one silences it, and the other takes a file out of the project.
@@ -39,17 +38,21 @@ class Document:
             return self.file.location(line, column) if line <= len(self.file.lines) else None
         return (self.edits or {}).get(line)
 
-    def around(self, lines: Collection[int]) -> tuple["Document", ast.Module]:
-        """With its tree, and without the bodies of the functions that cannot bear on these lines."""
-        starts = [0, 0, *accumulate(len(line) + 1 for line in self.text.split("\n"))]
-        offsets = [starts[line] for line in lines]
+    def around(self, lines: Collection[int]) -> "Document":
+        """Without the bodies of the functions that cannot bear on these lines."""
+        if (file := self.file) is None:
+            return self
 
-        def matters(function: re.Match[str]) -> bool:
-            holds_a_line = any(function.start() <= offset < function.end() for offset in offsets)
-            return holds_a_line or bool(_GIVES_A_TYPE.search(function[0]))
+        def matters(block: Block) -> bool:
+            return block.holds_any(lines) or bool(_GIVES_A_TYPE.search("\n".join(file.code_of(block))))
 
-        text, tree = skimmed(self.text, matters)
-        return replace(self, text=text), tree
+        return replace(self, text=file.without_bodies(self.text, matters))
+
+    def tree_at(self, lines: Collection[int]) -> ast.Module:
+        """It is complete only in the functions that hold these lines."""
+        if self.file is None:
+            return syntax.parse(self.text)
+        return syntax.parse(self.file.without_bodies(self.text, lambda block: block.holds_any(lines)))
 
 
 class Documents:

@@ -88,7 +88,7 @@ class Inference:
             earlier = []
             for document in filter(None, (self._earlier(one) for one in documents if one.path in suspects)):
                 lines = [suspect.complaint.span[0] for suspect in suspects[document.path]]
-                earlier.append(document.around(lines)[0] if document.file else document)
+                earlier.append(document.around(lines))
 
             def subtract(session: Session) -> list[Suspect]:
                 return new_since(session, suspects[session.document.path])

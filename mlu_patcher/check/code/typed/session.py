@@ -29,10 +29,13 @@ class Session:
         found = complaints_in(self.document, self._server.diagnostics(self._project / self.document.path))
         return [one for one in found if one.kind != "name" or "import *" in self.document.text]
 
-    def definitions(self, line: int, column: int, *, of_type: bool = False) -> list[Symbol]:
-        """The innermost function or class around each definition. What lies outside the sandbox is `external`."""
+    def definitions(self, line: int, column: int, *, of_type: bool = False) -> Callable[[], list[Symbol]]:
+        """The innermost function or class around each definition. What lies outside the sandbox is `external`.
+
+        ty is asked now. Its answer is looked up only on demand, since the baseline explains most complaints away.
+        """
         found = self._server.definitions(self._project / self.document.path, line, column, of_type=of_type)
-        return [self._symbol_at(path, line) for path, line in found]
+        return lambda: [self._symbol_at(path, line) for path, line in found]
 
     def classes_around(self, line: int) -> list[Symbol]:
         """The innermost, unless it is inside a function."""

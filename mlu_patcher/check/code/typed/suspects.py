@@ -1,7 +1,9 @@
 """A complaint of ty's with the definitions that it is about, in each release."""
 
 import ast
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 from mlu_patcher.check.code.typed.complaints import Complaint, call_behind, end_of
 from mlu_patcher.check.code.typed.session import Session
@@ -14,15 +16,20 @@ class Suspect:
     complaint: Complaint
     where: Location  # For an argument, that of its call.
     place: tuple[int, int] | None  # The last letter of the attribute, of the name, or of what is called.
-    subjects: list[Symbol]  # The class of the object, or what is called.
+    find_subjects: Callable[[], list[Symbol]] = list
     earlier: list[Symbol] = field(default_factory=list)  # What `place` was in the baseline.
     misfitted_before: bool = False  # The baseline has another complaint about the same call.
+
+    @cached_property
+    def subjects(self) -> list[Symbol]:
+        """The class of the object, or what is called."""
+        return self.find_subjects()
 
 
 def suspects_in(session: Session) -> list[Suspect]:
     complaints = session.complaints()
     lines = [complaint.span[0] for complaint in complaints if complaint.is_in_a_call]
-    tree = session.document.around(lines)[1] if lines else ast.Module([], [])
+    tree = session.document.tree_at(lines) if lines else ast.Module([], [])
     return [_suspect(complaint, session, tree) for complaint in complaints]
 
 
@@ -30,15 +37,17 @@ def _suspect(complaint: Complaint, session: Session, tree: ast.Module) -> Suspec
     _, _, line, end = complaint.span
     if complaint.kind == "attribute":
         before_the_dot = end - len("".join(complaint.words).encode()) - 2
-        classes = session.definitions(line, before_the_dot, of_type=True) if before_the_dot >= 0 else []
-        if not classes and "`Self@" in complaint.message:  # ty does not say where that type is defined.
-            classes = session.classes_around(line)
+        classes: Callable[[], list[Symbol]] = list
+        if "type `Self@" in complaint.message:  # ty does not say where that type is defined.
+            classes = partial(session.classes_around, line)
+        elif before_the_dot >= 0:
+            classes = session.definitions(line, before_the_dot, of_type=True)
         return Suspect(complaint, complaint.where, (line, end - 1), classes)
     if complaint.kind == "name":
-        return Suspect(complaint, complaint.where, (line, end - 1), [])
+        return Suspect(complaint, complaint.where, (line, end - 1))
     call = call_behind(complaint, tree) if complaint.is_in_a_call else None
     if call is None:
-        return Suspect(complaint, complaint.where, None, [])
+        return Suspect(complaint, complaint.where, None)
     start = session.document.location(call.lineno, call.col_offset) if complaint.kind == "call" else None
     return Suspect(complaint, start or complaint.where, end_of(call.func), session.definitions(*end_of(call.func)))
 
@@ -55,6 +64,6 @@ def new_since(session: Session, suspects: list[Suspect]) -> list[Suspect]:
             suspect.complaint = suspect.complaint._replace(words=tuple(filter(None, map(str, fresh))))
             # In edited code the lines differ from release to release.
             if suspect.place and session.document.file:
-                suspect.earlier = session.definitions(*suspect.place)
+                suspect.earlier = session.definitions(*suspect.place)()
             found.append(suspect)
     return found
