@@ -48,7 +48,7 @@ class Scene:
         self.lookup = cache(self._lookup)
         self._locals = cache(self._find_locals)
         settled = {module: partial(self._settled_text, file) for module, file in plugin.files.items()}
-        self.resolver = _WithPlugin(self.workspace.resolver, _trees_of(plugin), settled)
+        self.resolver = _WithPlugin(self.workspace.resolver, _trees_of(plugin), settled, self._plain_outline)
         self.resolver.served.update(self.served)
 
     @cached_property
@@ -139,6 +139,11 @@ class Scene:
         settled = rewriting.settled_tests((region.about, self.conditions.truth(file, region)) for region in tests)
         return settled + rewriting.moved_imports(file.facts.imports, self.home_of)
 
+    def _plain_outline(self, module: str) -> Scope | None:
+        """Most files read the same in every release, and their facts have the outline already."""
+        file = self.plugin.files.get(module)
+        return Scope(file.facts.outline) if file and file.facts.outline and not self.splices(file) else None
+
     def _settled_text(self, file: PythonFile) -> str:
         return rewriting.spliced(file.text, self.splices(file))
 
@@ -154,12 +159,18 @@ class Scene:
 class _WithPlugin(Resolver):
     """Reads the plugin itself, and leaves vLLM to a resolver that has read much of it already."""
 
-    def __init__(self, of_vllm: Resolver, trees: Mapping[str, Tree], texts: Mapping[str, Callable[[], str]]) -> None:
+    def __init__(
+        self,
+        of_vllm: Resolver,
+        trees: Mapping[str, Tree],
+        texts: Mapping[str, Callable[[], str]],
+        known_outline: Callable[[str], Scope | None],
+    ) -> None:
         super().__init__({**trees, "vllm": of_vllm.trees["vllm"]}, texts)
-        self._of_vllm = of_vllm
+        self._of_vllm, self._known_outline = of_vllm, cache(known_outline)
 
     def scope(self, module: str) -> Scope | None:
-        return self._of_vllm.scope(module) if is_vllm(module) else super().scope(module)
+        return self._of_vllm.scope(module) if is_vllm(module) else self._known_outline(module) or super().scope(module)
 
     def text(self, module: str) -> str:
         return self._of_vllm.text(module) if is_vllm(module) else super().text(module)

@@ -6,7 +6,7 @@ It only proposes: the resolver has the last word on every candidate.
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -88,6 +88,7 @@ class Catalog:
         return {file: _classes_in(self.tree.read(file)) for file in self.tree.paths}
 
 
+@lru_cache(maxsize=4096)  # Neighbouring releases share half of their files.
 def _classes_in(data: bytes) -> dict[str, list[str]]:
     classes = {"": ["", " "]}
     for _, owner, name, heading in _marks(b"\n" + data):

@@ -14,7 +14,7 @@ from mlu_patcher.source.read.modules import Modules
 from mlu_patcher.source.read.symbols import Symbol
 
 _PROSE = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'|#[^\n]*', re.DOTALL)
-_WORD = re.compile(r"\w+|[-+*/%<>=!]+")
+_WORD = re.compile(r"\w+|[-+*/%<>=!]+", re.ASCII)
 Profile = Counter[tuple[str, str]]
 
 

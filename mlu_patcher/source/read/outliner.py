@@ -27,11 +27,14 @@ _GLOBAL_STATEMENT = re.compile(r"global (?<=[ \t][ \t]global )(\w+(?:, *\w+)*) *
 def outline_of(text: str, package: str, *, skims: bool = False) -> dict[str, Any]:
     """What a module binds, as the plain data behind a `Scope`. One that `skims` may miss a syntax error."""
     try:
-        tree = skimmed(text) if skims else syntax.parse_shared(text)
-        outliner = _Outliner(package)
-        state = outliner.block(tree.body, _State()) or _State()
+        return outline_of_tree(skimmed(text) if skims else syntax.parse_shared(text), text, package)
     except syntax.UNPARSABLE as error:
         return {"unknown": f"this Python cannot parse it ({error})", "is_unread": True}
+
+
+def outline_of_tree(tree: ast.Module, text: str, package: str) -> dict[str, Any]:
+    outliner = _Outliner(package)
+    state = outliner.block(tree.body, _State()) or _State()
     _add_declared_globals(text, state)
     data = outliner.as_data(state)
     if "__getattr__" in state.names:

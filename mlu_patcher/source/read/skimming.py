@@ -13,6 +13,7 @@ _FUNCTION = re.compile(
     """,
     re.VERBOSE | re.MULTILINE,
 )
+_CODE = re.compile(r"\n([ \t]*)[^\s#]")  # A line that is neither blank nor a comment.
 
 
 def skimmed(text: str) -> ast.Module:
@@ -26,10 +27,10 @@ def skimmed(text: str) -> ast.Module:
 def _blanked(function: re.Match[str]) -> str:
     heading, body = function["heading"], function["body"]
     ends_inside_a_string = any(part.count(quotes) % 2 for part in (heading, body) for quotes in ('"""', "'''"))
-    lines = body.split("\n")
-    code = [number for number, line in enumerate(lines) if line.lstrip()[:1] not in ("", "#")]
-    if ends_inside_a_string or not code or "#" in heading.rpartition("\n")[2]:
+    first = _CODE.search(body)
+    if ends_inside_a_string or not first or "#" in heading.rpartition("\n")[2]:
         return function[0]
-    first = lines[code[0]]
-    indent = first[: len(first) - len(first.lstrip())]
-    return heading + "\n" * code[-1] + f"{indent}pass" + "\n" * (len(lines) - 1 - code[-1])
+    last = body.rfind("\n")
+    while not _CODE.match(body, last):
+        last = body.rfind("\n", 0, last)
+    return heading + "\n" * body.count("\n", 0, last + 1) + f"{first[1]}pass" + "\n" * body.count("\n", last + 1)

@@ -61,6 +61,7 @@ class _Search:
     def __init__(self, release: Tracer, files: Sequence[PythonFile]) -> None:
         self.release = release
         self._holders = cache(self._find_holders)
+        self._namesakes = cache(self._find_namesakes)
         self._lines = {file: list(map(_if_telling, file.lines)) for file in files}
         wanted = {line for lines in self._lines.values() for line in lines if line}
         self.homes: dict[bytes, list[str]] = defaultdict(list)
@@ -123,14 +124,24 @@ class _Search:
                 holders = self._holders(path)
                 shared.update((path, holder) for line in sorted(lines) for holder in holders.get(line, ()))
         leads = [lead for lead, count in shared.most_common(2 * _FILES_TRIED) if count * _LEAST_SHARE >= len(lines)]
-        namesakes = self.release.catalog.files_defining(block.path[-1]) if block.last_line > block.line + 1 else []
-        if len(namesakes) > _MOST_HOMES:  # The heading of its class may still tell which.
-            namesakes = [(path, name) for path, name in namesakes if len(name) == 2 and name[0] in heading]
+        by_class = self._namesakes(block.path[-1]) if block.last_line > block.line + 1 else {}
+        # Of a common name, the heading of its class may still tell which.
+        classes = (
+            by_class if sum(map(len, by_class.values())) <= _MOST_HOMES else filter(by_class.__contains__, heading)
+        )
+        namesakes = [one for cls in classes for one in by_class[cls]]
         # A formatter may have changed all the lines of a short one.
         files = {path for line in lines for path in self.homes.get(line, ())}
         return leads + [
             one for one in namesakes if one not in leads and (len(lines) <= _LEAST_SHARE or one[0] in files)
         ]
+
+    def _find_namesakes(self, name: str) -> dict[str, list[tuple[str, tuple[str, ...]]]]:
+        """The file and path of each, by the name of its class."""
+        found: dict[str, list[tuple[str, tuple[str, ...]]]] = {}
+        for file, path in self.release.catalog.files_defining(name):
+            found.setdefault("".join(path[:-1]), []).append((file, path))
+        return found
 
     def _find_holders(self, path: str) -> dict[bytes, list[tuple[str, ...]]]:
         """For each line of a file that the plugin has too, the definitions that it is in."""

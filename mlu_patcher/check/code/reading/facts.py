@@ -98,6 +98,7 @@ class Facts:
     supplied_modules: list[str] = field(default_factory=list)  # What it puts into `sys.modules`.
     constants: dict[str, str] = field(default_factory=dict)  # What `name` or `name()` is, if a test could use it.
     interface: dict[str, tuple[str, list[str]]] = field(default_factory=dict)  # See `interface.py`.
+    outline: dict[str, Any] | None = None  # The data of its `Scope`.
     problem: tuple[int, str] | None = None  # The line and the reason, if it could not be read.
 
     @classmethod

@@ -1,7 +1,6 @@
 """What other files can see of a file. After a change, ty looks again only at the files that could tell."""
 
 import ast
-import re
 from collections import defaultdict
 
 from mlu_patcher import syntax
@@ -9,7 +8,7 @@ from mlu_patcher.source.cache import fingerprint
 
 
 def interface_of(tree: ast.Module, text: str) -> dict[str, tuple[str, list[str]]]:
-    """For each name of the module: a digest of the code that gives it its type, and the names which that code uses."""
+    """For each name of the module: a digest of the code that gives it its type, and the names that code may use."""
     lines = text.split("\n")
     code: dict[str, str] = defaultdict(str)
     for statement in tree.body:
@@ -18,7 +17,4 @@ def interface_of(tree: ast.Module, text: str) -> dict[str, tuple[str, list[str]]
         for name in set(syntax.bound_names([statement])):
             is_import = isinstance(statement, ast.Import | ast.ImportFrom)  # Its own facts say what it stands for.
             code[name] += "" if is_import else "\n".join(lines[syntax.first_line(statement) - 1 : last_line])
-    return {
-        name: (fingerprint(part)[:12], sorted(code.keys() & set(re.findall(r"\w+", part))))
-        for name, part in code.items()
-    }
+    return {name: (fingerprint(part)[:12], [one for one in code if one in part]) for name, part in code.items()}

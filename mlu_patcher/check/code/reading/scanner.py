@@ -13,6 +13,7 @@ from mlu_patcher.check.code.reading.facts import Block, Call, Facts, Import, Quo
 from mlu_patcher.check.code.reading.interface import interface_of
 from mlu_patcher.check.code.reading.regions import CONDITIONAL, RegionFinder, constants_of, span_of
 from mlu_patcher.check.version_tests import meanings
+from mlu_patcher.source.read.outliner import outline_of_tree
 
 _VLLM_NAME = re.compile(r"vllm(\.\w+)+(:[\w.]+)?")
 _SETTERS = ("setattr", "__setattr__", "register_buffer", "register_parameter", "add_module")
@@ -64,6 +65,7 @@ class _Scanner:
         facts = self.facts
         facts.regions, facts.stored, facts.attributes = self.regions.found, sorted(self.stored), sorted(self.attributes)
         facts.constants, facts.interface = constants_of(tree, self.meanings), interface_of(tree, text)
+        facts.outline = outline_of_tree(tree, text, self.package)
         unrelated = {one.alias for one in facts.imports if one.module.partition(".")[0] in _UNRELATED_PACKAGES}
         imported = {one.alias for one in facts.imports if one.module.partition(".")[0] not in _UNRELATED_PACKAGES}
         known = {*(facts.interface.keys() - unrelated), *imported, "self", "super()"}

@@ -20,7 +20,7 @@ from mlu_patcher.manifest.problems import Location
 from mlu_patcher.source.read.symbols import Symbol, shape_of
 
 # Comments that ty would obey: one silences it, and the other takes a file out of the project.
-_DIRECTIVE = re.compile(r"(?<=#)(\s*)(ty:\s*ignore|/// script)")
+_DIRECTIVE = re.compile(r"(#\s*)(ty:\s*ignore|/// script)")
 # ty infers an attribute's type from what methods assign to it, and tells a generator by its `yield`.
 _GIVES_A_TYPE = re.compile(r"\b(self|cls)\.\w+ *(=(?!=)|:|, [\w., ]*=(?!=))|\b(global|yield)\b")
 
