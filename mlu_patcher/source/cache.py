@@ -1,4 +1,4 @@
-"""The cache folder. Every entry is one file, written whole and checked when read, so no locks are needed."""
+"""The cache folder. Every entry is one file that is checked when read, so no locks are needed."""
 
 import hashlib
 import json
@@ -60,14 +60,12 @@ class Entry:
 
 
 def _store(path: str, encoded: bytes) -> None:
-    """Plainer than `write_atomically`, which is for users' files: a first run writes thousands of these."""
-    scratch = f"{path}.{os.urandom(6).hex()}.tmp"
+    """In place, since a first run writes thousands. Half an entry fails zlib's checksum, and counts as absent."""
     with suppress(OSError):  # A read-only cache only costs time.
         if not os.path.isdir(folder := os.path.dirname(path)):
             os.makedirs(folder, exist_ok=True)
-        with open(scratch, "xb", buffering=0) as stream:
+        with open(path, "wb") as stream:
             stream.write(zlib.compress(encoded, 1))
-        os.replace(scratch, path)
 
 
 def size_of(part: str) -> int:

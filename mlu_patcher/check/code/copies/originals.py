@@ -38,7 +38,7 @@ class _Candidate(NamedTuple):
 
 
 def copies_in(files: Sequence[PythonFile], release: Tracer) -> list[Copy]:
-    entries = {file: Entry("copies", file.text, file.path.name, release.tree.identity) for file in files}
+    entries = {file: Entry("copies", file.digest, file.path.name, release.tree.identity) for file in files}
     rows = {}
     for file, entry in entries.items():
         try:
@@ -123,7 +123,8 @@ class _Search:
             if count * _LEAST_SHARE >= len(lines):
                 holders = self._holders(path)
                 shared.update((path, holder) for line in sorted(lines) for holder in holders.get(line, ()))
-        leads = [lead for lead, count in shared.most_common(2 * _FILES_TRIED) if count * _LEAST_SHARE >= len(lines)]
+        least = max([len(lines) / _LEAST_SHARE, *(count / 2 for count in shared.values())])
+        leads = [lead for lead, count in shared.most_common(2 * _FILES_TRIED) if count >= least]
         by_class = self._namesakes(block.path[-1]) if block.last_line > block.line + 1 else {}
         # Of a common name, the heading of its class may still tell which.
         classes = (

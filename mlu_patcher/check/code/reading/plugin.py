@@ -20,8 +20,13 @@ class PythonFile:
         self.text, self._unreadable = read_source(path)
 
     @cached_property
+    def digest(self) -> str:
+        """Of the text alone."""
+        return fingerprint(self.text, self._unreadable)
+
+    @cached_property
     def key(self) -> str:
-        return fingerprint(str(self.path), self.module, self.text, self._unreadable)
+        return fingerprint(str(self.path), self.module, self.digest)
 
     @cached_property
     def lines(self) -> list[str]:
@@ -34,7 +39,7 @@ class PythonFile:
         if self._unreadable:
             return Facts(problem=(1, self._unreadable))
         return Facts.from_data(
-            remember(("facts", self.package, self.text), lambda: vars(scan(self.text, self.package)))
+            remember(("facts", self.package, self.digest), lambda: vars(scan(self.text, self.package)))
         )
 
     def location(self, line: int, column: int | None = None) -> Location:

@@ -95,8 +95,8 @@ class _Scanner:
         for name in _FIELDS_WITH_CODE[type(node)]:
             value = getattr(node, name, None)
             for child in value if type(value) is list else (value,):
-                if isinstance(child, ast.AST):
-                    _VISITORS[type(child)](self, child)
+                if visitor := _VISITORS.get(type(child)):
+                    visitor(self, child)
 
     def visit_Name(self, node: ast.Name) -> None:
         scope = self.scopes[-1]
