@@ -47,6 +47,7 @@ class Finding:
     location: Location | None = None  # Finer than the line of `key`, or in the user's Python.
     name: str = ""  # The vLLM name at fault.
     cause: str = ""  # A headline that is the same for all places which one change of vLLM's breaks.
+    particular: str | None = None  # What this place adds to `cause`, if that is less than `message`.
     within: tuple[str, ...] = ()  # The path of the user's function or class that `location` is in.
     signatures: tuple[str, ...] = ()  # What `name` took in the baseline, if there is one, and what it takes now.
 
@@ -68,7 +69,12 @@ class Finding:
 
     def as_warning(self, condition: str) -> "Finding":
         """For an error that source cannot be sure of."""
-        return replace(self, message=self.message + condition, own_severity="warning")
+        particular = None if self.particular is None else (self.particular + condition).lstrip(",; ")
+        return replace(self, message=self.message + condition, particular=particular, own_severity="warning")
+
+    def reworded(self, code: str, message: str) -> "Finding":
+        """Another effect of the same cause."""
+        return replace(self, code=code, message=message, particular=None)
 
 
 def worst(findings: Iterable[Finding]) -> Finding:

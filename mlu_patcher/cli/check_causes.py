@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from mlu_patcher.check.findings import Finding, listed, worst
 from mlu_patcher.check.report import CheckReport
@@ -17,7 +18,7 @@ class Cause:
     positions: list[int] = field(default_factory=list)  # Of the releases that have it.
     patches: dict[Patch, None] = field(default_factory=dict)  # Those that reach a place.
 
-    @property
+    @cached_property
     def finding(self) -> Finding:
         """The one that speaks for all."""
         return worst(self.places.values())
@@ -48,17 +49,12 @@ class Cause:
             yield f"{file}:{', '.join(map(str, numbers))}", detail
 
     def _detail(self, finding: Finding) -> str:
-        is_like_the_others = (finding.code, finding.severity) == (self.finding.code, self.finding.severity)
-        if not is_like_the_others:
-            return f"{finding.severity}: {finding.message}"
-        says_no_more = (
-            finding.message == finding.cause or finding.cause.endswith("` is gone") or finding.code == "import-missing"
-        )
-        return (
-            ""
-            if (says_no_more and finding.severity == "error") or finding.message == finding.cause
-            else finding.message
-        )
+        particular = finding.message if finding.particular is None else finding.particular
+        if particular == finding.cause:
+            particular = ""
+        if finding.severity == self.finding.severity:
+            return particular
+        return f"{finding.severity}: {particular}" if particular else finding.severity
 
     def _new_homes(self) -> Iterator[tuple[str, str]]:
         """For the names of a module that is gone."""
@@ -70,7 +66,7 @@ class Cause:
             names.setdefault(module, {})[label] = None
         for module, moved in sorted(names.items(), key=lambda item: not item[0]):
             every = listed(moved, len(moved))
-            yield ("help", f"`{module}` now has {every}") if module else ("not found again", every)
+            yield ("help", f"`{module}` now has {every}") if module else ("no new home is known for", every)
 
 
 def causes(report: CheckReport) -> list[Cause]:

@@ -76,7 +76,7 @@ def _of_code(cause: Cause, report: CheckReport) -> Iterator[str]:
 
 def _stale_copies(causes: list[Cause]) -> Iterator[str]:
     """A line for each, since their diffs would bury the rest."""
-    yield heading("warning", "copy-stale", f"{counted(len(causes), 'original')} of copied code have changed")
+    yield heading("warning", "copy-stale", f"the originals of these copies have changed ({len(causes)} in all)")
     for cause in causes:
         marks = [line[:1] for line in (cause.finding.diff or "").split("\n")[2:]]
         for where, _ in cause.places:

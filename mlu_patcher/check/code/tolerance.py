@@ -35,7 +35,7 @@ def weighed(finding: Finding, file: PythonFile, scene: Scene, *, has_baseline: b
             return None
         doubts.append(_doubt(finding, region, file, scene))
     if finding.severity == "error" and (doubt := next(filter(None, doubts), None)):
-        finding = finding.as_warning(f" ({doubt})")
+        finding = finding.as_warning(f", but {doubt}")
     is_ignored = finding.code in ignored_on("".join(file.lines[line - 1 : line]))
     return replace(finding, own_severity="note") if is_ignored else finding
 

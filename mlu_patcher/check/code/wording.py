@@ -10,6 +10,7 @@ from mlu_patcher.manifest.fit import Signature
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.problems import Location
 from mlu_patcher.source.read.symbols import Symbol
+from mlu_patcher.syntax import last_name
 
 _MOST_PARAMETERS = 8
 
@@ -28,11 +29,12 @@ def attribute_missing(comparison: Comparison, wanted: Target, where: Location, *
     finding = Finding(
         "attribute-missing",
         f"`{owner}` has no attribute `{wanted.name}`",
-        moved_to(homes),
+        moved_to(wanted, homes),
         suggestions=homes,
         location=where,
         name=str(wanted),
         cause=absence(comparison, wanted),
+        particular="",
     )
     return finding.as_warning(", so setting it may have no effect") if is_write else finding
 
@@ -51,10 +53,11 @@ def absence(comparison: Comparison, wanted: Target) -> str:
     return f"there is no `{wanted}`"
 
 
-def moved_to(homes: Sequence[str]) -> str:
-    if len(homes) > 1:
-        return f"it may now be `{homes[0]}`"
-    return f"it is now `{homes[0]}`" if homes else ""
+def moved_to(wanted: Target, homes: Sequence[str]) -> str:
+    if not homes:
+        return ""
+    is_sure = len(homes) == 1 and last_name(homes[0]) == last_name(str(wanted))
+    return f"it is now `{homes[0]}`" if is_sure else f"it may now be `{homes[0]}`"
 
 
 def call_mismatch(
@@ -66,6 +69,7 @@ def call_mismatch(
         location=where,
         name=str(callee),
         cause=f"calls do not fit `{callee}`",
+        particular="; ".join(reasons),
         signatures=signatures(comparison, callee, earlier),
         related=comparison.now.workspace.place("defined at", callee),
     )

@@ -1,7 +1,6 @@
 """Names that vLLM no longer has: in imports, after a dot, in assignments and in strings."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from mlu_patcher.check.code import wording
 from mlu_patcher.check.code.comparison import Comparison
@@ -117,16 +116,17 @@ class _Names:
         return Finding(
             "import-missing",
             f"`{wanted}` does not exist" + ("" if has_module or wanted.is_module else f": {reason}"),
-            wording.moved_to(homes),
+            wording.moved_to(wanted, homes),
             suggestions=homes,
             location=where,
             name=str(wanted),
             cause=wording.absence(self.comparison, wanted if has_module else module),
+            particular="",
         )
 
     def _idle_assignment(self, wanted: Target, where: Location) -> Finding:
         gone = wording.attribute_missing(self.comparison, wanted, where)
-        return replace(gone, code="target-missing", message=f"{gone.message}, so this assignment patches nothing")
+        return gone.reworded("target-missing", f"{gone.message}, so this assignment patches nothing")
 
 
 def _named_by(text: str, scene: Scene) -> Target | None:

@@ -1,7 +1,6 @@
 """Methods and functions that take the place of vLLM's: in subclasses, in replacement classes and by assignment."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 from mlu_patcher.check.code import wording
@@ -116,6 +115,7 @@ def _mismatch(
         location=file.location(block.line),
         name=str(theirs),
         cause=f"overrides do not fit `{theirs}`",
+        particular=why,
         signatures=wording.signatures(comparison, theirs, earlier),
         related=comparison.now.workspace.place("defined at", theirs),
     )
@@ -127,4 +127,4 @@ def _orphan(comparison: Comparison, earlier: Symbol, file: PythonFile, block: Bl
     message = (
         f"`{'.'.join(block.path[-2:])}` overrode `{wording.short(earlier)}`, which is gone, so vLLM no longer calls it"
     )
-    return replace(gone, code="override-orphaned", message=message)
+    return gone.reworded("override-orphaned", message)

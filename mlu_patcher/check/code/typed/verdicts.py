@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import groupby
 
 from mlu_patcher.check.code import wording
@@ -93,14 +92,9 @@ class Verdicts:
         is_sure = suspect.complaint.rule == "missing-attribute" and not is_write
         was = finding.name.partition(":")[2].rpartition(".")[0]
         message = f"this is no longer always a `{was}`: {_in_a_sentence(suspect.complaint.message)}"
-        changed = replace(
-            finding,
-            message=message,
-            cause=f"objects have changed type, and lack `{finding.name}`",
-            help="",
-            suggestions=(),
-        )
-        return changed if is_sure else replace(changed, code="type-mismatch", own_severity=None)
+        cause = f"objects have changed type, and lack `{finding.name}`"
+        code = "attribute-missing" if is_sure else "type-mismatch"
+        return Finding(code, message, location=suspect.where, name=finding.name, cause=cause)
 
     def _classes_of(self, suspect: Suspect) -> list[Symbol]:
         """What the object may be, of vLLM's classes and their subclasses."""
@@ -137,7 +131,7 @@ class Verdicts:
             return None
         wanted = Target(homes[0], suspect.complaint.words)
         finding = wording.attribute_missing(self.comparison, wanted, suspect.where)
-        return replace(finding, code="import-missing", message=f"`import *` no longer brings `{wanted}`")
+        return finding.reworded("import-missing", f"`import *` no longer brings `{wanted}`")
 
     def _of_type(self, suspect: Suspect) -> Finding | None:
         """Only vLLM differs between the two runs, so in code that both have, a new complaint is vLLM's doing."""
