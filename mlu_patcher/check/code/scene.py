@@ -64,6 +64,12 @@ class Scene:
         """Whether vLLM sets an attribute of this name on anything but `self`, as it sets a layer's weights."""
         return attribute in self._set_from_outside
 
+    def passes_keyword(self, name: str) -> bool:
+        """Whether any call in vLLM seems to, be it with a dict of arguments."""
+        tree, forms = self.resolver.trees["vllm"], (f"{name}=".encode(), f'"{name}"'.encode())
+        key = ("passes", tree.identity, name)
+        return bool(remember(key, lambda: any(form in tree.read(path) for path in tree.paths for form in forms)))
+
     @cached_property
     def _set_from_outside(self) -> set[str]:
         tree = self.resolver.trees["vllm"]

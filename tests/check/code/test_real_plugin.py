@@ -9,8 +9,18 @@ pytestmark = pytest.mark.index
 
 # Each was looked up in both releases' source.
 BROKEN = {
-    ("0.11.0", "0.11.1"): [],
-    ("0.13.0", "0.14.0"): [],
+    ("0.11.0", "0.11.1"): [
+        ("import-missing", "ops/register_custom_ops.py", "vllm.utils:direct_register_custom_op"),
+        ("import-missing", "worker/model_runner_v1.py", "vllm.utils:cdiv"),
+        ("copy-stale", "worker/model_runner_v1.py", "vllm.v1.worker.gpu_model_runner:GPUModelRunner._update_states"),
+    ],
+    ("0.13.0", "0.14.0"): [
+        ("import-missing", "attention/mla_v1.py", "vllm.attention.backends.utils:PAD_SLOT_ID"),
+        ("call-mismatch", "kv_offload/npu.py", "vllm.v1.kv_offload.spec:OffloadingSpec.__init__"),
+        ("abstract-missing", "kv_offload/cpu_npu.py", "vllm.v1.kv_offload.worker.worker:OffloadingHandler.wait"),
+        ("attribute-missing", "worker/v2/states.py", "vllm.v1.worker.gpu.states:RequestState._make_buffer"),
+        ("copy-stale", "core/recompute_scheduler.py", "vllm.v1.core.sched.scheduler:Scheduler.schedule"),
+    ],
 }
 
 

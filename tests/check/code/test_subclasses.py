@@ -116,3 +116,50 @@ def test_a_function_that_is_assigned_to_a_class_is_its_method(world):
     """
     old = "class Runner:\n    def run(self, batch): ...\n    def sync(self): ...\n"
     check_as_marked(world, old, "class Runner:\n    def run(self, batch, step): ...\n", plugin)
+
+
+def test_an_optional_parameter_that_an_override_lacks_is_an_error_only_if_vllm_passes_it(world):
+    old = {
+        "m": "class Base:\n    def a(self): ...\n    def b(self): ...\ndef build(): ...",
+        "user": "from vllm.m import build",
+    }
+    new = {
+        "m": """
+            class Base:
+                def a(self, passed: int = 0): ...
+                def b(self, idle: int = 0): ...
+            def build(passed: int = 0):
+                Base().a(passed=1)
+        """,
+        "user": old["user"],
+    }
+    plugin = """
+        import vllm.user
+        from vllm.m import Base
+
+        class Mine(Base):
+            def a(self): ...  # -> error override-mismatch
+            def b(self): ...  # -> warning override-mismatch
+
+        def build(): ...  # -> warning override-mismatch
+
+        vllm.user.build = build
+    """
+    check_as_marked(world, old, new, plugin)
+
+
+def test_a_new_attribute_that_only_a_replaced_method_reads_is_a_warning(world):
+    old = "class Runner:\n    def __init__(self):\n        self.a = 1\n    def step(self): ...\n"
+    new = old.replace("self.a = 1", "self.a = self.steps = 1").replace("...", "return self.steps")
+    plugin = """
+        from vllm.m import Runner
+
+        def init(self):  # -> warning attribute-missing
+            self.a = 2
+
+        def step(self): ...
+
+        Runner.__init__ = init
+        Runner.step = step
+    """
+    check_as_marked(world, old, new, plugin)

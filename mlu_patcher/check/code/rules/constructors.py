@@ -33,7 +33,7 @@ class _Constructor(NamedTuple):
 def findings(comparison: Comparison) -> Iterator[Finding]:
     if then := comparison.then:
         for constructor in [*_of_subclasses(comparison, then), *_of_patches(comparison, then)]:
-            yield from _unset_attributes(comparison.now, then, constructor)
+            yield from _unset_attributes(comparison, then, constructor)
 
 
 def _of_subclasses(comparison: Comparison, then: Scene) -> Iterator[_Constructor]:
@@ -56,8 +56,8 @@ def _of_patches(comparison: Comparison, then: Scene) -> Iterator[_Constructor]:
             yield _Constructor(stand_in.file, function, stand_in.owner, earlier, is_assigned=True)
 
 
-def _unset_attributes(now: Scene, then: Scene, constructor: _Constructor) -> Iterator[Finding]:
-    file, ours, cls = constructor.file, constructor.function, constructor.cls
+def _unset_attributes(comparison: Comparison, then: Scene, constructor: _Constructor) -> Iterator[Finding]:
+    now, file, ours, cls = comparison.now, constructor.file, constructor.function, constructor.cls
     theirs = vllm_member(now.resolver, cls, "__init__")
     if theirs is None or _code_of_bases(now.resolver, cls) == _code_of_bases(then.resolver, constructor.earlier):
         return
@@ -71,7 +71,8 @@ def _unset_attributes(now: Scene, then: Scene, constructor: _Constructor) -> Ite
         unset -= set(ancestor.definition.members["names"]) - _annotated_only(ancestor)
         if not is_vllm(ancestor.module):
             unset -= attributes_in(now.resolver.lines_of(ancestor))[0]
-    readers = _inherited_readers(now.resolver, cls) if unset else {}
+    replaced = {str(now.follow(stand_in.target).symbol) for stand_in in comparison.stand_ins(now)}
+    readers = _inherited_readers(now.resolver, cls, replaced) if unset else {}
     for name in sorted(unset):
         finding = Finding(
             "attribute-missing",
@@ -106,12 +107,12 @@ def _annotated_only(cls: Symbol) -> set[str]:
     return {name for name in scope.names if scope.get(name)[0].kind == "annotation"}
 
 
-def _inherited_readers(resolver: Resolver, cls: Symbol) -> dict[str, Symbol]:
-    """For each attribute, a method of vLLM's that the class does not override, and that reads it without setting it."""
+def _inherited_readers(resolver: Resolver, cls: Symbol, replaced: set[str]) -> dict[str, Symbol]:
+    """For each attribute, a method of vLLM's that still runs for the class, and that reads it without setting it."""
     readers: dict[str, Symbol] = {}
     for name in sorted(resolver.classes.names(cls) - {"__init__"}):
         method = resolver.classes.member(cls, name).symbol
-        if method and method.kind == "function" and is_vllm(method.module):
+        if method and method.kind == "function" and is_vllm(method.module) and str(method) not in replaced:
             assigned, read = attributes_in(resolver.lines_of(method))
             readers = dict.fromkeys(read - assigned, method) | readers
     return readers

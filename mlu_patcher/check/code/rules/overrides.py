@@ -52,7 +52,18 @@ def _of_stand_in(comparison: Comparison, stand_in: StandIn) -> Iterator[Finding]
     elif stand_in.is_by_hand:  # A manifest's functions are compared by the patch's own check.
         in_class = stand_in.owner.kind == "class"
         if reasons := _new_refusals(theirs, earlier, ours, in_class=in_class, takes_on_binding=True):
-            yield _mismatch(comparison, theirs, earlier, reasons, file, block)
+            finding = _mismatch(comparison, theirs, earlier, reasons, file, block)
+            yield _given_callers(finding, stand_in, theirs, reasons, comparison.now)
+
+
+def _given_callers(finding: Finding, stand_in: StandIn, theirs: Symbol, reasons: list[Refusal], now: Scene) -> Finding:
+    """A name that is set in a module which only imported it is called from that module alone."""
+    module = stand_in.owner.module
+    if stand_in.owner.kind != "module" or module == theirs.module:
+        return finding
+    if all(reason.optional and reason.optional not in now.resolver.text(module) for reason in reasons):
+        return finding.as_warning(f", though `{module}` does not pass that by name")
+    return finding
 
 
 def _of_methods(comparison: Comparison, lineage: _Lineage) -> Iterator[Finding]:
@@ -119,6 +130,8 @@ def _mismatch(
         signatures=wording.signatures(comparison, theirs, earlier),
         related=comparison.now.workspace.place("defined at", theirs),
     )
+    if all(reason.optional and not comparison.now.passes_keyword(reason.optional) for reason in reasons):
+        return finding.as_warning(", though vLLM does not pass that by name")
     return finding if any(reason.is_sure for reason in reasons) else finding.as_warning("")
 
 

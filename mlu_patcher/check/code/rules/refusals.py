@@ -15,6 +15,7 @@ class Refusal(NamedTuple):
     text: str
     is_about_order: bool = False
     is_sure: bool = True  # Else only a call by position would fail, and vLLM is likely to call by keyword.
+    optional: str = ""  # The parameter that it lacks, if callers may leave that out.
 
 
 def refusals(theirs: Symbol | None, ours: Symbol, *, in_class: bool, takes_on_binding: bool = False) -> list[Refusal]:
@@ -41,7 +42,9 @@ def _unaccepted(wanted: Signature, offered: Signature) -> Iterator[Refusal]:
     for parameter in wanted.of_kind("either", "keyword"):
         counterpart = ours.get(parameter.name)
         if counterpart is None and not offered.of_kind("**"):
-            yield Refusal(f"it does not accept `{parameter.name}`")
+            yield Refusal(
+                f"it does not accept `{parameter.name}`", optional=parameter.name if parameter.optional else ""
+            )
         elif counterpart and parameter.optional and not counterpart.optional:
             yield Refusal(f"it requires `{parameter.name}`, which callers may leave out")
     if len(wanted.of_kind("positional")) > len(offered.of_kind("positional", "either")) and not offered.of_kind("*"):
