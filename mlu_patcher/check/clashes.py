@@ -88,9 +88,9 @@ def _holes_between_variants(plan: Plan, reported: Sequence[Patch]) -> Iterator[t
 
 def left_behind(plan: Plan, reported: Sequence[Patch], baseline: Version) -> Iterator[tuple[Patch, Finding]]:
     """The patches that applied to the vLLM which is in use today, and that nothing succeeds on this one."""
-    successors = {
-        name for patch in reported if patch not in plan.wrong_version for name in (patch.full_id, patch.target)
-    }
+    # One that applied to the baseline too has its own job.
+    newcomers = [patch for patch in reported if patch not in plan.wrong_version and not patch.admits(baseline)]
+    successors = {name for patch in newcomers for name in (patch.full_id, patch.target)}
     for patch in reported:
         if patch in plan.wrong_version and patch.admits(baseline) and not {patch.full_id, patch.target} & successors:
             message = f"`{patch.id}` applies to vLLM {baseline}, and has no variant for {plan.version}"

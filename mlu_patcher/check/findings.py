@@ -48,6 +48,7 @@ class Finding:
     name: str = ""  # The vLLM name at fault.
     cause: str = ""  # A headline that is the same for all places which one change of vLLM's breaks.
     particular: str | None = None  # What this place adds to `cause`, if that is less than `message`.
+    is_by_declared_type: bool = False  # The object may really be of a subclass.
     within: tuple[str, ...] = ()  # The path of the user's function or class that `location` is in.
     signatures: tuple[str, ...] = ()  # What `name` took in the baseline, if there is one, and what it takes now.
 
@@ -69,7 +70,9 @@ class Finding:
 
     def as_warning(self, condition: str) -> "Finding":
         """For an error that source cannot be sure of."""
-        particular = None if self.particular is None else (self.particular + condition).lstrip(",; ")
+        particular = (
+            None if self.particular is None else (self.particular + condition).lstrip(",; ").removeprefix("so ")
+        )
         return replace(self, message=self.message + condition, particular=particular, own_severity="warning")
 
     def reworded(self, code: str, message: str) -> "Finding":
@@ -95,8 +98,10 @@ class PatchResult:
                 self.findings.append(finding)
 
     def accepted(self, finding: Finding) -> Finding:
-        """A note, if the patch says to ignore it."""
-        return replace(finding, own_severity="note") if finding.code in self.patch.ignore else finding
+        """A note, if the patch says to ignore it. Accepting a doubt is not accepting that code went unchecked."""
+        went_unchecked = (finding.code, finding.severity) == ("unresolved", "error")
+        is_ignored = finding.code in self.patch.ignore and not went_unchecked
+        return replace(finding, own_severity="note") if is_ignored else finding
 
     @property
     def status(self) -> Status:

@@ -9,7 +9,8 @@ from mlu_patcher.source.read.moves import Lead
 from mlu_patcher.source.read.symbols import Symbol
 
 _RELATED = 0.3  # A namesake whose code is this much alike is the same thing.
-_THE_SAME = 0.75  # It takes this much to recognise it under another name, or in a place where it was already.
+_THE_SAME = 0.75  # It takes this much to recognise it in a place where it was already.
+_RENAMED = 0.9  # A function that is less alike than this, under another name, may well do another job.
 
 
 def new_homes(wanted: Target, workspace: Workspace, baseline: Workspace | None) -> list[Target]:
@@ -24,6 +25,11 @@ def new_homes(wanted: Target, workspace: Workspace, baseline: Workspace | None) 
         return [defined_at]
     if defined_at.is_module:
         return _module_homes(defined_at, workspace, baseline)
+    if _is_its_modules_own(old, baseline) and not workspace.resolver.exists(old.module):
+        modules = _module_homes(Target(old.module, ()), workspace, baseline)[:1]
+        return [
+            home for module in modules if workspace.target(home := Target(module.module, old.path)).state == "present"
+        ]
     leads = leads_for(defined_at, workspace, baseline, far=False)
     return [lead.target for lead in leads if _is_evidence(lead, old, workspace, baseline)]
 
@@ -47,6 +53,8 @@ def _is_evidence(lead: Lead, old: Symbol, workspace: Workspace, baseline: Worksp
     was_there = earlier is not None and str(earlier) != str(old)
     is_in_another_class = old.path[:-1] != new.path[:-1]
     if is_in_another_class and (was_there or not lead.same_name or not _is_known_in(old.module, new, workspace)):
+        return False
+    if not lead.same_name and (new.kind != old.kind or lead.likeness < _RENAMED):
         return False
     if was_there or not lead.same_name:
         return lead.likeness >= _THE_SAME and (old.kind != "value" or lead.same_name)

@@ -67,7 +67,8 @@ def check(
         result.findings = [*of_code, *unused_modules]
         results.append(result)
         del checker
-    published = baselines.releases.published() if wants_guards else []
+    is_from_the_index = any(not release.origin for release in releases)
+    published = baselines.releases.published(may_ask=is_from_the_index) if wants_guards else []
     return CheckReport(subject, results, sum(subject.covers(file.path) for file in files), published)
 
 

@@ -21,7 +21,7 @@ _VLLM_VERSION = re.compile(r"vllm(\.version)?\.__version|version\('vllm'\)|vllm_
 
 def meanings(tree: ast.Module) -> dict[str, ast.expr]:
     """What the module's vLLM imports and its once-assigned names stand for."""
-    bound = Counter(syntax.bound_names(tree.body))
+    bound = Counter([*syntax.bound_names(tree.body), *_rebound_by_functions(tree)])
     found: dict[str, ast.expr] = {}
     for node in syntax.walk_scope(tree.body):
         if isinstance(node, ast.Import | ast.ImportFrom):
@@ -33,6 +33,17 @@ def meanings(tree: ast.Module) -> dict[str, ast.expr]:
                 if len(list(ast.walk(value))) < _MOST_NODES:
                     found[name.id] = value
     return found
+
+
+def _rebound_by_functions(tree: ast.Module) -> Iterator[str]:
+    """The names in `global` statements. Expressions are passed over, since they are most of a tree."""
+    waiting: list[ast.AST] = [tree]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ast.Global):
+            yield from node.names
+        for part in ("body", "handlers", "cases", "orelse", "finalbody"):
+            waiting += getattr(node, part, ())
 
 
 def _imported_meanings(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, ast.expr]]:

@@ -6,9 +6,11 @@ from pathlib import Path
 import click
 
 from mlu_patcher.check.report import check
-from mlu_patcher.check.subject import load_plugin, load_subject
+from mlu_patcher.check.subject import Subject, load_plugin, load_subject
 from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.cli import check_github, check_json, check_markdown, check_text, options, terminal
+from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.discovery import NoManifest
 
 
 @click.command("check")
@@ -46,7 +48,7 @@ def command(
     """
     if based_on is not None and not paths:
         raise click.UsageError("--based-on needs a PATH, such as your plugin's package")
-    subject = load_subject(paths, terminal.warn) if based_on is None else load_plugin(paths, based_on, terminal.warn)
+    subject = _subject(paths, based_on)
     releases = options.releases(offline, repo)
     baselines = Baselines(releases)
     if based_on is not None:
@@ -62,3 +64,12 @@ def command(
         render = {"text": check_text.render, "markdown": check_markdown.render, "github": check_github.render}
         terminal.show(render[output](report))
     sys.exit(any(result.has("error") or (strict and result.has("warning")) for result in report.results))
+
+
+def _subject(paths: tuple[Path, ...], based_on: str | None) -> Subject:
+    if based_on is not None:
+        return load_plugin(paths, based_on, terminal.warn)
+    try:
+        return load_subject(paths, terminal.warn)
+    except NoManifest as error:
+        raise PatchError(f"{error}\nTo check its Python, say `--based-on` the vLLM that it works with today.") from None

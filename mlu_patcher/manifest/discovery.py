@@ -14,6 +14,10 @@ SUFFIXES = (".yaml", ".yml")
 _PACKAGE = Path(__file__).resolve().parent.parent
 
 
+class NoManifest(PatchError):
+    """A folder that was named as a set has none."""
+
+
 def discover(disabled: frozenset[str] = frozenset()) -> list[PatchSet]:
     """The shipped sets, then those of entry points, then those on MLU_PATCHER_PATH.
 
@@ -67,7 +71,7 @@ def set_at(path: Path, named_by: str = "") -> PatchSet:
         raise PatchError(f"{subject} is not a manifest: a manifest's name ends in .yaml or .yml")
     manifests = (real,) if real.is_file() else manifests_in(real)
     if not manifests:
-        raise PatchError(f"{subject} holds no manifest (*.yaml or *.yml)")
+        raise NoManifest(f"{subject} holds no manifest (*.yaml or *.yml)")
     return PatchSet(set_name(path), real.parent if real.is_file() else real, manifests)
 
 

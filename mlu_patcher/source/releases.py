@@ -103,10 +103,10 @@ class Releases:
             raise PatchError(f"`--based-on` takes one vLLM, such as 0.13.0, and `{spec}` is not one")
         return self.baseline(spec) if spec.startswith("git:") else self.one(spec)
 
-    def published(self) -> list[Version] | None:
+    def published(self, *, may_ask: bool) -> list[Version] | None:
         """Every release but the pre-releases, as the index lists them or last did. None if that is not known."""
         listing = Entry("published", self._folder.name)
-        if not self.offline:
+        if may_ask and not self.offline:
             with suppress(PatchError):
                 listed = [version for version in self._index.releases if not version.is_prerelease]
                 listing.write(list(map(str, listed)))

@@ -40,38 +40,51 @@ class Attribution:
             groups.setdefault(result.patch.based_on, []).append(result)
         found: dict[object, Finding] = {}
         for based_on, results in groups.items():
-            baseline = baselines.named(based_on)
-            for finding in self._of_group(based_on, results, baseline if isinstance(baseline, Workspace) else None):
+            opened = baselines.named(based_on)
+            baseline = opened if isinstance(opened, Workspace) else None
+            is_whole = based_on is not None and based_on == self._subject.based_on
+            of_group = (
+                self._of_whole_plugin(results, baseline) if is_whole else self._of_patches(based_on, results, baseline)
+            )
+            for finding in of_group:
                 key = (finding.location, finding.code, finding.name, finding.severity != "note" and finding.within)
                 found[key] = worst([found.get(key, finding), finding])
         return sorted(found.values(), key=lambda finding: (finding.location, finding.code, finding.name))
 
-    def _of_group(
-        self, based_on: str | None, results: list[PatchResult], baseline: Workspace | None
-    ) -> Iterator[Finding]:
-        is_whole = based_on is not None and based_on == self._subject.based_on
-        if not is_whole and baseline and _identity(baseline) == _identity(self._now.workspace):
-            return
+    def _of_whole_plugin(self, results: list[PatchResult], baseline: Workspace | None) -> Iterator[Finding]:
         reached = [file for result in results for file in self._reach.of(result.patch)]
-        chosen = [file for file in self._files if is_whole and self._subject.covers(file.path)]
-        everything = dict.fromkeys([*(self._files if is_whole else ()), *reached])
-        plugin = Plugin(everything, dict.fromkeys([*chosen, *reached]))
-        patches = self._active if is_whole else [result.patch for result in results]
-        replacements = list(
-            filter(None, map(self._reach.replacement_of, dict.fromkeys([*patches, *(one.patch for one in results)])))
-        )
-        retired = self._reach.retired(plugin, self._skipped, self._active) if is_whole else set()
-        for finding in check_code(plugin, self._now, self._setting_of(baseline) if baseline else None, replacements):
-            if self._is_covered_by_drift(finding, based_on):
+        chosen = [file for file in self._files if self._subject.covers(file.path)]
+        plugin = Plugin(dict.fromkeys([*self._files, *reached]), dict.fromkeys([*chosen, *reached]))
+        retired = self._reach.retired(plugin, self._skipped, self._active)
+        for finding in self._checked(plugin, [*self._active, *(one.patch for one in results)], baseline):
+            if self._is_covered_by_drift(finding, self._subject.based_on):
                 continue
-            reaching = self._reaching(finding)
-            carried = self._hand_out(finding, [one for one in reaching if is_whole or one.patch.based_on == based_on])
-            assert finding.location is not None
-            file = plugin.by_path.get(finding.location.file)
+            carried, file = self._hand_out(finding, self._reaching(finding)), _file_of(finding, plugin)
             if file and carried:
                 yield replace(finding, own_severity=worst(carried).severity)
-            elif file and is_whole and file not in retired and not self._is_in_skipped_replacement(finding):
+            elif file and file not in retired and not self._is_in_skipped_replacement(finding):
                 yield finding
+
+    def _of_patches(
+        self, based_on: str | None, results: list[PatchResult], baseline: Workspace | None
+    ) -> Iterator[Finding]:
+        """Those that share a `based_on`."""
+        if baseline and _identity(baseline) == _identity(self._now.workspace):
+            return
+        reached = dict.fromkeys(file for result in results for file in self._reach.of(result.patch))
+        plugin = Plugin(reached, reached)
+        for finding in self._checked(plugin, [result.patch for result in results], baseline):
+            if self._is_covered_by_drift(finding, based_on):
+                continue
+            carried = self._hand_out(
+                finding, [one for one in self._reaching(finding) if one.patch.based_on == based_on]
+            )
+            if carried and _file_of(finding, plugin):
+                yield replace(finding, own_severity=worst(carried).severity)
+
+    def _checked(self, plugin: Plugin, patches: list[Patch], baseline: Workspace | None) -> list[Finding]:
+        replacements = list(filter(None, map(self._reach.replacement_of, dict.fromkeys(patches))))
+        return check_code(plugin, self._now, self._setting_of(baseline) if baseline else None, replacements)
 
     def _reaching(self, finding: Finding) -> list[PatchResult]:
         assert finding.location is not None
@@ -121,6 +134,12 @@ class Attribution:
         return any(
             one.file == finding.location.file and finding.within[: len(one.path)] == one.path for one in replacements
         )
+
+
+def _file_of(finding: Finding, plugin: Plugin) -> PythonFile | None:
+    """None for a finding in an edit, which only its patch carries."""
+    assert finding.location is not None
+    return plugin.by_path.get(finding.location.file)
 
 
 def _lacks_its_code(result: PatchResult) -> bool:

@@ -37,7 +37,7 @@ class Comparison:
     def __init__(self, plugin: Plugin, now: Setting, then: Setting | None, replacements: Sequence[Replacement]) -> None:
         self.plugin, self.replacements = plugin, replacements
         self.now = Scene(plugin, now, then.workspace if then else None)
-        self.then = Scene(plugin, then, None) if then else None
+        self.then = Scene(plugin, then, now.workspace) if then else None
         self.stand_ins = cache(self._stand_ins)
         self.writes = cache(lambda scene: list(self._writes(scene)))
 

@@ -12,6 +12,8 @@ from mlu_patcher.source.read.symbols import Answer
 
 _MOST_HOPS = 8  # From module to module, in search of what a constant stands for.
 _TYPE_CHECKING = "TYPE_CHECKING"
+IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError"}
+_CATCH_A_FAILED_IMPORT = {"ImportError", "Exception", "BaseException"}
 
 
 class Conditions:
@@ -32,15 +34,26 @@ class Conditions:
             return None
         return truth_for(self.test_of(file, region.text), self._workspace.version)
 
+    def idle_handlers(self, file: PythonFile) -> list[Span]:
+        """The fallbacks for imports that work here."""
+        return [region.span for region in file.facts.regions if region.kind == "except" and self._is_dead(file, region)]
+
+    def failing_imports(self, file: PythonFile) -> list[Span]:
+        """The statements that fail here, and that have a fallback."""
+        attempts = [one.span for one in file.facts.regions if one.kind == "try" and one.caught & _CATCH_A_FAILED_IMPORT]
+        tried = [one for span in attempts if file.only_imports_in(span) for one in file.imports_in(span)]
+        return [one.statement for one in tried if is_vllm(one.module) and self._answer(one).state == "missing"]
+
     def _find_dead_spans(self, file: PythonFile) -> list[Span]:
         return [region.span for region in file.facts.regions if self._is_dead(file, region)]
 
     def _is_dead(self, file: PythonFile, region: Region) -> bool:
         if region.kind in ("if", "unless"):
             return self.truth(file, region) is (region.kind == "unless")
-        tried = [one for one in file.facts.imports if holds(region.about, one.line, one.column)]
+        tried = file.imports_in(region.about)
         is_fallback = region.kind == "except" and bool(tried) and all(is_vllm(one.module) for one in tried)
-        return is_fallback and all(self._answer(one).state == "present" for one in tried)
+        has_no_other_use = region.caught <= IMPORT_ERRORS or file.only_imports_in(region.about)
+        return is_fallback and has_no_other_use and all(self._answer(one).state == "present" for one in tried)
 
     def _answer(self, imported: Import) -> Answer:
         return self._workspace.resolver.resolve(imported.module, imported.path)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from mlu_patcher.check.code import tolerance
 from mlu_patcher.check.code.comparison import Comparison
 from mlu_patcher.check.code.copies import stale
-from mlu_patcher.check.code.patching import is_met_by_patches
+from mlu_patcher.check.code.patching import given_subclasses, is_met_by_patches
 from mlu_patcher.check.code.reading.scanner import TOO_DEEP
 from mlu_patcher.check.code.rules import calls, constructors, loose_attributes, names, overrides, subclasses
 from mlu_patcher.check.code.typed.inference import Inference
@@ -51,6 +51,7 @@ class Examination:
         has_baseline = self._comparison.then is not None
         if is_met_by_patches(finding, self._comparison):
             return None
+        finding = given_subclasses(finding, self._comparison)
         if not has_baseline and finding.code in _SURE_ONLY_WITH_A_BASELINE:
             finding = finding.as_warning("")
         assert finding.location is not None

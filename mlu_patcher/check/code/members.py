@@ -12,6 +12,17 @@ from mlu_patcher.source.read.outline import Scope
 from mlu_patcher.source.read.resolver import Resolver
 from mlu_patcher.source.read.symbols import Symbol
 
+_KEEP_THE_SIGNATURE = {
+    *("staticmethod", "classmethod", "abstractmethod", "override", "final", "deprecated", "wraps"),
+    *("property", "cached_property", "setter", "jit"),
+    *("cache", "lru_cache", "contextmanager", "asynccontextmanager", "inference_mode", "no_grad", "compile"),
+}
+
+
+def keeps_its_signature(function: Symbol) -> bool:
+    """Whether its decorators are all known to."""
+    return _KEEP_THE_SIGNATURE.issuperset(map(syntax.last_name, function.definition.decorators))
+
 
 def vllm_ancestors(resolver: Resolver, cls: Symbol) -> list[Symbol]:
     """Nearest first. A class of vLLM's is among its own."""

@@ -44,6 +44,11 @@ def settled_tests(truths: Iterable[tuple[Span, bool | None]]) -> list[Splice]:
     return splices
 
 
+def raising(spans: Iterable[Span]) -> list[Splice]:
+    """For statements that fail or never run, so that readers take a name's other binding."""
+    return [Splice(span, "raise ImportError(" + "\n" * (span[2] - span[0]) + ")") for span in spans]
+
+
 def moved_imports(imports: Sequence[Import], home_of: Callable[[Import], Target | None]) -> list[Splice]:
     """Each statement that imports something which has moved becomes one import for each of its names."""
     splices = []

@@ -36,14 +36,17 @@ class Hop(NamedTuple):
 
 
 class Scene:
-    """A name that has moved since `baseline` is followed, so that its uses are checked too."""
+    """A name that is where the `other` release has it is followed, so that its uses are checked too.
 
-    def __init__(self, plugin: Plugin, setting: Setting, baseline: Workspace | None) -> None:
+    That goes both ways, since a plugin that is half upgraded uses names which the baseline had elsewhere.
+    """
+
+    def __init__(self, plugin: Plugin, setting: Setting, other: Workspace | None) -> None:
         self.plugin, self.setting, self.workspace = plugin, setting, setting.workspace
         self.label = self.workspace.release.label
         self.conditions = Conditions(plugin, self.workspace)
-        self.homes_of = cache(lambda wanted: new_homes(wanted, self.workspace, baseline))
-        self._follows_moves = baseline is not None
+        self.homes_of = cache(lambda wanted: new_homes(wanted, self.workspace, other))
+        self._follows_moves = other is not None
         self.splices = cache(self._splices)
         self.lookup = cache(self._lookup)
         self._locals = cache(self._find_locals)
@@ -143,7 +146,10 @@ class Scene:
         """The changes that make a file read as it will run here, once its imports are mended."""
         tests = [region for region in file.facts.regions if region.kind in ("if", "unless")]
         settled = rewriting.settled_tests((region.about, self.conditions.truth(file, region)) for region in tests)
-        return settled + rewriting.moved_imports(file.facts.imports, self.home_of)
+        failing = self.conditions.failing_imports(file)
+        others = [one for one in file.facts.imports if one.statement not in failing]
+        raising = rewriting.raising([*failing, *self.conditions.idle_handlers(file)])
+        return [*settled, *raising, *rewriting.moved_imports(others, self.home_of)]
 
     def _plain_outline(self, module: str) -> Scope | None:
         """Most files read the same in every release, and their facts have the outline already."""

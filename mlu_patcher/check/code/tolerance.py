@@ -28,7 +28,7 @@ def weighed(finding: Finding, file: PythonFile, scene: Scene, *, has_baseline: b
     if not is_about_the_file and not scene.runs(file, line, column):
         return None
     doubts = []
-    for region in (region for region in file.facts.regions if holds(region.span, line, column)):
+    for region in _regions_around(file, line, column):
         if _is_ready_for(finding, region, file, scene):
             return None
         if _is_for_type_checkers(region, file, scene) and not has_baseline:
@@ -36,15 +36,36 @@ def weighed(finding: Finding, file: PythonFile, scene: Scene, *, has_baseline: b
         doubts.append(_doubt(finding, region, file, scene))
     if finding.severity == "error" and (doubt := next(filter(None, doubts), None)):
         finding = finding.as_warning(f", but {doubt}")
-    is_ignored = finding.code in ignored_on("".join(file.lines[line - 1 : line]))
-    return replace(finding, own_severity="note") if is_ignored else finding
+    return replace(finding, own_severity="note") if _is_ignored(finding.code, file, line) else finding
+
+
+def is_unguarded(finding: Finding, file: PythonFile, scene: Scene) -> bool:
+    """Whether nothing suggests that the code is kept for another release, or is meant to stay as it is."""
+    assert finding.location is not None
+    line, column = finding.location.line, file.column_of(finding.location)
+    if not scene.runs(file, line, column) or _is_ignored(finding.code, file, line):
+        return False
+    regions = [one for one in _regions_around(file, line, column) if not _is_for_type_checkers(one, file, scene)]
+    return not any(_is_ready_for(finding, one, file, scene) or _doubt(finding, one, file, scene) for one in regions)
+
+
+def _regions_around(file: PythonFile, line: int, column: int) -> list[Region]:
+    """A `try` does not guard the functions that it defines."""
+    around = (region for region in file.facts.regions if holds(region.span, line, column))
+    return [region for region in around if region.kind != "try" or not file.is_deferred(region.span, line)]
+
+
+def _is_ignored(code: str, file: PythonFile, line: int) -> bool:
+    """A comment on an import's first line covers all of its names."""
+    lines = {line, *(one.statement[0] for one in file.facts.imports if one.line == line)}
+    return any(code in ignored_on("".join(file.lines[number - 1 : number])) for number in lines)
 
 
 def _is_ready_for(finding: Finding, region: Region, file: PythonFile, scene: Scene) -> bool:
     if region.kind == "try":
-        caught = set(re.findall(r"\w+", region.text))
+        caught = region.caught
         if finding.code == "import-missing" and caught & {"Exception", "BaseException"}:
-            return _only_imports(region, file)
+            return file.only_imports_in(region.span)
         if finding.code == "import-missing" and "ImportError" not in caught:
             return "ModuleNotFoundError" in caught and not scene.resolver.exists(finding.name.partition(":")[0])
         return bool(caught.intersection(_RAISES.get(finding.code, ())))
@@ -77,13 +98,6 @@ def _is_for_type_checkers(region: Region, file: PythonFile, scene: Scene) -> boo
     if region.kind != "if" or "TYPE_CHECKING" not in region.text:
         return False
     return truth_for(scene.conditions.test_of(file, region.text), scene.workspace.version) is False
-
-
-def _only_imports(region: Region, file: PythonFile) -> bool:
-    """Whether a `try` holds little besides imports, as one does that is there to find out if they work."""
-    statements = {tuple(one.statement) for one in file.facts.imports if holds(region.span, one.line, one.column)}
-    calls = [call for call in file.facts.calls if holds(region.span, call.line, call.column)]
-    return bool(statements) and not calls
 
 
 def _probes_in(test: ast.expr) -> list[tuple[str, str]]:

@@ -42,5 +42,10 @@ def _modules_beside_manifests(subject: Subject) -> Iterator[Path]:
         is_a_set = any(
             patch.patch_set.name != patch.manifest.stem for patch in subject.patches if patch.manifest.parent == folder
         )
-        if is_a_set and (subject.based_on or known.issuperset(manifests_in(folder))):
+        is_the_whole_plugin = (folder / "__init__.py").is_file() and not (folder.parent / "__init__.py").is_file()
+        if (
+            is_a_set
+            and not (subject.based_on and is_the_whole_plugin)
+            and (subject.based_on or known.issuperset(manifests_in(folder)))
+        ):
             yield from files_below(folder, (".py",))

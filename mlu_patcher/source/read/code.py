@@ -117,6 +117,12 @@ def profile(text: str) -> Profile:
     return Counter(pairwise(words[2:]))  # The first two are `def` and the name, which may have changed.
 
 
+def line_profile(lines: list[str]) -> Profile:
+    """Pairs of words within each line, which other lines between them do not disturb."""
+    code = _PROSE.sub("", "\n".join(lines)).split("\n")
+    return Counter(pair for line in code for pair in pairwise(["", *_WORD.findall(line)]))
+
+
 def likeness(first: Profile, second: Profile) -> float:
     """From 0, for nothing in common, to 1."""
     shared = sum(min(first[pair], second[pair]) for pair in first.keys() & second.keys())

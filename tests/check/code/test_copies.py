@@ -71,3 +71,10 @@ def test_a_forked_file(world):
 
 def test_a_copy_that_has_the_change_already_is_not_stale(world):
     check_as_marked(world, SCHEDULE, CHANGED, CHANGED)
+
+
+def test_an_altered_copy_is_stale_until_it_has_all_of_the_change(world):
+    new = CHANGED.replace("    return", "    self.steps += 1\n    return")
+    altered = new.replace("key=len", "key=hash")
+    plugin = {"whole.py": altered, "half.py": marked(altered.replace("continue", "break"))}
+    check_as_marked(world, SCHEDULE, new, plugin)

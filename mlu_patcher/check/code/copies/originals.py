@@ -21,7 +21,9 @@ _TELLING_LINE = 24  # Bytes. A shorter line could be anywhere.
 _MOST_HOMES = 12  # A line or a name that more files have says nothing of where it is from.
 _GENERATED = "_version.py"  # The same tool writes the plugin's.
 _FILES_TRIED = 3
-_LEAST_SHARE = 6  # One in this many of a copy's lines, at least, is as it was.
+_LEAST_SHARE = 1 / 6  # Of a copy's lines that are as they were.
+_FEW_LINES = 6  # A formatter may have changed all of so few.
+_Place = tuple[str, tuple[str, ...]]  # A file, and the path of a definition in it.
 
 
 class Copy(NamedTuple):
@@ -103,7 +105,7 @@ class _Search:
         heading = re.findall(r"\w+", " ".join(file.lines[outermost - 1 : outermost + 3]).partition(":")[0])
         candidates = []
         lines = set(filter(None, self._lines[file][block.first_line - 1 : block.last_line]))
-        for path, their_path in self._leads(block, heading, lines):
+        for path, their_path in dict.fromkeys([*self._by_shared_lines(lines), *self._by_name(block, heading, lines)]):
             their_text = self.release.blocks(path).get(their_path, "")
             is_same_kind = their_text.startswith("\nclass ") == (block.kind == "class")
             if not is_same_kind or not len(text) / 3 < len(their_text) < len(text) * 3:
@@ -116,30 +118,27 @@ class _Search:
                 candidates.append(_Candidate(likeness + 0.05 * sum(hints), Target(module_name(path), their_path)))
         return max(candidates, key=lambda one: one.score).original if candidates else None
 
-    def _leads(self, block: Block, heading: list[str], lines: set[bytes]) -> list[tuple[str, tuple[str, ...]]]:
-        """The definitions that share the most lines with it, and those that have its name."""
-        shared: Counter[tuple[str, tuple[str, ...]]] = Counter()
+    def _by_shared_lines(self, lines: set[bytes]) -> list[_Place]:
+        shared: Counter[_Place] = Counter()
         for path, count in self._files_sharing(lines)[:_FILES_TRIED]:
-            if count * _LEAST_SHARE >= len(lines):
+            if count >= len(lines) * _LEAST_SHARE:
                 holders = self._holders(path)
                 shared.update((path, holder) for line in sorted(lines) for holder in holders.get(line, ()))
-        least = max([len(lines) / _LEAST_SHARE, *(count / 2 for count in shared.values())])
-        leads = [lead for lead, count in shared.most_common(2 * _FILES_TRIED) if count >= least]
-        by_class = self._namesakes(block.path[-1]) if block.last_line > block.line + 1 else {}
-        # Of a common name, the heading of its class may still tell which.
-        classes = (
-            by_class if sum(map(len, by_class.values())) <= _MOST_HOMES else filter(by_class.__contains__, heading)
-        )
-        namesakes = [one for cls in classes for one in by_class[cls]]
-        # A formatter may have changed all the lines of a short one.
-        files = {path for line in lines for path in self.homes.get(line, ())}
-        return leads + [
-            one for one in namesakes if one not in leads and (len(lines) <= _LEAST_SHARE or one[0] in files)
-        ]
+        least = max([len(lines) * _LEAST_SHARE, *(count / 2 for count in shared.values())])
+        return [place for place, count in shared.most_common(2 * _FILES_TRIED) if count >= least]
 
-    def _find_namesakes(self, name: str) -> dict[str, list[tuple[str, tuple[str, ...]]]]:
+    def _by_name(self, block: Block, heading: list[str], lines: set[bytes]) -> list[_Place]:
+        by_class = self._namesakes(block.path[-1]) if block.last_line > block.line + 1 else {}
+        is_common = sum(map(len, by_class.values())) > _MOST_HOMES  # Then its class's heading may still tell which.
+        namesakes = [place for cls in (heading if is_common else by_class) for place in by_class.get(cls, ())]
+        if len(lines) <= _FEW_LINES:
+            return namesakes
+        files = {path for line in lines for path in self.homes.get(line, ())}
+        return [(path, name) for path, name in namesakes if path in files]
+
+    def _find_namesakes(self, name: str) -> dict[str, list[_Place]]:
         """The file and path of each, by the name of its class."""
-        found: dict[str, list[tuple[str, tuple[str, ...]]]] = {}
+        found: dict[str, list[_Place]] = {}
         for file, path in self.release.catalog.files_defining(name):
             found.setdefault("".join(path[:-1]), []).append((file, path))
         return found

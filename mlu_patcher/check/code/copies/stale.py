@@ -65,14 +65,33 @@ def _inherits_from(comparison: Comparison, copy: Copy, original: Target) -> bool
 def _change(copy: Copy, old: Version, new: Version) -> str | None:
     """For a class or a file, the change outside the definitions that it had, since each of those speaks for itself."""
     if copy.block and copy.block.kind == "function":
-        is_up_to_date = code.same_code(copy.file.code_of(copy.block), new.lines)
-        return None if is_up_to_date else difference(old, new)
+        diff, ours = difference(old, new), copy.file.code_of(copy.block)
+        return None if not diff or _has_taken(ours, old.lines, new.lines) or code.same_code(ours, new.lines) else diff
     had = {name for name, kinds in _kinds_in(old).items() if kinds <= {"function", "class"}}
     own = {
         block.path[-1] for block in copy.file.facts.blocks if block.path[:-1] == (copy.block.path if copy.block else [])
     }
     before, after = _remainder(old, had | own), _remainder(new, had | own)
-    return None if code.same_code(before, after) else code.unified_diff(before, after, old.label, new.label)
+    if code.same_code(before, after) or _has_taken(_own_remainder(copy), before, after):
+        return None
+    return code.unified_diff(before, after, old.label, new.label)
+
+
+def _has_taken(ours: list[str], old: list[str], new: list[str]) -> bool:
+    """Whether the change is in the copy already: it has all that upstream added, and nothing that upstream removed."""
+    mine, before, after = map(code.line_profile, (ours, old, new))
+    added, removed = after - before, before - after
+    has_the_new = all(mine[pair] >= after[pair] for pair in added)
+    return bool(added or removed) and has_the_new and all(mine[pair] <= after[pair] for pair in removed)
+
+
+def _own_remainder(copy: Copy) -> list[str]:
+    """The lines of a copied class or file that lie outside its definitions."""
+    file, holder = copy.file, copy.block
+    inner = (block for block in file.facts.blocks if block.path[:-1] == (holder.path if holder else []))
+    left_out = {line for block in inner for line in range(block.first_line, block.last_line + 1)}
+    first, last = (holder.first_line, holder.last_line) if holder else (1, len(file.lines))
+    return [file.lines[line - 1] for line in range(first, last + 1) if line not in left_out]
 
 
 def _scope_of(version: Version) -> Scope:

@@ -4,6 +4,7 @@ Lines count from 1. Columns count UTF-8 bytes from 0, as `ast` does. A `scope` i
 import binds a name, or 0 for a name of the module.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -83,6 +84,10 @@ class Region(NamedTuple):
     span: Span
     text: str  # The test, with the module's constants written out; or the exceptions that are caught.
     about: Span  # Where the test is; or the body of the `try`.
+
+    @property
+    def caught(self) -> set[str]:
+        return set(re.findall(r"\w+", self.text))
 
 
 @dataclass

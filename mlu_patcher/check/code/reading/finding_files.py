@@ -11,21 +11,22 @@ from mlu_patcher.errors import PatchError
 from mlu_patcher.source.cache import fingerprint
 from mlu_patcher.source.trees import read_source
 
-_IMPORTED_PACKAGE = re.compile(r"^[ \t]*(?:from|import) +(\w+)", re.MULTILINE)
+_IMPORTED_PACKAGE = re.compile(r"^[ \t]*(?:from|import) +(\w+(?:\.\w+)?)", re.MULTILINE)
 _BUILD_PRODUCTS = ("build", "dist", "site-packages", "node_modules")
 
 
 def files_around(path: Path) -> list[PythonFile]:
     """All Python under a path, with the rest of the package if the path lies inside one."""
     top = path if path.is_dir() else path.parent
-    while _is_package(top.parent) and top.parent != top:
+    while top.parent != top and (_is_package(top.parent) or _is_in_a_namespace(top)):
         top = top.parent
-    found = sorted(files_below(top, (".py",))) if path.is_dir() or _is_package(top) else []
+    is_in_a_package = _is_package(top) or top != (path if path.is_dir() else path.parent)
+    found = sorted(files_below(top, (".py",))) if path.is_dir() or is_in_a_package else []
     if path.is_file() and path not in found:
         found.append(path)
-    if _is_package(top):
+    if is_in_a_package:
         return [file_in(top, file) for file in found]
-    imported = {name for file in found for name in _IMPORTED_PACKAGE.findall(read_source(file)[0])}
+    imported = _imported_by(found)
     return [file_in(_root_of(file, top, imported), file) for file in found]
 
 
@@ -43,7 +44,11 @@ def files_below(folder: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
     visited = {os.path.realpath(folder)}
     for parent, folders, files in os.walk(folder, followlinks=True, onerror=_refuse_unreadable):
         # Keyed by real path, so that a link can neither repeat a folder nor make a loop.
-        own = {os.path.realpath(os.path.join(parent, name)): name for name in _own_folders(Path(parent), folders)}
+        in_package = any(
+            _is_package(above) for above in [Path(parent), *Path(parent).parents] if above.is_relative_to(folder)
+        )
+        names = _own_folders(Path(parent), folders, in_package=in_package)
+        own = {os.path.realpath(os.path.join(parent, name)): name for name in names}
         folders[:] = [name for real, name in own.items() if real not in visited]
         visited.update(own)
         for name in files:
@@ -52,13 +57,13 @@ def files_below(folder: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
                 yield path
 
 
-def _own_folders(parent: Path, names: Iterable[str]) -> Iterator[str]:
+def _own_folders(parent: Path, names: Iterable[str], *, in_package: bool) -> Iterator[str]:
     # Of a folder and a link to it, the later one counts, so links come first.
     for name in sorted(names, key=lambda name: (not (parent / name).is_symlink(), name)):
         folder = parent / name
         is_environment = (folder / "pyvenv.cfg").is_file() or (folder / "conda-meta").is_dir()
-        is_built = name in _BUILD_PRODUCTS and not _is_package(folder)
-        is_vllm = name == "vllm" and _is_package(folder) and not _is_package(parent)
+        is_built = name in _BUILD_PRODUCTS and not _is_package(folder) and not in_package
+        is_vllm = name == "vllm" and _is_package(folder) and not in_package
         if not (name[0] == "." or name == "__pycache__" or is_environment or is_built or is_vllm):
             yield name
 
@@ -70,9 +75,24 @@ def _root_of(file: Path, top: Path, imported: set[str]) -> Path:
         is_checkout = _is_package(folder / folder.name) and not _is_package(folder)
         if folder.name in imported and not is_checkout and (folder == top or _is_package(folder)):
             return folder
+        if not is_checkout and f"{folder.name}.{file.relative_to(folder).parts[0].removesuffix('.py')}" in imported:
+            return folder
         if _is_package(folder):
             break
     return top
+
+
+def _is_in_a_namespace(folder: Path) -> bool:
+    """Whether its own files import it through a parent that has no `__init__.py`."""
+    if folder.parent.name in (folder.name, "vllm") or not folder.parent.name.isidentifier():
+        return False
+    return f"{folder.parent.name}.{folder.name}" in _imported_by(filter(Path.is_file, folder.glob("*.py")))
+
+
+def _imported_by(files: Iterable[Path]) -> set[str]:
+    """The first name of each imported module, and its first two."""
+    dotted = {name for file in files for name in _IMPORTED_PACKAGE.findall(read_source(file)[0])}
+    return dotted | {name.partition(".")[0] for name in dotted}
 
 
 def _is_package(folder: Path) -> bool:

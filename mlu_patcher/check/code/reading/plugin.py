@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 
-from mlu_patcher.check.code.reading.facts import Block, Facts
+from mlu_patcher.check.code.reading.facts import Block, Facts, Import, Span, holds
 from mlu_patcher.manifest.problems import Location
 from mlu_patcher.source.cache import fingerprint, remember
 from mlu_patcher.source.read.modules import module_name
@@ -55,6 +55,20 @@ class PythonFile:
     def blocks_at(self, line: int) -> list[Block]:
         """The functions and classes that hold a line, outermost first."""
         return [block for block in self.facts.blocks if block.first_line <= line <= block.last_line]
+
+    def imports_in(self, span: Span) -> list[Import]:
+        """Those that run when this code does, and not when a function in it is called."""
+        inside = (one for one in self.facts.imports if holds(span, one.line, one.column))
+        return [one for one in inside if not self.is_deferred(span, one.line)]
+
+    def is_deferred(self, span: Span, line: int) -> bool:
+        """Whether a line lies in the body of a function that the span only defines."""
+        return any(block.kind == "function" and span[0] <= block.line < line for block in self.blocks_at(line))
+
+    def only_imports_in(self, span: Span) -> bool:
+        """Whether it holds imports and no call of vLLM's, as a `try` does that is there to find out if they work."""
+        calls = (call for call in self.facts.calls if holds(span, call.line, call.column))
+        return bool(self.imports_in(span)) and all(self.is_deferred(span, call.line) for call in calls)
 
     def code_of(self, block: Block) -> list[str]:
         return self.lines[block.first_line - 1 : block.last_line]

@@ -2,7 +2,8 @@
 
 import ast
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from mlu_patcher import syntax
 from mlu_patcher.check.code.reading.facts import Region, Span
@@ -18,13 +19,17 @@ class RegionFinder:
 
     def __init__(self, lines: list[str], known: dict[str, ast.expr], is_variable: Callable[[str], bool]) -> None:
         self.found: list[Region] = []
-        self._lines, self._meanings = lines, known
+        self._lines, self._of_module = lines, known
+        self._of_function: dict[str, ast.expr] = {}  # The variables in which it keeps a test's result.
         self._flags = {name for name, meaning in known.items() if _asks_about_vllm(meaning)}
         self._is_variable = is_variable
+        self._after_early_exit: dict[ast.If, list[ast.stmt]] = {}
 
     def look_at(self, node: ast.AST) -> None:
         if isinstance(node, ast.If):
             self._add_test(node.test, node.body, node.orelse)
+            if following := self._after_early_exit.pop(node, None):
+                self._add_test(node.test, [], following)
         elif isinstance(node, ast.IfExp):
             self._add_test(node.test, [node.body], [node.orelse])
         elif isinstance(node, ast.BoolOp):
@@ -34,14 +39,28 @@ class RegionFinder:
         elif attempt := syntax.try_parts(node):
             self._add_attempt(attempt)
         if isinstance(node, ast.stmt | ast.Module):
-            self._add_early_exits(getattr(node, "body", []))
+            self._note_early_exits(getattr(node, "body", []))
+
+    @contextmanager
+    def in_function(self) -> Iterator[None]:
+        """Its flags end with it."""
+        outer = dict(self._of_function)
+        yield
+        self._of_function = outer
+
+    @property
+    def _meanings(self) -> dict[str, ast.expr]:
+        unshadowed = {name: value for name, value in self._of_module.items() if not self._is_variable(name)}
+        return unshadowed | self._of_function
 
     def note_flag(self, node: ast.Assign) -> None:
-        """A function may keep a test's result in a variable."""
+        """A function may keep a test's result in a variable, until it assigns something else to that."""
+        if isinstance(node.targets[0], ast.Name):
+            self._of_function.pop(node.targets[0].id, None)
         match node:
             case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call() | ast.Compare() | ast.UnaryOp() as value):
                 if node.col_offset and self._has_telling_words(value) and _asks_about_vllm(value):
-                    self._meanings[name] = expand(value, self._meanings)
+                    self._of_function[name] = expand(value, self._meanings)
                     self._flags.add(name)
 
     def _add_operands(self, node: ast.BoolOp) -> None:
@@ -52,11 +71,11 @@ class RegionFinder:
             else:
                 self._add_test(operand, [], later)
 
-    def _add_early_exits(self, body: list[ast.stmt]) -> None:
+    def _note_early_exits(self, body: list[ast.stmt]) -> None:
         """What follows `if test: return` is its `else`."""
         for position, statement in enumerate(body):
             if isinstance(statement, ast.If) and isinstance(statement.body[-1], _LEAVING):
-                self._add_test(statement.test, [], body[position + 1 :])
+                self._after_early_exit[statement] = body[position + 1 :]
 
     def _add_test(
         self, test: ast.expr, body: Sequence[ast.stmt | ast.expr], orelse: Sequence[ast.stmt | ast.expr]
@@ -77,7 +96,7 @@ class RegionFinder:
             case ast.UnaryOp(operand=operand):
                 return self._may_depend_on_vllm(operand)
             case ast.Name(id=name) | ast.Call(func=ast.Name(id=name), args=[]):
-                return name in self._meanings or not self._is_variable(name)
+                return name in self._of_function or not self._is_variable(name)
             case (
                 ast.Attribute(value=ast.Name(id=name)) | ast.Call(func=ast.Attribute(value=ast.Name(id=name)), args=[])
             ):

@@ -168,6 +168,10 @@ class _Scanner:
             owner, name = syntax.dotted(node.args[0]), syntax.text_of(node.args[1])
             if owner and name:
                 self.add_use(node, f"{owner}.{name}", is_write=True, value=node.args[2])
+        elif callee == "getattr" and len(node.args) == 2:
+            owner, name = syntax.dotted(node.args[0]), syntax.text_of(node.args[1])
+            if owner and name:
+                self.add_use(node, f"{owner}.{name}", is_write=False, value=None)
         elif callee == "sys.modules.setdefault" and node.args:
             self.facts.supplied_modules.append(syntax.text_of(node.args[0]) or "")
         self.generic_visit(node)
@@ -231,7 +235,8 @@ class _Scanner:
 
     def visit_within(self, scope: _Scope, node: ast.AST) -> None:
         self.scopes.append(scope)
-        self.generic_visit(node)
+        with self.regions.in_function():
+            self.generic_visit(node)
         self.scopes.pop()
 
 

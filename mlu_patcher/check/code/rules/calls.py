@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mlu_patcher.check.code import wording
 from mlu_patcher.check.code.comparison import Comparison
-from mlu_patcher.check.code.members import own_member
+from mlu_patcher.check.code.members import keeps_its_signature, own_member, signature_for_callers
 from mlu_patcher.check.code.reading.facts import Call
 from mlu_patcher.check.code.reading.plugin import PythonFile
 from mlu_patcher.check.code.scene import Scene
@@ -16,10 +16,6 @@ from mlu_patcher.manifest.fit import Signature
 from mlu_patcher.source.read.symbols import Symbol, shape_of
 from mlu_patcher.syntax import last_name
 
-_KEEP_THE_SIGNATURE = {
-    *("staticmethod", "classmethod", "abstractmethod", "override", "final", "deprecated", "wraps"),
-    *("cache", "lru_cache", "contextmanager", "asynccontextmanager", "inference_mode", "no_grad", "compile"),
-}
 _FILL_IN_ARGUMENTS = {"autotune", "heuristics"}  # Triton's.
 
 
@@ -54,6 +50,8 @@ def _callee_of(scene: Scene, file: PythonFile, chain: str, scope: int, class_lin
         answer = scene.lookup(file, chain.removesuffix(".[]"), scope)
         symbol = answer.symbol if len(answer.symbols) == 1 else None
     is_bound = bool(class_line) or _is_on_an_object(scene, file, chain, scope)
+    if symbol and symbol.kind == "class" and _is_a_plain_dataclass(scene, symbol):
+        return _Callee(symbol, signature_for_callers(scene.resolver, symbol) or Signature())
     if symbol and symbol.kind == "class":
         symbol, is_bound = scene.resolver.classes.member(symbol, "__init__").symbol, True
     if symbol is None or symbol.kind != "function" or not is_vllm(symbol.module):
@@ -63,6 +61,16 @@ def _callee_of(scene: Scene, file: PythonFile, chain: str, scope: int, class_lin
         return None
     gets_receiver = binding == "classmethod" or (is_bound and binding != "staticmethod")
     return _Callee(symbol, signature.without_self() if gets_receiver else signature)
+
+
+def _is_a_plain_dataclass(scene: Scene, cls: Symbol) -> bool:
+    """One of vLLM's whose fields, in their order, are its parameters."""
+    if not is_vllm(cls.module) or not scene.resolver.classes.is_dataclass(cls):
+        return False
+    code = "\n".join(
+        line for base in scene.resolver.classes.source_ancestors(cls) for line in scene.resolver.lines_of(base)
+    )
+    return not any(word in code for word in ("def __init__", "init=False", "kw_only", "KW_ONLY"))
 
 
 def _is_on_an_object(scene: Scene, file: PythonFile, chain: str, scope: int) -> bool:
@@ -89,9 +97,11 @@ def _method(scene: Scene, file: PythonFile, chain: str, class_line: int) -> Symb
 
 
 def _new_refusals(call: Call, callee: _Callee, earlier: _Callee | None) -> list[str]:
+    if callee.function.kind == "class":  # ty knows more of what a dataclass refuses.
+        return list(_shifts(call, earlier.signature, callee.signature))[:1] if earlier else []
     if earlier is None:
         # A decorator may change the signature. Only a call that fitted beneath it before shows that it does not.
-        return list(_refusals(call, callee)) if callee.decorators <= _KEEP_THE_SIGNATURE else []
+        return list(_refusals(call, callee)) if keeps_its_signature(callee.function) else []
     known = set(_refusals(call, earlier))
     found = [reason for reason in _refusals(call, callee) if reason not in known]
     return found + list(_shifts(call, earlier.signature, callee.signature))[:1]

@@ -1,4 +1,4 @@
-"""Attributes that a constructor of vLLM's has begun to set, where the plugin's runs in its place."""
+"""Attributes that a constructor of vLLM's has begun to set, or has ceased to."""
 
 import re
 from collections.abc import Iterator
@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from mlu_patcher.check.code import wording
 from mlu_patcher.check.code.comparison import Comparison
-from mlu_patcher.check.code.members import attributes_in, own_member, vllm_ancestors, vllm_member
+from mlu_patcher.check.code.members import attributes_in, declarer_of, own_member, vllm_ancestors, vllm_member
 from mlu_patcher.check.code.reading.plugin import PythonFile
 from mlu_patcher.check.code.scene import Scene
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.workspace import is_vllm
+from mlu_patcher.manifest.names import Target
 from mlu_patcher.source.read.outline import Scope
 from mlu_patcher.source.read.resolver import Resolver
 from mlu_patcher.source.read.symbols import Symbol
@@ -34,6 +35,36 @@ def findings(comparison: Comparison) -> Iterator[Finding]:
     if then := comparison.then:
         for constructor in [*_of_subclasses(comparison, then), *_of_patches(comparison, then)]:
             yield from _unset_attributes(comparison, then, constructor)
+        for file, block, cls in comparison.classes:
+            if earlier := comparison.earlier(file, block.line) and then.symbol_of(file, block):
+                yield from _no_longer_set(comparison, then, file, cls, earlier)
+
+
+def _no_longer_set(
+    comparison: Comparison, then: Scene, file: PythonFile, cls: Symbol, earlier: Symbol
+) -> Iterator[Finding]:
+    """What the base used to set and the subclass changes, which makes ty take it for the subclass's own."""
+    now = comparison.now
+    if _code_of_bases(now.resolver, cls) == _code_of_bases(then.resolver, earlier) or not vllm_ancestors(
+        now.resolver, cls
+    ):
+        return
+    lines, constructor = now.resolver.lines_of(cls), own_member(now.resolver, cls, "__init__")
+    in_constructor = "\n".join(now.resolver.lines_of(constructor)) if constructor else ""
+    lost = _set_by_constructors(then.resolver, earlier) - _set_by_constructors(now.resolver, cls)
+    for name in sorted(name for name in lost if any(f"self.{name}" in line for line in lines)):
+        read = re.compile(rf"\bself\.{name}\b(?!\s*(:[^=\n]+)?=[^=])")
+        first_use = next((line for line in in_constructor.split("\n") if re.search(rf"\bself\.{name}\b", line)), "")
+        sets_it_first = bool(first_use) and not read.search(first_use)
+        declarer = declarer_of(now.resolver, cls, name)
+        is_vllms_still = any(declarer_of(now.resolver, base, name) for base in vllm_ancestors(now.resolver, cls))
+        reads = [number for number, line in enumerate(lines, cls.definition.first_line) if read.search(line)]
+        if declarer and reads and not sets_it_first and not is_vllms_still:
+            owner = declarer_of(then.resolver, vllm_ancestors(then.resolver, earlier)[0], name) or earlier
+            finding = wording.attribute_missing(
+                comparison, Target(owner.module, (*owner.path, name)), file.location(reads[0])
+            )
+            yield finding if first_use else finding.as_warning(", and your constructor does not set it")
 
 
 def _of_subclasses(comparison: Comparison, then: Scene) -> Iterator[_Constructor]:

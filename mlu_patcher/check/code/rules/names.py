@@ -18,6 +18,7 @@ def findings(comparison: Comparison) -> Iterator[Finding]:
     for file in comparison.plugin.checked:
         facts = file.facts
         yield from filter(None, (names.of_import(file, one) for one in facts.imports if is_vllm(one.module)))
+        yield from filter(None, (names.of_re_export(file, one) for one in facts.imports if one.path))
         yield from filter(None, (names.of_use(file, use) for use in facts.uses))
         yield from filter(None, (names.of_quote(file, quote) for quote in facts.quotes))
 
@@ -43,9 +44,25 @@ class _Names:
         if answer.state != "missing" or self._is_supplied(wanted, file, imported.line):
             return None
         then = self.comparison.earlier(file, imported.line, imported.column)
-        if then and then.resolver.resolve(wanted.module, wanted.path).state == "missing":
+        is_written_for_now = (
+            then and self.now.resolver.exists(wanted.module) and not then.resolver.exists(wanted.module)
+        )
+        if then and not is_written_for_now and then.resolver.resolve(wanted.module, wanted.path).state == "missing":
             return None
         return self._import_missing(wanted, file.location(imported.line, imported.column))
+
+    def of_re_export(self, file: PythonFile, imported: Import) -> Finding | None:
+        """A name that one of the plugin's modules had from `from vllm.module import *`."""
+        holder = self.comparison.plugin.files.get(imported.module)
+        if holder is None or not any(one.name == "*" for one in holder.facts.imports):
+            return None
+        then = self.comparison.earlier(file, imported.line, imported.column)
+        before = then.resolver.resolve(imported.module, imported.path).symbol if then else None
+        if before is None or not is_vllm(before.module) or imported.name in holder.facts.interface:
+            return None
+        if self.now.resolver.resolve(imported.module, imported.path).state != "missing":
+            return None
+        return self._import_missing(wording.target_of(before), file.location(imported.line, imported.column))
 
     def of_use(self, file: PythonFile, use: Use) -> Finding | None:
         hops = list(self.now.hops(file, use.chain, use.scope))
@@ -73,10 +90,10 @@ class _Names:
         wanted = _named_by(quote.text, then) if then else None
         if wanted is None or self.now.resolver.resolve(wanted.module, wanted.path).state != "missing":
             return None
-        if self._is_supplied(wanted, file, quote.line):
+        if self.now.setting.uses.is_added(wanted) or wanted in self.written:
             return None
         return self._import_missing(wanted, file.location(quote.line, quote.column)).as_warning(
-            ", and a string names it"
+            ", though only a string names it"
         )
 
     def _is_newly_missing(self, hop: Hop, position: int, file: PythonFile, use: Use, *, needs_proof: bool) -> bool:

@@ -1,16 +1,18 @@
 """Methods and functions that take the place of vLLM's: in subclasses, in replacement classes and by assignment."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from mlu_patcher.check.code import wording
 from mlu_patcher.check.code.comparison import Comparison, StandIn
-from mlu_patcher.check.code.members import own_member, vllm_ancestors, vllm_member
+from mlu_patcher.check.code.members import keeps_its_signature, own_member, vllm_ancestors, vllm_member
 from mlu_patcher.check.code.reading.facts import Block
 from mlu_patcher.check.code.reading.plugin import PythonFile
 from mlu_patcher.check.code.rules.refusals import Refusal, refusals
 from mlu_patcher.check.code.scene import Scene
 from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.workspace import is_vllm
 from mlu_patcher.source.read.symbols import Symbol
 
 _OWN_BUSINESS = ("__new__", "__init_subclass__", "__post_init__")
@@ -32,10 +34,20 @@ def findings(comparison: Comparison) -> Iterator[Finding]:
             subclasses.add((file, block.line))
             then = comparison.earlier(file, block.line)
             earlier = then.symbol_of(file, block) if then else None
-            yield from _of_methods(comparison, _Lineage(file, block, cls, earlier))
+            for holder, holder_block in [(file, block), *_mixins_of(comparison, cls)]:
+                yield from _of_methods(comparison, _Lineage(holder, holder_block, cls, earlier))
     for stand_in in comparison.stand_ins(comparison.now):
         if stand_in.file in comparison.plugin.checked and (stand_in.file, stand_in.block.line) not in subclasses:
             yield from _of_stand_in(comparison, stand_in)
+
+
+def _mixins_of(comparison: Comparison, cls: Symbol) -> Iterator[tuple[PythonFile, Block]]:
+    """The plugin's classes that come before vLLM's among its bases, and have no base in vLLM themselves."""
+    resolver = comparison.now.resolver
+    for base in takewhile(lambda base: not is_vllm(base.module), resolver.classes.source_ancestors(cls)[1:]):
+        file = comparison.plugin.files.get(base.module)
+        if file and file in comparison.plugin.checked and not vllm_ancestors(resolver, base):
+            yield from ((file, block) for block in file.facts.blocks if block.first_line == base.definition.first_line)
 
 
 def _of_stand_in(comparison: Comparison, stand_in: StandIn) -> Iterator[Finding]:
@@ -130,6 +142,9 @@ def _mismatch(
         signatures=wording.signatures(comparison, theirs, earlier),
         related=comparison.now.workspace.place("defined at", theirs),
     )
+    ours = comparison.now.symbol_of(file, block)
+    if ours and not keeps_its_signature(ours):
+        return finding.as_warning(", unless its decorator adapts the call")
     if all(reason.optional and not comparison.now.passes_keyword(reason.optional) for reason in reasons):
         return finding.as_warning(", though vLLM does not pass that by name")
     return finding if any(reason.is_sure for reason in reasons) else finding.as_warning("")

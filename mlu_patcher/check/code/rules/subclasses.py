@@ -73,9 +73,10 @@ def _abstract_methods(
             signatures=wording.signatures(comparison, method, None),
             related=comparison.now.workspace.place("defined at", method),
         )
-        yield (
-            finding if _is_enforced(resolver, cls) else finding.as_warning(", though Python does not enforce that here")
-        )
+        if not _is_enforced(resolver, cls):
+            yield finding.as_warning(", though Python does not enforce that here")
+        else:
+            yield finding.as_warning(", which matters unless only its subclasses are made") if is_a_base else finding
 
 
 def _unimplemented(resolver: Resolver, cls: Symbol) -> dict[str, Symbol]:

@@ -38,6 +38,10 @@ class Dependencies:
         digest, mentioned = interface.get(name, ("", []))
         imports = [(one.module, one.name) for one in file.facts.imports if one.alias == name and not one.scope]
         further = [*((module, one) for one in mentioned), *self._imported(file, name), *self._imported(file, "*")]
+        for block in file.facts.blocks:
+            if block.kind == "class" and block.path == [name]:  # Its methods' own imports give attributes their types.
+                inner = [one for one in file.facts.imports if block.first_line <= one.line <= block.last_line]
+                further += [wanted for one in inner for wanted in self._imported(file, one.alias)]
         return digest + ascii(imports), [*submodules, *further]
 
     def _imported(self, file: PythonFile, alias: str | None) -> Iterator[_Name]:
@@ -45,3 +49,5 @@ class Dependencies:
         for one in file.facts.imports:
             if alias in (None, one.alias) and one.module.partition(".")[0] in self._plugin.packages:
                 yield one.module, one.name or "*"
+                parts = one.module.split(".") if one.binds_root else []
+                yield from ((".".join(parts[:depth]), "*") for depth in range(1, len(parts)))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 from mlu_patcher.check.code import wording
@@ -17,6 +18,7 @@ from mlu_patcher.source.read.modules import module_name
 from mlu_patcher.source.read.symbols import Symbol
 
 _PRIVATE = re.compile(r"(_[A-Z]\w*)?__\w*[^_]_?")  # ty does not know that Python renames these.
+_NARROWING = re.compile(r" & ~Always(Falsy|Truthy)")
 
 
 class Verdicts:
@@ -44,8 +46,9 @@ class Verdicts:
             return None
         reasons = list(dict.fromkeys(suspect.complaint.reason for suspect in suspects))
         finding = wording.call_mismatch(self.comparison, callee, earlier, reasons, first.where)
+        by_type = replace(finding, is_by_declared_type=True)
         # Then the object is likely to be of a subclass, whose method takes other arguments.
-        return finding.as_warning("; nor did it quite fit before") if first.misfitted_before else finding
+        return finding.as_warning("; nor did it quite fit before") if first.misfitted_before else by_type
 
     def _of_attribute(self, suspect: Suspect) -> Finding | None:
         name, message = "".join(suspect.complaint.words), suspect.complaint.message
@@ -53,23 +56,30 @@ class Verdicts:
             return None
         is_write = message.startswith(("Unresolved attribute", "Cannot assign"))
         classes = [cls for cls in self._classes_of(suspect) if not declarer_of(self.now.resolver, cls, name)]
-        owner = self._earlier_owner(suspect, classes, name)
+        owner = self._owner_of(suspect, classes, name, is_write=is_write)
         if owner is None:
-            is_new_code = self._then(suspect) is None
-            if not classes or is_write or not is_new_code or self._may_have(classes[0], name):
-                return None
-            owner = vllm_ancestors(self.now.resolver, classes[0])[0]
+            return None
         finding = wording.attribute_missing(
             self.comparison, Target(owner.module, (*owner.path, name)), suspect.where, is_write=is_write
         )
         current = self.now.follow(wording.target_of(owner)).symbol
-        if current and current.kind == "class" and declarer_of(self.now.resolver, current, name):
+        if current is None or current.kind != "class":
+            return finding
+        if declarer_of(self.now.resolver, current, name):
             return self._of_another_type(suspect, finding, is_write=is_write)
-        if current and current.kind == "class" and self._may_have(current, name) and not is_write:
+        if is_write:
+            return finding
+        if self._may_have(current, name):
             return finding.as_warning(" that source shows")
-        if current and not is_write and (subclass := self._subclass_with(current, name, classes)):
-            return finding.as_warning(f", unless this is your `{wording.short(subclass)}`")
-        return finding
+        return replace(finding, is_by_declared_type=all(is_vllm(cls.module) for cls in classes))
+
+    def _owner_of(self, suspect: Suspect, classes: list[Symbol], name: str, *, is_write: bool) -> Symbol | None:
+        """The class of vLLM's that should have the attribute. None if its absence is not vLLM's doing."""
+        if self._then(suspect):
+            return self._earlier_owner(suspect, classes, name)
+        if not classes or is_write or self._may_have(classes[0], name):
+            return None
+        return vllm_ancestors(self.now.resolver, classes[0])[0]
 
     def _may_have(self, cls: Symbol, name: str) -> bool:
         """The lines that an edit has brought cannot vouch for themselves."""
@@ -78,14 +88,6 @@ class Verdicts:
             return may_have(self.now.resolver, cls, name)
         unedited = upstream.target(wording.target_of(cls)).symbol
         return unedited is not None and unedited.kind == "class" and may_have(upstream.resolver, unedited, name)
-
-    def _subclass_with(self, owner: Symbol, name: str, classes: list[Symbol]) -> Symbol | None:
-        """A plugin often puts an object of its own where vLLM's declarations promise the base."""
-        resolver = self.now.resolver
-        for _, _, cls in self.comparison.classes if all(is_vllm(one.module) for one in classes) else ():
-            if str(owner) in map(str, vllm_ancestors(resolver, cls)) and declarer_of(resolver, cls, name):
-                return cls
-        return None
 
     def _of_another_type(self, suspect: Suspect, finding: Finding, *, is_write: bool) -> Finding:
         """The class still has the attribute, so it is the object that has changed."""
@@ -142,7 +144,7 @@ class Verdicts:
         named = callee or next(self._vllm_classes_in(message), None)
         cause = f"`{callee}` takes other types" if callee else f"types have changed: {_in_a_sentence(message)}"
         return Finding(
-            "type-mismatch", _in_a_sentence(message), location=suspect.where, name=str(named or ""), cause=cause
+            "type-mismatch", _in_a_sentence(message), location=suspect.where, name=str(named or "vllm"), cause=cause
         )
 
     def _vllm_classes_in(self, message: str) -> Iterator[str]:
@@ -162,4 +164,5 @@ def _vllm_callee(scene: Scene | None, definitions: list[Symbol]) -> Symbol | Non
 
 
 def _in_a_sentence(message: str) -> str:
-    return message[:1].lower() + message[1:]
+    plain = _NARROWING.sub("", message)
+    return plain[:1].lower() + plain[1:]
