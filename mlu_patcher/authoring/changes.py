@@ -1,30 +1,16 @@
 """Edits to users' files, gathered first so that they can be checked and shown before any is written."""
 
 import difflib
-import io
-import tokenize
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
 
+from mlu_patcher.authoring import journal, refusals
+from mlu_patcher.authoring.file_text import FileText, decode, encode, is_python, with_lf
 from mlu_patcher.errors import PatchError
-from mlu_patcher.files import write_atomically
-from mlu_patcher.manifest.document import encoding_of
 from mlu_patcher.manifest.problems import short_path
-
-
-class _Original(NamedTuple):
-    """A file as it was first read. `data` is None if it did not exist."""
-
-    data: bytes | None = None
-    text: str = ""
-    encoding: str = "utf-8"
-    newline: str = "\n"
-
-    def differs_from(self, text: str) -> bool:
-        return self.data is None or text != self.text
 
 
 class Changes:
@@ -32,46 +18,53 @@ class Changes:
 
     def __init__(self) -> None:
         self.drafts: dict[Path, str] = {}
-        self._originals: dict[Path, _Original] = {}
+        self._originals: dict[Path, FileText] = {}
         self._removed: set[Path] = set()
 
     def read(self, path: Path) -> str:
-        """The file as it will be. A file with CRLF throughout is given with LF, and gets CRLF back."""
+        """The file as it will be, with LF and no byte order mark. It gets its own back when it is written."""
         return self.drafts[path] if path in self.drafts else self._original(path).text
 
     def put(self, path: Path, text: str) -> None:
         """Draft a file. What is there now is remembered, so that `write` can tell if it changes."""
         self._original(path)
-        self.drafts[path] = text
+        self.drafts[path] = with_lf(text)
+        self._removed.discard(path)
 
     def remove(self, path: Path) -> None:
         self.put(path, "")
         self._removed.add(path)
 
+    def discard(self, path: Path) -> None:
+        """Forget a draft, so that the file stays as it is."""
+        self.drafts.pop(path, None)
+        self._removed.discard(path)
+
     def create(self, folder: Path, stem: str, text: str, suffix: str = ".py") -> Path:
         """A file with this text, under the first name that no other has taken."""
         for number in count(1):
             path = folder / (f"{stem}{suffix}" if number == 1 else f"{stem}_{number}{suffix}")
-            is_free = not path.exists() and path not in self.drafts
-            if not path.with_suffix("").exists() and (is_free or self.read(path) == text):
+            is_free = not os.path.lexists(path) and path not in self.drafts
+            if not path.with_suffix("").exists() and (is_free or self._holds(path, text)):
                 break
         self.put(path, text)
         return path
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
-        """The files that a failed attempt has started are dropped."""
-        before = set(self.drafts)
+        """All that a failed attempt has drafted is dropped."""
+        drafts, removed = dict(self.drafts), set(self._removed)
         try:
             yield
         except Exception:
-            for path in self.drafts.keys() - before:
-                del self.drafts[path]
+            self.drafts.clear()  # Workspaces hold this very dict.
+            self.drafts.update(drafts)
+            self._removed = removed
             raise
 
     @property
     def changed(self) -> list[Path]:
-        return [path for path, text in self.drafts.items() if self._originals[path].differs_from(text)]
+        return list(filter(self._is_changed, self.drafts))
 
     def diffs(self) -> Iterator[str]:
         for path in self.changed:
@@ -82,54 +75,59 @@ class Changes:
             yield "\n".join(difflib.unified_diff(before, after, old_name, new_name, lineterm=""))
 
     def write(self) -> None:
-        """Write every changed file, or none if one was changed by someone else or cannot be encoded."""
-        encoded = {}
-        for path in self.changed:
-            self._require_untouched(path)
-            encoded[path] = self._encode(path)
-        for path in sorted(encoded, key=self._writing_order):
-            if path in self._removed:
-                path.unlink()
-            else:
-                write_atomically(path, encoded[path])
+        """Write every changed file, or none. If the process is killed, the next command undoes what it had written."""
+        files: dict[Path, bytes | None] = {}
+        first_names: dict[str, Path] = {}
+        reasons = []
+        for path in sorted(self.changed, key=self._writing_order):
+            try:
+                data = self._checked_bytes(path)
+            except PatchError as reason:
+                reasons.append(str(reason))
+                continue
+            first = first_names.setdefault(os.path.realpath(path), path)
+            if files.setdefault(first, data) != data:
+                reasons.append(f"{short_path(path)} and {short_path(first)} are one file, with two different changes")
+        if reasons:
+            raise PatchError("\n".join(reasons))
+        if files:
+            journal.write_together(files)
 
-    def _require_untouched(self, path: Path) -> None:
+    def _checked_bytes(self, path: Path) -> bytes | None:
+        """What the file is to hold, or None if it is to go."""
+        original, text, is_removal = self._originals[path], self.drafts[path], path in self._removed
         on_disk = path.read_bytes() if path.exists() else None
-        if on_disk != self._originals[path].data:
+        if on_disk != original.data:
             raise PatchError(f"{short_path(path)} changed in the meantime, so nothing was written")
+        reason = refusals.against_replacing(path, is_removal=is_removal) or refusals.against_text(path, text, original)
+        if reason:
+            raise PatchError(f"nothing was written, because {short_path(path)} {reason}")
+        return None if is_removal else encode(path, text, original)
 
-    def _encode(self, path: Path) -> bytes:
-        old = self._originals[path]
+    def _is_changed(self, path: Path) -> bool:
+        original = self._originals[path]
+        if path in self._removed:
+            return original.data is not None
+        return original.data is None or self.drafts[path] != original.text
+
+    def _holds(self, path: Path, text: str) -> bool:
         try:
-            return self.drafts[path].replace("\n", old.newline).encode(old.encoding)
-        except UnicodeEncodeError:
-            message = f"{short_path(path)} cannot hold the new text in {old.encoding}: save it as UTF-8"
-            raise PatchError(message) from None
+            return (path in self.drafts or path.is_file()) and self.read(path) == with_lf(text)
+        except PatchError:
+            return False
 
     def _writing_order(self, path: Path) -> int:
-        """New code, then manifests, then removals from old code, so that a kill between two files loses nothing."""
-        if path.suffix != ".py":
+        """New code, then manifests, then old code, so that no manifest ever names code that is not there."""
+        if not is_python(path):
             return 1
         is_new = self._originals[path].data is None
         return 0 if is_new else 2
 
-    def _original(self, path: Path) -> _Original:
+    def _original(self, path: Path) -> FileText:
         if path not in self._originals:
-            self._originals[path] = _decode(path, path.read_bytes()) if path.exists() else _Original()
+            self._originals[path] = decode(path, path.read_bytes()) if path.exists() else FileText()
         return self._originals[path]
 
 
 def _lines(text: str) -> list[str]:
     return text.removesuffix("\n").split("\n") if text else []
-
-
-def _decode(path: Path, data: bytes) -> _Original:
-    try:
-        encoding = tokenize.detect_encoding(io.BytesIO(data).readline)[0] if path.suffix == ".py" else encoding_of(data)
-        text = data.decode(encoding)
-    except (SyntaxError, UnicodeError) as error:
-        raise PatchError(f"{short_path(path)} cannot be decoded: {error}") from None
-    is_crlf = 0 < text.count("\n") == text.count("\r\n")
-    if is_crlf:
-        return _Original(data, text.replace("\r\n", "\n"), encoding, "\r\n")
-    return _Original(data, text, encoding, "\n")

@@ -12,9 +12,10 @@ from mlu_patcher.authoring.yaml_writing import new_manifest
 from mlu_patcher.check import targets
 from mlu_patcher.check.effects import all_effects
 from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest import document
 from mlu_patcher.manifest.actions import ACTIONS
 from mlu_patcher.manifest.names import Reference, Target, guess_colon
-from mlu_patcher.manifest.patch import NO_GUARDS, Patch
+from mlu_patcher.manifest.patch import Guards, Patch
 from mlu_patcher.manifest.problems import Location
 from mlu_patcher.manifest.reader import read_manifest
 from mlu_patcher.source.read.symbols import Symbol
@@ -117,11 +118,16 @@ def _manifest_for(target: Target, rivals: list[Patch], destination: Destination)
     last = max((rival.manifest for rival in rivals if rival.manifest in destination.manifests), default=path)
     if last > path:
         path = path.with_stem(f"{Path(last.relative_to(destination.folder).parts[0]).stem}_{path.stem}")
-    # A file's own guards would hold for the new entry too.
-    guarded = {patch.manifest for patch in destination.subject.patches if patch.file_guards != NO_GUARDS}
-    while path in guarded:
+    while _has_guards(path):
         path = path.with_stem(f"{path.stem}_more")
     return path
+
+
+def _has_guards(manifest: Path) -> bool:
+    """A file's own guards would hold for a new entry too, even if it has no other."""
+    root = document.parse(document.read_text(manifest), manifest, []) if manifest.is_file() else None
+    guards = [root.get(key) for key in Guards._fields] if root else []
+    return any(not guard.is_null and (guard.text or guard.items or guard.entries) for guard in guards if guard)
 
 
 def _add_entry(entry: dict[str, object], path: Path, destination: Destination, changes: Changes) -> None:

@@ -2,11 +2,15 @@
 
 import ast
 import builtins
+import io
 import re
 import symtable
+import tokenize
 import warnings
+from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 from mlu_patcher import syntax
 from mlu_patcher.editing.text import Source, Splice, indent_of, lines_inside_data
@@ -25,13 +29,19 @@ class Editor(Source):
         self._edits.append(Splice(start, end, text))
 
     def replace(self, node: Placed, text: str) -> None:
+        """The comments inside an import go above it, unless the new text has them."""
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            self._keep_comments(node, text)
         self.splice(*self.span(node), text)
 
     def remove(self, statements: Iterable[ast.stmt]) -> None:
-        """A comment beside a statement stays, and a block is never left empty."""
+        """Comments stay, but for those inside a definition, and a block is never left empty."""
         doomed = set(statements)
         last_of_block = {block[-1] for block in self._inner_blocks() if doomed.issuperset(block)}
-        for node in doomed:
+        inner = {child for node in doomed for child in ast.walk(node) if child is not node}
+        for node in sorted(doomed - inner, key=self.span):
+            if not isinstance(node, syntax.Defining):
+                self._keep_comments(node, "")
             (start, end), (line_start, line_end) = self.statement_span(node), self.line_span(node)
             before, after = self.text[line_start:start], self.text[end:line_end].strip()
             if node in last_of_block or before.strip() or after[:1] not in ("", "#"):
@@ -40,6 +50,32 @@ class Editor(Source):
                 self.splice(start, self.text.index("#", end), "")
             else:
                 self.splice(line_start, line_end, "")
+
+    def _keep_comments(self, node: ast.stmt, new_text: str) -> None:
+        start, end = self.span(node)
+        if "#" not in self.text[start:end]:
+            return
+        comments, logical_lines = self._comments_and_logical_lines
+        inside = comments[bisect_left(comments, (start, "")) : bisect_left(comments, (end, ""))]
+        line = logical_lines[bisect_right(logical_lines, start) - 1]
+        kept = [f"{self.indent_at(line)}{comment}\n" for _, comment in inside if comment not in new_text]
+        if kept:
+            self.splice(line, line, "".join(kept))
+
+    @cached_property
+    def _comments_and_logical_lines(self) -> tuple[list[tuple[int, str]], list[int]]:
+        """Each comment with its position, and the starts of the lines that continue no other."""
+        comments, starts, is_new_line = [], [], True
+        for token in tokenize.generate_tokens(io.StringIO(self.text, newline=None).readline):
+            row, column = token.start
+            if token.type == tokenize.COMMENT:
+                comments.append((self.line_starts[row - 1] + column, token.string))
+            elif token.type == tokenize.NEWLINE:
+                is_new_line = True
+            elif is_new_line and token.string.strip():
+                starts.append(self.line_starts[row - 1])
+                is_new_line = False
+        return comments, starts
 
     def _inner_blocks(self) -> Iterator[list[ast.stmt]]:
         """Every block that Python requires a statement in, which the module's own is not."""

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from mlu_patcher.authoring.carrying import Carrier
 from mlu_patcher.authoring.changes import Changes
 from mlu_patcher.authoring.verdicts import CarryResult
 from mlu_patcher.authoring.yaml_text import ManifestText
-from mlu_patcher.authoring.yaml_writing import supply_of
+from mlu_patcher.authoring.yaml_writing import Entry, supply_of
 from mlu_patcher.check.subject import Subject
 from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.errors import PatchError
@@ -103,13 +103,21 @@ class _ManifestRewrite:
             return
         text = ManifestText(changes.read(self.path), self.path)
         widens_file = bool(self.file_guard and not admits(parse_guard(self.file_guard), self.version))
-        expected: list[tuple[str, bool]] = []
-        # From the last, so that an inserted variant does not move the entries that are still to edit.
-        for index, outcome in reversed(list(enumerate(mine))):
-            expected = self._edit(text, index, outcome, widens_file=widens_file) + expected
-        if self.file_guard and widens_file:
-            text.set_in_file("vllm", guard_edits.widened(self.file_guard, self.release))
-        self._verify(text.text, expected)
+        file_guard = guard_edits.widened(self.file_guard, self.release) if self.file_guard and widens_file else None
+        keys: dict[int, Entry] = {}
+        variants: dict[int, Entry] = {}
+        intended: list[Patch] = []
+        for index, outcome in enumerate(mine):
+            keys[index], patch, variant = self._plan(outcome, file_guard)
+            intended.append(patch)
+            if variant:
+                variants[index] = _entry(variant)
+                intended.append(variant)
+        text.set_in_patches(keys)
+        text.insert_after_each(variants)
+        if file_guard:
+            text.set_in_file("vllm", file_guard)
+        self._verify(text.text, intended)
         changes.put(self.path, text.text)
 
     def _needs_edit(self, outcome: CarryResult) -> bool:
@@ -117,29 +125,30 @@ class _ManifestRewrite:
             return outcome.patch.admits(self.version)
         return outcome.verdict in ("widened", "variant")
 
-    def _verify(self, text: str, expected: list[tuple[str, bool]]) -> None:
-        """Read the result back, because editing an anchored guard also changes the entries that use it."""
+    def _verify(self, text: str, intended: list[Patch]) -> None:
+        """Read the result as the runtime will."""
         written = read_manifest(text, self.path, self.patches[0].patch_set)
-        if [(str(patch.target), patch.admits(self.version)) for patch in written] != expected:
-            name = short_path(self.path)
-            raise PatchError(f"{name} shares its guards through anchors: write them out, then run again")
+        if list(map(_meaning, written)) != list(map(_meaning, intended)):
+            raise PatchError(f"{short_path(self.path)} would not say what it should, so nothing was written")
 
-    def _edit(
-        self, text: ManifestText, index: int, outcome: CarryResult, *, widens_file: bool
-    ) -> list[tuple[str, bool]]:
-        """Returns the target of the entry, and of its variant, with whether each should now apply."""
+    def _plan(self, outcome: CarryResult, file_guard: str | None) -> tuple[Entry, Patch, Patch | None]:
+        """The keys to set in an entry, what it then is, and its variant. `file_guard` is the file's, if that is new."""
         patch, variant = outcome.patch, outcome.variant
-        guards = self._new_guards(outcome, widens_file=widens_file)
-        expected = [(str(patch.target), guards.patch_applies)]
-        if variant:
-            variant = replace(variant, id=self._variant_id(patch))
-            text.insert_after(index, _entry(variant, guards.of_variant))
-            expected.append((str(variant.target), True))
+        guards = self._new_guards(outcome, widens_file=bool(file_guard))
+        file_guards = patch.file_guards._replace(vllm=file_guard or self.file_guard)
+        keys: dict[str, str] = {}
+        edited = replace(patch, file_guards=file_guards)
         if guards.of_patch and guard_edits.clauses_of(guards.of_patch) != guard_edits.clauses_of(patch.own_guards.vllm):
-            text.set_in_patch(index, "vllm", guards.of_patch)
-        if variant and not patch.is_variant:
-            text.set_in_patch(index, "id", variant.id)
-        return expected
+            keys["vllm"] = guards.of_patch
+            edited = replace(edited, own_guards=patch.own_guards._replace(vllm=guards.of_patch))
+        if variant:
+            edited = replace(edited, id=self._variant_id(patch), is_variant=True)
+            keys["id"] = edited.id
+            own_guards = variant.own_guards._replace(vllm=guards.of_variant)
+            variant = replace(variant, id=edited.id, is_variant=True, file_guards=file_guards, own_guards=own_guards)
+        if edited.admits(self.version) != guards.patch_applies or (variant and not variant.admits(self.version)):
+            raise PatchError(f"{patch.location}: its guards cannot be made to fit vLLM {self.version}")
+        return keys, edited, variant
 
     def _new_guards(self, outcome: CarryResult, *, widens_file: bool) -> _NewGuards:
         patch = outcome.patch
@@ -171,13 +180,22 @@ class _ManifestRewrite:
         return patch.id if patch.is_variant or not position else f"{patch.id}-{position + 1}"
 
 
-def _entry(patch: Patch, guard: str) -> dict[str, object]:
+def _meaning(patch: Patch) -> dict[str, object]:
+    """All of a patch but where it is written."""
+    meaning = {one.name: getattr(patch, one.name) for one in fields(patch) if "location" not in one.name}
+    meaning["edits"] = [edit.meaning for edit in patch.edits]
+    meaning["value"] = repr(patch.value)  # To `==`, 1 is True and NaN is not itself.
+    meaning["own_guards"] = patch.own_guards._replace(vllm=",".join(guard_edits.clauses_of(patch.own_guards.vllm)))
+    return meaning
+
+
+def _entry(patch: Patch) -> dict[str, object]:
     """A variant's manifest entry. Empty keys are left out when it is written."""
     own = patch.own_guards
     return {
         "target": str(patch.target),
         "id": patch.id,
-        "vllm": guard,
+        "vllm": own.vllm,
         "based_on": patch.based_on,
         "requires": list(own.requires),
         "env": dict(own.env),

@@ -1,140 +1,172 @@
 """Editing a manifest in its text, so that comments and layout survive."""
 
-import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NoReturn
 
-from mlu_patcher.authoring.yaml_writing import Entry, block_of, inline, lines_of, ordered
+import yaml
+
+from mlu_patcher.authoring import yaml_splices
+from mlu_patcher.authoring.file_text import with_lf
+from mlu_patcher.authoring.yaml_layout import Layout, Part
+from mlu_patcher.authoring.yaml_meaning import NULL, Contents, Keys, Meaning, contents_of
+from mlu_patcher.authoring.yaml_writing import Entry, intended_keys
+from mlu_patcher.editing.text import Splice
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest import document
-from mlu_patcher.manifest.document import Node
-from mlu_patcher.manifest.problems import Location
+from mlu_patcher.manifest.problems import short_path
+
+# Each round settles one more link in a chain of anchors.
+_MOST_ROUNDS = 2 * document.MAX_DEPTH
+
+
+class Uneditable(PatchError):
+    """An edit would change more than it is meant to. The text stays as it was."""
 
 
 class ManifestText:
-    """Parsed again after each edit, so that positions are always current."""
+    """Each edit is read back, and must give exactly the intended meaning with all comments, or it raises Uneditable.
+
+    An entry that would inherit a change through an anchor gets its old value written out.
+    """
 
     def __init__(self, text: str, path: Path) -> None:
-        self.text, self.path = text if text.endswith("\n") else text + "\n", path
+        self.path = path
+        text = with_lf(text).removeprefix("\ufeff")
+        document.parse(text, path, [])  # It explains mistakes, and refuses what is too large to follow.
+        self._layout = Layout(text)
 
-    def set_in_file(self, key: str, value: str) -> None:
-        self._set(self._root(), key, value)
+    @property
+    def text(self) -> str:
+        return self._layout.text
 
-    def set_in_patch(self, index: int, key: str, value: str) -> None:
-        self._set(self._patches().items[index], key, value)
+    def set_in_file(self, key: str, value: object) -> None:
+        """Set a top-level key. None takes its meaning away."""
+        goal = self._contents()
+        _update(goal.file, key, value)
+        self._edit([], goal)
+
+    def set_in_patch(self, index: int, key: str, value: object) -> None:
+        """Set a key of one entry. None takes its meaning away."""
+        self.set_in_patches({index: {key: value}})
+
+    def set_in_patches(self, values: Mapping[int, Entry]) -> None:
+        """Set keys of many entries, by index, for the cost of one edit. What they all change, they go on sharing."""
+        goal = self._contents()
+        for index, keys in values.items():
+            for key, value in keys.items():
+                _update(goal.patches[index], key, value)
+        self._edit([], goal)
 
     def insert_after(self, index: int, entry: Entry) -> None:
-        """Add a patch after the one at `index`, indented and spaced as the others are."""
-        patches = self._patches()
-        item = patches.items[index]
-        if patches.flow:
-            end = self._offset(*item.end)
-            self._splice(end, end, ", " + inline(ordered(entry)))
-            return
-        lines = self.text.split("\n")
-        dash = next(n for n in range(item.start.line - 1, -1, -1) if lines[n].lstrip().startswith("-"))
-        indent = lines[dash].index("-")
-        block = block_of(entry, " " * indent + "- ")
-        is_spaced = len(patches.items) == 1 or "" in lines[patches.start.line : patches.end[0] - 2]
-        if is_spaced:
-            block = "\n" + block
-        start = self._offset(_last_line_of_item(lines, dash, indent) + 1, 1)
-        self._splice(start, start, block)
+        """Add a patch after the one at `index`."""
+        self.insert_after_each({index: entry})
 
-    def exchange_in_patch(self, index: int, key: str, entry: Entry, comments: Sequence[str]) -> None:
-        """Put other keys in the place of one. A key that the patch has through an anchor stays."""
-        mapping = self._patches().items[index]
-        if (found := self._span_of(key, mapping)) is None:
-            return
-        start, end, margin = found
-        if mapping.flow:
-            self._splice(start, end, "".join(comment + margin for comment in comments) + inline(ordered(entry))[1:-1])
-        else:
-            line_end = self.text.index("\n", end)  # A comment there must not end up inside the code.
-            lines = [*filter(None, [self.text[end:line_end].strip()]), *comments, *lines_of(entry)]
-            self._splice(start, line_end, re.sub(r"\n(?=[^\n])", margin, "\n".join(lines)))
+    def insert_after_each(self, entries: Mapping[int, Entry]) -> None:
+        """Add a patch after each of these, whose indexes are all those from before the edit."""
+        goal, patches = self._contents(), self._patches(self._layout)[1]
+        splices: list[Splice] = []
+        for index in sorted(entries, reverse=True):
+            splices += yaml_splices.insert_after(self._layout, patches, index, entries[index])
+            goal.patches.insert(index + 1, intended_keys(entries[index]))
+        self._edit(splices, goal)
 
     def append(self, entry: Entry) -> None:
-        """Add a patch at the end. An empty `patches` becomes a block list."""
-        key, patches = self._root().entries["patches"]
-        if patches.items:
-            self.insert_after(len(patches.items) - 1, entry)
+        """Add a patch at the end."""
+        key, patches = self._patches(self._layout)
+        if patches.children:
+            self.insert_after(len(patches.children) - 1, entry)
             return
-        self._splice(self._offset(*key.end), self._offset(*patches.end), ":")
-        start = self._offset(key.start.line + 1, 1)
-        self._splice(start, start, block_of(entry, " " * key.start.column + " - "))
+        goal = self._contents()
+        goal.patches.append(intended_keys(entry))
+        self._edit(yaml_splices.first_entry(self._layout, key, patches, entry), goal)
 
-    def _set(self, mapping: Node, key: str, value: str) -> None:
-        own = self._own_entries(mapping)
-        if key in own:
-            self._replace_value(*own[key], value)
-        elif mapping.flow:
-            end = self._offset(*mapping.end) - 1
-            separator = " " if self.text[:end].rstrip().endswith(",") else " , "
-            self._splice(end, end, f"{separator}{key}: {inline(value)}")
-        else:
-            self._add_line(mapping, own, f"{key}: {inline(value)}")
+    def remove_patch(self, index: int) -> None:
+        """Remove an entry with the comments inside it. Those above it stay."""
+        goal, (key, patches) = self._contents(), self._patches(self._layout)
+        index = range(len(goal.patches))[index]
+        del goal.patches[index]
+        comments = self._layout.comments(*yaml_splices.span_of_item(self._layout, patches, patches.children[index]))
+        self._edit(yaml_splices.remove(self._layout, key, patches, index), goal, going=comments)
 
-    def _span_of(self, key: str, mapping: Node) -> tuple[int, int, str] | None:
-        """Where a key and its value start and end, and what starts a new line beneath the key."""
-        name, value = self._own_entries(mapping).get(key, (None, None))
-        if name is None or value is None or not self._is_own(value, mapping):
-            return None
-        return self._offset(*name.start[1:]), self._offset(*value.end), "\n" + " " * (name.start.column - 1)
+    def exchange_in_patch(self, index: int, key: str, entry: Entry, comments: Sequence[str]) -> None:
+        """Put other keys in the place of one. Refused if that is inherited, or others would inherit the change."""
+        goal, mapping = self._contents(), self._patches(self._layout)[1].children[index]
+        goal.patches[index].pop(key, None)
+        goal.patches[index].update(intended_keys(entry))
+        layout = self._spliced(self._layout, yaml_splices.exchange(self._layout, mapping, key, entry, comments))
+        if contents_of(layout.root) != goal:
+            self._refuse("an entry shares keys with others through an anchor")
+        self._accept(layout)
 
-    def _own_entries(self, mapping: Node) -> dict[str, tuple[Node, Node]]:
-        """Keys merged in with `<<` are written elsewhere, and belong to other entries too."""
-        return {name: pair for name, pair in mapping.entries.items() if self._is_own(pair[0], mapping)}
-
-    @staticmethod
-    def _is_own(node: Node, mapping: Node) -> bool:
-        return mapping.start[1:] <= node.start[1:] < mapping.end
-
-    def _replace_value(self, key: Node, old: Node, value: str) -> None:
-        """An anchor on the value stays. An alias is replaced itself, since its node lies at the anchor."""
-        after_colon = self.text.index(":", self._offset(*key.end)) + 1
-        written = re.match(r"[ \t]*(?P<anchor>&\S+[ \t]+)?(?P<alias>\*[^\s,}]+)?", self.text[after_colon:])
-        assert written is not None
-        end = after_colon + written.end() if written["alias"] else max(after_colon, self._offset(*old.end))
-        self._splice(after_colon, end, f" {written['anchor'] or ''}{inline(value)}")
-
-    def _add_line(self, mapping: Node, own: dict[str, tuple[Node, Node]], line: str) -> None:
-        """Under the first key that takes one line, or else before the first key."""
-        if not own:
-            raise PatchError(f"{mapping.start} has no keys of its own to edit")
-        short = (name for name, node in own.values() if node.start.line == node.end[0] <= name.start.line)
-        anchor = next(short, None)
-        if anchor:
-            start = self._offset(anchor.start.line + 1, 1)
-            self._splice(start, start, f"{' ' * (anchor.start.column - 1)}{line}\n")
-        else:
-            first: Location = next(iter(own.values()))[0].start
-            start = self._offset(first.line, first.column)
-            self._splice(start, start, f"{line}\n{' ' * (first.column - 1)}")
-
-    def _root(self) -> Node:
-        root = document.parse(self.text, self.path, [])
-        assert root is not None
-        return root
-
-    def _patches(self) -> Node:
-        return self._root().entries["patches"][1]
-
-    def _offset(self, line: int, column: int) -> int:
-        return sum(map(len, self.text.splitlines(keepends=True)[: line - 1])) + column - 1
-
-    def _splice(self, start: int, end: int, text: str) -> None:
-        self.text = self.text[:start] + text + self.text[end:]
-
-
-def _last_line_of_item(lines: list[str], dash: int, indent: int) -> int:
-    """The number, from 1, of the last line that is indented beyond the dash in `lines[dash]`."""
-    last = dash + 1
-    for index in range(dash + 1, len(lines)):
-        line = lines[index]
-        if line[: indent + 1].strip():
-            if not line.lstrip().startswith("#"):
+    def _edit(self, splices: Iterable[Splice], goal: Contents, going: Sequence[str] = ()) -> None:
+        """Make the splices, and then set each key that is not yet as the goal has it."""
+        layout = self._spliced(self._layout, splices)
+        for _ in range(_MOST_ROUNDS):
+            contents = contents_of(layout.root)
+            if contents == goal:
+                self._accept(layout, going)
+                return
+            if len(contents.patches) != len(goal.patches):
                 break
-        elif line.strip():
-            last = index + 1
-    return last
+            layout = self._spliced(layout, self._corrections(layout, contents, goal))
+        self._refuse("the result would not mean what it should")
+
+    def _corrections(self, layout: Layout, contents: Contents, goal: Contents) -> list[Splice]:
+        """An entry that takes something from one that is being corrected waits, since it may then be right."""
+        patches = self._patches(layout)[1]
+        splices: list[Splice] = []
+        changing: set[Part] = set()
+        if values := _differences(contents.file, goal.file):
+            return list(yaml_splices.set_keys(layout, layout.root, values, in_flow=False))
+        for item, keys, wanted in zip(patches.children, contents.patches, goal.patches, strict=True):
+            if not (values := _differences(keys, wanted)):
+                continue
+            parts = list(item.walk())
+            if not any(part.source in changing for part in parts):
+                splices += yaml_splices.set_keys(layout, item, values, in_flow=patches.flow)
+                changing.update(parts)
+        return splices
+
+    def _spliced(self, layout: Layout, splices: Iterable[Splice]) -> Layout:
+        pieces, position = [], 0
+        for start, end, text in sorted(splices, key=lambda splice: splice[:2]):
+            pieces += [layout.text[position:start], text]
+            position = end
+        if not pieces:
+            return layout
+        try:
+            return Layout("".join([*pieces, layout.text[position:]]))
+        except yaml.YAMLError:
+            self._refuse("the result would not be valid YAML")
+
+    def _accept(self, layout: Layout, going: Sequence[str] = ()) -> None:
+        lost = Counter(self._layout.comments()) - Counter([*layout.comments(), *going])
+        if lost:
+            self._refuse(f"the comment `{next(iter(lost))}` would be lost")
+        self._layout = layout
+
+    def _contents(self) -> Contents:
+        return contents_of(self._layout.root)
+
+    def _patches(self, layout: Layout) -> tuple[Part, Part]:
+        pair = layout.root.own("patches")
+        if pair is None or pair[1].kind == "alias":
+            self._refuse("it has no `patches` list of its own")
+        return pair
+
+    def _refuse(self, reason: str) -> NoReturn:
+        advice = "write it as a plain block list with no anchors, then run again"
+        raise Uneditable(f"{short_path(self.path)} cannot be edited as it is laid out: {reason}\n{advice}") from None
+
+
+def _update(keys: Keys, key: str, value: object) -> None:
+    intended = intended_keys({key: value})
+    if not intended:
+        keys.pop(key, None)
+    keys.update(intended)
+
+
+def _differences(keys: Keys, wanted: Keys) -> dict[str, Meaning]:
+    return {key: wanted.get(key, NULL) for key in {**wanted, **keys} if keys.get(key) != wanted.get(key)}

@@ -1,12 +1,14 @@
 """New manifest entries as YAML, laid out as a person would write them."""
 
-import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
 import yaml
 
+from mlu_patcher.authoring.yaml_layout import Layout
+from mlu_patcher.authoring.yaml_meaning import NULL, TEXT, Contents, Keys, Meaning, Scalar, bare, contents_of, keys_of
+from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.patch import Edit, Patch
 
 Entry = Mapping[str, object]
@@ -17,8 +19,43 @@ _ORDER = (
 
 
 def new_manifest(entries: Iterable[Entry], **file_keys: str | None) -> str:
+    """The text of a manifest, which is read back to see that it says just this."""
+    entries = list(entries)
     heading = "".join(f"{line}\n" for line in lines_of(file_keys))
-    return heading + "patches:\n" + "\n".join(block_of(entry, "  - ") for entry in entries)
+    text = heading + "patches:\n" + "\n".join(block_of(entry, "  - ") for entry in entries)
+    if not _reads_as(text, Contents(intended_keys(file_keys), list(map(intended_keys, entries)))):
+        culprits = [entry.get("target") for entry in entries if not _can_be_written(entry)]
+        subject = f"the entry for `{culprits[0]}`" if culprits else "a new manifest"
+        raise PatchError(f"{subject} holds a value that YAML would not read back the same")
+    return text
+
+
+def intended_keys(entry: Entry) -> Keys:
+    """What an entry has to mean once it is written."""
+    return keys_of(_intended(ordered(entry)))
+
+
+def _intended(value: object) -> Meaning:
+    if isinstance(value, str):
+        return Scalar(value)
+    if isinstance(value, Edit):
+        return {Scalar(key): Scalar(code) for key, code in _keys_of(value)}
+    if isinstance(value, Mapping):
+        return {Scalar(key) if isinstance(key, str) else bare(inline(key)): _intended(value[key]) for key in value}
+    if isinstance(value, list | tuple):
+        return list(map(_intended, value))
+    return bare(inline(value))
+
+
+def _can_be_written(entry: Entry) -> bool:
+    return _reads_as("patches:\n" + block_of(entry, "- "), Contents({}, [intended_keys(entry)]))
+
+
+def _reads_as(text: str, intended: Contents) -> bool:
+    try:
+        return contents_of(Layout(text).root) == intended
+    except yaml.YAMLError:
+        return False
 
 
 def supply_of(patch: Patch) -> dict[str, object]:
@@ -57,6 +94,8 @@ def inline(value: object, *, nested: bool = False) -> str:
     """A value as YAML on one line. `nested` is for inside brackets, where more characters are syntax."""
     if isinstance(value, str):
         return _inline_text(value, nested=nested)
+    if isinstance(value, Scalar):
+        return _inline_scalar(value, nested=nested)
     if isinstance(value, Edit):
         return (
             "{"
@@ -66,17 +105,38 @@ def inline(value: object, *, nested: bool = False) -> str:
     if isinstance(value, Mapping):
         pairs = (f"{inline(key, nested=True)}: {inline(item, nested=True)}" for key, item in value.items())
         return "{" + ", ".join(pairs) + "}"
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return "[" + ", ".join(inline(item, nested=True) for item in value) + "]"
     return yaml.safe_dump([value], default_flow_style=True, width=math.inf).strip()[1:-1]
+
+
+def _inline_scalar(scalar: Scalar, *, nested: bool) -> str:
+    if scalar.tag is None:
+        return scalar.text
+    if scalar.tag == TEXT:
+        return _inline_text(scalar.text, nested=nested)
+    return f"!!{scalar.tag.rpartition(':')[2]} {_double_quoted(scalar.text)}"
 
 
 def _inline_text(text: str, *, nested: bool) -> str:
     """Without quotes only where YAML is sure to read it back the same."""
     pattern = r"[A-Za-z_][\w./=>-]*" if nested else r"\.?[A-Za-z_][\w./:\[\]\"=>-]*( [\w./,-]+)*"
-    if re.fullmatch(pattern, text) and text[-1] != ":" and yaml.safe_load(text) == text:
+    if re.fullmatch(pattern, text) and text[-1] != ":" and ": " not in text and bare(text) == Scalar(text):
         return text
-    return json.dumps(text, ensure_ascii=not text.isprintable())
+    return _double_quoted(text)
+
+
+def _double_quoted(text: str) -> str:
+    """Not as JSON would, which splits an emoji into two escapes that YAML refuses."""
+    return '"' + "".join(map(_escaped, text)) + '"'
+
+
+def _escaped(character: str) -> str:
+    if character == '"':
+        return '\\"'
+    if character.isprintable() and character != "\\":
+        return character
+    return character.encode("unicode_escape").decode()
 
 
 def _keys_of(edit: Edit) -> Iterator[tuple[str, str]]:
@@ -93,20 +153,23 @@ def _edit_lines(edit: Edit) -> list[str]:
 
 
 def _code_lines(key: str, code: str) -> list[str]:
-    if "\n" in code and code.replace("\n", "").replace("\t", "").isprintable():
+    # YAML would take white space at the start for the block's own indentation.
+    if "\n" in code and not code[0].isspace() and code.replace("\n", "").replace("\t", "").isprintable():
         return [f"{key}: |", *_indented(code.split("\n"), 2)]
     return [f"{key}: {code if _is_plain(code) else _quoted(code)}"]
 
 
 def _is_plain(code: str) -> bool:
     """Whether YAML takes it as one scalar, whole."""
+    if bare(code) == NULL:
+        return False
     return bool(re.fullmatch(r"\w.*(?<![: ])", code)) and code.isprintable() and ": " not in code and " #" not in code
 
 
 def _quoted(code: str) -> str:
     if code and code.isprintable():
         return "'" + code.replace("'", "''") + "'"
-    return yaml.safe_dump(code, default_style='"', width=math.inf).strip()
+    return _double_quoted(code)
 
 
 def _indented(lines: Iterable[str], width: int) -> list[str]:

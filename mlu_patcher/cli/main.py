@@ -15,6 +15,7 @@ from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.problems import ManifestError
 
 _COMMANDS = ("check", "list", "status", "show", "diff", "new", "import", "shrink", "rebase", "schema", "cache")
+_WRITING_COMMANDS = ("new", "import", "shrink", "rebase")
 
 
 class _Commands(click.Group):
@@ -24,7 +25,14 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"mlu_patcher.cli.{cmd_name}_command").command if cmd_name in _COMMANDS else None
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = import_module(f"mlu_patcher.cli.{cmd_name}_command").command
+        if cmd_name in _WRITING_COMMANDS:
+            from mlu_patcher.cli.writing import undoing_first
+
+            return undoing_first(command)
+        return command
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -1,14 +1,43 @@
-"""Output that the commands which write files share."""
+"""What the commands that write files share."""
 
+import copy
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import click
 
 from mlu_patcher.authoring.changes import Changes
+from mlu_patcher.authoring.journal import undo_interrupted
 from mlu_patcher.authoring.placement import Destination
 from mlu_patcher.cli import terminal
 from mlu_patcher.cli.terminal import counted
 from mlu_patcher.manifest.discovery import ENTRY_POINT_GROUP, search_path
+
+_ONLY_READ = ("repo", "fork")  # Whole checkouts of vLLM, which would be slow to search.
+
+
+def undoing_first(command: click.Command) -> click.Command:
+    """The command, but starting from the files as they were before any write to them that was killed."""
+
+    def run(**arguments: object) -> object:
+        if files := undo_interrupted(list(_places_in(arguments))):
+            terminal.warn(f"an earlier command was interrupted while writing {counted(len(files), 'file')}: undid it")
+        assert command.callback is not None
+        return command.callback(**arguments)
+
+    careful = copy.copy(command)
+    careful.callback = run
+    return careful
+
+
+def _places_in(arguments: Mapping[str, object]) -> Iterator[Path]:
+    for name, value in arguments.items():
+        if name not in _ONLY_READ:
+            yield from (one for one in (value if isinstance(value, tuple) else [value]) if isinstance(one, Path))
+    if arguments.get("paths") == ():
+        yield from [Path("patches"), *search_path()]
 
 
 def show_changes(changes: Changes, *, to_stderr: bool = False) -> None:

@@ -16,7 +16,7 @@ from mlu_patcher.authoring.deriving.excerpts import comments_in
 from mlu_patcher.authoring.python_text import flush_left, shift
 from mlu_patcher.authoring.shrinking.rehoming import LeftAlone, rehome
 from mlu_patcher.authoring.shrinking.removing import CopyToRemove, remove_unused
-from mlu_patcher.authoring.yaml_text import ManifestText
+from mlu_patcher.authoring.yaml_text import ManifestText, Uneditable
 from mlu_patcher.authoring.yaml_writing import lines_of, supply_of
 from mlu_patcher.check.checker import Checker
 from mlu_patcher.check.subject import Subject, with_patches
@@ -150,14 +150,16 @@ class Shrinker:
         index = [other for other in self._subject.patches if other.manifest == path].index(patch)
         text = ManifestText(self.changes.read(path), path)
         keys = supply_of(edited)
-        text.exchange_in_patch(index, "replacement", keys, draft.comments)
-        if "action" in patch.key_locations:
-            text.set_in_patch(index, "action", str(EDIT))
-        if edited.target != patch.target:
-            text.set_in_patch(index, "id", patch.id)
-            text.set_in_patch(index, "target", str(edited.target))
         try:
+            text.exchange_in_patch(index, "replacement", keys, draft.comments)
+            if "action" in patch.key_locations:
+                text.set_in_patch(index, "action", str(EDIT))
+            if edited.target != patch.target:
+                text.set_in_patch(index, "id", patch.id)
+                text.set_in_patch(index, "target", str(edited.target))
             after = read_manifest(text.text, path, patch.patch_set)
+        except Uneditable as refusal:
+            raise LeftAlone(str(refusal).partition("\n")[0]) from None
         except ManifestError:
             after = []
         if list(map(_meaning, after)) != list(map(_meaning, [*before[:index], edited, *before[index + 1 :]])):
