@@ -36,12 +36,10 @@ def given_subclasses(finding: Finding, comparison: Comparison) -> Finding:
 
 
 def _calls_a_replacement(finding: Finding, comparison: Comparison) -> bool:
-    now = comparison.now
+    now, callee = comparison.now, finding.name.removesuffix(".__init__")
     for stand_in in comparison.stand_ins(now):
-        replaced = str(now.follow(stand_in.target).symbol)
-        if replaced in (finding.name, finding.name.removesuffix(".__init__")) and _decides_what_fits(
-            stand_in, finding, comparison
-        ):
+        replaced = str(now.follow(stand_in.target).symbol).removesuffix(".__init__")
+        if replaced == callee and _decides_what_fits(stand_in, finding, comparison):
             return True
     return False
 
