@@ -44,6 +44,12 @@ def conflicts(base: str, ours: str, theirs: str) -> str:
     return "".join(re.findall(r"^<{7} .*?^>{7} [^\n]*\n", _merge_file(base, ours, theirs)[0], re.DOTALL | re.MULTILINE))
 
 
+def with_markers(base: str, ours: str, theirs: str) -> str:
+    """As git would write it. What git would merge, though it is not safe to, is marked as a whole."""
+    text, conflicted = _merge_file(base, ours, theirs)
+    return text if conflicted else f"<<<<<<< yours\n{ours}=======\n{text}>>>>>>> upstream\n"
+
+
 def _merge_text(base: str, ours: str, theirs: str) -> str | None:
     text, conflicted = _merge_file(base, ours, theirs)
     return None if conflicted else text

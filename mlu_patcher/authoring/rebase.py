@@ -35,13 +35,12 @@ class Rebased:
 def rebase(subject: Subject, release: Release, baselines: Baselines) -> Rebased:
     """Draft the guards, variants and modules that make the subject's patches work on `release` too."""
     version = require_version(release.version)
-    if release.as_baseline is None:
-        raise PatchError(f"vLLM {release.label} is no release, so it cannot be a `based_on`: use `--to git:REV`")
+    based_on = require_baseline(release)
     changes = Changes()
     workspace = Workspace(release, changes.drafts)
-    baselines.provide(release.as_baseline, workspace)
+    baselines.provide(based_on, workspace)
     carrier = Carrier(subject, workspace, baselines, changes)
-    outcomes = {patch: carrier.carry(patch) for patch in _to_carry(subject.patches, version)}
+    outcomes = {patch: carrier.carry(patch) for patch in to_carry(subject.patches, version)}
     by_manifest: dict[Path, list[Patch]] = defaultdict(list)
     for patch in subject.patches:
         by_manifest[patch.manifest].append(patch)
@@ -50,7 +49,13 @@ def rebase(subject: Subject, release: Release, baselines: Baselines) -> Rebased:
     return Rebased(list(outcomes.values()), changes)
 
 
-def _to_carry(patches: Sequence[Patch], version: Version) -> list[Patch]:
+def require_baseline(release: Release) -> str:
+    if release.as_baseline is None:
+        raise PatchError(f"vLLM {release.label} is no release, so it cannot be a `based_on`: use `--to git:REV`")
+    return release.as_baseline
+
+
+def to_carry(patches: Sequence[Patch], version: Version) -> list[Patch]:
     """Of patches that take turns by version, the one that applies here, or else the nearest."""
     groups: dict[object, list[Patch]] = defaultdict(list)
     for patch in patches:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from mlu_patcher.manifest.patch import Patch
 
-Verdict = Literal["current", "widened", "variant", "obsolete", "manual"]
+Verdict = Literal["current", "widened", "variant", "moved", "obsolete", "manual"]
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
 """The whole of `check`: a subject's patches and its code, against one vLLM or several."""
 
 import gc
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from pathlib import Path
 
 from packaging.version import Version
 
@@ -12,6 +13,7 @@ from mlu_patcher.check.checker import Checker
 from mlu_patcher.check.code import unused
 from mlu_patcher.check.code.attribution import Attribution
 from mlu_patcher.check.code.reading.finding_files import files_around
+from mlu_patcher.check.code.reading.plugin import PythonFile
 from mlu_patcher.check.code.setting import EditedModule, Setting
 from mlu_patcher.check.findings import ReleaseResult
 from mlu_patcher.check.subject import Subject
@@ -44,24 +46,23 @@ class CheckReport:
 
 
 def check(
-    subject: Subject, releases: Sequence[Release], baselines: Baselines, *, ignore_guards: bool = False
+    subject: Subject,
+    releases: Sequence[Release],
+    baselines: Baselines,
+    *,
+    ignore_guards: bool = False,
+    drafts: Mapping[Path, str] | None = None,
 ) -> CheckReport:
-    files = list({file.path: file for path in subject.code_paths for file in files_around(path)}.values())
+    """`drafts` are unwritten Python files, which are read in place of those on disk."""
+    files = [file.as_drafted(drafts or {}) for file in files_of(subject)]
     unused_modules = list(unused.findings(subject, files))
     wants_guards = len(releases) > 1 and bool(subject.patches)
-
-    @cache
-    def setting_of(baseline: Workspace) -> Setting:
-        try:
-            return _setting(Checker(subject, baseline, baselines, ignore_guards=ignore_guards))
-        except PatchError:  # Its version is not known, so neither is which patches apply to it.
-            return Setting(Uses(baseline, []), {}, {})
-
+    setting_of = cache(lambda baseline: setting_in(baseline, subject, baselines, ignore_guards=ignore_guards))
     results: list[ReleaseResult] = []
     for release in releases:
         if results:
             gc.collect()  # The last release's source is held by cycles.
-        checker = Checker(subject, Workspace(release), baselines, ignore_guards=ignore_guards)
+        checker = Checker(subject, Workspace(release, drafts), baselines, ignore_guards=ignore_guards)
         result = checker.run(beyond_guards=wants_guards)
         of_code = Attribution(subject, files, result.patches, _setting(checker), setting_of).findings(baselines)
         result.findings = [*of_code, *unused_modules]
@@ -70,6 +71,17 @@ def check(
     is_from_the_index = any(not release.origin for release in releases)
     published = baselines.releases.published(may_ask=is_from_the_index) if wants_guards else []
     return CheckReport(subject, results, sum(subject.covers(file.path) for file in files), published)
+
+
+def files_of(subject: Subject) -> list[PythonFile]:
+    return list({file.path: file for path in subject.code_paths for file in files_around(path)}.values())
+
+
+def setting_in(workspace: Workspace, subject: Subject, baselines: Baselines, *, ignore_guards: bool = False) -> Setting:
+    try:
+        return _setting(Checker(subject, workspace, baselines, ignore_guards=ignore_guards))
+    except PatchError:  # Its version is not known, so neither is which patches apply to it.
+        return Setting(Uses(workspace, []), {}, {})
 
 
 def _setting(checker: Checker) -> Setting:

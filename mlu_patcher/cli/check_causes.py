@@ -1,6 +1,6 @@
 """Findings in the user's code, gathered by what caused them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -82,6 +82,15 @@ def causes(report: CheckReport) -> list[Cause]:
             cause.places.setdefault((finding.location, finding.name), finding)
             cause.positions = sorted({*cause.positions, position})
             cause.patches.update(dict.fromkeys(carriers.get(line_of(finding), ())))
+    return list(found.values())
+
+
+def causes_among(findings: Iterable[Finding]) -> list[Cause]:
+    """For one release."""
+    found: dict[str, Cause] = {}
+    for finding in findings:
+        assert finding.location is not None
+        found.setdefault(finding.cause, Cause()).places.setdefault((finding.location, finding.name), finding)
     return list(found.values())
 
 

@@ -16,7 +16,7 @@ def as_json(report: CheckReport) -> dict[str, object]:
             "vllm": release.version,
             "label": release.label,
             "patches": list(map(_patch_json, release.patches)),
-            "findings": list(map(_finding_json, release.findings)),
+            "findings": list(map(finding_json, release.findings)),
         }
         for release in report.results
     ]
@@ -32,11 +32,11 @@ def identify(patch: Patch) -> dict[str, object]:
 
 
 def _patch_json(result: PatchResult) -> dict[str, object]:
-    findings = list(map(_finding_json, result.findings))
+    findings = list(map(finding_json, result.findings))
     return {**identify(result.patch), "status": result.status, "detail": result.skipped or "", "findings": findings}
 
 
-def _finding_json(finding: Finding) -> dict[str, object]:
+def finding_json(finding: Finding) -> dict[str, object]:
     fields: dict[str, object] = {
         "code": finding.code,
         "severity": finding.severity,
@@ -46,13 +46,13 @@ def _finding_json(finding: Finding) -> dict[str, object]:
         "related": [{"label": label, "file": short_path(at.file), "line": at.line} for label, at in finding.related],
     }
     if finding.location:
-        fields.update(file=_from_here(finding.location.file), line=finding.location.line, name=finding.name)
+        fields.update(file=from_here(finding.location.file), line=finding.location.line, name=finding.name)
     if finding.diff:
         fields["diff"] = finding.diff
     return fields
 
 
-def _from_here(file: Path) -> str:
+def from_here(file: Path) -> str:
     """Also for a file outside the working directory."""
     try:
         return Path(os.path.relpath(file)).as_posix()

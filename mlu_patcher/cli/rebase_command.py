@@ -1,58 +1,76 @@
 """`mlu-patcher rebase`."""
 
 import sys
-from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
 from mlu_patcher.authoring.rebase import rebase
-from mlu_patcher.authoring.verdicts import CarryResult
-from mlu_patcher.check.subject import load_subject
-from mlu_patcher.check.workspace import Baselines
-from mlu_patcher.cli import options, terminal
-from mlu_patcher.cli.diagnostics import diagnostic
-from mlu_patcher.cli.terminal import coloured, counted, plain
-from mlu_patcher.cli.writing import show_changes, what_was_written
-
-_MEANINGS = {"widened": "ok", "variant": "ok", "obsolete": "note", "manual": "error"}
+from mlu_patcher.authoring.upgrading.markers import write_markers
+from mlu_patcher.authoring.upgrading.outcome import Upgrade
+from mlu_patcher.authoring.upgrading.upgrade import upgrade
+from mlu_patcher.check.subject import load_plugin, load_subject
+from mlu_patcher.check.workspace import Baselines, Workspace
+from mlu_patcher.cli import options, rebase_formats, rebase_text, terminal
+from mlu_patcher.cli.rebase_summary import Summary
 
 
 @click.command("rebase")
 @options.paths
 @click.option("--to", "spec", metavar="SPEC", required=True, help=f"The vLLM to carry them to: {options.SPEC_FORMS}.")
-@click.option("--write", is_flag=True, help="Write the changes; without it they are only shown.")
+@click.option("--in-place", is_flag=True, help="Rewrite the code for the new release, and leave the old one behind.")
+@click.option(
+    "--based-on",
+    metavar="SPEC",
+    help="With --in-place: the vLLM that the code works with today. Covers all Python under PATH.",
+)
+@click.option("--markers", is_flag=True, help="With --in-place: write conflicts into the files, as git does.")
+@click.option("--dry-run", is_flag=True, help="With --in-place: only show the changes.")
+@click.option("--write", is_flag=True, help="Write the variants; without it they are only shown.")
+@click.option("--diff", is_flag=True, help="Show the whole diff, also when it is written.")
 @options.fetching
-def command(paths: tuple[Path, ...], spec: str, write: bool, offline: bool, repo: Path | None) -> None:
-    """Carry patches over to another vLLM, keeping the releases that they support."""
+@options.output_format("json", "markdown")
+def command(
+    paths: tuple[Path, ...],
+    spec: str,
+    in_place: bool,
+    based_on: str | None,
+    markers: bool,
+    dry_run: bool,
+    write: bool,
+    diff: bool,
+    offline: bool,
+    repo: Path | None,
+    output: str,
+) -> None:
+    """Carry patches, or a whole plugin, over to another vLLM.
+
+    Patches gain variants, and keep the releases that they support. With --in-place the files are rewritten instead.
+    """
+    if not in_place and (based_on is not None or markers):
+        raise click.UsageError("--based-on and --markers need --in-place")
+    if write and dry_run:
+        raise click.UsageError("--write and --dry-run contradict each other")
+    if based_on is not None and not paths:
+        raise click.UsageError("--based-on needs a PATH, such as your plugin's package")
+    subject = load_subject(paths, terminal.warn) if based_on is None else load_plugin(paths, based_on, terminal.warn)
     releases = options.releases(offline, repo)
-    subject, release = load_subject(paths, terminal.warn), releases.one(spec)
-    rebased = rebase(subject, release, Baselines(releases))
-    show_changes(rebased.changes)
-    if write:
-        rebased.changes.write()
-    for outcome in rebased.outcomes:
-        if outcome.verdict == "manual":
-            terminal.show(_manual_work(outcome))
-    rows = [_row(outcome) for outcome in rebased.outcomes]
-    counts = Counter(outcome.verdict for outcome in rebased.outcomes)
-    tally = ", ".join(f"{number} {verdict}" for verdict, number in sorted(counts.items()))
-    written = what_was_written(len(rebased.changes.changed), wrote=write)
-    closing = f"{counted(len(rows), 'patch')} to vLLM {release.label}: {tally}. {written}"
-    terminal.show([*terminal.table(rows), terminal.bold(closing)])
-    sys.exit(bool(counts["manual"]))
-
-
-def _manual_work(outcome: CarryResult) -> Iterator[str]:
-    """Why a patch needs a person, with the conflict and upstream's diff to work from."""
-    yield from diagnostic("error", "", f"needs a person: {outcome.detail}", outcome.patch.location_of("target"), [])
-    for line in [*map(plain, outcome.conflict.splitlines()), *terminal.diff_lines(outcome.diff or "")]:
-        yield f"    {line}"
-    yield ""
-
-
-def _row(outcome: CarryResult) -> list[str]:
-    # The detail of a manual patch is shown in full above the table.
-    detail = "" if outcome.verdict == "manual" else plain(outcome.detail)
-    return [coloured(outcome.verdict, _MEANINGS.get(outcome.verdict)), plain(outcome.patch.id), detail]
+    release, baselines = releases.one(spec), Baselines(releases)
+    if based_on is not None:
+        baselines.provide(based_on, Workspace(releases.in_use_today(based_on)))
+    if in_place:
+        result = upgrade(subject, release, baselines)
+    else:
+        rebased = rebase(subject, release, baselines)
+        result = Upgrade(rebased.changes, patches=rebased.outcomes)
+    if markers:
+        write_markers(result)
+    writes = write or (in_place and not dry_run)
+    if writes:
+        result.changes.write()
+    summary = Summary(result, release.label, wrote=writes, in_place=in_place, shows_diff=diff or not writes)
+    if output == "json":
+        terminal.show_json(rebase_formats.as_json(summary))
+    else:
+        terminal.show(rebase_formats.markdown(summary) if output == "markdown" else rebase_text.render(summary))
+    sys.exit(summary.needs_a_person)

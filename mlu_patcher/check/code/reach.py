@@ -69,5 +69,6 @@ class Reach:
             return None
         file = Path(tree.file(path))
         if file not in self._files:
-            self._files[file] = file_in(tree.root, file, is_importable=module.partition(".")[0].isidentifier())
+            on_disk = file_in(tree.root, file, is_importable=module.partition(".")[0].isidentifier())
+            self._files[file] = on_disk.as_drafted(tree.drafts)
         return self._files[file]

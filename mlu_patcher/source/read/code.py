@@ -119,8 +119,16 @@ def profile(text: str) -> Profile:
 
 def line_profile(lines: list[str]) -> Profile:
     """Pairs of words within each line, which other lines between them do not disturb."""
-    code = _PROSE.sub("", "\n".join(lines)).split("\n")
+    code = without_prose("\n".join(lines)).split("\n")
     return Counter(pair for line in code for pair in pairwise(["", *_WORD.findall(line)]))
+
+
+def without_prose(text: str) -> str:
+    return _PROSE.sub("", text)
+
+
+def words_of(lines: list[str]) -> list[str]:
+    return _WORD.findall(without_prose("\n".join(lines)))
 
 
 def likeness(first: Profile, second: Profile) -> float:

@@ -1,7 +1,8 @@
 """The copies whose original has changed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from mlu_patcher.check.code.comparison import Comparison
 from mlu_patcher.check.code.copies.originals import Copy, copies_in
@@ -16,29 +17,46 @@ from mlu_patcher.source.read.outline import Scope
 _HEAD = ("import", "module")
 
 
+class Stale(NamedTuple):
+    copy: Copy
+    old: Version
+    new: Version
+    diff: str
+
+
 def findings(comparison: Comparison) -> Iterator[Finding]:
+    for copy, old, new, diff in stale_among(copies_of(comparison), comparison):
+        what = f"`{'.'.join(copy.block.path[-2:])}`" if copy.block else "this file"
+        finding = Finding(
+            "copy-stale",
+            f"{what} is a copy of `{old.target}`, which has changed",
+            location=copy.file.location(copy.block.line if copy.block else 1),
+            name=str(old.target),
+            cause=f"`{old.target}` has changed since it was copied",
+            diff=diff,
+            related=new.workspace.place("now at", new.symbols[0]),
+        )
+        yield finding if new.target == old.target else replace(finding, suggestions=(str(new.target),))
+
+
+def copies_of(comparison: Comparison) -> list[Copy]:
+    readable = [file for file in comparison.plugin.checked if not file.facts.problem]
+    return copies_in(readable, comparison.then.workspace.tracer) if comparison.then else []
+
+
+def stale_among(copies: Iterable[Copy], comparison: Comparison) -> Iterator[Stale]:
     if comparison.then is None:
         return
     # Edits are the user's own changes, so it is upstream's text that counts.
     now, then = (scene.workspace.upstream or scene.workspace for scene in (comparison.now, comparison.then))
-    readable = [file for file in comparison.plugin.checked if not file.facts.problem]
-    for copy in copies_in(readable, then.tracer):
-        line = copy.block.line if copy.block else 1
-        if _is_untouched(copy.original, now, then) or (copy.block and not comparison.earlier(copy.file, line)):
+    for copy in copies:
+        if _is_untouched(copy.original, now, then) or (
+            copy.block and not comparison.earlier(copy.file, copy.block.line)
+        ):
             continue
         old, new = locate(copy.original, then, now), locate(copy.original, now, then)
         if old and new and not _inherits_from(comparison, copy, new.target) and (diff := _change(copy, old, new)):
-            what = f"`{'.'.join(copy.block.path[-2:])}`" if copy.block else "this file"
-            finding = Finding(
-                "copy-stale",
-                f"{what} is a copy of `{old.target}`, which has changed",
-                location=copy.file.location(line),
-                name=str(old.target),
-                cause=f"`{old.target}` has changed since it was copied",
-                diff=diff,
-                related=now.place("now at", new.symbols[0]),
-            )
-            yield finding if new.target == old.target else replace(finding, suggestions=(str(new.target),))
+            yield Stale(copy, old, new, diff)
 
 
 def _is_untouched(original: Target, now: Workspace, then: Workspace) -> bool:

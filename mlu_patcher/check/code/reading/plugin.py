@@ -1,7 +1,7 @@
 """A plugin's Python files, under the module names by which they import each other."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -13,11 +13,17 @@ from mlu_patcher.source.trees import read_source
 
 
 class PythonFile:
-    def __init__(self, path: Path, top_package: str, path_in_package: str) -> None:
+    def __init__(self, path: Path, top_package: str, path_in_package: str, draft: str | None = None) -> None:
+        """A `draft` is read in place of the file on disk."""
         self.path, self.top_package, self.path_in_package = path, top_package, path_in_package
         self.module = module_name(path_in_package, top_package)
         self.package = self.module if path_in_package.endswith("__init__.py") else self.module.rpartition(".")[0]
-        self.text, self._unreadable = read_source(path)
+        self.text, self._unreadable = read_source(path) if draft is None else (draft, "")
+
+    def as_drafted(self, drafts: Mapping[Path, str]) -> "PythonFile":
+        if drafts.get(self.path, self.text) == self.text:
+            return self
+        return PythonFile(self.path, self.top_package, self.path_in_package, drafts[self.path])
 
     @cached_property
     def digest(self) -> str:

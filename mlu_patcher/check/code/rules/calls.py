@@ -33,7 +33,7 @@ def findings(comparison: Comparison) -> Iterator[Finding]:
     for file in comparison.plugin.checked:
         for call in file.facts.calls:
             find = partial(callee_of, file=file, chain=call.chain, scope=call.scope, class_line=call.class_line)
-            if callee := find(comparison.now):
+            if (callee := find(comparison.now)) and is_vllm(callee.function.module):
                 then = comparison.earlier(file, call.line, call.column)
                 earlier = find(then) if then else None
                 if reasons := _new_refusals(call, callee, earlier):
@@ -41,6 +41,17 @@ def findings(comparison: Comparison) -> Iterator[Finding]:
                     yield wording.call_mismatch(
                         comparison, callee.function, earlier and earlier.function, reasons, where
                     )
+
+
+def own_misfits(comparison: Comparison) -> Iterator[tuple[PythonFile, Call, Symbol, list[str]]]:
+    """The calls of the plugin's own functions that Python would refuse, each with the callee and the reasons."""
+    callee_of = cache(partial(_callee_of, comparison.now))
+    for file in comparison.plugin.checked:
+        for call in file.facts.calls:
+            callee = callee_of(file, call.chain, call.scope, call.class_line)
+            is_own = callee and callee.function.module in comparison.plugin.files
+            if callee and is_own and (reasons := list(_refusals(call, callee))):
+                yield file, call, callee.function, reasons
 
 
 def _callee_of(scene: Scene, file: PythonFile, chain: str, scope: int, class_line: int) -> _Callee | None:
@@ -54,7 +65,7 @@ def _callee_of(scene: Scene, file: PythonFile, chain: str, scope: int, class_lin
         return _Callee(symbol, signature_for_callers(scene.resolver, symbol) or Signature())
     if symbol and symbol.kind == "class":
         symbol, is_bound = scene.resolver.classes.member(symbol, "__init__").symbol, True
-    if symbol is None or symbol.kind != "function" or not is_vllm(symbol.module):
+    if symbol is None or symbol.kind != "function":
         return None
     binding, signature = shape_of(symbol.definition).binding, symbol.definition.signature
     if binding in ("property", "cached_property"):
@@ -64,8 +75,8 @@ def _callee_of(scene: Scene, file: PythonFile, chain: str, scope: int, class_lin
 
 
 def _is_a_plain_dataclass(scene: Scene, cls: Symbol) -> bool:
-    """One of vLLM's whose fields, in their order, are its parameters."""
-    if not is_vllm(cls.module) or not scene.resolver.classes.is_dataclass(cls):
+    """One whose fields, in their order, are its parameters."""
+    if not scene.resolver.classes.is_dataclass(cls):
         return False
     code = "\n".join(
         line for base in scene.resolver.classes.source_ancestors(cls) for line in scene.resolver.lines_of(base)
@@ -97,14 +108,15 @@ def _method(scene: Scene, file: PythonFile, chain: str, class_line: int) -> Symb
 
 
 def _new_refusals(call: Call, callee: _Callee, earlier: _Callee | None) -> list[str]:
+    known = set(_refusals(call, earlier)) if earlier else set()
+    # A call that the baseline refuses has been written for the new order.
+    shifts = list(_shifts(call, earlier.signature, callee.signature))[:1] if earlier and not known else []
     if callee.function.kind == "class":  # ty knows more of what a dataclass refuses.
-        return list(_shifts(call, earlier.signature, callee.signature))[:1] if earlier else []
+        return shifts
     if earlier is None:
         # A decorator may change the signature. Only a call that fitted beneath it before shows that it does not.
         return list(_refusals(call, callee)) if keeps_its_signature(callee.function) else []
-    known = set(_refusals(call, earlier))
-    found = [reason for reason in _refusals(call, callee) if reason not in known]
-    return found + list(_shifts(call, earlier.signature, callee.signature))[:1]
+    return [reason for reason in _refusals(call, callee) if reason not in known] + shifts
 
 
 def _refusals(call: Call, callee: _Callee) -> Iterator[str]:

@@ -87,7 +87,7 @@ class _Names:
     def of_quote(self, file: PythonFile, quote: Quote) -> Finding | None:
         """A string may be anything, such as a logger's name, so it counts only if it used to name something."""
         then = self.comparison.earlier(file, quote.line, quote.column)
-        wanted = _named_by(quote.text, then) if then else None
+        wanted = named_by(quote.text, then) if then else None
         if wanted is None or self.now.resolver.resolve(wanted.module, wanted.path).state != "missing":
             return None
         if self.now.setting.uses.is_added(wanted) or wanted in self.written:
@@ -146,11 +146,11 @@ class _Names:
         return gone.reworded("target-missing", f"{gone.message}, so this assignment patches nothing")
 
 
-def _named_by(text: str, scene: Scene) -> Target | None:
-    """What a dotted string is, with or without a colon."""
+def named_by(text: str, scene: Scene, *, whole: bool = True) -> Target | None:
+    """What a dotted string is, with or without a colon. Unless `whole`, only up to the first name in a module."""
     parts = text.replace(":", ".").split(".")
     for length in range(len(parts), 0, -1):
-        target = Target(".".join(parts[:length]), tuple(parts[length:]))
+        target = Target(".".join(parts[:length]), tuple(parts[length : None if whole else length + 1]))
         if scene.resolver.exists(target.module):
             return target if scene.resolver.resolve(target.module, target.path).state == "present" else None
     return None

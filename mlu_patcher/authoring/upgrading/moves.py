@@ -1,0 +1,187 @@
+"""Rewriting the uses of names that have moved or were renamed: imports, dotted names and strings."""
+
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from mlu_patcher.authoring.changes import Changes
+from mlu_patcher.authoring.import_text import Origin
+from mlu_patcher.authoring.python_text import Editor, global_names
+from mlu_patcher.authoring.upgrading.evidence import certain_home
+from mlu_patcher.authoring.upgrading.import_edits import Binding, binding_of, is_needed_elsewhere, rewrite_imports
+from mlu_patcher.authoring.upgrading.outcome import Mend
+from mlu_patcher.check.code import tolerance
+from mlu_patcher.check.code.comparison import Comparison
+from mlu_patcher.check.code.reading.facts import Import, Quote, Use
+from mlu_patcher.check.code.reading.plugin import PythonFile
+from mlu_patcher.check.code.rules import names
+from mlu_patcher.check.findings import Finding
+from mlu_patcher.manifest.names import Target
+
+
+def follow_moves(comparison: Comparison, changes: Changes) -> Iterator[Mend]:
+    broken: dict[PythonFile, dict[tuple[int, int], Finding]] = defaultdict(dict)
+    for finding in names.findings(comparison):
+        assert finding.location is not None
+        file = comparison.plugin.by_path[finding.location.file]
+        if finding.code != "unresolved" and tolerance.is_unguarded(finding, file, comparison.now):
+            broken[file][finding.location.line, file.column_of(finding.location)] = finding
+    for file, findings in broken.items():
+        mover = _Mover(comparison, file, findings)
+        changes.put(file.path, mover.result())
+        yield from mover.mends
+
+
+class _Mover:
+    """For one file. `broken` has what `check` reports there, by line and column."""
+
+    def __init__(self, comparison: Comparison, file: PythonFile, broken: dict[tuple[int, int], Finding]) -> None:
+        assert comparison.then is not None
+        self._comparison, self._now, self._then = comparison, comparison.now, comparison.then
+        self._file, self._broken = file, broken
+        self._editor = Editor(file.text)
+        self._exchanged: dict[tuple[int, int], list[Binding]] = {}
+        self._beside: dict[tuple[int, int], list[Binding]] = defaultdict(list)  # What dotted names now need.
+        self._still_used: set[tuple[int, int]] = set()  # Imports of modules, that a dotted name is left to rely on.
+        self.mends: list[Mend] = []
+
+    def result(self) -> str:
+        failing = [
+            one for one in self._file.facts.imports if _place(one) in self._broken and one.module.startswith("vllm")
+        ]
+        homes = {_place(one): certain_home(_target(one), self._comparison) for one in failing}
+        for use in self._file.facts.uses:
+            self._dotted_name(use, homes)
+        for imported in failing:
+            self._import(imported, homes[_place(imported)])
+        for quote in self._file.facts.quotes:
+            self._string(quote)
+        for imported in self._file.facts.imports:
+            if more := self._beside.get(_place(imported)):
+                self._exchanged[_place(imported)] = [
+                    *self._exchanged.get(_place(imported), [binding_of(imported)]),
+                    *more,
+                ]
+        rewrite_imports(self._editor, self._file, self._exchanged)
+        return self._editor.result()
+
+    def _import(self, imported: Import, home: Target | None) -> None:
+        place, wanted = _place(imported), _target(imported)
+        has_served = place in self._beside and place not in self._still_used
+        if imported.binds_root and place in self._still_used:
+            return
+        if home and not (has_served and imported.binds_root):
+            self._exchanged[place] = [self._binding(imported, home)]
+            self._note(wanted, f"is now `{home}`")
+        elif has_served and (imported.binds_root or self._is_only_a_prefix(imported.alias)):
+            self._exchanged[place] = []
+        elif imported.path and self._is_idle(imported.alias):
+            self._exchanged[place] = []
+            self._note(wanted, "is gone, and nothing used it")
+
+    def _binding(self, imported: Import, home: Target) -> Binding:
+        if imported.name == "*":
+            return "*", Origin(home.module, "*")
+        if home.is_module and not imported.name:
+            return imported.alias, Origin(home.module)
+        module, _, name = (home.module if home.is_module else f"{home.module}.{home.name}").rpartition(".")
+        if name != imported.name == imported.alias and self._renames(imported.alias, name):
+            return name, Origin(module, name)
+        return imported.alias, Origin(module, name)
+
+    def _renames(self, old: str, new: str) -> bool:
+        """Gives all uses the new name, if each mention is one. Otherwise the import keeps the old name with `as`."""
+        uses = [node for node in ast.walk(self._editor.tree) if isinstance(node, ast.Name) and node.id == old]
+        mentions = len(re.findall(rf"\b{old}\b", self._file.text))
+        is_plain = all(isinstance(node.ctx, ast.Load) and self._editor.source(node) == old for node in uses)
+        if not is_plain or mentions != len(uses) + 1 or re.search(rf"\b{new}\b", self._file.text):
+            return False
+        if is_needed_elsewhere(old, self._file, self._comparison.plugin):
+            return False
+        for node in uses:
+            self._editor.replace(node, new)
+        return True
+
+    def _is_idle(self, name: str) -> bool:
+        is_used = name in global_names(self._file.text) or any(
+            isinstance(node, ast.Name) and node.id == name for node in ast.walk(self._editor.tree)
+        )
+        return not is_used and not is_needed_elsewhere(name, self._file, self._comparison.plugin)
+
+    def _is_only_a_prefix(self, alias: str) -> bool:
+        count = sum(isinstance(node, ast.Name) and node.id == alias for node in ast.walk(self._editor.tree))
+        is_all = count == sum(use.chain.startswith(f"{alias}.") for use in self._file.facts.uses)
+        return is_all and not is_needed_elsewhere(alias, self._file, self._comparison.plugin)
+
+    def _dotted_name(self, use: Use, homes: dict[tuple[int, int], Target | None]) -> None:
+        """`module.name` stays a dotted name, so that it still sees what patches later put there."""
+        root, *rest = use.chain.split(".")
+        imports = [one for one in self._file.facts.imports if (one.alias, one.scope) == (root, use.scope)]
+        spelled = [root] if imports and imports[0].binds_root else _dotted(imports[0]) if imports else []
+        wanted = (
+            names.named_by(".".join([*spelled, *rest]), self._then, whole=False) if spelled[:1] == ["vllm"] else None
+        )
+        length = len(_dotted_target(wanted)) - len(spelled) if wanted else 0
+        if wanted is None or length < 1:
+            return
+        source = max(imports, key=lambda one: f"{wanted.module}.".startswith(f"{one.module}.") * len(one.module))
+        is_broken = _place(use) in self._broken or _place(source) in self._broken
+        if not is_broken or self._now.workspace.target(wanted).state != "missing":
+            self._still_used.add(_place(source))
+            return
+        home, module_home = certain_home(wanted, self._comparison), homes.get(_place(source))
+        is_mended_by_import = (
+            home and module_home and not source.binds_root and home == Target(module_home.module, wanted.path)
+        )
+        written = self._match(use, r"\s*\.\s*".join([root, *rest[:length]]) + r"\b")
+        if is_mended_by_import or not (home and written and self._may_spell_out(use, source, wanted)):
+            self._still_used.add(_place(source))
+            return
+        self._editor.splice(*written.span(), ".".join(_dotted_target(home)))
+        self._beside[_place(source)].append((home.package, Origin(home.module)))
+        self._note(wanted, f"is now `{home}`")
+
+    def _may_spell_out(self, use: Use, source: Import, wanted: Target) -> bool:
+        """`import vllm.x` in a function would hide the module's `vllm`. A patch on an importer's name has no new place."""
+        if use.is_write and str(self._then.workspace.target(wanted).symbol) != str(wanted):
+            return False
+        others = [one for one in self._file.facts.uses if one.chain.startswith("vllm.") and one.scope != source.scope]
+        functions = [block for block in self._file.facts.blocks if block.first_line == source.scope]
+        return not any(block.holds_any(one.line for one in others) for block in functions)
+
+    def _string(self, quote: Quote) -> None:
+        named = names.named_by(quote.text, self._then) if _place(quote) in self._broken else None
+        if named is None or named.module in self._comparison.plugin.supplied_modules:
+            return
+        home = certain_home(Target(named.module, named.path[:1]), self._comparison)
+        written = self._match(quote, rf"""\w*["']({re.escape(quote.text)})["']""")
+        if home is None or written is None:
+            return
+        moved = Target(home.module, (*home.path, *named.path[1:]))
+        if self._now.workspace.target(moved).state == "present":
+            self._editor.splice(*written.span(1), str(moved) if ":" in quote.text else ".".join(_dotted_target(moved)))
+            self._note(named, f"is now `{moved}`")
+
+    def _match(self, place: Use | Quote, pattern: str) -> re.Match[str] | None:
+        start = self._editor.line_starts[place.line - 1] + self._file.location(place.line, place.column).column - 1
+        return re.compile(pattern).match(self._editor.text, start)
+
+    def _note(self, wanted: Target, detail: str) -> None:
+        self.mends.append(Mend("name", self._file.path, str(wanted), detail))
+
+
+def _place(one: Import | Use | Quote) -> tuple[int, int]:
+    return one.line, one.column
+
+
+def _target(imported: Import) -> Target:
+    return Target(imported.module, imported.path)
+
+
+def _dotted(imported: Import) -> list[str]:
+    return _dotted_target(_target(imported))
+
+
+def _dotted_target(target: Target) -> list[str]:
+    return [*target.module.split("."), *target.path]

@@ -1,0 +1,230 @@
+"""Overrides that only hand a parameter to vLLM's method, and so can gain, lose or rename it as that has."""
+
+import ast
+import copy
+from collections import defaultdict
+from collections.abc import Iterator
+
+from mlu_patcher import syntax
+from mlu_patcher.authoring.changes import Changes
+from mlu_patcher.authoring.python_text import Editor, is_builtin
+from mlu_patcher.authoring.upgrading.evidence import new_name_of
+from mlu_patcher.authoring.upgrading.merge.inline import merged_inline
+from mlu_patcher.authoring.upgrading.merge.planning import Conflict
+from mlu_patcher.authoring.upgrading.merge.statements import Side, Statement
+from mlu_patcher.authoring.upgrading.outcome import Mend
+from mlu_patcher.check.code.comparison import Comparison
+from mlu_patcher.check.code.members import vllm_member
+from mlu_patcher.check.code.reading.facts import Block
+from mlu_patcher.check.code.reading.plugin import PythonFile
+from mlu_patcher.check.code.rules import calls
+from mlu_patcher.source.read.code import statement_of
+from mlu_patcher.source.read.symbols import Symbol
+
+
+class PassingOn:
+    """Runs in rounds: once a constructor has lost a parameter, its caller may only be passing that on too."""
+
+    def __init__(self, changes: Changes) -> None:
+        self._changes = changes
+        self._lost: dict[str, set[str]] = defaultdict(set)  # The parameters taken from each of the plugin's methods.
+
+    def overrides(self, comparison: Comparison) -> Iterator[Mend]:
+        by_file: dict[PythonFile, list[tuple[Block, Symbol, Symbol]]] = defaultdict(list)
+        for file, block, old, new in _overrides_of_changed_methods(comparison):
+            by_file[file].append((block, old, new))
+        for file, methods in by_file.items():
+            side, editor, mends = Side(file.text), Editor(file.text), []
+            for block, old, new in methods:
+                assert comparison.then is not None
+                override = _Override(side.definition_at(block.first_line), editor)
+                if done := override.follow(
+                    comparison.then.resolver.lines_of(old), comparison.now.resolver.lines_of(new)
+                ):
+                    self._lost[f"{file.module}:{'.'.join(block.path)}"] |= override.lost
+                    mends.append(Mend("signature", file.path, str(old), f"{done}, and so has `{'.'.join(block.path)}`"))
+            if mends:
+                self._changes.put(file.path, editor.result())
+                yield from mends
+
+    def own_calls(self, comparison: Comparison) -> Iterator[Mend]:
+        """A keyword that only reached vLLM, which no longer takes it."""
+        editors: dict[PythonFile, Editor] = {}
+        for file, call, callee, _ in calls.own_misfits(comparison):
+            if not (going := self._lost[str(callee)].intersection(call.keywords)):
+                continue
+            editor = editors.setdefault(file, Editor(file.text))
+            for node in ast.walk(editor.tree):
+                if isinstance(node, ast.Call) and (node.lineno, node.col_offset) == (call.line, call.column):
+                    shorter = copy.copy(node)
+                    shorter.keywords = [
+                        one for one in node.keywords if one.arg not in going or not syntax.dotted(one.value)
+                    ]
+                    if len(shorter.keywords) < len(node.keywords):
+                        editor.replace(node, _rewritten(editor.source(node), node, shorter))
+                        yield Mend(
+                            "signature", file.path, str(callee), f"no longer gets `{'`, `'.join(sorted(going))}`"
+                        )
+        for file, editor in editors.items():
+            self._changes.put(file.path, editor.result())
+
+
+def _overrides_of_changed_methods(comparison: Comparison) -> Iterator[tuple[PythonFile, Block, Symbol, Symbol]]:
+    now = comparison.now
+    for file, block, cls in comparison.classes:
+        then = comparison.earlier(file, block.line)
+        earlier = then.symbol_of(file, block) if then else None
+        for method in file.facts.blocks:
+            if then and earlier and method.path[:-1] == block.path and block.holds_any([method.line]):
+                name = method.path[-1]
+                old, new = vllm_member(then.resolver, earlier, name), vllm_member(now.resolver, cls, name)
+                owners = (
+                    base
+                    for base in now.resolver.classes.source_ancestors(cls)[1:]
+                    if name in base.definition.members["names"]
+                )
+                calls_vllm = all(base.module not in comparison.plugin.files for base in owners)
+                are_functions = old and new and old.kind == new.kind == method.kind == "function"
+                if (
+                    old
+                    and new
+                    and are_functions
+                    and calls_vllm
+                    and old.definition.signature != new.definition.signature
+                ):
+                    yield file, method, old, new
+
+
+class _Override:
+    def __init__(self, function: Statement, editor: Editor) -> None:
+        self._function, self._editor = function, editor
+        self._parameters = _names(function.node)
+        self._nodes = [node for statement in function.node.body for node in ast.walk(statement)]
+        self.lost: set[str] = set()
+
+    def follow(self, old_lines: list[str], new_lines: list[str]) -> str:
+        """What vLLM's method has done, if the override could do the same. Else it is left as it is."""
+        old, new, node = statement_of(old_lines), statement_of(new_lines), self._function.node
+        if (
+            not (isinstance(old, syntax.Function) and isinstance(new, syntax.Function))
+            or node.args.kwarg
+            or node.args.vararg
+        ):
+            return ""
+        removed = [name for name in _names(old) if name not in _names(new) and name in self._parameters]
+        added = [name for name in _names(new) if name not in _names(old) and name not in self._parameters]
+        taken = {one.id for one in self._nodes if isinstance(one, ast.Name)}
+        if not (removed or added) or taken.intersection(added):
+            return ""
+        renamed = {name: new_name_of(name, old_lines, new_lines) for name in removed}
+        if removed and set(renamed.values()) == set(added):
+            return self._rename({name: other for name, other in renamed.items() if other})
+        if removed and added:  # One may have taken the other's job, with another meaning.
+            return ""
+        try:
+            self._exchange(old, new, removed, added)
+        except Conflict:
+            return ""
+        self.lost.update(removed)
+        return f"has {'lost' if removed else 'gained'} `{'`, `'.join(removed or added)}`"
+
+    def _rename(self, renamed: dict[str, str]) -> str:
+        parameters = [node for node in ast.walk(self._function.node.args) if isinstance(node, ast.arg)]
+        uses = [node for node in self._nodes if isinstance(node, ast.Name) and node.id in renamed]
+        is_shadowed = any(isinstance(node, ast.arg) and node.arg in renamed for node in self._nodes)
+        if is_shadowed or any(self._editor.source(node) != node.id for node in uses):
+            return ""
+        keywords = [keyword for call in self._calls_of_the_base() for keyword in call.keywords]
+        named: list[ast.arg | ast.keyword] = [*parameters, *keywords]
+        for node, name in [*((one, one.id) for one in uses), *((one, one.arg) for one in named)]:
+            if name in renamed:
+                start = self._editor.span(node)[0]
+                self._editor.splice(start, start + len(name), renamed[name])
+        return "has renamed " + ", ".join(f"`{old}` to `{new}`" for old, new in renamed.items())
+
+    def _exchange(self, old: syntax.Function, new: syntax.Function, removed: list[str], added: list[str]) -> None:
+        found = self._calls_of_the_base()
+        if (
+            len(found) != 1
+            or any(isinstance(one, ast.Starred) for one in found[0].args)
+            or None in (one.arg for one in found[0].keywords)
+        ):
+            raise Conflict("it does not simply call vLLM's")
+        call, old_order, new_order = found[0], _by_position(old)[1:], _by_position(new)[1:]
+        given = {**dict(zip(old_order, call.args, strict=False)), **{str(one.arg): one.value for one in call.keywords}}
+        for name in removed:
+            is_passed_on = name in given and syntax.dotted(given[name]) == name
+            if sum(syntax.dotted(node) == name for node in self._nodes) != is_passed_on or (
+                name in given and not is_passed_on
+            ):
+                raise Conflict("it uses the parameter itself")
+        if added and not set(_names(old)[1:]) <= set(self._parameters):
+            raise Conflict("it takes other parameters than vLLM's")
+        given = {name: value for name, value in given.items() if name not in removed} | {
+            name: ast.Name(name) for name in added
+        }
+        by_position = [name for name in old_order[: len(call.args)] if name not in removed]
+        count = max((new_order.index(name) + 1 for name in by_position if name in new_order), default=0)
+        if not set(by_position) <= set(new_order[:count]) <= set(given):
+            raise Conflict("its arguments would land elsewhere")
+        keywords = [ast.keyword(name, value) for name, value in given.items() if name not in new_order[:count]]
+        new_call = _rewritten(
+            self._editor.source(call), call, ast.Call(call.func, [given[name] for name in new_order[:count]], keywords)
+        )
+        start, end = self._function.heading_span
+        name = self._function.node.name
+        heading = merged_inline(
+            _heading(old, name, []), self._editor.text[start:end], _heading(new, name, added), is_signature=True
+        )
+        if statement_of([f"{heading}: pass"]) is None:
+            raise Conflict("a parameter with no default would follow one with")
+        self._editor.splice(start, end, heading)
+        self._editor.replace(call, new_call)
+
+    def _calls_of_the_base(self) -> list[ast.Call]:
+        callee = f"super().{self._function.node.name}"
+        return [node for node in self._nodes if isinstance(node, ast.Call) and ast.unparse(node.func) == callee]
+
+
+def _heading(function: syntax.Function, name: str, added: list[str]) -> str:
+    """Bare names, but for the new parameters. Those keep a default and an annotation that need no import."""
+    arguments, parts = function.args, []
+    positional = [*arguments.posonlyargs, *arguments.args]
+    defaults = dict(zip(reversed(positional), reversed(arguments.defaults), strict=False))
+    for parameter, default in [
+        *((one, defaults.get(one)) for one in positional),
+        *zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True),
+    ]:
+        if arguments.kwonlyargs[:1] == [parameter]:
+            parts.append("*")
+        is_new = parameter.arg in added
+        if is_new and default and not _needs_no_import(default):
+            raise Conflict("its default needs an import")
+        annotation = (
+            parameter.annotation if is_new and parameter.annotation and _needs_no_import(parameter.annotation) else None
+        )
+        text = f"{parameter.arg}: {ast.unparse(annotation)}" if annotation else parameter.arg
+        parts.append(f"{text}{' = ' if annotation else '='}{ast.unparse(default)}" if is_new and default else text)
+    return f"def {name}({', '.join(parts)})"
+
+
+def _needs_no_import(node: ast.expr) -> bool:
+    return all(is_builtin(inner.id) for inner in ast.walk(node) if isinstance(inner, ast.Name))
+
+
+def _rewritten(text: str, call: ast.Call, new_call: ast.Call) -> str:
+    """In the layout that it has."""
+    wanted = ast.unparse(new_call)
+    try:
+        merged = merged_inline(ast.unparse(call), text, wanted, is_signature=False)
+        return merged if ast.unparse(syntax.parse(merged)) == wanted else wanted
+    except (Conflict, SyntaxError):
+        return wanted
+
+
+def _by_position(function: syntax.Function) -> list[str]:
+    return [one.arg for one in [*function.args.posonlyargs, *function.args.args]]
+
+
+def _names(function: syntax.Function) -> list[str]:
+    return [*_by_position(function), *(one.arg for one in function.args.kwonlyargs)]

@@ -1,0 +1,143 @@
+"""The steps of `rebase --in-place`, in order. Each reads what those before it have drafted."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from mlu_patcher.authoring.changes import Changes
+from mlu_patcher.authoring.rebase import require_baseline, to_carry
+from mlu_patcher.authoring.upgrading import patches
+from mlu_patcher.authoring.upgrading.copies import merge_copies
+from mlu_patcher.authoring.upgrading.manifests import rewrite_manifest
+from mlu_patcher.authoring.upgrading.moves import follow_moves
+from mlu_patcher.authoring.upgrading.outcome import Mend, Upgrade
+from mlu_patcher.authoring.upgrading.package import Package
+from mlu_patcher.authoring.upgrading.passing_on import PassingOn
+from mlu_patcher.authoring.upgrading.renames import follow_renames
+from mlu_patcher.authoring.verdicts import CarryResult
+from mlu_patcher.check.code.comparison import Comparison
+from mlu_patcher.check.code.rules import calls
+from mlu_patcher.check.findings import Finding, ReleaseResult
+from mlu_patcher.check.report import check
+from mlu_patcher.check.subject import Subject, with_patches
+from mlu_patcher.check.workspace import Baselines, Workspace
+from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.versions import require_version
+from mlu_patcher.source.releases import Release
+
+_MOST_ROUNDS = 5  # Of overrides that pass a parameter on to each other.
+
+
+def upgrade(subject: Subject, release: Release, baselines: Baselines) -> Upgrade:
+    return _Steps(subject, release, baselines).run()
+
+
+class _Steps:
+    def __init__(self, subject: Subject, release: Release, baselines: Baselines) -> None:
+        self._subject, self._release, self._baselines = subject, release, baselines
+        self._upgrade = Upgrade(Changes())
+        self._changes = self._upgrade.changes
+        self._workspace = Workspace(release)
+        self._carried = to_carry(subject.patches, require_version(release.version)) if subject.patches else []
+        # Each patch that is carried over stands in for all of its variants, on both releases.
+        self._standing = {patch: patches.unguarded(patch) for patch in self._carried}
+        retired = [patch for patch in subject.patches if patch not in self._standing]
+        self._package = Package(self._as_it_stands(), retired, self._workspace, baselines, self._changes)
+
+    def run(self) -> Upgrade:
+        misfits_before = {key for key, _ in self._own_misfits()}
+        self._mend_code()
+        obsolete = self._follow_targets()
+        result = self._checked()
+        if self._in_each_share(lambda comparison: follow_renames(comparison, result.findings, self._changes)):
+            result = self._checked()
+        self._settle_patches(result, obsolete)
+        broken_calls = [finding for key, finding in self._own_misfits() if key not in misfits_before]
+        self._upgrade.left = [*self._left_in_code(result), *broken_calls]
+        return self._upgrade
+
+    def _mend_code(self) -> None:
+        # Copies first: until then their old names are those of the original that they are compared with.
+        for share in self._package.shares():
+            merge_copies(share, self._upgrade)
+        self._in_each_share(lambda comparison: follow_moves(comparison, self._changes))
+        passing_on = PassingOn(self._changes)
+        for _ in range(_MOST_ROUNDS):
+            if not self._in_each_share(passing_on.overrides) or not self._in_each_share(passing_on.own_calls):
+                break
+
+    def _in_each_share(self, step: Callable[[Comparison], Iterable[Mend]]) -> bool:
+        """Whether it has changed anything."""
+        mends = [mend for share in self._package.shares() for mend in step(share.comparison)]
+        self._upgrade.mends += mends
+        return bool(mends)
+
+    def _as_it_stands(self) -> Subject:
+        exchanged = {
+            patch: [self._standing[patch]] if patch in self._standing else [] for patch in self._subject.patches
+        }
+        return with_patches(self._subject, exchanged)
+
+    def _follow_targets(self) -> list[Patch]:
+        """Returns the patches that upstream has made obsolete."""
+        subject = self._as_it_stands()
+        for patch, standing in list(self._standing.items()):
+            if followed := patches.followed(standing, subject, self._workspace, self._baselines):
+                self._standing[patch] = followed
+            else:
+                del self._standing[patch]
+        return [patch for patch in self._carried if patch not in self._standing]
+
+    def _checked(self) -> ReleaseResult:
+        """With the old `based_on`, since against the new one nothing would be new."""
+        return check(self._as_it_stands(), [self._release], self._baselines, drafts=self._changes.drafts).results[0]
+
+    def _settle_patches(self, result: ReleaseResult, obsolete: list[Patch]) -> None:
+        if not self._subject.patches:
+            return
+        version, results = require_version(self._release.version), {one.patch: one for one in result.patches}
+        outcomes = {
+            patch: CarryResult(patch, "obsolete", "upstream now contains this patch's change") for patch in obsolete
+        }
+        for patch, standing in self._standing.items():
+            is_merged = self._package.is_up_to_date(standing, self._upgrade)
+            outcomes[patch] = patches.verdict_on(
+                patch, results[standing], applies=patch.admits(version), is_merged=is_merged
+            )
+        self._upgrade.patches = [outcomes[patch] for patch in self._carried]
+        by_manifest: dict[Path, list[Patch]] = defaultdict(list)
+        for patch in self._subject.patches:
+            by_manifest[patch.manifest].append(patch)
+        for of_manifest in by_manifest.values():
+            rewrite_manifest(of_manifest, outcomes, version, require_baseline(self._release), self._changes)
+
+    def _left_in_code(self, result: ReleaseResult) -> Iterator[Finding]:
+        """A copy that was merged can still differ from upstream's new code, and `check` may then call it stale."""
+        reasons = {(one.file, one.within): one.reason for one in self._upgrade.unmerged}
+        merged = {(mend.file, mend.within) for mend in self._upgrade.mends if mend.kind == "copy"}
+        for finding in result.findings:
+            key = (finding.location and finding.location.file, finding.within)
+            if finding.severity == "note":
+                continue
+            if finding.code != "copy-stale":
+                yield finding
+            elif key in reasons:
+                yield replace(finding, help=reasons[key], particular=reasons[key])
+            elif key not in merged:
+                yield finding
+
+    def _own_misfits(self) -> Iterator[tuple[object, Finding]]:
+        """`check` passes over the plugin's calls of its own functions, whose parameters a merge can change."""
+        for share in self._package.shares():
+            for file, call, callee, reasons in calls.own_misfits(share.comparison):
+                message = f"the call does not fit your `{'.'.join(callee.path)}`, whose parameters have followed vLLM's"
+                finding = Finding(
+                    "call-mismatch",
+                    f"{message}: {'; '.join(reasons)}",
+                    location=file.location(call.line, call.column),
+                    name=str(callee),
+                    cause=message,
+                    particular="; ".join(reasons),
+                )
+                yield (file.path, str(callee), *reasons), finding

@@ -1,0 +1,70 @@
+"""The outcome of `rebase`, gathered for people: the parts that every format shows."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from mlu_patcher.authoring.upgrading.outcome import Mend, Upgrade
+from mlu_patcher.authoring.verdicts import CarryResult
+from mlu_patcher.check.findings import MOST_SEVERE_FIRST
+from mlu_patcher.cli.check_causes import Cause, causes_among
+from mlu_patcher.cli.terminal import counted
+from mlu_patcher.cli.writing import what_was_written
+from mlu_patcher.manifest.problems import short_path
+
+
+@dataclass
+class Summary:
+    result: Upgrade
+    label: str
+    wrote: bool
+    in_place: bool
+    shows_diff: bool
+
+    @cached_property
+    def causes(self) -> list[Cause]:
+        """Errors first, and stale copies last."""
+        found = causes_among(self.result.left)
+        return sorted(found, key=lambda one: (MOST_SEVERE_FIRST.index(one.finding.severity), bool(one.finding.diff)))
+
+    @property
+    def manual(self) -> list[CarryResult]:
+        return [outcome for outcome in self.result.patches if outcome.verdict == "manual"]
+
+    @property
+    def copies(self) -> list[Mend]:
+        return [mend for mend in self.result.mends if mend.kind == "copy"]
+
+    @property
+    def needs_a_person(self) -> bool:
+        has_errors = any(finding.severity == "error" for finding in self.result.left)
+        return bool(self.manual or self.result.unmerged) or has_errors
+
+    def opening(self) -> Iterator[str]:
+        changed = len(self.result.changes.changed)
+        if self.in_place and changed and not self.wrote:
+            written = f"Without --dry-run, this would change {counted(changed, 'file')}."
+        else:
+            written = what_was_written(changed, wrote=self.wrote)
+        verdicts = Counter(outcome.verdict for outcome in self.result.patches)
+        tally = ", ".join(f"{number} {verdict}" for verdict, number in sorted(verdicts.items()))
+        patches = counted(len(self.result.patches), "patch")
+        if not self.in_place:
+            yield f"{patches} to vLLM {self.label}: {tally}. {written}"
+            return
+        kinds = Counter(mend.kind for mend in self.result.mends)
+        stale = kinds["copy"] + len(self.result.unmerged)
+        yield f"Rebased to vLLM {self.label}. {written}"
+        yield (
+            f"Followed {counted(kinds['name'], 'use')} of moved names and {counted(kinds['signature'], 'signature change')}, "
+            f"and merged {kinds['copy']} of {stale} stale {'copy' if stale == 1 else 'copies'}."
+        )
+        if verdicts:
+            yield f"{patches}: {tally}."
+        left = len(self.causes) + len(self.manual)
+        yield f"Left for you: {counted(left, 'cause')}." if left else "Nothing is left for you but to review and test."
+
+
+def place_of(mend: Mend) -> str:
+    return short_path(mend.file) + (f": `{'.'.join(mend.within)}`" if mend.within else "")
