@@ -58,7 +58,8 @@ def markdown(summary: Summary) -> Iterator[str]:
 
 def _manual(summary: Summary) -> Iterator[str]:
     for outcome in summary.manual:
-        yield f"- [ ] The patch {as_code(outcome.patch.id)} in {as_code(short_path(outcome.patch.manifest))}: {prose(outcome.detail)}"
+        manifest = as_code(short_path(outcome.patch.manifest))
+        yield f"- [ ] The patch {as_code(outcome.patch.id)} in {manifest}: {prose(outcome.detail)}"
 
 
 def _task(cause: Cause) -> Iterator[str]:

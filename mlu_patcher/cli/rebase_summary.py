@@ -38,8 +38,7 @@ class Summary:
 
     @property
     def needs_a_person(self) -> bool:
-        has_errors = any(finding.severity == "error" for finding in self.result.left)
-        return bool(self.manual or self.result.unmerged) or has_errors
+        return bool(self.manual) or any(one.severity == "error" or one.code == "copy-stale" for one in self.result.left)
 
     def opening(self) -> Iterator[str]:
         changed = len(self.result.changes.changed)
@@ -56,10 +55,10 @@ class Summary:
         kinds = Counter(mend.kind for mend in self.result.mends)
         stale = kinds["copy"] + len(self.result.unmerged)
         yield f"Rebased to vLLM {self.label}. {written}"
-        yield (
-            f"Followed {counted(kinds['name'], 'use')} of moved names and {counted(kinds['signature'], 'signature change')}, "
-            f"and merged {kinds['copy']} of {stale} stale {'copy' if stale == 1 else 'copies'}."
+        followed = (
+            f"{counted(kinds['name'], 'use')} of moved names and {counted(kinds['signature'], 'signature change')}"
         )
+        yield f"Followed {followed}, and merged {kinds['copy']} of {stale} stale {'copy' if stale == 1 else 'copies'}."
         if verdicts:
             yield f"{patches}: {tally}."
         left = len(self.causes) + len(self.manual)

@@ -15,6 +15,7 @@ from mlu_patcher.authoring.upgrading.merge.merger import Merger
 from mlu_patcher.authoring.upgrading.merge.planning import Conflict
 from mlu_patcher.authoring.upgrading.merge.statements import Side, Statement
 from mlu_patcher.authoring.upgrading.needs import Draft, Needs
+from mlu_patcher.authoring.upgrading.neighbours import Neighbours
 from mlu_patcher.authoring.upgrading.outcome import Mend, Unmerged, Upgrade
 from mlu_patcher.authoring.upgrading.package import Share
 from mlu_patcher.check.code.comparison import Comparison
@@ -28,6 +29,8 @@ from mlu_patcher.source.read import code
 from mlu_patcher.source.read.symbols import shape_of
 
 _SHARED_WITH_A_COPY = 0.4  # A replacement that has less of its target's code than this was written afresh.
+_RECOGNISABLE = 0.2
+_SUBSTANTIAL = 200  # Pairs of words.
 _FOR_CUDA = re.compile(
     r"[\w.]*(?:cuda(?!_?graph)|nvidia|nvtx|nvml|nccl|cublas|cudnn|cutlass|flashinfer|flash_attn|deep_gemm)[\w.]*"
     r"|\bops\.[\w.]+|\w*device_capability\w*",
@@ -53,8 +56,11 @@ def merge_copies(share: Share, upgrade: Upgrade) -> None:
         block = stale.copy.block
         if block is None or share.comparison.now.runs(stale.copy.file, block.line, 1 << 30):
             by_file[stale.copy.file].append(stale)
+    neighbours = Neighbours(share.comparison)
     for file, stales in by_file.items():
-        _FileMerge(share.comparison, [copy for copy in copies if copy.file is file], upgrade).run(file, stales)
+        _FileMerge(share.comparison, neighbours, [copy for copy in copies if copy.file is file], upgrade).run(
+            file, stales
+        )
 
 
 def _copies_in(share: Share) -> list[Copy]:
@@ -90,8 +96,8 @@ def _copies_in(share: Share) -> list[Copy]:
 
 
 class _FileMerge:
-    def __init__(self, comparison: Comparison, copies: list[Copy], upgrade: Upgrade) -> None:
-        self._comparison, self._copies, self._upgrade = comparison, copies, upgrade
+    def __init__(self, comparison: Comparison, neighbours: Neighbours, copies: list[Copy], upgrade: Upgrade) -> None:
+        self._comparison, self._neighbours, self._copies, self._upgrade = comparison, neighbours, copies, upgrade
 
     def run(self, file: PythonFile, stales: list[Stale]) -> None:
         ours, needs = Side(file.text), Needs(self._comparison, file, self._copies)
@@ -102,7 +108,7 @@ class _FileMerge:
                 merges.append(self._merge(stale, ours, needs))
             except Conflict as conflict:
                 self._leave(stale, str(conflict))
-        while refusal := needs.first_without_its_attributes([merge.draft for merge in merges]):
+        while refusal := self._neighbours.first_misfit([merge.draft for merge in merges]):
             draft, reason = refusal
             self._leave(draft.stale, reason)
             merges = [merge for merge in merges if merge.draft is not draft]
@@ -119,6 +125,8 @@ class _FileMerge:
             raise Conflict("upstream defines it in several ways")
         if stale.old.symbols[0].kind != stale.new.symbols[0].kind:
             raise Conflict(f"the original is no longer a {stale.old.symbols[0].kind}")
+        if _is_rewritten(stale):
+            raise Conflict("upstream has rewritten it, or its class, beyond recognition")
         base, theirs = (self._original(version, stale, ours) for version in (stale.old, stale.new))
         merger = self._merger(stale, base, ours, theirs)
         start, end = side.source.line_span(ours.node) if block else (0, len(side.source.text))
@@ -172,16 +180,15 @@ class _FileMerge:
         return _side_of(resolver.text(symbol.module)).definition_at(symbol.definition.first_line)
 
     def _without_orphans(self, file: PythonFile, text: str) -> str:
-        """The imports that only the old code used go with it."""
+        """The imports that only the old code used go with it, and so do those of what the file now defines."""
         editor, merged = Editor(text), file.as_drafted({file.path: text})
         unused = _mentioned(syntax.parse(file.text)) - _mentioned(editor.tree)
         going = [one for one in merged.facts.imports if one.alias in unused and not one.binds_root and not one.scope]
         plugin = self._comparison.plugin
-        rewrite_imports(
-            editor,
-            merged,
-            {(one.line, one.column): [] for one in going if not is_needed_elsewhere(one.alias, file, plugin)},
-        )
+        going = [one for one in going if not is_needed_elsewhere(one.alias, file, plugin)]
+        defined = [{block.path[0] for block in one.facts.blocks} for one in (file, merged)]
+        going += [one for one in merged.facts.imports if one.alias in defined[1] - defined[0] and not one.scope]
+        rewrite_imports(editor, merged, {(one.line, one.column): [] for one in going})
         return editor.result()
 
     def _leave(self, stale: Stale, reason: str) -> None:
@@ -190,6 +197,17 @@ class _FileMerge:
             stale.copy.file.path, _within(stale.copy), str(stale.old.target), reason, (versions[0], versions[1])
         )
         self._upgrade.unmerged.append(unmerged)
+
+
+def _is_rewritten(stale: Stale) -> bool:
+    """Then the name has gone to other code, which the copy's author did not choose."""
+    texts = []
+    for version in (stale.old, stale.new):
+        resolver, symbol = version.workspace.resolver, version.symbols[0]
+        outermost = resolver.resolve(symbol.module, symbol.path[:1]).symbol
+        texts.append("\n".join(resolver.lines_of(outermost) if outermost and symbol.path else version.lines))
+    old, new = map(code.profile, texts)
+    return new.total() >= _SUBSTANTIAL and code.likeness(old, new) < _RECOGNISABLE
 
 
 @cache

@@ -143,7 +143,7 @@ class _Mover:
         self._note(wanted, f"is now `{home}`")
 
     def _may_spell_out(self, use: Use, source: Import, wanted: Target) -> bool:
-        """`import vllm.x` in a function would hide the module's `vllm`. A patch on an importer's name has no new place."""
+        """A patch on an importer's name has no new place. `import vllm.x` in a function hides the module's `vllm`."""
         if use.is_write and str(self._then.workspace.target(wanted).symbol) != str(wanted):
             return False
         others = [one for one in self._file.facts.uses if one.chain.startswith("vllm.") and one.scope != source.scope]

@@ -1,4 +1,4 @@
-"""What merged code needs around it. A merge whose names would be missing, or mean something else, is refused."""
+"""The names that merged code needs. A merge is refused if one would be missing, or would mean something else."""
 
 import warnings
 from functools import cache
@@ -12,10 +12,8 @@ from mlu_patcher.authoring.upgrading.merge.planning import Conflict
 from mlu_patcher.check.code.comparison import Comparison
 from mlu_patcher.check.code.copies.originals import Copy
 from mlu_patcher.check.code.copies.stale import Stale
-from mlu_patcher.check.code.members import attributes_in, declarer_of
 from mlu_patcher.check.code.reading.plugin import PythonFile
 from mlu_patcher.check.workspace import is_vllm
-from mlu_patcher.source.read.symbols import Symbol
 
 _home_module = cache(HomeModule)
 
@@ -84,52 +82,6 @@ class Needs:
         futures = [pair for pair in home.imports_for(set()) if origin.for_types_only and pair[0] not in self._bound]
         return [*found, *futures]
 
-    def first_without_its_attributes(self, drafts: list[Draft]) -> tuple[Draft, str] | None:
-        """A merge that reads an attribute of `self` which nothing sets, or stops setting one that is read, and why."""
-        changed = [(draft, _attributes(draft.before), _attributes(draft.after)) for draft in drafts]
-        gained = {name for draft, _, (assigned, _) in changed for name in (*assigned, *_members(draft.after))}
-        text = self._file.text
-        for draft, (was_set, was_read), (is_set, is_read) in changed:
-            owner, upstream = self._owners(draft.stale)
-            resolver = self._comparison.now.resolver
-            for name in sorted(is_read - was_read - gained):
-                if (
-                    owner
-                    and upstream
-                    and declarer_of(resolver, upstream, name)
-                    and not declarer_of(resolver, owner, name)
-                ):
-                    return draft, f"upstream's new code uses `self.{name}`, which your class lacks"
-            for name in sorted(was_set - is_set - gained):
-                word = f"self.{name}"
-                gone = sum(other.before.count(word) - other.after.count(word) for other in drafts)
-                is_inherited = owner and any(
-                    declarer_of(resolver, base, name) for base in resolver.classes.source_ancestors(owner)[1:]
-                )
-                if _count_in_class(text, draft, word) > gone and not is_inherited:
-                    return draft, f"upstream no longer sets `{word}`, which your code uses"
-        return None
-
-    def _owners(self, stale: Stale) -> tuple[Symbol | None, Symbol | None]:
-        """The class of `self` in the copy, and in the original. A free function takes the original's place."""
-        now, block, symbol = self._comparison.now, stale.copy.block, stale.new.symbols[0]
-        upstream = now.resolver.resolve(
-            symbol.module, symbol.path[:-1] if symbol.kind == "function" else symbol.path
-        ).symbol
-        if block is None or upstream is None or upstream.kind != "class":
-            return None, None
-        classes = [one for one in self._file.blocks_at(block.line) if one.kind == "class"]
-        for stand_in in self._comparison.stand_ins(now):
-            if stand_in.block is block and stand_in.owner.kind == "class":
-                return stand_in.owner, upstream
-        return now.symbol_of(self._file, classes[-1]) if classes else upstream, upstream
-
-
-def _count_in_class(text: str, draft: Draft, word: str) -> int:
-    file, block = draft.stale.copy.file, draft.stale.copy.block
-    classes = [one for one in file.blocks_at(block.line) if one.kind == "class"] if block else []
-    return ("\n".join(file.code_of(classes[-1])) if classes else text).count(word)
-
 
 def _global_names(text: str) -> set[str]:
     try:
@@ -139,17 +91,3 @@ def _global_names(text: str) -> set[str]:
         return global_names(text)
     except syntax.UNPARSABLE as error:
         raise Conflict(f"the merged code would not compile: {getattr(error, 'msg', error)}") from None
-
-
-def _attributes(text: str) -> tuple[set[str], set[str]]:
-    return attributes_in(text.split("\n"))
-
-
-def _members(text: str) -> set[str]:
-    """Of a class."""
-    return {
-        name
-        for node in syntax.parse(text).body
-        if hasattr(node, "bases")
-        for name in syntax.bound_names(getattr(node, "body", ()))
-    }

@@ -24,7 +24,7 @@ class Share(NamedTuple):
 
 
 class Package:
-    """`subject` has the patches that are carried over, with no version guards. `retired` are kept for other releases."""
+    """`subject` has the patches that are carried over, with no version guards. `retired` serve other releases."""
 
     def __init__(
         self, subject: Subject, retired: Sequence[Patch], workspace: Workspace, baselines: Baselines, changes: Changes

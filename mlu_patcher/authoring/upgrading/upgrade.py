@@ -11,7 +11,7 @@ from mlu_patcher.authoring.upgrading import patches
 from mlu_patcher.authoring.upgrading.copies import merge_copies
 from mlu_patcher.authoring.upgrading.manifests import rewrite_manifest
 from mlu_patcher.authoring.upgrading.moves import follow_moves
-from mlu_patcher.authoring.upgrading.outcome import Mend, Upgrade
+from mlu_patcher.authoring.upgrading.outcome import Mend, Unmerged, Upgrade
 from mlu_patcher.authoring.upgrading.package import Package
 from mlu_patcher.authoring.upgrading.passing_on import PassingOn
 from mlu_patcher.authoring.upgrading.renames import follow_renames
@@ -58,14 +58,15 @@ class _Steps:
         return self._upgrade
 
     def _mend_code(self) -> None:
-        # Copies first: until then their old names are those of the original that they are compared with.
-        for share in self._package.shares():
-            merge_copies(share, self._upgrade)
-        self._in_each_share(lambda comparison: follow_moves(comparison, self._changes))
         passing_on = PassingOn(self._changes)
         for _ in range(_MOST_ROUNDS):
             if not self._in_each_share(passing_on.overrides) or not self._in_each_share(passing_on.own_calls):
                 break
+        # Before the moves, while the copies' names are still those of the originals that they are compared with.
+        for share in self._package.shares():
+            merge_copies(share, self._upgrade)
+        for _ in range(2):  # Once a monkey patch has followed its name, it no longer supplies that to imports.
+            self._in_each_share(lambda comparison: follow_moves(comparison, self._changes))
 
     def _in_each_share(self, step: Callable[[Comparison], Iterable[Mend]]) -> bool:
         """Whether it has changed anything."""
@@ -114,17 +115,13 @@ class _Steps:
 
     def _left_in_code(self, result: ReleaseResult) -> Iterator[Finding]:
         """A copy that was merged can still differ from upstream's new code, and `check` may then call it stale."""
-        reasons = {(one.file, one.within): one.reason for one in self._upgrade.unmerged}
-        merged = {(mend.file, mend.within) for mend in self._upgrade.mends if mend.kind == "copy"}
-        for finding in result.findings:
-            key = (finding.location and finding.location.file, finding.within)
-            if finding.severity == "note":
-                continue
+        merged = [mend for mend in self._upgrade.mends if mend.kind == "copy"]
+        for finding in (one for one in result.findings if one.severity != "note"):
             if finding.code != "copy-stale":
                 yield finding
-            elif key in reasons:
-                yield replace(finding, help=reasons[key], particular=reasons[key])
-            elif key not in merged:
+            elif unmerged := next((one for one in self._upgrade.unmerged if _is_about(finding, one)), None):
+                yield replace(finding, help=unmerged.reason, particular=unmerged.reason)
+            elif not any(_is_about(finding, mend) for mend in merged):
                 yield finding
 
     def _own_misfits(self) -> Iterator[tuple[object, Finding]]:
@@ -141,3 +138,13 @@ class _Steps:
                     particular="; ".join(reasons),
                 )
                 yield (file.path, str(callee), *reasons), finding
+
+
+def _is_about(finding: Finding, copy: Mend | Unmerged) -> bool:
+    """A finding inside a function has the path of the outermost one."""
+    is_inside = copy.within[: len(finding.within)] == finding.within and copy.name == finding.name
+    return (
+        finding.location is not None
+        and copy.file == finding.location.file
+        and (copy.within == finding.within or is_inside)
+    )

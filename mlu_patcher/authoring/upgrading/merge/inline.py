@@ -75,7 +75,8 @@ class _Merger:
     def _bracket(self, base: Part, ours: Part, theirs: Part, *, is_signature: bool, is_call: bool) -> None:
         if theirs.key in (base.key, ours.key):
             return
-        plan = Planner(base.items, ours.items, theirs.items, _same_name if is_signature else _likeness).plan()
+        likeness = _same_name if is_signature else _likeness
+        plan = Planner(base.items, ours.items, theirs.items, likeness, removes_changed=is_signature).plan()
         for items in plan.revised:
             self.run(*items, is_signature=is_signature)
         had = {_name_of(item) for item in base.items if is_signature or item.keyword}

@@ -52,7 +52,7 @@ class Merger:
             self._insert(insertion, mine, nodes)
 
     def _require_absent(self, statement: Statement) -> None:
-        """The copy may have moved it, such as into an `if` of its own, where upstream's change would then be missing."""
+        """The copy may have moved it, such as into an `if` of its own, where upstream's change would be missing."""
         base, ours, _ = self._roots
         counts = [
             sum(
@@ -187,7 +187,7 @@ def _members(holder: Statement, renamed: Mapping[str, str]) -> list[Statement]:
 def _with_common_definitions(
     old: list[Statement], mine: list[Statement], new: list[Statement]
 ) -> tuple[list[Statement], list[Statement], list[Statement]]:
-    """Of the definitions, those that all have in one order stay as landmarks, and upstream's new ones to be inserted."""
+    """The definitions that all have in one order stay as landmarks, and upstream's new ones to be inserted."""
     had, has = ({one.name for one in side if one.name} for side in (old, mine))
     orders = [list(dict.fromkeys(one.name for one in side if one.name in had & has)) for side in (old, mine, new)]
     common = [[name for name in order if name in orders[2]] for order in orders]
@@ -224,7 +224,8 @@ def _lines_of(statement: Statement, indent: str) -> str:
         else statement
     )
     above = "".join(indent + line.lstrip() if line.strip() else "\n" for line in statement.lines_above())
-    return f"{above}{indent}{statement.side.moved(statement.start, source.end_of_line(last.end), statement.indent, indent)}\n"
+    text = statement.side.moved(statement.start, source.end_of_line(last.end), statement.indent, indent)
+    return f"{above}{indent}{text}\n"
 
 
 def _is_field(statement: Statement) -> bool:

@@ -57,7 +57,11 @@ class Planner(Generic[Kind]):
         ours: Sequence[Kind],
         theirs: Sequence[Kind],
         likeness: Callable[[Kind, Kind], float],
+        *,
+        removes_changed: bool = False,
     ) -> None:
+        """With `removes_changed`, an item goes with upstream's even if the copy has changed it."""
+        self._removes_changed = removes_changed
         self._base, self._ours, self._theirs = base, ours, theirs
         self._in_ours, self._in_theirs = _align(base, ours, likeness), _align(base, theirs, likeness)
         self._plan: Plan[Kind] = Plan()
@@ -94,7 +98,7 @@ class Planner(Generic[Kind]):
         self._plan.absent += [self._base[index] for index in old if index not in kept]
         for index in kept:
             was, ours = self._base[index], self._ours[self._in_ours[index]]
-            if was.key != ours.key:
+            if was.key != ours.key and not self._removes_changed:
                 raise Conflict(f"upstream {'rewrote' if new else 'removed'} `{was.excerpt}`, which you changed")
             self._plan.removed.append((was, ours))
         if new and kept:

@@ -1,0 +1,126 @@
+"""The three-way merge of one function."""
+
+import ast
+from textwrap import dedent, indent
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mlu_patcher.authoring.upgrading.merge.merger import Merger
+from mlu_patcher.authoring.upgrading.merge.planning import Conflict
+from mlu_patcher.authoring.upgrading.merge.statements import Side
+
+
+def merged(base, ours, theirs):
+    base, ours, theirs = (Side(text).definition_at(1) for text in (base, ours, theirs))
+    merger = Merger(base, ours, theirs)
+    merger.function()
+    return ours.source.spliced(merger.splices)
+
+
+def function(body):
+    return body + "\n" if body.startswith(("def ", "@")) else "def f(a):\n" + indent(dedent(body), "    ") + "\n"
+
+
+MERGES = {
+    "neighbouring lines": ("x = 1\ny = 2", "x = 10\ny = 2", "x = 1\ny = 20", "x = 10\ny = 20"),
+    "other arguments of one call": ("g(a, b=1)", "g(a, b=1, own=2)", "g(a, b=3, c=4)", "g(a, b=3, c=4, own=2)"),
+    "the copy's layout": (
+        "g(a, b=1)",
+        "g(\n  a,\n  b=1,  # Why.\n)",
+        "g(a, b=1, c=2)",
+        "g(\n  a,\n  b=1,  # Why.\n  c=2,\n)",
+    ),
+    "a removed keyword": ("g(a, b=1, c=2)", "g(a, b=1, c=5)", "g(a, c=2)", "g(a, c=5)"),
+    "a parameter": (
+        "def f(a, b: Optional[int] = None):\n    g(a)",
+        "def mine(a, b=None, own=1):\n    g(a)",
+        "def f(a, new: int, b: int | None = None) -> int:\n    g(a, new)",
+        "def mine(a, new: int, b=None, own=1) -> int:\n    g(a, new)",
+    ),
+    "independent additions": (
+        "x = 1",
+        "x = 1\nself.own = 2",
+        "x = 1\nself.new = 3",
+        "x = 1\nself.new = 3\nself.own = 2",
+    ),
+    "a dropped part": ("x = 1\ncuda(1)\ny = 2", "x = 1\ny = 2", "x = 1\ncuda(1, 2)\ny = 3", "x = 1\ny = 3"),
+    "inside a branch": (
+        "if a:\n    x = 1\nelif b:\n    x = 2",
+        "if a and own:\n    x = 1\nelif b:\n    x = 2",
+        "if a:\n    x = 1\nelif c:\n    x = 2\n    y = 3",
+        "if a and own:\n    x = 1\nelif c:\n    x = 2\n    y = 3",
+    ),
+    "the author's comment on a line that goes": ("x = 1\nold()", "x = 1\nold()  # Mine.", "x = 1", "x = 1\n# Mine."),
+    "upstream's comment": ("x = 1", "x = 2", "x = 1\n# Why.\nnew()", "x = 2\n# Why.\nnew()"),
+    "a decorator": (
+        "def f():\n    x = 1",
+        "def f():\n    x = 2",
+        "@cache\ndef f():\n    x = 1",
+        "@cache\ndef f():\n    x = 2",
+    ),
+    "a tuple that shrinks": ("x = (a, b)", "x = (a, b)", "x = (a,)", "x = (a,)"),
+}
+CONFLICTS = {
+    "one value": ("x = 1", "x = 2", "x = 3"),
+    "an operator's reach": ("x = a + b", "x = a + b + own", "x = a if c else b"),
+    "arguments for another callee": ("x = ops.run(a)", "x = vendor.run(a)", "x = ops.run(a, b)"),
+    "additions that depend on each other": ("x = 1", "x = 1\ny = x", "x = 1\nx += 1"),
+    "an addition beside an exit": ("x = 1", "x = 1\nif a:\n    return", "x = 1\ncount()"),
+    "a line that the copy has replaced": ("x = 1\ncuda(a)", "x = 1\nwith own:\n    npu()", "x = 1\ncuda(a, 2)"),
+    "a line that the copy has moved": ("x = 1\ng(a)\ny = 2", "if own:\n    g(a)\nx = 1\ny = 2", "x = 1\ny = 2"),
+    "a removed line that the copy has changed": ("x = 1\ng(a, 1)", "x = 1\ng(a, 2)", "x = 1"),
+    "two additions by position": ("g(a)", "g(a, own)", "g(a, new)"),
+    "a tuple that would stop being one": ("x = (a, g(b))", "x = (a, g(b, 1))", "x = (g(b),)"),
+}
+
+
+@pytest.mark.parametrize("case", MERGES)
+def test_what_merges(case):
+    *sides, expected = map(function, MERGES[case])
+    assert merged(*sides) == expected
+
+
+@pytest.mark.parametrize("case", CONFLICTS)
+def test_what_needs_a_person(case):
+    with pytest.raises(Conflict):
+        merged(*map(function, CONFLICTS[case]))
+
+
+def test_a_string_keeps_its_lines_at_another_depth():
+    base, theirs = "def f():\n    x = 1\n", 'def f():\n    x = 1\n    text = """a\n    b"""\n'
+    ours = Side("class C:\n    def f():\n        x = 2\n").definition_at(2)
+    merger = Merger(Side(base).definition_at(1), ours, Side(theirs).definition_at(1))
+    merger.function()
+    assert ours.source.spliced(merger.splices).endswith('        x = 2\n        text = """a\n    b"""\n')
+
+
+SIMPLE = st.builds(
+    "{} = {}({})".format,
+    st.sampled_from("xyz"),
+    st.sampled_from(["g", "h", "self.run"]),
+    st.builds(
+        lambda one, other: ", ".join([*one, *other]),
+        st.lists(st.sampled_from("abc"), max_size=2),
+        st.lists(st.sampled_from(["k=1", "m=(1, 2)"]), unique=True),
+    ),
+)
+BODIES = st.recursive(
+    st.lists(SIMPLE, min_size=1, max_size=3).map("\n".join),
+    lambda inner: st.one_of(
+        st.builds("{}\n{}".format, inner, inner),
+        st.builds(
+            lambda head, body: f"{head}:\n{indent(body, '    ')}",
+            st.sampled_from(["if a", "if b", "for x in a"]),
+            inner,
+        ),
+    ),
+    max_leaves=4,
+).map(function)
+
+
+@given(BODIES, BODIES)
+def test_an_unchanged_copy_becomes_upstream_and_an_unchanged_upstream_changes_nothing(first, second):
+    assert ast.dump(ast.parse(merged(first, first, second))) == ast.dump(ast.parse(second))
+    assert merged(first, second, first) == merged(first, second, second) == second
