@@ -1,7 +1,12 @@
 """What it takes to carry one patch to another vLLM."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
 from mlu_patcher.authoring import carrying_edits
 from mlu_patcher.authoring.carrying_copies import CopyCarrier, upstream_change
+from mlu_patcher.authoring.carrying_together import Group, groups_in
 from mlu_patcher.authoring.changes import Changes
 from mlu_patcher.authoring.import_text import with_absolute_imports
 from mlu_patcher.authoring.verdicts import CarryResult, NeedsAPerson, Obsolete
@@ -23,6 +28,58 @@ class Carrier:
         self.subject, self.workspace, self.baselines, self.changes = subject, workspace, baselines, changes
         self.checker = Checker(subject, workspace, baselines, ignore_guards=True)
         self._copies = CopyCarrier(self.checker, changes, self._obstacles_in_place_of)
+
+    def carry_all(self, patches: Iterable[Patch]) -> dict[Patch, CarryResult]:
+        """Replacements that share a class, or call one another, are carried together or not at all."""
+        outcomes = {patch: self.carry(patch) for patch in patches}
+        for group in list(self._groups(outcomes)):
+            self._copies.discard_modules_of(group.patches)
+            try:
+                for patch in group.patches:
+                    self._require_room_for_variant(patch)
+                results = self._copies.together(group, outcomes)
+            except NeedsAPerson as reason:
+                names = ", ".join(f"`{name}`" for name in sorted(group.names))
+                detail = f"the patches that use {names} have to move together, but {reason}"
+                results = [CarryResult(patch, "manual", detail) for patch in group.patches]
+            outcomes.update((result.patch, result) for result in results)
+        return self._with_new_homes(outcomes)
+
+    def _with_new_homes(self, outcomes: dict[Patch, CarryResult]) -> dict[Patch, CarryResult]:
+        """Whoever mends a method by hand has to know that the rest of its class has moved."""
+        homes = {}
+        for patch, rewrite in self._copies.rewrites.items():
+            if (variant := outcomes[patch].variant) and variant.replacement:
+                homes[rewrite.ours.module, rewrite.ours.path[0]] = variant.replacement.module
+        for patch, outcome in outcomes.items():
+            if not (homes and outcome.verdict == "manual" and patch.replacement):
+                continue
+            ours = self.workspace.own_code(patch.replacement, patch).symbol
+            if ours and ours.path and (home := homes.get((ours.module, ours.path[0]))):
+                detail = f"{outcome.detail}; mend it in `{home}`, where the rest of `{ours.path[0]}` has moved"
+                outcomes[patch] = replace(outcome, detail=detail)
+        return outcomes
+
+    def _require_room_for_variant(self, patch: Patch) -> None:
+        """A patch that applies already has to give way, and its guard is cut after the release that it is based on."""
+        baseline = self.baselines.of(patch)
+        base = baseline.version if isinstance(baseline, Workspace) else None
+        if self._applies(patch) and base in (None, self.workspace.version):
+            raise NeedsAPerson(f"`{patch.id}` has no `based_on` of another release, to end its guard at")
+
+    def _groups(self, outcomes: dict[Patch, CarryResult]) -> Iterator[Group]:
+        rewrites = self._copies.rewrites
+        if not rewrites:
+            return
+        by_module: dict[str, dict[Patch, tuple[str, ...]]] = defaultdict(dict)
+        for patch, outcome in outcomes.items():
+            if patch.replacement and outcome.verdict in ("current", "widened", "variant"):
+                ours = self.workspace.own_code(patch.replacement, patch).symbol
+                if ours and ours.path:
+                    by_module[ours.module][patch] = ours.path
+        for module, paths in by_module.items():
+            if rewritten := paths.keys() & rewrites.keys():
+                yield from groups_in(self.workspace.resolver.text(module), paths, rewritten)
 
     def carry(self, patch: Patch) -> CarryResult:
         obstacles = self._obstacles(patch, self.checker)

@@ -3,9 +3,11 @@
 import ast
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from mlu_patcher import syntax
+from mlu_patcher.authoring.carrying_together import Group
 from mlu_patcher.authoring.changes import Changes
 from mlu_patcher.authoring.copying import Copy, copy_function
 from mlu_patcher.authoring.heirs import require_same_self
@@ -18,7 +20,7 @@ from mlu_patcher.authoring.verdicts import CarryResult, NeedsAPerson, Obsolete
 from mlu_patcher.check import drift
 from mlu_patcher.check.checker import Checker
 from mlu_patcher.check.findings import Finding
-from mlu_patcher.check.workspace import Workspace
+from mlu_patcher.check.workspace import Workspace, as_written
 from mlu_patcher.editing.text import indent_of
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.patch import Patch
@@ -37,6 +39,16 @@ class Change(NamedTuple):
     is_heir: bool = False  # `new` is another function, which has taken over the logic.
 
 
+class Rewrite(NamedTuple):
+    """What a replacement's new module is made from. With no `function`, only its imports change."""
+
+    ours: Symbol
+    baseline: Workspace
+    function: str | None = None  # Merged, and indented as the replacement is.
+    base_imports: Imports = ()
+    new_imports: Imports = ()
+
+
 def upstream_change(patch: Patch, target: Target, workspace: Workspace, baseline: Workspace) -> Change | None:
     """`target` is the patch's own, followed if it has moved."""
     old, new = drift.locate(patch.target, baseline, workspace), drift.locate(target, workspace, baseline)
@@ -49,6 +61,8 @@ class CopyCarrier:
     def __init__(self, checker: Checker, changes: Changes, obstacles: Callable[[Patch, Patch], list[Finding]]) -> None:
         self.checker, self.workspace, self.changes = checker, checker.workspace, changes
         self._obstacles_in_place_of = obstacles
+        self.rewrites: dict[Patch, Rewrite] = {}
+        self._files: dict[Patch, Path] = {}
 
     def variant(self, patch: Patch, target: Target, baseline: Workspace, change: Change | None) -> CarryResult:
         ours = self.workspace.own_code(patch.replacement, patch).symbol if patch.replacement else None
@@ -62,20 +76,44 @@ class CopyCarrier:
         elif target != patch.target:
             done.append(f"follows the move to `{target}`")
         variant = replace(patch, target=target, based_on=self.workspace.release.as_baseline)
+        rewrite = None
         if change:
-            text, base_imports, new_imports = self._merged(patch, ours, change)
-            assert ours is not None
-            porter = Porter(baseline, self.workspace, base_imports, new_imports)
-            variant = self._with_module(variant, ours, text, porter)
+            rewrite = self._merged(patch, ours, change, baseline)
             done.append("merged with upstream's changes")
         elif ours and ours.kind != "module" and any(not gap.doubt for gap in self.checker.uses.gaps(patch)):
-            text = self.workspace.resolver.text(ours.module)
-            variant = self._with_module(variant, ours, text, Porter(baseline, self.workspace, (), ()))
+            rewrite = Rewrite(ours, baseline)
             done.append("follows its moved imports")
+        if rewrite:
+            self._files[patch] = self._draft_module([rewrite], {rewrite.ours.path[0]})
+            variant = self._pointed_at(self._files[patch], variant, rewrite.ours)
         self._require_fit(patch, variant, was_merged=bool(change))
         if not done:
             raise NeedsAPerson("check finds a problem that rebase cannot mend")
+        if rewrite:
+            self.rewrites[patch] = rewrite
         return CarryResult(patch, "variant", " and ".join(done), variant=variant)
+
+    def discard_modules_of(self, patches: list[Patch]) -> None:
+        for patch in self.rewrites.keys() & patches:
+            self.changes.discard(self._files[patch])
+
+    def together(self, group: Group, outcomes: dict[Patch, CarryResult]) -> list[CarryResult]:
+        """Variants that share one module with all of their merges."""
+        rewritten = [patch for patch in group.patches if patch in self.rewrites]
+        results = []
+        with self.changes.attempt():
+            file = self._draft_module([self.rewrites[patch] for patch in rewritten], group.names)
+            for patch in group.patches:
+                outcome = outcomes[patch]
+                assert patch.replacement is not None
+                ours = self.workspace.own_code(patch.replacement, patch).symbol
+                assert ours is not None
+                variant = replace(outcome.variant or patch, based_on=self.workspace.release.as_baseline)
+                variant = self._pointed_at(file, replace(variant, replacement=patch.replacement), ours)
+                self._require_fit(patch, variant, was_merged=True)
+                detail = outcome.detail if outcome.variant else "moves with the rewritten code that it uses"
+                results.append(CarryResult(patch, "variant", detail, variant=variant))
+        return results
 
     def _followed_into_heir(self, patch: Patch, change: Change) -> Change:
         name = drift.logic_went_to(change.old, change.new) if patch.action.discards_upstream else None
@@ -107,8 +145,8 @@ class CopyCarrier:
             return
         raise NeedsAPerson(f"even after merging, {obstacles[0].with_help}" if was_merged else obstacles[0].with_help)
 
-    def _merged(self, patch: Patch, ours: Symbol | None, change: Change) -> tuple[str, Imports, Imports]:
-        """The replacement's module with upstream's changes in it, and upstream's imports then and now."""
+    def _merged(self, patch: Patch, ours: Symbol | None, change: Change, baseline: Workspace) -> Rewrite:
+        """The replacement with upstream's changes in it, and upstream's imports then and now."""
         resolver = self.workspace.resolver
         old, new, is_heir = change
         heir = new.target if is_heir else drift.logic_went_to(old, new)
@@ -136,34 +174,58 @@ class CopyCarrier:
             require_same_self("\n".join(set(merged.split("\n")) - set(theirs.code.split("\n"))), old, new)
             if lost := sorted(global_names(merged) - global_names(mine) - global_names(theirs.code)):
                 raise NeedsAPerson(f"the old logic is now in `{heir}`, which has no `{lost[0]}`")
-        module_lines = resolver.text(ours.module).split("\n")
-        function = shift(merged, "", indent).removesuffix("\n")
-        module_lines[ours.definition.first_line - 1 : ours.definition.last_line] = [function]
-        return "\n".join(module_lines), base.imports, theirs.imports
+        return Rewrite(ours, baseline, shift(merged, "", indent).removesuffix("\n"), base.imports, theirs.imports)
 
-    def _with_module(self, variant: Patch, ours: Symbol, text: str, porter: Porter) -> Patch:
-        """Draft a module for the variant beside the old one, and point the variant at it."""
-        assert variant.replacement is not None
-        resolver, reference = self.workspace.resolver, variant.replacement
-        file = resolver.location(ours.module, 1).file
-        is_elsewhere = ours.module != self.workspace.module_of(reference, variant)
-        if file.name == "__init__.py" or "site-packages" in file.parts or (is_elsewhere and ours.module[0] == "<"):
-            raise NeedsAPerson(f"`{reference}` is not in a module of its own that rebase could copy")
-        package, dot, _ = (ours.module if is_elsewhere else reference.module).rpartition(".")
+    def _draft_module(self, rewrites: list[Rewrite], names: set[str]) -> Path:
+        """A module beside the old one, with these of its top-level names."""
+        resolver, module = self.workspace.resolver, rewrites[0].ours.module
+        file = resolver.location(module, 1).file
+        if file.name == "__init__.py" or "site-packages" in file.parts:
+            raise _not_copyable(rewrites[0].ours)
+        text = _with_merges(resolver.text(module), rewrites)
         old_module = None
-        if self._helpers_still_work(ours, text):
-            old_module = f".{file.stem}" if dot else file.stem
-        ported = porter.port(only_what_is_needed(text, ours.path[0], old_module))
+        if self._helpers_still_work(module, text, names):
+            old_module = f".{file.stem}" if "." in module else file.stem
+        first, *others = sorted(names)
+        base_imports = [pair for rewrite in rewrites for pair in rewrite.base_imports]
+        new_imports = list(dict.fromkeys(pair for rewrite in rewrites for pair in rewrite.new_imports))
+        porter = Porter(rewrites[0].baseline, self.workspace, base_imports, new_imports)
+        ported = porter.port(only_what_is_needed(text, first, old_module, others))
         assert self.workspace.version is not None
         stem = f"{file.stem.partition('__v')[0]}__v{snake_case(self.workspace.version.public)}"
         path = self.changes.create(file.parent, stem, ported)
-        resolver.forget(f"{ours.module.rpartition('.')[0]}.{path.stem}".lstrip("."))
-        return replace(variant, replacement=Reference(f"{package}{dot}{path.stem}", ours.path))
+        resolver.forget(f"{module.rpartition('.')[0]}.{path.stem}".lstrip("."))
+        return path
 
-    def _helpers_still_work(self, ours: Symbol, text: str) -> bool:
-        """Whether the old module, and the helpers that the replacement takes from it, run on the new release."""
-        helpers = [(ours.module, (name,)) for name in _other_names(text, ours.path[0])]
-        return not self.checker.uses.gaps_from([(ours.module, ()), *helpers])
+    def _pointed_at(self, file: Path, variant: Patch, ours: Symbol) -> Patch:
+        """The variant with its replacement in a new file, which lies beside the one that defines `ours`."""
+        assert variant.replacement is not None
+        is_elsewhere = ours.module != self.workspace.module_of(variant.replacement, variant)
+        if is_elsewhere and ours.module[0] == "<":
+            raise _not_copyable(variant.replacement)
+        package, dot, _ = (ours.module if is_elsewhere else variant.replacement.module).rpartition(".")
+        return replace(variant, replacement=Reference(f"{package}{dot}{file.stem}", ours.path))
+
+    def _helpers_still_work(self, module: str, text: str, names: set[str]) -> bool:
+        """Whether the old module, and the helpers that these names take from it, run on the new release."""
+        helpers = [(module, (name,)) for name in _other_names(text, names)]
+        return not self.checker.uses.gaps_from([(module, ()), *helpers])
+
+
+def _not_copyable(replacement: Reference | Symbol) -> NeedsAPerson:
+    return NeedsAPerson(f"`{as_written(str(replacement))}` is not in a module of its own that rebase could copy")
+
+
+def _with_merges(text: str, rewrites: list[Rewrite]) -> str:
+    merged: dict[tuple[int, int], str] = {}
+    for ours, _, function, *_ in rewrites:
+        span = ours.definition.first_line - 1, ours.definition.last_line
+        if function is not None and merged.setdefault(span, function) != function:
+            raise NeedsAPerson(f"`{'.'.join(ours.path)}` replaces two targets, which upstream changed differently")
+    lines = text.split("\n")
+    for start, end in sorted(merged, reverse=True):  # From the last, so that the others stay where they are.
+        lines[start:end] = [merged[start, end]]
+    return "\n".join(lines)
 
 
 def _are_single_functions(our_lines: list[str], old: drift.Version, new: drift.Version) -> bool:
@@ -194,12 +256,11 @@ def _same(first: str, second: str) -> bool:
     return code.same_code(first.split("\n"), second.split("\n"))
 
 
-def _other_names(text: str, name: str) -> list[str]:
-    """The module's own definitions that this one mentions."""
+def _other_names(text: str, names: set[str]) -> list[str]:
+    """The module's own definitions that these mention."""
     body = syntax.parse(text).body
     mentioned: set[str] = set()
     for statement in body:
-        if name in syntax.bound_names([statement]):
+        if names.intersection(syntax.bound_names([statement])):
             mentioned.update(node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
-    mentioned.discard(name)
-    return [node.name for node in body if isinstance(node, syntax.Defining) and node.name in mentioned]
+    return [node.name for node in body if isinstance(node, syntax.Defining) and node.name in mentioned - names]

@@ -2,17 +2,18 @@
 
 import ast
 from collections import deque
+from collections.abc import Iterable
 
 from mlu_patcher import syntax
 from mlu_patcher.authoring.import_text import Origin, with_imports
 from mlu_patcher.authoring.python_text import Editor, global_names
 
 
-def only_what_is_needed(text: str, name: str, old_module: str | None) -> str:
+def only_what_is_needed(text: str, name: str, old_module: str | None, also: Iterable[str] = ()) -> str:
     """Drop the other patches' code. With `old_module`, helpers are imported from it, so their state stays shared."""
     editor = Editor(text)
     statements = _Statements(editor.tree.body)
-    own = statements.binding(name)
+    own = [node for wanted in (name, *also) for node in statements.binding(wanted)]
     kept, used = statements.needed_by(own, through_helpers=False)
     helpers = sorted(used & statements.bound_outside(kept))
     shared = []

@@ -41,7 +41,7 @@ def rebase(subject: Subject, release: Release, baselines: Baselines) -> Rebased:
     workspace = Workspace(release, changes.drafts)
     baselines.provide(release.as_baseline, workspace)
     carrier = Carrier(subject, workspace, baselines, changes)
-    outcomes = {patch: carrier.carry(patch) for patch in _to_carry(subject.patches, version)}
+    outcomes = carrier.carry_all(_to_carry(subject.patches, version))
     by_manifest: dict[Path, list[Patch]] = defaultdict(list)
     for patch in subject.patches:
         by_manifest[patch.manifest].append(patch)
