@@ -11,6 +11,7 @@ import os
 import shutil
 import stat
 import sys
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -80,7 +81,9 @@ class _Journal(NamedTuple):
             try:
                 os.chown(scratch, *step.owner)
             except OSError:
-                raise PatchError(f"{short_path(step.path)} would lose its owner or group") from None
+                raise PatchError(
+                    f"{short_path(step.path)} would lose its owner or group, so nothing was written"
+                ) from None
         if step.path.exists():
             shutil.copystat(step.path, scratch)
             os.utime(scratch)  # With the old time, Python could take its cached bytecode for current.
@@ -128,12 +131,14 @@ def _carry_out(journal: _Journal, contents: Mapping[Path, bytes | None]) -> None
             else:
                 journal.scratch_for(step.path).replace(step.path.resolve())
     except OSError as error:
-        raise PatchError(f"{short_path(step.path)} cannot be written: {error.strerror}") from None
+        raise PatchError(
+            f"{short_path(step.path)} cannot be written: {error.strerror}\nall files are as they were"
+        ) from None
 
 
 def undo_interrupted(places: Sequence[Path]) -> list[Path]:
     """Take back each killed write that concerns these files and folders. Returns the files that it was to change."""
-    places = [place.expanduser().resolve() for place in places]
+    places = _with_linked_folders(places)
     undone: list[Path] = []
     for file in sorted({file for place in places for file in _journals_around(place)}):
         with suppress(FileNotFoundError), file.open("rb") as stream:
@@ -184,15 +189,33 @@ def _parse(file: Path, data: bytes) -> _Journal:
         raise PatchError(message) from None
 
 
+def _with_linked_folders(places: Sequence[Path]) -> list[Path]:
+    """A set's manifests are also those in the folders that it links to."""
+    found: list[Path] = []
+    queue = deque(place.expanduser().resolve() for place in places)
+    while queue:
+        place = queue.popleft()
+        if not _is_in(place, found):
+            found.append(place)
+            queue.extend(path.resolve() for path in _folders_and_journals(place) if path.is_symlink() and path.is_dir())
+    return found
+
+
+def _folders_and_journals(place: Path) -> Iterator[Path]:
+    """No command writes in hidden folders, such as those of git and of virtual environments."""
+    for parent, folders, files in os.walk(place):
+        folders[:] = [name for name in folders if name[0] != "."]
+        yield from (Path(parent, name) for name in folders)
+        yield from (Path(parent, name) for name in files if name.startswith(_PREFIX))
+
+
 def _journals_around(place: Path) -> Iterator[Path]:
     """A journal is in a folder above its files, so it is above or below any place that holds one of them."""
     for folder in place.parents:
         with suppress(OSError):
             # A folder such as /tmp also holds other people's.
             yield from (file for file in folder.glob(f"{_PREFIX}*") if _is_own(file))
-    for parent, folders, files in os.walk(place):
-        folders[:] = [name for name in folders if name[0] != "."]
-        yield from (Path(parent, name) for name in files if name.startswith(_PREFIX))
+    yield from (path for path in _folders_and_journals(place) if path.name.startswith(_PREFIX))
 
 
 def _home_for(paths: list[Path]) -> Path:

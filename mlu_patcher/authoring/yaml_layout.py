@@ -27,6 +27,7 @@ class Part:
     style: str = ""  # A scalar's quote, `|` or `>`.
     flow: bool = False
     children: list["Part"] = field(default_factory=list)  # Keys and values take turns.
+    written: str = ""  # Its own text, where YAML's reading loses some: a collection, or a bare scalar on several lines.
     source: "Part | None" = None  # What an alias stands for.
 
     @property
@@ -124,6 +125,8 @@ class Layout:
             while not isinstance(child := next(events), yaml.CollectionEndEvent):
                 part.children.append(self._part(child, events))
             part.end = self._span(child)[1] if part.flow else part.children[-1].end
+        if part.kind != "scalar" or (not part.style and LINE_BREAK.search(self.text, start, end)):
+            part.written = self.text[start : part.end]
         if part.anchor:
             self._anchors[part.anchor] = part
         return part

@@ -9,6 +9,7 @@ import yaml
 from mlu_patcher.authoring.yaml_layout import Part
 
 TEXT = "tag:yaml.org,2002:str"
+_AS_WRITTEN = "as-written"
 _NULLS = ("", "~", "null", "Null", "NULL")
 _EXPONENT = re.compile(r"[-+]?[\d_.]+[eE][-+]?\d+")  # A number to the manifest reader, though not to YAML 1.1.
 
@@ -31,19 +32,10 @@ class Contents(NamedTuple):
 
 
 def contents_of(root: Part) -> Contents:
-    file = keys_of(meaning_of(root))
-    patches = file.pop("patches", [])
-    return Contents(file, list(map(keys_of, patches)) if isinstance(patches, list) else [])
-
-
-def keys_of(mapping: Meaning) -> Keys:
-    """As the reader takes them: an empty key is as good as none, and code is text with or without a last LF."""
-    if not isinstance(mapping, dict):
-        return {}
-    keys = {key.text: value for key, value in mapping.items() if value != NULL or key.text == "value"}
-    if "edits" in keys:
-        keys["edits"] = _as_code(keys["edits"])
-    return keys
+    pairs = _pairs_of(root)
+    patches = pairs.pop(Scalar("patches"), None)
+    items = patches.children if patches and patches.kind == "list" else []
+    return Contents(_keys(pairs), [_keys(_pairs_of(item)) for item in items])
 
 
 def meaning_of(part: Part) -> Meaning:
@@ -53,16 +45,43 @@ def meaning_of(part: Part) -> Meaning:
         return _scalar(part)
     if part.kind == "list":
         return [meaning_of(item) for item in part.children]
-    own: dict[Scalar, Meaning] = {}
-    merged: dict[Scalar, Meaning] = {}
-    for key, value in part.pairs:
-        name, meaning = _scalar(key.source or key), meaning_of(value)
+    return {key: meaning_of(value) for key, value in _pairs_of(part).items()}
+
+
+def _keys(pairs: dict[Scalar, Part]) -> Keys:
+    """As the reader takes them: a key that is empty or null is as good as none, but `value: null` is a value."""
+    keys: Keys = {}
+    for key, part in pairs.items():
+        if key.text == "edits" and part.kind == "list":
+            keys[key.text] = list(map(_edit, part.children))
+        elif (meaning := meaning_of(part)) != NULL or (key.text == "value" and part.text):
+            keys[key.text] = meaning
+    return keys
+
+
+def _edit(edit: Part) -> Meaning:
+    """The reader takes code as text, and goes by the layout of what YAML would fold or make a collection of."""
+    meaning: dict[Scalar, Meaning] = {}
+    for key, code in _pairs_of(edit).items():
+        if code.written:
+            meaning[key] = Scalar(code.written, _AS_WRITTEN)
+        elif code.text or code.style:
+            meaning[key] = Scalar(code.text.rstrip("\n"))
+    return meaning
+
+
+def _pairs_of(mapping: Part) -> dict[Scalar, Part]:
+    """Its own keys win over those merged with `<<`, and earlier merges over later."""
+    mapping = mapping.source or mapping
+    own: dict[Scalar, Part] = {}
+    merged: dict[Scalar, Part] = {}
+    for key, value in mapping.pairs if mapping.kind == "mapping" else ():
+        name, value = _scalar(key.source or key), value.source or value
         if name != Scalar("<<", None):
-            own[name] = meaning
+            own[name] = value
             continue
-        for source in meaning if isinstance(meaning, list) else [meaning]:
-            if isinstance(source, dict):
-                merged = {**source, **merged}
+        for source in value.children if value.kind == "list" else [value]:
+            merged = {**_pairs_of(source), **merged}
     return {**merged, **own}
 
 
@@ -80,11 +99,3 @@ def bare(text: str) -> Scalar:
     patterns = [pattern for _, pattern in yaml.SafeLoader.yaml_implicit_resolvers.get(text[0], [])]
     has_type = _EXPONENT.fullmatch(text) or any(pattern.match(text) for pattern in patterns)
     return Scalar(text, None if has_type else TEXT)
-
-
-def _as_code(meaning: Meaning) -> Meaning:
-    if isinstance(meaning, Scalar):
-        return meaning if meaning == NULL else Scalar(meaning.text.rstrip("\n"))
-    if isinstance(meaning, list):
-        return list(map(_as_code, meaning))
-    return {key: _as_code(value) for key, value in meaning.items()}

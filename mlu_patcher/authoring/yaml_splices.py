@@ -36,12 +36,11 @@ def _replace_value(layout: Layout, key: Part, old: Part, written: str) -> Iterat
         yield Splice(key.end, key.end, f": {written}")
         return
     start, end = after_key.end, max(after_key.end, old.end)
-    if comments := layout.comments(start, end):
-        line = layout.start_of_line(key.start)
-        margin = re.sub(r"\S.*", "", layout.text[line : key.start])
-        yield Splice(line, line, "".join(f"{margin}{comment}\n" for comment in comments))
+    margin = "\n" + " " * (layout.column(key.start) + 2)
+    comments = "".join(f" {comment}{margin}" for comment in layout.comments(start, end))
+    anchor = f" &{old.anchor}" if old.anchor else ""
     yield from _expand_aliases(layout, old, keeping=old)
-    yield Splice(start, end, f" &{old.anchor} {written}" if old.anchor else f" {written}")
+    yield Splice(start, end, f"{comments}{anchor} {written}")
 
 
 def _add_pairs(layout: Layout, mapping: Part, pairs: list[str]) -> Splice:

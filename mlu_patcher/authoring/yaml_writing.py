@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import yaml
 
 from mlu_patcher.authoring.yaml_layout import Layout
-from mlu_patcher.authoring.yaml_meaning import NULL, TEXT, Contents, Keys, Meaning, Scalar, bare, contents_of, keys_of
+from mlu_patcher.authoring.yaml_meaning import TEXT, Contents, Keys, Meaning, Scalar, bare, contents_of
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.patch import Edit, Patch
 
@@ -32,14 +32,14 @@ def new_manifest(entries: Iterable[Entry], **file_keys: str | None) -> str:
 
 def intended_keys(entry: Entry) -> Keys:
     """What an entry has to mean once it is written."""
-    return keys_of(_intended(ordered(entry)))
+    return {key: _intended(value) for key, value in ordered(entry).items()}
 
 
 def _intended(value: object) -> Meaning:
     if isinstance(value, str):
         return Scalar(value)
     if isinstance(value, Edit):
-        return {Scalar(key): Scalar(code) for key, code in _keys_of(value)}
+        return {Scalar(key): Scalar(code.rstrip("\n")) for key, code in _keys_of(value)}
     if isinstance(value, Mapping):
         return {Scalar(key) if isinstance(key, str) else bare(inline(key)): _intended(value[key]) for key in value}
     if isinstance(value, list | tuple):
@@ -161,8 +161,6 @@ def _code_lines(key: str, code: str) -> list[str]:
 
 def _is_plain(code: str) -> bool:
     """Whether YAML takes it as one scalar, whole."""
-    if bare(code) == NULL:
-        return False
     return bool(re.fullmatch(r"\w.*(?<![: ])", code)) and code.isprintable() and ": " not in code and " #" not in code
 
 

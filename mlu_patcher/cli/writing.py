@@ -13,7 +13,8 @@ from mlu_patcher.authoring.journal import undo_interrupted
 from mlu_patcher.authoring.placement import Destination
 from mlu_patcher.cli import terminal
 from mlu_patcher.cli.terminal import counted
-from mlu_patcher.manifest.discovery import ENTRY_POINT_GROUP, search_path
+from mlu_patcher.manifest.discovery import ENTRY_POINT_GROUP, discover, search_path
+from mlu_patcher.manifest.settings import read_settings
 
 _ONLY_READ = ("repo", "fork")  # Whole checkouts of vLLM, which would be slow to search.
 
@@ -37,7 +38,13 @@ def _places_in(arguments: Mapping[str, object]) -> Iterator[Path]:
         if name not in _ONLY_READ:
             yield from (one for one in (value if isinstance(value, tuple) else [value]) if isinstance(one, Path))
     if arguments.get("paths") == ():
-        yield from [Path("patches"), *search_path()]
+        yield from _default_sets()
+
+
+def _default_sets() -> list[Path]:
+    if Path("patches").is_dir():
+        return [Path("patches")]
+    return [patch_set.folder for patch_set in discover(read_settings().disabled) if patch_set.manifests]
 
 
 def show_changes(changes: Changes, *, to_stderr: bool = False) -> None:

@@ -128,6 +128,10 @@ class Folder(Tree):
         near = self.root / stem
         return any(path.suffix in BINARY_SUFFIXES for path in near.parent.glob(f"{near.name}.*"))
 
+    def text(self, path: str) -> str:
+        # A draft may declare an encoding other than the UTF-8 that `read` gives it.
+        return self.drafts[self.file(path)] if self.file(path) in self.drafts else super().text(path)
+
     def read(self, path: str) -> bytes:
         file = self.file(path)
         if file in self.drafts:
