@@ -15,7 +15,7 @@ from mlu_patcher.authoring.yaml_writing import Entry, intended_keys
 from mlu_patcher.editing.text import Splice
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest import document
-from mlu_patcher.manifest.problems import short_path
+from mlu_patcher.manifest.problems import ManifestError, Problem, short_path
 
 # Each round settles one more link in a chain of anchors.
 _MOST_ROUNDS = 2 * document.MAX_DEPTH
@@ -145,7 +145,18 @@ class ManifestText:
         lost = Counter(self._layout.comments()) - Counter([*layout.comments(), *going])
         if lost:
             self._refuse(f"the comment `{next(iter(lost))}` would be lost")
+        if layout is not self._layout and self._problems_in(layout.text) and not self._problems_in(self.text):
+            self._refuse("the result would not be a valid manifest")
         self._layout = layout
+
+    def _problems_in(self, text: str) -> list[Problem]:
+        """As the runtime's own reader sees it, which minds a repeated key."""
+        problems: list[Problem] = []
+        try:
+            document.parse(text, self.path, problems)
+        except ManifestError as error:
+            return error.problems
+        return problems
 
     def _contents(self) -> Contents:
         return contents_of(self._layout.root)

@@ -83,6 +83,13 @@ def test_a_method_that_needs_a_person_is_told_where_its_class_went(world):
     assert "mend it in `.mine__v0_12_0`, where the rest of `MyJob` has moved" in output
 
 
+def test_shrink_keeps_a_copy_whose_edits_another_entry_would_inherit(world):
+    set_up(world, OLD, MINE)
+    before = world.snapshot("patches")
+    assert "shares keys with others through an anchor" in world.cli("shrink", "--write").stdout
+    assert world.snapshot("patches") == before
+
+
 def test_new_stays_out_of_an_empty_manifest_that_has_guards(world):
     world.publish("0.11.2", {"m": OLD})
     world.write({"patches/m.yaml": "env: {OFF: true}\npatches: []\n"})

@@ -115,6 +115,13 @@ def test_code_that_is_read_by_its_layout_is_never_written_out_in_another(code):
     assert manifest.text == text
 
 
+def test_an_edit_that_the_reader_would_reject_is_refused():
+    manifest = ManifestText("patches:\n- ? vllm\n", PATH)
+    with pytest.raises(Uneditable, match="would not be a valid manifest"):
+        manifest.set_in_patch(0, "vllm", "<2")
+    assert manifest.text == "patches:\n- ? vllm\n"
+
+
 def test_an_exchange_keeps_comments_and_never_reaches_an_heir():
     entry = {"edits": [Edit("a", 1, "replace", "b\nc")]}
     manifest = ManifestText("patches:\n- id: a\n  replacement:  # one\n    .m:f  # two\n", PATH)
