@@ -40,7 +40,7 @@ def rebase(subject: Subject, release: Release, baselines: Baselines) -> Rebased:
     workspace = Workspace(release, changes.drafts)
     baselines.provide(based_on, workspace)
     carrier = Carrier(subject, workspace, baselines, changes)
-    outcomes = {patch: carrier.carry(patch) for patch in to_carry(subject.patches, version)}
+    outcomes = carrier.carry_all(to_carry(subject.patches, version))
     by_manifest: dict[Path, list[Patch]] = defaultdict(list)
     for patch in subject.patches:
         by_manifest[patch.manifest].append(patch)
