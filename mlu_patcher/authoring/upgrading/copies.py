@@ -21,6 +21,7 @@ from mlu_patcher.authoring.upgrading.package import Share
 from mlu_patcher.check.code.comparison import Comparison
 from mlu_patcher.check.code.copies.originals import Copy
 from mlu_patcher.check.code.copies.stale import Stale, copies_of, stale_among
+from mlu_patcher.check.code.reading.facts import Import
 from mlu_patcher.check.code.reading.plugin import PythonFile
 from mlu_patcher.check.drift import Version
 from mlu_patcher.check.findings import listed
@@ -183,7 +184,7 @@ class _FileMerge:
         """The imports that only the old code used go with it, and so do those of what the file now defines."""
         editor, merged = Editor(text), file.as_drafted({file.path: text})
         unused = _mentioned(syntax.parse(file.text)) - _mentioned(editor.tree)
-        going = [one for one in merged.facts.imports if one.alias in unused and not one.binds_root and not one.scope]
+        going = [one for one in merged.facts.imports if one.alias in unused and not _is_for_its_effect(one)]
         plugin = self._comparison.plugin
         going = [one for one in going if not is_needed_elsewhere(one.alias, file, plugin)]
         defined = [{block.path[0] for block in one.facts.blocks} for one in (file, merged)]
@@ -232,6 +233,11 @@ def _without_margin(text: str) -> str:
     except syntax.UNPARSABLE as error:
         raise Conflict(f"the merged code would not parse: {getattr(error, 'msg', error)}") from None
     return flush
+
+
+def _is_for_its_effect(imported: Import) -> bool:
+    """`import a.b` may be. A function's own imports are merged with its other statements."""
+    return bool(imported.scope) or (imported.binds_root and "." in imported.module)
 
 
 def _mentioned(tree: ast.Module) -> set[str]:

@@ -3,12 +3,17 @@
 import ast
 import copy
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from mlu_patcher import syntax
 from mlu_patcher.authoring.changes import Changes
+from mlu_patcher.authoring.copying import HomeModule
+from mlu_patcher.authoring.import_text import with_imports
 from mlu_patcher.authoring.python_text import Editor, is_builtin
 from mlu_patcher.authoring.upgrading.evidence import new_name_of
+from mlu_patcher.authoring.upgrading.import_edits import Binding
+from mlu_patcher.authoring.upgrading.merge.brackets import wrapped
 from mlu_patcher.authoring.upgrading.merge.inline import merged_inline
 from mlu_patcher.authoring.upgrading.merge.planning import Conflict
 from mlu_patcher.authoring.upgrading.merge.statements import Side, Statement
@@ -35,16 +40,20 @@ class PassingOn:
             by_file[file].append((block, old, new))
         for file, methods in by_file.items():
             side, editor, mends = Side(file.text), Editor(file.text), []
+            imports: list[Binding] = []
             for block, old, new in methods:
                 assert comparison.then is not None
-                override = _Override(side.definition_at(block.first_line), editor)
+                override = _Override(
+                    side.definition_at(block.first_line), editor, partial(_imports_for, comparison, file, new)
+                )
                 if done := override.follow(
                     comparison.then.resolver.lines_of(old), comparison.now.resolver.lines_of(new)
                 ):
                     self._lost[f"{file.module}:{'.'.join(block.path)}"] |= override.lost
+                    imports += override.imports
                     mends.append(Mend("signature", file.path, str(old), f"{done}, and so has `{'.'.join(block.path)}`"))
             if mends:
-                self._changes.put(file.path, editor.result())
+                self._changes.put(file.path, with_imports(editor.result(), imports))
                 yield from mends
 
     def own_calls(self, comparison: Comparison) -> Iterator[Mend]:
@@ -95,9 +104,22 @@ def _overrides_of_changed_methods(comparison: Comparison) -> Iterator[tuple[Pyth
                     yield file, method, old, new
 
 
+def _imports_for(comparison: Comparison, file: PythonFile, method: Symbol, default: ast.expr) -> list[Binding]:
+    """What gives a default of vLLM's method the same value in the plugin's file."""
+    resolver, imports = comparison.now.resolver, []
+    for name in {node.id for node in ast.walk(default) if isinstance(node, ast.Name) and not is_builtin(node.id)}:
+        theirs, ours = (resolver.reference(module, name).symbol for module in (method.module, file.module))
+        if theirs is None or (name in file.facts.interface and str(ours) != str(theirs)):
+            raise Conflict("its default would mean something else here")
+        if name not in file.facts.interface:
+            imports += [pair for pair in HomeModule(resolver, method.module).imports_for({name}) if pair[0] == name]
+    return imports
+
+
 class _Override:
-    def __init__(self, function: Statement, editor: Editor) -> None:
-        self._function, self._editor = function, editor
+    def __init__(self, function: Statement, editor: Editor, imports_for: Callable[[ast.expr], list[Binding]]) -> None:
+        self._function, self._editor, self._imports_for = function, editor, imports_for
+        self.imports: list[Binding] = []
         self._parameters = _names(function.node)
         self._nodes = [node for statement in function.node.body for node in ast.walk(statement)]
         self.lost: set[str] = set()
@@ -178,8 +200,10 @@ class _Override:
         )
         if statement_of([f"{heading}: pass"]) is None:
             raise Conflict("a parameter with no default would follow one with")
-        self._editor.splice(start, end, heading)
-        self._editor.replace(call, new_call)
+        defaults = [default for parameter, default in _with_defaults(new) if parameter.arg in added and default]
+        self.imports = [binding for default in defaults for binding in self._imports_for(default)]
+        self._editor.splice(start, end, wrapped(heading, self._function.indent))
+        self._editor.replace(call, wrapped(new_call, self._editor.indent_at(self._editor.span(call)[0])))
 
     def _calls_of_the_base(self) -> list[ast.Call]:
         callee = f"super().{self._function.node.name}"
@@ -187,25 +211,25 @@ class _Override:
 
 
 def _heading(function: syntax.Function, name: str, added: list[str]) -> str:
-    """Bare names, but for the new parameters. Those keep a default and an annotation that need no import."""
+    """Bare names, but for the new parameters. Those keep their default, and an annotation that needs no import."""
     arguments, parts = function.args, []
-    positional = [*arguments.posonlyargs, *arguments.args]
-    defaults = dict(zip(reversed(positional), reversed(arguments.defaults), strict=False))
-    for parameter, default in [
-        *((one, defaults.get(one)) for one in positional),
-        *zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True),
-    ]:
+    for parameter, default in _with_defaults(function):
         if arguments.kwonlyargs[:1] == [parameter]:
             parts.append("*")
         is_new = parameter.arg in added
-        if is_new and default and not _needs_no_import(default):
-            raise Conflict("its default needs an import")
         annotation = (
             parameter.annotation if is_new and parameter.annotation and _needs_no_import(parameter.annotation) else None
         )
         text = f"{parameter.arg}: {ast.unparse(annotation)}" if annotation else parameter.arg
         parts.append(f"{text}{' = ' if annotation else '='}{ast.unparse(default)}" if is_new and default else text)
     return f"def {name}({', '.join(parts)})"
+
+
+def _with_defaults(function: syntax.Function) -> list[tuple[ast.arg, ast.expr | None]]:
+    arguments = function.args
+    positional = [*arguments.posonlyargs, *arguments.args]
+    defaults = [*[None] * (len(positional) - len(arguments.defaults)), *arguments.defaults, *arguments.kw_defaults]
+    return list(zip([*positional, *arguments.kwonlyargs], defaults, strict=True))
 
 
 def _needs_no_import(node: ast.expr) -> bool:

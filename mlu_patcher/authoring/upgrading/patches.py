@@ -68,9 +68,11 @@ def _fits(variant: Patch, patch: Patch, subject: Subject, workspace: Workspace, 
 
 def verdict_on(patch: Patch, result: PatchResult, *, applies: bool, is_merged: bool) -> CarryResult:
     """`result` is that of the followed patch, with its old `based_on`. `is_merged` if its copy is up to date."""
-    obstacles = [
-        one for one in result.findings if _is_obstacle(one, applies=applies) and not (is_merged and _is_own_drift(one))
-    ]
+    obstacles = [one for one in result.findings if _is_obstacle(one, applies=applies)]
+    if is_merged:
+        obstacles = [one for one in obstacles if not _is_own_drift(one)]
+    if patch.edits and result.patch.target != patch.target:  # Following it has compared the two already.
+        obstacles = [one for one in obstacles if not (one.hides_drift and one.key == "target")]
     if obstacles:
         return CarryResult(patch, "manual", obstacles[0].with_help, obstacles[0].diff)
     can_drift = not patch.action.creates_target and not patch.edits and patch.target.package == "vllm"

@@ -85,8 +85,8 @@ def test_every_form_of_a_moved_name_is_followed(world):
         """
         # Why.
         from vllm.text.cutting import cut
-        from vllm.text.padding import pad as fill
         from vllm.utils import stays
+        from vllm.text.padding import pad as fill
         from vllm.v1.rank import rank  # noqa
         from vllm.v1 import rank as module
         from vllm.named import shorten
@@ -226,8 +226,8 @@ def test_only_certain_changes_of_signature_are_followed(world):
     )
     assert_reads(world, "a.py", expected)
     assert [(one["code"], one["line"]) for one in outcome["findings"]] == [
-        ("override-mismatch", 8),
-        ("call-mismatch", 16),
+        ("override-mismatch", 10),
+        ("call-mismatch", 19),
     ]
 
 

@@ -13,6 +13,7 @@ _TOKEN = re.compile(
 )
 _SEPARATORS = ("=", ":", "->")
 _LONGEST_EXCERPT = 50
+_WIDEST = 120
 
 
 @dataclass(eq=False)
@@ -95,6 +96,15 @@ def parse(source: str) -> Run:
             open_brackets.append((current.parts[-1], current))
             current = Run(source)
     return whole
+
+
+def wrapped(source: str, indent: str) -> str:
+    """A call or a `def` that has outgrown its line gets one for each item of its longest bracket."""
+    bracket = max(parse(source).parts, key=lambda part: part.end - part.start)
+    if "\n" in source or len(indent + source) <= _WIDEST or not bracket.items:
+        return source
+    items = "".join(f"\n{indent}    {item.text}," for item in bracket.items)
+    return f"{source[: bracket.start + 1]}{items}\n{indent}{source[bracket.end - 1 :]}"
 
 
 def comments_in(source: str) -> list[str]:

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
+from itertools import product
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 _THE_SAME_ITEM = 0.5  # Two items that are less alike than this are a removal and an addition.
 _MOST_PAIRS = 10_000  # Beyond this, the differing items of two lists are not compared one by one.
+_MOST_CELLS = 250_000
 
 
 class Conflict(Exception):
@@ -140,16 +142,41 @@ class Planner(Generic[Kind]):
 
 def _align(first: Sequence[Kind], second: Sequence[Kind], likeness: Callable[[Kind, Kind], float]) -> dict[int, int]:
     """For each item of the first that the second still has, perhaps changed, its position there."""
-    aligned: dict[int, int] = {}
-    matcher = SequenceMatcher(None, [item.key for item in first], [item.key for item in second], autojunk=False)
-    for operation, start, end, other_start, other_end in matcher.get_opcodes():
+    numbers: dict[Hashable, int] = {}
+    keys = [[numbers.setdefault(item.key, len(numbers)) for item in side] for side in (first, second)]
+    aligned = _longest_common(*keys)
+    start = other_start = 0
+    for end, other_end in [*aligned.items(), (len(first), len(second))]:
         these, those = range(start, end), range(other_start, other_end)
-        if operation == "equal":
-            aligned.update(zip(these, those, strict=True))
-        elif len(these) * len(those) <= _MOST_PAIRS:
+        if len(these) * len(those) <= _MOST_PAIRS:
             scores = [(likeness(first[one], second[other]), one, other) for one in these for other in those]
             aligned.update(_best_pairs(scores))
+        start, other_start = end + 1, other_end + 1
     return aligned
+
+
+def _longest_common(first: list[int], second: list[int]) -> dict[int, int]:
+    """difflib takes the longest run instead, and so can make one moved item look like the move of all others."""
+    if len(first) * len(second) > _MOST_CELLS:
+        runs = SequenceMatcher(None, first, second, autojunk=False).get_matching_blocks()
+        return {one + offset: other + offset for one, other, size in runs for offset in range(size)}
+    lengths = [[0] * (len(second) + 1) for _ in range(len(first) + 1)]  # For what is left from each pair of places.
+    for one, other in product(reversed(range(len(first))), reversed(range(len(second)))):
+        if first[one] == second[other]:
+            lengths[one][other] = lengths[one + 1][other + 1] + 1
+        else:
+            lengths[one][other] = max(lengths[one + 1][other], lengths[one][other + 1])
+    common: dict[int, int] = {}
+    one = other = 0
+    while lengths[one][other]:
+        if first[one] == second[other]:
+            common[one] = other
+            one, other = one + 1, other + 1
+        elif lengths[one + 1][other] >= lengths[one][other + 1]:
+            one += 1
+        else:
+            other += 1
+    return common
 
 
 def _best_pairs(scores: list[tuple[float, int, int]]) -> dict[int, int]:
