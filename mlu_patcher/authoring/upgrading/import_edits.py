@@ -59,7 +59,10 @@ def _rewrite(editor: Editor, node: ast.Import | ast.ImportFrom, before: list[Bin
     if isinstance(node, ast.ImportFrom) and len(modules) == 1 and only_the_module_differs:
         heading = re.match(r"from\s+([\w.]+)", editor.text[start:end])
         assert heading is not None
-        editor.splice(start + heading.start(1), start + heading.end(1), modules.pop())
+        text = editor.text[start:end]
+        editor.splice(
+            start, end, _realigned(text, f"from {modules.pop()}{text[heading.end() :]}", editor.indent_at(start))
+        )
         return
     indent, rest_of_line = editor.indent_at(start), editor.text[end : editor.end_of_line(end)]
     if not editor.starts_line(start) or rest_of_line.strip()[:1] not in ("", "#"):
@@ -71,6 +74,12 @@ def _rewrite(editor: Editor, node: ast.Import | ast.ImportFrom, before: list[Bin
     # A comment such as `noqa` was meant for all of the names.
     lines = [*comments_in(editor.text[start:end]), *(one + rest_of_line for one in statements[:-1]), statements[-1]]
     editor.splice(start, end, f"\n{indent}".join(lines))
+
+
+def _realigned(old: str, new: str, indent: str) -> str:
+    """Names that stood beneath the first one after the bracket still do."""
+    margins = [f"\n{indent}{' ' * (text.find('(') + 1)}" for text in (old, new)]
+    return re.sub(margins[0] + r"(?=\w)", margins[1], new) if "(" in old else new
 
 
 def _statements(bindings: list[Binding], indent: str) -> list[str]:

@@ -161,6 +161,8 @@ class Merger:
         goes_before = bool(mine) and not insertion.position
         place = start - len("".join(neighbour.lines_above())) if goes_before else end
         text = "".join(_lines_of(item, neighbour.indent) for item in insertion.items)
+        if goes_before and text.startswith(neighbour.source.text[place:start]):  # The comments head the block.
+            place, text = start, text[start - place :]
         self.splices.append(Splice(place, place, text if neighbour.source.text[:place][-1:] in "\n" else "\n" + text))
 
     def _put(self, start: int, end: int, text: str, indent: str | None = None) -> None:
