@@ -68,7 +68,9 @@ def command(
     writes = write or (in_place and not dry_run)
     if writes:
         result.changes.write()
-    summary = Summary(result, release.label, wrote=writes, in_place=in_place, shows_diff=diff or not writes)
+    summary = Summary(
+        result, release.label, wrote=writes, in_place=in_place, shows_diff=diff or not writes, has_markers=markers
+    )
     if output == "json":
         terminal.show_json(rebase_formats.as_json(summary))
     else:

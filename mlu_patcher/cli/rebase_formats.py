@@ -41,12 +41,15 @@ def markdown(summary: Summary) -> Iterator[str]:
         "Changes to parts that the copies have dropped": [
             _item(one, f"`{one.passed_over}`") for one in copies if one.passed_over
         ],
+        "Copies that are now called in another way": [
+            _item(one, "look at your own calls") for one in copies if one.is_called_otherwise
+        ],
         "Patches": [
             f"- {as_code(one.patch.id)}: {one.verdict}" + (f", {prose(one.detail)}" if one.detail else "")
             for one in summary.result.patches
             if one.verdict != "manual"
         ],
-        "Merged copies": [_item(mend, f"from `{mend.name}`") for mend in copies],
+        "Merged copies": [_item(mend, f"from `{mend.name}`") for mend in summary.merged],
         "Names and signatures": list(_followed(summary)),
     }
     for title, lines in sections.items():

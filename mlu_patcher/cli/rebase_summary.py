@@ -21,6 +21,7 @@ class Summary:
     wrote: bool
     in_place: bool
     shows_diff: bool
+    has_markers: bool
 
     @cached_property
     def causes(self) -> list[Cause]:
@@ -35,6 +36,11 @@ class Summary:
     @property
     def copies(self) -> list[Mend]:
         return [mend for mend in self.result.mends if mend.kind == "copy"]
+
+    @property
+    def merged(self) -> list[Mend]:
+        """Other stale copies turned out to need no change."""
+        return [mend for mend in self.copies if mend.detail == "merged"]
 
     @property
     def needs_a_person(self) -> bool:
@@ -53,12 +59,13 @@ class Summary:
             yield f"{patches} to vLLM {self.label}: {tally}. {written}"
             return
         kinds = Counter(mend.kind for mend in self.result.mends)
-        stale = kinds["copy"] + len(self.result.unmerged)
+        merged = len(self.merged)
+        stale = merged + len(self.result.unmerged)
         yield f"Rebased to vLLM {self.label}. {written}"
         followed = (
             f"{counted(kinds['name'], 'use')} of moved names and {counted(kinds['signature'], 'signature change')}"
         )
-        yield f"Followed {followed}, and merged {kinds['copy']} of {stale} stale {'copy' if stale == 1 else 'copies'}."
+        yield f"Followed {followed}, and merged {merged} of {stale} stale {'copy' if stale == 1 else 'copies'}."
         if verdicts:
             yield f"{patches}: {tally}."
         left = len(self.causes) + len(self.manual)

@@ -9,9 +9,11 @@ from mlu_patcher.cli.diagnostics import heading
 from mlu_patcher.cli.rebase_summary import Summary, place_of
 from mlu_patcher.cli.terminal import bold, coloured, plain
 from mlu_patcher.manifest.problems import short_path
+from mlu_patcher.syntax import last_name
 
 _MEANINGS = {"widened": "ok", "variant": "ok", "moved": "ok", "obsolete": "note", "manual": "error"}
 _MOST_PLACES = 3
+_LONGEST_LIST = 25
 _MOST_WITH_DIFFS = 3  # With more patches for a person than this, their diffs are shown on request.
 
 
@@ -53,22 +55,42 @@ def _places(cause: Cause) -> Iterator[str]:
 
 def _conflicts(summary: Summary) -> Iterator[str]:
     stale = [finding for cause in summary.causes if cause.finding.diff for finding in cause.places.values()]
-    if stale:
-        yield heading("warning", "copy-stale", "these copies are not merged; `--markers` marks the conflicts")
-    for finding in stale:
-        assert finding.location is not None
-        yield plain(
-            f"  --> {short_path(finding.location.file)}:{finding.location.line}: {finding.help or finding.message}"
-        )
+    advice = (
+        "search for `<<<<<<<`, which shifts the lines below"
+        if summary.has_markers
+        else "`--markers` marks the conflicts"
+    )
+    lines = [
+        f"{short_path(one.location.file)}:{one.location.line}: `{last_name(one.name)}`: {one.help or one.message}"
+        for one in stale
+        if one.location
+    ]
+    return _list(heading("warning", "copy-stale", f"these copies are not merged; {advice}"), lines)
 
 
 def _cautions(summary: Summary) -> Iterator[str]:
-    if for_cuda := [mend for mend in summary.copies if mend.for_cuda]:
-        yield heading("note", "", "merged code that may be specific to CUDA")
-        yield from (plain(f"  --> {place_of(mend)}: {mend.for_cuda}") for mend in for_cuda)
-    if partial := [mend for mend in summary.copies if mend.passed_over]:
-        yield heading("note", "", "upstream also changed parts that your copies have dropped, and now has")
-        yield from (plain(f"  --> {place_of(mend)}: `{mend.passed_over}`") for mend in partial)
+    copies = summary.copies
+    notes = {
+        "merged code that may be specific to CUDA": [
+            f"{place_of(one)}: {one.for_cuda}" for one in copies if one.for_cuda
+        ],
+        "these are now called in another way, so look at your own calls": [
+            place_of(one) for one in copies if one.is_called_otherwise
+        ],
+        "upstream changed only parts that these copies have dropped": [
+            f"{place_of(one)}: `{one.passed_over}`" for one in copies if one.passed_over
+        ],
+    }
+    for title, lines in notes.items():
+        yield from _list(heading("note", "", title), lines)
+
+
+def _list(title: str, lines: list[str]) -> Iterator[str]:
+    if lines:
+        yield title
+    yield from (plain(f"  --> {line}") for line in lines[:_LONGEST_LIST])
+    if len(lines) > _LONGEST_LIST:
+        yield f"  --> and {len(lines) - _LONGEST_LIST} more: see `--format markdown`"
 
 
 def _patches(summary: Summary) -> Iterator[str]:

@@ -4,6 +4,7 @@ import ast
 import re
 from collections import Counter, defaultdict
 from functools import cache
+from itertools import groupby
 from typing import NamedTuple
 
 from mlu_patcher import syntax
@@ -15,7 +16,7 @@ from mlu_patcher.authoring.upgrading.merge.merger import Merger
 from mlu_patcher.authoring.upgrading.merge.planning import Conflict
 from mlu_patcher.authoring.upgrading.merge.statements import Side, Statement
 from mlu_patcher.authoring.upgrading.needs import Draft, Needs
-from mlu_patcher.authoring.upgrading.neighbours import Neighbours
+from mlu_patcher.authoring.upgrading.neighbours import Neighbours, takes_the_same_calls
 from mlu_patcher.authoring.upgrading.outcome import Mend, Unmerged, Upgrade
 from mlu_patcher.authoring.upgrading.package import Share
 from mlu_patcher.check.code.comparison import Comparison
@@ -58,10 +59,11 @@ def merge_copies(share: Share, upgrade: Upgrade) -> None:
         if block is None or share.comparison.now.runs(stale.copy.file, block.line, 1 << 30):
             by_file[stale.copy.file].append(stale)
     neighbours = Neighbours(share.comparison)
+    of_file = {
+        file: list(some) for file, some in groupby(sorted(copies, key=lambda one: one.file.path), lambda one: one.file)
+    }
     for file, stales in by_file.items():
-        _FileMerge(share.comparison, neighbours, [copy for copy in copies if copy.file is file], upgrade).run(
-            file, stales
-        )
+        _FileMerge(share.comparison, neighbours, of_file[file], upgrade).run(file, stales)
 
 
 def _copies_in(share: Share) -> list[Copy]:
@@ -109,7 +111,7 @@ class _FileMerge:
                 merges.append(self._merge(stale, ours, needs))
             except Conflict as conflict:
                 self._leave(stale, str(conflict))
-        while refusal := self._neighbours.first_misfit([merge.draft for merge in merges]):
+        while refusal := self._neighbours.first_misfit([merge.draft for merge in merges], stales):
             draft, reason = refusal
             self._leave(draft.stale, reason)
             merges = [merge for merge in merges if merge.draft is not draft]
@@ -126,10 +128,16 @@ class _FileMerge:
             raise Conflict("upstream defines it in several ways")
         if stale.old.symbols[0].kind != stale.new.symbols[0].kind:
             raise Conflict(f"the original is no longer a {stale.old.symbols[0].kind}")
+        if reason := self._upgrade.vetoes.get((stale.copy.file.path, _within(stale.copy))):
+            raise Conflict(reason)
+        if block and sum(other.path == block.path for other in stale.copy.file.facts.blocks) > 1:
+            raise Conflict("your code defines it more than once, as a property with a setter does")
         if _is_rewritten(stale):
             raise Conflict("upstream has rewritten it, or its class, beyond recognition")
         base, theirs = (self._original(version, stale, ours) for version in (stale.old, stale.new))
         merger = self._merger(stale, base, ours, theirs)
+        if merger.splices and merger.moot:
+            raise Conflict(f"part of upstream's change, `{merger.moot[0]}`, is in code that your copy has dropped")
         start, end = side.source.line_span(ours.node) if block else (0, len(side.source.text))
         shifted = [Splice(one.start - start, one.end - start, one.text) for one in merger.splices]
         before = side.source.text[start:end]
@@ -257,4 +265,7 @@ def _mend(merge: _Merge) -> Mend:
     before, after = (Counter(_FOR_CUDA.findall(code.without_prose(text))) for text in (draft.before, draft.after))
     detail = "merged" if draft.before != draft.after else "nothing to merge"
     name, for_cuda = str(draft.stale.old.target), listed(after - before)
-    return Mend("copy", copy.file.path, name, detail, _within(copy), for_cuda, "".join(merge.moot[:1]))
+    is_called_otherwise = bool(copy.block and copy.block.kind == "function") and not takes_the_same_calls(draft)
+    return Mend(
+        "copy", copy.file.path, name, detail, _within(copy), for_cuda, "".join(merge.moot[:1]), is_called_otherwise
+    )

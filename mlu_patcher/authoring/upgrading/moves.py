@@ -146,6 +146,9 @@ class _Mover:
         """A patch on an importer's name has no new place. `import vllm.x` in a function hides the module's `vllm`."""
         if use.is_write and str(self._then.workspace.target(wanted).symbol) != str(wanted):
             return False
+        for node in ast.walk(self._editor.tree):
+            if getattr(node, "arg", None) == "vllm" or (getattr(node, "id", "") == "vllm" and _is_stored(node)):
+                return False
         others = [one for one in self._file.facts.uses if one.chain.startswith("vllm.") and one.scope != source.scope]
         functions = [block for block in self._file.facts.blocks if block.first_line == source.scope]
         return not any(block.holds_any(one.line for one in others) for block in functions)
@@ -169,6 +172,10 @@ class _Mover:
 
     def _note(self, wanted: Target, detail: str) -> None:
         self.mends.append(Mend("name", self._file.path, str(wanted), detail))
+
+
+def _is_stored(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Store)
 
 
 def _place(one: Import | Use | Quote) -> tuple[int, int]:

@@ -1,6 +1,8 @@
 """The names that merged code needs. A merge is refused if one would be missing, or would mean something else."""
 
+import ast
 import warnings
+from collections import Counter
 from functools import cache
 from typing import NamedTuple
 
@@ -45,6 +47,10 @@ class Needs:
         defined = set(syntax.bound_names(syntax.parse(draft.after).body))
         if draft.stale.copy.block is None:
             self._require_kept(set(syntax.bound_names(syntax.parse(draft.before).body)) - defined, after)
+        else:
+            if draft.stale.copy.block.kind == "function":
+                _require_same_variables(draft)
+            self._require_a_fork_for_new_methods(draft)
         imports = []
         for name in sorted(after - before - defined):
             if is_builtin(name) and name in theirs:
@@ -56,6 +62,18 @@ class Needs:
         if draft.stale.copy.block is None:
             self._bound |= defined
         return imports
+
+    def _require_a_fork_for_new_methods(self, draft: Draft) -> None:
+        """A class that only looks like another has other objects around it than the new method expects."""
+        block, original = draft.stale.copy.block, draft.stale.copy.original
+        if block is None or block.kind != "class" or self._fork_of or block.path[-1] == original.name:
+            return
+        before, after = (
+            {node.name for node in ast.walk(syntax.parse(text)) if isinstance(node, syntax.Function)}
+            for text in (draft.before, draft.after)
+        )
+        if added := sorted(after - before):
+            raise Conflict(f"`{original.name}` has gained `{added[0]}`, which your class may or may not want")
 
     def _require_kept(self, removed: set[str], used: set[str]) -> None:
         for name in sorted(removed):
@@ -81,6 +99,26 @@ class Needs:
             raise Conflict(f"upstream's new code uses `{name}`, which this file lacks")
         futures = [pair for pair in home.imports_for(set()) if origin.for_types_only and pair[0] not in self._bound]
         return [*found, *futures]
+
+
+def _require_same_variables(draft: Draft) -> None:
+    """The copy's own lines rely on what a variable holds, and upstream's on what a name means."""
+    before, after, base = map(_Variables, (draft.before, draft.after, draft.base))
+    for name in sorted(before.assignments - after.assignments):
+        if before.mentions[name] > base.mentions[name] and after.mentions[name]:
+            raise Conflict(f"upstream has changed what `{name}` holds, and your own lines use it")
+    for name in sorted(after.mentions - before.mentions):
+        if before.assignments[name] and not base.assignments[name]:
+            raise Conflict(f"upstream's new code uses `{name}`, which is a variable of your own")
+
+
+class _Variables:
+    def __init__(self, text: str) -> None:
+        nodes = list(ast.walk(syntax.parse(text)))
+        names = [node for node in nodes if isinstance(node, ast.Name)]
+        self.mentions = Counter(node.id for node in names)
+        self.assignments = Counter(node.id for node in names if isinstance(node.ctx, ast.Store))
+        self.assignments.update(node.arg for node in nodes if isinstance(node, ast.arg))
 
 
 def _global_names(text: str) -> set[str]:

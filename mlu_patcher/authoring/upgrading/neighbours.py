@@ -2,18 +2,24 @@
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import cache
+from itertools import chain
 
 from mlu_patcher import syntax
 from mlu_patcher.authoring.upgrading.needs import Draft
 from mlu_patcher.check.code.comparison import Comparison
+from mlu_patcher.check.code.copies.stale import Stale
 from mlu_patcher.check.code.members import attributes_in, declarer_of, vllm_member
 from mlu_patcher.check.code.reading.facts import Block
 from mlu_patcher.check.code.reading.plugin import PythonFile
 from mlu_patcher.check.code.rules import constructors
 from mlu_patcher.manifest.problems import short_path
+from mlu_patcher.source.read.code import without_prose
 from mlu_patcher.source.read.symbols import Symbol
+
+_TELLING_NAME = re.compile(r"\.(_?[a-z]+_\w+)|(?<![\w.])(?<!def )(_?[a-z]+_\w+)\(")
 
 
 class Neighbours:
@@ -24,18 +30,29 @@ class Neighbours:
             assert finding.location is not None
             self._unset.add((finding.location.file, syntax.last_name(finding.name)))
 
-    def first_misfit(self, drafts: list[Draft]) -> tuple[Draft, str] | None:
-        """Of one file's merges, one that cannot be made with the others, and why."""
-        gained = {name for draft in drafts for name in _attributes(draft.after)[0] | _members(draft.after)}
-        for draft in drafts:
-            reasons = (*self._lacking(draft, gained), *self._lost(draft, drafts, gained), *self._callers(draft, drafts))
-            if reasons := reasons or tuple(_not_passed_on(draft)):
-                return draft, reasons[0]
+    def first_misfit(self, drafts: list[Draft], stales: list[Stale]) -> tuple[Draft, str] | None:
+        """Of one file's merges, one that cannot be made with the others, and why. `stales` are all of the file's."""
+        gained = {name for draft in drafts for name in _from_the_start(draft)}
+        merged = [draft.stale for draft in drafts]
+        unmerged = [stale for stale in stales if not any(stale is other for other in merged)]
+        for draft in (draft for draft in drafts if draft.before != draft.after):
+            reasons = chain(
+                self._lacking(draft, gained),
+                self._lost(draft, drafts, gained),
+                self._callers(draft, drafts),
+                _not_passed_on(draft),
+                _halves(draft, drafts, unmerged),
+            )
+            if reason := next(reasons, None):
+                return draft, reason
         return None
 
     def _lacking(self, draft: Draft, gained: set[str]) -> Iterator[str]:
         owner, upstream = self._owners(draft)
         for name in sorted(_attributes(draft.after)[1] - _attributes(draft.before)[1] - gained):
+            sets_it_first = re.search(rf"\bself\.{name}\b(\s*(:[^=\n]+)?=[^=])?", draft.after)
+            if sets_it_first and sets_it_first[1]:
+                continue
             if owner and upstream and declarer_of(self._now.resolver, upstream, name):
                 is_unset = (draft.stale.copy.file.path, name) in self._unset
                 if is_unset or not declarer_of(self._now.resolver, owner, name):
@@ -44,7 +61,8 @@ class Neighbours:
     def _lost(self, draft: Draft, drafts: list[Draft], gained: set[str]) -> Iterator[str]:
         file, cls, (owner, _) = draft.stale.copy.file, _class_around(draft), self._owners(draft)
         bases = self._now.resolver.classes.source_ancestors(owner)[1:] if owner else []
-        for name in sorted(_attributes(draft.before)[0] - _attributes(draft.after)[0] - gained):
+        still_set = {name for other in drafts for name in _attributes(other.after)[0]}
+        for name in sorted(_attributes(draft.before)[0] - still_set - gained):
             use = re.compile(rf"\bself\.{name}\b")
             going = sum(len(use.findall(other.before)) - len(use.findall(other.after)) for other in drafts)
             is_used = len(use.findall("\n".join(file.code_of(cls)) if cls else file.text)) > going
@@ -57,7 +75,7 @@ class Neighbours:
         if (
             block is None
             or block.kind != "function"
-            or _takes_the_same_calls(draft)
+            or takes_the_same_calls(draft)
             or self._is_called_by_vllm(draft, block)
         ):
             return
@@ -92,6 +110,38 @@ class Neighbours:
         return self._now.symbol_of(copy.file, cls) if cls else upstream, upstream
 
 
+def _halves(draft: Draft, drafts: list[Draft], unmerged: list[Stale]) -> Iterator[str]:
+    """Upstream's change may span several functions. One half of it does harm without the other."""
+    before, after = _telling_names(draft.before), _telling_names(draft.after)
+    for stale in unmerged:
+        if stale.copy.block and stale.copy.block.kind == "function":
+            old, new = (_telling_names("\n".join(version.lines)) for version in (stale.old, stale.new))
+            for name in sorted(((after - before) + (before - after)) & ((new - old) + (old - new))):
+                other = stale.copy.block.path[-1]
+                yield f"upstream's change to `{name}` goes with that to `{other}`, which is not merged"
+    old, new = (
+        _telling_names(one.workspace.resolver.text(one.symbols[0].module)) for one in (draft.stale.old, draft.stale.new)
+    )
+    in_the_file = _telling_names(draft.stale.copy.file.text)
+    for name in sorted(after - before):
+        going = sum((_telling_names(other.before) - _telling_names(other.after))[name] for other in drafts)
+        if new[name] <= old[name] and not before[name] and in_the_file[name] > going:
+            yield f"upstream has moved `{name}` here, and your file has it in another place"
+
+
+@cache
+def _telling_names(text: str) -> Counter[str]:
+    """Attributes and called functions with a name of several words, which is unlikely to recur by chance."""
+    return Counter(map("".join, _TELLING_NAME.findall(without_prose(text))))
+
+
+def _from_the_start(draft: Draft) -> set[str]:
+    """The attributes that the merged code gives every object."""
+    block = draft.stale.copy.block
+    is_constructor = block is not None and draft.stale.copy.original.path[-1:] in (("__init__",), ("__post_init__",))
+    return _attributes(draft.after)[0] if is_constructor else _members(draft.after)
+
+
 def _not_passed_on(draft: Draft) -> Iterator[str]:
     """An override that calls the original would swallow a new parameter."""
     block = draft.stale.copy.block
@@ -116,7 +166,7 @@ def _calls_of(name: str, file: PythonFile) -> list[int]:
     return [number for number, line in enumerate(file.lines, 1) if name in line and call.search(line)]
 
 
-def _takes_the_same_calls(draft: Draft) -> bool:
+def takes_the_same_calls(draft: Draft) -> bool:
     """It has only gained optional parameters at the end, and returns as many values as it did."""
     old, new = (syntax.parse(text).body[0] for text in (draft.before, draft.after))
     assert isinstance(old, syntax.Function) and isinstance(new, syntax.Function)

@@ -19,6 +19,7 @@ class Mend(NamedTuple):
     within: tuple[str, ...] = ()  # For a copy: its path in the file.
     for_cuda: str = ""  # The names in its merged code that may be specific to CUDA.
     passed_over: str = ""  # The first of upstream's changes to parts that it has dropped.
+    is_called_otherwise: bool = False  # It takes other parameters now, or returns more or fewer values.
 
 
 class Unmerged(NamedTuple):
@@ -37,5 +38,6 @@ class Upgrade:
     mends: list[Mend] = field(default_factory=list)
     unmerged: list[Unmerged] = field(default_factory=list)
     whole_copies: set[tuple[Path, tuple[str, ...]]] = field(default_factory=set)  # Classes and files.
+    vetoes: dict[tuple[Path, tuple[str, ...]], str] = field(default_factory=dict)  # Why not to merge a copy.
     patches: list[CarryResult] = field(default_factory=list)
     left: list[Finding] = field(default_factory=list)  # Errors and warnings, at the lines of the result.

@@ -60,7 +60,7 @@ class Package:
                 drafted.values(), [drafted[file] for file in dict.fromkeys(checked) if self._is_writable(file)]
             )
             own = [self._replacements[patch] for patch in patches if patch in self._replacements]
-            foreign = [one for one in self._replacements.values() if one not in own]
+            foreign = list(set(self._replacements.values()) - set(own))
             active = [self._replacements[patch] for patch in self._subject.patches if patch in self._replacements]
             yield Share(Comparison(plugin, self._now, then, active), own, foreign)
 

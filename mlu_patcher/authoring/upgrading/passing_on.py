@@ -2,9 +2,11 @@
 
 import ast
 import copy
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import takewhile
 
 from mlu_patcher import syntax
 from mlu_patcher.authoring.changes import Changes
@@ -43,6 +45,8 @@ class PassingOn:
             imports: list[Binding] = []
             for block, old, new in methods:
                 assert comparison.then is not None
+                if _is_called_by_position(comparison, block, old, new):
+                    continue
                 override = _Override(
                     side.definition_at(block.first_line), editor, partial(_imports_for, comparison, file, new)
                 )
@@ -102,6 +106,30 @@ def _overrides_of_changed_methods(comparison: Comparison) -> Iterator[tuple[Pyth
                     and old.definition.signature != new.definition.signature
                 ):
                     yield file, method, old, new
+
+
+def _is_called_by_position(comparison: Comparison, method: Block, old: Symbol, new: Symbol) -> bool:
+    """Whether the plugin passes an argument by position to a parameter that would then be another."""
+    orders = [[one.name for one in symbol.definition.signature.without_self()] for symbol in (old, new)]
+    settled = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(*orders, strict=False))))
+    cls, name = method.path[-2:]
+    for file in comparison.plugin.files.values():
+        if cls not in file.text and (name == "__init__" or name not in file.text):
+            continue
+        for node in ast.walk(syntax.parse_shared(file.text)) if not file.facts.problem else ():
+            if isinstance(node, ast.Call) and len(node.args) > settled and _may_call(node, file, cls, name):
+                return True
+    return False
+
+
+def _may_call(call: ast.Call, file: PythonFile, cls: str, name: str) -> bool:
+    callee = ast.unparse(call.func)
+    if callee == f"super().{name}":
+        classes = [block for block in file.blocks_at(call.lineno) if block.kind == "class"]
+        return bool(classes) and bool(
+            re.search(rf"[(,]\s*[\w.]*\b{cls}\b", " ".join(file.lines[classes[-1].line - 1 : classes[-1].body_line]))
+        )
+    return syntax.last_name(callee) == (cls if name == "__init__" else name)
 
 
 def _imports_for(comparison: Comparison, file: PythonFile, method: Symbol, default: ast.expr) -> list[Binding]:

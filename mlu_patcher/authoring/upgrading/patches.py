@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from packaging.version import Version
+
 from mlu_patcher.authoring import carrying_edits
 from mlu_patcher.authoring.verdicts import CarryResult, NeedsAPerson, Obsolete
 from mlu_patcher.check import drift
@@ -13,6 +15,7 @@ from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.manifest.codes import SKIPPING
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.relations import Relations
 from mlu_patcher.syntax import last_name
 
 
@@ -21,6 +24,38 @@ def unguarded(patch: Patch) -> Patch:
     return replace(
         patch, file_guards=patch.file_guards._replace(vllm=None), own_guards=patch.own_guards._replace(vllm=None)
     )
+
+
+def in_use(subject: Subject, version: Version, baselines: Baselines) -> list[Patch]:
+    """The patches that apply today, or on the new release. The others are kept for other releases."""
+    found = []
+    for patch in subject.patches:
+        today = baselines.named(subject.based_on or patch.based_on)
+        if patch.admits(version) or not (isinstance(today, Workspace) and today.version) or patch.admits(today.version):
+            found.append(patch)
+    return found
+
+
+def waiting_for_others(
+    outcomes: dict[Patch, CarryResult], subject: Subject, version: Version
+) -> dict[Patch, CarryResult]:
+    """A patch cannot move without those that it `needs`."""
+    needs, outcomes = Relations(subject.with_neighbours).needs, dict(outcomes)
+
+    def will_apply(patch: Patch) -> bool:
+        verdict = outcomes[patch].verdict if patch in outcomes else None
+        return verdict == "moved" or (verdict != "obsolete" and patch.admits(version))
+
+    while True:
+        waiting = {
+            patch: CarryResult(patch, "manual", f"it needs `{name}`, which has not moved")
+            for patch, outcome in outcomes.items()
+            for name, variants in needs.get(patch, {}).items()
+            if outcome.verdict == "moved" and not any(map(will_apply, variants))
+        }
+        if not waiting:
+            return outcomes
+        outcomes.update(waiting)
 
 
 def followed(patch: Patch, subject: Subject, workspace: Workspace, baselines: Baselines) -> Patch | None:
@@ -74,7 +109,7 @@ def verdict_on(patch: Patch, result: PatchResult, *, applies: bool, is_merged: b
     if patch.edits and result.patch.target != patch.target:  # Following it has compared the two already.
         obstacles = [one for one in obstacles if not (one.hides_drift and one.key == "target")]
     if obstacles:
-        return CarryResult(patch, "manual", obstacles[0].with_help, obstacles[0].diff)
+        return CarryResult(patch, "manual", obstacles[0].with_help.partition(", or let")[0], obstacles[0].diff)
     can_drift = not patch.action.creates_target and not patch.edits and patch.target.package == "vllm"
     if not applies and patch.based_on is None and can_drift:
         return CarryResult(patch, "manual", "it has no `based_on`, so there is no telling whether upstream changed")

@@ -97,17 +97,18 @@ class _Renamer:
     def _override(self, here: list[ast.AST], old: str, new: str) -> bool:
         """With its calls on `self` and `super()`, if the plugin has no others."""
         function = next((node for node in here if isinstance(node, syntax.Function)), None)
-        own_use = re.compile(rf"(?:\bself|\bcls|\bsuper\(\))\.({old})\b")
-        others = (
-            own_use.sub("", one.text) if one is self._file else one.text
-            for one in self._comparison.plugin.files.values()
-        )
-        if function is None or any(re.search(rf"\.{old}\b", text) for text in others):
+        cls = self.editor.parent(function) if function else None
+        if function is None or not isinstance(cls, ast.ClassDef):
+            return False
+        own_use, (start, end) = re.compile(rf"(?:\bself|\bcls|\bsuper\(\))\.({old})\b"), self.editor.span(cls)
+        uses = list(own_use.finditer(self.editor.text, start, end))
+        texts = [file.text for file in self._comparison.plugin.files.values()]
+        if sum(len(re.findall(rf"\.{old}\b", text)) for text in texts) > len(uses):
             return False
         self._put(
             self.editor.text.index(old, self.editor.text.index("def", self.editor.span(function)[0]) + 3), old, new
         )
-        for use in own_use.finditer(self.editor.text):
+        for use in uses:
             self._put(use.start(1), old, new)
         return True
 

@@ -1,12 +1,12 @@
 """The steps of `rebase --in-place`, in order. Each reads what those before it have drafted."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from mlu_patcher.authoring.changes import Changes
-from mlu_patcher.authoring.rebase import require_baseline, to_carry
+from mlu_patcher.authoring.rebase import to_carry
 from mlu_patcher.authoring.upgrading import patches
 from mlu_patcher.authoring.upgrading.copies import merge_copies
 from mlu_patcher.authoring.upgrading.manifests import rewrite_manifest
@@ -22,7 +22,10 @@ from mlu_patcher.check.findings import Finding, ReleaseResult
 from mlu_patcher.check.report import check
 from mlu_patcher.check.subject import Subject, with_patches
 from mlu_patcher.check.workspace import Baselines, Workspace
+from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.problems import ManifestError
+from mlu_patcher.manifest.relations import Relations
 from mlu_patcher.manifest.versions import require_version
 from mlu_patcher.source.releases import Release
 
@@ -39,22 +42,24 @@ class _Steps:
         self._upgrade = Upgrade(Changes())
         self._changes = self._upgrade.changes
         self._workspace = Workspace(release)
-        self._carried = to_carry(subject.patches, require_version(release.version)) if subject.patches else []
+        self._carried = []
+        if subject.patches:
+            version = require_version(release.version)
+            self._carried = to_carry(patches.in_use(subject, version, baselines), version)
         # Each patch that is carried over stands in for all of its variants, on both releases.
         self._standing = {patch: patches.unguarded(patch) for patch in self._carried}
         retired = [patch for patch in subject.patches if patch not in self._standing]
         self._package = Package(self._as_it_stands(), retired, self._workspace, baselines, self._changes)
 
     def run(self) -> Upgrade:
-        misfits_before = {key for key, _ in self._own_misfits()}
+        misfits_before = self._misfit_keys()
         self._mend_code()
         obsolete = self._follow_targets()
         result = self._checked()
         if self._in_each_share(lambda comparison: follow_renames(comparison, result.findings, self._changes)):
             result = self._checked()
         self._settle_patches(result, obsolete)
-        broken_calls = [finding for key, finding in self._own_misfits() if key not in misfits_before]
-        self._upgrade.left = [*self._left_in_code(result), *broken_calls]
+        self._upgrade.left = [*self._left_in_code(result), *self._new_misfits(misfits_before)]
         return self._upgrade
 
     def _mend_code(self) -> None:
@@ -63,10 +68,25 @@ class _Steps:
             if not self._in_each_share(passing_on.overrides) or not self._in_each_share(passing_on.own_calls):
                 break
         # Before the moves, while the copies' names are still those of the originals that they are compared with.
-        for share in self._package.shares():
-            merge_copies(share, self._upgrade)
+        self._merge_copies()
         for _ in range(2):  # Once a monkey patch has followed its name, it no longer supplies that to imports.
             self._in_each_share(lambda comparison: follow_moves(comparison, self._changes))
+
+    def _merge_copies(self) -> None:
+        """Again without those whose merged calls do not fit a function of the plugin's own."""
+        drafts, mends, known = dict(self._changes.drafts), list(self._upgrade.mends), self._misfit_keys()
+        while True:
+            for share in self._package.shares():
+                merge_copies(share, self._upgrade)
+            merged = {(mend.file, mend.within) for mend in self._upgrade.mends if mend.kind == "copy"}
+            places = {(one.location.file, one.within): one for one in self._new_misfits(known) if one.location}
+            vetoes = {place: f"after merging, {one.message}" for place, one in places.items() if place in merged}
+            if not vetoes:
+                return
+            self._upgrade.vetoes.update(vetoes)
+            self._upgrade.mends, self._upgrade.unmerged = list(mends), []
+            self._changes.drafts.clear()
+            self._changes.drafts.update(drafts)
 
     def _in_each_share(self, step: Callable[[Comparison], Iterable[Mend]]) -> bool:
         """Whether it has changed anything."""
@@ -106,12 +126,23 @@ class _Steps:
             outcomes[patch] = patches.verdict_on(
                 patch, results[standing], applies=patch.admits(version), is_merged=is_merged
             )
+        outcomes = patches.waiting_for_others(outcomes, self._subject, version)
         self._upgrade.patches = [outcomes[patch] for patch in self._carried]
         by_manifest: dict[Path, list[Patch]] = defaultdict(list)
         for patch in self._subject.patches:
             by_manifest[patch.manifest].append(patch)
+        shared_ids = {
+            name for name, count in Counter(one.full_id for one in self._subject.patches).items() if count > 1
+        }
+        written: dict[Patch, list[Patch]] = {}
         for of_manifest in by_manifest.values():
-            rewrite_manifest(of_manifest, outcomes, version, require_baseline(self._release), self._changes)
+            new = rewrite_manifest(of_manifest, outcomes, shared_ids, self._release, self._baselines, self._changes)
+            written.update((patch, [one]) for patch, one in zip(of_manifest, new, strict=True))
+        try:
+            Relations(with_patches(self._subject, written).with_neighbours)
+        except ManifestError as error:
+            advice = "give each patch on a target that has moved an `id`, and run again"
+            raise PatchError(f"nothing was written, because then {error.problems[0].message}: {advice}") from None
 
     def _left_in_code(self, result: ReleaseResult) -> Iterator[Finding]:
         """A copy that was merged can still differ from upstream's new code, and `check` may then call it stale."""
@@ -124,20 +155,27 @@ class _Steps:
             elif not any(_is_about(finding, mend) for mend in merged):
                 yield finding
 
-    def _own_misfits(self) -> Iterator[tuple[object, Finding]]:
-        """`check` passes over the plugin's calls of its own functions, whose parameters a merge can change."""
+    def _misfit_keys(self) -> set[object]:
+        misfits = (misfit for share in self._package.shares() for misfit in calls.own_misfits(share.comparison))
+        return {(file.path, str(callee), reason) for file, _, callee, reasons in misfits for reason in reasons}
+
+    def _new_misfits(self, known: set[object]) -> Iterator[Finding]:
+        """`check` passes over the plugin's calls of its own functions, of which an upgrade can change either side."""
         for share in self._package.shares():
             for file, call, callee, reasons in calls.own_misfits(share.comparison):
-                message = f"the call does not fit your `{'.'.join(callee.path)}`, whose parameters have followed vLLM's"
-                finding = Finding(
-                    "call-mismatch",
-                    f"{message}: {'; '.join(reasons)}",
-                    location=file.location(call.line, call.column),
-                    name=str(callee),
-                    cause=message,
-                    particular="; ".join(reasons),
-                )
-                yield (file.path, str(callee), *reasons), finding
+                why = "; ".join(reason for reason in reasons if (file.path, str(callee), reason) not in known)
+                cause = f"a call no longer fits your own `{'.'.join(callee.path)}`"
+                functions = [block for block in file.blocks_at(call.line) if block.kind == "function"]
+                if why:
+                    yield Finding(
+                        "call-mismatch",
+                        f"{cause}: {why}",
+                        location=file.location(call.line, call.column),
+                        name=str(callee),
+                        cause=cause,
+                        particular=why,
+                        within=tuple(functions[0].path) if functions else (),
+                    )
 
 
 def _is_about(finding: Finding, copy: Mend | Unmerged) -> bool:

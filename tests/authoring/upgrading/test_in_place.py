@@ -284,3 +284,80 @@ def test_the_summary_comes_first_and_the_diff_on_request(world):
     assert "- `vllm.utils:pad` is now `vllm.text:pad`" in description
     assert "+from" not in description
     assert "--in-place" in world.cli("rebase", "plug", "--based-on", OLD, "--to", NEW, exits=2).stderr
+
+
+def test_half_of_a_change_is_never_merged(world):
+    step = RANK.replace("rank(", "step(self, ")
+    old = {
+        "m": in_class("Scheduler", SCHEDULE + step),
+        "n": SCHEDULE.replace("request", "job"),
+        "o": RANK.replace("score", "vote"),
+    }
+    counting = ("        return scheduled", "        self.count_step()\n        return scheduled")
+    new = {
+        "m": old["m"]
+        .replace(*counting)
+        .replace("break", "continue")
+        .replace("        return [w", "        self.count_step()\n        return [w")
+        + "    def count_step(self): ...\n",
+        "n": old["n"]
+        .replace("job.strip()", "job.strip(), 1")
+        .replace("    return", "    token_budget = 0\n    return"),
+        "o": old["o"].replace("shifted", "moved"),
+    }
+    plugin = {
+        "with_a_conflict.py": "from vllm.m import Scheduler\n"
+        + in_class("Mine(Scheduler)", SCHEDULE.replace("break", "return") + step),
+        "without_a_part.py": old["n"].replace("        scheduled_jobs.append(job.strip())\n", ""),
+        "with_a_variable.py": old["o"].replace("    weights =", "    shifted = shifted[:8]\n    weights ="),
+    }
+    outcome = rebased(world, old, new, plugin, exits=1)
+    assert outcome["files"] == []
+    reasons = " ".join(one["help"] for one in outcome["findings"])
+    assert "upstream's change to `count_step` goes with that to `schedule`" in reasons
+    assert "is in code that your copy has dropped" in reasons
+    assert "what `shifted` holds" in reasons
+
+
+def test_a_parameter_stays_while_the_plugin_passes_it_by_position(world):
+    old = "class Layer:\n    def __init__(self, size, media=1, prefix=2): ...\n"
+    plugin = """
+        from vllm.m import Layer
+
+        class Mine(Layer):
+            def __init__(self, size, media=1, prefix=2):
+                super().__init__(size, media=media, prefix=prefix)
+
+        Mine(0, 5)
+    """
+    assert rebased(world, old, old.replace("media=1, ", ""), plugin, exits=1)["files"] == []
+
+
+def test_variants_layers_and_needs_keep_their_meaning(world):
+    manifest = f"""
+        based_on: "{OLD}"
+        patches:
+          - {{target: "vllm.m:s", id: turns, vllm: "<{OLD}", replacement: ".code:old"}}
+          - {{target: "vllm.m:s", id: turns, vllm: "=={OLD}", replacement: ".code:old"}}
+          - {{target: "vllm.m:t", vllm: "<{OLD}", replacement: ".code:old"}}
+          - {{target: "vllm.m:pad", replacement: ".code:old"}}
+          - {{target: "vllm.m:pad", replacement: ".code:around", action: wrap}}
+          - {{target: "vllm.m:gone", id: stuck, vllm: "=={OLD}", replacement: ".code:old"}}
+          - {{target: "vllm.m:u", needs: [stuck], vllm: "=={OLD}", replacement: ".code:old"}}
+    """
+    same = "def s(): ...\ndef t(): ...\ndef u(): ...\n"
+    files = {"set.yaml": manifest, "code.py": "def old(*args, **kwargs): ...\ndef around(original): return original\n"}
+    outcome = rebased(world, same + PAD + "def gone(): ...", {"m": same, "text": PAD}, files, exits=1)
+    assert [one["verdict"] for one in outcome["patches"]] == ["moved", "moved", "moved", "manual", "manual"]
+    statuses = [one["status"] for one in world.check("plug", "--vllm", NEW)]
+    assert statuses == ["skipped", "ok", "skipped", "ok", "ok", "skipped", "skipped"]
+
+
+def test_upstreams_new_names_never_meet_the_copys_own_variables(world):
+    new = SCHEDULE.replace("    return", "    limit = len(json.dumps(token_budget))\n    return")
+    plugin = {
+        f"{name}_user.py": SCHEDULE.replace("token_budget):", f"token_budget, {name}=1):") for name in ("limit", "json")
+    }
+    outcome = rebased(world, SCHEDULE, "import json\n" + new, plugin, exits=1)
+    assert outcome["files"] == []
+    assert all("a variable of your own" in one["help"] for one in outcome["findings"])

@@ -71,6 +71,15 @@ CONFLICTS = {
     "a line that the copy has replaced": ("x = 1\ncuda(a)", "x = 1\nwith own:\n    npu()", "x = 1\ncuda(a, 2)"),
     "a line that the copy has moved": ("x = 1\ng(a)\ny = 2", "if own:\n    g(a)\nx = 1\ny = 2", "x = 1\ny = 2"),
     "a removed line that the copy has changed": ("x = 1\ng(a, 1)", "x = 1\ng(a, 2)", "x = 1"),
+    "an addition beside a test that raises": ("x = 1", "x = 1\nif a:\n    raise Error", "x = 1\nb.launch()"),
+    "two calls on `self`": ("x = 1", "x = 1\nself.to_mlu()", "x = 1\nself.capture()"),
+    "an object and its attribute": ("x = 1", "x = 1\nself.cfg.n = 4", "x = 1\ny = build(self.cfg)"),
+    "one key from both": ("x = {'a': 1}", "x = {'d': 2, 'a': 1}", "x = {'a': 1, 'd': 3}"),
+    "an addition after the copy's last exit": (
+        "if a:\n    return 1",
+        "if a:\n    return 1\nelse:\n    return 2",
+        "if a:\n    return 1\ncount()",
+    ),
     "two additions by position": ("g(a)", "g(a, own)", "g(a, new)"),
     "a tuple that would stop being one": ("x = (a, g(b))", "x = (a, g(b, 1))", "x = (g(b),)"),
 }

@@ -88,7 +88,10 @@ class _Merger:
             raise _both_changed(
                 ours.items[0] if ours.items else theirs.items[0]
             )  # It would start or stop being a tuple.
+        keywords = {item.keyword for item in ours.items if item not in going} - {""}
         for insertion in plan.inserted:
+            if twice := keywords.intersection(item.keyword for item in insertion.items):
+                raise Conflict(f"you and upstream have both added `{twice.pop()}`")
             self._require_free_order(insertion, is_signature=is_signature)
         if going or plan.inserted:
             self._rearrange(ours, going, plan.inserted)

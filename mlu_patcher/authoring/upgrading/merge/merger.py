@@ -1,6 +1,7 @@
 """Making upstream's changes in a copied function, or in what a copied class or file has besides its definitions."""
 
 import ast
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -8,7 +9,14 @@ from mlu_patcher import syntax
 from mlu_patcher.authoring.upgrading.merge import brackets
 from mlu_patcher.authoring.upgrading.merge.inline import merged_inline
 from mlu_patcher.authoring.upgrading.merge.planning import Conflict, Insertion, Planner
-from mlu_patcher.authoring.upgrading.merge.statements import Side, Statement, can_swap, is_filler, likeness
+from mlu_patcher.authoring.upgrading.merge.statements import (
+    Side,
+    Statement,
+    always_exits,
+    can_swap,
+    is_filler,
+    likeness,
+)
 from mlu_patcher.editing.text import Splice
 
 
@@ -17,7 +25,7 @@ class Merger:
 
     def __init__(self, base: Statement, ours: Statement, theirs: Statement) -> None:
         self._roots = base, ours, theirs
-        self._sides = base.side, ours.side, theirs.side
+        self._side = ours.side
         self.splices: list[Splice] = []
         self.moot: list[str] = []  # Upstream's changes to parts that the copy has dropped.
         self._old_comments = set(brackets.comments_in(base.text))
@@ -46,10 +54,15 @@ class Merger:
         for was, statement in plan.removed:
             self._remove(was, statement)
         dropped = {one.key for one in old} - {one.key for one in mine}
+        counts = [Counter(one.key for one in side) for side in (old, new)]
+        touched = [*(ours for _, ours, _ in plan.revised), *(ours for _, ours in plan.removed)]
         for insertion in plan.inserted:
             # What upstream has only moved stays dropped.
-            insertion.items = [item for item in insertion.items if item.key not in dropped]
-            self._insert(insertion, mine, nodes)
+            moved = [one for one in insertion.items if one.key in dropped and counts[1][one.key] <= counts[0][one.key]]
+            insertion.items = [item for item in insertion.items if item not in moved]
+            if insertion.items:
+                _require_room(insertion, mine, touched)
+                self._insert(insertion, mine, nodes)
 
     def _require_absent(self, statement: Statement) -> None:
         """The copy may have moved it, such as into an `if` of its own, where upstream's change would be missing."""
@@ -146,15 +159,10 @@ class Merger:
         self._put(start, end + (follows_a_gap and ours.source.text[end : end + 1] == "\n"), "", indent=ours.indent)
 
     def _insert(self, insertion: Insertion[Statement], mine: list[Statement], block: list[ast.stmt]) -> None:
-        for item in insertion.items:
-            if clash := next((own for own in insertion.beside if not can_swap(item, own)), None):
-                raise Conflict(f"upstream has added `{item.excerpt}` where you have `{clash.excerpt}`")
-        if not insertion.items:
-            return
         if insertion.position:
             neighbour = _with_its_docstring(mine[insertion.position - 1], block)
         else:
-            neighbour = mine[0] if mine else Statement(self._sides[1], block[-1])
+            neighbour = mine[0] if mine else Statement(self._side, block[-1])
         if not neighbour.has_its_lines:
             raise Conflict(f"upstream has added `{insertion.items[0].excerpt}` where your copy has a one-line block")
         start, end = neighbour.source.line_span(neighbour.node)
@@ -167,13 +175,29 @@ class Merger:
 
     def _put(self, start: int, end: int, text: str, indent: str | None = None) -> None:
         """The author's own comments in what goes are kept, above it."""
-        source = self._sides[1].source
+        source = self._side.source
         own = [one for one in brackets.comments_in(source.text[start:end]) if one not in self._old_comments]
         lost = [one for one in own if one not in text]
         line = source.start_of_line(start)
         margin = source.indent_at(start) if indent is None else indent
         self.splices += [Splice(line, line, f"{margin}{comment}\n") for comment in lost]
         self.splices.append(Splice(start, end, text))
+
+
+def _require_room(insertion: Insertion[Statement], mine: list[Statement], touched: list[Statement]) -> None:
+    """`touched` are those of the copy's statements that the merge changes or removes."""
+    before, after = mine[: insertion.position], mine[insertion.position :]
+    if before and before[-1] not in touched and always_exits(before[-1].node):
+        raise Conflict(f"upstream has added `{insertion.items[0].excerpt}` where your copy has already returned")
+    defined = {own.node.name for own in mine if isinstance(own.node, syntax.Defining) and own not in touched}
+    for item in insertion.items:
+        if clash := next((own for own in insertion.beside if not can_swap(item, own)), None):
+            raise Conflict(f"upstream has added `{item.excerpt}` where you have `{clash.excerpt}`")
+        if getattr(item.node, "name", None) in defined:
+            raise Conflict(f"you and upstream have both added `{item.excerpt}`")
+        fields = (own for own in (after if _is_field(item) and item.node.value else ()) if own not in touched)
+        if required := next((own for own in fields if _is_field(own) and not own.node.value), None):
+            raise Conflict(f"upstream's `{item.excerpt}` would come before your `{required.excerpt}`, with no default")
 
 
 def _plain(side: Side, nodes: Sequence[ast.stmt]) -> list[Statement]:

@@ -5,14 +5,15 @@ import re
 from collections.abc import Hashable, Iterator
 from difflib import SequenceMatcher
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 from mlu_patcher import syntax
 from mlu_patcher.authoring.upgrading.merge import brackets
 from mlu_patcher.editing.text import Source, lines_inside_data
 
-_EXITS = (ast.Return, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom)
-_ORDER_DOES_NOT_MATTER = ("self", "logger", "torch")  # What is called on these changes no variable.
+_EXITS = (ast.Return, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom, ast.Raise, ast.Assert)
+_ORDER_DOES_NOT_MATTER = ("logger",)  # What is called on these changes nothing.
 
 
 class Side:
@@ -146,13 +147,26 @@ def likeness(first: Statement, second: Statement) -> float:
 def can_swap(first: Statement, second: Statement) -> bool:
     """Whether it makes no difference which of them runs first, as far as their names tell."""
     if isinstance(first.node, syntax.Defining) or isinstance(second.node, syntax.Defining):
-        return True
+        return getattr(first.node, "name", "") != getattr(second.node, "name", "")
     nodes = [list(syntax.walk_scope([one.node])) for one in (first, second)]
     if any(isinstance(node, _EXITS) for node in [*nodes[0], *nodes[1]]):
         return False
-    mentioned = [set(filter(None, map(syntax.dotted, some))) for some in nodes]
+    mentioned = [set(_whole_names(some)) for some in nodes]
     changed = [{*_assigned(one.node), *_receivers(some)} for one, some in zip((first, second), nodes, strict=True)]
-    return not (changed[0] & mentioned[1] or changed[1] & mentioned[0])
+    pairs = [*product(changed[0], mentioned[1]), *product(changed[1], mentioned[0])]
+    return not any(f"{one}.".startswith(f"{other}.") or other.startswith(f"{one}.") for one, other in pairs)
+
+
+def always_exits(node: ast.stmt) -> bool:
+    if isinstance(node, ast.If):
+        return bool(node.orelse) and always_exits(node.body[-1]) and always_exits(node.orelse[-1])
+    return isinstance(node, ast.Return | ast.Raise | ast.Continue | ast.Break)
+
+
+def _whole_names(nodes: list[ast.AST]) -> Iterator[str]:
+    """`a.b`, and not the `a` in it."""
+    inner = {node.value for node in nodes if isinstance(node, ast.Attribute)}
+    return filter(None, (syntax.dotted(node) for node in nodes if node not in inner))
 
 
 def is_filler(node: object) -> bool:
