@@ -33,6 +33,7 @@ bench: $(VENV)/ready
 	$(BIN)/python -m benchmarks.runtime
 	$(BIN)/python -m benchmarks.edits
 	$(BIN)/python -m benchmarks.check
+	$(BIN)/python -m benchmarks.importing
 
 $(VENV)/ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

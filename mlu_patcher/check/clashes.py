@@ -137,6 +137,9 @@ def conditions(patch: Patch) -> set[object]:
 
 
 def exclude_each_other(first: Patch, second: Patch) -> bool:
+    needs_target = not first.action.creates_target and first.is_skipped_by("target-missing")
+    if needs_target and second.action.creates_target and second.is_skipped_by("target-exists"):
+        return True
     ours = [item for guards in first.guards for item in guards.env]
     theirs = [item for guards in second.guards for item in guards.env]
     return any(name == other and _contradict(a, b) for (name, a), (other, b) in product(ours, theirs))

@@ -11,6 +11,7 @@ from mlu_patcher.check.report import CheckReport
 from mlu_patcher.check.subject import Subject
 from mlu_patcher.cli.check_causes import Cause, causes, line_of
 from mlu_patcher.cli.terminal import counted
+from mlu_patcher.manifest.codes import MISFITS
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.syntax import last_name
@@ -129,4 +130,11 @@ def closing_count(report: CheckReport) -> str:
         against += f" ({statuses['ok']} ok, {statuses['skipped']} skipped)"
     severities = Counter(entry.finding.severity for entry in entries(report))
     tally = ", ".join(counted(severities[severity], severity) for severity in MOST_SEVERE_FIRST)
-    return f"Checked {' and '.join(parts)} against {against}: {tally}."
+    return f"Checked {' and '.join(parts)} against {against}: {tally}{_ignored_misfits(report)}."
+
+
+def _ignored_misfits(report: CheckReport) -> str:
+    """They are only notes, but each may be a bug that somebody has yet to look at."""
+    folded = _folded_findings(report)
+    count = sum(entry.finding.code in MISFITS and entry.finding.code in entry.patch.ignore for entry in folded)
+    return f" ({counted(count, 'ignored misfit')})" if count else ""

@@ -24,13 +24,13 @@ def as_json(backport: Backport) -> dict[str, object]:
 
 
 def as_text(backport: Backport) -> Iterator[str]:
-    remarks = [f"`{one.patch.target}`: {remark}" for one in backport.converted for remark in one.remarks]
-    for remark in [*backport.remarks, *remarks]:
-        yield f"{coloured('note')}: {plain(remark)}"
-    for file, reason in backport.left:
-        yield f"{coloured('left', 'warning')}: " + plain(f"{file}: {reason}")
     patches = [one.patch for one in backport.converted]
     files = counted(len({one.file for one in backport.converted}), "file")
     edits = counted(sum(len(patch.edits) for patch in patches), "edit")
     modules = counted(sum(not patch.edits for patch in patches), "module")
     yield terminal.bold(f"Converted {files} into {edits} and {modules}; {len(backport.left)} left.")
+    for file, reason in backport.left:
+        yield f"{coloured('left', 'warning')}: " + plain(f"{file}: {reason}")
+    remarks = [f"`{one.patch.target}`: {remark}" for one in backport.converted for remark in one.remarks]
+    for remark in [*backport.remarks, *remarks]:
+        yield f"{coloured('note')}: {plain(remark)}"

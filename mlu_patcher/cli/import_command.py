@@ -12,10 +12,9 @@ from mlu_patcher.authoring.changes import Changes
 from mlu_patcher.authoring.importing.convert import Conversion
 from mlu_patcher.authoring.placement import Destination, baseline_remarks
 from mlu_patcher.check.workspace import Baselines, Workspace
-from mlu_patcher.cli import import_changes, options, terminal
-from mlu_patcher.cli.terminal import coloured, counted, plain
-from mlu_patcher.cli.writing import how_to_register, show_changes
-from mlu_patcher.manifest.problems import short_path
+from mlu_patcher.cli import import_changes, import_report, options, terminal
+from mlu_patcher.cli.terminal import plain
+from mlu_patcher.cli.writing import how_to_register, show_changes, what_was_written
 
 
 @click.command("import")
@@ -24,6 +23,7 @@ from mlu_patcher.manifest.problems import short_path
 @click.option("--out", metavar="DIR", required=True, type=click.Path(path_type=Path), help="Where the manifests go.")
 @options.one_vllm
 @click.option("--write", is_flag=True, help="Also remove the converted statements from the source.")
+@click.option("--diff", "shows_diff", is_flag=True, help="Also show all that is written, as a diff.")
 @options.fetching
 @options.output_format("json")
 def command(
@@ -32,6 +32,7 @@ def command(
     out: Path,
     spec: str | None,
     write: bool,
+    shows_diff: bool,
     offline: bool,
     repo: Path | None,
     output: str,
@@ -43,22 +44,29 @@ def command(
     releases, changes = options.releases(offline, repo), Changes()
     destination = Destination(out, Workspace(releases.one(spec), changes.drafts), terminal.warn)
     if diffs or fork:
-        _import_changes(diffs, fork, destination, changes, output)
+        _import_changes(diffs, fork, destination, changes, output, shows_diff=shows_diff)
         return
     conversion = Conversion(sources, destination, Baselines(releases), changes)
     conversion.run(remove_sites=write)
-    show_changes(changes, to_stderr=output == "json")
-    changes.write()
-    advice = list(map(plain, _next_steps(conversion, write)))
+    written = _write(changes, output, shows_diff=shows_diff)
     if output == "json":
-        terminal.show_json(_as_json(conversion))
-        terminal.show(advice, to_stderr=True)
+        terminal.show_json(import_report.as_json(conversion))
     else:
-        terminal.show([*_as_text(conversion), *advice])
+        terminal.show(import_report.as_text(conversion))
+    terminal.show(map(plain, [written, *_next_steps(conversion, write)]), to_stderr=output == "json")
+
+
+def _write(changes: Changes, output: str, *, shows_diff: bool) -> str:
+    """Returns what to say of it."""
+    files = len(changes.changed)
+    if shows_diff:
+        show_changes(changes, to_stderr=output == "json")
+    changes.write()
+    return what_was_written(files, wrote=True)
 
 
 def _import_changes(
-    diffs: list[Path], fork: Path | None, destination: Destination, changes: Changes, output: str
+    diffs: list[Path], fork: Path | None, destination: Destination, changes: Changes, output: str, *, shows_diff: bool
 ) -> None:
     workspace = destination.workspace
     resolver = workspace.resolver
@@ -66,37 +74,13 @@ def _import_changes(
     backport = Backport(files, destination, changes)
     with terminal.progress("Converting", len(files.texts)) as advance:
         backport.run(advance)
-    show_changes(changes, to_stderr=output == "json")
-    changes.write()
+    written = _write(changes, output, shows_diff=shows_diff)
     advice = [*baseline_remarks(workspace), *how_to_register(destination)] if backport.converted else []
     if output == "json":
         terminal.show_json(import_changes.as_json(backport))
     else:
         terminal.show(import_changes.as_text(backport))
-    terminal.show(map(plain, advice), to_stderr=output == "json")
-
-
-def _as_json(conversion: Conversion) -> dict[str, object]:
-    converted = []
-    for patch in conversion.converted:
-        for site in patch.sites:
-            where = {"file": short_path(site.module.path), "line": site.statement.lineno}
-            converted.append({**where, "target": str(patch.target), "action": patch.action, "remarks": patch.remarks})
-    left = [{"file": short_path(site.file), "line": site.line, "reason": site.reason} for site in conversion.left]
-    return {"converted": converted, "left": left}
-
-
-def _as_text(conversion: Conversion) -> Iterator[str]:
-    for patch in conversion.converted:
-        first = patch.sites[0]
-        where = f"{short_path(first.module.path)}:{first.statement.lineno}"
-        for remark in patch.remarks:
-            yield f"{coloured('note')}: " + plain(f"{where}: `{patch.target}`: {remark}")
-    for left in conversion.left:
-        yield f"{coloured('left', 'warning')}: " + plain(f"{short_path(left.file)}:{left.line}: {left.reason}")
-    sites = counted(sum(len(patch.sites) for patch in conversion.converted), "site")
-    patches = counted(len(conversion.converted), "patch")
-    yield terminal.bold(f"Converted {sites} into {patches}; {len(conversion.left)} left.")
+    terminal.show(map(plain, [written, *advice]), to_stderr=output == "json")
 
 
 def _next_steps(conversion: Conversion, wrote: bool) -> Iterator[str]:

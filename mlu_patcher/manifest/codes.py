@@ -31,5 +31,7 @@ SEVERITIES: dict[str, Severity] = {
 }
 # A patch that ignores one of these is skipped where it arises. With any other, it goes in.
 SKIPPING = ("target-missing", "target-exists", "edit-missing")
+# The replacement does not fit its target, and the runtime refuses it unless the patch ignores that.
+MISFITS = ("signature-mismatch", "kind-mismatch", "stale-reference")
 # Only a running process can tell these.
 IGNORABLE = (*SEVERITIES, "displaced", "uncalled")

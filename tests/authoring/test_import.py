@@ -143,8 +143,8 @@ def test_a_generated_predicate_means_the_same(toy):
         ("a.C.saved = a.C.m", "under another name"),
         ("def h(x): ...\na.f = h\ndef h(): ...", "means something else"),
         ("import torch\ntorch.cuda = None", "not installed"),
-        ("def put(o, n, f): setattr(o, n, f)\nput(a.C, 'm', print)", "through `put`"),
-        ("def on(o): return lambda f: setattr(o, 'm', f)\n@on(a.C)\ndef m(self): ...", "through `on`"),
+        ("def put(o, n, f): setattr(o, n(), f)\nput(a.C, input, print)", "through `put`"),
+        ("def on(o): return lambda f: setattr(o, 'm', f)\n@on(a.C)\ndef m(self): ...\nm", "through `on`"),
         ("from unittest import mock\nmock.patch('vllm.a.f', print).start()", "through `mock.patch`"),
         ("vars(a)['f'] = print", "namespace's dict"),
         ("def (", "cannot be read"),
@@ -164,7 +164,7 @@ def test_clashes_and_misfits_keep_working_and_are_pointed_out(toy):
     (toy.root / "site/loose.py").write_bytes("\ufeffimport vllm.a\r\ndef f(y): return 'é'\r\nvllm.a.f = f\r\n".encode())
     assert "ignore: signature-mismatch" in toy.cli("import", "site/loose.py", "--out", "out", "--write").stdout
     assert entries(toy)[0]["overrides"] == "patches/theirs"
-    assert (toy.root / "site/loose.py").read_bytes() == "\ufeffimport vllm.a\r\ndef f(y): return 'é'\r\n".encode()
+    assert (toy.root / "site/loose.py").read_bytes() == "\ufeffdef f(y): return 'é'\r\n".encode()
     toy.run("import vllm.a\nassert vllm.a.f(0) == 'é'", MLU_PATCHER_PATH="patches:out")
 
 

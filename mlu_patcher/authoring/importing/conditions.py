@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 
+from mlu_patcher.authoring.importing.context import Condition
 from mlu_patcher.authoring.importing.generated import Generate, predicate_for
 from mlu_patcher.authoring.importing.order import Ways
 from mlu_patcher.authoring.importing.plugin import Module
-from mlu_patcher.authoring.importing.sites import Condition, Site
+from mlu_patcher.authoring.importing.sites import Site
 from mlu_patcher.check.version_tests import as_guard, expand
 from mlu_patcher.manifest.settings import TRUE_WORDS
 from mlu_patcher.manifest.versions import metadata
@@ -27,6 +28,8 @@ class DraftGuards:
     env: dict[str, bool | str] = field(default_factory=dict)
     when: str | None = None
     ignore: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    may_be_absent: bool = False  # The plugin does without the patch where its imports from vLLM fail.
 
 
 def guards_for(site: Site, ways: Ways, name_of: Callable[[Module], str], generate: Generate) -> DraftGuards:
@@ -48,7 +51,7 @@ def guards_for(site: Site, ways: Ways, name_of: Callable[[Module], str], generat
 def _factor(ways: Ways) -> tuple[list[Condition], list[list[Condition]]]:
     """The conditions that all ways share and, if there are several ways, what each needs besides."""
     common = [condition for condition in ways[0] if all(condition in way for way in ways)]
-    if len(ways) == 1:
+    if any(len(set(way)) == len(set(common)) for way in ways):
         return common, []
     alternatives = []
     for way in ways:
@@ -75,14 +78,15 @@ def _negated(test: ast.expr | None) -> ast.expr | None:
 def _express(condition: Condition, site: Site, guards: DraftGuards) -> bool:
     """Add the guard that says the same, if there is one."""
     if condition.imports == "vllm":
-        guards.ignore.append("target-missing")
+        guards.may_be_absent = True
         return True
     if condition.imports:
-        guards.requires.append(_distribution_of(condition.imports))
-        return True
+        distributions = _distributions().get(condition.imports, [])[:1]
+        guards.requires += distributions
+        return bool(distributions)  # Only an installed package tells what its distribution is called.
     written = condition.parse()
-    if code := _finding_avoided_by(written, site):
-        guards.ignore.append(code)
+    if site.tests_own_presence(condition):
+        guards.ignore.append("target-exists" if _negated(written) else "target-missing")
         return True
     test = expand(written, condition.module.meanings)
     if version := as_guard(test):
@@ -93,20 +97,11 @@ def _express(condition: Condition, site: Site, guards: DraftGuards) -> bool:
         return True
     if variable := _env_guard(test):
         name, value = variable
+        if isinstance(value, bool):
+            guards.remarks.append(f"`{name}` now counts as on for `1`, `true`, `yes` and `on`, and for nothing else")
         # `env` holds one value for a variable, so a different second one is left to a predicate.
         return guards.env.setdefault(name, value) == value
     return False
-
-
-def _finding_avoided_by(test: ast.expr, site: Site) -> str | None:
-    """A `hasattr` test of the site's own target amounts to ignoring one finding."""
-    probe = _negated(test) or test
-    if not isinstance(probe, ast.Call) or dotted(probe.func) != "hasattr" or len(probe.args) != 2:
-        return None
-    owner, name = probe.args
-    if site.context.full_name(owner) != site.owner or text_of(name) != site.name:
-        return None
-    return "target-missing" if probe is test else "target-exists"
 
 
 def _package_needed(test: ast.expr) -> str | None:
@@ -149,7 +144,7 @@ def _env_comparison(test: ast.Compare) -> tuple[str, bool | str] | None:
         return None
     if isinstance(test.ops[0], ast.Eq) and not read["tidied"]:
         return read["name"], values[0]
-    if lowered.issubset(TRUE_WORDS) and (len(values) > 1 or read["tidied"]):
+    if lowered.issubset(TRUE_WORDS) and {"1", "true"} <= lowered:
         return read["name"], isinstance(test.ops[0], ast.In | ast.Eq)
     return None
 
@@ -166,7 +161,11 @@ def _texts_in(node: ast.expr) -> list[str] | None:
     return texts
 
 
-@cache
 def _distribution_of(package: str) -> str:
     """The name that `requires` needs for an importable package, if it is installed to tell."""
-    return str(next(iter(metadata.packages_distributions().get(package, ())), package))
+    return next(iter(_distributions().get(package, ())), package)
+
+
+@cache
+def _distributions() -> dict[str, list[str]]:
+    return dict(metadata.packages_distributions())

@@ -1,66 +1,45 @@
 """`import`: a plugin's sites as manifest entries, in the order in which it applied them."""
 
 import ast
+import re
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
+from mlu_patcher import syntax
 from mlu_patcher.authoring.changes import Changes
-from mlu_patcher.authoring.importing.conditions import DraftGuards, guards_for
+from mlu_patcher.authoring.import_text import origins_in
+from mlu_patcher.authoring.importing.context import Unconvertible
+from mlu_patcher.authoring.importing.cycles import Cycles, imports_on_loading
+from mlu_patcher.authoring.importing.definitions import Definitions
+from mlu_patcher.authoring.importing.entries import Converted, Drafter
 from mlu_patcher.authoring.importing.idioms import read_together
-from mlu_patcher.authoring.importing.meaning import Interpreter, Supply, Unconvertible
+from mlu_patcher.authoring.importing.lifting import is_only_a_name, lifted_for
+from mlu_patcher.authoring.importing.lookup import Lookup
 from mlu_patcher.authoring.importing.order import Order
 from mlu_patcher.authoring.importing.plugin import Left, Module, read_plugin
+from mlu_patcher.authoring.importing.scanner import Scanner
 from mlu_patcher.authoring.importing.sites import Site
-from mlu_patcher.authoring.placement import Destination, guard_for
+from mlu_patcher.authoring.importing.starts import starts_of
+from mlu_patcher.authoring.importing.tidying import Tidying
+from mlu_patcher.authoring.importing.together import Reasons, hold_together
+from mlu_patcher.authoring.placement import Destination
 from mlu_patcher.authoring.python_text import snake_case
 from mlu_patcher.authoring.yaml_writing import new_manifest
 from mlu_patcher.check.checker import Checker
-from mlu_patcher.check.targets import owner_of, target_key
+from mlu_patcher.check.targets import target_key
 from mlu_patcher.check.workspace import Baselines
-from mlu_patcher.manifest.actions import ADD, REPLACE, WRAP, Action
+from mlu_patcher.manifest.actions import REPLACE
+from mlu_patcher.manifest.codes import MISFITS
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.manifest.reader import read_manifest
-from mlu_patcher.manifest.versions import admits, parse_guard
-from mlu_patcher.source.read.symbols import Answer
 from mlu_patcher.source.trees import Folder
 
-_REFUSED_AT_RUN_TIME = ("signature-mismatch", "kind-mismatch", "stale-reference")
-
-
-@dataclass(eq=False)
-class Converted:
-    """One patch in the making, with the sites that it takes the place of."""
-
-    sites: list[Site]
-    target: Target
-    action: Action
-    supply: Supply
-    guards: DraftGuards
-    scope: str | None = None
-    overrides: str | None = None
-    based_on: str | None = None
-    remarks: list[str] = field(default_factory=list)
-
-    def entry(self) -> dict[str, object]:
-        guards, supply = self.guards, self.supply
-        return {
-            "target": str(self.target),
-            "vllm": ",".join(dict.fromkeys(guards.versions)),
-            "based_on": self.based_on,
-            "requires": sorted(set(guards.requires)),
-            "env": guards.env,
-            "when": guards.when,
-            "action": self.action.as_written,
-            **({"replacement": supply.replacement} if supply.replacement else {"value": supply.value}),
-            "scope": self.scope,
-            "overrides": self.overrides,
-            "ignore": sorted(set(guards.ignore)),
-        }
+_MOST_AT_ONCE = 500
 
 
 class Conversion:
@@ -78,76 +57,94 @@ class Conversion:
         self.modules, self.left = read_plugin(sources, changes)
         for module in self.modules.values():
             self.workspace.resolver.include(module.name.partition(".")[0], Folder(module.root))
-        self.interpreter = Interpreter(self.modules, self.workspace, self._name_of, self._generate)
-        self.order = Order(self.modules, self.interpreter.is_foreign)
+        self.definitions, self.lookup = Definitions(self.modules), Lookup(self.modules, self.workspace)
+        self.order = Order(Scanner(self.definitions, self.lookup), starts_of(sources, self.definitions))
+        sites = read_together(self.order.sites)
+        # A class that only names a target is no site by itself if a call elsewhere applies it.
+        applied = {site.donor for site in sites if site.donor is not site.statement}
+        self._donors = [site for site in sites if site.donor is site.statement and site.donor in applied]
+        self._sites = [site for site in sites if site.donor is not site.statement or site.donor not in applied]
+        self._lifted = lifted_for(self._sites)
+        self._generated: dict[tuple[str, str], str] = {}
         self.converted: list[Converted] = []
 
     def run(self, *, remove_sites: bool) -> None:
-        by_statement: dict[ast.stmt, list[Site]] = defaultdict(list)
-        for site in read_together(list(self.order.sites())):
-            by_statement[site.statement].append(site)
-        for sites in by_statement.values():
-            self._convert_statement(sites)
+        left = self._what_stays()
+        drafter = Drafter(self.lookup, self.order, self._lifted, self._name_of, self._generate)
+        self.converted = [drafter.draft(site) for site in self._sites if site.statement not in left]
+        first_sites = {site.statement: site for site in reversed(self._sites)}
+        for statement in dict.fromkeys(site.statement for site in self._sites if site.statement in left):
+            self.left.append(Left(first_sites[statement].module.path, statement.lineno, left[statement]))
         self._merge_copies()
-        fresh = [converted for converted in self.converted if not self._is_written(converted)]
+        fresh = self._not_yet_written()
         self._settle_clashes(fresh)
         self._accept_misfits(fresh)
         self._write_manifests(fresh)
         if remove_sites:
             self._remove_sites()
 
-    def _is_written(self, converted: Converted) -> bool:
+    def _what_stays(self) -> Reasons:
+        """A trial that writes nothing. A statement is converted whole or not at all, since it is removed whole."""
+        texts: dict[str, str] = {}
+
+        def pretend(_: str, text: str) -> str:
+            name = f".trial{len(texts)}"
+            texts[name] = text
+            return name
+
+        drafter, cycles = Drafter(self.lookup, self.order, self._lifted, self._name_of, pretend), Cycles(self.lookup)
+        left: Reasons = {}
+        for site in self._sites:
+            try:
+                converted = drafter.draft(site)
+                if caller := cycles.caller_among(self._loaded_for(converted, texts), converted.target):
+                    raise Unconvertible(
+                        f"`{caller}` calls the target as it is imported, and the replacement's module imports that, "
+                        "which would be an import cycle: give the replacement a module of its own"
+                    )
+            except Unconvertible as reason:
+                left.setdefault(site.statement, str(reason))
+        hold_together(self._sites, left, self.order, self._lifted, self._place_of)
+        return left
+
+    def _loaded_for(self, converted: Converted, generated: dict[str, str]) -> Iterator[str]:
+        """The names that the runtime would import for a patch."""
+        for reference in filter(None, [converted.supply.replacement, converted.guards.when]):
+            name = reference.partition(":")[0]
+            if name in generated:
+                yield from imports_on_loading(syntax.parse(generated[name]), "")
+            else:
+                yield converted.sites[0].module.name if name.startswith(".") else name
+
+    def _place_of(self, site: Site) -> Hashable:
+        """The same for all the ways to write one target."""
+        if site.name and (symbol := self.lookup.symbol(f"{site.owner}.{site.name}")):
+            owner = self.lookup.symbol(site.owner)
+            if owner and owner.kind == "module" and symbol.kind in ("function", "class"):
+                return symbol.module, symbol.path[-1], None
+        key = (site.context.text(site.key) or ast.unparse(site.key)) if site.key else None
+        return str(self.lookup.symbol(site.owner) or site.owner), site.name, key
+
+    def _not_yet_written(self) -> list[Converted]:
         """By an earlier run, for this vLLM: an entry for another would leave this one unpatched."""
-        version = self.workspace.version if converted.based_on else None
-        supplied = (str(converted.supply.replacement), converted.supply.value)
+        written: dict[Target, list[Patch]] = defaultdict(list)
         for patch in self.destination.subject.patches:
-            if patch.target != converted.target or (version is not None and not patch.admits(version)):
-                continue
-            if (str(patch.replacement), patch.value) == supplied:
-                return True
-        return False
+            written[patch.target].append(patch)
+        return [
+            one for one in self.converted if not any(self._is_entry_of(one, patch) for patch in written[one.target])
+        ]
 
-    def _convert_statement(self, sites: list[Site]) -> None:
-        """All of a statement's sites or none, since it is removed whole."""
-        try:
-            with self.changes.attempt():
-                self.converted += [self._convert(site) for site in sites]
-        except Unconvertible as reason:
-            self.left.append(Left(sites[0].module.path, sites[0].statement.lineno, str(reason)))
-
-    def _convert(self, site: Site) -> Converted:
-        target = self.interpreter.target(site)
-        supply = self.interpreter.supply(site, target)
-        guards = guards_for(site, self.order.ways[site.module], self._name_of, self._generate)
-        answer = self.workspace.target(target)
-        owner = owner_of(target, self.workspace).symbol
-        # The kind of thing that has the target as an attribute. A table's entry has none.
-        owner_kind = owner.kind if owner and target.key is None else None
-        if owner_kind == "value" and target.package != "vllm":
-            raise Unconvertible(f"it sets an attribute of an object in `{target.package}`, which source cannot show")
-        converted = Converted([site], target, _action_for(supply, guards, answer), supply, guards)
-        if answer.state == "unresolved":
-            converted.remarks.append(f"`{converted.action}` is assumed, because {answer.reason}")
-        self._pin_to_release(converted)
-        if owner_kind == "module" and answer.symbol and answer.symbol.module != target.module:
-            converted.scope = "module"  # The plugin changed only this module's copy of an imported name.
-        return converted
-
-    def _pin_to_release(self, converted: Converted) -> None:
-        """Guard it for the vLLM that it was read against, unless the plugin meant it for another."""
-        guards, version = converted.guards, self.workspace.version
-        if version and not all(admits(parse_guard(guard), version) for guard in guards.versions):
-            remark = f"it is for another vLLM, so `{converted.action}` is assumed and it has no `based_on`"
-            converted.remarks.append(remark)
-        elif converted.target.package == "vllm":
-            guard = guard_for(self.workspace)
-            guards.versions = [guard] if guard else []
-            converted.based_on = self.workspace.release.as_baseline
+    def _is_entry_of(self, converted: Converted, patch: Patch) -> bool:
+        version = self.workspace.version if converted.based_on else None
+        if version is not None and not patch.admits(version):
+            return False
+        return (str(patch.replacement), patch.value) == (str(converted.supply.replacement), converted.supply.value)
 
     def _merge_copies(self) -> None:
         """One function assigned into several modules is one patch, on the place that defines it."""
         first_of: dict[Target, Converted] = {}
-        for converted in list(self.converted):
+        kept = []
+        for converted in self.converted:
             home = self._defining_place(converted.target)
             first = first_of.get(home)
             is_repeat = first and (first.supply, first.guards) == (converted.supply, converted.guards)
@@ -155,9 +152,10 @@ class Conversion:
                 if first.target != converted.target:
                     first.target, first.scope = home, None
                 first.sites += converted.sites
-                self.converted.remove(converted)
             else:
                 first_of[home] = converted
+                kept.append(converted)
+        self.converted = kept
 
     def _defining_place(self, target: Target) -> Target:
         """Where a module's function or class is defined. Any other target is its own place."""
@@ -169,8 +167,7 @@ class Conversion:
     def _settle_clashes(self, fresh: list[Converted]) -> None:
         """In the plugin the last assignment won. A manifest has to say so."""
         claims: dict[Hashable, list[Converted]] = defaultdict(list)
-        for converted in fresh:
-            patch = self._as_patches([converted])[0]
+        for converted, patch in zip(fresh, self._as_patches(fresh), strict=True):
             claimed = claims[target_key(patch, self.workspace)]
             rivals = self.destination.rivals(patch)
             if not converted.action.decorates:
@@ -180,8 +177,8 @@ class Conversion:
 
     def _put_on_top(self, converted: Converted, earlier: list[Converted], rivals: list[Patch]) -> None:
         """`earlier` are this run's patches on the same target, and `rivals` those that were there before it."""
-        if earlier and (_saves_original(converted) or rivals):
-            converted.action = REPLACE
+        if earlier and (converted.sites[0].builds_on_original or rivals):
+            converted.action, converted.may_be_new = REPLACE, False
             converted.guards.ignore.append("conflict")
             converted.remarks.append("it goes on top of an earlier patch on its target (ignore: conflict)")
         elif earlier:
@@ -199,9 +196,10 @@ class Conversion:
         checker = Checker(subject, self.workspace, self.baselines)
         for converted, patch in zip(fresh, patches, strict=True):
             for finding in checker.result_of(patch).findings:
-                if finding.code in _REFUSED_AT_RUN_TIME:
+                if finding.code in MISFITS:
                     converted.guards.ignore.append(finding.code)
-                    converted.remarks.append(f"{finding.message} (ignore: {finding.code})")
+                    converted.misfits.append(f"{finding.message} (ignore: {finding.code})")
+                    converted.remarks.append(converted.misfits[-1])
 
     def _write_manifests(self, fresh: list[Converted]) -> None:
         """One for each run of sites in a module, numbered so that they apply in the plugin's order."""
@@ -212,20 +210,41 @@ class Conversion:
                 f"{self.destination.next_number + 10 * position:04}_{snake_case(module.name.rpartition('.')[2])}.yaml"
             )
             heading = f"# Converted from {module.path.relative_to(module.root.parent).as_posix()!r}.\n"
-            self.changes.put(folder / name, heading + new_manifest([converted.entry() for converted in run]))
+            self.changes.put(folder / name, heading + new_manifest([entry for one in run for entry in one.entries()]))
 
     def _remove_sites(self) -> None:
-        statements: dict[Module, set[ast.stmt]] = defaultdict(set)
+        tidying = Tidying(self.definitions, self.lookup, self.order, self._names_in_use())
+        sites = [site for converted in self.converted for site in converted.sites]
+        done = set(sites)
+        still_applied = {site.donor for site in self._sites if site not in done}
+        for site in [*sites, *(site for site in self._donors if site.donor not in still_applied)]:
+            tidying.remove(site.module, [site.part or site.statement])
+        for lifted in {self._lifted[site] for site in sites if site in self._lifted}:
+            last = lifted.sites[-1]
+            tidying.remove(last.module, [node for node in lifted.statements if not is_only_a_name(node, last)])
+        for module, text in tidying.texts():
+            self.changes.put(module.path, text)
+
+    def _names_in_use(self) -> dict[str, set[str]]:
+        """For each module of the plugin, the names that the manifests and the generated modules take from it."""
+        taken: dict[str, set[str]] = defaultdict(set)
         for converted in self.converted:
-            for site in converted.sites:
-                statements[site.module].add(site.statement)
-        for module, doomed in statements.items():
-            module.editor.remove(doomed)
-            self.changes.put(module.path, module.editor.result())
+            for home, name in re.findall(r"([\w.]+):(\w+)", str(converted.entry())):
+                taken[converted.sites[0].module.name if home.startswith(".") else home].add(name)
+        for _, text in self._generated:
+            for node in ast.walk(syntax.parse(text)):
+                for _, origin in origins_in(node, ""):
+                    taken[origin.module.lstrip(".")].add(origin.name or "")
+        return taken
 
     def _as_patches(self, converted: list[Converted]) -> list[Patch]:
-        text = new_manifest([one.entry() for one in converted])
-        return read_manifest(text, self.destination.folder / "converted.yaml", self.destination.patch_set)
+        """A few at a time, since a manifest's size is limited."""
+        patches = []
+        for start in range(0, len(converted), _MOST_AT_ONCE):
+            entries = [{**one.entry(), "overrides": None} for one in converted[start : start + _MOST_AT_ONCE]]
+            path = self.destination.folder / f"converted{start}.yaml"
+            patches += read_manifest(new_manifest(entries), path, self.destination.patch_set)
+        return patches
 
     def _name_of(self, module: Module) -> str:
         """A loose file under the output folder needs no packaging."""
@@ -236,27 +255,12 @@ class Conversion:
         return module.name
 
     def _generate(self, stem: str, text: str) -> str:
-        return "." + self.changes.create(self.destination.folder, stem, text).stem
-
-
-def _action_for(supply: Supply, guards: DraftGuards, answer: Answer) -> Action:
-    """A test of whether the target exists shows what the plugin meant, whatever this vLLM has."""
-    if supply.is_wrap:
-        return WRAP
-    if "target-exists" in guards.ignore:
-        return ADD
-    if answer.symbols or "target-missing" in guards.ignore:
-        return REPLACE
-    return ADD
+        if (stem, text) not in self._generated:
+            self._generated[stem, text] = "." + self.changes.create(self.destination.folder, stem, text).stem
+        return self._generated[stem, text]
 
 
 def _take_turns(first: Converted, second: Converted) -> bool:
     """As the two branches of a test of the version or of a variable do."""
     differ = any(second.guards.env.get(name, value) is (not value) for name, value in first.guards.env.items())
     return differ or bool(first.based_on) != bool(second.based_on)
-
-
-def _saves_original(converted: Converted) -> bool:
-    """Whether the plugin kept what was there under a name, so that its replacement may call it."""
-    site = converted.sites[0]
-    return any(meaning == f"{site.owner}.{site.name}" for meaning in site.context.aliases.values())

@@ -2,22 +2,28 @@
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mlu_patcher.authoring.importing.sites import Condition, Site
+from mlu_patcher.authoring.importing.context import SOME_MODULE, Condition
+from mlu_patcher.authoring.importing.sites import Site
 
 
 def read_together(sites: Sequence[Site]) -> list[Site]:
     """The same sites, with an obstacle on each flag and each temporary patch."""
-    undone = {_place(site) for site in sites if site.restores_original and not site.context.is_deferred}
+    undone = {_place(site) for site in sites if site.restores_original}
     flags = _flags(sites)
+    flag_sites = set(flags.values())
     result = []
+    redirecting = {site.module for site in sites if isinstance(site.part, ast.Dict)}
     for site in sites:
+        if site.module in redirecting and site.stand_in == site.owner == SOME_MODULE:
+            continue  # The hook's own statement, for which the entries of its table stand.
         if _place(site) in undone:
-            site = replace(site, obstacle="the module puts the original back, so the patch is temporary")
-        elif site in flags.values():
-            site = replace(site, obstacle="it is an already-patched flag, which works as it is")
+            site = replace(site, obstacle="the original is put back, so the patch is temporary")
+        elif site in flag_sites:
+            site = replace(site, obstacle="it is an already-patched flag, which works as it is", is_flag=True)
         # The runtime applies a patch once, so such a flag is no condition of it.
         conditions = tuple(condition for condition in site.context.conditions if condition not in flags)
         result.append(replace(site, context=replace(site.context, conditions=conditions)))
@@ -25,11 +31,12 @@ def read_together(sites: Sequence[Site]) -> list[Site]:
 
 
 def _flags(sites: Sequence[Site]) -> dict[Condition, Site]:
-    """Each test of an "already patched" flag, with the site that sets the flag."""
+    """Each test of an "already patched" flag, with the site that sets the flag. It guards other sites too."""
+    guarded = Counter(condition for site in sites for condition in site.context.conditions)
     flags = {}
     for site in sites:
         for condition in site.context.conditions:
-            if _is_flag(site, condition, sites):
+            if guarded[condition] > 1 and _sets_what_is_tested(site, condition):
                 flags[condition] = site
     return flags
 
@@ -38,8 +45,6 @@ def _place(site: Site) -> object:
     return site.module, site.owner, site.name
 
 
-def _is_flag(site: Site, condition: Condition, sites: Sequence[Site]) -> bool:
-    """Whether the site sets the attribute that the condition tests, and the condition guards others too."""
+def _sets_what_is_tested(site: Site, condition: Condition) -> bool:
     tested = re.fullmatch(r"not (?:has|get)attr\([\w.]+, '(\w+)'(?:, (?:False|None))?\)", condition.test)
-    sets_it = tested and tested[1] == site.name and isinstance(site.value, ast.Constant)
-    return bool(sets_it) and any(other is not site and condition in other.context.conditions for other in sites)
+    return tested is not None and tested[1] == site.name and isinstance(site.value, ast.Constant)

@@ -3,24 +3,23 @@
 import ast
 import copy
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from mlu_patcher import syntax
-from mlu_patcher.authoring.import_text import import_block
-from mlu_patcher.authoring.importing.generated import Generate, imports_for
+from mlu_patcher.authoring.import_text import Origin, import_block
+from mlu_patcher.authoring.importing.context import Unconvertible
+from mlu_patcher.authoring.importing.cycles import imports_on_loading
+from mlu_patcher.authoring.importing.generated import Generate, Imports, imports_for
+from mlu_patcher.authoring.importing.lifting import Lifted, local_needs
+from mlu_patcher.authoring.importing.lookup import Lookup
 from mlu_patcher.authoring.importing.plugin import Module
 from mlu_patcher.authoring.importing.sites import Site
+from mlu_patcher.authoring.python_text import global_names, is_builtin, snake_case
 from mlu_patcher.authoring.templates import short_name
-from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.source.read.symbols import Symbol, shape_of
-
-_SETTINGS = ("os.environ", "sys.", "logging.", "warnings.")
-
-
-class Unconvertible(Exception):
-    """A site that has to stay as it is. The message says why."""
 
 
 class Supply(NamedTuple):
@@ -35,23 +34,11 @@ class Interpreter:
     """Reads a site's two sides against the source of vLLM and of the plugin."""
 
     def __init__(
-        self, modules: dict[str, Module], workspace: Workspace, name_of: Callable[[Module], str], generate: Generate
+        self, lookup: Lookup, lifted: Mapping[Site, Lifted], name_of: Callable[[Module], str], generate: Generate
     ) -> None:
-        self.modules, self.workspace, self.name_of, self.generate = modules, workspace, name_of, generate
-        self.own_packages = {module.name.partition(".")[0] for module in modules.values()}
-
-    def symbol(self, full_name: str) -> Symbol | None:
-        """What a dotted name leads to, if that is exactly one thing."""
-        top, *path = full_name.split(".")
-        answer = self.workspace.resolver.resolve(top, path)
-        return answer.symbol if len(answer.symbols) == 1 else None
-
-    def is_foreign(self, owner: str) -> bool:
-        """The plugin's own objects are none of our business, unless it only passes on vLLM's."""
-        if owner.partition(".")[0] not in self.own_packages:
-            return not f"{owner}.".startswith(_SETTINGS)
-        symbol = self.symbol(owner)
-        return symbol is not None and symbol.module.partition(".")[0] == "vllm"
+        self.modules, self.workspace, self.own_packages = lookup.modules, lookup.workspace, lookup.own_packages
+        self.symbol, self.lifted, self.name_of, self.generate = lookup.symbol, lifted, name_of, generate
+        self._lifted_modules: dict[Lifted, tuple[str, str]] = {}
 
     def target(self, site: Site) -> Target:
         """What the site patches."""
@@ -59,6 +46,8 @@ class Interpreter:
             raise Unconvertible(obstacle)
         if site.has_computed_owner:
             raise Unconvertible("the owner is computed")
+        if site.stand_in:
+            return Target(site.owner, ())
         self._require_source(site.owner.partition(".")[0])
         owner = self._reference(site.owner)
         if site.name is not None:
@@ -72,8 +61,13 @@ class Interpreter:
 
     def supply(self, site: Site, target: Target) -> Supply:
         """What the site puts there."""
+        if site.stand_in:
+            return self._whole_module(site)
         value = site.value
         assert value is not None
+        if isinstance(value, ast.Name) and value.id in site.context.unknown_locals and not local_needs(site):
+            value = site.context.constants.get(value.id, value)  # A variable of a loop that was unrolled.
+            site = replace(site, value=value)
         if _is_yaml_literal(value):
             return Supply(None, ast.literal_eval(value))
         self._refuse_unstable_names(site, value)
@@ -81,6 +75,7 @@ class Interpreter:
         binding = shape_of(existing.definition).binding if existing else None
         if decorator := _decorator_of_target(value, site, binding):
             return Supply(self._named(site, decorator), is_wrap=True)
+        self._refuse_change_of_kind(site, value, binding)
         value = _without_binding(value, site, binding)
         if not syntax.dotted(value):
             return self._generated(site, target, value, binding)
@@ -88,6 +83,52 @@ class Interpreter:
         if is_vllms and self.workspace.target(target).state != "present":
             raise Unconvertible("it keeps one of vLLM's own objects under another name, which works as it is")
         return Supply(self._named(site, value))
+
+    def _whole_module(self, site: Site) -> Supply:
+        module = self.modules.get(site.stand_in)
+        if module is None:
+            raise Unconvertible(f"it replaces a whole module with `{site.stand_in}`, which is no file of the plugin")
+        if any(f"{name}.".startswith(f"{site.owner}.") for name in imports_on_loading(module.tree, module.package)):
+            raise Unconvertible(f"`{module.name}` imports the module that it replaces: write edits")
+        return Supply(self.name_of(module))
+
+    def _refuse_change_of_kind(self, site: Site, value: ast.expr, binding: str | None) -> None:
+        """In a manifest a plain function takes on its target's kind, and in an assignment it does not."""
+        function = site.module.definitions.get(syntax.dotted(value) or "")
+        is_plain = isinstance(value, ast.Lambda) or (
+            isinstance(function, ast.FunctionDef) and not function.decorator_list
+        )
+        if is_plain and binding in ("property", "cached_property") and not site.is_hijack:
+            raise Unconvertible(f"it turns a {binding} into a method, and a manifest would keep it a {binding}")
+
+    def _local_imports(self, site: Site) -> Imports:
+        """Where generated code gets the names that are local to the site's function."""
+        unit = site.context.unit
+        imports = list(site.context.local_imports.items())
+        for name, full_name in unit.objects:
+            reference = self._reference(full_name)
+            if len(reference.path) > 1:
+                raise Unconvertible(f"`{name}` is a local name, which a manifest cannot reach")
+            imports.append((name, Origin(reference.module, next(iter(reference.path), None))))
+        return imports
+
+    def _lifted_module(self, site: Site) -> str:
+        """The generated module with the local names that the site needs."""
+        lifted, unit = self.lifted[site], site.context.unit
+        if lifted.obstacle:
+            raise Unconvertible(lifted.obstacle)
+        if lifted not in self._lifted_modules:
+            assert unit.function is not None
+            code = lifted.text() if lifted.statements else ""
+            wanted = global_names(code).union(*map(local_needs, lifted.sites))
+            code = "".join(f"{name} = {source}\n" for name, source in unit.literals if name in wanted) + code
+            local = [pair for one in lifted.sites for pair in self._local_imports(one)]
+            imports = imports_for(code, site.module, self.name_of, local)
+            imports += [(name, origin) for name, origin in local if name in wanted and name in dict(unit.objects)]
+            imports += [pair for pair in site.module.top_level_imports if pair[1].module == "__future__"]
+            stem = snake_case(site.module.name.rpartition(".")[2], unit.function.name)
+            self._lifted_modules[lifted] = stem, f"{import_block(imports)}\n\n{code}".lstrip()
+        return self.generate(*self._lifted_modules[lifted])
 
     def _require_source(self, package: str) -> None:
         if package == "vllm" or package in self.own_packages:
@@ -111,7 +152,7 @@ class Interpreter:
         if isinstance(key, ast.Constant) and type(key.value) is int:
             return key.value
         name = syntax.dotted(key)
-        if not name or name in site.context.unknown_locals:
+        if not name or name.partition(".")[0] in site.context.unknown_locals:
             raise Unconvertible("the key is computed")
         module, _, path = self._named(site, key).partition(":")
         if module.startswith("."):
@@ -122,10 +163,14 @@ class Interpreter:
         """A manifest sees the module's names as they are once it has run, not as they were at the site."""
         inner = {node.arg for node in ast.walk(value) if isinstance(node, ast.arg)} | set(syntax.bound_names([value]))
         mentioned = {node.id for node in ast.walk(value) if isinstance(node, ast.Name)}
-        for name in mentioned - inner - site.context.aliases.keys():
+        is_in_function = site.context.unit.function is not None
+        for name in sorted(mentioned - inner - site.context.aliases.keys()):
             if name in site.context.local_names:
-                raise Unconvertible(f"`{name}` is a local name, which a manifest cannot reach")
-            if site.module.is_rebound_after(name, site.statement):
+                if site not in self.lifted:
+                    raise Unconvertible(f"`{name}` is a local name, which a manifest cannot reach")
+            elif name in site.module.variables:
+                raise Unconvertible(f"`{name}` is a variable that functions assign to")
+            elif site.module.is_rebound_after(name, 0 if is_in_function else site.statement.end_lineno or 0):
                 raise Unconvertible(
                     f"`{name}` means something else by the end of the module: give it a name of its own"
                 )
@@ -138,9 +183,12 @@ class Interpreter:
             home = self.modules.get(symbol.module)
             return f"{self.name_of(home) if home else symbol.module}:{'.'.join(symbol.path)}"
         root = written.partition(".")[0]
+        if root in local_needs(site):
+            return f"{self._lifted_module(site)}:{written}"
         if root in site.context.local_names and full_name:
             return str(self._reference(full_name))
-        return f"{self.name_of(site.module)}:{written}" if site.module.bindings[root] else f"builtins:{written}"
+        is_own = site.module.bindings[root] or (site.module.stars and not is_builtin(root))
+        return f"{self.name_of(site.module)}:{written}" if is_own else f"builtins:{written}"
 
     def _generated(self, site: Site, target: Target, value: ast.expr, binding: str | None) -> Supply:
         """An expression gets a module of its own; one that uses the target is a wrap."""
@@ -158,7 +206,17 @@ class Interpreter:
             raise Unconvertible(f"it builds on the original {binding} itself: write an `action: wrap` patch")
         code = f"def {name}(original):\n    return {expression}\n" if uses else f"replacement = {expression}\n"
         # The function is renamed for this, so that it does not hide a name of the plugin's that it uses.
-        heading = import_block(imports_for(code.replace(f"def {name}", "def _"), site.module, self.name_of))
+        unnamed = code.replace(f"def {name}", "def _").replace("replacement = ", "", 1)
+        local = [
+            *self._local_imports(site),
+            *((one, Origin(self._lifted_module(site), one)) for one in local_needs(site)),
+        ]
+        for unknown in sorted(global_names(unnamed) & site.context.local_names - dict(local).keys()):
+            raise Unconvertible(f"`{unknown}` is a local name, which a manifest cannot reach")
+        imports = imports_for(unnamed, site.module, self.name_of, local)
+        if name in dict(imports):
+            code, name = code.replace(f"def {name}", f"def wrap_{name}"), f"wrap_{name}"
+        heading = import_block(imports)
         module = self.generate(f"{name}_patch", f"{heading}\n\n{code}".lstrip())
         return Supply(f"{module}:{name if uses else 'replacement'}", is_wrap=bool(uses))
 

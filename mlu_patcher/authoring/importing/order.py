@@ -1,87 +1,242 @@
-"""The order in which a plugin's patches run, and the conditions under which each module is imported."""
+"""The order in which a plugin's patches run, and the conditions under which each does."""
 
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+import re
+import sys
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Sequence
 
+from mlu_patcher.authoring.importing.context import Condition, Context, Unconvertible, Unit
 from mlu_patcher.authoring.importing.plugin import Module
-from mlu_patcher.authoring.importing.scanner import Event, Imported, Scanner
-from mlu_patcher.authoring.importing.sites import Condition, Site, patching_helpers
+from mlu_patcher.authoring.importing.scanner import Runs, Scanner
+from mlu_patcher.authoring.importing.sites import Site
+from mlu_patcher.authoring.importing.starts import Start
+from mlu_patcher.manifest.problems import short_path
 
-Ways = list[tuple[Condition, ...]]  # Any one of these, with all of its conditions.
+Way = tuple[Condition, ...]  # All of these conditions.
+Ways = list[Way]  # Any one of these.
 _MOST_WAYS = 16
+_NOT_IMPORTED = "nothing that the plugin is known to run imports this file: if something does, name it as a SOURCE too"
 
 
 class Order:
-    """Follows a plugin's imports. `ways` holds, for each module, the conditions under which it is imported."""
+    """Follows a plugin's imports and calls from its starts."""
 
-    def __init__(self, modules: Mapping[str, Module], is_foreign: Callable[[str], bool]) -> None:
-        self.modules = modules
-        helpers = {name for module in modules.values() for name in patching_helpers(module)}
-        self.events: dict[Module, list[Event]] = {}
-        self.ways: dict[Module, Ways] = {}
-        for module in modules.values():
-            self.events[module] = list(Scanner(module, is_foreign, helpers).events())
-            self.ways[module] = []
-        self.roots = self._never_imported()
-        # After the roots, only modules that import each other in a cycle are still unreached.
-        for module in [*self.roots, *self.events]:
-            if not self.ways[module]:
-                self._record_ways_from(module)
+    def __init__(self, scanner: Scanner, starts: Sequence[Start]) -> None:
+        self._scanner, self._modules = scanner, scanner.definitions.modules
+        self._ways: dict[Unit, Ways] = defaultdict(list)
+        self._doubts: dict[Unit, str] = {}  # Why a unit may also run in a way that no guard can say.
+        self._forgiven: set[Unit] = set()  # Those whose failure to import is caught.
+        self._first_ways: dict[Unit, Way] = {}  # In the order in which the units first run.
+        self._calls: Counter[Unit] = Counter()
+        self._packages: dict[Module, set[str]] = {}
+        self.sites: list[Site] = []
+        self.remarks: list[str] = []
+        self.starts = list(starts)
+        self._begin(self.starts)
+        if not self.sites and not any(start.unit.function and not start.remark for start in starts):
+            outside = self._outside_starts()
+            self.starts += outside
+            self._begin(outside)
+        self._spread_doubts()
+        self._list_the_rest()
 
-    def _never_imported(self) -> list[Module]:
-        imported = {other for module in self.events for other, _ in self._imports_of(module)}
-        return [module for module in self.events if module not in imported]
+    def ways_to(self, site: Site) -> Ways:
+        """The conditions under which the site's unit runs."""
+        unit = site.context.unit
+        if unit in self._doubts or not self._ways[unit]:
+            raise Unconvertible(self._doubts.get(unit, _NOT_IMPORTED))
+        if unit.function and unit.function in unit.module.methods and not unit.objects:
+            raise Unconvertible(f"it is in the method `{unit.function.name}`, and the moment of that may matter")
+        needs = self._needs(site.context)
+        return [(*way, *needs) for way in self._ways[unit]]
 
-    def sites(self) -> Iterator[Site]:
-        """Depth first, as Python imports. What a function imports comes after all that is under way."""
-        seen: set[Module] = set()
-        for start in [*self.roots, *self.events]:
-            queue = deque([start])
-            while queue:
-                yield from self._sites_on_import(queue.popleft(), seen, queue)
+    def conditions_of(self, site: Site) -> list[Condition]:
+        """All that have a say in whether it runs."""
+        return [*(condition for way in self._ways[site.context.unit] for condition in way), *site.context.conditions]
 
-    def _sites_on_import(self, module: Module, seen: set[Module], later: deque[Module]) -> Iterator[Site]:
-        if module in seen:
-            return
-        seen.add(module)
-        for event in self.events[module]:
-            if isinstance(event, Site):
-                yield event
-            elif event.is_deferred:
-                later.extend(self._run_by(event, module))
-            else:
-                for other in self._run_by(event, module):
-                    yield from self._sites_on_import(other, seen, later)
+    def edges(self) -> Iterator[Runs]:
+        """The imports and calls of all the code that is known to run."""
+        for unit in self._first_ways:
+            yield from self._edges(unit)
 
-    def _run_by(self, event: Imported, importer: Module) -> list[Module]:
-        """The modules that an import runs: the packages on its way too, but for the importer's own."""
-        parts = event.module.split(".")
-        modules = []
-        for length in range(1, len(parts) + 1):
-            name = ".".join(parts[:length])
-            is_running = f"{importer.name}.".startswith(f"{name}.")
-            if name in self.modules and not is_running:
-                modules.append(self.modules[name])
-        return modules
-
-    def _imports_of(self, module: Module) -> Iterator[tuple[Module, Imported]]:
-        if module.is_test:  # What a test imports says nothing about how the plugin runs.
-            return
-        for event in self.events[module]:
-            if isinstance(event, Imported):
-                yield from ((other, event) for other in self._run_by(event, module))
-
-    def _record_ways_from(self, start: Module) -> None:
-        """Follow imports from `start`. A way that needs all that another needs, and more, adds nothing."""
-        queue: deque[tuple[Module, tuple[Condition, ...]]] = deque([(start, ())])
+    def always_imported(self, avoiding: set[Module]) -> set[Module]:
+        """The modules that run under no condition even if nothing imports these."""
+        queue = deque(start.unit for start in self.starts)
+        seen = set(queue)
         while queue:
-            module, way = queue.popleft()
-            known = self.ways[module]
-            if len(known) >= _MOST_WAYS:
-                way = ()  # Ways can multiply without end, so a module with this many counts as always imported.
-            if any(set(other) <= set(way) for other in known):
+            for edge in self._edges(queue.popleft()):
+                is_sure = not edge.context.conditions and not edge.context.obstacle
+                if is_sure and edge.unit not in seen and not self._leads_only_to(edge.unit, avoiding):
+                    seen.add(edge.unit)
+                    queue.append(edge.unit)
+        return {unit.module for unit in seen}
+
+    def _leads_only_to(self, unit: Unit, modules: set[Module]) -> bool:
+        """Whether it is one of these modules, or a package with one of them in it, or imports one."""
+        if unit.module in modules or any(edge.unit.module in modules for edge in self._edges(unit)):
+            return True
+        return unit.module.path.name == "__init__.py" and any(
+            unit.module.path.parent in one.path.parents for one in modules
+        )
+
+    def surely_can_run(self, site: Site) -> bool:
+        """Whether it is part of the plugin's start, unlike a site in a dead file or in some method."""
+        unit = site.context.unit
+        is_imported = unit.function is None and self._doubts.get(unit, _NOT_IMPORTED) != _NOT_IMPORTED
+        return not site.context.is_dead and (bool(self._ways[unit]) or is_imported)
+
+    def has_fixed_place(self, site: Site) -> bool:
+        """Whether it runs once, and at the same point of the order whenever it does."""
+        unit = site.context.unit
+        if unit.function and self._calls[unit] > 1:
+            return False
+        return [set(way) for way in self._ways[unit]] == [set(self._first_ways.get(unit, ()))]
+
+    def runs_twice(self, site: Site) -> bool:
+        return site.context.unit.function is not None and self._calls[site.context.unit] > 1
+
+    def _begin(self, starts: Sequence[Start]) -> None:
+        for start in starts:
+            count = len(self.sites)
+            packages = self._scanner.lookup.run_by_import(start.unit.module.name)
+            for unit in dict.fromkeys([*map(Unit, packages), start.unit]):
+                self._record_ways_from(unit)
+                self._visit(unit, ())
+            if start.remark and len(self.sites) > count and start.remark not in self.remarks:
+                self.remarks.append(start.remark)
+
+    def _outside_starts(self) -> list[Start]:
+        """A package that applies no patch by itself is there for other code to import."""
+        modules = [module for module in self._modules.values() if not module.is_test]
+        units = [Unit(module, function) for module in modules for function in [None, *module.functions]]
+        imported = {edge.unit for unit in units for edge in self._edges(unit)}
+        unused = [module for module in modules if Unit(module) not in imported and Unit(module) not in self._first_ways]
+        # A name in a comment or a string is of a file that was switched off, or that is loaded on demand.
+        texts = [module.editor.text for module in modules]
+        asides = {
+            word for text in texts for line in re.findall(r"#.*import.*", text) for word in re.findall(r"\w+", line)
+        }
+        asides |= {
+            part for word in self._scanner.definitions.mentions if "." in word for part in re.split("[.:]", word)
+        }
+        unused = [module for module in unused if module.name.rpartition(".")[2] not in asides]
+        if any("import_module" in module.mentions and "pkgutil" in module.origins for module in modules):
+            return []
+        gathering = [module for module in unused if any(map(self._leads_to_sites, self._edges(Unit(module))))]
+        remark = "nothing in the plugin imports `{}`, so other code is assumed to"
+        return [Start(Unit(module), remark.format(module.name)) for module in gathering or unused]
+
+    def _leads_to_sites(self, edge: Runs) -> bool:
+        is_other_module = edge.unit.function is None
+        return is_other_module and any(isinstance(event, Site) for event in self._scanner.events(edge.unit))
+
+    def _edges(self, unit: Unit) -> Iterator[Runs]:
+        if unit.module.is_test:  # What a test imports says nothing about how the plugin runs.
+            return
+        for event in self._scanner.events(unit):
+            if isinstance(event, Runs) and not event.context.is_dead:
+                is_own_package = f"{unit.module.name}.".startswith(f"{event.unit.module.name}.")
+                if event.unit.function or not is_own_package:
+                    yield event
+
+    def _visit(self, unit: Unit, way: Way) -> None:
+        """Depth first, as Python runs it."""
+        self._calls[unit] += 1
+        if unit in self._first_ways:
+            return
+        self._first_ways[unit] = way
+        edges = set(map(id, self._edges(unit)))
+        for event in self._scanner.events(unit):
+            if isinstance(event, Site):
+                self.sites.append(event)
+            elif id(event) in edges and not event.context.obstacle:
+                self._visit(event.unit, self._along(way, event))
+
+    def _along(self, way: Way, edge: Runs) -> Way:
+        return tuple(dict.fromkeys([*way, *edge.context.conditions, *self._needs(edge.context)]))
+
+    def _needs(self, context: Context) -> list[Condition]:
+        """Where a failed import is caught further out, the packages imported so far are conditions."""
+        if not context.is_forgiving and context.unit not in self._forgiven:
+            return []
+        packages = {package for name in context.imported for package in self._packages_for(name)}
+        return [Condition(context.unit.module, imports=package) for package in sorted(packages)]
+
+    def _packages_for(self, full_name: str) -> set[str]:
+        """The optional packages without which an import fails."""
+        package = full_name.partition(".")[0]
+        if package not in self._scanner.lookup.own_packages:
+            return {package} - {"", "vllm", "mlu_patcher", *sys.stdlib_module_names}
+        packages = set()
+        for module in self._scanner.lookup.run_by_import(full_name):
+            if module not in self._packages:
+                self._packages[module] = set()  # For modules that import each other.
+                self._packages[module] = {one for name in module.sure_imports for one in self._packages_for(name)}
+            packages |= self._packages[module]
+        return packages
+
+    def _record_ways_from(self, start: Unit) -> None:
+        """A way that needs all that another needs, and more, adds nothing."""
+        queue: deque[tuple[Unit, Way, bool]] = deque([(start, (), False)])
+        while queue:
+            unit, way, is_forgiven = queue.popleft()
+            if self._is_covered(unit, way):
                 continue
-            self.ways[module] = [other for other in known if not set(way) <= set(other)]
-            self.ways[module].append(way)
-            for imported, event in self._imports_of(module):
-                queue.append((imported, tuple(dict.fromkeys(way + event.conditions))))
+            others = [other for other in self._ways[unit] if not set(way) <= set(other)]
+            if len(others) >= _MOST_WAYS:
+                self._doubts[unit] = "it runs under too many different conditions"
+                continue
+            self._ways[unit] = [*others, way]
+            if is_forgiven:
+                self._forgiven.add(unit)
+            for edge in self._edges(unit):
+                if not edge.context.obstacle:
+                    queue.append((edge.unit, self._along(way, edge), is_forgiven or edge.context.is_forgiving))
+
+    def _is_covered(self, unit: Unit, way: Way) -> bool:
+        return any(set(other) <= set(way) for other in self._ways[unit])
+
+    def _spread_doubts(self) -> None:
+        """First the reasons that say most: a condition that cannot be kept, then code that nothing is seen to run."""
+        crowded, self._doubts = self._doubts, {}
+        for unit, reason in crowded.items():
+            self._doubt(unit, (), reason)
+        for unit, ways in list(self._ways.items()):
+            for edge in self._edges(unit) if ways else ():
+                for way in ways if edge.context.obstacle else ():
+                    self._doubt(edge.unit, self._along(way, edge), _reason_at(edge, edge.context.obstacle))
+        called = {unit.function for unit in self._first_ways}
+        for module in self._modules.values():
+            for function in [function for function in module.functions if function not in called]:
+                reason = (
+                    f"it is in the function `{function.name}`, and only running the plugin tells when that is called"
+                )
+                for way in self._ways[Unit(module)] or [()]:
+                    self._doubt(Unit(module, function), way, reason)
+        for module in self._modules.values():
+            if not self._ways[Unit(module)]:
+                self._doubt(Unit(module), (), _NOT_IMPORTED)
+
+    def _doubt(self, start: Unit, first_way: Way, first_reason: str) -> None:
+        queue = deque([(start, first_way, first_reason)])
+        while queue:
+            unit, way, reason = queue.popleft()
+            if unit in self._doubts or self._is_covered(unit, way):
+                continue
+            self._doubts[unit] = reason
+            # However a function comes to be called, its module has been imported.
+            of_module = self._ways[Unit(unit.module)] if Unit(unit.module) not in self._doubts else []
+            carried = of_module[0] if len(of_module) == 1 else ()
+            for edge in self._edges(unit):
+                is_passed_on = reason == _NOT_IMPORTED or reason.startswith("it runs by way of")
+                onward = reason if is_passed_on else _reason_at(edge, edge.context.obstacle or reason)
+                queue.append((edge.unit, (*carried, *edge.context.conditions), onward))
+
+    def _list_the_rest(self) -> None:
+        for unit in self._doubts:
+            if unit not in self._first_ways:
+                self.sites += [event for event in self._scanner.events(unit) if isinstance(event, Site)]
+
+
+def _reason_at(edge: Runs, reason: str) -> str:
+    return f"it runs by way of {short_path(edge.context.unit.module.path)}:{edge.node.lineno}, where {reason}"

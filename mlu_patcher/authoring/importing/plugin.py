@@ -2,8 +2,8 @@
 
 import ast
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -25,6 +25,7 @@ class Module:
     root: Path  # Its top-level package's folder, or its own file.
     editor: Editor
     is_test: bool
+    local_bindings: dict[ast.AST, Counter[str]] = field(default_factory=dict)  # By function, filled on demand.
 
     @property
     def tree(self) -> ast.Module:
@@ -41,19 +42,141 @@ class Module:
     @cached_property
     def variables(self) -> set[str]:
         """Names that functions rebind, so that they have no one value."""
-        return syntax.declared_global(self.tree)
+        return {name for node in self.nodes if isinstance(node, ast.Global) for name in node.names}
 
     @cached_property
     def bindings(self) -> Counter[str]:
         """How often the module binds each name."""
         return Counter(syntax.bound_names(self.tree.body))
 
-    def is_rebound_after(self, name: str, statement: ast.stmt) -> bool:
-        later = [node for node in self.tree.body if node.lineno > (statement.end_lineno or statement.lineno)]
-        return self.bindings[name] > 1 and name in syntax.bound_names(later)
+    def is_rebound_after(self, name: str, line: int) -> bool:
+        return self.bindings[name] > 1 and self._last_bindings[name] > line
 
-    def origins(self) -> list[tuple[str, Origin]]:
-        return [pair for node in ast.walk(self.tree) for pair in origins_in(node, self.package)]
+    @cached_property
+    def _last_bindings(self) -> dict[str, int]:
+        """The line of each name's last binding."""
+        lines = {}
+        for node in syntax.walk_scope(self.tree.body):
+            if isinstance(node, ast.Name | ast.alias | ast.ExceptHandler | syntax.Defining):
+                lines.update(dict.fromkeys(syntax.bound_names([node]), node.lineno))
+        return lines
+
+    @cached_property
+    def nodes(self) -> list[ast.AST]:
+        return list(ast.walk(self.tree))
+
+    @cached_property
+    def mentions(self) -> Counter[str]:
+        return _words(self.nodes)
+
+    @cached_property
+    def top_level_imports(self) -> list[tuple[str, Origin]]:
+        return [pair for node in self.top_level_import_statements for pair in origins_in(node, self.package)]
+
+    @cached_property
+    def top_level_import_statements(self) -> list[ast.Import | ast.ImportFrom]:
+        return [node for node in syntax.walk_scope(self.tree.body) if isinstance(node, ast.Import | ast.ImportFrom)]
+
+    @cached_property
+    def import_statements(self) -> list[ast.Import | ast.ImportFrom]:
+        return [node for node in self.nodes if isinstance(node, ast.Import | ast.ImportFrom)]
+
+    @cached_property
+    def dotted_uses(self) -> set[str]:
+        """The full names that it reaches as attributes of what it imports from its own package."""
+        origins = dict(pair for node in self.import_statements for pair in origins_in(node, self.package))
+        uses = set()
+        for node in self.nodes:
+            root, _, rest = (syntax.dotted(node) or "" if isinstance(node, ast.Attribute) else "").partition(".")
+            if root in origins and origins[root].package != "vllm":
+                uses.add(f"{root if root == origins[root].package else origins[root].full_name}.{rest}")
+        return uses
+
+    @cached_property
+    def for_types_only(self) -> set[str]:
+        """The names that it imports only for type checkers."""
+        branches = [node for node in self.tree.body if isinstance(node, ast.If)]
+        hidden = [node.body for node in branches if syntax.fixed_truth(node.test) is False]
+        return {name for body in hidden for name in syntax.bound_names(body) if self.bindings[name] == 1}
+
+    @cached_property
+    def sure_imports(self) -> list[str]:
+        """The full names of the imports that are under no condition."""
+        return [origin.full_name for node in self.tree.body for _, origin in origins_in(node, self.package)]
+
+    @cached_property
+    def origins(self) -> dict[str, Origin]:
+        """Where each imported name comes from. Of several imports, the first."""
+        return dict(reversed(self.top_level_imports))
+
+    @cached_property
+    def stars(self) -> list[str]:
+        """The modules that it imports everything from."""
+        return [origin.module for alias, origin in self.top_level_imports if alias == "*"]
+
+    @cached_property
+    def definitions(self) -> dict[str, syntax.Defining]:
+        """Its functions and classes whose name has one meaning."""
+        nodes = (node for node in syntax.walk_scope(self.tree.body) if isinstance(node, syntax.Defining))
+        return {node.name: node for node in nodes if self.bindings[node.name] == 1}
+
+    @cached_property
+    def assigned(self) -> dict[str, ast.expr]:
+        """The values of its variables that the top level assigns once."""
+        values = {}
+        for node in self.tree.body:
+            if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+                target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+                if isinstance(target, ast.Name) and self.bindings[target.id] == 1:
+                    values[target.id] = node.value
+        return values
+
+    @cached_property
+    def functions(self) -> dict[syntax.Function, syntax.Function | None]:
+        """Every function and method, with the function that it is nested in."""
+        found: dict[syntax.Function, syntax.Function | None] = {}
+        waiting: list[tuple[ast.AST, syntax.Function | None]] = [(self.tree, None)]
+        while waiting:
+            node, around = waiting.pop()
+            if isinstance(node, syntax.Function):
+                found[node], around = around, node
+            children = [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)]
+            waiting += [(child, around) for child in reversed(children)]
+        return found
+
+    def defaults_at(self, name: ast.expr | None) -> list[ast.expr]:
+        """The defaults of the function that an expression names."""
+        function = self.definitions.get(getattr(name, "id", ""))
+        if not isinstance(function, syntax.Function):
+            return []
+        return [*function.args.defaults, *filter(None, function.args.kw_defaults)]
+
+    @cached_property
+    def methods(self) -> set[ast.stmt]:
+        return {member for node in self.nodes if isinstance(node, ast.ClassDef) for member in node.body}
+
+    @cached_property
+    def generators(self) -> set[syntax.Function]:
+        yields = ast.Yield | ast.YieldFrom
+        candidates = self.functions if "yield" in self.editor.text else ()
+        return {one for one in candidates if any(isinstance(node, yields) for node in syntax.walk_scope(one.body))}
+
+
+def words_in(node: ast.AST) -> Counter[str]:
+    """How often code reads each name, and uses each attribute and each string that could be a name."""
+    return _words(ast.walk(node))
+
+
+def _words(nodes: Iterable[ast.AST]) -> Counter[str]:
+    words = []
+    for node in nodes:
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+            words.append(node.id)
+        elif isinstance(node, ast.Attribute):
+            words.append(node.attr)
+        elif (text := syntax.text_of(node)) and " " not in text:
+            words.append(text)
+    return Counter(words)
 
 
 @dataclass(frozen=True)

@@ -2,84 +2,25 @@
 
 import ast
 import re
-from collections.abc import Container, Iterator
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from mlu_patcher import syntax
+from mlu_patcher.authoring.importing.context import COMPUTED, SOME_MODULE, Condition, Context
 from mlu_patcher.authoring.importing.plugin import Module
-from mlu_patcher.syntax import dotted, text_of
+from mlu_patcher.syntax import dotted
 
 _MUTATORS = {"append", "extend", "insert", "remove", "pop", "clear", "add", "discard", "setdefault"}
 _HIJACK_PARAMETERS = ("obj", "org_func", "hijack_func")
-_COMPUTED = "?"  # In a dotted name, a part that only running the plugin would tell.
-SOME_MODULE = f"vllm.{_COMPUTED}"
-
-
-class Condition(NamedTuple):
-    """A test that must be true, or with `imports` a package that a `try` needs."""
-
-    module: Module
-    test: str = ""
-    imports: str = ""
-
-    def parse(self) -> ast.expr:
-        return ast.parse(self.test, mode="eval").body
-
-
-@dataclass(frozen=True)
-class Context:
-    """What is known at one point of a module: the meaning of its names, and what it takes to get there."""
-
-    aliases: dict[str, str]  # What each name stands for, as a full dotted name.
-    conditions: tuple[Condition, ...] = ()
-    obstacle: str = ""  # Why nothing here can be converted.
-    local_names: frozenset[str] = frozenset()
-    is_deferred: bool = False  # In a function that runs at some later time.
-    constants: dict[str, ast.expr] = field(default_factory=dict)
-
-    @property
-    def unknown_locals(self) -> frozenset[str]:
-        """The local names whose meaning is not known."""
-        return self.local_names.difference(self.aliases)
-
-    def obstructed(self, obstacle: str) -> "Context":
-        """The same context with an obstacle. The outermost one is the one to report."""
-        return replace(self, obstacle=self.obstacle or obstacle)
-
-    def full_name(self, node: ast.expr) -> str | None:
-        """The dotted name of what an expression stands for, if that came from an import."""
-        if isinstance(node, ast.Name):
-            return self.aliases.get(node.id)
-        if isinstance(node, ast.Attribute):
-            return self._member(node.value, node.attr)
-        if isinstance(node, ast.Subscript) and self.full_name(node.value) == "sys.modules":
-            return self.text(node.slice) or SOME_MODULE
-        if isinstance(node, ast.Call) and node.args:
-            return self._full_name_of_call(node)
-        return None
-
-    def _full_name_of_call(self, call: ast.Call) -> str | None:
-        if self.full_name(call.func) in ("importlib.import_module", "sys.modules.get"):
-            return self.text(call.args[0]) or SOME_MODULE
-        if dotted(call.func) == "getattr" and len(call.args) > 1:
-            return self._member(call.args[0], self.text(call.args[1]) or _COMPUTED)
-        return None
-
-    def _member(self, owner: ast.expr, name: str) -> str | None:
-        owner_name = self.full_name(owner)
-        return f"{owner_name}.{name}" if owner_name else None
-
-    def text(self, node: ast.expr) -> str | None:
-        """The string that an expression is, directly or through a name."""
-        return text_of(self.constants.get(node.id) if isinstance(node, ast.Name) else node)
+_LIBRARY_PATCHER = re.compile(
+    r"(^|\.)(patch(\.(object|dict|multiple))?|wrap_function_wrapper)$|\.(setattr|__setattr__)$"
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Site:
     """One assignment of `value` to the attribute `name`, or the entry `key`, of `owner`."""
 
-    module: Module
     statement: ast.stmt
     context: Context
     owner: str
@@ -87,22 +28,50 @@ class Site:
     key: ast.expr | None = None
     value: ast.expr | None = None
     obstacle: str = ""
+    stand_in: str = ""  # The module that is served in place of `owner`, which is then a whole module.
+    part: ast.expr | None = None  # The decorator, base class or table that patches, if the statement does more.
+    donor: ast.ClassDef | None = None  # The class whose members a helper copies.
+    keeps_original: bool = False  # Its helper also saves what was there.
+    is_hijack: bool = False
+    is_flag: bool = False  # It only notes that the patches are in.
+    looks_first: bool = False  # A helper decides by what it finds there, which another patch would change.
+
+    @property
+    def module(self) -> Module:
+        return self.context.unit.module
 
     def is_target(self, node: ast.expr | None) -> bool:
         return node is not None and self.context.full_name(node) == f"{self.owner}.{self.name}"
 
+    def tests_own_presence(self, condition: Condition) -> bool:
+        """Whether the condition is `hasattr`, or `not hasattr`, of the site's own target."""
+        test = condition.parse() if condition.test else None
+        probe = test.operand if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not) else test
+        if not isinstance(probe, ast.Call) or dotted(probe.func) != "hasattr" or len(probe.args) != 2:
+            return False
+        return self.context.full_name(probe.args[0]) == self.owner and syntax.text_of(probe.args[1]) == self.name
+
+    @property
+    def builds_on_original(self) -> bool:
+        """Whether the plugin kept what was there, so that its replacement may call it."""
+        if self.keeps_original or f"{self.owner}.{self.name}" in self.context.aliases.values():
+            return True
+        parts = ast.walk(self.value) if self.value else ()
+        defaults = self.module.defaults_at(self.value)
+        return any(isinstance(part, ast.expr) and self.is_target(part) for part in [*parts, *defaults])
+
     @property
     def has_computed_owner(self) -> bool:
-        return _COMPUTED in self.owner
+        return COMPUTED in self.owner
 
     @property
     def restores_original(self) -> bool:
         return self.is_target(self.value)
 
 
-def sites_in(module: Module, node: ast.stmt, context: Context, helpers: Container[str]) -> Iterator[Site]:
+def sites_in(node: ast.stmt, context: Context) -> Iterator[Site]:
     """Whatever one statement patches, whether or not it can be converted."""
-    blank = Site(module, node, context, "")
+    blank = Site(node, context, "")
     if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Delete):
         yield from _assignments(blank, node)
     for call in ast.walk(node):
@@ -112,7 +81,7 @@ def sites_in(module: Module, node: ast.stmt, context: Context, helpers: Containe
             yield from _call(blank, call)
         else:
             yield from _call(replace(blank, obstacle="it is part of a larger statement"), call)
-        yield from _indirect(blank, call, helpers)
+        yield from _through_library(blank, call)
 
 
 def _assignments(site: Site, node: ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Delete) -> Iterator[Site]:
@@ -135,8 +104,10 @@ def _assignment(site: Site, target: ast.Attribute | ast.Subscript) -> Iterator[S
     if namespace := _owner_of_dict(target.value):
         if holder := context.full_name(namespace):
             yield replace(site, owner=holder, obstacle="it writes to a namespace's dict: use a plain assignment")
+    elif owner == "builtins" and getattr(target, "attr", "") == "__import__":
+        return  # An import hook, which `hooks` reads.
     elif owner == "sys.modules" and (context.full_name(target) or "").startswith("vllm."):
-        yield replace(site, owner="vllm", obstacle="it replaces a whole module")
+        yield _redirection(site, context.full_name(target) or "")
     elif owner:
         if isinstance(target, ast.Attribute):
             yield replace(site, owner=owner, name=target.attr)
@@ -144,6 +115,15 @@ def _assignment(site: Site, target: ast.Attribute | ast.Subscript) -> Iterator[S
             yield replace(site, owner=owner, key=target.slice)
     elif isinstance(target.value, ast.Attribute | ast.Subscript):
         yield from _assignment(replace(site, obstacle="it changes something inside a table's entry"), target.value)
+
+
+def _redirection(site: Site, name: str) -> Site:
+    """For `sys.modules[name] = module`."""
+    stand_in = site.context.full_name(site.value) if site.value else None
+    site = replace(site, owner=name, stand_in=stand_in or SOME_MODULE)
+    if COMPUTED in name + site.stand_in:
+        return replace(site, obstacle=site.obstacle or "it replaces a whole module, with one that is computed")
+    return site
 
 
 def _owner_of_dict(node: ast.expr) -> ast.expr | None:
@@ -160,10 +140,23 @@ def _call(site: Site, call: ast.Call) -> Iterator[Site]:
         yield from _setattr(site, call)
     elif isinstance(call.func, ast.Attribute) and (receiver := site.context.full_name(call.func.value)):
         method = syntax.last_name(callee)
-        if method == "update":
+        if receiver == "sys.modules":
+            if method in ("update", "setdefault", "pop") and _mentions_vllm(call, site.context):
+                yield replace(site, owner="vllm", obstacle=f"it calls `sys.modules.{method}`: use a plain assignment")
+        elif method == "update":
             yield from _update(replace(site, owner=receiver), call)
         elif receiver.startswith("vllm.") and method in _MUTATORS:
             yield replace(site, owner=receiver, obstacle=f"it calls `{method}`: write an `action: call` patch")
+    elif isinstance(call.func, ast.Attribute) and call.func.attr == "update":
+        namespace = _owner_of_dict(call.func.value)
+        if namespace and (holder := site.context.full_name(namespace)):
+            yield replace(site, owner=holder, obstacle="it writes to a namespace's dict: use a plain assignment")
+
+
+def _mentions_vllm(call: ast.Call, context: Context) -> bool:
+    named = [context.constants.get(node.id) for node in call.args if isinstance(node, ast.Name)]
+    nodes = (node for root in [call, *filter(None, named)] for node in ast.walk(root))
+    return any(isinstance(node, ast.expr) and context.is_vllms(node) for node in nodes)
 
 
 def _setattr(site: Site, call: ast.Call) -> Iterator[Site]:
@@ -193,34 +186,20 @@ def _update(site: Site, call: ast.Call) -> Iterator[Site]:
         yield replace(site, key=key, value=value)
 
 
-def _indirect(site: Site, call: ast.Call, helpers: Container[str]) -> Iterator[Site]:
-    """A call that hands something of vLLM's to a function that patches, such as `mock.patch`."""
+def _through_library(site: Site, call: ast.Call) -> Iterator[Site]:
+    """A call that hands something of vLLM's to another package's function that patches, such as `mock.patch`."""
     callee = dotted(call.func) or ""
-    is_library = re.search(r"(^|\.)(patch(\.(object|dict|multiple))?|wrap_function_wrapper)$|\.setattr$", callee)
-    if (is_library or syntax.last_name(callee) in helpers) and not callee.endswith("apply_hijack"):
-        for argument in [*call.args, *(keyword.value for keyword in call.keywords)]:
-            if (site.context.full_name(argument) or site.context.text(argument) or "").startswith("vllm."):
-                yield replace(site, owner="vllm", obstacle=f"it patches through `{callee}`: use a plain assignment")
-                return
-
-
-def patching_helpers(module: Module) -> Iterator[str]:
-    """The functions that call `setattr` on something other than `self`."""
-    if "setattr(" not in module.editor.text:  # Most modules have none, and need no walk.
+    is_own = callee.partition(".")[0] in site.module.definitions
+    origin = site.context.full_name(call.func) or callee
+    if is_own or origin.partition(".")[0] == site.module.name.partition(".")[0] or not _LIBRARY_PATCHER.search(origin):
         return
-    for node in ast.walk(module.tree):
-        if isinstance(node, ast.FunctionDef) and any(map(_is_setattr_on_another, ast.walk(node))):
-            yield node.name
-
-
-def _is_setattr_on_another(node: ast.AST) -> bool:
-    if not isinstance(node, ast.Call) or dotted(node.func) != "setattr":
-        return False
-    return bool(node.args) and dotted(node.args[0]) != "self"
+    if any(map(site.context.is_vllms, [*call.args, *(keyword.value for keyword in call.keywords)])):
+        yield replace(site, owner="vllm", obstacle=f"it patches through `{callee}`: use a plain assignment")
 
 
 def _hijack(site: Site, call: ast.Call) -> Site:
     """For vllm-mlu's `apply_hijack(obj, org_func, hijack_func)`."""
+    site = replace(site, is_hijack=True)
     given = dict(zip(_HIJACK_PARAMETERS, call.args, strict=False))
     for keyword in call.keywords:
         given[keyword.arg or ""] = keyword.value
@@ -228,12 +207,12 @@ def _hijack(site: Site, call: ast.Call) -> Site:
         return replace(site, obstacle="its arguments are computed")
     context, original = site.context, given["org_func"]
     owner = context.full_name(given["obj"]) or ""
-    name = context.text(original) or (context.full_name(original) or _COMPUTED).rpartition(".")[2]
+    name = context.text(original) or (context.full_name(original) or COMPUTED).rpartition(".")[2]
     site = replace(site, owner=owner, name=name, value=given["hijack_func"])
     if site.obstacle:
         return site
     if not owner:
         return replace(site, obstacle="the owner is computed")
-    if name == _COMPUTED:
+    if name == COMPUTED:
         return replace(site, obstacle="the name is computed")
     return site

@@ -1,0 +1,61 @@
+"""`import --write` on plugins of 150 and 1,500 sites. The method is in docs/benchmarks.md."""
+
+import resource
+import statistics
+import tempfile
+from pathlib import Path
+
+from tests.support.world import World
+
+SIZES, SITES_IN_A_MODULE, ROUNDS = (150, 1500), 10, 3
+HELPER = """
+import importlib
+def instead_of(home, name):
+    def decorate(new):
+        setattr(importlib.import_module(home), name, new)
+        return new
+    return decorate
+"""
+# An assignment, a conditional one, a decorator, and a replacement that is nested in a function.
+IDIOMS = (
+    "def f{n}(x): return x\nvllm.{home}.f{n} = f{n}\n",
+    "def f{n}(x): return x\nif os.getenv('MODE') == 'fast':\n    vllm.{home}.f{n} = f{n}\n",
+    "@instead_of('vllm.{home}', 'f{n}')\ndef f{n}(x): return x\n",
+    "def apply{n}():\n    old = vllm.{home}.f{n}\n    def new(x): return old(x)\n    vllm.{home}.f{n} = new\napply{n}()\n",
+)
+
+
+def write_plugin(world: World, sites: int) -> None:
+    numbers = range(SITES_IN_A_MODULE)
+    homes = [f"m{index}" for index in range(sites // SITES_IN_A_MODULE)]
+    world.install(dict.fromkeys(homes, "".join(f"def f{n}(x): return {n}\n" for n in numbers)))
+    files = {"plug/__init__.py": "".join(f"from . import {home}\n" for home in homes), "plug/helper.py": HELPER}
+    for home in homes:
+        heading = f"import os\nimport vllm.{home}\nfrom .helper import instead_of\n"
+        files[f"plug/{home}.py"] = heading + "".join(IDIOMS[n % len(IDIOMS)].format(n=n, home=home) for n in numbers)
+    world.write(files)
+
+
+def cpu_seconds_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def cost(sites: int) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        world = World(Path(folder))
+        write_plugin(world, sites)
+        start = cpu_seconds_of_children()
+        output = world.cli("import", "plug", "--out", "plug/manifests", "--write").stdout
+        assert output.startswith(f"Converted {sites} sites into {sites} patches; 0 left."), output
+        return cpu_seconds_of_children() - start
+
+
+def main() -> None:
+    rounds = [[cost(sites) for sites in SIZES] for _ in range(ROUNDS)]
+    small, large = map(statistics.median, zip(*rounds, strict=True))
+    print(f"import: {SIZES[0]} sites {small:.1f} s, {SIZES[1]} sites {large:.1f} s, {large / small:.1f} times")
+
+
+if __name__ == "__main__":
+    main()
