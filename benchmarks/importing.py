@@ -21,7 +21,7 @@ IDIOMS = (
     "def f{n}(x): return x\nvllm.{home}.f{n} = f{n}\n",
     "def f{n}(x): return x\nif os.getenv('MODE') == 'fast':\n    vllm.{home}.f{n} = f{n}\n",
     "@instead_of('vllm.{home}', 'f{n}')\ndef f{n}(x): return x\n",
-    "def apply{n}():\n    old = vllm.{home}.f{n}\n    def new(x): return old(x)\n    vllm.{home}.f{n} = new\napply{n}()\n",
+    "def go{n}():\n    old = vllm.{home}.f{n}\n    def new(x): return old(x)\n    vllm.{home}.f{n} = new\ngo{n}()\n",
 )
 
 

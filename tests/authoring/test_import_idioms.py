@@ -314,6 +314,11 @@ def test_what_a_manifest_would_change_is_left(world):
         "loaded": ("import sys\nif 'vllm.late' in sys.modules:\n    v.f = new", "depends on a variable"),
         "probe": ("try:\n    int('x')\n    v.f = new\nexcept ValueError:\n    pass", "raises no error"),
         "beneath": ("for _ in range(1):\n    v.f = str\nv.f = new", "patches the same target"),
+        "twice": ("old = v.f\nv.f = new\ndef f(x): return old(x)\nv.f = f", "patches the same target"),
+        "preset": (
+            "import os\nos.environ.setdefault('ON', 'x')\nif os.getenv('ON') == 'x':\n    v.f = new",
+            "sets itself",
+        ),
         "tested": ("if not hasattr(v, 'A'):\n    v.A = new\n    v.f = new", "looks at what"),
         "shared": (
             "def run():\n    seen = []\n    def f(x): return len(seen)\n    v.f = f\n    seen.append(1)",

@@ -36,14 +36,17 @@ def assignments_into_vllm(package):
 
 
 @pytest.mark.filterwarnings("ignore:invalid escape sequence")
-@pytest.mark.parametrize(("version", "following", "count"), [("0.11.0", "0.11.1", 26), ("0.13.0", "0.14.0", 35)])
-def test_vllm_ascend(online, version, following, count):
+@pytest.mark.parametrize(
+    ("version", "following", "count", "conditional"), [("0.11.0", "0.11.1", 26, 2), ("0.13.0", "0.14.0", 35, 2)]
+)
+def test_vllm_ascend(online, version, following, count, conditional):
     download_ascend(version, online.root)
     sites = set(assignments_into_vllm(online.root / "vllm_ascend"))
     command = ("import", "vllm_ascend", "--out", "patches", "--vllm", version, "--write", "--format", "json")
     result = json.loads(online.cli(*command).stdout)
-    assert len(sites) == count and sites <= {(site["file"], site["line"]) for site in result["converted"]}
-    assert result["left"] and not set(assignments_into_vllm(online.root / "vllm_ascend"))
+    staying = sites - {(site["file"], site["line"]) for site in result["converted"]}
+    assert len(sites) == count and staying <= {(site["file"], site["line"]) for site in result["left"]}
+    assert len(staying) == conditional == len(set(assignments_into_vllm(online.root / "vllm_ascend")))
     assert {patch["status"] for patch in online.check("--vllm", version)} == {"ok"}
     assert "error" in {patch["status"] for patch in online.check("--vllm", following, "--ignore-guards")}
 

@@ -15,7 +15,7 @@ from mlu_patcher.authoring.importing.context import Unconvertible
 from mlu_patcher.authoring.importing.cycles import Cycles, imports_on_loading
 from mlu_patcher.authoring.importing.definitions import Definitions
 from mlu_patcher.authoring.importing.entries import Converted, Drafter
-from mlu_patcher.authoring.importing.idioms import read_together
+from mlu_patcher.authoring.importing.idioms import read_together, without_helpers_own
 from mlu_patcher.authoring.importing.lifting import is_only_a_name, lifted_for
 from mlu_patcher.authoring.importing.lookup import Lookup
 from mlu_patcher.authoring.importing.order import Order
@@ -29,6 +29,8 @@ from mlu_patcher.authoring.placement import Destination
 from mlu_patcher.authoring.python_text import snake_case
 from mlu_patcher.authoring.yaml_writing import new_manifest
 from mlu_patcher.check.checker import Checker
+from mlu_patcher.check.effects import all_effects
+from mlu_patcher.check.replacements import misfits
 from mlu_patcher.check.targets import target_key
 from mlu_patcher.check.workspace import Baselines
 from mlu_patcher.manifest.actions import REPLACE
@@ -37,6 +39,7 @@ from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.manifest.reader import read_manifest
+from mlu_patcher.source.read.symbols import Answer
 from mlu_patcher.source.trees import Folder
 
 _MOST_AT_ONCE = 500
@@ -59,7 +62,7 @@ class Conversion:
             self.workspace.resolver.include(module.name.partition(".")[0], Folder(module.root))
         self.definitions, self.lookup = Definitions(self.modules), Lookup(self.modules, self.workspace)
         self.order = Order(Scanner(self.definitions, self.lookup), starts_of(sources, self.definitions))
-        sites = read_together(self.order.sites)
+        sites = read_together(without_helpers_own(self.order.sites, self.definitions))
         # A class that only names a target is no site by itself if a call elsewhere applies it.
         applied = {site.donor for site in sites if site.donor is not site.statement}
         self._donors = [site for site in sites if site.donor is site.statement and site.donor in applied]
@@ -193,9 +196,15 @@ class Conversion:
         subject = replace(subject, patches=patches, with_neighbours=[*subject.with_neighbours, *patches])
         if self.workspace.release.as_baseline:
             self.baselines.provide(self.workspace.release.as_baseline, self.workspace)
-        checker = Checker(subject, self.workspace, self.baselines)
+        patched = Checker(subject, self.workspace, self.baselines).patched
         for converted, patch in zip(fresh, patches, strict=True):
-            for finding in checker.result_of(patch).findings:
+            if patch.shapes_module or not self.destination.is_for_this_vllm(patch):
+                continue
+            # A whole check would also follow each replacement's imports, which takes far longer.
+            answer = patched.target(patch.target, patch)
+            existing = answer if answer.state == "present" and not patch.action.creates_target else Answer("missing")
+            found = [*misfits(patch, existing, patched), *all_effects.findings(patch, answer.symbol, patched)]
+            for finding in dict.fromkeys(found):
                 if finding.code in MISFITS:
                     converted.guards.ignore.append(finding.code)
                     converted.misfits.append(f"{finding.message} (ignore: {finding.code})")

@@ -1,6 +1,7 @@
 """The plugin's own functions and classes, found by the names that its code uses for them."""
 
 import ast
+import re
 from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
@@ -32,6 +33,13 @@ class Definitions:
         for module in self.modules.values():
             total.update(module.mentions)
         return total
+
+    @cached_property
+    def variables_set(self) -> set[str]:
+        """The environment variables that the plugin sets for itself."""
+        pattern = r"""environ\[["'](\w+)["']\]\s*=(?!=)|environ\.setdefault\(\s*["'](\w+)"""
+        texts = (module.editor.text for module in self.modules.values() if not module.is_test)
+        return {"".join(groups) for text in texts for groups in re.findall(pattern, text)}
 
     def is_private_to(self, word: str, nodes: list[ast.AST]) -> bool:
         """Whether nothing in the plugin but these nodes uses a name."""

@@ -75,7 +75,7 @@ class Drafter:
         self.interpreter = Interpreter(lookup, lifted, name_of, generate)
 
     def draft(self, site: Site) -> Converted:
-        ways = self.order.ways_to(site) if not site.context.obstacle and not site.obstacle else []
+        ways = [] if site.module.is_test else self.order.ways_to(site)
         target = self.interpreter.target(site)
         supply = self.interpreter.supply(site, target)
         guards = guards_for(site, ways, self.name_of, self.generate)

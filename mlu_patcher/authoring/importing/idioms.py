@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from mlu_patcher.authoring.importing.context import SOME_MODULE, Condition
+from mlu_patcher.authoring.importing.definitions import Definitions
 from mlu_patcher.authoring.importing.sites import Site
 
 
@@ -28,6 +29,17 @@ def read_together(sites: Sequence[Site]) -> list[Site]:
         conditions = tuple(condition for condition in site.context.conditions if condition not in flags)
         result.append(replace(site, context=replace(site.context, conditions=conditions)))
     return result
+
+
+def without_helpers_own(sites: Sequence[Site], definitions: Definitions) -> list[Site]:
+    """A helper's own `setattr` is no site of its own if every use of the helper has been followed."""
+    uses = {(site.statement, site.part): site.helpers for site in sites if site.helpers}
+    counts = Counter(helpers[0] for helpers in uses.values())
+    followed: set[ast.AST] = set()
+    for helpers in uses.values():
+        if definitions.mentions[getattr(helpers[0], "name", "")] <= counts[helpers[0]]:
+            followed.update(helpers)
+    return [site for site in sites if not (site.has_computed_owner and site.context.unit.function in followed)]
 
 
 def _flags(sites: Sequence[Site]) -> dict[Condition, Site]:

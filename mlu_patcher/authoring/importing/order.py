@@ -16,6 +16,7 @@ Way = tuple[Condition, ...]  # All of these conditions.
 Ways = list[Way]  # Any one of these.
 _MOST_WAYS = 16
 _NOT_IMPORTED = "nothing that the plugin is known to run imports this file: if something does, name it as a SOURCE too"
+_ON_DEMAND = "this file is imported only on demand: to have its patches always on, name it as a SOURCE too"
 
 
 class Order:
@@ -213,9 +214,11 @@ class Order:
                 )
                 for way in self._ways[Unit(module)] or [()]:
                     self._doubt(Unit(module, function), way, reason)
+        strings = [word.replace(":", ".") for word in self._scanner.definitions.mentions if "." in word]
+        named = {*strings, *(string.rpartition(".")[0] for string in strings)}
         for module in self._modules.values():
             if not self._ways[Unit(module)]:
-                self._doubt(Unit(module), (), _NOT_IMPORTED)
+                self._doubt(Unit(module), (), _ON_DEMAND if module.name in named else _NOT_IMPORTED)
 
     def _doubt(self, start: Unit, first_way: Way, first_reason: str) -> None:
         queue = deque([(start, first_way, first_reason)])
@@ -228,7 +231,7 @@ class Order:
             of_module = self._ways[Unit(unit.module)] if Unit(unit.module) not in self._doubts else []
             carried = of_module[0] if len(of_module) == 1 else ()
             for edge in self._edges(unit):
-                is_passed_on = reason == _NOT_IMPORTED or reason.startswith("it runs by way of")
+                is_passed_on = reason in (_NOT_IMPORTED, _ON_DEMAND) or reason.startswith("it runs by way of")
                 onward = reason if is_passed_on else _reason_at(edge, edge.context.obstacle or reason)
                 queue.append((edge.unit, (*carried, *edge.context.conditions), onward))
 

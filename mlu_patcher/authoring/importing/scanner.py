@@ -190,6 +190,9 @@ class Scanner:
             return context
         if _depends_on_the_moment(test, context):
             return context.obstructed(f"its condition `{written}` depends on a variable")
+        strings = map(syntax.text_of, ast.walk(expand(test, module.meanings)))
+        if not self.definitions.variables_set.isdisjoint(strings):
+            return context.obstructed(f"its condition `{written}` reads a variable that the plugin sets itself")
         local_imports = tuple(pair for pair in context.local_imports.items() if pair[0] in names_in(test))
         condition = Condition(module, ast.unparse(test), local_imports=local_imports)
         return replace(context, conditions=(*context.conditions, condition))

@@ -31,6 +31,7 @@ class Site:
     stand_in: str = ""  # The module that is served in place of `owner`, which is then a whole module.
     part: ast.expr | None = None  # The decorator, base class or table that patches, if the statement does more.
     donor: ast.ClassDef | None = None  # The class whose members a helper copies.
+    helpers: tuple[ast.AST, ...] = ()  # The functions that it goes through, the first called first.
     keeps_original: bool = False  # Its helper also saves what was there.
     is_hijack: bool = False
     is_flag: bool = False  # It only notes that the patches are in.

@@ -71,12 +71,20 @@ class Tidying:
 
     def _may_drop(self, importer: Module, origin: Origin, is_orphaned: bool) -> bool:
         if origin.package not in self._lookup.own_packages:
-            return is_orphaned and origin.package in _WITHOUT_EFFECT
+            return is_orphaned and origin.package in _WITHOUT_EFFECT and not self._is_reached_by_dots(origin, importer)
         run = self._run_by(origin.full_name, importer)
         if is_orphaned:
             return self._inert.issuperset(run)
         module = self._definitions.modules.get(origin.full_name)
         return module in self._spent and self._inert.issuperset(run) and origin.full_name not in self._taken
+
+    def _is_reached_by_dots(self, origin: Origin, importer: Module) -> bool:
+        """After `import a`, the name `a.b` works only because some import has loaded that."""
+        if not origin.name or origin.package not in importer.origins:
+            return False
+        if origin.package not in self._removals[importer].names_used(importer.tree):
+            return False
+        return any(isinstance(node, ast.Attribute) and syntax.dotted(node) == origin.module for node in importer.nodes)
 
     def _run_by(self, full_name: str, importer: Module) -> list[Module]:
         """But for the importer's own packages, which have run already."""

@@ -51,8 +51,22 @@ def _unsure_stacks(stacks: Mapping[Hashable, list[Site]], order: Order) -> Itera
                 yield site, "its helper looks at what is there, and another site patches the same target"
             elif len(units) > 1 and not order.has_fixed_place(site):
                 yield site, "another site patches the same target, and which of them comes first can vary"
+            elif any(_share_saved_original(site, other) for other in stack):
+                yield site, "the same code saves the original and patches it twice, so which is meant would be lost"
             elif order.runs_twice(site) and site.builds_on_original:
                 yield site, "its function is called twice, so it goes on top of itself"
+
+
+def _share_saved_original(site: Site, later: Site) -> bool:
+    """Sites in the two branches of a test do not, since only one of them runs."""
+    if site is later or (site.context.unit, site.owner) != (later.context.unit, later.owner):
+        return False
+    ours, theirs = set(site.context.conditions), set(later.context.conditions)
+    are_branches = any(
+        f"not {one.test}" == other.test or f"not ({one.test})" == other.test for one in ours for other in theirs
+    )
+    is_saved = f"{site.owner}.{site.name}" in later.context.aliases.values()
+    return is_saved and not are_branches and site.statement.lineno < later.statement.lineno
 
 
 def _tested_by_others(sites: Sequence[Site], order: Order) -> Iterator[tuple[Site, str]]:

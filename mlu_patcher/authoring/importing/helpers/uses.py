@@ -113,7 +113,8 @@ class _Uses:
             donor = next((one for one in follower.classes if one is not self.statement), None)
             looks_first = objects.has_looked or bool(objects.records)
             blank = Site(self.statement, self.context.snapshot(), "", part=part, donor=donor, looks_first=looks_first)
-            return self._of_effects(objects.effects, blank)
+            helpers = tuple(node for _, node in follower.followed if isinstance(node, ast.FunctionDef))
+            return self._of_effects(objects.effects, replace(blank, helpers=helpers))
         except Unconvertible as reason:
             return [self._left(use, part, str(reason))]
         except Raised as error:
