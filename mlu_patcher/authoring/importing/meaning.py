@@ -209,7 +209,7 @@ class Interpreter:
         unnamed = code.replace(f"def {name}", "def _").replace("replacement = ", "", 1)
         local = [
             *self._local_imports(site),
-            *((one, Origin(self._lifted_module(site), one)) for one in local_needs(site)),
+            *((one, Origin(self._lifted_module(site), one)) for one in local_needs(site) & global_names(unnamed)),
         ]
         for unknown in sorted(global_names(unnamed) & site.context.local_names - dict(local).keys()):
             raise Unconvertible(f"`{unknown}` is a local name, which a manifest cannot reach")
