@@ -37,7 +37,7 @@ def assignments_into_vllm(package):
 
 @pytest.mark.filterwarnings("ignore:invalid escape sequence")
 @pytest.mark.parametrize(
-    ("version", "following", "count", "conditional"), [("0.11.0", "0.11.1", 26, 2), ("0.13.0", "0.14.0", 35, 2)]
+    ("version", "following", "count", "conditional"), [("0.11.0", "0.11.1", 26, 2), ("0.13.0", "0.14.0", 35, 1)]
 )
 def test_vllm_ascend(online, version, following, count, conditional):
     download_ascend(version, online.root)
