@@ -80,6 +80,11 @@ CONFLICTS = {
         "if a:\n    return 1\nelse:\n    return 2",
         "if a:\n    return 1\ncount()",
     ),
+    "branches that upstream has made early returns": (
+        "if a:\n    return 1\nelif b:\n    return 2",
+        "if a:\n    return 1\nelse:\n    return 2",
+        "if a:\n    return 1\nif b:\n    return 2",
+    ),
     "two additions by position": ("g(a)", "g(a, own)", "g(a, new)"),
     "a tuple that would stop being one": ("x = (a, g(b))", "x = (a, g(b, 1))", "x = (g(b),)"),
 }

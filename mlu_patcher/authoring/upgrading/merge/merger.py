@@ -55,7 +55,8 @@ class Merger:
             self._remove(was, statement)
         dropped = {one.key for one in old} - {one.key for one in mine}
         counts = [Counter(one.key for one in side) for side in (old, new)]
-        touched = [*(ours for _, ours, _ in plan.revised), *(ours for _, ours in plan.removed)]
+        as_upstreams = [ours for was, ours, _ in plan.revised if was.key == ours.key]
+        touched = [*as_upstreams, *(ours for _, ours in plan.removed)]
         for insertion in plan.inserted:
             # What upstream has only moved stays dropped.
             moved = [one for one in insertion.items if one.key in dropped and counts[1][one.key] <= counts[0][one.key]]
@@ -185,7 +186,7 @@ class Merger:
 
 
 def _require_room(insertion: Insertion[Statement], mine: list[Statement], touched: list[Statement]) -> None:
-    """`touched` are those of the copy's statements that the merge changes or removes."""
+    """`touched` are those of the copy's statements that the merge removes, or makes as upstream has them."""
     before, after = mine[: insertion.position], mine[insertion.position :]
     if before and before[-1] not in touched and always_exits(before[-1].node):
         raise Conflict(f"upstream has added `{insertion.items[0].excerpt}` where your copy has already returned")
