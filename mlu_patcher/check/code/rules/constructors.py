@@ -45,11 +45,10 @@ def _no_longer_set(
 ) -> Iterator[Finding]:
     """What the base used to set and the subclass changes, which makes ty take it for the subclass's own."""
     now = comparison.now
-    if _code_of_bases(now.resolver, cls) == _code_of_bases(then.resolver, earlier) or not vllm_ancestors(
-        now.resolver, cls
-    ):
-        return
     lines, constructor = now.resolver.lines_of(cls), own_member(now.resolver, cls, "__init__")
+    was, still = _mentioned(_code_of_bases(then.resolver, earlier)), _mentioned(_code_of_bases(now.resolver, cls))
+    if not (was - still) & _mentioned([lines]) or not vllm_ancestors(now.resolver, cls):  # This spares the parsing.
+        return
     in_constructor = "\n".join(now.resolver.lines_of(constructor)) if constructor else ""
     lost = _set_by_constructors(then.resolver, earlier) - _set_by_constructors(now.resolver, cls)
     for name in sorted(name for name in lost if any(f"self.{name}" in line for line in lines)):
@@ -131,6 +130,10 @@ def _code_of_bases(resolver: Resolver, cls: Symbol) -> list[list[str]]:
     """The lines of each constructor of vLLM's."""
     constructors = filter(None, (own_member(resolver, base, "__init__") for base in vllm_ancestors(resolver, cls)))
     return list(map(resolver.lines_of, constructors))
+
+
+def _mentioned(definitions: list[list[str]]) -> set[str]:
+    return {name for lines in definitions for name in re.findall(r"self\.(\w+)", "\n".join(lines))}
 
 
 def _annotated_only(cls: Symbol) -> set[str]:
