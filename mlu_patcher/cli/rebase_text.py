@@ -24,6 +24,8 @@ def render(summary: Summary) -> Iterator[str]:
             yield from ("", *lines)
     for diff in summary.result.changes.diffs() if summary.shows_diff else ():
         yield from ("", *terminal.diff_lines(diff))
+    if not summary.in_place:  # A row for every patch may have pushed it off the screen, and scripts read the last line.
+        yield from ("", *map(bold, summary.opening()))
 
 
 def _manual(summary: Summary) -> Iterator[str]:
