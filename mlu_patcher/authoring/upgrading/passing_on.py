@@ -260,8 +260,9 @@ def _with_defaults(function: syntax.Function) -> list[tuple[ast.arg, ast.expr | 
     return list(zip([*positional, *arguments.kwonlyargs], defaults, strict=True))
 
 
-def _needs_no_import(node: ast.expr) -> bool:
-    return all(is_builtin(inner.id) for inner in ast.walk(node) if isinstance(inner, ast.Name))
+def _needs_no_import(annotation: ast.expr) -> bool:
+    """By its words, since it may be in quotes."""
+    return all(map(is_builtin, re.findall(r"\w+", ast.unparse(annotation))))
 
 
 def _rewritten(text: str, call: ast.Call, new_call: ast.Call) -> str:
