@@ -160,7 +160,7 @@ class CopyCarrier:
         indent = indent_of(lines[0])
         mine = flush_left(lines)
         base, theirs = _copy_in_style_of(ours, old), _copy_in_style_of(ours, new)
-        if not _is_copy_of(base.code, mine):
+        if not is_copy_of(base.code, mine):
             raise no_copy
         merged = merge(base.code, mine, theirs.code)
         is_edited = not _same(mine, base.code)
@@ -246,7 +246,7 @@ def _copy_in_style_of(ours: Symbol, upstream: drift.Version) -> Copy:
     )
 
 
-def _is_copy_of(original: str, replacement: str) -> bool:
+def is_copy_of(original: str, replacement: str) -> bool:
     profile = code.profile(original)
     shared = profile & code.profile(replacement)
     return shared.total() >= _SHARED_WITH_A_COPY * profile.total()

@@ -112,6 +112,10 @@ class Baselines:
         """Use a workspace that is open already for this `based_on`."""
         self._opened.setdefault(based_on, workspace)
 
+    def open_todays(self, spec: str) -> None:
+        """The vLLM that `--based-on` names. Unlike a patch's own, it is an error if that cannot be had."""
+        self.provide(spec, Workspace(self.releases.in_use_today(spec)))
+
     def of(self, patch: Patch) -> Workspace | str | None:
         """The vLLM that the patch is based on, or why that cannot be had."""
         return self.named(patch.based_on)

@@ -7,7 +7,7 @@ import click
 
 from mlu_patcher.check.report import check
 from mlu_patcher.check.subject import Subject, load_plugin, load_subject
-from mlu_patcher.check.workspace import Baselines, Workspace
+from mlu_patcher.check.workspace import Baselines
 from mlu_patcher.cli import check_github, check_json, check_markdown, check_text, options, terminal
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.discovery import NoManifest
@@ -52,7 +52,7 @@ def command(
     releases = options.releases(offline, repo)
     baselines = Baselines(releases)
     if based_on is not None:
-        baselines.provide(based_on, Workspace(releases.in_use_today(based_on)))
+        baselines.open_todays(based_on)
     chosen = {}  # By label, so that a release that two specs name is checked once.
     for spec in specs or [None]:
         for release in releases.select(spec, subject.patches):

@@ -10,7 +10,7 @@ from mlu_patcher.authoring.upgrading.markers import write_markers
 from mlu_patcher.authoring.upgrading.outcome import Upgrade
 from mlu_patcher.authoring.upgrading.upgrade import upgrade
 from mlu_patcher.check.subject import load_plugin, load_subject
-from mlu_patcher.check.workspace import Baselines, Workspace
+from mlu_patcher.check.workspace import Baselines
 from mlu_patcher.cli import options, rebase_formats, rebase_text, terminal
 from mlu_patcher.cli.rebase_summary import Summary
 
@@ -57,7 +57,7 @@ def command(
     releases = options.releases(offline, repo)
     release, baselines = releases.one(spec), Baselines(releases)
     if based_on is not None:
-        baselines.provide(based_on, Workspace(releases.in_use_today(based_on)))
+        baselines.open_todays(based_on)
     if in_place:
         result = upgrade(subject, release, baselines)
     else:

@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from mlu_patcher import syntax
+from mlu_patcher.authoring.carrying_copies import is_copy_of
 from mlu_patcher.authoring.copying import copy_function
 from mlu_patcher.authoring.import_text import with_imports
 from mlu_patcher.authoring.python_text import Editor, flush_left
@@ -30,7 +31,6 @@ from mlu_patcher.editing.text import Splice
 from mlu_patcher.source.read import code
 from mlu_patcher.source.read.symbols import shape_of
 
-_SHARED_WITH_A_COPY = 0.4  # A replacement that has less of its target's code than this was written afresh.
 _RECOGNISABLE = 0.2
 _SUBSTANTIAL = 200  # Pairs of words.
 _FOR_CUDA = re.compile(
@@ -78,12 +78,11 @@ def _copies_in(share: Share) -> list[Copy]:
         )
         if file is None or file not in comparison.plugin.checked or replacement.decorates or original is None:
             continue
-        theirs = code.profile("\n".join(comparison.then.resolver.lines_of(original)))
+        theirs = "\n".join(comparison.then.resolver.lines_of(original))
         for block in file.facts.blocks:
-            if tuple(block.path) == replacement.path and block.kind == original.kind == "function":
-                shared = theirs & code.profile("\n".join(file.code_of(block)))
-                if shared.total() >= _SHARED_WITH_A_COPY * theirs.total():
-                    found[file.path, replacement.path, block.line] = Copy(file, block, replacement.target)
+            is_the_replacement = tuple(block.path) == replacement.path and block.kind == original.kind == "function"
+            if is_the_replacement and is_copy_of(theirs, "\n".join(file.code_of(block))):
+                found[file.path, replacement.path, block.line] = Copy(file, block, replacement.target)
     functions = {
         (path, within) for (path, within, _), copy in found.items() if copy.block and copy.block.kind == "function"
     }
