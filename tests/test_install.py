@@ -1,5 +1,6 @@
 """The package as users get it: outside the checkout."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -18,9 +19,9 @@ TOY = {
 }
 
 
-def run(*command, cwd, **variables):
+def run(*command, cwd, status=0, **variables):
     result = subprocess.run(command, cwd=cwd, env={**os.environ, **variables}, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
+    assert result.returncode == status, result.stdout + result.stderr
     return result.stdout
 
 
@@ -32,6 +33,26 @@ def copy_of_checkout(folder):
 def new_environment(folder):
     run(sys.executable, "-m", "venv", "env", cwd=folder)
     return folder / "env/bin"
+
+
+def an_edit_applies(tools, folder):
+    manifest = (
+        "patches: [{target: 'vllm.config.model:ModelConfig.runner_type', edits: [{find: '\"pooling\"', replace: 7}]}]"
+    )
+    write_files(folder, {"mine/edit.yaml": manifest})
+    script = "from vllm.config.model import ModelConfig; print(ModelConfig.runner_type)"
+    assert run(tools / "python", "-c", script, cwd=folder, MLU_PATCHER_PATH="mine") == "7\n"
+
+
+def a_plugin_is_checked(tools, folder):
+    """Only ty can tell the class of `thing`, so this finding shows that it was installed too."""
+    thing = "class Thing:\n    def {}(self): ...\ndef make() -> Thing: ..."
+    write_files(folder / "old", toy_files("0.1.0", {"things": thing.format("run")}))
+    write_files(folder / "new", toy_files("0.2.0", {"things": thing.format("stop")}))
+    write_files(folder, {"plug/__init__.py": "from vllm.things import make\nfor thing in [make()]:\n    thing.run()"})
+    command = [tools / "mlu-patcher", "check", "plug", "--based-on", "./old", "--vllm", "./new", "--format", "json"]
+    [result] = json.loads(run(*command, cwd=folder, status=1))["results"]
+    assert [(finding["code"], finding["line"]) for finding in result["findings"]] == [("attribute-missing", 3)]
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -46,12 +67,16 @@ def test_install_use_and_uninstall(tmp_path, source):
             run("git", *identity, *step, cwd=checkout)
         requirement = f"git+{checkout.as_uri()}"
     run(tools / "pip", "install", "-q", requirement, cwd=tmp_path)
+    assert " 0 errors" in run(tools / "mlu-patcher", "check", "--vllm", "0.11.2", cwd=checkout)
     shutil.rmtree(checkout)
 
-    assert "19 patches against vLLM 0.11.2" in run(tools / "mlu-patcher", "check", "--vllm", "0.11.2", cwd=tmp_path)
+    assert "22 patches against vLLM 0.11.2" in run(tools / "mlu-patcher", "check", "--vllm", "0.11.2", cwd=tmp_path)
     write_files(tmp_path, toy_files("0.11.2", TOY))
     script = "from vllm.config.model import ModelConfig; print(ModelConfig().is_embedding_task())"
     assert run(tools / "python", "-c", script, cwd=tmp_path) == "True\n"
+
+    an_edit_applies(tools, tmp_path)
+    a_plugin_is_checked(tools, tmp_path / "plugin")
 
     run(tools / "pip", "uninstall", "-qy", "mlu-patcher", cwd=tmp_path)
     assert not list((tmp_path / "env").rglob("*mlu?patcher*"))

@@ -9,9 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from mlu_patcher.errors import PatchError
 from mlu_patcher.files import write_atomically
 from mlu_patcher.source.cache import fingerprint
-from mlu_patcher.source.trees import Tree
+from mlu_patcher.source.trees import Provenance, Tree
 
 _HEADER = struct.Struct("<8sII")  # The magic, the CRC of all that follows, and the length of the listing.
 _MAGIC = b"mlupack1"  # Change it with the format, so that older packs are rebuilt.
@@ -23,6 +24,8 @@ class Contents(NamedTuple):
     deflated: Mapping[str, bytes]
     version: str | None
     inflated: Mapping[str, bytes] = {}  # What checking a wheel has unpacked already, to save doing it twice.
+    provenance: Provenance | None = None
+    stamp: str | None = None  # What the file on the index looked like, to tell when it is published anew.
 
 
 class Pack(Tree):
@@ -38,6 +41,8 @@ class Pack(Tree):
             raise ValueError("corrupt pack")
         listing = json.loads(bytes(rest[:listing_length]))
         self.version: str | None = listing["version"]
+        self.stamp: str | None = listing.get("stamp")
+        self.provenance = Provenance(*listing["from"]) if listing.get("from") else None
         self._extents: dict[str, list[int]] = listing["files"]
         self._body = rest[listing_length:]
         self._inflated: dict[str, bytes] = {}
@@ -59,7 +64,9 @@ class Pack(Tree):
             end = start + len(contents.deflated[name])
             extents[name] = [start, end]
             start = end
-        listing = json.dumps({"version": contents.version, "files": extents}).encode()
+        origin = contents.provenance and contents.provenance._replace(installer=None)
+        about = {"version": contents.version, "from": origin, "stamp": contents.stamp}
+        listing = json.dumps({**about, "files": extents}).encode()
         rest = b"".join([listing, *(contents.deflated[name] for name in extents)])
         data = _HEADER.pack(_MAGIC, zlib.crc32(rest), len(listing)) + rest
         with suppress(OSError):  # A read-only cache only costs time.
@@ -87,6 +94,15 @@ class Pack(Tree):
     def _deflated(self, path: str) -> memoryview:
         start, end = self._extents[path]
         return self._body[start:end]
+
+
+def file_stamp(path: Path) -> str:
+    """Changes when a local file does. The change time catches a copy that keeps the modification time."""
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise PatchError(f"{path} cannot be read: {error.strerror}") from None
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def deflate(data: bytes) -> bytes:

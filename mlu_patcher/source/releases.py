@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,15 +16,15 @@ from mlu_patcher.manifest.names import Mistake
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.settings import running_vllm_version, version_override
 from mlu_patcher.manifest.versions import admits, parse_guard, parse_version, version_in_source, version_of_folder
-from mlu_patcher.source.cache import Entry, fingerprint
+from mlu_patcher.source.cache import fingerprint
 from mlu_patcher.source.fetch import git
-from mlu_patcher.source.fetch.archives import Progress, no_progress, read_archive
-from mlu_patcher.source.fetch.index_settings import IndexSettings, read_index_settings, without_secrets
-from mlu_patcher.source.pack import Contents, Pack, inflate
+from mlu_patcher.source.fetch.progress import Progress, no_progress
+from mlu_patcher.source.pack import Contents, Pack, file_stamp, inflate
 from mlu_patcher.source.trees import Folder, Tree
 
 if TYPE_CHECKING:
-    from mlu_patcher.source.fetch.index import Index
+    from mlu_patcher.source.fetch.cached import Found
+    from mlu_patcher.source.fetch.fetcher import Fetcher
 
 _SPEC_FORMS = "installed, latest, a release, a range, a source folder, a wheel, an sdist or git:REV"
 
@@ -91,11 +90,17 @@ class Releases:
             raise PatchError(f"`{spec}` is a range, and this command takes one vLLM")
         return self.select(spec, patches)[0]
 
+    def version_of(self, spec: str | None, patches: Sequence[Patch] = ()) -> str | None:
+        """For a command that reads no source: a release's number is taken at its word, and no index is asked."""
+        if spec and not is_range(spec) and (version := parse_version(spec)):
+            return str(version)
+        return self.one(spec, patches).version
+
     def baseline(self, based_on: str) -> Release:
         """The vLLM that a patch's `based_on` names."""
         if based_on.startswith("git:"):
             return self._from_git(based_on[4:].strip(), None)
-        return self._from_index(Version(based_on))
+        return _as_release(self._fetcher.past_release(Version(based_on)))
 
     def in_use_today(self, spec: str) -> Release:
         """The vLLM that `--based-on` names. MLU_PATCHER_VLLM_VERSION is about the one that is checked."""
@@ -105,112 +110,64 @@ class Releases:
 
     def published(self, *, may_ask: bool) -> list[Version] | None:
         """Every release but the pre-releases, as the index lists them or last did. None if that is not known."""
-        listing = Entry("published", self._folder.name)
-        if may_ask and not self.offline:
-            with suppress(PatchError):
-                listed = [version for version in self._index.releases if not version.is_prerelease]
-                listing.write(list(map(str, listed)))
-                return listed or None
-        with suppress(LookupError):
-            return list(map(Version, listing.read())) or None
-        return None
+        return self._fetcher.published(may_ask=may_ask)
 
     def _instead_of_installed(self, spec: str | None, patches: Sequence[Patch]) -> list[Release]:
         if override := version_override():
             return self.select(override)
         if spec == "installed":
             raise PatchError("vLLM is not installed here: name a release, such as `--vllm latest`")
-        return [self._newest_for(patches)]
+        release = self._newest_for(patches)
+        self._fetcher.warn_of_a_lock(Version(str(release.version)))
+        return [release]
 
     @cached_property
-    def _settings(self) -> IndexSettings:
-        return read_index_settings()
+    def _fetcher(self) -> "Fetcher":
+        from mlu_patcher.source.fetch.fetcher import Fetcher  # An installed or local vLLM needs none of it.
 
-    @cached_property
-    def _index(self) -> "Index":
-        from mlu_patcher.source.fetch.index import Index  # Slow to import, and a cached release needs none of it.
-
-        return Index(self._settings, self.progress, self.warn)
-
-    @cached_property
-    def _folder(self) -> Path:
-        """One for each set of indexes: a vendor's 0.11.2 need not be everyone's."""
-        settings = self._settings
-        sources = [settings.index or "", *settings.extra_indexes, *settings.find_links]
-        return cache_folder() / RELEASES / fingerprint(*(without_secrets(url).rstrip("/") for url in sources))[:12]
-
-    def _cached(self) -> dict[Version, Path]:
-        """Offline, a release from another index is better than none."""
-        others = sorted((cache_folder() / RELEASES).glob("*/*.pack")) if self.offline else []
-        paths = [*others, *self._folder.glob("*.pack")]
-        return {version: path for path in paths if (version := parse_version(path.stem))}
-
-    def _on_offer(self) -> list[Version]:
-        if self.offline:
-            return sorted(self._cached())
-        return sorted(version for version, link in self._index.releases.items() if not link.yanked)
+        return Fetcher(self.offline, self.progress, self.warn)
 
     def _newest_for(self, patches: Sequence[Patch]) -> Release:
         """The newest release that some patch's guard admits, or else the newest of all."""
-        candidates = self._final_releases()
         guarded = [patch for patch in patches if patch.version_guards]
-        for version in reversed(candidates):
-            if any(patch.admits(version) for patch in guarded):
-                return self._from_index(version)
-        return self._from_index(candidates[-1])
-
-    def _final_releases(self) -> list[Version]:
-        """Pre-releases count only if there is nothing else."""
-        offered = self._on_offer()
-        if not offered:
-            raise PatchError("the cache holds no vLLM release" if self.offline else "every vLLM release is yanked")
-        return [version for version in offered if not version.is_prerelease] or offered
+        found = self._fetcher.newest(lambda version: any(patch.admits(version) for patch in guarded))
+        if found := found or self._fetcher.newest(lambda _: True):
+            return _as_release(found)
+        raise PatchError("the cache holds no vLLM release" if self.offline else "every vLLM release is yanked")
 
     def _in_range(self, spec: str) -> list[Release]:
         try:
             guard = parse_guard(spec)
         except Mistake as mistake:
             raise PatchError(f"{mistake}: {mistake.fix}") from None
-        found = [version for version in self._on_offer() if admits(guard, version)]
-        if not guard.prereleases:
-            found = [version for version in found if not version.is_prerelease]
+        found = self._fetcher.releases(
+            lambda version: admits(guard, version) and (bool(guard.prereleases) or not version.is_prerelease)
+        )
         if not found:
             where = "cache" if self.offline else "index"
             raise PatchError(f"the {where} has no vLLM release in `{spec}`")
         if self.offline:
             self.warn(f"offline, so `{spec}` covers only the cached releases")
-        return [self._from_index(version) for version in found]
+        return list(map(_as_release, found))
 
     def _from_index(self, version: Version) -> Release:
-        return Release(str(version), lambda: self._fetch(version))
-
-    def _fetch(self, version: Version) -> Tree:
-        path = self._cached().get(version)
-        if pack := path and Pack.open(path):
-            return pack
-        if self.offline:
-            state = "damaged in" if path else "not in"
-            raise PatchError(f"vLLM {version} is {state} the cache: run once without --offline")
-        link = self._index.link_to(version)
-        if link.yanked:
-            self.warn(f"vLLM {version} is yanked")
-        return Pack.create(self._folder / f"{version}.pack", self._index.download(link))
+        """Its version may turn out to be a local build's, and guards must see that."""
+        return _as_release(self._fetcher.release(version))
 
     def _from_path(self, path: Path) -> Release:
         if path.is_dir():
             return _from_folder(path)
         if not path.is_file():
+            _refuse_an_address(path, "download the file and name that, or put its index in pip's or uv's settings")
             raise PatchError(f"`{path}` is no file, folder or version; a vLLM is one of: {_SPEC_FORMS}")
-        status = path.stat()
-        with path.open("rb") as stream:
-            key = fingerprint(str(path.resolve()), f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}")
-            pack = _archived(key, lambda: read_archive(stream, path.name))
+        pack = _archived(fingerprint(str(path.resolve()), file_stamp(path)), lambda: _read_local_archive(path))
         return Release(version_override() or pack.version, lambda: pack, path.name)
 
     def _from_git(self, revision: str, version: str | None) -> Release:
         repo = self.repo
         if repo is None:
             raise PatchError(f"`git:{revision}` needs `--repo DIR`, a checkout of vLLM")
+        _refuse_an_address(repo, "clone the repository and name its folder")
         commit = git.commit_of(repo, revision)
         pack = _archived(commit, lambda: Contents(git.files_at(repo, commit), None))
         return Release(version or pack.version or git.version_at(repo, commit), lambda: pack, f"git:{revision}", commit)
@@ -233,6 +190,23 @@ def package_in(path: Path) -> Path:
     if not (package / "__init__.py").is_file():
         raise PatchError(f"{path} holds no `vllm` package")
     return package
+
+
+def _refuse_an_address(path: Path, advice: str) -> None:
+    """Without quoting it, since it may hold a password."""
+    if re.match(r"(vllm *@ *)?[A-Za-z][\w+.-]+:[/\\]", str(path)) and not path.exists():
+        raise PatchError(f"a URL was given in place of a path: {advice}")
+
+
+def _as_release(found: "Found") -> Release:
+    return Release(str(found.version), found.open)
+
+
+def _read_local_archive(path: Path) -> Contents:
+    from mlu_patcher.source.fetch.archives import read_archive  # Slow to import, and a cached one needs none of it.
+
+    with path.open("rb") as stream:
+        return read_archive(stream, path.name)
 
 
 def _from_folder(path: Path) -> Release:

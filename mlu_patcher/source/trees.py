@@ -7,9 +7,11 @@ from contextlib import suppress
 from functools import cached_property
 from importlib.util import decode_source
 from pathlib import Path
+from typing import NamedTuple
 
 from mlu_patcher.source.cache import fingerprint
 
+DEFAULT_INDEX = "the default index"  # Its label, where the others have their address.
 MAX_FILE_BYTES = 16 << 20
 BINARY_SUFFIXES = (".so", ".pyd")
 
@@ -28,11 +30,22 @@ def read_source(path: Path) -> tuple[str, str]:
         return "", f"Python could not decode it: {error}"
 
 
+class Provenance(NamedTuple):
+    """Which file a release was read from, and where that was found. It holds no credentials."""
+
+    file: str
+    index_label: str
+    digest: str | None  # As the index states it.
+    installer: str | None = None  # The one that would take this file now. None if no index was asked.
+
+
 class Tree(ABC):
     """A package's files, as the readers see them.
 
     Paths are relative to the package, with forward slashes. A binary module is an empty file.
     """
+
+    provenance: Provenance | None = None  # For a release from an index.
 
     @property
     @abstractmethod
@@ -122,7 +135,8 @@ class Folder(Tree):
 
     def has_folder(self, path: str) -> bool:
         folder = self.root / path
-        return folder.is_dir() or any(folder in draft.parents for draft in self.drafts)
+        inside = f"{folder}{os.sep}"  # Comparing paths is slow, and a rebase may have a thousand drafts.
+        return folder.is_dir() or any(str(draft).startswith(inside) for draft in self.drafts)
 
     def has_binary(self, stem: str) -> bool:
         near = self.root / stem

@@ -2,6 +2,7 @@
 
 import io
 import tarfile
+import threading
 import zipfile
 import zlib
 from contextlib import contextmanager, suppress
@@ -147,3 +148,19 @@ def test_a_pack_of_another_format_is_not_read(tmp_path):
     Pack.create(path, read(wheel()))
     path.write_bytes(b"mlupack0" + path.read_bytes()[8:])
     assert Pack.open(path) is None
+
+
+def test_an_interrupt_does_not_wait_for_a_stalled_request():
+    has_begun, may_end, daemons = threading.Event(), threading.Event(), []
+
+    def stall(start, end):
+        daemons.append(threading.current_thread().daemon)
+        has_begun.set()
+        may_end.wait(30)
+        daemons.clear()
+
+    with pytest.raises(KeyboardInterrupt), ranges.fetching([ranges.Run(0, 1, [])] * 3, stall, threads=1):
+        has_begun.wait(30)
+        raise KeyboardInterrupt
+    assert daemons == [True]
+    may_end.set()

@@ -1,8 +1,6 @@
 import io
 import json
-import os
 import subprocess
-import sys
 import tarfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -50,24 +48,26 @@ def sdist(files):
 
 
 @pytest.mark.parametrize("html", [False, True])
-def test_ranges_fetch_little_and_the_cache_needs_no_network(world, index, html):
+def test_ranges_fetch_little_and_the_cache_is_only_compared(world, index, html):
     index.html = html
     check(world)
     assert index.bytes_sent < len(index.files[WHEEL]) / 10
-    index.requests.clear()
+    index.bytes_sent = 0
     check(world)
+    assert index.bytes_sent < 70_000  # The page, and the wheel's directory.
+    index.requests.clear()
     check(world, "--offline", PIP_INDEX_URL=None)
     assert index.requests == []
 
 
-def test_a_progress_bar_only_on_a_terminal(world, index):
-    reader, terminal = os.openpty()
-    env = {name: value for name, value in world.env.items() if value}
-    subprocess.run([sys.executable, "-m", "mlu_patcher", "check"], env=env, cwd=world.root, stderr=terminal, check=True)
-    assert b"100%" in os.read(reader, 10_000)
-    os.close(reader)
-    os.close(terminal)
-    world.cli("cache", "clear")
+def test_the_report_names_the_baselines_file_too(world, index):
+    old = WHEEL.replace("0.11.2", "0.11.1")
+    index.files[old] = write_wheel(world.root / old, "0.11.1", TOY).read_bytes()
+    shown = check(world, "patches", "--based-on", "0.11.1").stdout
+    assert [line.split("`")[1] for line in shown.splitlines() if line.startswith("Read `")] == [old, WHEEL]
+
+
+def test_no_progress_bar_in_a_pipe(world, index):
     assert check(world).stderr == ""
 
 

@@ -13,7 +13,7 @@ class IndexServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.files, self.yanked = {}, set()
         self.html = self.ignores_ranges = False
-        self.login = None
+        self.login, self.file_headers = None, {}
         self.faults = {"page": [], "file": []}  # Each is used once: a status, "cut" or "stall".
         self.requests, self.bytes_sent = [], 0
         self.url = f"http://127.0.0.1:{self.server_port}/simple"
@@ -28,7 +28,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        server, name = self.server, self.path.rpartition("/")[2]
+        server, name = self.server, self.path.partition("?")[0].rpartition("/")[2]
         server.requests.append(self.path)
         faults = server.faults["file" if name else "page"]
         self.fault = faults.pop(0) if faults else None
@@ -39,7 +39,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.answer(401)
         elif isinstance(self.fault, int):
             self.answer(self.fault, **{"Retry-After": "0"})
-        elif self.path.endswith("/simple/vllm/"):
+        elif self.path.partition("?")[0].endswith("/simple/vllm/"):
             self.page()
         elif name in server.files:
             self.file(server.files[name])
@@ -67,7 +67,7 @@ class _Handler(BaseHTTPRequestHandler):
                 **{"Content-Range": f"bytes {span[1]}-{span[2]}/{len(data)}"},
             )
         else:
-            self.answer(200, data)
+            self.answer(200, data, **self.server.file_headers)
 
     def answer(self, status, body=b"", **headers):
         if self.fault == "stall":

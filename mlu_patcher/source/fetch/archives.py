@@ -1,36 +1,44 @@
 """vLLM's Python files out of a wheel or an sdist, within limits."""
 
+import hashlib
 import io
 import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import IO
 
 from mlu_patcher.errors import PatchError
+from mlu_patcher.source.cache import fingerprint
 from mlu_patcher.source.fetch import limits
 from mlu_patcher.source.fetch.limits import check_limits, package_path
-from mlu_patcher.source.fetch.ranges import RangeFile, ReadRange, plan_runs
+from mlu_patcher.source.fetch.progress import Progress, no_progress
+from mlu_patcher.source.fetch.ranges import RangeFile, ReadRange, fetching, plan_runs
 from mlu_patcher.source.pack import Contents, deflate
 
 # A tar file has no directory, so even the entries that we do not keep must be unpacked to get past them.
 MAX_UNPACKED_BYTES = 4 << 30
 MAX_TAR_ENTRIES = 500_000
 
-_VERSIONED_FOLDER = re.compile(r"vllm-(\d[^-/]*?)(\.dist-info)?/")
+_VERSIONED_FOLDER = re.compile(r"vllm-(\d[^-/]*?)(\.dist-info|\.data)?/", re.IGNORECASE)
 # `zipfile` raises RuntimeError for a member that claims to be encrypted, or to need a feature that it lacks.
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, OSError, ValueError, RuntimeError)
 
-# Called with a label and the total of bytes. Its context gives a function to call with each amount that is done.
-Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 
-
-@contextmanager
-def no_progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
-    yield lambda _: None
+def read_verified(stream: IO[bytes], name: str, digest: str | None) -> Contents:
+    """Read a whole file, if it has the hash that its index states."""
+    if digest:
+        algorithm, _, stated = digest.partition(":")
+        actual = hashlib.new(algorithm, usedforsecurity=False)
+        stream.seek(0)
+        while chunk := stream.read(1 << 20):
+            actual.update(chunk)
+        if actual.hexdigest() != stated:
+            raise PatchError(f"{name} is damaged or truncated: its {algorithm} hash is not the one in the index")
+    stream.seek(0)
+    return read_archive(stream, name)
 
 
 def read_archive(stream: IO[bytes], name: str) -> Contents:
@@ -46,6 +54,12 @@ def read_archive(stream: IO[bytes], name: str) -> Contents:
     return read_zip(read, size, name, no_progress, threads=1)
 
 
+def directory_digest(read: ReadRange, size: int, name: str) -> str:
+    """Of a zip's directory, which has the checksum of every member."""
+    with _as_damage(name), zipfile.ZipFile(RangeFile(read, size)) as archive:
+        return fingerprint(*(f"{member.filename} {member.CRC} {member.file_size}" for member in archive.infolist()))
+
+
 def read_zip(read: ReadRange, size: int, name: str, progress: Progress, threads: int) -> Contents:
     """Read only the byte ranges that hold Python files, `threads` of them at a time."""
     with _as_damage(name):
@@ -57,8 +71,8 @@ def read_zip(read: ReadRange, size: int, name: str, progress: Progress, threads:
             inflated = {}
             runs = plan_runs(archive, sources)
             total = sum(run.end - run.start for run in runs)
-            with progress(name, total) as advance, ThreadPoolExecutor(threads) as pool:
-                for run, data in pool.map(lambda run: (run, read(run.start, run.end)), runs):
+            with progress(name, total) as advance, fetching(runs, read, threads) as fetched:
+                for run, data in zip(runs, fetched, strict=True):
                     file.serve(run.start, data)
                     for member in run.members:
                         path = sources[member]
@@ -69,17 +83,11 @@ def read_zip(read: ReadRange, size: int, name: str, progress: Progress, threads:
 
 def _kept_members(archive: zipfile.ZipFile, strip: int) -> tuple[dict[zipfile.ZipInfo, str], list[str]]:
     """The Python files with their paths in the package, and the paths of the compiled modules."""
-    sources = {}
-    binaries = []
-    for member in archive.infolist():
-        path = package_path(member.filename, strip)
-        if path is None:
-            continue
-        if path.endswith(".py"):
-            sources[member] = path
-        else:
-            binaries.append(path)
-    return sources, binaries
+    # What a wheel has in its `.data` folder is installed last, over a file of the same path.
+    in_order = sorted(archive.infolist(), key=lambda member: ".data/" in member.filename)
+    members = {path: member for member in in_order if (path := package_path(member.filename, strip))}
+    sources = {member: path for path, member in members.items() if path.endswith(".py")}
+    return sources, [path for path in members if not path.endswith(".py")]
 
 
 def _read_member(archive: zipfile.ZipFile, file: RangeFile, member: zipfile.ZipInfo) -> tuple[bytes, bytes]:

@@ -1,7 +1,9 @@
 """vLLM at a git revision, read from the object store so that the checkout is left alone."""
 
+import os
 import re
 import subprocess
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,14 +20,32 @@ class _Blob(NamedTuple):
 
 
 def run_git(*arguments: str | Path, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+    """Git tells a hook of its own repository by variables such as GIT_DIR, which would beat `-C`."""
     try:
-        return subprocess.run(["git", *arguments], input=stdin, capture_output=True, check=False)
+        environment = {
+            name: value
+            for name, value in os.environ.items()
+            if not (name.startswith("GIT_") and name in _repository_variables())
+        }
+        if incoming := environment.pop("GIT_QUARANTINE_PATH", None):  # What is being pushed is only there as yet.
+            environment["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = os.path.abspath(incoming)
+        return subprocess.run(["git", *arguments], input=stdin, env=environment, capture_output=True, check=False)
     except FileNotFoundError:
         raise PatchError("this needs git, which is not on PATH") from None
 
 
+@cache
+def _repository_variables() -> set[str]:
+    """But for those that carry settings, such as `safe.directory`, which git also passes on to submodules."""
+    listed = subprocess.run(["git", "rev-parse", "--local-env-vars"], capture_output=True, text=True, check=False)
+    return set(listed.stdout.split()) - {"GIT_CONFIG_PARAMETERS", "GIT_CONFIG_COUNT"}
+
+
 def commit_of(repo: Path, revision: str) -> str:
-    if run_git("-C", repo, "rev-parse", "--git-dir").returncode:
+    opened = run_git("-C", repo, "rev-parse", "--git-dir")
+    if opened.returncode and b"safe.directory" in opened.stderr:  # As is usual in a CI job's container.
+        raise PatchError(f"git does not read {repo}, which another user owns: add it to git's `safe.directory`")
+    if opened.returncode:
         raise PatchError(f"{repo} is not a git checkout")
     found = run_git("-C", repo, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
     if found.returncode:

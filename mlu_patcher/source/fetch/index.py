@@ -1,199 +1,205 @@
-"""Which vLLM releases the user's indexes offer, and downloading as little of one as will do."""
+"""Which vLLM releases an installer would find, and which file it would take for each."""
 
-import hashlib
-import json
-import re
-import tempfile
+import os
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
-from typing import NamedTuple
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
+from typing import TYPE_CHECKING
 
-import pypi_simple
-import requests
 from packaging.version import Version
 
 from mlu_patcher.errors import PatchError
-from mlu_patcher.manifest.versions import parse_version
-from mlu_patcher.source.fetch.archives import Progress, read_archive, read_zip
-from mlu_patcher.source.fetch.index_settings import IndexSettings, without_secrets
-from mlu_patcher.source.fetch.web import Client, Refused, copy_body, read_body
-from mlu_patcher.source.pack import Contents
+from mlu_patcher.source.cache import Entry, remember
+from mlu_patcher.source.fetch import choice
+from mlu_patcher.source.fetch.choice import Offer
+from mlu_patcher.source.fetch.failures import Absent, Refused, Unreachable
+from mlu_patcher.source.fetch.hosts import is_secure
+from mlu_patcher.source.fetch.links import Link, link_at, local_links, parse_page
+from mlu_patcher.source.fetch.settings.installer import Installer, Source, Strategy
+from mlu_patcher.source.fetch.urls import local_path, without_login_and_query, without_secrets
+
+if TYPE_CHECKING:
+    from mlu_patcher.source.fetch.web import Answer, Client
 
 MAX_PAGE_BYTES = 64 << 20
-MAX_DOWNLOAD_BYTES = 4 << 30
-_FILENAME = re.compile(r"vllm-(\d[^-]*?)(?:-.*\.whl|\.tar\.gz|\.zip)")
-_PARALLEL_REQUESTS = 4
-_AS_IS = {"Accept-Encoding": "identity"}
+# The default index never gives a file's name to other content, so its page alone may be a little old.
+_DEFAULT_PAGE_SECONDS = 600
+_PAGE_TYPES = ("text/html", "application/vnd.pypi.simple.")
+_PAGE_HEADERS = {
+    "Accept": "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.01",
+    "Accept-Encoding": "gzip, deflate",
+    "Cache-Control": "max-age=0",
+}
 
 
-class Link(NamedTuple):
-    """One file on an index."""
+def default_index_url() -> str:
+    def from_the_library() -> str:
+        import pypi_simple  # It takes longer to import than a repeated check takes to run.
 
-    filename: str
-    url: str
-    yanked: bool = False
-    sha256: str | None = None
+        return pypi_simple.PYPI_SIMPLE_ENDPOINT
 
-
-class _NoRanges(Exception):
-    """The server does not answer range requests."""
+    return str(remember(("the default index",), from_the_library))
 
 
 class Index:
-    """All of the user's indexes and find-links, as one."""
+    """All of one installer's indexes and find-links, as one."""
 
-    def __init__(self, settings: IndexSettings, progress: Progress, warn: Callable[[str], None]) -> None:
-        self.settings, self.progress, self.warn = settings, progress, warn
-        self.client = Client(settings)
+    def __init__(self, installer: Installer, warn: Callable[[str], None]) -> None:
+        self.installer = installer
+        self.unreachable: set[str] = set()  # The labels of the sources that were left out for that reason.
+        self._warn = warn
+        self._found: list[Offer] = []
+        self._allowed: list[Offer] = []
 
     @cached_property
-    def releases(self) -> dict[Version, Link]:
-        """The best file of each release."""
-        found: dict[Version, Link] = {}
-        for link in sorted(self._links(), key=_preference):
-            if (named := _FILENAME.fullmatch(link.filename)) and (version := parse_version(named[1])):
-                found.setdefault(version, link)
-        return found
+    def client(self) -> "Client":
+        from mlu_patcher.source.fetch.web import Client  # Slow to import, and not every run makes a request.
 
-    def link_to(self, version: Version) -> Link:
-        """That release, or else a local build of it, such as 0.11.2+cpu."""
-        if version in self.releases:
-            return self.releases[version]
-        offered = sorted(self.releases)
-        for build in offered:
-            if Version(build.public) == version:
-                return self.releases[build]
+        return Client(self.installer)
+
+    def offers(self, *, patient: bool = True) -> list[Offer]:
+        """The files that the settings allow. Without patience, a source soon counts as unreachable."""
+        if not self._allowed:
+            self._found = self._search(patient)
+            self._allowed = [offer for offer in self._found if choice.is_allowed(offer, self.installer)]
+        if not self._allowed:
+            raise PatchError(f"{self._excluded()} every vLLM release")
+        return self._allowed
+
+    def offer_for(self, version: Version) -> Offer:
+        """What `vllm==version` gives. For 0.11.2, that may be a local build such as 0.11.2+cpu."""
+        if matching := [offer for offer in self.offers() if is_build_of(offer.version, version)]:
+            return choice.best(matching, self.installer, version)
+        if any(is_build_of(offer.version, version) for offer in self._found):
+            raise PatchError(f"{self._excluded()} every file of vLLM {version}")
+        offered = sorted({offer.version for offer in self.offers()})
         below = [other for other in offered if other < version]
         above = [other for other in offered if other > version]
         nearest = " and ".join(map(str, below[-1:] + above[:1]))
-        raise PatchError(f"there is no vLLM release {version} on the index; the nearest: {nearest}")
+        places = ", ".join(dict.fromkeys(offer.source.label for offer in self.offers()))
+        raise PatchError(
+            f"there is no vLLM release {version} on the index; the nearest: {nearest}\n"
+            f"{self.installer.name} takes vLLM from {places}."
+        )
 
-    def download(self, link: Link) -> Contents:
-        if local := _local_path(link.url):
-            with local.open("rb") as stream:
-                return read_archive(stream, link.filename)
-        if link.filename.endswith(".whl"):
-            try:
-                return self._read_by_ranges(link)
-            except _NoRanges:
-                self.warn(f"the server ignores range requests, so all of {link.filename} is downloaded")
-        return self.client.get(link.url, _AS_IS, lambda response: self._read_whole(link, response))
+    def _excluded(self) -> str:
+        return f"{self.installer.name}'s settings for wheels, sdists, pre-releases or upload times exclude"
 
-    def _project_pages(self) -> list[str]:
-        settings = self.settings
-        if settings.no_index:
-            return []
-        indexes = [settings.index or pypi_simple.PYPI_SIMPLE_ENDPOINT, *settings.extra_indexes]
-        return [index.rstrip("/") + "/vllm/" for index in indexes]
-
-    def _links(self) -> list[Link]:
-        """A page that fails is only a warning, as long as another offers vLLM."""
-        pages = self._project_pages()
-        links: list[Link] = []
+    def _search(self, patient: bool) -> list[Offer]:
+        installer = self.installer
+        offers: list[Offer] = []
+        answered: list[Source] = []
         failures: list[PatchError] = []
-        not_found: list[PatchError] = []  # Usual for an extra index, so not worth a warning.
-        for page in [*pages, *self.settings.find_links]:
+        position = 0  # uv adds find-links to the first index that has the project.
+        for source in [*installer.find_links, *installer.indexes]:
             try:
-                links += self._read_page(page)
+                links = self._links_of(source, patient)
             except PatchError as error:
-                if isinstance(error, Refused) and error.status == 404:
-                    not_found.append(error)
-                else:
-                    failures.append(error)
-        if not any(_FILENAME.fullmatch(link.filename) for link in links):
-            raise _why_no_release([*failures, *not_found], pages)
-        for failure in failures:
-            self.warn(str(failure))
+                if not self._goes_on_after(error, source):
+                    raise
+                if isinstance(error, Unreachable):
+                    self.unreachable.add(source.label)
+                failures.append(error)
+                continue
+            answered.append(source)
+            found = [Offer(version, link, source, position) for link in links if (version := link.version)]
+            offers += found
+            # To uv, an index has the project if it has a page for it, even an empty one.
+            if source not in installer.find_links and (found or not source.is_flat):
+                position += 1
+                if installer.strategy is Strategy.FIRST_INDEX:
+                    break
+        worth_a_warning = [error for error in failures if not isinstance(error, Absent)]
+        if not offers:
+            where = ", ".join(source.label for source in answered) or f"{installer.name} with no-index"
+            raise next(iter([*worth_a_warning, *failures]), PatchError(f"{where} offers no vLLM release"))
+        for failure in worth_a_warning:
+            self._warn(str(failure))
+        return _in_pips_order(offers) if installer.is_pip else offers
+
+    def _goes_on_after(self, error: PatchError, source: Source) -> bool:
+        if self.installer.is_pip:
+            return True
+        is_locked_out = isinstance(error, Refused) and error.status in (401, 403)
+        may_be_locked_out = self.installer.strategy is not Strategy.FIRST_INDEX
+        return not source.is_flat and (isinstance(error, Absent) or (is_locked_out and may_be_locked_out))
+
+    def _links_of(self, source: Source, patient: bool) -> list[Link]:
+        try:
+            links = self._links_at(source.url, source.is_flat, patient) if source.url else self._default_links(patient)
+        except Refused as error:
+            if error.status in (404, *source.ignored_statuses):
+                raise Absent(str(error)) from None
+            raise
+        except ValueError:
+            raise PatchError(f"{source.label} is not a valid address") from None
+        return links if self.installer.is_pip else _as_uv_sees(links, source)
+
+    def _links_at(self, url: str, is_flat: bool, patient: bool) -> list[Link]:
+        is_pip, label, local = self.installer.is_pip, without_secrets(url), local_path(url)
+        is_an_archive = is_flat and link_at(url).version is not None
+        if is_an_archive and not is_pip:
+            complaint = f"uv takes a folder or a page as find-links, and {label} is an archive"
+            if local:
+                raise PatchError(complaint)
+            self._warn(complaint)
+            return []
+        if local:
+            path = local if is_flat else local / "vllm" / "index.html"
+            if not os.path.exists(path):
+                raise Absent(f"{label} offers no vLLM release: there is no {path}")
+            return local_links(path, as_pip=is_pip)
+        if is_an_archive:
+            return [link_at(url)]
+        if is_pip and not is_secure(url, self.installer.connection):
+            raise PatchError(f"pip ignores {label}, which is neither HTTPS nor a trusted-host")
+        return self._read_page(url if is_flat else _project_page(url), patient, as_html=is_flat and not is_pip)
+
+    def _default_links(self, patient: bool) -> list[Link]:
+        entry = Entry("the default index's page", self.installer.name)
+        with suppress(LookupError):
+            read_at, rows = entry.read()
+            if 0 <= time.time() - read_at < _DEFAULT_PAGE_SECONDS:
+                return [Link(*row) for row in rows]
+        links = self._read_page(_project_page(default_index_url()), patient)
+        if all(link.digest and link.url == without_login_and_query(link.url) for link in links):
+            entry.write([time.time(), links])
         return links
 
-    def _read_page(self, url: str) -> list[Link]:
-        if local := _local_path(url):
-            return _local_links(local)
+    def _read_page(self, url: str, patient: bool, *, as_html: bool = False) -> list[Link]:
+        """`as_html` is for a page that is read whatever its Content-Type."""
 
-        def consume(response: requests.Response) -> tuple[str, str, bytes]:
-            return response.url, response.headers.get("Content-Type", ""), read_body(response, MAX_PAGE_BYTES)
+        def consume(answer: "Answer") -> list[Link]:
+            content_type = "text/html" if as_html else answer.header("Content-Type").lower()
+            if not content_type.startswith(_PAGE_TYPES):
+                raise PatchError(f"{without_secrets(url)} is not a package index page, by its Content-Type")
+            body = answer.read(MAX_PAGE_BYTES, decode=True)
+            return parse_page(answer.url, body, content_type, as_pip=self.installer.is_pip)
 
-        final_url, content_type, body = self.client.get(url, {"Accept": pypi_simple.ACCEPT_JSON_PREFERRED}, consume)
-        links = _parse_page(final_url, body, is_json="json" in content_type)
-        return [link for link in links if not _local_path(link.url)]  # A server has no business naming local files.
-
-    def _read_by_ranges(self, link: Link) -> Contents:
-        def read(start: int, end: int) -> bytes:
-            data, _ = self._get_range(link, start, end)
-            return data
-
-        _, size = self._get_range(link, 0, 1)
-        return read_zip(read, size, link.filename, self.progress, _PARALLEL_REQUESTS)
-
-    def _get_range(self, link: Link, start: int, end: int) -> tuple[bytes, int]:
-        """The bytes, and the size of the whole file."""
-
-        def consume(response: requests.Response) -> tuple[bytes, int]:
-            span = re.fullmatch(rf"bytes {start}-{end - 1}/(\d+)", response.headers.get("Content-Range", ""))
-            if response.status_code != 206 or not span:
-                raise _NoRanges
-            if len(data := read_body(response, end - start)) < end - start:
-                raise requests.exceptions.ChunkedEncodingError
-            return data, int(span[1])
-
-        try:
-            return self.client.get(link.url, {**_AS_IS, "Range": f"bytes={start}-{end - 1}"}, consume)
-        except Refused as error:
-            if error.status in (400, 405, 416, 501):
-                raise _NoRanges from None
-            raise
-
-    def _read_whole(self, link: Link, response: requests.Response) -> Contents:
-        declared = response.headers.get("Content-Length", "")
-        with tempfile.TemporaryFile() as stream:
-            with self.progress(link.filename, int(declared) if declared.isdecimal() else 0) as advance:
-                copy_body(response, stream, MAX_DOWNLOAD_BYTES, advance)
-            stream.seek(0)
-            digest = hashlib.sha256()
-            while chunk := stream.read(1 << 20):
-                digest.update(chunk)
-            if link.sha256 and link.sha256.lower() != digest.hexdigest():
-                raise PatchError(f"{link.filename} is damaged or truncated: its SHA-256 is not the one in the index")
-            stream.seek(0)
-            return read_archive(stream, link.filename)
+        links = self.client.get(url, _PAGE_HEADERS, consume, patient=patient)
+        return [link for link in links if not local_path(link.url)]  # A server has no business naming local files.
 
 
-def _preference(link: Link) -> tuple[bool, bool, bool]:
-    """Sorts the best first: not yanked, a wheel, and for x86 Linux, in that order."""
-    return link.yanked, not link.filename.endswith(".whl"), "x86_64" not in link.filename
+def is_build_of(found: Version, wanted: Version) -> bool:
+    return found == wanted or (found.local is not None and Version(found.public) == wanted)
 
 
-def _why_no_release(failures: list[PatchError], pages: list[str]) -> PatchError:
-    if failures:
-        return failures[0]
-    where = without_secrets(pages[0]) if pages else "find-links"
-    return PatchError(f"{where} offers no vLLM release")
+def _in_pips_order(offers: list[Offer]) -> list[Offer]:
+    """First the files that lie in a folder or are named outright, by their addresses in reverse, and then pages."""
+    named = [offer for offer in offers if not offer.link.is_on_a_page]
+    named.sort(key=lambda offer: offer.link.url, reverse=True)
+    return [*named, *(offer for offer in offers if offer.link.is_on_a_page)]
 
 
-def _local_links(path: Path) -> list[Link]:
-    """From an HTML page, a folder of archives, or one archive."""
-    page = path / "index.html" if path.is_dir() else path
-    if page.is_file() and page.suffix == ".html":
-        return _parse_page(page.resolve().as_uri(), page.read_bytes(), is_json=False)
-    files = path.glob("vllm-*") if path.is_dir() else [path]
-    return [Link(file.name, str(file)) for file in files]
+def _as_uv_sees(links: list[Link], source: Source) -> list[Link]:
+    """In order of name. In a flat listing nothing is yanked, and a wheel with one tag comes before one with several."""
+    if source.is_flat:
+        links = [link._replace(yanked=False) for link in links]
+        return sorted(links, key=lambda link: (link.filename.count("."), link.filename))
+    return sorted(links, key=lambda link: link.filename)
 
 
-def _parse_page(url: str, body: bytes, *, is_json: bool) -> list[Link]:
-    try:
-        if is_json:
-            project = pypi_simple.ProjectPage.from_json_data(json.loads(body), url)
-        else:
-            project = pypi_simple.ProjectPage.from_html("vllm", body, url)
-    except (ValueError, RecursionError, pypi_simple.UnsupportedRepoVersionError):
-        raise PatchError(f"{without_secrets(url)} is not a package index page") from None
-    return [Link(file.filename, file.url, file.is_yanked, file.digests.get("sha256")) for file in project.packages]
-
-
-def _local_path(url: str) -> Path | None:
-    if url.startswith("file:"):
-        return Path(url2pathname(urlsplit(url).path))
-    return None if "://" in url else Path(url).expanduser()
+def _project_page(index_url: str) -> str:
+    address, mark, query = index_url.partition("?")
+    return f"{address.rstrip('/')}/vllm/{mark}{query}"

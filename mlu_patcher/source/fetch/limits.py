@@ -11,6 +11,8 @@ def package_path(member: str, strip: int) -> str | None:
     """The path inside the `vllm` package, for the files that we keep. `strip` folders come before the package."""
     parts = member.removeprefix("./").split("/")[strip:]
     is_plain = not {"", ".", ".."} & set(parts) and "\\" not in member
+    if len(parts) > 2 and parts[0].endswith(".data") and parts[1] in ("purelib", "platlib"):
+        parts = parts[2:]  # A wheel's other places for what goes into site-packages.
     if parts[:1] == ["vllm"] and is_plain and member.endswith((".py", *BINARY_SUFFIXES)):
         return "/".join(parts[1:])
     return None

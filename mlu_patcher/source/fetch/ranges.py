@@ -1,8 +1,12 @@
 """Getting at some members of a zip file by byte ranges, without fetching the others."""
 
 import io
+import threading
 import zipfile
-from collections.abc import Callable, Container
+from collections import deque
+from collections.abc import Callable, Container, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 MAX_DIRECTORY_BYTES = 64 << 20
@@ -45,6 +49,29 @@ def plan_runs(archive: zipfile.ZipFile, wanted: Container[zipfile.ZipInfo]) -> l
     return runs
 
 
+@contextmanager
+def fetching(runs: list[Run], read: ReadRange, threads: int) -> Iterator[Iterator[bytes]]:
+    """Gives the bytes of each run in turn. Python's own pool would make Ctrl-C wait for a stalled server."""
+    results: deque[Future[bytes]] = deque(Future() for _ in runs)
+    waiting = deque(zip(runs, results, strict=True))
+
+    def work() -> None:
+        with suppress(IndexError):  # Nothing is waiting any more.
+            while True:
+                run, result = waiting.popleft()
+                try:
+                    result.set_result(read(run.start, run.end))
+                except BaseException as error:
+                    result.set_exception(error)
+
+    try:
+        for _ in range(threads):
+            threading.Thread(target=work, daemon=True).start()
+        yield (results.popleft().result() for _ in runs)
+    finally:
+        waiting.clear()
+
+
 class RangeFile(io.BytesIO):
     """A file for `zipfile` to read, of which only one range is in memory.
 
@@ -78,17 +105,10 @@ class RangeFile(io.BytesIO):
         end = self._size if size is None or size < 0 else min(self._size, start + size)
         if end - start > MAX_DIRECTORY_BYTES:
             raise zipfile.BadZipFile("its directory is larger than 64 MiB")
-        data = self._before_held(start, end) + self._from_held(start, end)
+        data = self._held[max(0, start - self._held_start) : max(0, end - self._held_start)]
+        if start < (gap_end := min(end, self._held_start)):
+            if self._fetch is None:
+                raise zipfile.BadZipFile("a member is not where its directory says")
+            data = self._fetch(start, gap_end) + data
         self._position += len(data)
         return data
-
-    def _before_held(self, start: int, end: int) -> bytes:
-        end = min(end, self._held_start)
-        if start >= end:
-            return b""
-        if self._fetch is None:
-            raise zipfile.BadZipFile("a member is not where its directory says")
-        return self._fetch(start, end)
-
-    def _from_held(self, start: int, end: int) -> bytes:
-        return self._held[max(0, start - self._held_start) : max(0, end - self._held_start)]

@@ -1,0 +1,1 @@
+"""What pip and uv are set to do on this machine."""
