@@ -75,8 +75,17 @@ def fixed_truth(test: ast.expr) -> bool | None:
         return None if inner is None else not inner
     if isinstance(test, ast.Constant):
         return bool(test.value)
-    is_main = isinstance(test, ast.Compare) and dotted(test.left) == "__name__" and isinstance(test.ops[0], ast.Eq)
+    is_main = isinstance(test, ast.Compare) and dotted(test.left) == "__name__" and _is_equal_to_main(test)
     return False if is_main or last_name(dotted(test) or "") == "TYPE_CHECKING" else None
+
+
+def never_runs(node: ast.stmt) -> bool:
+    """When its module is imported, as with `if TYPE_CHECKING`."""
+    return isinstance(node, ast.If) and fixed_truth(node.test) is False and not node.orelse
+
+
+def _is_equal_to_main(test: ast.Compare) -> bool:
+    return isinstance(test.ops[0], ast.Eq) and ast.unparse(test.comparators[0]) == "'__main__'"
 
 
 def absolute_module(node: ast.ImportFrom, package: str) -> str:

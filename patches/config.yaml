@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=../schema.json
 #
 # Cambricon's plugin sets the same names by hand. `ignore` lets ours yield to it.
-vllm: ">=0.11.0,<0.36"
+vllm: ">=0.11.0,<0.37"
 patches:
   - target: vllm.config.model:ModelConfig.is_embedding_task
     action: add

@@ -2,7 +2,7 @@
 #
 # A service uses only some of these, so none counts as uncalled. Where `target-missing` is ignored, a build
 # without that part has nothing to patch.
-vllm: ">=0.11.0,<0.36"
+vllm: ">=0.11.0,<0.37"
 patches:
   - id: ray-variables
     target: vllm.ray.ray_env:get_env_vars_to_copy
@@ -26,6 +26,32 @@ patches:
     replacement: .workers:follow_new_variables
     ignore: [uncalled]
     reason: A Ray worker imports vLLM before it gets the driver's variables.
+
+  # These only add names. A wrap would conflict with a user's replacement of the same method, and stop the service.
+  # They yield to a class that replaces theirs.
+  - id: tell-patches
+    target: vllm.worker.worker_base:WorkerWrapperBase._mlu_patcher_inventory
+    vllm: "<0.11.1"
+    action: add
+    replacement: .nodes:tell_inventory
+    ignore: [uncalled, target-missing, displaced]
+    reason: The engine can ask a worker only by the name of a method.
+
+  - id: tell-patches
+    target: vllm.v1.worker.worker_base:WorkerWrapperBase._mlu_patcher_inventory
+    vllm: ">=0.11.1"
+    action: add
+    replacement: .nodes:tell_inventory
+    ignore: [uncalled, target-missing, displaced]
+    reason: The engine can ask a worker only by the name of a method.
+
+  - id: compare-nodes
+    target: vllm.v1.engine.core:EngineCore.model_executor
+    action: add
+    replacement: .nodes:model_executor
+    needs: [tell-patches]
+    ignore: [uncalled, target-missing, target-exists, displaced]
+    reason: A service whose nodes have different patches gives wrong answers.
 
   # Both the just-in-time and the ahead-of-time cache key start from these.
   - id: compile-cache-key

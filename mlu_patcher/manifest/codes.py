@@ -28,6 +28,7 @@ SEVERITIES: dict[str, Severity] = {
     "re-exported": "note",
     "overridden": "note",
     "unused-replacement": "note",
+    "ambiguous-value": "note",
 }
 # A patch that ignores one of these is skipped where it arises. With any other, it goes in.
 SKIPPING = ("target-missing", "target-exists", "edit-missing")

@@ -6,6 +6,9 @@ from mlu_patcher.manifest.actions import ACTIONS, DEFAULT, Action
 from mlu_patcher.manifest.document import Node
 from mlu_patcher.manifest.names import lacks_colon
 from mlu_patcher.manifest.problems import Problem, did_you_mean
+from mlu_patcher.manifest.schema import ManifestFile, PatchEntry
+
+_KNOWN_KEYS = {*ManifestFile.model_fields, *PatchEntry.model_fields}
 
 
 def mistaken_combinations(entry: Node) -> Iterator[Problem]:
@@ -36,7 +39,9 @@ def misspells(entry: Node, key: str) -> bool:
 
 
 def _misspelt(entry: Node, key: str) -> list[Node]:
-    return [node for written, (_, node) in entry.entries.items() if written != key and did_you_mean(written, [key])]
+    """A known key is no misspelling, however alike: `needs` must not pass for `edits`."""
+    unknown = {written: node for written, (_, node) in entry.entries.items() if written not in _KNOWN_KEYS}
+    return [node for written, node in unknown.items() if did_you_mean(written, [key])]
 
 
 def _is_absent(key: str, node: Node) -> bool:

@@ -10,6 +10,7 @@ from mlu_patcher.manifest.patch import PatchSet
 from mlu_patcher.manifest.versions import metadata
 
 ENTRY_POINT_GROUP = "mlu_patcher.patches"
+SHIPPED_SETS = ("core", "mlu")
 SUFFIXES = (".yaml", ".yml")
 _PACKAGE = Path(__file__).resolve().parent.parent
 
@@ -44,10 +45,8 @@ def discover(disabled: frozenset[str] = frozenset()) -> list[PatchSet]:
 def shipped_sets() -> Iterator[PatchSet]:
     """The framework's own set, and the MLU set, which a wheel and a checkout keep in different places."""
     in_wheel, in_checkout = _PACKAGE / "_mlu", _PACKAGE.parent / "patches"
-    for name, folder in (
-        ("core", _PACKAGE / "_core"),
-        ("mlu", in_wheel if in_wheel.is_dir() else in_checkout),
-    ):
+    folders = (_PACKAGE / "_core", in_wheel if in_wheel.is_dir() else in_checkout)
+    for name, folder in zip(SHIPPED_SETS, folders, strict=True):
         yield PatchSet(name, folder, manifests_in(folder))
 
 

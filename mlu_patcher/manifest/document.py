@@ -1,30 +1,22 @@
 """A YAML file as a tree of nodes that keep their text and their place."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal
 
 import yaml
 
-from mlu_patcher.manifest.problems import Location, ManifestError, Problem
+from mlu_patcher.manifest.decoding import MAX_BYTES
+from mlu_patcher.manifest.problems import Location, ManifestError, Problem, refuse
 
-MAX_BYTES = 4 << 20
 MAX_DEPTH = 32
 MAX_NODES = 100_000
 
 _TOO_DEEP = f"the file is nested more than {MAX_DEPTH} levels deep"
 _STANDARD = "tag:yaml.org,2002:"
 _TAGS = {None, "!", *(_STANDARD + name for name in ("str", "int", "float", "bool", "null", "seq", "map"))}
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 _NEEDS_QUOTES = re.compile(r"^[\s-]*\w+:\s+([>|!*&@`%].*?|[^\s\"'\[{].*?: .*?)\s*(?: #.*)?$")
@@ -54,33 +46,12 @@ class Node:
         return self.entries[key][1] if key in self.entries else None
 
 
-def encoding_of(data: bytes) -> str:
-    """The encoding that a byte order mark names, or else UTF-8."""
-    return next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8")
-
-
-def read_text(path: Path) -> str:
-    """A manifest's text. A file that is unreadable, too large or badly encoded is a ManifestError."""
-    try:
-        with path.open("rb") as stream:
-            data = stream.read(MAX_BYTES + 1)
-    except OSError as error:
-        _refuse(Location(path), f"cannot read the file: {error.strerror}")
-    if len(data) > MAX_BYTES:
-        _refuse(Location(path), "the file is larger than 4 MiB", "split it into several manifests")
-    try:
-        return data.decode(encoding_of(data))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        _refuse(Location(path, line), f"the file is not valid {error.encoding.upper()}", "save it as UTF-8")
-
-
 def parse(text: str, path: Path, problems: list[Problem]) -> Node | None:
     """Return the file's one document. Mistakes that leave the rest readable are added to `problems`."""
     if odd := _UNPRINTABLE.search(text):
         where = Location(path, text.count("\n", 0, odd.start()) + 1)
         fix = "save the file as UTF-8" if odd[0] == "\0" else "remove it"
-        _refuse(where, f"the control character U+{ord(odd[0]):04X} is not allowed in YAML", fix)
+        refuse(where, f"the control character U+{ord(odd[0]):04X} is not allowed in YAML", fix)
     # Events, because the C composer recurses and crashes on deep nesting.
     events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     try:
@@ -88,7 +59,7 @@ def parse(text: str, path: Path, problems: list[Problem]) -> Node | None:
     except yaml.MarkedYAMLError as error:
         raise ManifestError([*problems, *_explain_syntax_error(error, text, path)]) from None
     if len(documents) > 1:
-        _refuse(documents[1].start, "a second YAML document", "put it in a file of its own")
+        refuse(documents[1].start, "a second YAML document", "put it in a file of its own")
     return documents[0] if documents else None
 
 
@@ -112,7 +83,7 @@ class _Composer:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 advice = "put quotes around text or code that starts with `*`"
-                _refuse(start, f"no anchor `&{event.anchor}` ends before this alias", advice)
+                refuse(start, f"no anchor `&{event.anchor}` ends before this alias", advice)
             node, nodes, characters, height = self.anchors[event.anchor]
             self.add_to_size(start, nodes, characters, depth + height)
             return node
@@ -172,10 +143,10 @@ class _Composer:
         self.characters += characters
         self.deepest = max(self.deepest, depth)
         if depth > MAX_DEPTH:
-            _refuse(where, _TOO_DEEP)
+            refuse(where, _TOO_DEEP)
         if self.nodes > MAX_NODES or self.characters > MAX_BYTES:
             limit = f"{MAX_NODES:,} values or 4 MiB of text"
-            _refuse(where, f"with its aliases expanded, the file is past the limit of {limit}")
+            refuse(where, f"with its aliases expanded, the file is past the limit of {limit}")
 
 
 def _explain_syntax_error(error: yaml.MarkedYAMLError, text: str, path: Path) -> Iterator[Problem]:
@@ -218,7 +189,3 @@ def _code_read_as_syntax(lines: list[str], path: Path) -> Problem | None:
                     Location(path, number, code.start(2) + 1), "YAML reads part of this code as syntax", advice
                 )
     return None
-
-
-def _refuse(where: Location, message: str, fix: str = "") -> NoReturn:
-    raise ManifestError([Problem(where, message, fix)]) from None

@@ -31,6 +31,13 @@ class Signature(tuple[Parameter, ...]):
     def without_self(self) -> "Signature":
         return Signature(self[1:]) if self and self[0].kind in ("positional", "either") else self
 
+    def crossed(self, arguments: Iterable[str]) -> Iterator[str]:
+        """Arguments by position that are named after one parameter, and given to another."""
+        names = [parameter.name for parameter in self.of_kind("positional", "either")]
+        for argument, name in zip(arguments, names, strict=False):
+            if argument != name and argument in names:
+                yield f"`{argument}` lands on `{name}`"
+
     def __str__(self) -> str:
         parts: list[str] = []
         for index, (name, kind, optional) in enumerate(self):

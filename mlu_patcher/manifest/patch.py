@@ -11,7 +11,7 @@ from packaging.version import Version
 from mlu_patcher.manifest.actions import DEFAULT, Action
 from mlu_patcher.manifest.codes import SKIPPING
 from mlu_patcher.manifest.names import Reference, Target
-from mlu_patcher.manifest.problems import Location
+from mlu_patcher.manifest.problems import Location, Problem
 from mlu_patcher.manifest.versions import admits, parse_guard, parse_version
 
 
@@ -20,6 +20,11 @@ class PatchSet(NamedTuple):
     folder: Path
     manifests: tuple[Path, ...]
     package: str | None = None  # The importable name of `folder`, for a set from an entry point.
+
+    @property
+    def is_core(self) -> bool:
+        """Not by its name, which a user's set can have too."""
+        return self.folder.parts[-2:] == ("mlu_patcher", "_core")
 
 
 class Guards(NamedTuple):
@@ -60,6 +65,7 @@ class Patch:
     action: Action = DEFAULT
     replacement: Reference | None = None  # None for a literal `value`, and for edits.
     value: object = None
+    ambiguities: tuple[Problem, ...] = ()  # The parts of `value` that YAML 1.2 reads otherwise.
     edits: tuple[Edit, ...] = ()
     using: tuple[tuple[str, Reference], ...] = ()
     file_guards: Guards = NO_GUARDS

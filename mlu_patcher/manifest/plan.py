@@ -7,6 +7,7 @@ from functools import cache
 from packaging.requirements import Requirement
 
 from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.problems import did_you_mean_id
 from mlu_patcher.manifest.relations import Relations
 from mlu_patcher.manifest.settings import Settings, is_on
 from mlu_patcher.manifest.skips import consequent_skips
@@ -94,7 +95,9 @@ def plan_warnings(plan: Plan, settings: Settings, set_names: Sequence[str]) -> I
     if settings.disabled:
         known = set(set_names).union(*(patch.names for patch in plan.patches))
         for name in sorted(settings.disabled - known):
-            yield f"MLU_PATCHER_DISABLE names `{name}`, which is no set and no patch id"
+            warning = f"MLU_PATCHER_DISABLE names `{name}`, which is no set and no patch id"
+            advice = did_you_mean_id(name, ["all", *known])
+            yield f"{warning}; {advice}" if advice else warning
     if names := plan.sets_skipped_for_version():
         listed = ", ".join(f"`{name}`" for name in names)
         noun = "sets" if len(names) > 1 else "set"

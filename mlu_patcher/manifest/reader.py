@@ -11,8 +11,10 @@ from pydantic import ValidationError
 from mlu_patcher.manifest import document
 from mlu_patcher.manifest.actions import ACTIONS, EDIT
 from mlu_patcher.manifest.combinations import misspells, mistaken_combinations
+from mlu_patcher.manifest.decoding import read_text
 from mlu_patcher.manifest.document import Node
 from mlu_patcher.manifest.edit_reader import EditReader
+from mlu_patcher.manifest.literals import ambiguities_in, literal_of
 from mlu_patcher.manifest.names import parse_reference, parse_target
 from mlu_patcher.manifest.patch import Edit, Guards, Patch, PatchSet
 from mlu_patcher.manifest.problems import MOST_PROBLEMS_SHOWN, Location, ManifestError, Problem, did_you_mean
@@ -24,8 +26,6 @@ _EXPECTED = {
     "dict_type": "a mapping",
     "model_type": "a mapping",
 }
-# YAML 1.1 reads 1e-5 as text, which nobody means.
-_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
 
 
 def read_sets(sets: Iterable[PatchSet], wanted: Callable[[Path], bool] | None = None) -> list[Patch]:
@@ -35,7 +35,7 @@ def read_sets(sets: Iterable[PatchSet], wanted: Callable[[Path], bool] | None = 
     for patch_set in sets:
         for path in filter(wanted, patch_set.manifests):
             try:
-                patches += read_manifest(document.read_text(path), path, patch_set)
+                patches += read_manifest(read_text(path), path, patch_set)
             except ManifestError as error:
                 problems += error.problems
     if problems:
@@ -105,7 +105,7 @@ def _entry_data(entry: Node, model: type[GuardedEntry], problems: list[Problem])
         if key == "patches" or (node.is_null and key not in model.model_fields):
             data[key] = None
         elif key == "value":
-            data[key] = _as_literal(node, problems)
+            data[key] = literal_of(node, problems)
         elif key == "env" and node.kind == "mapping":
             data[key] = {name: _as_switch(value) for name, (_, value) in node.entries.items()}
         elif not node.is_null:
@@ -127,24 +127,6 @@ def _as_switch(node: Node) -> object:
     if node.plain and node.text.lower() in switches:
         return switches[node.text.lower()]
     return _as_text(node)
-
-
-def _as_literal(node: Node, problems: list[Problem]) -> Any:
-    """A patch's `value`, the one place where scalars take their YAML types."""
-    if node.kind == "list":
-        return [_as_literal(item, problems) for item in node.items]
-    if node.kind == "mapping":
-        return {_as_literal(key, problems): _as_literal(item, problems) for key, item in node.entries.values()}
-    if node.plain and _EXPONENT.fullmatch(node.text):
-        return float(node.text)
-    loader: Any = yaml.SafeLoader("")
-    tag = node.tag or loader.resolve(yaml.ScalarNode, node.text, (node.plain, False))
-    try:
-        return loader.construct_document(yaml.ScalarNode(tag, node.text))
-    except (ValueError, LookupError, yaml.YAMLError):
-        kind = tag.rpartition(":")[2]
-        problems.append(Problem(node.start, f"this is not a valid YAML {kind}", "put quotes around text"))
-        return None
 
 
 def _validation_problems(error: ValidationError, root: Node) -> Iterator[Problem]:
@@ -216,6 +198,7 @@ def _patch(
         action=EDIT if edits else ACTIONS[entry.action],
         replacement=parse_reference(entry.replacement, may_be_module=True) if entry.replacement else None,
         value=entry.value,
+        ambiguities=tuple(ambiguities_in(value)) if (value := node.get("value")) else (),
         edits=edits,
         using=tuple((name, parse_reference(text, may_be_module=True)) for name, text in (entry.using or {}).items()),
         file_guards=file_guards,

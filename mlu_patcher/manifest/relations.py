@@ -6,9 +6,10 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Literal, NamedTuple
 
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.manifest.problems import ManifestError, Problem, did_you_mean
+from mlu_patcher.manifest.problems import ManifestError, Problem, did_you_mean_id
 
 TargetKey = Callable[[Patch], Hashable]
+_MOST_IDS_COMPARED = 10_000
 
 
 class Conflict(NamedTuple):
@@ -48,6 +49,7 @@ class Relations:
         self._problems: list[Problem] = []
         self.needs = {p: {name: self._needed(p, name) for name in p.needs} for p in patches if p.needs}
         self.overrides = {p: self._overridden(p, p.overrides) for p in patches if p.overrides}
+        self._let_core_give_way([patch for patch in patches if patch.action.creates_target])
         self.needs_first = self._sort_by_needs()
         self._needed_by_others = {
             needed for needs in self.needs.values() for alternatives in needs.values() for needed in alternatives
@@ -106,6 +108,13 @@ class Relations:
                 if earlier not in self.overrides.get(patch, ()):
                     yield conflict
 
+    def _let_core_give_way(self, additions: list[Patch]) -> None:
+        """A name that a new release of ours adds to vLLM must not stop a user who has been adding it."""
+        by_core = {patch.target: patch for patch in additions if patch.patch_set.is_core}
+        for patch in additions:
+            if patch.target in by_core and not patch.patch_set.is_core:
+                self.overrides.setdefault(patch, []).append(by_core[patch.target])
+
     def _needed(self, patch: Patch, name: str) -> list[Patch]:
         named = self.by_name.get(name, [])
         return self._pick(patch, "needs", name, [other for other in named if other is not patch] or named)
@@ -121,10 +130,16 @@ class Relations:
     def _pick(self, patch: Patch, key: str, name: str, named: list[Patch]) -> list[Patch]:
         named = [other for other in named if other.patch_set == patch.patch_set] or named
         if not named:
-            self._complain(patch, key, f"no patch has the id `{name}`", did_you_mean(name, self.by_name))
+            self._complain(patch, key, f"no patch has the id `{name}`", self._suggestion(name))
         elif len(choices := sorted({other.full_id for other in named})) > 1:
             self._complain(patch, key, f"the id `{name}` is ambiguous", f"write {' or '.join(choices)}")
         return named
+
+    def _suggestion(self, name: str) -> str:
+        """Each compares the name with every id, so among very many ids only the first mistakes get one."""
+        if len(self._problems) * len(self.by_name) > _MOST_IDS_COMPARED:
+            return ""
+        return did_you_mean_id(name, self.by_name)
 
     def _sort_by_needs(self) -> list[Patch]:
         graph = {p: [other for group in needs.values() for other in group] for p, needs in self.needs.items()}

@@ -18,7 +18,7 @@ _PLAIN_DATA = {
     "mlu_patcher.manifest.actions": {"action_named"},
     "mlu_patcher.manifest.names": {"Reference", "Target"},
     "mlu_patcher.manifest.patch": {"Edit", "Guards", "Patch", "PatchSet"},
-    "mlu_patcher.manifest.problems": {"Location"},
+    "mlu_patcher.manifest.problems": {"Location", "Problem"},
     "datetime": {"date", "datetime", "timedelta", "timezone"},
     type(Path()).__module__: {type(Path()).__name__},
 }

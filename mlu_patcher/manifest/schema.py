@@ -1,17 +1,15 @@
-"""The manifest format as pydantic models. `schema.json` is generated from them."""
+"""The manifest format as pydantic models. `json_schema` says the same to editors."""
 
-import json
 from collections.abc import Callable
 from functools import partial
 from keyword import iskeyword
 from typing import Annotated, Any, Literal
 
 from packaging.requirements import InvalidRequirement, Requirement
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from mlu_patcher.manifest.actions import ACTIONS, DEFAULT
 from mlu_patcher.manifest.codes import IGNORABLE
-from mlu_patcher.manifest.edit_reader import MAX_COUNT
 from mlu_patcher.manifest.names import Mistake, parse_reference, parse_target
 from mlu_patcher.manifest.problems import did_you_mean
 from mlu_patcher.manifest.versions import parse_guard, parse_version
@@ -59,50 +57,21 @@ def _env_value(value: object) -> object:
     return value
 
 
-def _one_or_many(item: dict[str, Any]) -> WithJsonSchema:
-    return WithJsonSchema({"anyOf": [{"type": "array", "items": item}, item, {"type": "null"}]})
-
-
 _LISTED = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-_TEXT = {"type": "string"}
-_TEXT_OR_NUMBER = WithJsonSchema({"type": ["string", "number"]})
 _TargetText = Annotated[str, _checked_by(parse_target)]
 _ReferenceText = Annotated[str, _checked_by(parse_reference)]
 _TargetOrModule = Annotated[str, _checked_by(partial(parse_target, may_be_module=True))]
 _ReferenceOrModule = Annotated[str, _checked_by(partial(parse_reference, may_be_module=True))]
-_EnvValue = Annotated[Any, AfterValidator(_env_value), WithJsonSchema({"type": ["boolean", "string", "number"]})]
-# The reader takes edits from the manifest's own text, so that code is read as it was written. This describes them.
-_EDIT = {
-    "type": "object",
-    "additionalProperties": False,
-    "properties": {
-        "find": {"description": "Python inside the target: an expression, statements or a header. Compared as syntax."},
-        "count": {
-            "description": "How many places find must match. All are edited.",
-            "type": ["integer", "string", "null"],
-            "minimum": 1,
-            "maximum": MAX_COUNT,
-        },
-        "replace": {"description": 'The code that takes the place of what is found. "" deletes it.'},
-        "before": {"description": "Code to put before what is found."},
-        "after": {"description": "Code to put after what is found."},
-        "append": {"description": "Statements for the end of the target's body, or items for the end of its value."},
-    },
-    "oneOf": [
-        *({"required": ["find", operation]} for operation in ("replace", "before", "after")),
-        {"required": ["append"], "not": {"required": ["find"]}},
-    ],
-}
-_EDITS = WithJsonSchema({"type": ["array", "null"], "items": _EDIT, "minItems": 1})
+_EnvValue = Annotated[Any, AfterValidator(_env_value)]
 
 
 class GuardedEntry(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
-    vllm: Annotated[str, _checked_by(parse_guard), _TEXT_OR_NUMBER] | None = Field(
+    vllm: Annotated[str, _checked_by(parse_guard)] | None = Field(
         None, description='The vLLM releases to apply to: ">=0.11,<0.14", "0.11.2", or "0.10" for 0.10.*.'
     )
-    requires: Annotated[list[Annotated[str, _checked_by(_requirement)]], _LISTED, _one_or_many(_TEXT)] = Field(
+    requires: Annotated[list[Annotated[str, _checked_by(_requirement)]], _LISTED] = Field(
         [], description="Distributions that must be installed, such as torch_mlu>=1.29. Never imported."
     )
     env: dict[str, _EnvValue] | None = Field(
@@ -111,7 +80,7 @@ class GuardedEntry(BaseModel):
     when: _ReferenceText | None = Field(
         None, description="module:predicate, called with no arguments when the target loads."
     )
-    based_on: Annotated[str, _checked_by(_baseline), _TEXT_OR_NUMBER] | None = Field(
+    based_on: Annotated[str, _checked_by(_baseline)] | None = Field(
         None, description="The release, or git:REV, that the code was written against. Drift counts from it."
     )
 
@@ -127,23 +96,22 @@ class PatchEntry(GuardedEntry):
     replacement: _ReferenceOrModule | None = Field(
         None, description="module:name, or a module for a module. With a leading dot, it is beside this manifest."
     )
-    edits: Annotated[Any, _EDITS] = Field(
-        None, description="Changes to the target's source, in place of a replacement."
-    )
+    # The reader takes edits from the manifest's own text, so that code is read as it was written.
+    edits: Any = Field(None, description="Changes to the target's source, in place of a replacement.")
     using: dict[Annotated[str, _checked_by(_name)], _ReferenceOrModule] | None = Field(
         None, description="Names for the edits' new code, each with the module:name or module that it stands for."
     )
-    value: Any = Field(None, description="A YAML literal to install, in place of a replacement.")
+    value: Any = Field(None, description="A YAML 1.1 literal to install, in place of a replacement.")
     action: ActionName = Field(
         str(DEFAULT),
         description="replace: the target must exist. add: it must not. wrap: the replacement is a "
         "decorator. call: the replacement is called once with the target. edit: implied by edits.",
     )
-    id: Annotated[str, _TEXT_OR_NUMBER] | None = Field(
+    id: str | None = Field(
         None,
         description="Defaults to the target. Patches that share an id are variants: at most one applies.",
     )
-    needs: Annotated[list[str], _LISTED, _one_or_many(_TEXT)] = Field(
+    needs: Annotated[list[str], _LISTED] = Field(
         [], description="Ids of other patches. When one of them is skipped, so is this one."
     )
     overrides: str | None = Field(
@@ -153,10 +121,10 @@ class PatchEntry(GuardedEntry):
         "everywhere",
         description="everywhere: other modules' copies follow. module: only this binding changes.",
     )
-    ignore: Annotated[list[Annotated[str, _checked_by(_code)]], _LISTED, _one_or_many({"enum": list(IGNORABLE)})] = (
-        Field([], description="Findings that you accept: check makes them notes, and the runtime goes on.")
+    ignore: Annotated[list[Annotated[str, _checked_by(_code)]], _LISTED] = Field(
+        [], description="Findings that you accept: check makes them notes, and the runtime goes on."
     )
-    watch: Annotated[list[_TargetText], _LISTED, _one_or_many(_TEXT)] = Field(
+    watch: Annotated[list[_TargetText], _LISTED] = Field(
         [], description="Other targets that the replacement relies on. Their drift is reported too."
     )
     reason: str | None = Field(None, description="Why the patch exists.")
@@ -173,9 +141,3 @@ class ManifestFile(GuardedEntry):
         "skip", description="What happens when the file's vllm guard does not hold."
     )
     patches: list[PatchEntry] | None = Field(description="The patches, in the order in which they apply.")
-
-
-def json_schema() -> str:
-    schema = ManifestFile.model_json_schema()
-    schema["$defs"]["PatchEntry"]["anyOf"] = [{"required": [key]} for key in ("replacement", "value", "edits")]
-    return json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}, indent=2) + "\n"

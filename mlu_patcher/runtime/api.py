@@ -10,7 +10,7 @@ from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.discovery import set_at
 from mlu_patcher.manifest.locate import start_up_file_has_run
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.manifest.problems import did_you_mean
+from mlu_patcher.manifest.problems import did_you_mean_id
 from mlu_patcher.manifest.settings import excluded_by_vllm_plugins, read_settings, running_vllm_version
 from mlu_patcher.runtime.hook import set_modules
 from mlu_patcher.runtime.log import logger
@@ -140,7 +140,7 @@ def _require_known(names: Sequence[str]) -> None:
     known = {"all", *(patch_set.name for patch_set in sets), *(name for patch in plan.patches for name in patch.names)}
     for name in names:
         if name not in known:
-            advice = did_you_mean(str(name), known) or "`mlu-patcher list` shows them"
+            advice = did_you_mean_id(str(name), known) or "`mlu-patcher list` shows them"
             raise PatchError(f"`{name}` is no set and no patch id; {advice}")
         if "," in name:
             raise PatchError(f"`{name}` has a comma, so MLU_PATCHER_DISABLE cannot carry it: give the patch an `id`")

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from pathlib import Path
 
 
 class _CurrentStderr(logging.Handler):
@@ -10,9 +11,25 @@ class _CurrentStderr(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            sys.stderr.write(f"{record.levelname} [mlu-patcher] {record.getMessage()}\n")
-        except (OSError, ValueError, AttributeError):
+            sys.stderr.write(f"{record.levelname} [{_origin(record)}] {self.format(record)}\n")
+        except Exception:  # As in every handler: a bad log call must not stop the code that made it.
             self.handleError(record)
+
+
+def name_files_in(package: str, set_name: str, folder: Path) -> None:
+    """The modules beside a manifest are in a package below ours, so their loggers end up at our handler."""
+    _sets[package] = (set_name, folder)
+    if _vllm_level == "DEBUG":
+        logging.getLogger(package).setLevel(logging.DEBUG)
+
+
+def _origin(record: logging.LogRecord) -> str:
+    for package, (set_name, folder) in list(_sets.items()):
+        if f"{record.name}.".startswith(f"{package}."):
+            file = Path(record.pathname)
+            shown = Path(set_name, file.relative_to(folder)) if file.is_relative_to(folder) else file
+            return f"{shown.as_posix()}:{record.lineno}"
+    return "mlu-patcher"
 
 
 def warn_once(message: str, level: int = logging.WARNING) -> None:
@@ -22,9 +39,11 @@ def warn_once(message: str, level: int = logging.WARNING) -> None:
 
 
 _said: set[str] = set()
+_sets: dict[str, tuple[str, Path]] = {}  # Each set's name and folder, by its package.
+_vllm_level = os.environ.get("VLLM_LOGGING_LEVEL", "").upper()
 logger = logging.getLogger("mlu_patcher")
 logger.addHandler(_CurrentStderr())
 logger.propagate = False
 if not logger.level:
-    _quiet = os.environ.get("VLLM_LOGGING_LEVEL", "").upper() in ("WARNING", "ERROR", "CRITICAL")
+    _quiet = _vllm_level in ("WARNING", "ERROR", "CRITICAL")
     logger.setLevel(logging.WARNING if _quiet else logging.INFO)

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mlu_patcher.manifest.discovery import set_at, shipped_sets
+from mlu_patcher.manifest.json_schema import json_schema
 from mlu_patcher.manifest.names import parse_target
 from mlu_patcher.manifest.patch import PatchSet
 from mlu_patcher.manifest.problems import ManifestError
 from mlu_patcher.manifest.reader import read_manifest, read_sets
-from mlu_patcher.manifest.schema import json_schema
 from tests.support.world import ROOT
 
 CLEAN = "vllm: 0.10\npatches:\n  - target: vllm.a:f\n    replacement: .m:f\n    reason: 寒武纪 é\n"
@@ -107,6 +107,7 @@ def alias_bomb():
         ("patches: []\n---\npatches: []", "second YAML document"),
         ("target: a:b\npatches: []", "belongs in a patch"),
         ("patches:\n- {target: 'a:b', value: 1, replacement: 'a:c'}", "not both"),
+        ("patches:\n- {target: 'a:b', needs: c}", "no `replacement` or `value`"),
         ("patches:\n- {target: 'a:b', value: 1, action: wrap}", "needs a function"),
         ("patches:\n- {target: 'a:b', replacement: 'mine.py:f'}", "write `.mine:f`"),
         ("patches:\n- {target: 'a:T[key]', value: 1}", "not a valid key"),

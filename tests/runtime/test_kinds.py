@@ -220,3 +220,12 @@ def test_single_dispatch_follows_a_replaced_class(world, late):
         assert a.Shape.is_ours
         assert a.show(a.Shape()) == a.Printer().show(a.Shape()) == "shape"
     """)
+
+
+def test_a_class_is_replaced_while_a_type_in_c_is_still_unfinished(world):
+    """Before Python 3.12, `_socket.socket` has no `__dict__` until something uses it."""
+    world.install({"a": "import _socket\nclass Thing: ..."})
+    world.patch(entry("a:Thing", "Mine"), code="class Mine: ...")
+    for _ in range(2):  # Only the run that finds the manifest in the cache leaves `socket` alone.
+        result = world.python("-c", "import vllm.a; print(vllm.a.Thing.__name__)")
+        assert result.stdout == "Mine\n", result.stderr

@@ -10,6 +10,7 @@ from pathlib import Path
 from mlu_patcher.manifest.discovery import discover
 from mlu_patcher.manifest.patch import Patch, PatchSet
 from mlu_patcher.manifest.settings import read_settings
+from mlu_patcher.runtime import log
 from mlu_patcher.runtime.hook import imports
 from mlu_patcher.runtime.objects.modules import LIBRARIES, SETS_PACKAGE, family_of
 
@@ -25,6 +26,7 @@ def register(sets: Iterable[PatchSet]) -> None:
             while name in _packages.values():
                 name += "_"
             _packages[patch_set.folder] = name
+            log.name_files_in(name, patch_set.name, patch_set.folder)
 
 
 def keep_only(sets: Iterable[PatchSet]) -> None:

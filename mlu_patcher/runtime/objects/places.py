@@ -10,8 +10,9 @@ from mlu_patcher.manifest.names import mangle
 
 MISSING: Any = object()
 _NO_ATTRIBUTES: Any = MappingProxyType({})
+# Both give None for a type in C that Python has not needed yet, such as `_socket.socket` before 3.12.
 _class_dict = type.__dict__["__dict__"].__get__
-ancestors = type.__dict__["__mro__"].__get__  # A class's `__mro__`, without asking its metaclass.
+_class_mro = type.__dict__["__mro__"].__get__
 
 # The id of a namespace, class or table, and a name or key in it.
 Address = tuple[int, Hashable]
@@ -31,10 +32,15 @@ def is_module(value: object) -> bool:
     return issubclass(type(value), ModuleType)
 
 
+def ancestors(cls: object) -> tuple[type, ...]:
+    """A class's `__mro__`, without asking its metaclass."""
+    return _class_mro(cls) or ()
+
+
 def namespace(owner: object) -> Any:
     """`vars`, without waking lazy modules or the classes that warn when they are looked at."""
     if is_class(owner):
-        return _class_dict(owner)
+        return _class_dict(owner) or _NO_ATTRIBUTES
     try:
         return object.__getattribute__(owner, "__dict__")
     except (AttributeError, TypeError):
