@@ -61,7 +61,8 @@ class Checker:
         for patch, finding in [*clashes.conflicts(self.plan, self.key, self.reported), *gaps]:
             results[patch].add([finding])
         release = self.workspace.release
-        return ReleaseResult(release.version, release.label, list(results.values()))
+        provenance = self.workspace.provenance
+        return ReleaseResult(release.version, release.label, list(results.values()), provenance=provenance)
 
     def result_of(self, patch: Patch, *, beyond_guards: bool = False) -> PatchResult:
         """With `beyond_guards`, a patch that is skipped is still checked, to learn whether it would fit."""
@@ -168,6 +169,8 @@ class Checker:
                 yield finding
 
     def _notes(self, patch: Patch, baseline: Workspace | None) -> Iterator[Finding]:
+        for where, message, advice in patch.ambiguities:
+            yield Finding("ambiguous-value", message, advice, key="value", location=where)
         workspace = self.patched
         answer = workspace.target(patch.target, patch)
         if patch.target.is_module or any(self.presence.findings(patch, answer, None, explain=False)):

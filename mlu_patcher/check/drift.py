@@ -45,10 +45,29 @@ def locate(target: Target, workspace: Workspace, other: Workspace) -> Version | 
     answer = workspace.target(target)
     if answer.state == "missing":
         leads = targets.leads_for(target, workspace, other)
-        if leads and leads[0].likeness >= _likeness_needed(target, leads[0].target):
+        is_alike = leads and leads[0].likeness >= _likeness_needed(target, leads[0].target)
+        if is_alike or _is_the_same_constant(target, leads, workspace, other):
             target = leads[0].target
             answer = workspace.target(target)
     return Version(workspace, target, answer.symbols) if answer.symbols else None
+
+
+def leaves_its_importer(patch: Patch, moved: Target, workspace: Workspace, baseline: Workspace) -> bool:
+    """Whether a patch on one module's imported name would land on the definition, and so reach other callers."""
+    old, new = baseline.target(patch.target).symbol, workspace.target(moved).symbol
+    was_imported = old is not None and old.module != patch.target.module
+    return patch.scope == "module" and was_imported and new is not None and new.module == moved.module
+
+
+def _is_the_same_constant(target: Target, leads: list[Lead], workspace: Workspace, other: Workspace) -> bool:
+    """A constant is too short for likeness to tell. It has moved if its one namesake is new, and says the same."""
+    if len(leads) != 1 or leads[0].target.path != target.path or other.target(leads[0].target).state != "missing":
+        return False
+    known, found = other.target(target).symbol, workspace.target(leads[0].target).symbol
+    if not (known and found and known.kind == found.kind == "value"):
+        return False
+    lines = code.code_lines(other.resolver, known)
+    return "__name__" not in "".join(lines) and code.same_code(lines, code.code_lines(workspace.resolver, found))
 
 
 def _likeness_needed(target: Target, candidate: Target) -> float:

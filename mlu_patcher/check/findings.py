@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from mlu_patcher.manifest.codes import SEVERITIES, Severity
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import Location
+from mlu_patcher.source.trees import Provenance
 
 Status = Literal["ok", "skipped", "warning", "error"]
 MOST_SEVERE_FIRST: tuple[Severity, ...] = ("error", "warning", "note")
@@ -119,6 +120,7 @@ class ReleaseResult:
     label: str
     patches: list[PatchResult]
     findings: list[Finding] = field(default_factory=list)  # About the user's code, whether or not a patch reaches it.
+    provenance: Provenance | None = None
 
     def has(self, severity: Severity) -> bool:
         of_patches = [finding for result in self.patches for finding in result.findings]

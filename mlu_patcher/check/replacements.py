@@ -21,6 +21,7 @@ from mlu_patcher.source.read.outliner import function_definition
 from mlu_patcher.source.read.symbols import Answer, Symbol, missing, shape_of, unresolved
 
 _ONE_ARGUMENT = Shape(fit.Signature([fit.Parameter("target", "positional")]))
+_LITERAL = ast.Constant | ast.List | ast.Tuple | ast.Set | ast.Dict
 _COMPUTED_WRAPPER = "the function that the decorator returns is computed"
 _ADVICE = {
     "signature-mismatch": "give the replacement the target's parameters, or take `*args, **kwargs`",
@@ -97,23 +98,44 @@ def _verdict(patch: Patch, target: Answer, ours: Answer, workspace: Workspace) -
 
 
 def _compare(patch: Patch, theirs: Symbol | None, ours: Symbol | None, workspace: Workspace) -> list[Misfit]:
-    if ours and ours.kind == "function" and patch.action.receives_original:
-        signature = ours.definition.signature
-        if any(fit.misfits(_ONE_ARGUMENT, Shape(signature), in_class=False)):
-            message = f"`{patch.action}` passes one argument, the target, but the replacement takes {signature}"
-            return [Misfit("signature-mismatch", message)]
+    if ours and patch.action.receives_original and (misfit := _as_receiver_of_target(patch, ours, workspace)):
+        return [misfit]
     if theirs is None or not patch.action.installs:
         return []
-    if ours is None:
+    if ours is None or ours.kind == "module" or _is_a_literal(ours, workspace):
         is_property = shape_of(theirs.definition).binding in ("property", "cached_property")
         return [fit.NOT_CALLABLE] if theirs.kind in ("function", "class") and not is_property else []
     return list(_code_misfits(patch, theirs, ours, workspace))
 
 
+def _as_receiver_of_target(patch: Patch, ours: Symbol, workspace: Workspace) -> Misfit | None:
+    """For a `wrap` or a `call`, whose replacement is called with the target."""
+    if ours.kind == "module" or _is_a_literal(ours, workspace):
+        return Misfit("kind-mismatch", f"`{patch.action}` calls the replacement, which cannot be called")
+    if ours.kind != "function":
+        return _undecided("the replacement is no plain function, so its signature is not known")
+    signature = ours.definition.signature
+    if any(fit.misfits(_ONE_ARGUMENT, Shape(signature), in_class=False)):
+        message = f"`{patch.action}` passes one argument, the target, but the replacement takes {signature}"
+        return Misfit("signature-mismatch", message)
+    return None
+
+
+def _is_a_literal(symbol: Symbol, workspace: Workspace) -> bool:
+    """One that no function goes on to set with `global`."""
+    node = statement_of(workspace.resolver.lines_of(symbol)) if symbol.kind == "value" else None
+    match node:
+        case ast.Assign(targets=[ast.Name()], value=value) | ast.AnnAssign(value=value) if isinstance(value, _LITERAL):
+            return symbol.path[-1] not in syntax.declared_global(
+                syntax.parse_shared(workspace.resolver.text(symbol.module))
+            )
+    return False
+
+
 def _code_misfits(patch: Patch, theirs: Symbol, ours: Symbol, workspace: Workspace) -> Iterator[Misfit]:
     owner = owner_of(patch.target, workspace).symbol
     in_class = patch.target.key is None and owner is not None and owner.kind != "module"
-    is_computed = theirs.kind == "external" or bool(theirs.definition.refers)
+    is_computed = theirs.kind == "external" or (theirs.kind == "value" and not _is_a_literal(theirs, workspace))
     if theirs.kind == "function":
         yield from _function_misfits(patch, theirs, ours, workspace, in_class=in_class)
     elif (theirs.kind, ours.kind) == ("class", "class") and not patch.action.decorates:
@@ -129,7 +151,7 @@ def _function_misfits(
 ) -> Iterator[Misfit]:
     wanted = shape_of(theirs.definition)
     if ours.kind != "function":
-        if ours.kind != "class" and (patch.action.decorates or ours.definition.refers):
+        if ours.kind != "class":
             yield _undecided("the replacement is computed, so its signature is not known")
         return
     offers = _returned_by(ours, workspace) if patch.action.decorates else [Offer(shape_of(ours.definition))]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from mlu_patcher.activity import announce
 from mlu_patcher.check import clashes
 from mlu_patcher.check.checker import Checker
 from mlu_patcher.check.code import unused
@@ -23,6 +24,7 @@ from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.patch import Patch, by_module
 from mlu_patcher.manifest.versions import parse_version
 from mlu_patcher.source.releases import Release
+from mlu_patcher.source.trees import Provenance
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class CheckReport:
     results: list[ReleaseResult]
     files: int  # How many Python files were checked whole.
     published: Sequence[Version] | None  # None where it is not known which releases lie between the checked ones.
+    baseline_source: Provenance | None  # Of the release that `--based-on` names, if that is from an index.
 
     @cached_property
     def widest_guards(self) -> dict[Patch, str | None]:
@@ -59,7 +62,9 @@ def check(
     wants_guards = len(releases) > 1 and bool(subject.patches)
     setting_of = cache(lambda baseline: setting_in(baseline, subject, baselines, ignore_guards=ignore_guards))
     results: list[ReleaseResult] = []
-    for release in releases:
+    for number, release in enumerate(releases, 1):
+        count = f", {number} of {len(releases)}" if len(releases) > 1 else ""
+        announce(f"Checking against vLLM {release.label}{count}")
         if results:
             gc.collect()  # The last release's source is held by cycles.
         checker = Checker(subject, Workspace(release, drafts), baselines, ignore_guards=ignore_guards)
@@ -70,7 +75,9 @@ def check(
         del checker
     is_from_the_index = any(not release.origin for release in releases)
     published = baselines.releases.published(may_ask=is_from_the_index) if wants_guards else []
-    return CheckReport(subject, results, sum(subject.covers(file.path) for file in files), published)
+    baseline = baselines.named(subject.based_on)
+    baseline_source = baseline.provenance if isinstance(baseline, Workspace) else None
+    return CheckReport(subject, results, sum(subject.covers(file.path) for file in files), published, baseline_source)
 
 
 def files_of(subject: Subject) -> list[PythonFile]:

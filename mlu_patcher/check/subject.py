@@ -3,14 +3,15 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 from mlu_patcher.check.code.reading.finding_files import files_below
 from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.decoding import read_text
 from mlu_patcher.manifest.discovery import SUFFIXES, discover, set_at, set_name, without_repeats
-from mlu_patcher.manifest.document import read_text
 from mlu_patcher.manifest.patch import Patch, PatchSet
-from mlu_patcher.manifest.problems import ManifestError, Problem, did_you_mean
+from mlu_patcher.manifest.problems import ManifestError, Problem, did_you_mean_id, short_path
 from mlu_patcher.manifest.relations import Relations
 from mlu_patcher.manifest.remembered import read_set
 from mlu_patcher.manifest.settings import Settings, read_settings
@@ -41,7 +42,8 @@ class Subject:
             found = [patch for patch in self.patches if str(patch.target) == name]
         if found:
             return found
-        advice = did_you_mean(name, [patch.id for patch in self.patches]) or "`mlu-patcher list` shows them"
+        names = {one for patch in self.patches for one in (patch.id, patch.full_id, str(patch.target))}
+        advice = did_you_mean_id(name, names) or "`mlu-patcher list` shows them"
         raise PatchError(f"no patch has the id `{name}`; {advice}")
 
 
@@ -94,12 +96,31 @@ def _subject_of(named: list[PatchSet], settings: Settings, warn: Callable[[str],
         discovered = _discover_or_warn(settings.disabled, warn)
         wanted = set(_manifests_of(named))
     undiscovered = without_repeats([*discovered, *named])[len(discovered) :]
+    for installed, checkout in product(discovered, undiscovered):
+        if _is_installed_from(installed, checkout):
+            warn(f"the installed set `{installed.name}` is left out, as a copy of {short_path(checkout.folder)}")
+            discovered = [other for other in discovered if other is not installed]
     sets = [*discovered, *undiscovered]
     patches = _read(sets, wanted)
     neighbours = _neighbours(sets, wanted, warn)
     ordered = _in_runtime_order([*patches, *neighbours], sets)
     Relations(ordered)  # Built for its errors, so that a command stops on them before it fetches a release.
     return Subject(patches, ordered, undiscovered, _turned_off(neighbours, settings))
+
+
+def _is_installed_from(installed: PatchSet, checkout: PatchSet) -> bool:
+    """Side by side, each patch would clash with its twin."""
+    is_installed = bool({"site-packages", "dist-packages"}.intersection(installed.folder.parts))
+    folders = {checkout.folder, *(manifest.parent for manifest in checkout.manifests)}
+    return is_installed and any(_has_the_manifests_of(installed, folder) for folder in folders)
+
+
+def _has_the_manifests_of(patch_set: PatchSet, folder: Path) -> bool:
+    """All by name, and one by content: the others may have been edited since."""
+    twins = {path: folder / path.relative_to(patch_set.folder) for path in patch_set.manifests}
+    if not all(twin.is_file() for twin in twins.values()):
+        return False
+    return any(path.read_bytes() == twin.read_bytes() for path, twin in twins.items())
 
 
 def _read(sets: list[PatchSet], wanted: set[Path]) -> list[Patch]:

@@ -28,7 +28,9 @@ class Workspace:
     def __init__(self, release: Release, drafts: Mapping[Path, str] | None = None) -> None:
         self.release = release
         self.version = parse_version(release.version)
-        self.resolver = Resolver({"vllm": release.open()})
+        tree = release.open()
+        self.provenance = tree.provenance
+        self.resolver = Resolver({"vllm": tree})
         self.drafts = drafts if drafts is not None else {}
         self._set_packages: dict[Path, str] = {}
         self.upstream: Workspace | None = None  # For one that patches have reshaped.

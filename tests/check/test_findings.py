@@ -186,6 +186,15 @@ def test_a_clash_with_a_discovered_set_is_a_warning(world):
     assert "would not discover other" in world.cli("check", "other").stdout
 
 
+def test_a_checkout_does_not_clash_with_its_installed_copy(world):
+    world.install({"a": WEIGH})
+    for folder in ("site-packages/plug/patches", "plug/patches"):
+        manifest = "patches: [{target: 'vllm.a:weigh', replacement: '.m:weigh'}]"
+        world.write({f"{folder}/m.yaml": manifest, f"{folder}/m.py": MINE})
+    done = world.cli("check", "plug", MLU_PATCHER_PATH="site-packages/plug/patches")
+    assert "0 errors, 0 warnings" in done.stdout and "the installed set `patches` is left out" in done.stderr
+
+
 def test_holes_and_the_matrix(world):
     for version in ("0.11.0", "0.11.2", "0.12.0", "0.13.0", "0.14.0"):
         world.publish(version, {"a": WEIGH if version != "0.14.0" else "def weigh(items): ..."})
@@ -214,3 +223,37 @@ def test_a_file_beside_the_manifest_needs_its_dot(world):
     world.install({"a": WEIGH})
     world.patch({"target": "vllm.a:weigh", "replacement": "mine:weigh"}, code=MINE)
     assert "write `.mine:weigh`" in world.cli("check", exits=1).stdout
+
+
+def test_what_the_runtime_refuses_is_never_ok(world):
+    """Each replacement is tried with each action, and on a function that is defined and one that is computed."""
+    values = {
+        "chosen": "bare if os.sep else bare",
+        "either": "bare or bare",
+        "item": "[bare][0]",
+        "number": "3",
+        "nothing": "None",
+        "module": "json",
+        "made": "Made",
+    }
+    code = "import json, os\ndef bare(): ...\nclass Made: ...\n" + "".join(f"{k} = {v}\n" for k, v in values.items())
+    defined, computed = "def f(x): ...", "import os\ndef g(x): ...\nf = g if os.sep else g"
+    cases = [(name, action, defined) for name in values for action in ("replace", "wrap", "call")]
+    cases.remove(("made", "replace", defined))  # The runtime does not compare a class with a function.
+    cases.append(("bare", "replace", computed))
+    world.install({f"m{number}": target for number, (_, _, target) in enumerate(cases)})
+    world.patch(*(entry(f"m{number}:f", name, action) for number, (name, action, _) in enumerate(cases)), code=code)
+    script = f"""
+        for number in range({len(cases)}):
+            __import__(f"vllm.m{{number}}")
+        assert [one.state for one in mlu_patcher.status() if one.set == "patches"] == ["failed"] * {len(cases)}
+    """
+    world.run(script, MLU_PATCHER_ON_ERROR="warn")
+    for (name, _, _), patch in zip(cases, world.check(), strict=True):
+        assert codes(patch) == ["kind-mismatch" if name in ("number", "nothing", "module") else "unresolved"], patch
+
+
+def test_a_replacement_that_a_function_sets_is_not_taken_for_its_first_value(world):
+    world.install({"a": WEIGH})
+    world.patch(entry("a:weigh", "later"), code="later = None\ndef load():\n    global later\n    later = print")
+    assert codes(world.check()[0]) == ["unresolved"]

@@ -46,7 +46,7 @@ def test_the_history_of_get_head_size(online):
 
 
 def test_the_shipped_sets_are_clean_on_every_release_they_claim(online):
-    output = online.cli("check", "--vllm", ">=0.11,<0.36", "--strict").stdout
+    output = online.cli("check", "--vllm", ">=0.11,<0.37", "--strict").stdout
     summary = output.splitlines()[-1]
-    assert "19 patches" in summary and "0 errors, 0 warnings" in summary
+    assert "22 patches" in summary and "0 errors, 0 warnings" in summary
     assert "target-missing" not in output  # Some may go without their target, but no release lacks one.

@@ -5,6 +5,7 @@ from functools import cache
 
 from mlu_patcher import syntax
 from mlu_patcher.check.code.reading.facts import Import, Region, Span, holds
+from mlu_patcher.check.code.reading.modules_by_name import module_given_by
 from mlu_patcher.check.code.reading.plugin import Plugin, PythonFile
 from mlu_patcher.check.version_tests import truth_for
 from mlu_patcher.check.workspace import Workspace, is_vllm
@@ -73,7 +74,7 @@ class Conditions:
     def _meaning(self, file: PythonFile, node: ast.AST) -> ast.expr | None:
         match node:
             case ast.Call(func=ast.Name(id="hasattr"), args=[owner, ast.Constant(value=str(name))]):
-                return self._has(file, syntax.dotted(owner) or "", name)
+                return self._has(file, syntax.dotted(owner) or module_given_by(owner) or "", name)
             case ast.Call(func=function, args=[ast.Constant(value=str(module))]) if is_vllm(module):
                 is_search = syntax.last_name(syntax.dotted(function) or "") == "find_spec"
                 return _as_constant(self._workspace.resolver.module(module)) if is_search else None

@@ -8,7 +8,15 @@ from mlu_patcher.check.code.comparison import Comparison
 from mlu_patcher.check.code.copies import stale
 from mlu_patcher.check.code.patching import given_subclasses, is_met_by_patches
 from mlu_patcher.check.code.reading.scanner import TOO_DEEP
-from mlu_patcher.check.code.rules import calls, constructors, loose_attributes, names, overrides, subclasses
+from mlu_patcher.check.code.rules import (
+    calls,
+    constructors,
+    loose_attributes,
+    names,
+    overrides,
+    set_attributes,
+    subclasses,
+)
 from mlu_patcher.check.code.typed.inference import Inference
 from mlu_patcher.check.code.typed.program import Ty
 from mlu_patcher.check.findings import Finding
@@ -27,7 +35,7 @@ class Examination:
         rules: list[Callable[[Comparison], Iterable[Finding]]] = [
             *(names.findings, calls.findings, overrides.findings, subclasses.findings, constructors.findings),
             lambda _: self.inference.findings(),
-            *(loose_attributes.findings, stale.findings),
+            *(set_attributes.findings, loose_attributes.findings, stale.findings),
         ]
         found: dict[object, Finding] = {}
         for finding in [*self._unreadable_files(), *(finding for rule in rules for finding in rule(self._comparison))]:

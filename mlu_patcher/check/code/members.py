@@ -2,12 +2,13 @@
 
 import ast
 import re
+from collections.abc import Iterable
 
 from mlu_patcher import syntax
 from mlu_patcher.check.workspace import is_vllm
 from mlu_patcher.manifest.fit import Parameter, Signature
 from mlu_patcher.source.cache import remember
-from mlu_patcher.source.read.code import statement_of
+from mlu_patcher.source.read.code import statement_of, without_prose
 from mlu_patcher.source.read.outline import Scope
 from mlu_patcher.source.read.resolver import Resolver
 from mlu_patcher.source.read.symbols import Symbol
@@ -17,6 +18,7 @@ _KEEP_THE_SIGNATURE = {
     *("property", "cached_property", "setter", "jit"),
     *("cache", "lru_cache", "contextmanager", "asynccontextmanager", "inference_mode", "no_grad", "compile"),
 }
+_HANDING_ON = re.compile(r"def \w+\(self, \*args, \*\*kwargs\)[^:]*:\s*return self\.(\w+)\(\*args, \*\*kwargs\)")
 
 
 def keeps_its_signature(function: Symbol) -> bool:
@@ -27,6 +29,11 @@ def keeps_its_signature(function: Symbol) -> bool:
 def vllm_ancestors(resolver: Resolver, cls: Symbol) -> list[Symbol]:
     """Nearest first. A class of vLLM's is among its own."""
     return [ancestor for ancestor in resolver.classes.source_ancestors(cls) if is_vllm(ancestor.module)]
+
+
+def has_unread_vllm_base(resolver: Resolver, cls: Symbol) -> bool:
+    """Its import fails, which is reported there."""
+    return any(base.is_unknown and base.name.startswith("vllm.") for base in resolver.classes.ancestors(cls))
 
 
 def own_member(resolver: Resolver, cls: Symbol, name: str) -> Symbol | None:
@@ -40,6 +47,18 @@ def vllm_member(resolver: Resolver, cls: Symbol, name: str) -> Symbol | None:
     return next(filter(None, (own_member(resolver, base, name) for base in vllm_ancestors(resolver, cls))), None)
 
 
+def called_like(resolver: Resolver, cls: Symbol, method: Symbol) -> Symbol:
+    """The method that says what arguments `method` gets, which is another if it only hands them all on.
+
+    So `CustomOp.forward_oot` is called like each operator's `forward_native`.
+    """
+    if method.kind != "function" or not method.definition.signature.of_kind("*"):
+        return method
+    handing_on = _HANDING_ON.fullmatch(without_prose("\n".join(resolver.lines_of(method))).strip())
+    taker = vllm_member(resolver, cls, handing_on[1]) if handing_on else None
+    return taker if taker and taker.kind == "function" else method
+
+
 def declarer_of(resolver: Resolver, cls: Symbol, name: str) -> Symbol | None:
     """The nearest class whose body defines the attribute, or whose methods assign to it."""
     assignment = re.compile(
@@ -49,6 +68,16 @@ def declarer_of(resolver: Resolver, cls: Symbol, name: str) -> Symbol | None:
         if name in ancestor.definition.members["names"] or assignment.search("\n".join(resolver.lines_of(ancestor))):
             return ancestor
     return None
+
+
+def vllm_declarer_of(resolver: Resolver, cls: Symbol, name: str) -> Symbol | None:
+    """The nearest among vLLM's classes."""
+    return next(filter(None, (declarer_of(resolver, base, name) for base in vllm_ancestors(resolver, cls))), None)
+
+
+def mentioned_on_self(lines: Iterable[str]) -> set[str]:
+    """By the text alone, which is much quicker than `attributes_in`."""
+    return set(re.findall(r"\bself\.(\w+)", "\n".join(lines)))
 
 
 def may_have(resolver: Resolver, cls: Symbol, name: str) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mlu_patcher.check.code import rewriting
 from mlu_patcher.check.code.conditions import Conditions
-from mlu_patcher.check.code.reading.facts import Block, Import
+from mlu_patcher.check.code.reading.facts import Block, Import, module_in_word
 from mlu_patcher.check.code.reading.plugin import Plugin, PythonFile
 from mlu_patcher.check.code.setting import Setting
 from mlu_patcher.check.homes import new_homes
@@ -125,9 +125,13 @@ class Scene:
             holder = self.lookup(file, owner, scope)
             answer = self.resolver.member(holder, name)
             return self._onward(Hop(holder.symbol, name, answer)) if holder.symbol else answer
-        if not scope:
-            return self.resolver.reference(file.module, name)
+        if module := module_in_word(name):
+            return self.follow(Target(module, ()))
         imports = [one for one in file.facts.imports if (one.alias, one.scope) == (name, scope)]
+        if not scope:
+            answer = self.resolver.reference(file.module, name)
+            if answer.state != "missing" or not imports:  # The outline lacks an import that the module deletes again.
+                return answer
         answers = [self._imported(one) for one in imports if self.runs(file, one.line, one.column)]
         usable = [answer for answer in answers if answer.state != "missing"]
         if len({str(answer.symbol) for answer in usable}) > 1:

@@ -41,12 +41,26 @@ def weighed(finding: Finding, file: PythonFile, scene: Scene, *, has_baseline: b
 
 def is_unguarded(finding: Finding, file: PythonFile, scene: Scene) -> bool:
     """Whether nothing suggests that the code is kept for another release, or is meant to stay as it is."""
+    return not _guards(finding, file, scene)
+
+
+def is_only_caught(finding: Finding, file: PythonFile, scene: Scene) -> bool:
+    """Whether the code runs and fails on this release, inside a `try` that is ready for that."""
+    return _guards(finding, file, scene) == {"try"}
+
+
+def _guards(finding: Finding, file: PythonFile, scene: Scene) -> set[str]:
+    """The kinds of all that keeps the code from failing, or says that it may."""
     assert finding.location is not None
     line, column = finding.location.line, file.column_of(finding.location)
-    if not scene.runs(file, line, column) or _is_ignored(finding.code, file, line):
-        return False
+    if not scene.runs(file, line, column):
+        return {"if"}
+    if _is_ignored(finding.code, file, line):
+        return {"comment"}
     regions = [one for one in _regions_around(file, line, column) if not _is_for_type_checkers(one, file, scene)]
-    return not any(_is_ready_for(finding, one, file, scene) or _doubt(finding, one, file, scene) for one in regions)
+    return {
+        one.kind for one in regions if _is_ready_for(finding, one, file, scene) or _doubt(finding, one, file, scene)
+    }
 
 
 def _regions_around(file: PythonFile, line: int, column: int) -> list[Region]:

@@ -1,10 +1,12 @@
 """Findings about a patch's edits: whether they match and compile, and whether their new code finds its names."""
 
+import ast
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 
+from mlu_patcher import syntax
 from mlu_patcher.check import targets
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.homes import new_homes
@@ -12,8 +14,8 @@ from mlu_patcher.check.sources.contained import overlap_of
 from mlu_patcher.check.sources.edited import EditedSources
 from mlu_patcher.check.sources.undefined import Undefined, newly_undefined
 from mlu_patcher.check.uses import Uses
-from mlu_patcher.check.workspace import Workspace
-from mlu_patcher.editing.outcomes import USING_PREFIX, Remark
+from mlu_patcher.check.workspace import Workspace, is_vllm
+from mlu_patcher.editing.outcomes import USING_PREFIX, Remark, using_variable
 from mlu_patcher.manifest import effects
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Edit, Patch
@@ -115,12 +117,31 @@ class EditCheck:
         for undefined in sorted(suspects):
             if not self._may_be_given(undefined, module):
                 yield _undefined_name(undefined, patch)
-        for gap in self._uses.new_gaps(module, before, after):
-            places = tuple(map(str, new_homes(gap.wanted, self._uses.workspace, baseline)))
+        lacking = [gap.wanted for gap in self._uses.new_gaps(module, before, after)]
+        for wanted in [*lacking, *self._lacking_in_used_modules(patch, after)]:
+            places = tuple(map(str, new_homes(wanted, self._uses.workspace, baseline)))
             advice = f"it may now be `{places[0]}`" if places else ""
-            message = f"the new code uses `{gap.wanted}`, which does not exist"
-            where = _edit_with(gap.wanted.name.rpartition(".")[2], patch).code_location
-            yield Finding("import-missing", message, advice, "edits", places, location=where, name=str(gap.wanted))
+            message = f"the new code uses `{wanted}`, which does not exist"
+            where = _edit_with(wanted.name.rpartition(".")[2], patch).code_location
+            yield Finding("import-missing", message, advice, "edits", places, location=where, name=str(wanted))
+
+    def _lacking_in_used_modules(self, patch: Patch, edited_text: str) -> Iterator[Target]:
+        """What the new code reads from one of vLLM's modules that `using` gives it."""
+        workspace = self._uses.workspace
+        modules = {
+            f"{using_variable(patch)}.{name}": reference.module
+            for name, reference in patch.using
+            if not reference.path and is_vllm(reference.module) and workspace.resolver.exists(reference.module)
+        }
+        if not modules:
+            return
+        for node in ast.walk(syntax.parse(edited_text)):
+            if not (isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load)):
+                continue
+            if module := modules.get(syntax.dotted(node.value) or ""):
+                wanted = Target(module, (node.attr,))
+                if workspace.target(wanted).state == "missing" and not self._uses.is_added(wanted):
+                    yield wanted
 
     def _may_be_given(self, undefined: Undefined, module: str) -> bool:
         """By `using`, by a patch that adds it, or by a star import."""

@@ -187,7 +187,10 @@ def test_the_cache_follows_subclasses_and_imports_in_other_files(world):
         "__init__.py": "from .maker import make",
     }
     set_up(world, BEFORE, AFTER, files)
-    assert places(result_of(world)["findings"]) == {("plug/use.py", 3, "warning", "attribute-missing")}
+    assert places(result_of(world)["findings"]) == {
+        ("plug/use.py", 3, "warning", "attribute-missing"),
+        ("plug/own.py", 3, "warning", "override-orphaned"),
+    }
     world.write({"plug/own.py": "", "plug/maker.py": files["maker.py"].replace("int", "W")})
     assert places(result_of(world)["findings"]) == {
         (f"plug/{name}.py", line, "error", "attribute-missing")

@@ -136,3 +136,92 @@ def test_a_star_import_that_brings_less(world):
         goes()  # -> error import-missing
     """
     check_as_marked(world, "def stays(): ...\ndef goes(): ...", "def stays(): ...", plugin)
+
+
+def test_a_module_that_is_got_by_its_name_is_followed(world):
+    old = {"utils": PAD + "def stays(text): ...\ndef cut(): ...", "ops.gone": PAD.replace("pad", "fill")}
+    new = {"utils": "def stays(words): ...", "text": PAD, "ops.other": ""}
+    plugin = """
+        import importlib, sys
+        from importlib import import_module
+
+        importlib.import_module("vllm.utils").pad("a", 3)  # -> error attribute-missing
+        sys.modules["vllm.utils"].cut = print  # -> error target-missing
+        import_module(".gone", package="vllm.ops")  # -> warning import-missing
+        everywhere = import_module(".utils", "vllm")
+
+        def patch():
+            module = sys.modules.get("vllm.utils")
+            module.stays(text="a")  # -> error call-mismatch
+            everywhere.stays(text="a")  # -> error call-mismatch
+
+        def not_known(everywhere, is_old):
+            module = import_module("vllm.utils")
+            if not is_old:
+                module = import_module("vllm.ops")
+            return module.stays(text="a"), everywhere.stays(text="a")
+    """
+    check_as_marked(world, old, new, plugin)
+
+
+def test_an_attribute_that_a_string_names(world):
+    old, new = {"m": PAD + "GONE = 1"}, {"m": "", "text": PAD}
+    plugin = {
+        "a.py": """
+            from unittest import mock
+            from vllm import m
+
+            getattr(m, "pad", None)  # -> warning attribute-missing
+            getattr(m, "GONE", 1)
+            mock.patch.object(m, "pad")  # -> error attribute-missing
+            mock.patch.object(m, "pad", create=True)
+        """,
+        "for_both.py": """
+            import vllm.m
+            def find():
+                return getattr(vllm.m, "pad", None) or getattr(vllm.text, "pad", None)
+        """,
+        "tidy.py": """
+            from vllm import m
+            pad = m.pad  # -> error attribute-missing
+            del m
+        """,
+    }
+    check_as_marked(world, old, new, plugin)
+
+
+def test_a_monkey_patch_on_a_name_that_has_become_an_import(world):
+    stays = "from vllm.other import X\n"
+    old = {"m": stays + PAD + "SIZE = 1", "other": "X = 1"}
+    new = {"m": stays + "from vllm.text import pad, SIZE", "text": PAD + "SIZE = 1", "other": "X = 1"}
+    plugin = """
+        import vllm.m
+
+        def mine(text, width): ...
+
+        vllm.m.pad = mine  # -> warning no-effect
+        vllm.m.X = 2
+        vllm.m.SIZE = vllm.text.SIZE = 2
+    """
+    (finding,) = check_as_marked(world, old, new, plugin)
+    assert (finding["name"], finding["suggestions"]) == ("vllm.m:pad", ["vllm.text:pad"])
+
+
+def test_a_hasattr_decides_for_a_module_that_is_got_by_its_name(world):
+    plugin = """
+        from importlib import import_module
+
+        m = import_module("vllm.m")
+        m.f(width=1) if hasattr(m, "NEW") else m.f(size=1)
+
+        def later():
+            local = import_module("vllm.m")
+            is_new = hasattr(local, "NEW")
+            if not is_new:
+                local.gone()
+            if not hasattr(import_module("vllm.m"), "NEW"):
+                local.gone()
+            if hasattr(local, "NEW"):
+                local.gone()  # -> error attribute-missing
+    """
+    check_as_marked(world, "def f(size): ...\ndef gone(): ...", "NEW = 1\ndef f(width): ...", plugin)

@@ -118,7 +118,8 @@ def test_an_unfinished_upgrade_fails(world):
     result = result_of(world)
     assert list(map(severities, result["patches"])) == [[("error", "guard-gap")], [], [], []]
     assert result["findings"] == []
-    assert f"Skipped on vLLM {NEW}: `left`, `older`." in world.cli("check", "plug", *RELEASES, exits=1).stdout
+    output = world.cli("check", "plug", *RELEASES, exits=1).stdout
+    assert f"Skipped on vLLM {NEW}: `left`, `older`." in output and "(1 ok, 3 skipped)" in output
 
 
 def test_a_module_that_nothing_refers_to_is_noted(world):

@@ -37,6 +37,41 @@ def test_overrides_are_compared_in_both_releases(world):
     assert "`y`" not in findings[1]["message"]
 
 
+def test_a_method_whose_original_only_hands_its_arguments_on_is_called_like_the_one_that_takes_them(world):
+    old = """
+        class CustomOp:
+            def forward_oot(self, *args, **kwargs):
+                # By default, as on any device.
+                return self.forward_native(*args, **kwargs)
+        class Moe(CustomOp):
+            def forward_cuda(self, x, router): ...
+            forward_native = forward_cuda
+        class Norm(CustomOp):
+            def forward_native(self, x, residual=None): ...
+    """
+    plugin = """
+        from vllm.m import Moe, Norm
+
+        class OurMoe(Moe):
+            def forward_oot(self, x, router): ...  # -> error override-mismatch
+
+        class OurNorm(Norm):
+            def forward_oot(self, x): ...
+
+        def by_hand(self, x, router): ...  # -> error override-mismatch
+
+        Moe.forward_oot = by_hand
+    """
+    findings = check_as_marked(world, old, old.replace("router", "weights"), plugin)
+    assert "`Moe.forward_cuda`: it does not accept `weights`" in findings[0]["message"]
+
+
+def test_a_call_that_had_too_many_arguments_before_is_no_news_on_another_line(world):
+    plugin = "from vllm.m import Drafter\ndef run(drafter: Drafter):\n    drafter.propose(1, 2,\n        3)\n"
+    old = "class Drafter:\n    def propose(self, a, b): ...\n"
+    check_as_marked(world, old, old.replace(", b", ""), plugin)
+
+
 def test_a_new_abstract_method_of_a_class_that_the_plugin_never_makes(world):
     old = "from abc import ABC, abstractmethod\nclass Backend(ABC):\n    @abstractmethod\n    def name(self): ...\n"
     plugin = """
@@ -163,3 +198,46 @@ def test_a_new_attribute_that_only_a_replaced_method_reads_is_a_warning(world):
         Runner.step = step
     """
     check_as_marked(world, old, new, plugin)
+
+
+def test_an_attribute_that_is_set_for_vllm_to_read(world):
+    old = """
+        class Root:
+            inherited = 1
+        class Base(Root):
+            flag = False
+            moves_up = 1
+            stays = 1
+            def __init__(self):
+                self.limit = self.optional = self.unread = 1
+            def read(self):
+                return self.limit, self.optional
+    """
+    new = """
+        class Root:
+            moves_up = 1
+        class Base(Root):
+            stays = 2
+            def read(self):
+                return getattr(self, "optional", 1)
+    """
+    plugin = """
+        from vllm.m import Base
+
+        class Mine(Base):
+            flag = True  # -> warning override-orphaned
+            inherited: int = 2  # -> warning override-orphaned
+            moves_up = stays = own = 2
+
+            def reset(self):
+                self.optional = self.unread = 2
+                self.limit = 2  # -> warning override-orphaned
+    """
+    findings = check_as_marked(world, old, new, plugin)
+    assert {one["name"] for one in findings} == {"vllm.m:Base.flag", "vllm.m:Root.inherited", "vllm.m:Base.limit"}
+
+
+def test_a_keyword_that_is_handed_on_to_a_base_still_fits(world):
+    base = "class Base:\n    def __init__(self, a=1): ...\nclass Sub(Base):\n"
+    old, new = (f"{base}    def __init__(self, {parameters}): ..." for parameters in ("a=1, b=2", "**more"))
+    check_as_marked(world, old, new, "from vllm.m import Sub\nSub(a=3)\nSub(b=3)  # -> warning call-mismatch")

@@ -78,9 +78,12 @@ class _Search:
             originals[()] = fork
             yield None, fork.module, ()
         for position, block in enumerate(file.facts.blocks):
+            if file.is_setter_or_deleter(block):  # It counts as a part of its class.
+                continue
             holder = originals.get(tuple(block.path[:-1]))
             original = (holder and self._namesake_in(holder, block)) or self._of_block(file, block)
-            if original:
+            around = [originals.get(tuple(block.path[:depth])) for depth in range(1, len(block.path))]
+            if original and original not in around:  # A large inner class looks much like the one that holds it.
                 originals[tuple(block.path)] = original
                 yield position, original.module, original.path
 
@@ -97,6 +100,9 @@ class _Search:
     def _namesake_in(self, holder: Target, block: Block) -> Target | None:
         path = (*holder.path, block.path[-1])
         is_there = path in self.release.blocks(self.release.resolver.file_of(holder.module) or "")
+        if not is_there and len(path) > (1 if block.kind == "class" else 2):  # The skimmed blocks lack inner classes.
+            symbol = self.release.resolver.resolve(holder.module, path).symbol
+            is_there = symbol is not None and (symbol.module, symbol.path) == (holder.module, path)
         return Target(holder.module, path) if is_there else None
 
     def _of_block(self, file: PythonFile, block: Block) -> Target | None:

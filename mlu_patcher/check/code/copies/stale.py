@@ -1,5 +1,6 @@
 """The copies whose original has changed."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,7 +11,9 @@ from mlu_patcher.check.code.members import vllm_ancestors
 from mlu_patcher.check.drift import Version, difference, locate
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.workspace import Workspace
+from mlu_patcher.editing.merge.reversal import is_merged_already
 from mlu_patcher.manifest.names import Target
+from mlu_patcher.source.cache import remember
 from mlu_patcher.source.read import code
 from mlu_patcher.source.read.outline import Scope
 
@@ -84,7 +87,7 @@ def _change(copy: Copy, old: Version, new: Version) -> str | None:
     """For a class or a file, the change outside the definitions that it had, since each of those speaks for itself."""
     if copy.block and copy.block.kind == "function":
         diff, ours = difference(old, new), copy.file.code_of(copy.block)
-        return None if not diff or _has_taken(ours, old.lines, new.lines) or code.same_code(ours, new.lines) else diff
+        return diff if diff and not _is_up_to_date(ours, old.lines, new.lines) else None
     had = {name for name, kinds in _kinds_in(old).items() if kinds <= {"function", "class"}}
     own = {
         block.path[-1] for block in copy.file.facts.blocks if block.path[:-1] == (copy.block.path if copy.block else [])
@@ -95,6 +98,17 @@ def _change(copy: Copy, old: Version, new: Version) -> str | None:
     return code.unified_diff(before, after, old.label, new.label)
 
 
+def _is_up_to_date(ours: list[str], old: list[str], new: list[str]) -> bool:
+    """For functions. The last test is the slow one, so it is kept for copies that have all of upstream's new words."""
+    if (_has_taken(ours, old, new) and _has_the_new_order(ours, old, new)) or code.same_code(ours, new):
+        return True
+    mine, before, after = (set(code.words_of(lines)) for lines in (ours, old, new))
+    if before == after or not after - before <= mine or (before - after and before - after <= mine):
+        return False
+    texts = ["\n".join(lines) for lines in (old, ours, new)]
+    return bool(remember(("merged already", *texts), lambda: is_merged_already(*texts)))
+
+
 def _has_taken(ours: list[str], old: list[str], new: list[str]) -> bool:
     """Whether the change is in the copy already: it has all that upstream added, and nothing that upstream removed."""
     mine, before, after = map(code.line_profile, (ours, old, new))
@@ -103,10 +117,20 @@ def _has_taken(ours: list[str], old: list[str], new: list[str]) -> bool:
     return bool(added or removed) and has_the_new and all(mine[pair] <= after[pair] for pair in removed)
 
 
+def _has_the_new_order(ours: list[str], old: list[str], new: list[str]) -> bool:
+    """If upstream has moved lines, which adds and removes nothing. Only lines that it has once tell."""
+    mine, before, after = (list(filter(None, map(str.strip, lines))) for lines in (ours, old, new))
+    counts = Counter(before), Counter(after)
+    telling = {line for line in before if counts[0][line] == counts[1][line] == 1}
+    mine, before, after = ([line for line in lines if line in telling] for lines in (mine, before, after))
+    return before == after or mine == [line for line in after if line in mine]
+
+
 def _own_remainder(copy: Copy) -> list[str]:
     """The lines of a copied class or file that lie outside its definitions."""
     file, holder = copy.file, copy.block
-    inner = (block for block in file.facts.blocks if block.path[:-1] == (holder.path if holder else []))
+    members = (block for block in file.facts.blocks if block.path[:-1] == (holder.path if holder else []))
+    inner = (block for block in members if not file.is_setter_or_deleter(block))
     left_out = {line for block in inner for line in range(block.first_line, block.last_line + 1)}
     first, last = (holder.first_line, holder.last_line) if holder else (1, len(file.lines))
     return [file.lines[line - 1] for line in range(first, last + 1) if line not in left_out]

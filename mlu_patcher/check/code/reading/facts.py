@@ -1,7 +1,8 @@
 """What one pass over a file learns, in a form that can be cached.
 
 Lines count from 1. Columns count UTF-8 bytes from 0, as `ast` does. A `scope` is the line of the function whose own
-import binds a name, or 0 for a name of the module.
+import binds a name, or 0 for a name of the module. A `chain` is a dotted name. It starts with a word such as `/vllm/a`
+where the code gets that module by its name.
 """
 
 import re
@@ -39,10 +40,11 @@ class Use(NamedTuple):
     scope: int
     is_write: bool = False
     value: str = ""  # What is assigned, if that is a dotted name too.
+    has_default: bool = False  # It is read by a `getattr` that does not fail.
 
 
 class Quote(NamedTuple):
-    """A string that is a dotted name in vLLM."""
+    """A string that is a dotted name in vLLM, or such a name in a quoted annotation."""
 
     line: int
     column: int
@@ -110,6 +112,14 @@ class Facts:
     def from_data(cls, data: dict[str, Any]) -> "Facts":
         rows: dict[str, Any] = dict(imports=Import, uses=Use, quotes=Quote, calls=Call, blocks=Block, regions=Region)  # noqa: C408
         return cls(**{**data, **{name: [kind(*row) for row in data[name]] for name, kind in rows.items()}})
+
+
+def word_for_module(module: str) -> str:
+    return "/" + module.replace(".", "/")
+
+
+def module_in_word(word: str) -> str | None:
+    return word[1:].replace("/", ".") if word.startswith("/") else None
 
 
 def holds(span: Span, line: int, column: int) -> bool:

@@ -79,6 +79,11 @@ class PythonFile:
     def code_of(self, block: Block) -> list[str]:
         return self.lines[block.first_line - 1 : block.last_line]
 
+    def is_setter_or_deleter(self, block: Block) -> bool:
+        """A property is known by its getter, which has the same name."""
+        decorators = self.lines[block.first_line - 1 : block.line - 1]
+        return any(f".{role}" in line for line in decorators for role in ("setter", "deleter"))
+
     def without_bodies(self, text: str, keeps: Callable[[Block], bool] = lambda _: False) -> str:
         """`text` is this file's, or a copy with the same lines. Every function keeps its first and last line."""
         lines = text.split("\n")

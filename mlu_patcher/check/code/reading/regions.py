@@ -17,12 +17,18 @@ _LEAVING = (ast.Return, ast.Raise, ast.Continue, ast.Break)
 class RegionFinder:
     """Is shown every `CONDITIONAL` node of a file. Most tests are about other things than vLLM, and are passed over."""
 
-    def __init__(self, lines: list[str], known: dict[str, ast.expr], is_variable: Callable[[str], bool]) -> None:
+    def __init__(
+        self,
+        lines: list[str],
+        known: dict[str, ast.expr],
+        is_variable: Callable[[str], bool],
+        module_in: Callable[[str], str | None],
+    ) -> None:
         self.found: list[Region] = []
         self._lines, self._of_module = lines, known
         self._of_function: dict[str, ast.expr] = {}  # The variables in which it keeps a test's result.
         self._flags = {name for name, meaning in known.items() if _asks_about_vllm(meaning)}
-        self._is_variable = is_variable
+        self._is_variable, self._module_in = is_variable, module_in
         self._after_early_exit: dict[ast.If, list[ast.stmt]] = {}
 
     def look_at(self, node: ast.AST) -> None:
@@ -53,6 +59,12 @@ class RegionFinder:
         unshadowed = {name: value for name, value in self._of_module.items() if not self._is_variable(name)}
         return unshadowed | self._of_function
 
+    def _written_out(self, test: ast.expr) -> ast.expr:
+        """With the meanings of its names, and with a module's own name for a variable that holds it."""
+        modules = {node.id: self._module_in(node.id) for node in ast.walk(test) if isinstance(node, ast.Name)}
+        dotted = {name: ast.parse(module, mode="eval").body for name, module in modules.items() if module}
+        return expand(test, self._meanings | dotted)
+
     def note_flag(self, node: ast.Assign) -> None:
         """A function may keep a test's result in a variable, until it assigns something else to that."""
         if isinstance(node.targets[0], ast.Name):
@@ -60,7 +72,7 @@ class RegionFinder:
         match node:
             case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call() | ast.Compare() | ast.UnaryOp() as value):
                 if node.col_offset and self._has_telling_words(value) and _asks_about_vllm(value):
-                    self._of_function[name] = expand(value, self._meanings)
+                    self._of_function[name] = self._written_out(value)
                     self._flags.add(name)
 
     def _add_operands(self, node: ast.BoolOp) -> None:
@@ -82,7 +94,7 @@ class RegionFinder:
     ) -> None:
         if not self._may_depend_on_vllm(test):
             return
-        text = ast.unparse(expand(test, self._meanings))
+        text = ast.unparse(self._written_out(test))
         if body:
             self.found.append(Region("if", span_of(*body), text, span_of(test)))
         if orelse:

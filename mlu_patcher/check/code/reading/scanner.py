@@ -9,14 +9,17 @@ from itertools import pairwise
 from typing import Any, Literal
 
 from mlu_patcher import syntax
-from mlu_patcher.check.code.reading.facts import Block, Call, Facts, Import, Quote, Use
+from mlu_patcher.check.code.reading import modules_by_name
+from mlu_patcher.check.code.reading.facts import Block, Call, Facts, Import, Quote, Use, module_in_word, word_for_module
 from mlu_patcher.check.code.reading.interface import interface_of
 from mlu_patcher.check.code.reading.regions import CONDITIONAL, RegionFinder, constants_of, span_of
 from mlu_patcher.check.version_tests import meanings
 from mlu_patcher.source.read.outliner import outline_of_tree
 
-_VLLM_NAME = re.compile(r"vllm(\.\w+)+(:[\w.]+)?")
+_VLLM_NAME = re.compile(r"(?<![\w.])vllm(\.\w+)+(:[\w.]+)?")
+_ANNOTATION = re.compile(r"[\w.]+(\[| ?\|)[\w.\[\], |]+", re.ASCII)  # As in "list[x]" and "x | None".
 _SETTERS = ("setattr", "__setattr__", "register_buffer", "register_parameter", "add_module")
+_MOCKERS = ("patch.object", "monkeypatch.setattr")
 _UNRELATED_PACKAGES = {*sys.stdlib_module_names, "torch", "numpy"}
 TOO_DEEP = "it is nested too deeply"
 
@@ -28,6 +31,8 @@ def scan(text: str, package: str) -> Facts:
         scanner.visit(tree)
         return scanner.finish(tree, text)
     except SyntaxError as error:
+        if marker := re.search(r"^<{7} ", text, re.MULTILINE):
+            return Facts(problem=(text.count("\n", 0, marker.start()) + 1, "it has conflict markers"))
         return Facts(problem=(error.lineno or 1, f"this Python cannot parse it: {error.msg}"))
     except ValueError as error:
         return Facts(problem=(1, f"this Python cannot parse it: {error}"))
@@ -45,6 +50,7 @@ class _Scope:
     is_local: bool = False  # A function, or inside one.
     imported: set[str] = field(default_factory=set)
     variables: set[str] = field(default_factory=set)
+    modules: dict[str, str] = field(default_factory=dict)  # The variables that hold a module of vLLM's.
     receiver: str = ""  # What a method calls its instance or class.
     class_line: int = 0  # Of the class that a method is in.
 
@@ -56,8 +62,9 @@ class _Scanner:
         self.package, self.lines = package, text.split("\n")
         self.facts = Facts()
         self.meanings = meanings(tree)
-        self.regions = RegionFinder(self.lines, dict(self.meanings), self.is_variable)
-        self.scopes = [_Scope([])]
+        self.regions = RegionFinder(self.lines, dict(self.meanings), self.is_variable, self.module_in)
+        self.gets_modules_by_name = modules_by_name.may_occur_in(text)
+        self.scopes = [_Scope([], modules=self.modules_in(tree))]
         self.stored: set[str] = set()
         self.attributes: set[tuple[str, str]] = set()
 
@@ -70,8 +77,8 @@ class _Scanner:
         imported = {one.alias for one in facts.imports if one.module.partition(".")[0] not in _UNRELATED_PACKAGES}
         known = {*(facts.interface.keys() - unrelated), *imported, "self", "super()"}
         if "*" not in known:  # Else any name could come from vLLM.
-            facts.uses = [use for use in facts.uses if use.chain.partition(".")[0] in known]
-            facts.calls = [call for call in facts.calls if call.chain.partition(".")[0] in known]
+            facts.uses = [use for use in facts.uses if _may_lead_to_vllm(use.chain, known)]
+            facts.calls = [call for call in facts.calls if _may_lead_to_vllm(call.chain, known)]
         return facts
 
     def scope_of(self, name: str) -> int | None:
@@ -85,6 +92,25 @@ class _Scanner:
 
     def is_variable(self, name: str) -> bool:
         return self.scope_of(name) is None
+
+    def modules_in(self, scope: ast.Module | syntax.Function) -> dict[str, str]:
+        return modules_by_name.variables_in(scope) if self.gets_modules_by_name else {}
+
+    def chain_of(self, node: ast.expr) -> str | None:
+        """A dotted name, which may start at a module that the code gets by its name."""
+        if not self.gets_modules_by_name:
+            return syntax.dotted(node)
+        root, names = _root_and_attributes(node)
+        module = self.module_in(root.id) if isinstance(root, ast.Name) else modules_by_name.module_given_by(root)
+        if module is None:
+            return syntax.dotted(node)
+        return ".".join([word_for_module(module), *names])
+
+    def module_in(self, variable: str) -> str | None:
+        for scope in reversed(self.scopes):
+            if variable in scope.modules or variable in scope.variables or variable in scope.imported:
+                return scope.modules.get(variable)
+        return None
 
     def visit(self, node: ast.AST) -> None:
         _VISITORS[type(node)](self, node)
@@ -108,8 +134,13 @@ class _Scanner:
             scope.variables.add(node.id)
 
     def visit_Constant(self, node: ast.Constant) -> None:
-        if isinstance(node.value, str) and _VLLM_NAME.fullmatch(node.value):
+        if not isinstance(node.value, str) or "vllm." not in node.value:
+            return
+        if _VLLM_NAME.fullmatch(node.value):
             self.facts.quotes.append(Quote(node.lineno, node.col_offset, node.value))
+        elif _ANNOTATION.fullmatch(node.value):
+            for name in _VLLM_NAME.finditer(node.value):
+                self.facts.quotes.append(Quote(node.lineno, node.col_offset + 1 + name.start(), name[0]))
 
     def visit_Import(self, node: ast.Import) -> None:
         for alias in node.names:
@@ -136,17 +167,27 @@ class _Scanner:
             self.stored.add(node.attr)
         else:
             self.attributes.add((getattr(node.value, "attr", None) or getattr(node.value, "id", ""), node.attr))
-        if chain := syntax.dotted(node):
+        if chain := self.chain_of(node):
             self.add_use(node, chain, is_write=is_write, value=value)
             self.attributes.update(pairwise(chain.split(".")[:-1]))
+            if self.gets_modules_by_name:  # Then its root may be a call with a module's name in it.
+                self.visit(_root_and_attributes(node)[0])
         else:
             self.visit(node.value)
 
-    def add_use(self, node: ast.expr, chain: str, *, is_write: bool, value: ast.expr | None) -> None:
+    def add_use(
+        self,
+        node: ast.expr,
+        chain: str,
+        *,
+        is_write: bool = False,
+        value: ast.expr | None = None,
+        has_default: bool = False,
+    ) -> None:
         scope = self.scope_of(chain.partition(".")[0])
         if scope is not None:
-            assigned = syntax.dotted(_unwrapped(value)) if value else None
-            self.facts.uses.append(Use(node.lineno, node.col_offset, chain, scope, is_write, assigned or ""))
+            assigned = (syntax.dotted(_unwrapped(value)) if value else None) or ""
+            self.facts.uses.append(Use(node.lineno, node.col_offset, chain, scope, is_write, assigned, has_default))
 
     def visit_Assign(self, node: ast.Assign) -> None:
         self.regions.note_flag(node)
@@ -156,28 +197,48 @@ class _Scanner:
                 self.visit_Attribute(target, node.value)
             elif isinstance(target, ast.Subscript) and syntax.dotted(target.value) == "sys.modules":
                 self.facts.supplied_modules.append(syntax.text_of(target.slice) or "")
+                self.visit(target.slice)
             else:
                 self.visit(target)
 
     def visit_Call(self, node: ast.Call) -> None:
         self.add_call(node)
         callee = syntax.dotted(node.func) or ""
+        if callee in ("partial", "functools.partial") and node.args:
+            self.add_call(_call_through_partial(node))
         if callee.endswith(_SETTERS):
             self.stored.update(filter(None, map(syntax.text_of, node.args[:2])))
-        if callee == "setattr" and len(node.args) == 3:
-            owner, name = syntax.dotted(node.args[0]), syntax.text_of(node.args[1])
-            if owner and name:
-                self.add_use(node, f"{owner}.{name}", is_write=True, value=node.args[2])
-        elif callee == "getattr" and len(node.args) == 2:
-            owner, name = syntax.dotted(node.args[0]), syntax.text_of(node.args[1])
-            if owner and name:
-                self.add_use(node, f"{owner}.{name}", is_write=False, value=None)
-        elif callee == "sys.modules.setdefault" and node.args:
+        if callee == "sys.modules.setdefault" and node.args:
             self.facts.supplied_modules.append(syntax.text_of(node.args[0]) or "")
+        if self.gets_modules_by_name and (module := modules_by_name.relative_import_in(node)):
+            self.facts.quotes.append(Quote(node.lineno, node.col_offset, module))
+        self.add_use_by_string(node, callee)
         self.generic_visit(node)
 
+    def add_use_by_string(self, node: ast.Call, callee: str) -> None:
+        """For `getattr(owner, "name")` and its kin."""
+        name = syntax.text_of(node.args[1]) if len(node.args) > 1 else None
+        owner = self.chain_of(node.args[0]) if name else None
+        if owner is None:
+            return
+        if callee == "setattr" and len(node.args) == 3:
+            self.add_use(node, f"{owner}.{name}", is_write=True, value=node.args[2])
+        elif callee == "getattr":
+            self.add_use(node, f"{owner}.{name}", has_default=len(node.args) == 3)
+        elif callee.endswith(_MOCKERS) and not any(one.arg in ("create", "raising") for one in node.keywords):
+            self.add_use(node, f"{owner}.{name}")
+
+    def callee_of(self, call: ast.Call) -> str:
+        """Empty unless it is a dotted name. A Triton kernel is launched as `kernel[grid](...)`."""
+        callee = call.func.value if isinstance(call.func, ast.Subscript) else call.func
+        match callee:
+            case ast.Attribute(value=ast.Call(func=ast.Name(id="super"), args=[]), attr=name):
+                return f"super().{name}"
+        name = self.chain_of(callee) or ""
+        return f"{name}.[]" if name and callee is not call.func else name
+
     def add_call(self, node: ast.Call) -> None:
-        root, dot, rest = _callee_of(node).partition(".")
+        root, dot, rest = self.callee_of(node).partition(".")
         method = next((scope for scope in reversed(self.scopes) if scope.receiver), None)
         scope, class_line = self.scope_of(root), 0
         if method and rest and "." not in rest and root in (method.receiver, "super()"):
@@ -196,7 +257,7 @@ class _Scanner:
 
     def visit_FunctionDef(self, node: syntax.Function) -> None:
         outer = self.scopes[-1]
-        scope = _Scope([*outer.path, node.name], syntax.first_line(node), is_local=True)
+        scope = _Scope([*outer.path, node.name], syntax.first_line(node), is_local=True, modules=self.modules_in(node))
         first = next(iter([*node.args.posonlyargs, *node.args.args]), None)
         receiver_end: Sequence[int] = []
         if first and outer.is_class and "staticmethod" not in map(syntax.dotted, node.decorator_list):
@@ -247,14 +308,25 @@ _VISITORS: dict[type, Callable[[_Scanner, Any], None]] = {
 _FIELDS_WITH_CODE = {kind: [name for name in kind._fields if name not in ("ctx", "op", "ops")] for kind in _KINDS}
 
 
-def _callee_of(call: ast.Call) -> str:
-    """Empty unless it is a dotted name. A Triton kernel is launched as `kernel[grid](...)`."""
-    callee = call.func.value if isinstance(call.func, ast.Subscript) else call.func
-    match callee:
-        case ast.Attribute(value=ast.Call(func=ast.Name(id="super"), args=[]), attr=name):
-            return f"super().{name}"
-    name = syntax.dotted(callee) or ""
-    return f"{name}.[]" if name and callee is not call.func else name
+def _may_lead_to_vllm(chain: str, known_names: set[str]) -> bool:
+    root = chain.partition(".")[0]
+    return root in known_names or module_in_word(root) is not None
+
+
+def _root_and_attributes(node: ast.expr) -> tuple[ast.expr, list[str]]:
+    names = []
+    while isinstance(node, ast.Attribute):
+        names.append(node.attr)
+        node = node.value
+    return node, names[::-1]
+
+
+def _call_through_partial(node: ast.Call) -> ast.Call:
+    """`f(a, *later, b=1, **later)`, for `partial(f, a, b=1)`."""
+    function, *arguments = node.args
+    later = ast.Name("later")
+    call = ast.Call(function, [*arguments, ast.Starred(later)], [*node.keywords, ast.keyword(None, later)])
+    return ast.copy_location(call, node)
 
 
 def _argument_name(argument: ast.expr) -> str:

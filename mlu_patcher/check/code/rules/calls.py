@@ -35,22 +35,31 @@ def findings(comparison: Comparison) -> Iterator[Finding]:
             find = partial(callee_of, file=file, chain=call.chain, scope=call.scope, class_line=call.class_line)
             if (callee := find(comparison.now)) and is_vllm(callee.function.module):
                 then = comparison.earlier(file, call.line, call.column)
-                earlier = find(then) if then else None
-                if reasons := _new_refusals(call, callee, earlier):
-                    where = file.location(call.line, call.column)
-                    yield wording.call_mismatch(
-                        comparison, callee.function, earlier and earlier.function, reasons, where
-                    )
+                yield from _of_call(comparison, file, call, callee, find(then) if then else None)
+
+
+def _of_call(
+    comparison: Comparison, file: PythonFile, call: Call, callee: _Callee, earlier: _Callee | None
+) -> Iterator[Finding]:
+    refusals = _new_refusals(call, callee, earlier)
+    swallowed = list(_swallowed(call, earlier, callee, comparison.now)) if earlier else []
+    if refusals or swallowed:
+        where = file.location(call.line, call.column)
+        finding = wording.call_mismatch(
+            comparison, callee.function, earlier and earlier.function, refusals or swallowed, where
+        )
+        yield finding if refusals else finding.as_warning(", unless it reads that from its `**` parameter")
 
 
 def own_misfits(comparison: Comparison) -> Iterator[tuple[PythonFile, Call, Symbol, list[str]]]:
-    """The calls of the plugin's own functions that Python would refuse, each with the callee and the reasons."""
+    """The calls of the plugin's own functions that do not seem to fit, each with the callee and the reasons."""
     callee_of = cache(partial(_callee_of, comparison.now))
     for file in comparison.plugin.checked:
         for call in file.facts.calls:
             callee = callee_of(file, call.chain, call.scope, call.class_line)
-            is_own = callee and callee.function.module in comparison.plugin.files
-            if callee and is_own and (reasons := list(_refusals(call, callee))):
+            if callee is None or callee.function.module not in comparison.plugin.files:
+                continue
+            if reasons := [*_refusals(call, callee), *callee.signature.crossed(_by_position(call))]:
                 yield file, call, callee.function, reasons
 
 
@@ -148,6 +157,24 @@ def _shifts(call: Call, before: Signature, after: Signature) -> Iterator[str]:
     for argument, was, now in zip(_by_position(call), old, new, strict=False):
         if was != now and argument != now and (was in new or now in old):
             yield f"the argument for `{was}` lands on `{now}`"
+
+
+def _swallowed(call: Call, earlier: _Callee, callee: _Callee, now: Scene) -> Iterator[str]:
+    """Keywords that are accepted, but only because a `**` parameter takes anything."""
+    if not callee.signature.of_kind("**"):
+        return
+    signatures = [callee.signature, *(method.definition.signature for method in _in_bases(callee.function, now))]
+    taken = {parameter.name for signature in signatures for parameter in signature}
+    for parameter in earlier.signature.of_kind("either", "keyword"):
+        if parameter.name in call.keywords and parameter.name not in taken:
+            yield f"it has no parameter `{parameter.name}`"
+
+
+def _in_bases(function: Symbol, scene: Scene) -> list[Symbol]:
+    """For a method, those that it may hand its keywords on to."""
+    owner = scene.resolver.resolve(function.module, function.path[:-1]).symbol
+    bases = scene.resolver.classes.source_ancestors(owner) if owner and owner.kind == "class" else []
+    return list(filter(None, (own_member(scene.resolver, base, function.path[-1]) for base in bases)))
 
 
 def _by_position(call: Call) -> list[str]:

@@ -2,11 +2,20 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from mlu_patcher.check.code import wording
 from mlu_patcher.check.code.comparison import Comparison
-from mlu_patcher.check.code.members import attributes_in, declarer_of, own_member, vllm_ancestors, vllm_member
+from mlu_patcher.check.code.members import (
+    attributes_in,
+    declarer_of,
+    mentioned_on_self,
+    own_member,
+    vllm_ancestors,
+    vllm_declarer_of,
+    vllm_member,
+)
 from mlu_patcher.check.code.reading.plugin import PythonFile
 from mlu_patcher.check.code.scene import Scene
 from mlu_patcher.check.findings import Finding
@@ -46,9 +55,10 @@ def _no_longer_set(
     """What the base used to set and the subclass changes, which makes ty take it for the subclass's own."""
     now = comparison.now
     lines, constructor = now.resolver.lines_of(cls), own_member(now.resolver, cls, "__init__")
-    was, still = _mentioned(_code_of_bases(then.resolver, earlier)), _mentioned(_code_of_bases(now.resolver, cls))
-    if not (was - still) & _mentioned([lines]) or not vllm_ancestors(now.resolver, cls):  # This spares the parsing.
-        return
+    was = mentioned_on_self(chain(*_code_of_bases(then.resolver, earlier)))
+    still = mentioned_on_self(chain(*_code_of_bases(now.resolver, cls)))
+    if not (was - still) & mentioned_on_self(lines) or not vllm_ancestors(now.resolver, cls):
+        return  # This spares the parsing.
     in_constructor = "\n".join(now.resolver.lines_of(constructor)) if constructor else ""
     lost = _set_by_constructors(then.resolver, earlier) - _set_by_constructors(now.resolver, cls)
     for name in sorted(name for name in lost if any(f"self.{name}" in line for line in lines)):
@@ -56,7 +66,7 @@ def _no_longer_set(
         first_use = next((line for line in in_constructor.split("\n") if re.search(rf"\bself\.{name}\b", line)), "")
         sets_it_first = bool(first_use) and not read.search(first_use)
         declarer = declarer_of(now.resolver, cls, name)
-        is_vllms_still = any(declarer_of(now.resolver, base, name) for base in vllm_ancestors(now.resolver, cls))
+        is_vllms_still = vllm_declarer_of(now.resolver, cls, name) is not None
         reads = [number for number, line in enumerate(lines, cls.definition.first_line) if read.search(line)]
         if declarer and reads and not sets_it_first and not is_vllms_still:
             owner = declarer_of(then.resolver, vllm_ancestors(then.resolver, earlier)[0], name) or earlier
@@ -130,10 +140,6 @@ def _code_of_bases(resolver: Resolver, cls: Symbol) -> list[list[str]]:
     """The lines of each constructor of vLLM's."""
     constructors = filter(None, (own_member(resolver, base, "__init__") for base in vllm_ancestors(resolver, cls)))
     return list(map(resolver.lines_of, constructors))
-
-
-def _mentioned(definitions: list[list[str]]) -> set[str]:
-    return {name for lines in definitions for name in re.findall(r"self\.(\w+)", "\n".join(lines))}
 
 
 def _annotated_only(cls: Symbol) -> set[str]:

@@ -20,6 +20,7 @@ def findings(comparison: Comparison) -> Iterator[Finding]:
         yield from filter(None, (names.of_import(file, one) for one in facts.imports if is_vllm(one.module)))
         yield from filter(None, (names.of_re_export(file, one) for one in facts.imports if one.path))
         yield from filter(None, (names.of_use(file, use) for use in facts.uses))
+        yield from filter(None, (names.of_patch_on_importer(file, use) for use in facts.uses if use.is_write))
         yield from filter(None, (names.of_quote(file, quote) for quote in facts.quotes))
 
 
@@ -82,7 +83,30 @@ class _Names:
         )
         if is_module or self._is_supplied(hop.wanted, file, use.line):  # A module is reported where it is imported.
             return None
-        return wording.attribute_missing(self.comparison, hop.wanted, where)
+        gone = wording.attribute_missing(self.comparison, hop.wanted, where)
+        return self._hidden_by_default(gone, file) if use.has_default and failed + 1 == use.chain.count(".") else gone
+
+    def of_patch_on_importer(self, file: PythonFile, use: Use) -> Finding | None:
+        """An assignment to a name that has moved, and that its old module still imports."""
+        then = self.comparison.earlier(file, use.line, use.column)
+        if then is None or _importer_and_home(then, file, use):
+            return None
+        moved = _importer_and_home(self.now, file, use)
+        if moved is None or then.lookup(file, use.chain, use.scope).state != "present":
+            return None
+        importer, home = moved
+        if home in self.written:
+            return None
+        cause = f"`{importer}` is now only an import of `{home}`"
+        return Finding(
+            "no-effect",
+            f"{cause}, so this assignment does not reach the code that uses it from there",
+            f"assign to `{home}` too, or make this a patch in a manifest",
+            suggestions=(str(home),),
+            location=file.location(use.line, use.column),
+            name=str(importer),
+            cause=cause,
+        )
 
     def of_quote(self, file: PythonFile, quote: Quote) -> Finding | None:
         """A string may be anything, such as a logger's name, so it counts only if it used to name something."""
@@ -114,6 +138,16 @@ class _Names:
             and not self.now.resolver.classes.mentions(hop.owner, hop.name)
         )
 
+    def _hidden_by_default(self, gone: Finding, file: PythonFile) -> Finding | None:
+        """A default is meant for a name that vLLM lacks, and not for one that it has elsewhere."""
+        if not gone.suggestions:
+            return None
+        hops = (hop for use in file.facts.uses for hop in self.now.hops(file, use.chain, use.scope))
+        used = {str(hop.wanted) for hop in hops} | {str(Target(one.module, one.path)) for one in file.facts.imports}
+        if used.intersection(gone.suggestions):
+            return None
+        return gone.as_warning(", so `getattr` gives your default from now on")
+
     def _is_supplied(self, wanted: Target, file: PythonFile, line: int) -> bool:
         """By a patch, or by the plugin's own code unless that comes further down in this very file."""
         if self.now.setting.uses.is_added(wanted) or wanted.module in self.comparison.plugin.supplied_modules:
@@ -144,6 +178,18 @@ class _Names:
     def _idle_assignment(self, wanted: Target, where: Location) -> Finding:
         gone = wording.attribute_missing(self.comparison, wanted, where)
         return gone.reworded("target-missing", f"{gone.message}, so this assignment patches nothing")
+
+
+def _importer_and_home(scene: Scene, file: PythonFile, use: Use) -> tuple[Target, Target] | None:
+    """If the dotted name is one that a module of vLLM's imports from another."""
+    owner_chain, _, name = use.chain.rpartition(".")
+    owner = scene.lookup(file, owner_chain, use.scope).symbol
+    if owner is None or owner.kind != "module" or not is_vllm(owner.module):
+        return None
+    symbol = scene.resolver.resolve(owner.module, (name,)).symbol
+    if symbol is None or symbol.module == owner.module or not is_vllm(symbol.module):
+        return None
+    return Target(owner.module, (name,)), wording.target_of(symbol)
 
 
 def named_by(text: str, scene: Scene, *, whole: bool = True) -> Target | None:

@@ -6,7 +6,14 @@ from typing import NamedTuple
 
 from mlu_patcher.check.code import wording
 from mlu_patcher.check.code.comparison import Comparison, StandIn
-from mlu_patcher.check.code.members import keeps_its_signature, own_member, vllm_ancestors, vllm_member
+from mlu_patcher.check.code.members import (
+    called_like,
+    has_unread_vllm_base,
+    keeps_its_signature,
+    own_member,
+    vllm_ancestors,
+    vllm_member,
+)
 from mlu_patcher.check.code.reading.facts import Block
 from mlu_patcher.check.code.reading.plugin import PythonFile
 from mlu_patcher.check.code.rules.refusals import Refusal, refusals
@@ -61,11 +68,16 @@ def _of_stand_in(comparison: Comparison, stand_in: StandIn) -> Iterator[Finding]
     if theirs.kind == ours.kind == "class":
         earlier = earlier if earlier and earlier.kind == "class" else None
         yield from _of_methods(comparison, _Lineage(file, block, theirs, earlier))
-    elif stand_in.is_by_hand:  # A manifest's functions are compared by the patch's own check.
-        in_class = stand_in.owner.kind == "class"
-        if reasons := _new_refusals(theirs, earlier, ours, in_class=in_class, takes_on_binding=True):
-            finding = _mismatch(comparison, theirs, earlier, reasons, file, block)
-            yield _given_callers(finding, stand_in, theirs, reasons, comparison.now)
+        return
+    in_class, target = stand_in.owner.kind == "class", theirs
+    if in_class and then and earlier:
+        theirs = called_like(comparison.now.resolver, stand_in.owner, theirs)
+        earlier = called_like(then.resolver, before[0].owner, earlier)
+    if theirs is target and not stand_in.is_by_hand:  # The patch's own check has compared these two.
+        return
+    if reasons := _new_refusals(theirs, earlier, ours, in_class=in_class, takes_on_binding=True):
+        finding = _mismatch(comparison, theirs, earlier, reasons, file, block)
+        yield _given_callers(finding, stand_in, theirs, reasons, comparison.now)
 
 
 def _given_callers(finding: Finding, stand_in: StandIn, theirs: Symbol, reasons: list[Refusal], now: Scene) -> Finding:
@@ -90,11 +102,14 @@ def _of_methods(comparison: Comparison, lineage: _Lineage) -> Iterator[Finding]:
         theirs = vllm_member(now.resolver, lineage.now, name)
         is_comparable = comparison.earlier(file, block.line) is not None
         earlier = vllm_member(then.resolver, lineage.then, name) if then and lineage.then and is_comparable else None
+        if theirs and earlier and then and lineage.then:
+            theirs = called_like(now.resolver, lineage.now, theirs)
+            earlier = called_like(then.resolver, lineage.then, earlier)
         if name == "__init__":
             yield from _of_constructor(comparison, lineage, block, theirs, earlier, ours)
         elif theirs and (reasons := _new_refusals(theirs, earlier, ours, in_class=True)):
             yield _mismatch(comparison, theirs, earlier, reasons, file, block)
-        elif theirs is None and earlier and not _has_unread_vllm_base(now, lineage.now):
+        elif theirs is None and earlier and not has_unread_vllm_base(now.resolver, lineage.now):
             yield _orphan(comparison, earlier, file, block)
 
 
@@ -116,11 +131,6 @@ def _new_refusals(theirs: Symbol, earlier: Symbol | None, ours: Symbol, **how: b
     was_misplaced = any(reason.is_about_order for reason in known)
     found = refusals(theirs, ours, **how)
     return [reason for reason in found if reason not in known and not (was_misplaced and reason.is_about_order)]
-
-
-def _has_unread_vllm_base(scene: Scene, cls: Symbol) -> bool:
-    """Its import fails, which is reported there."""
-    return any(base.is_unknown and base.name.startswith("vllm.") for base in scene.resolver.classes.ancestors(cls))
 
 
 def _mismatch(

@@ -27,10 +27,24 @@ class Suspect:
 
 
 def suspects_in(session: Session) -> list[Suspect]:
-    complaints = session.complaints()
+    complaints = _complaints_of(session)
     lines = [complaint.span[0] for complaint in complaints if complaint.is_in_a_call]
     tree = session.document.tree_at(lines) if lines else ast.Module([], [])
     return [_suspect(complaint, session, tree) for complaint in complaints]
+
+
+def _complaints_of(session: Session) -> list[Complaint]:
+    """ty marks the first argument that is too many, which may be on another line in each release. Its call is not."""
+    complaints = list(session.complaints())
+    excess = {index: one for index, one in enumerate(complaints) if one.rule == "too-many-positional-arguments"}
+    if not excess:
+        return complaints
+    tree = session.document.tree_at([complaint.span[0] for complaint in excess.values()])
+    for index, complaint in excess.items():
+        call = call_behind(complaint, tree)
+        if call and (start := session.document.location(call.lineno, call.col_offset)):
+            complaints[index] = complaint._replace(where=start)
+    return complaints
 
 
 def _suspect(complaint: Complaint, session: Session, tree: ast.Module) -> Suspect:
@@ -54,7 +68,7 @@ def _suspect(complaint: Complaint, session: Session, tree: ast.Module) -> Suspec
 
 def new_since(session: Session, suspects: list[Suspect]) -> list[Suspect]:
     """Those that the baseline does not have too, with what the baseline says of each."""
-    known = {key for complaint in session.complaints() for key in complaint.keys}
+    known = {key for complaint in _complaints_of(session) for key in complaint.keys}
     misfitting = {one.where for one in suspects if one.complaint.kind == "call" and one.complaint.keys & known}
     found = []
     for suspect in suspects:

@@ -1,0 +1,76 @@
+"""Attributes that a subclass sets for vLLM to read, and that its bases no longer have."""
+
+import re
+from collections.abc import Iterator
+
+from mlu_patcher.check.code import wording
+from mlu_patcher.check.code.comparison import Comparison
+from mlu_patcher.check.code.members import (
+    attributes_in,
+    has_unread_vllm_base,
+    may_have,
+    mentioned_on_self,
+    vllm_ancestors,
+    vllm_declarer_of,
+)
+from mlu_patcher.check.code.reading.plugin import PythonFile
+from mlu_patcher.check.code.scene import Scene
+from mlu_patcher.check.findings import Finding
+from mlu_patcher.manifest.names import Target
+from mlu_patcher.source.read.outline import Scope
+from mlu_patcher.source.read.symbols import Symbol
+
+
+def findings(comparison: Comparison) -> Iterator[Finding]:
+    for file, block, cls in comparison.classes:
+        then = comparison.earlier(file, block.line)
+        earlier = then.symbol_of(file, block) if then else None
+        if then and earlier and not has_unread_vllm_base(comparison.now.resolver, cls):
+            yield from _of_class(comparison, then, file, cls, earlier)
+
+
+def _of_class(comparison: Comparison, then: Scene, file: PythonFile, cls: Symbol, earlier: Symbol) -> Iterator[Finding]:
+    now = comparison.now
+    new_lines = _lines_of_bases(now, cls)
+    removed_lines = _lines_of_bases(then, earlier) - new_lines
+    if not removed_lines:
+        return
+    suspects = set(re.findall(r"\w+", "\n".join(removed_lines))) - mentioned_on_self(new_lines)
+    in_body = {name: line for name, line in _set_in_body(cls).items() if name in suspects}
+    for name, line in (_set_on_self(now, cls, suspects) | in_body).items():
+        owner = vllm_declarer_of(then.resolver, earlier, name)
+        if owner is None or vllm_declarer_of(now.resolver, cls, name) or may_have(now.resolver, cls, name):
+            continue
+        # What a class's body sets is mostly read from outside. What is set on `self` may be for its own use.
+        if name in in_body or _is_read_by_bases(then, earlier, name):
+            wanted = Target(owner.module, (*owner.path, name))
+            message = f"`{cls.path[-1]}` sets `{wording.short(wanted)}`, which is gone, so vLLM no longer reads it"
+            gone = wording.attribute_missing(comparison, wanted, file.location(line))
+            yield gone.reworded("override-orphaned", message)
+
+
+def _lines_of_bases(scene: Scene, cls: Symbol) -> set[str]:
+    return {line for base in vllm_ancestors(scene.resolver, cls) for line in scene.resolver.lines_of(base)}
+
+
+def _set_in_body(cls: Symbol) -> dict[str, int]:
+    """Each with its line."""
+    scope = Scope(cls.definition.members)
+    definitions = (scope.get(name)[0] for name in scope.names)
+    return {one.name: one.first_line for one in definitions if one.kind in ("value", "alias")}
+
+
+def _set_on_self(scene: Scene, cls: Symbol, names: set[str]) -> dict[str, int]:
+    """Those of `names`, each with the first line that sets it."""
+    lines, found = scene.resolver.lines_of(cls), {}
+    if names.isdisjoint(mentioned_on_self(lines)):  # This spares the parsing.
+        return {}
+    for name in sorted(names & attributes_in(lines)[0]):
+        assignment = re.compile(rf"\bself\.{name}\b[^=(]*=(?!=)")
+        numbers = (number for number, line in enumerate(lines, cls.definition.first_line) if assignment.search(line))
+        found[name] = next(numbers, cls.definition.first_line)
+    return found
+
+
+def _is_read_by_bases(scene: Scene, cls: Symbol, name: str) -> bool:
+    return any(name in attributes_in(scene.resolver.lines_of(base))[1] for base in vllm_ancestors(scene.resolver, cls))
