@@ -9,11 +9,12 @@ from mlu_patcher.authoring.carrying_copies import CopyCarrier, upstream_change
 from mlu_patcher.authoring.carrying_together import Group, groups_in
 from mlu_patcher.authoring.changes import Changes
 from mlu_patcher.authoring.import_text import with_absolute_imports
+from mlu_patcher.authoring.trials import Trials
 from mlu_patcher.authoring.verdicts import CarryResult, NeedsAPerson, Obsolete
 from mlu_patcher.check import drift
 from mlu_patcher.check.checker import Checker
 from mlu_patcher.check.findings import Finding
-from mlu_patcher.check.subject import Subject, with_patches
+from mlu_patcher.check.subject import Subject
 from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.manifest.codes import SKIPPING
 from mlu_patcher.manifest.names import Target, parse_target
@@ -27,23 +28,36 @@ class Carrier:
     def __init__(self, subject: Subject, workspace: Workspace, baselines: Baselines, changes: Changes) -> None:
         self.subject, self.workspace, self.baselines, self.changes = subject, workspace, baselines, changes
         self.checker = Checker(subject, workspace, baselines, ignore_guards=True)
-        self._copies = CopyCarrier(self.checker, changes, self._obstacles_in_place_of)
+        self._copies = CopyCarrier(self.checker, changes)
+        self._trials = Trials(subject, workspace, baselines, self._is_obstacle)
+        self._refusals: dict[Patch, Finding] = {}  # What `check` had against each patch's last variant.
 
     def carry_all(self, patches: Iterable[Patch]) -> dict[Patch, CarryResult]:
+        attempts = {patch: self._attempts(patch) for patch in patches}
+        outcomes = {patch: next(attempts[patch]) for patch in attempts}
+        while refusals := self._trials.obstacles(_variants_in(outcomes)):
+            self._refusals.update(refusals)
+            outcomes.update((patch, next(attempts[patch])) for patch in refusals)
+        self._carry_groups(outcomes)
+        return self._with_new_homes(outcomes)
+
+    def _carry_groups(self, outcomes: dict[Patch, CarryResult]) -> None:
         """Replacements that share a class, or call one another, are carried together or not at all."""
-        outcomes = {patch: self.carry(patch) for patch in patches}
+        group_of: dict[Patch, Group] = {}
         for group in list(self._groups(outcomes)):
             self._copies.discard_modules_of(group.patches)
             try:
                 for patch in group.patches:
                     self._require_room_for_variant(patch)
-                results = self._copies.together(group, outcomes)
+                outcomes.update(self._copies.together(group, outcomes))
+                group_of.update(dict.fromkeys(group.patches, group))
             except NeedsAPerson as reason:
-                names = ", ".join(f"`{name}`" for name in sorted(group.names))
-                detail = f"the patches that use {names} have to move together, but {reason}"
-                results = [CarryResult(patch, "manual", detail) for patch in group.patches]
-            outcomes.update((result.patch, result) for result in results)
-        return self._with_new_homes(outcomes)
+                outcomes.update(_left_together(group, str(reason)))
+        refusals = self._trials.obstacles(_variants_in(outcomes)) if group_of else {}
+        for patch, group in group_of.items():
+            if patch in refusals and outcomes[patch].variant:
+                self._copies.discard_modules_of(group.patches)
+                outcomes.update(_left_together(group, f"even after merging, {refusals[patch].with_help}"))
 
     def _with_new_homes(self, outcomes: dict[Patch, CarryResult]) -> dict[Patch, CarryResult]:
         """Whoever mends a method by hand has to know that the rest of its class has moved."""
@@ -81,63 +95,64 @@ class Carrier:
             if rewritten := paths.keys() & rewrites.keys():
                 yield from groups_in(self.workspace.resolver.text(module), paths, rewritten)
 
-    def carry(self, patch: Patch) -> CarryResult:
-        obstacles = self._obstacles(patch, self.checker)
+    def _attempts(self, patch: Patch) -> Iterator[CarryResult]:
+        """The best outcome first. The next is asked for only if `check` refuses a variant, and the last has none."""
+        obstacles = [one for one in self.checker.result_of(patch).findings if self._is_obstacle(one, patch)]
         baseline = self.baselines.of(patch)
-        if not obstacles:
-            if self._applies(patch):
-                return CarryResult(patch, "current", _why_current(patch))
-            if patch.edits and (baseline or not carrying_edits.may_be_there_already(patch, self.workspace)):
-                return CarryResult(patch, "widened", "its edits still match")
-            if baseline or patch.action.creates_target or patch.target.package != "vllm":
-                return CarryResult(patch, "widened", "unchanged upstream")
-        if isinstance(baseline, Workspace):
-            return self._overcome(patch, obstacles, baseline)
-        if obstacles:
-            return CarryResult(patch, "manual", obstacles[0].message)
-        return CarryResult(patch, "manual", "it has no `based_on`, so there is no telling whether upstream changed")
+        if not obstacles and (as_it_is := self._as_it_is(patch, has_baseline=bool(baseline))):
+            yield as_it_is
+        elif isinstance(baseline, Workspace):
+            yield from self._overcome(patch, obstacles, baseline)
+        elif obstacles:
+            yield CarryResult(patch, "manual", obstacles[0].message)
+        else:
+            yield CarryResult(patch, "manual", "it has no `based_on`, so there is no telling whether upstream changed")
 
-    def _overcome(self, patch: Patch, obstacles: list[Finding], baseline: Workspace) -> CarryResult:
-        """Try to make a variant that has none of the obstacles."""
+    def _as_it_is(self, patch: Patch, *, has_baseline: bool) -> CarryResult | None:
+        if self._applies(patch):
+            return CarryResult(patch, "current", _why_current(patch))
+        if patch.edits and (has_baseline or not carrying_edits.may_be_there_already(patch, self.workspace)):
+            return CarryResult(patch, "widened", "its edits still match")
+        if has_baseline or patch.action.creates_target or patch.target.package != "vllm":
+            return CarryResult(patch, "widened", "unchanged upstream")
+        return None
+
+    def _overcome(self, patch: Patch, obstacles: list[Finding], baseline: Workspace) -> Iterator[CarryResult]:
+        """Variants that may have none of the obstacles."""
         diff = next((finding.diff for finding in obstacles if finding.diff), None)
         try:
             if patch.target.is_module and patch.action.creates_target:
-                return self._of_added_module(patch, obstacles)
+                self._require_no_such_module(patch)
+                raise NeedsAPerson(obstacles[0].with_help)
             target = self._target_now(patch, obstacles, baseline)
             if patch.edits:
-                return self._variant_of_edits(patch, target, obstacles, baseline)
+                for variant, done in carrying_edits.variants_of(patch, target, self.workspace, baseline):
+                    yield CarryResult(patch, "variant", done, variant=variant)
+                raise NeedsAPerson(obstacles[0].with_help)
             change = upstream_change(patch, target, self.workspace, baseline)
             diff = drift.difference(change.old, change.new) if change else diff
-            with self.changes.attempt():
-                return self._copies.variant(patch, target, baseline, change)
+            outcome = self._copies.variant(patch, target, baseline, change)
+            if outcome is None:
+                raise NeedsAPerson(obstacles[0].with_help)
+            yield outcome
+            self._copies.withdraw(patch)
+            raise NeedsAPerson(("even after merging, " if change else "") + self._refusals[patch].with_help)
         except Obsolete:
-            return CarryResult(patch, "obsolete", "upstream now contains this patch's change, so the patch can go")
+            yield CarryResult(patch, "obsolete", "upstream now contains this patch's change, so the patch can go")
         except NeedsAPerson as reason:
-            return CarryResult(patch, "manual", str(reason), diff, conflict=reason.conflict)
+            yield CarryResult(patch, "manual", str(reason), diff, conflict=reason.conflict)
 
-    def _variant_of_edits(
-        self, patch: Patch, target: Target, obstacles: list[Finding], baseline: Workspace
-    ) -> CarryResult:
-        for variant, done in carrying_edits.variants_of(patch, target, self.workspace, baseline):
-            if not self._obstacles_in_place_of(patch, variant):
-                return CarryResult(patch, "variant", done, variant=variant)
-        raise NeedsAPerson(obstacles[0].with_help)
-
-    def _of_added_module(self, patch: Patch, obstacles: list[Finding]) -> CarryResult:
+    def _require_no_such_module(self, patch: Patch) -> None:
         assert patch.replacement is not None
         resolver, name = self.workspace.resolver, patch.target.module
         own = resolver.text(self.workspace.module_of(patch.replacement, patch))
         theirs = with_absolute_imports(resolver.text(name), resolver.package_of(name))
         if resolver.file_of(name) and code.same_code(own.split("\n"), theirs.split("\n")):
             raise Obsolete
-        raise NeedsAPerson(obstacles[0].with_help)
 
     def _applies(self, patch: Patch) -> bool:
         assert self.workspace.version is not None
         return patch.admits(self.workspace.version)
-
-    def _obstacles(self, patch: Patch, checker: Checker) -> list[Finding]:
-        return [finding for finding in checker.result_of(patch).findings if self._is_obstacle(finding, patch)]
 
     def _is_obstacle(self, finding: Finding, patch: Patch) -> bool:
         """Errors, drift of any kind, and any doubt that would hide drift."""
@@ -157,13 +172,21 @@ class Carrier:
         if patch.action.creates_target:
             if gone.suggestions and (suggested := parse_target(gone.suggestions[0])).path == patch.target.path:
                 return suggested
-        elif found := drift.locate(patch.target, self.workspace, baseline):
-            return found.target
+        else:
+            found = drift.locate(patch.target, self.workspace, baseline)
+            if found and not drift.leaves_its_importer(patch, found.target, self.workspace, baseline):
+                return found.target
         raise NeedsAPerson(f"{gone.message}; {gone.help}" if gone.suggestions else gone.message)
 
-    def _obstacles_in_place_of(self, patch: Patch, variant: Patch) -> list[Finding]:
-        subject = with_patches(self.subject, {patch: [variant]})
-        return self._obstacles(variant, Checker(subject, self.workspace, self.baselines, ignore_guards=True))
+
+def _variants_in(outcomes: dict[Patch, CarryResult]) -> dict[Patch, Patch]:
+    return {patch: outcome.variant for patch, outcome in outcomes.items() if outcome.variant}
+
+
+def _left_together(group: Group, reason: str) -> dict[Patch, CarryResult]:
+    names = ", ".join(f"`{name}`" for name in sorted(group.names))
+    detail = f"the patches that use {names} have to move together, but {reason}"
+    return {patch: CarryResult(patch, "manual", detail) for patch in group.patches}
 
 
 def _why_current(patch: Patch) -> str:

@@ -1,7 +1,7 @@
 """The variant that carries a replacement to another vLLM: merged with upstream's changes, and its imports mended."""
 
 import ast
-from collections.abc import Callable
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -9,18 +9,20 @@ from typing import NamedTuple
 from mlu_patcher import syntax
 from mlu_patcher.authoring.carrying_together import Group
 from mlu_patcher.authoring.changes import Changes
+from mlu_patcher.authoring.conflict_text import conflicts
 from mlu_patcher.authoring.copying import Copy, copy_function
 from mlu_patcher.authoring.heirs import require_same_self
 from mlu_patcher.authoring.import_text import Imports
-from mlu_patcher.authoring.merging import conflicts, merge
+from mlu_patcher.authoring.merging import merge
+from mlu_patcher.authoring.namesakes import Namesakes
 from mlu_patcher.authoring.porting import Porter
 from mlu_patcher.authoring.pruning import only_what_is_needed
 from mlu_patcher.authoring.python_text import flush_left, global_names, shift, snake_case
 from mlu_patcher.authoring.verdicts import CarryResult, NeedsAPerson, Obsolete
 from mlu_patcher.check import drift
 from mlu_patcher.check.checker import Checker
-from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.workspace import Workspace, as_written
+from mlu_patcher.editing.merge.planning import Conflict
 from mlu_patcher.editing.text import indent_of
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.patch import Patch
@@ -56,15 +58,16 @@ def upstream_change(patch: Patch, target: Target, workspace: Workspace, baseline
 
 
 class CopyCarrier:
-    """`obstacles` tells what `check` has against a variant in a patch's place."""
+    """Drafts a module for each variant that needs new code."""
 
-    def __init__(self, checker: Checker, changes: Changes, obstacles: Callable[[Patch, Patch], list[Finding]]) -> None:
+    def __init__(self, checker: Checker, changes: Changes) -> None:
         self.checker, self.workspace, self.changes = checker, checker.workspace, changes
-        self._obstacles_in_place_of = obstacles
         self.rewrites: dict[Patch, Rewrite] = {}
         self._files: dict[Patch, Path] = {}
+        self._users: Counter[Path] = Counter()  # Variants with the same code share a file.
 
-    def variant(self, patch: Patch, target: Target, baseline: Workspace, change: Change | None) -> CarryResult:
+    def variant(self, patch: Patch, target: Target, baseline: Workspace, change: Change | None) -> CarryResult | None:
+        """None if there is nothing to follow or to merge."""
         ours = self.workspace.own_code(patch.replacement, patch).symbol if patch.replacement else None
         if change:
             self._require_no_backport(patch, change.old)
@@ -84,35 +87,45 @@ class CopyCarrier:
             rewrite = Rewrite(ours, baseline)
             done.append("follows its moved imports")
         if rewrite:
-            self._files[patch] = self._draft_module([rewrite], {rewrite.ours.path[0]})
-            variant = self._pointed_at(self._files[patch], variant, rewrite.ours)
-        self._require_fit(patch, variant, was_merged=bool(change))
-        if not done:
-            raise NeedsAPerson("check finds a problem that rebase cannot mend")
-        if rewrite:
+            _require_copyable(rewrite.ours, variant, self.workspace)
+            file = self._draft_module([rewrite], {rewrite.ours.path[0]})
+            variant = self._pointed_at(file, variant, rewrite.ours)
             self.rewrites[patch] = rewrite
-        return CarryResult(patch, "variant", " and ".join(done), variant=variant)
+            self._use(file, patch)
+        return CarryResult(patch, "variant", " and ".join(done), variant=variant) if done else None
+
+    def withdraw(self, patch: Patch) -> None:
+        self.rewrites.pop(patch, None)
+        self.discard_modules_of([patch])
 
     def discard_modules_of(self, patches: list[Patch]) -> None:
-        for patch in self.rewrites.keys() & patches:
-            self.changes.discard(self._files[patch])
+        for file in [self._files.pop(patch) for patch in patches if patch in self._files]:
+            self._users[file] -= 1
+            if not self._users[file]:
+                self.changes.discard(file)
 
-    def together(self, group: Group, outcomes: dict[Patch, CarryResult]) -> list[CarryResult]:
+    def _use(self, file: Path, patch: Patch) -> None:
+        self._files[patch] = file
+        self._users[file] += 1
+
+    def together(self, group: Group, outcomes: dict[Patch, CarryResult]) -> dict[Patch, CarryResult]:
         """Variants that share one module with all of their merges."""
-        rewritten = [patch for patch in group.patches if patch in self.rewrites]
-        results = []
-        with self.changes.attempt():
-            file = self._draft_module([self.rewrites[patch] for patch in rewritten], group.names)
-            for patch in group.patches:
-                outcome = outcomes[patch]
-                assert patch.replacement is not None
-                ours = self.workspace.own_code(patch.replacement, patch).symbol
-                assert ours is not None
-                variant = replace(outcome.variant or patch, based_on=self.workspace.release.as_baseline)
-                variant = self._pointed_at(file, replace(variant, replacement=patch.replacement), ours)
-                self._require_fit(patch, variant, was_merged=True)
-                detail = outcome.detail if outcome.variant else "moves with the rewritten code that it uses"
-                results.append(CarryResult(patch, "variant", detail, variant=variant))
+        symbols = {}
+        for patch in group.patches:
+            assert patch.replacement is not None
+            ours = self.workspace.own_code(patch.replacement, patch).symbol
+            assert ours is not None
+            _require_copyable(ours, patch, self.workspace)
+            symbols[patch] = ours
+        file = self._draft_module([self.rewrites[patch] for patch in symbols if patch in self.rewrites], group.names)
+        results = {}
+        for patch, ours in symbols.items():
+            outcome = outcomes[patch]
+            variant = replace(outcome.variant or patch, based_on=self.workspace.release.as_baseline)
+            variant = self._pointed_at(file, replace(variant, replacement=patch.replacement), ours)
+            detail = outcome.detail if outcome.variant else "moves with the rewritten code that it uses"
+            results[patch] = CarryResult(patch, "variant", detail, variant=variant)
+            self._use(file, patch)
         return results
 
     def _followed_into_heir(self, patch: Patch, change: Change) -> Change:
@@ -138,13 +151,6 @@ class CopyCarrier:
         if is_unedited:
             raise NeedsAPerson(f"it keeps vLLM {based_on}'s code in later releases, and a merge would undo that")
 
-    def _require_fit(self, patch: Patch, variant: Patch, *, was_merged: bool) -> None:
-        """Check the variant in the patch's place, so that nothing is written that `check` would refuse."""
-        obstacles = self._obstacles_in_place_of(patch, variant)
-        if not obstacles:
-            return
-        raise NeedsAPerson(f"even after merging, {obstacles[0].with_help}" if was_merged else obstacles[0].with_help)
-
     def _merged(self, patch: Patch, ours: Symbol | None, change: Change, baseline: Workspace) -> Rewrite:
         """The replacement with upstream's changes in it, and upstream's imports then and now."""
         resolver = self.workspace.resolver
@@ -162,18 +168,23 @@ class CopyCarrier:
         base, theirs = _copy_in_style_of(ours, old), _copy_in_style_of(ours, new)
         if not is_copy_of(base.code, mine):
             raise no_copy
-        merged = merge(base.code, mine, theirs.code)
         is_edited = not _same(mine, base.code)
-        if is_edited and _same(merged or mine, theirs.code):
+        if is_edited and _same(mine, theirs.code):
             raise Obsolete
-        if merged is None:
+        try:
+            merged = merge(base.code, mine, theirs.code)
+            namesakes = Namesakes(resolver, ours.module, old, new)
+            namesakes.require_same_order(mine, merged)
+            for name in sorted(global_names(merged) - global_names(mine)):
+                namesakes.require_same_meaning(name)
+        except Conflict as conflict:
             file = short_path(resolver.location(ours.module, 1).file)
-            reason = f"upstream's changes meet those in {file}{moved_on}"
-            raise NeedsAPerson(reason, conflicts(base.code, mine, theirs.code))
+            reason = f"upstream's changes meet those in {file}: {conflict}{moved_on}"
+            raise NeedsAPerson(reason, conflicts(base.code, mine, theirs.code)) from None
+        if is_edited and _same(merged, theirs.code):
+            raise Obsolete
         if is_heir:
             require_same_self("\n".join(set(merged.split("\n")) - set(theirs.code.split("\n"))), old, new)
-            if lost := sorted(global_names(merged) - global_names(mine) - global_names(theirs.code)):
-                raise NeedsAPerson(f"the old logic is now in `{heir}`, which has no `{lost[0]}`")
         return Rewrite(ours, baseline, shift(merged, "", indent).removesuffix("\n"), base.imports, theirs.imports)
 
     def _draft_module(self, rewrites: list[Rewrite], names: set[str]) -> Path:
@@ -201,8 +212,6 @@ class CopyCarrier:
         """The variant with its replacement in a new file, which lies beside the one that defines `ours`."""
         assert variant.replacement is not None
         is_elsewhere = ours.module != self.workspace.module_of(variant.replacement, variant)
-        if is_elsewhere and ours.module[0] == "<":
-            raise _not_copyable(variant.replacement)
         package, dot, _ = (ours.module if is_elsewhere else variant.replacement.module).rpartition(".")
         return replace(variant, replacement=Reference(f"{package}{dot}{file.stem}", ours.path))
 
@@ -210,6 +219,13 @@ class CopyCarrier:
         """Whether the old module, and the helpers that these names take from it, run on the new release."""
         helpers = [(module, (name,)) for name in _other_names(text, names)]
         return not self.checker.uses.gaps_from([(module, ()), *helpers])
+
+
+def _require_copyable(ours: Symbol, patch: Patch, workspace: Workspace) -> None:
+    """A set's own module that the replacement only imports from has no name that a manifest could give."""
+    assert patch.replacement is not None
+    if ours.module != workspace.module_of(patch.replacement, patch) and ours.module[0] == "<":
+        raise _not_copyable(patch.replacement)
 
 
 def _not_copyable(replacement: Reference | Symbol) -> NeedsAPerson:

@@ -17,6 +17,7 @@ from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.editing import matching
 from mlu_patcher.editing.definitions import definitions_of
 from mlu_patcher.editing.engine import ModuleEditor
+from mlu_patcher.editing.merge.planning import Conflict
 from mlu_patcher.editing.shapes import Shapes
 from mlu_patcher.editing.text import Source
 from mlu_patcher.manifest.names import Target
@@ -72,8 +73,9 @@ def _merged_edits(patch: Patch, old: drift.Version, home: drift.Version) -> list
     if editor.apply(replace(patch, using=())).refusal:
         return []
     theirs = _text_of(upstream, home.target)
-    merged = merge(base, _text_of(editor.source, patch.target), theirs)
-    if merged is None:
+    try:
+        merged = merge(base, _text_of(editor.source, patch.target), theirs)
+    except Conflict:
         return []
     edits = edits_of_target(Source(theirs), Source(merged), home.target.path[-1:], Shapes)
     # A merge also takes a deletion as done where upstream has only moved that code away.

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from mlu_patcher import syntax
 from mlu_patcher.authoring.python_text import Editor
 
+_WIDEST = 88
+
 
 class Origin(NamedTuple):
     """Where a module-level name is imported from."""
@@ -54,7 +56,7 @@ def import_block(origins: Iterable[tuple[str, Origin]]) -> str:
     if for_types:
         at_run_time.add(("TYPE_CHECKING", Origin("typing", "TYPE_CHECKING")))
     ordered = sorted(at_run_time, key=_sorting_key)
-    blocks = ["".join(_statements(items)) for _, items in groupby(ordered, _section)]
+    blocks = ["\n".join(import_statements(items)) + "\n" for _, items in groupby(ordered, _section)]
     if for_types:
         blocks.append("if TYPE_CHECKING:\n" + "".join(f"    {line}\n" for line in for_types))
     return "\n".join(blocks)
@@ -75,17 +77,23 @@ def _sorting_key(item: tuple[str, Origin]) -> tuple[int, bool, str, str]:
     return _section(item), bool(origin.name), origin.module, alias
 
 
-def _statements(items: Iterable[tuple[str, Origin]]) -> Iterator[str]:
-    """Sorted imports as lines, with the names from one module in one statement."""
-    for (module, is_from), group in groupby(items, lambda item: (item[1].module, bool(item[1].name))):
-        statements = [origin.statement(alias) for alias, origin in group]
-        names = [statement.partition(" import ")[2] for statement in statements]
+def import_statements(imports: Iterable[tuple[str, Origin]], indent: str = "") -> list[str]:
+    """With the names from one module in one statement. `indent` is that of the place where they will stand."""
+    by_module: dict[tuple[str, bool], list[str]] = {}
+    for alias, origin in imports:
+        by_module.setdefault((origin.module, bool(origin.name)), []).append(origin.statement(alias))
+    statements = []
+    for (module, is_from), singles in by_module.items():
+        names = [statement.partition(" import ")[2] for statement in singles]
+        in_one_line = f"from {module} import {', '.join(names)}"
         if not is_from:
-            yield from (f"{statement}\n" for statement in statements)
-        elif len(line := f"from {module} import {', '.join(names)}\n") <= 89:
-            yield line
+            statements += singles
+        elif len(indent + in_one_line) <= _WIDEST or names == ["*"]:
+            statements.append(in_one_line)
         else:
-            yield f"from {module} import (\n" + "".join(f"    {name},\n" for name in names) + ")\n"
+            lines = "".join(f"{indent}    {name},\n" for name in names)
+            statements.append(f"from {module} import (\n{lines}{indent})")
+    return statements
 
 
 def with_imports(text: str, imports: Imports) -> str:

@@ -14,6 +14,7 @@ from mlu_patcher.check.effects import all_effects
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest import document
 from mlu_patcher.manifest.actions import ACTIONS
+from mlu_patcher.manifest.decoding import read_text
 from mlu_patcher.manifest.names import Reference, Target, guess_colon
 from mlu_patcher.manifest.patch import Guards, Patch
 from mlu_patcher.manifest.problems import Location
@@ -125,7 +126,7 @@ def _manifest_for(target: Target, rivals: list[Patch], destination: Destination)
 
 def _has_guards(manifest: Path) -> bool:
     """A file's own guards would hold for a new entry too, even if it has no other."""
-    root = document.parse(document.read_text(manifest), manifest, []) if manifest.is_file() else None
+    root = document.parse(read_text(manifest), manifest, []) if manifest.is_file() else None
     guards = [root.get(key) for key in Guards._fields] if root else []
     return any(not guard.is_null and (guard.text or guard.items or guard.entries) for guard in guards if guard)
 

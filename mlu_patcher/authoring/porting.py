@@ -23,9 +23,14 @@ class Porter:
     def port(self, text: str) -> str:
         text, moved_uses = self._follow_attributes(text)
         text = self._update_imports(text)
-        unbound = global_names(text) - set(syntax.bound_names(syntax.parse(text).body))
-        offered = [*self.new_imports, *moved_uses]
-        lacking = [(alias, origin) for alias, origin in offered if self._is_lacking(alias, origin, unbound, text)]
+        used, body = global_names(text), syntax.parse(text).body
+        unbound_for_types = used - set(syntax.bound_names(body))
+        unbound = used - set(syntax.bound_names(node for node in body if not syntax.never_runs(node)))
+        lacking = [
+            (alias, origin)
+            for alias, origin in [*self.new_imports, *moved_uses]
+            if self._is_lacking(alias, origin, unbound_for_types if origin.for_types_only else unbound, text)
+        ]
         return with_imports(text, lacking)
 
     def _update_imports(self, text: str) -> str:

@@ -51,12 +51,24 @@ class Editor(Source):
             else:
                 self.splice(line_start, line_end, "")
 
+    def comments_between(self, start: int, end: int) -> list[tuple[int, str]]:
+        """Each with its position."""
+        if "#" not in self.text[start:end]:
+            return []
+        comments = self._comments_and_logical_lines[0]
+        return comments[bisect_left(comments, (start, "")) : bisect_left(comments, (end, ""))]
+
+    def find_in_code(self, character: str, start: int) -> int:
+        """The next one outside comments. No string may come first."""
+        while (comment := self.text.find("#", start, found := self.text.index(character, start))) >= 0:
+            start = self.text.index("\n", comment)
+        return found
+
     def _keep_comments(self, node: ast.stmt, new_text: str) -> None:
         start, end = self.span(node)
-        if "#" not in self.text[start:end]:
+        if not (inside := self.comments_between(start, end)):
             return
-        comments, logical_lines = self._comments_and_logical_lines
-        inside = comments[bisect_left(comments, (start, "")) : bisect_left(comments, (end, ""))]
+        logical_lines = self._comments_and_logical_lines[1]
         line = logical_lines[bisect_right(logical_lines, start) - 1]
         kept = [f"{self.indent_at(line)}{comment}\n" for _, comment in inside if comment not in new_text]
         if kept:
@@ -105,6 +117,17 @@ def shift(text: str, old_indent: str, new_indent: str) -> str:
 def flush_left(lines: list[str]) -> str:
     """A definition's lines as a text with no margin."""
     return shift("\n".join(lines) + "\n", indent_of(lines[0]), "")
+
+
+def with_step_of(model: str, text: str) -> str:
+    """Code that is indented in steps of four spaces, in the steps of the model. Neither has a margin."""
+    block = re.search(r"^\S.*:[ \t]*(?:#.*)?\n+([ \t]+)", model, re.MULTILINE)
+    step, frozen = block[1] if block else "    ", _lines_inside_data(text, is_indented=False)
+    lines = []
+    for index, line in enumerate(text.split("\n")):
+        depth = 0 if index in frozen else len(indent_of(line)) // 4
+        lines.append(step * depth + line[4 * depth :])
+    return "\n".join(lines)
 
 
 def _lines_inside_data(text: str, *, is_indented: bool) -> set[int]:

@@ -1,6 +1,6 @@
 """`rebase`: carry every patch to another vLLM, and write down what became of each."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -44,8 +44,9 @@ def rebase(subject: Subject, release: Release, baselines: Baselines) -> Rebased:
     by_manifest: dict[Path, list[Patch]] = defaultdict(list)
     for patch in subject.patches:
         by_manifest[patch.manifest].append(patch)
+    variant_ids = _variant_ids(subject.patches)
     for patches in by_manifest.values():
-        _ManifestRewrite(patches, subject, version, baselines).run(outcomes, changes)
+        _ManifestRewrite(patches, variant_ids, version, baselines).run(outcomes, changes)
     return Rebased(list(outcomes.values()), changes)
 
 
@@ -96,8 +97,8 @@ class _NewGuards(NamedTuple):
 class _ManifestRewrite:
     """One manifest's guards and variants."""
 
-    def __init__(self, patches: list[Patch], subject: Subject, version: Version, baselines: Baselines) -> None:
-        self.patches, self.subject, self.version, self.baselines = patches, subject, version, baselines
+    def __init__(self, patches: list[Patch], ids: dict[Patch, str], version: Version, baselines: Baselines) -> None:
+        self.patches, self.variant_ids, self.version, self.baselines = patches, ids, version, baselines
         self.path, self.file_guard = patches[0].manifest, patches[0].file_guards.vllm
         self.release = Version(version.base_version)
 
@@ -147,7 +148,7 @@ class _ManifestRewrite:
             keys["vllm"] = guards.of_patch
             edited = replace(edited, own_guards=patch.own_guards._replace(vllm=guards.of_patch))
         if variant:
-            edited = replace(edited, id=self._variant_id(patch), is_variant=True)
+            edited = replace(edited, id=self.variant_ids[patch], is_variant=True)
             keys["id"] = edited.id
             own_guards = variant.own_guards._replace(vllm=guards.of_variant)
             variant = replace(variant, id=edited.id, is_variant=True, file_guards=file_guards, own_guards=own_guards)
@@ -178,11 +179,15 @@ class _ManifestRewrite:
         boundary = Version(self.version.public) if base.base_version == self.version.base_version else self.release
         return guard_edits.split(patch.own_guards.vllm, boundary, upward=base < self.version)
 
-    def _variant_id(self, patch: Patch) -> str:
-        """The id that it has already, unless other patches have that by default too."""
-        namesakes = [other for other in self.subject.patches if other.full_id == patch.full_id]
-        position = namesakes.index(patch)
-        return patch.id if patch.is_variant or not position else f"{patch.id}-{position + 1}"
+
+def _variant_ids(patches: Sequence[Patch]) -> dict[Patch, str]:
+    """The id that each has already, unless earlier patches have that by default too."""
+    seen: Counter[str] = Counter()
+    ids = {}
+    for patch in patches:
+        seen[patch.full_id] += 1
+        ids[patch] = patch.id if patch.is_variant or seen[patch.full_id] == 1 else f"{patch.id}-{seen[patch.full_id]}"
+    return ids
 
 
 def _meaning(patch: Patch) -> dict[str, object]:

@@ -108,35 +108,6 @@ def first_entry(layout: Layout, key: Part, empty: Part, entry: Entry) -> Iterato
     yield Splice(end, min(end + 1, len(layout.text)), "\n" + block)
 
 
-def remove(layout: Layout, key: Part, patches: Part, index: int) -> Iterator[Splice]:
-    item = patches.children[index]
-    yield from _expand_aliases(layout, item)
-    if patches.flow:
-        yield Splice(item.start, item.end, "")
-        if (following := next(layout.tokens_from(item.end))).kind is yaml.FlowEntryToken:
-            yield Splice(following.start, following.end, "")
-        return
-    start, end = span_of_item(layout, patches, item)
-    if index == 0 or layout.text[start - 2] == "\n":
-        while layout.text[end : end + 1] == "\n":
-            end += 1
-    needs_blank_lines = index > 0 and _keeps_blank_lines(layout, list(patches.children[index - 1].walk())[-1])
-    if end == len(layout.text) and not needs_blank_lines:
-        while layout.text[start - 2] == "\n":
-            start -= 1
-    yield Splice(start, end, "")
-    if len(patches.children) == 1 and not (patches.anchor or patches.tag):
-        colon = next(layout.tokens_from(key.end))
-        yield Splice(colon.end, colon.end, " []")
-
-
-def span_of_item(layout: Layout, patches: Part, item: Part) -> tuple[int, int]:
-    """What goes with an entry that is removed."""
-    if patches.flow:
-        return item.start, item.end
-    return layout.start_of_line(layout.dash_of(item)), min(_end_of_item(layout, item) + 1, len(layout.text))
-
-
 def _end_of_item(layout: Layout, item: Part) -> int:
     """Before the break of its last line. Comments that are indented beyond its dash are its own."""
     indent, last = layout.column(layout.dash_of(item)), list(item.walk())[-1]

@@ -82,14 +82,6 @@ class ManifestText:
         goal.patches.append(intended_keys(entry))
         self._edit(yaml_splices.first_entry(self._layout, key, patches, entry), goal)
 
-    def remove_patch(self, index: int) -> None:
-        """Remove an entry with the comments inside it. Those above it stay."""
-        goal, (key, patches) = self._contents(), self._patches(self._layout)
-        index = range(len(goal.patches))[index]
-        del goal.patches[index]
-        comments = self._layout.comments(*yaml_splices.span_of_item(self._layout, patches, patches.children[index]))
-        self._edit(yaml_splices.remove(self._layout, key, patches, index), goal, going=comments)
-
     def exchange_in_patch(self, index: int, key: str, entry: Entry, comments: Sequence[str]) -> None:
         """Put other keys in the place of one. Refused if that is inherited, or others would inherit the change."""
         goal, mapping = self._contents(), self._patches(self._layout)[1].children[index]
@@ -100,13 +92,13 @@ class ManifestText:
             self._refuse("an entry shares keys with others through an anchor")
         self._accept(layout)
 
-    def _edit(self, splices: Iterable[Splice], goal: Contents, going: Sequence[str] = ()) -> None:
+    def _edit(self, splices: Iterable[Splice], goal: Contents) -> None:
         """Make the splices, and then set each key that is not yet as the goal has it."""
         layout = self._spliced(self._layout, splices)
         for _ in range(_MOST_ROUNDS):
             contents = contents_of(layout.root)
             if contents == goal:
-                self._accept(layout, going)
+                self._accept(layout)
                 return
             if len(contents.patches) != len(goal.patches):
                 break
@@ -141,8 +133,8 @@ class ManifestText:
         except yaml.YAMLError:
             self._refuse("the result would not be valid YAML")
 
-    def _accept(self, layout: Layout, going: Sequence[str] = ()) -> None:
-        lost = Counter(self._layout.comments()) - Counter([*layout.comments(), *going])
+    def _accept(self, layout: Layout) -> None:
+        lost = Counter(self._layout.comments()) - Counter(layout.comments())
         if lost:
             self._refuse(f"the comment `{next(iter(lost))}` would be lost")
         if layout is not self._layout and self._problems_in(layout.text) and not self._problems_in(self.text):

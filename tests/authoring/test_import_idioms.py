@@ -54,6 +54,18 @@ def onto(target):
         return donor
     return decorate
 
+class Patcher:
+    def __init__(self, label):
+        self.label, self.before = label, []
+    def swap(self, owner, name, value):
+        self.before.append((owner, name, getattr(owner, name)))
+        setattr(owner, name, value)
+        logger.debug("%s swapped %s", self.label, name)
+    def swap_back(self):
+        for owner, name, value in self.before:
+            setattr(owner, name, value)
+patcher = Patcher("plug")
+
 class Graft:
     def __class_getitem__(cls, target):
         return type("Graft", (cls,), {"_onto": target})
@@ -145,6 +157,11 @@ IDIOMS = {
         from .helpers import Eager
         class Donor(Eager, into=vllm.MOD.C):
             def m(self, x): return "TAG"
+    """,
+    "instance": """
+        from vllm.MOD import C
+        from .helpers import patcher
+        patcher.swap(C, "m", lambda self, x: "TAG")
     """,
     "table": """
         import importlib, sys

@@ -1,10 +1,10 @@
 """A write that is killed or fails, and is run again, ends as one that was not."""
 
 import errno
-import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -79,42 +79,42 @@ def test_a_journal_has_no_say_over_other_places(all_written):
 
 
 def test_a_write_that_is_still_going_on_is_not_undone(tmp_path, monkeypatch):
-    real = os.replace
+    real = Path.replace
 
     def replace(*arguments):
         with pytest.raises(PatchError, match="another command is writing"):
             undo_interrupted([tmp_path])
         real(*arguments)
 
-    monkeypatch.setattr(os, "replace", replace)
+    monkeypatch.setattr(Path, "replace", replace)
     job(set_up(tmp_path))
     assert (tmp_path / "plug/a.py").read_bytes() == b"a = 1\r\n# more\r\n"
 
 
 def test_a_failure_halfway_is_undone_at_once(tmp_path, monkeypatch):
-    real, before = os.replace, state(set_up(tmp_path))
+    real, before = Path.replace, state(set_up(tmp_path))
 
     def replace(source, target):
         if target.name == "real.py":
             raise OSError(errno.EBUSY, "Device or resource busy")
         real(source, target)
 
-    monkeypatch.setattr(os, "replace", replace)
+    monkeypatch.setattr(Path, "replace", replace)
     with pytest.raises(PatchError, match=r"link\.py cannot be written: Device or resource busy"):
         job(tmp_path)
     assert state(tmp_path) == before
 
 
 KILLED_AT_THE_SECOND_FILE = """
-import os, runpy
-real, written = os.replace, []
+import os, pathlib, runpy
+real, written = pathlib.Path.replace, []
 def replace(source, target):
     if "plug" in target.parts:
         if written:
             os._exit(137)
         written.append(target)
     real(source, target)
-os.replace = replace
+pathlib.Path.replace = replace
 runpy.run_module("mlu_patcher", run_name="__main__")
 """
 

@@ -7,9 +7,10 @@ from collections import Counter
 
 import pytest
 
+from mlu_patcher.authoring.copying import copy_function
 from mlu_patcher.authoring.rebase import rebase
 from mlu_patcher.check.subject import load_subject
-from mlu_patcher.check.workspace import Baselines
+from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.source.releases import Releases
 from tests.support.ascend import download_ascend
 from tests.support.vllm_mlu import write_copies
@@ -73,6 +74,13 @@ def edit(path, rng):
     path.write_text("\n".join(lines))
 
 
+def last_function(text):
+    """Without its docstring and its imports, which may follow a move."""
+    function = ast.parse(text).body[-1]
+    function.body = function.body[bool(ast.get_docstring(function)) :]
+    return [line for line in ast.unparse(function).split("\n") if not line.lstrip().startswith("from vllm")]
+
+
 @pytest.mark.parametrize("version", ["0.13.0", "0.35.0"])
 def test_rebasing_77_edited_copies_loses_no_edit(online, version):
     folder, rng, releases = write_copies(online.root / "patches"), random.Random(0), Releases()
@@ -85,11 +93,15 @@ def test_rebasing_77_edited_copies_loses_no_edit(online, version):
     rebased.changes.write()
     print(version, Counter(outcome.verdict for outcome in rebased.outcomes))
     assert sources == {path: path.read_text() for path in sources}
+    workspace = Workspace(releases.one(version))
     for outcome in (outcome for outcome in rebased.outcomes if outcome.variant):
-        text = (folder / f"{outcome.variant.replacement.module[1:]}.py").read_text()
-        assert (
-            "# Modified by the vendor." in text and f"_vendor_edit = {outcome.patch.replacement.module[1:]!r}" in text
+        replacement, own_line = outcome.variant.replacement, f"_vendor_edit = {outcome.patch.replacement.module[1:]!r}"
+        text = (folder / f"{replacement.module[1:]}.py").read_text()
+        assert "# Modified by the vendor." in text and text.count(own_line) == 1
+        upstream = copy_function(
+            workspace.resolver, workspace.target(outcome.variant.target).symbol, replacement.path[-1]
         )
+        assert last_function(text.replace(own_line, "")) == last_function(upstream.code)
 
     carried = {outcome.patch.id for outcome in rebased.outcomes if outcome.verdict != "manual"}
     old, new = (

@@ -20,9 +20,9 @@ NEW_VALUES = [">=0.11,<0.13", "a, b", "x: y", "0.10", "yes", "🚀\n", "plain", 
 
 
 def edit_at_random(manifest, expected, chance):
-    """Makes one edit, and the same in `expected`. Returns whether comments may go."""
+    """Makes one edit, and the same in `expected`."""
     patches, key, value = expected["patches"], chance.choice(KEYS), chance.choice(NEW_VALUES)
-    kind = chance.choice(["entry", "entries", "file", "insert", "append", "remove"]) if patches else "append"
+    kind = chance.choice(["entry", "entries", "file", "insert", "append"]) if patches else "append"
     index, entry = chance.randrange(len(patches) or 1), {"target": 'a:T["k"]', key: value}
     if kind == "entry":
         manifest.set_in_patch(index, key, value)
@@ -37,13 +37,9 @@ def edit_at_random(manifest, expected, chance):
     elif kind == "insert":
         manifest.insert_after(index, entry)
         patches.insert(index + 1, entry)
-    elif kind == "append":
+    else:
         manifest.append(entry)
         patches.append(entry)
-    else:
-        manifest.remove_patch(index)
-        del patches[index]
-    return kind == "remove"
 
 
 def check_layout(seed):
@@ -52,10 +48,9 @@ def check_layout(seed):
     manifest, expected = ManifestText(text, PATH), loaded(text)
     for _ in range(3):
         before = manifest.text
-        may_lose_comments = edit_at_random(manifest, expected, chance)
+        edit_at_random(manifest, expected, chance)
         assert loaded(manifest.text) == expected, (seed, before, manifest.text)
-        if not may_lose_comments:
-            assert [note for note in re.findall(r"# \w+ n\d+x", before) if note not in manifest.text] == []
+        assert [note for note in re.findall(r"# \w+ n\d+x", before) if note not in manifest.text] == []
 
 
 @pytest.mark.parametrize("first_seed", range(0, 400, 100))
@@ -86,20 +81,6 @@ def test_an_heir_keeps_what_it_had():
     assert manifest.text.endswith('    target: vllm.a:g\n    vllm: "==1"\n    id: null\n')
 
 
-@pytest.mark.parametrize(
-    ("index", "expected"),
-    [
-        (0, "patches:\n  # above\n  - id: b\n\n  - id: c\n"),
-        (1, "patches:\n  # above\n  - id: a  # own\n\n  - id: c\n"),
-        (2, "patches:\n  # above\n  - id: a  # own\n\n  - id: b\n"),
-    ],
-)
-def test_removing_an_entry_leaves_the_rest_as_it_was(index, expected):
-    manifest = ManifestText("patches:\n  # above\n  - id: a  # own\n\n  - id: b\n\n  - id: c\n", PATH)
-    manifest.remove_patch(index)
-    assert manifest.text == expected
-
-
 def test_text_that_ends_the_file_gains_no_line_break():
     manifest = ManifestText("patches:\n- value: |\n    x", PATH)
     manifest.append({"id": "b"})
@@ -108,10 +89,10 @@ def test_text_that_ends_the_file_gains_no_line_break():
 
 @pytest.mark.parametrize("code", ["['a']", "a = 1\n      b = 2"])
 def test_code_that_is_read_by_its_layout_is_never_written_out_in_another(code):
-    text = f"patches:\n- &base\n  edits:\n  - append: {code}\n- <<: *base\n"
+    text = f"patches:\n- edits: &shared\n  - append: {code}\n- edits: *shared\n"
     manifest = ManifestText(text, PATH)
     with pytest.raises(Uneditable, match=r"set/a\.yaml cannot be edited"):
-        manifest.remove_patch(0)
+        manifest.set_in_patch(0, "edits", None)
     assert manifest.text == text
 
 

@@ -12,7 +12,8 @@ from mlu_patcher.authoring.changes import Changes
 from mlu_patcher.authoring.journal import undo_interrupted
 
 KILLED = 137
-_CHANGES_TO_THE_DISK = ("open", "fsync", "replace", "unlink", "mkdir", "rmdir", "chmod")
+# Path's own methods, since on Python 3.10 they do not look those of `os` up.
+_CHANGES_TO_THE_DISK = {os: ("open", "fsync"), Path: ("replace", "unlink", "mkdir", "rmdir", "chmod")}
 
 
 def set_up(folder):
@@ -48,8 +49,9 @@ def dies_at(number, folder):
     def deadly(real):
         return lambda *arguments, **options: os._exit(KILLED) if next(calls) == number else real(*arguments, **options)
 
-    for name in _CHANGES_TO_THE_DISK:
-        setattr(os, name, deadly(getattr(os, name)))
+    for owner, names in _CHANGES_TO_THE_DISK.items():
+        for name in names:
+            setattr(owner, name, deadly(getattr(owner, name)))
     job(folder)
     os._exit(0)
 

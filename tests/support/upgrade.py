@@ -46,3 +46,9 @@ def check_as_marked(world, old, new, plugin, *arguments):
     findings = result_of(world, *arguments)["findings"]
     assert places(findings) == marked(world), [(one["line"], one["message"]) for one in findings]
     return findings
+
+
+def unlisted(findings, outcome):
+    """The errors and warnings of `check` that are not in the outcome of `rebase`."""
+    reported = {(one["file"], one["line"], one["code"]) for one in findings if one["severity"] != "note"}
+    return reported - {(one["file"], one["line"], one["code"]) for one in outcome["findings"]}

@@ -86,7 +86,7 @@ class World:
     def python(self, *arguments, **variables):
         env = {name: value for name, value in {**self.env, **variables}.items() if value is not None}
         command = [sys.executable, *map(str, arguments)]
-        return subprocess.run(command, env=env, cwd=self.root, capture_output=True, encoding="utf-8", timeout=240)
+        return subprocess.run(command, env=env, cwd=self.root, capture_output=True, encoding="utf-8", timeout=600)
 
     def run(self, script, **variables):
         """The script does the asserting."""

@@ -10,7 +10,7 @@ from unidiff.patch import PatchedFile, PatchSet
 from mlu_patcher.authoring.backporting import hunks
 from mlu_patcher.authoring.backporting.file_changes import DELETED, NOT_IN_PACKAGE, NOT_PYTHON, FileChanges, Left
 from mlu_patcher.errors import PatchError
-from mlu_patcher.manifest.document import encoding_of
+from mlu_patcher.manifest.decoding import encoding_of
 from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.source.trees import Tree
 

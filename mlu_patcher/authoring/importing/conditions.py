@@ -80,6 +80,8 @@ def _express(condition: Condition, site: Site, guards: DraftGuards) -> bool:
     if condition.imports == "vllm":
         guards.may_be_absent = True
         return True
+    if condition.statement:
+        return False
     if condition.imports:
         distributions = _distributions().get(condition.imports, [])[:1]
         guards.requires += distributions

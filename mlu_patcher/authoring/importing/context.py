@@ -2,6 +2,7 @@
 
 import ast
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from typing import NamedTuple
 
 from mlu_patcher import syntax
@@ -17,6 +18,13 @@ class Unconvertible(Exception):
     """A site that has to stay as it is. The message says why."""
 
 
+class Failure(Enum):
+    """Why a statement may end in an error."""
+
+    RAISED = auto()  # By a `raise` or an `assert` of the plugin's.
+    PROBE = auto()  # It asks the machine or another package for something that may not be there.
+
+
 class Condition(NamedTuple):
     """A test that must be true, or with `imports` a package that a `try` needs."""
 
@@ -24,6 +32,7 @@ class Condition(NamedTuple):
     test: str = ""
     imports: str = ""
     local_imports: tuple[tuple[str, Origin], ...] = ()  # Those of the function that the test is in.
+    statement: str = ""  # An import of a part of that package, which some of its releases may lack.
 
     def parse(self) -> ast.expr:
         return ast.parse(self.test, mode="eval").body
@@ -45,10 +54,13 @@ class Context:
     constants: dict[str, ast.expr] = field(default_factory=dict)  # What each name was last assigned.
     local_names: frozenset[str] = frozenset()
     local_imports: dict[str, Origin] = field(default_factory=dict)
+    defined: set[str] = field(default_factory=set)  # What a `def` or a `class` has bound, in any branch.
     conditions: tuple[Condition, ...] = ()
     obstacle: str = ""  # Why source does not show when this point is reached.
     is_dead: bool = False  # It is never reached.
     is_forgiving: bool = False  # An import that fails here is caught.
+    caught: frozenset[Failure] = frozenset()  # By the `try` blocks around this point.
+    may_fail: tuple[tuple[Failure, int], ...] = ()  # Earlier lines, whose errors code further out may catch.
     imported: tuple[str, ...] = ()  # The imports that must have worked for this point to be reached.
 
     @classmethod
@@ -65,6 +77,25 @@ class Context:
     def obstructed(self, obstacle: str) -> "Context":
         """The same context with an obstacle. The outermost one is the one to report."""
         return replace(self, obstacle=self.obstacle or obstacle)
+
+    def past(self, failures: set[Failure], line: int) -> "Context":
+        """The context after a line that may fail in these ways."""
+        if failures & self.caught:
+            return self.obstructed(f"it runs only if line {line} raises no error")
+        new = failures.difference(failure for failure, _ in self.may_fail)
+        return replace(self, may_fail=(*self.may_fail, *((failure, line) for failure in new))) if new else self
+
+    def has_other_value(self, name: str) -> bool:
+        """Whether a name holds something that came from no import. None only stands for an import that is absent."""
+        if name in self.aliases:
+            return False
+        if value := self.constants.get(name):
+            return not isinstance(value, ast.Constant) or value.value is not None
+        return name in self.defined
+
+    def forget(self, name: str) -> None:
+        self.aliases.pop(name, None)
+        self.constants.pop(name, None)
 
     def snapshot(self) -> "Context":
         """With the names as they are now, since later statements go on to change them."""
@@ -87,13 +118,19 @@ class Context:
     def _full_name_of_call(self, call: ast.Call) -> str | None:
         if self.full_name(call.func) in ("importlib.import_module", "sys.modules.get"):
             name = self.text(call.args[0]) or SOME_MODULE
-            return self.unit.module.package + name if name.startswith(".") else name
+            return self._absolute(name, call) if name.startswith(".") else name
         if dotted(call.func) == "__import__":
             name = self.text(call.args[0]) or SOME_MODULE
             return name if len(call.args) > 3 or call.keywords or name == SOME_MODULE else name.partition(".")[0]
         if dotted(call.func) == "getattr" and len(call.args) > 1:
             return self._member(call.args[0], self.text(call.args[1]) or COMPUTED)
         return None
+
+    def _absolute(self, name: str, call: ast.Call) -> str:
+        given = next(iter([*call.args[1:], *(keyword.value for keyword in call.keywords)]), None)
+        package = (self.text(given) if given else None) or self.unit.module.package
+        rest = name.lstrip(".")
+        return syntax.absolute_module(ast.ImportFrom(rest, [], len(name) - len(rest)), package)
 
     def _member(self, owner: ast.expr, name: str) -> str | None:
         owner_name = self.full_name(owner)

@@ -23,6 +23,7 @@ from mlu_patcher.authoring.importing.plugin import Left, Module, read_plugin
 from mlu_patcher.authoring.importing.scanner import Scanner
 from mlu_patcher.authoring.importing.sites import Site
 from mlu_patcher.authoring.importing.starts import starts_of
+from mlu_patcher.authoring.importing.suspects import suspects
 from mlu_patcher.authoring.importing.tidying import Tidying
 from mlu_patcher.authoring.importing.together import Reasons, hold_together
 from mlu_patcher.authoring.placement import Destination
@@ -43,6 +44,7 @@ from mlu_patcher.source.read.symbols import Answer
 from mlu_patcher.source.trees import Folder
 
 _MOST_AT_ONCE = 500
+_REFUSALS_OF_A_SHAPE = ("signature-mismatch", "kind-mismatch")
 
 
 class Conversion:
@@ -62,12 +64,15 @@ class Conversion:
             self.workspace.resolver.include(module.name.partition(".")[0], Folder(module.root))
         self.definitions, self.lookup = Definitions(self.modules), Lookup(self.modules, self.workspace)
         self.order = Order(Scanner(self.definitions, self.lookup), starts_of(sources, self.definitions))
-        sites = read_together(without_helpers_own(self.order.sites, self.definitions))
+        self._replacement_modules = {str(patch.replacement).partition(":")[0] for patch in destination.subject.patches}
+        sites = [site for site in self.order.sites if not self._is_replacement_in_set(site)]
+        sites = read_together(without_helpers_own(sites, self.definitions))
         # A class that only names a target is no site by itself if a call elsewhere applies it.
         applied = {site.donor for site in sites if site.donor is not site.statement}
         self._donors = [site for site in sites if site.donor is site.statement and site.donor in applied]
         self._sites = [site for site in sites if site.donor is not site.statement or site.donor not in applied]
         self._lifted = lifted_for(self._sites)
+        self._suspects = suspects(self.lookup, self.order.sites)
         self._generated: dict[tuple[str, str], str] = {}
         self.converted: list[Converted] = []
 
@@ -78,6 +83,7 @@ class Conversion:
         first_sites = {site.statement: site for site in reversed(self._sites)}
         for statement in dict.fromkeys(site.statement for site in self._sites if site.statement in left):
             self.left.append(Left(first_sites[statement].module.path, statement.lineno, left[statement]))
+        self.left += [suspect.left for suspect in self._suspects]
         self._merge_copies()
         fresh = self._not_yet_written()
         self._settle_clashes(fresh)
@@ -85,6 +91,12 @@ class Conversion:
         self._write_manifests(fresh)
         if remove_sites:
             self._remove_sites()
+
+    def _is_replacement_in_set(self, site: Site) -> bool:
+        """An earlier run's generated modules lie in the plugin too, and only the runtime imports them."""
+        return self.destination.folder in site.module.path.parents and (
+            f".{site.module.path.stem}" in self._replacement_modules and not self.order.surely_can_run(site)
+        )
 
     def _what_stays(self) -> Reasons:
         """A trial that writes nothing. A statement is converted whole or not at all, since it is removed whole."""
@@ -107,7 +119,7 @@ class Conversion:
                     )
             except Unconvertible as reason:
                 left.setdefault(site.statement, str(reason))
-        hold_together(self._sites, left, self.order, self._lifted, self._place_of)
+        hold_together(self._sites, left, self.order, self._lifted, self._place_of, self._suspects)
         return left
 
     def _loaded_for(self, converted: Converted, generated: dict[str, str]) -> Iterator[str]:
@@ -203,8 +215,11 @@ class Conversion:
             # A whole check would also follow each replacement's imports, which takes far longer.
             answer = patched.target(patch.target, patch)
             existing = answer if answer.state == "present" and not patch.action.creates_target else Answer("missing")
-            found = [*misfits(patch, existing, patched), *all_effects.findings(patch, answer.symbol, patched)]
-            for finding in dict.fromkeys(found):
+            of_fit = list(misfits(patch, existing, patched))
+            if undecided := next((finding for finding in of_fit if finding.code == "unresolved"), None):
+                converted.guards.ignore += _REFUSALS_OF_A_SHAPE
+                converted.remarks.append(f"{undecided.message}, so the runtime is told to accept it as the plugin did")
+            for finding in dict.fromkeys([*of_fit, *all_effects.findings(patch, answer.symbol, patched)]):
                 if finding.code in MISFITS:
                     converted.guards.ignore.append(finding.code)
                     converted.misfits.append(f"{finding.message} (ignore: {finding.code})")

@@ -1,7 +1,6 @@
 """The plugin's own functions and classes, found by the names that its code uses for them."""
 
 import ast
-import re
 from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
@@ -34,13 +33,6 @@ class Definitions:
             total.update(module.mentions)
         return total
 
-    @cached_property
-    def variables_set(self) -> set[str]:
-        """The environment variables that the plugin sets for itself."""
-        pattern = r"""environ\[["'](\w+)["']\]\s*=(?!=)|environ\.setdefault\(\s*["'](\w+)"""
-        texts = (module.editor.text for module in self.modules.values() if not module.is_test)
-        return {"".join(groups) for text in texts for groups in re.findall(pattern, text)}
-
     def is_private_to(self, word: str, nodes: list[ast.AST]) -> bool:
         """Whether nothing in the plugin but these nodes uses a name."""
         return self.mentions[word] <= sum(words_in(node)[word] for node in nodes)
@@ -66,7 +58,7 @@ class Definitions:
     def in_module(self, module: Module, name: str, hops: int = 0) -> Defined | None:
         if name in module.definitions:
             return Defined(module, module.definitions[name])
-        if name in module.origins:
+        if name in module.origins and name not in module.with_rivals:
             return self.named(module.origins[name].full_name, hops)
         for star in reversed(module.stars if not module.bindings[name] else []):
             if found := self.named(f"{star}.{name}", hops):
@@ -76,6 +68,8 @@ class Definitions:
     def behind(self, node: ast.expr, context: Context) -> Defined | None:
         """The function or class that `helper(a)(b)`, `Helper[a].apply()` or `instance.patch(a)` goes back to."""
         while not (found := self.at(node, context)):
+            if made := self.instance_at(node, context):
+                return self.in_module(made[0], syntax.dotted(made[1].func) or "")
             if isinstance(node, ast.Name):
                 return self._behind_variable(node.id, context)
             if not isinstance(node, ast.Call | ast.Attribute | ast.Subscript):
@@ -92,6 +86,22 @@ class Definitions:
             return None
         maker = value.func if isinstance(value, ast.Call) else value
         return self.in_module(module, maker.id) if isinstance(maker, ast.Name) else None
+
+    def instance_at(self, node: ast.expr, context: Context) -> tuple[Module, ast.Call] | None:
+        """The call that gives a module's variable its one value, if that makes an instance of the plugin's."""
+        module, name = context.unit.module, syntax.dotted(node) or ""
+        if full_name := context.full_name(node):
+            home, _, name = full_name.rpartition(".")
+            if home not in self.modules:
+                return None
+            module = self.modules[home]
+        elif name in context.local_names:
+            return None
+        call = module.assigned.get(name)
+        if not isinstance(call, ast.Call) or name in module.variables:
+            return None
+        found = self.in_module(module, syntax.dotted(call.func) or "")
+        return (module, call) if found and isinstance(found.node, ast.ClassDef) else None
 
     def is_read(self, name: str, module: Module) -> bool:
         """Whether any code uses a top-level name of the module."""

@@ -72,12 +72,14 @@ class Drafter:
         generate: Generate,
     ) -> None:
         self.workspace, self.order, self.name_of, self.generate = lookup.workspace, order, name_of, generate
+        self.lifted = lifted
         self.interpreter = Interpreter(lookup, lifted, name_of, generate)
 
     def draft(self, site: Site) -> Converted:
         ways = [] if site.module.is_test else self.order.ways_to(site)
         target = self.interpreter.target(site)
         supply = self.interpreter.supply(site, target)
+        self._refuse_changing_state(site)
         guards = guards_for(site, ways, self.name_of, self.generate)
         answer = self.workspace.target(target)
         owner = None if target.is_module else owner_of(target, self.workspace).symbol
@@ -92,6 +94,13 @@ class Drafter:
         if owner_kind == "module" and answer.symbol and answer.symbol.module != target.module:
             converted.scope = "module"  # The plugin changed only this module's copy of an imported name.
         return converted
+
+    def _refuse_changing_state(self, site: Site) -> None:
+        """The runtime computes a replacement at another time than the site did."""
+        moving = sorted(self.lifted[site].statements, key=lambda node: node.lineno) if site in self.lifted else []
+        for value in [site.value, *(getattr(node, "value", None) for node in moving)]:
+            if value and (changed := self.order.scanner.state.read_for(value, site.context)):
+                raise Unconvertible(f"its value is computed from `{changed}`, which the plugin sets itself")
 
     def _pin_to_release(self, converted: Converted) -> bool:
         """Guard it for the vLLM that it was read against. False if the plugin meant it for another."""

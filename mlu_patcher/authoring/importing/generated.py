@@ -38,7 +38,7 @@ def _with_submodules(name: str, origin: Origin, module: Module) -> list[Origin]:
 
 
 def _origins_of(name: str, module: Module, name_of: Callable[[Module], str]) -> list[Origin]:
-    if name in module.variables or name in ("__file__", "__package__"):
+    if name in module.variables or name in ("__name__", "__file__", "__package__", "__path__", "__spec__"):
         raise Unconvertible(f"it needs `{name}`, which would have another value in a generated module")
     origins = [origin for alias, origin in module.top_level_imports if alias == name]
     if name in module.for_types_only:
@@ -80,7 +80,7 @@ def _existing_predicate(condition: Condition, name_of: Callable[[Module], str]) 
 
 def _predicate_module(all_of: list[Condition], any_of: list[list[Condition]], name_of: Callable[[Module], str]) -> str:
     conditions = list(dict.fromkeys([*all_of, *(condition for way in any_of for condition in way)]))
-    if len(conditions) == 1:
+    if len(conditions) == 1 and not conditions[0].statement:
         heading = "".join(f"{line}\n" for line in _import_lines(conditions[0], name_of))
         return f"{heading}\n\ndef holds():\n    return bool({_expression(conditions[0])})\n".lstrip()
     # Each test imports for itself: an earlier one may be what makes that safe, and two modules may share a name.
@@ -97,6 +97,8 @@ def _predicate_module(all_of: list[Condition], any_of: list[list[Condition]], na
 
 
 def _import_lines(condition: Condition, name_of: Callable[[Module], str]) -> list[str]:
+    if condition.statement:
+        return ["try:", f"    {condition.statement}", "except ImportError:", "    return False"]
     if condition.imports:
         return ["from importlib.util import find_spec"]
     imports = imports_for(condition.test, condition.module, name_of, condition.local_imports)
@@ -104,4 +106,6 @@ def _import_lines(condition: Condition, name_of: Callable[[Module], str]) -> lis
 
 
 def _expression(condition: Condition) -> str:
+    if condition.statement:
+        return "True"
     return condition.test or f"find_spec({condition.imports!r})"

@@ -76,7 +76,6 @@ class _Body:
             for name in _reads(node):
                 self.users[name].append(node)
         self.targets = {f"{site.owner}.{site.name}" for site in sites}
-        self.site_statements = {site.statement for site in sites}
 
     def groups(self) -> list[Lifted]:
         groups: dict[Lifted, None] = {}

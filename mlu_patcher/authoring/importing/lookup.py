@@ -2,9 +2,12 @@
 
 import ast
 import builtins
+import sys
 from collections.abc import Mapping
+from importlib.util import find_spec
 
 from mlu_patcher import syntax
+from mlu_patcher.authoring.import_text import Origin
 from mlu_patcher.authoring.importing.context import SOME_MODULE
 from mlu_patcher.authoring.importing.plugin import Module
 from mlu_patcher.check.workspace import Workspace
@@ -26,6 +29,20 @@ class Lookup:
         """What a dotted name leads to, if that is exactly one thing."""
         answer = self.answer(full_name)
         return answer.symbol if len(answer.symbols) == 1 else None
+
+    def who_lacks(self, full_name: str) -> str | None:
+        """Why an import fails, as far as source shows. A plugin's compiled modules are not in its source."""
+        package = full_name.partition(".")[0]
+        if package in sys.stdlib_module_names:
+            return None if package in sys.modules or find_spec(package) else "this Python"
+        if package not in ("vllm", *self.own_packages) or full_name in self.modules:
+            return None
+        home, _, name = full_name.rpartition(".")
+        # A package's own `from . import name` only looks like a definition.
+        is_only_imported = home in self.modules and self.modules[home].origins.get(name) == Origin(home, name)
+        if not is_only_imported and self.answer(full_name.removesuffix(".*")).state != "missing":
+            return None
+        return "this vLLM" if package == "vllm" else "the plugin's source"
 
     def is_foreign(self, owner: str) -> bool:
         """The plugin's own objects are none of our business, unless it only passes on vLLM's."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from mlu_patcher import syntax
 from mlu_patcher.authoring.import_text import Origin, import_block
-from mlu_patcher.authoring.importing.context import Unconvertible
+from mlu_patcher.authoring.importing.context import COMPUTED, Unconvertible, names_in
 from mlu_patcher.authoring.importing.cycles import imports_on_loading
 from mlu_patcher.authoring.importing.generated import Generate, Imports, imports_for
 from mlu_patcher.authoring.importing.lifting import Lifted, local_needs
@@ -38,6 +38,7 @@ class Interpreter:
     ) -> None:
         self.modules, self.workspace, self.own_packages = lookup.modules, lookup.workspace, lookup.own_packages
         self.symbol, self.lifted, self.name_of, self.generate = lookup.symbol, lifted, name_of, generate
+        self._who_lacks = lookup.who_lacks
         self._lifted_modules: dict[Lifted, tuple[str, str]] = {}
 
     def target(self, site: Site) -> Target:
@@ -48,11 +49,17 @@ class Interpreter:
             raise Unconvertible("the owner is computed")
         if site.stand_in:
             return Target(site.owner, ())
+        if site.owner.startswith("importlib."):
+            raise Unconvertible("it changes how Python imports, so source does not show all that it patches")
         self._require_source(site.owner.partition(".")[0])
         owner = self._reference(site.owner)
         if site.name is not None:
             if not site.name.isidentifier():
                 raise Unconvertible(f"`{site.name}` is not a name that a manifest can hold")
+            if site.name in ("__bases__", "__class__"):
+                raise Unconvertible(f"it sets `{site.name}`, which is no member: write an `action: call` patch")
+            if owner.path and site.name.startswith("__") and not site.name.endswith("__"):
+                raise Unconvertible(f"outside its class `{site.name}` is not the private name that a manifest means")
             return Target(owner.module, (*owner.path, site.name))
         assert site.key is not None
         if not owner.path:
@@ -76,10 +83,13 @@ class Interpreter:
         if decorator := _decorator_of_target(value, site, binding):
             return Supply(self._named(site, decorator), is_wrap=True)
         self._refuse_change_of_kind(site, value, binding)
+        self._refuse_bound_classmethod(site, value)
         value = _without_binding(value, site, binding)
         if not syntax.dotted(value):
             return self._generated(site, target, value, binding)
         is_vllms = (site.context.full_name(value) or "").startswith("vllm.")
+        if is_vllms and site.context.caught and self._who_lacks(site.context.full_name(value) or ""):
+            raise Unconvertible(f"it runs only if `{ast.unparse(value)}` exists, and this vLLM lacks that")
         if is_vllms and self.workspace.target(target).state != "present":
             raise Unconvertible("it keeps one of vLLM's own objects under another name, which works as it is")
         return Supply(self._named(site, value))
@@ -94,12 +104,39 @@ class Interpreter:
 
     def _refuse_change_of_kind(self, site: Site, value: ast.expr, binding: str | None) -> None:
         """In a manifest a plain function takes on its target's kind, and in an assignment it does not."""
-        function = site.module.definitions.get(syntax.dotted(value) or "")
-        is_plain = isinstance(value, ast.Lambda) or (
-            isinstance(function, ast.FunctionDef) and not function.decorator_list
-        )
-        if is_plain and binding in ("property", "cached_property") and not site.is_hijack:
+        if binding and isinstance(value, ast.Call) and self._own_definition(site, value.func) and not site.is_hijack:
+            raise Unconvertible(
+                f"source does not show what it puts in place of a {binding}, which a manifest would keep"
+            )
+        function = value if isinstance(value, ast.Lambda) else self._own_definition(site, value)
+        if not isinstance(function, ast.Lambda | syntax.Function) or getattr(function, "decorator_list", None):
+            return
+        if binding is None or site.is_hijack:
+            return
+        # A function in a static method's place gets the same arguments, unless it is called on an instance.
+        if binding != "staticmethod" or [one.arg for one in function.args.args[:1]] == ["self"]:
             raise Unconvertible(f"it turns a {binding} into a method, and a manifest would keep it a {binding}")
+
+    def _refuse_bound_classmethod(self, site: Site, value: ast.expr) -> None:
+        """After `Theirs.m = Ours.m` its `cls` is `Ours`, and a manifest would make that `Theirs`."""
+        if not isinstance(value, ast.Attribute) or site.helpers or site.is_hijack:
+            return
+        holder = self._own_definition(site, value.value)
+        for member in holder.body if isinstance(holder, ast.ClassDef) else ():
+            if isinstance(member, syntax.Function) and member.name == value.attr and member.args.args:
+                is_classmethod = "classmethod" in map(syntax.dotted, member.decorator_list)
+                if is_classmethod and member.args.args[0].arg in names_in(member):
+                    raise Unconvertible(f"`{ast.unparse(value)}` uses its own class, and a manifest would pass vLLM's")
+
+    def _own_definition(self, site: Site, value: ast.expr) -> syntax.Defining | None:
+        name, around = syntax.dotted(value) or "", site.context.unit.function
+        home, _, imported = (site.context.full_name(value) or "").rpartition(".")
+        if home in self.modules:
+            return self.modules[home].definitions.get(imported)
+        if around and name in site.context.local_names:
+            nested = (one for one in syntax.walk_scope(around.body) if isinstance(one, syntax.Defining))
+            return next((one for one in nested if one.name == name), None)
+        return site.module.definitions.get(name)
 
     def _local_imports(self, site: Site) -> Imports:
         """Where generated code gets the names that are local to the site's function."""
@@ -164,7 +201,10 @@ class Interpreter:
         inner = {node.arg for node in ast.walk(value) if isinstance(node, ast.arg)} | set(syntax.bound_names([value]))
         mentioned = {node.id for node in ast.walk(value) if isinstance(node, ast.Name)}
         is_in_function = site.context.unit.function is not None
-        for name in sorted(mentioned - inner - site.context.aliases.keys()):
+        known = {name for name in mentioned if COMPUTED not in site.context.aliases.get(name, COMPUTED)}
+        if not syntax.dotted(value):  # Generated code would take such a name from the module.
+            known -= site.module.imported_anew
+        for name in sorted(mentioned - inner - known):
             if name in site.context.local_names:
                 if site not in self.lifted:
                     raise Unconvertible(f"`{name}` is a local name, which a manifest cannot reach")
@@ -265,4 +305,6 @@ def _is_yaml_literal(node: ast.expr | None) -> bool:
         return has_plain_keys and all(map(_is_yaml_literal, [*node.keys, *node.values]))
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
         return isinstance(node.operand, ast.Constant) and isinstance(node.operand.value, int | float)
+    if re.search("[\ud800-\udfff]", syntax.text_of(node) or ""):  # YAML has no lone surrogates.
+        return False
     return isinstance(node, ast.Constant) and (node.value is None or isinstance(node.value, str | int | float))

@@ -1,13 +1,16 @@
 """The order in which a plugin's patches run, and the conditions under which each does."""
 
+import ast
 import re
 import sys
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 
-from mlu_patcher.authoring.importing.context import Condition, Context, Unconvertible, Unit
+from mlu_patcher.authoring.importing.context import Condition, Context, Failure, Unconvertible, Unit
+from mlu_patcher.authoring.importing.holders import called_name
+from mlu_patcher.authoring.importing.originals import Saved
 from mlu_patcher.authoring.importing.plugin import Module
-from mlu_patcher.authoring.importing.scanner import Runs, Scanner
+from mlu_patcher.authoring.importing.scanner import Offers, Runs, Scanner
 from mlu_patcher.authoring.importing.sites import Site
 from mlu_patcher.authoring.importing.starts import Start
 from mlu_patcher.manifest.problems import short_path
@@ -15,6 +18,7 @@ from mlu_patcher.manifest.problems import short_path
 Way = tuple[Condition, ...]  # All of these conditions.
 Ways = list[Way]  # Any one of these.
 _MOST_WAYS = 16
+_IMPORTERS = ("import_module", "__import__")
 _NOT_IMPORTED = "nothing that the plugin is known to run imports this file: if something does, name it as a SOURCE too"
 _ON_DEMAND = "this file is imported only on demand: to have its patches always on, name it as a SOURCE too"
 
@@ -23,14 +27,18 @@ class Order:
     """Follows a plugin's imports and calls from its starts."""
 
     def __init__(self, scanner: Scanner, starts: Sequence[Start]) -> None:
-        self._scanner, self._modules = scanner, scanner.definitions.modules
+        self.scanner, self._modules = scanner, scanner.definitions.modules
         self._ways: dict[Unit, Ways] = defaultdict(list)
         self._doubts: dict[Unit, str] = {}  # Why a unit may also run in a way that no guard can say.
-        self._forgiven: set[Unit] = set()  # Those whose failure to import is caught.
+        self._caught: dict[Unit, frozenset[Failure]] = defaultdict(frozenset)  # By code that imports or calls it.
         self._first_ways: dict[Unit, Way] = {}  # In the order in which the units first run.
         self._calls: Counter[Unit] = Counter()
-        self._packages: dict[Module, set[str]] = {}
+        self._imports: dict[Module, set[str]] = {}
         self.sites: list[Site] = []
+        self.saved_before: dict[ast.stmt, list[Saved]] = defaultdict(list)  # What a site goes on to replace.
+        self.saved_after: dict[ast.stmt, list[Saved]] = defaultdict(list)  # What a site has put there.
+        self._last_sites: dict[str, Site] = {}
+        self._saved: dict[str, list[Saved]] = defaultdict(list)
         self.remarks: list[str] = []
         self.starts = list(starts)
         self._begin(self.starts)
@@ -48,7 +56,13 @@ class Order:
             raise Unconvertible(self._doubts.get(unit, _NOT_IMPORTED))
         if unit.function and unit.function in unit.module.methods and not unit.objects:
             raise Unconvertible(f"it is in the method `{unit.function.name}`, and the moment of that may matter")
+        if reason := self._caught_before(site.context):
+            raise Unconvertible(reason)
         needs = self._needs(site.context)
+        if unit.function is None and self._caught[unit]:
+            wanted = {package for name in unit.module.sure_imports for package in self._packages_for(name)}
+            for package in sorted(wanted.difference(need.imports for need in needs)):
+                raise Unconvertible(f"its module goes on to import `{package}`, and the plugin does without that")
         return [(*way, *needs) for way in self._ways[unit]]
 
     def conditions_of(self, site: Site) -> list[Condition]:
@@ -86,6 +100,15 @@ class Order:
         is_imported = unit.function is None and self._doubts.get(unit, _NOT_IMPORTED) != _NOT_IMPORTED
         return not site.context.is_dead and (bool(self._ways[unit]) or is_imported)
 
+    def may_run(self, site: Site) -> bool:
+        """Also if it is in a function that the plugin's start may call, in a way that source does not show."""
+        module, function = site.module, site.context.unit.function
+        if self.surely_can_run(site):
+            return True
+        if function is None or site.context.is_dead or not self._ways[Unit(module)]:
+            return False
+        return bool(function.decorator_list or self.scanner.definitions.mentions[function.name])
+
     def has_fixed_place(self, site: Site) -> bool:
         """Whether it runs once, and at the same point of the order whenever it does."""
         unit = site.context.unit
@@ -99,29 +122,41 @@ class Order:
     def _begin(self, starts: Sequence[Start]) -> None:
         for start in starts:
             count = len(self.sites)
-            packages = self._scanner.lookup.run_by_import(start.unit.module.name)
+            way = self._way_to_platform() if start.needs_platform else ()
+            if way is None:
+                continue
+            packages = self.scanner.lookup.run_by_import(start.unit.module.name)
             for unit in dict.fromkeys([*map(Unit, packages), start.unit]):
-                self._record_ways_from(unit)
-                self._visit(unit, ())
+                self._record_ways_from(unit, way)
+                self._visit(unit, way)
             if start.remark and len(self.sites) > count and start.remark not in self.remarks:
                 self.remarks.append(start.remark)
+
+    def _way_to_platform(self) -> Way | None:
+        """When an entry point gives vLLM the name of the plugin's platform. None if no guard can say that."""
+        entry_points = [start.unit for start in self.starts if start.unit.function and not start.needs_platform]
+        offers = [event for unit in entry_points for event in self.scanner.events(unit) if isinstance(event, Offers)]
+        ways = {(*offer.context.conditions, *self._needs(offer.context)) for offer in offers}
+        if len(ways) > 1 or any(offer.context.obstacle or self._caught_before(offer.context) for offer in offers):
+            return None
+        return next(iter(ways), ())
 
     def _outside_starts(self) -> list[Start]:
         """A package that applies no patch by itself is there for other code to import."""
         modules = [module for module in self._modules.values() if not module.is_test]
         units = [Unit(module, function) for module in modules for function in [None, *module.functions]]
         imported = {edge.unit for unit in units for edge in self._edges(unit)}
+        events = (event for unit in units for event in self.scanner.events(unit))
+        imported |= {event.unit for event in events if isinstance(event, Runs) and event.context.is_dead}
         unused = [module for module in modules if Unit(module) not in imported and Unit(module) not in self._first_ways]
         # A name in a comment or a string is of a file that was switched off, or that is loaded on demand.
         texts = [module.editor.text for module in modules]
         asides = {
             word for text in texts for line in re.findall(r"#.*import.*", text) for word in re.findall(r"\w+", line)
         }
-        asides |= {
-            part for word in self._scanner.definitions.mentions if "." in word for part in re.split("[.:]", word)
-        }
+        asides |= {part for word in self.scanner.definitions.mentions if "." in word for part in re.split("[.:]", word)}
         unused = [module for module in unused if module.name.rpartition(".")[2] not in asides]
-        if any("import_module" in module.mentions and "pkgutil" in module.origins for module in modules):
+        if any(map(_picks_modules_as_it_runs, modules)):
             return []
         gathering = [module for module in unused if any(map(self._leads_to_sites, self._edges(Unit(module))))]
         remark = "nothing in the plugin imports `{}`, so other code is assumed to"
@@ -129,12 +164,12 @@ class Order:
 
     def _leads_to_sites(self, edge: Runs) -> bool:
         is_other_module = edge.unit.function is None
-        return is_other_module and any(isinstance(event, Site) for event in self._scanner.events(edge.unit))
+        return is_other_module and any(isinstance(event, Site) for event in self.scanner.events(edge.unit))
 
     def _edges(self, unit: Unit) -> Iterator[Runs]:
         if unit.module.is_test:  # What a test imports says nothing about how the plugin runs.
             return
-        for event in self._scanner.events(unit):
+        for event in self.scanner.events(unit):
             if isinstance(event, Runs) and not event.context.is_dead:
                 is_own_package = f"{unit.module.name}.".startswith(f"{event.unit.module.name}.")
                 if event.unit.function or not is_own_package:
@@ -147,10 +182,16 @@ class Order:
             return
         self._first_ways[unit] = way
         edges = set(map(id, self._edges(unit)))
-        for event in self._scanner.events(unit):
+        for event in self.scanner.events(unit):
             if isinstance(event, Site):
                 self.sites.append(event)
-            elif id(event) in edges and not event.context.obstacle:
+                self.saved_before[event.statement] += self._saved.pop(f"{event.owner}.{event.name}", [])
+                self._last_sites[f"{event.owner}.{event.name}"] = event
+            elif isinstance(event, Saved):
+                self._saved[event.full_name].append(event)
+                if last := self._last_sites.get(event.full_name):
+                    self.saved_after[last.statement].append(event)
+            elif isinstance(event, Runs) and id(event) in edges and not event.context.obstacle:
                 self._visit(event.unit, self._along(way, event))
 
     def _along(self, way: Way, edge: Runs) -> Way:
@@ -158,29 +199,42 @@ class Order:
 
     def _needs(self, context: Context) -> list[Condition]:
         """Where a failed import is caught further out, the packages imported so far are conditions."""
-        if not context.is_forgiving and context.unit not in self._forgiven:
+        if not context.is_forgiving and not self._caught[context.unit]:
             return []
         packages = {package for name in context.imported for package in self._packages_for(name)}
         return [Condition(context.unit.module, imports=package) for package in sorted(packages)]
 
+    def _caught_before(self, context: Context) -> str | None:
+        """Why an error that the plugin catches may keep it from getting here."""
+        caught = self._caught[context.unit]
+        if lines := [line for failure, line in context.may_fail if failure in caught]:
+            return f"it runs only if line {min(lines)} raises no error"
+        for imported in context.imported if caught or context.is_forgiving else ():
+            for name in sorted(self._imports_behind(imported)):
+                if lacking := self.scanner.lookup.who_lacks(name):
+                    return f"it runs only if `{name}` can be imported, and {lacking} lacks that"
+        return None
+
     def _packages_for(self, full_name: str) -> set[str]:
         """The optional packages without which an import fails."""
-        package = full_name.partition(".")[0]
-        if package not in self._scanner.lookup.own_packages:
-            return {package} - {"", "vllm", "mlu_patcher", *sys.stdlib_module_names}
-        packages = set()
-        for module in self._scanner.lookup.run_by_import(full_name):
-            if module not in self._packages:
-                self._packages[module] = set()  # For modules that import each other.
-                self._packages[module] = {one for name in module.sure_imports for one in self._packages_for(name)}
-            packages |= self._packages[module]
-        return packages
+        packages = {name.partition(".")[0] for name in self._imports_behind(full_name)}
+        return packages - {"", "vllm", "mlu_patcher", *sys.stdlib_module_names, *self.scanner.lookup.own_packages}
 
-    def _record_ways_from(self, start: Unit) -> None:
+    def _imports_behind(self, full_name: str) -> set[str]:
+        """An import, and those that the plugin's modules on its way make under no condition."""
+        names = {full_name}
+        for module in self.scanner.lookup.run_by_import(full_name):
+            if module not in self._imports:
+                self._imports[module] = set()  # For modules that import each other.
+                self._imports[module] = {one for name in module.sure_imports for one in self._imports_behind(name)}
+            names |= self._imports[module]
+        return names
+
+    def _record_ways_from(self, start: Unit, first_way: Way) -> None:
         """A way that needs all that another needs, and more, adds nothing."""
-        queue: deque[tuple[Unit, Way, bool]] = deque([(start, (), False)])
+        queue: deque[tuple[Unit, Way, frozenset[Failure]]] = deque([(start, first_way, frozenset())])
         while queue:
-            unit, way, is_forgiven = queue.popleft()
+            unit, way, caught = queue.popleft()
             if self._is_covered(unit, way):
                 continue
             others = [other for other in self._ways[unit] if not set(way) <= set(other)]
@@ -188,11 +242,12 @@ class Order:
                 self._doubts[unit] = "it runs under too many different conditions"
                 continue
             self._ways[unit] = [*others, way]
-            if is_forgiven:
-                self._forgiven.add(unit)
+            self._caught[unit] |= caught
             for edge in self._edges(unit):
-                if not edge.context.obstacle:
-                    queue.append((edge.unit, self._along(way, edge), is_forgiven or edge.context.is_forgiving))
+                if reason := self._caught_before(edge.context):
+                    self._doubts[edge.unit] = _reason_at(edge, reason)
+                elif not edge.context.obstacle:
+                    queue.append((edge.unit, self._along(way, edge), caught | edge.context.caught))
 
     def _is_covered(self, unit: Unit, way: Way) -> bool:
         return any(set(other) <= set(way) for other in self._ways[unit])
@@ -214,7 +269,7 @@ class Order:
                 )
                 for way in self._ways[Unit(module)] or [()]:
                     self._doubt(Unit(module, function), way, reason)
-        strings = [word.replace(":", ".") for word in self._scanner.definitions.mentions if "." in word]
+        strings = [word.replace(":", ".") for word in self.scanner.definitions.mentions if "." in word]
         named = {*strings, *(string.rpartition(".")[0] for string in strings)}
         for module in self._modules.values():
             if not self._ways[Unit(module)]:
@@ -238,7 +293,19 @@ class Order:
     def _list_the_rest(self) -> None:
         for unit in self._doubts:
             if unit not in self._first_ways:
-                self.sites += [event for event in self._scanner.events(unit) if isinstance(event, Site)]
+                self.sites += [event for event in self.scanner.events(unit) if isinstance(event, Site)]
+
+
+def _picks_modules_as_it_runs(module: Module) -> bool:
+    """Whether it imports files of the plugin's by names that it computes."""
+    if not any(name in module.mentions for name in _IMPORTERS):
+        return False
+    if "pkgutil" in module.origins:
+        return True
+    own = re.compile(rf"""__name__|__package__|['"]({re.escape(module.name.partition(".")[0])})?\.""")
+    calls = (node for node in module.nodes if isinstance(node, ast.Call) and called_name(node) in _IMPORTERS)
+    computed = (call for call in calls if call.args and not isinstance(call.args[0], ast.Constant))
+    return any(own.search(ast.unparse(call)) for call in computed)
 
 
 def _reason_at(edge: Runs, reason: str) -> str:

@@ -1,8 +1,9 @@
 """A plugin's modules, read but never run."""
 
 import ast
+import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -110,6 +111,20 @@ class Module:
         return dict(reversed(self.top_level_imports))
 
     @cached_property
+    def imported_anew(self) -> set[str]:
+        """The names that one import binds and a later one binds to something else, under no condition."""
+        pairs = {pair for node in self.tree.body for pair in origins_in(node, self.package)}
+        counts = Counter(name for name, origin in pairs if name not in ("*", origin.package))
+        return {name for name, count in counts.items() if count > 1}
+
+    @cached_property
+    def with_rivals(self) -> set[str]:
+        """The imported names that another import, or a definition, may bind to something else."""
+        counts = Counter(name for name, _ in set(self.top_level_imports))
+        counts.update(node.name for node in syntax.walk_scope(self.tree.body) if isinstance(node, syntax.Defining))
+        return {name for name, count in counts.items() if count > 1}
+
+    @cached_property
     def stars(self) -> list[str]:
         """The modules that it imports everything from."""
         return [origin.module for alias, origin in self.top_level_imports if alias == "*"]
@@ -152,8 +167,8 @@ class Module:
         return [*function.args.defaults, *filter(None, function.args.kw_defaults)]
 
     @cached_property
-    def methods(self) -> set[ast.stmt]:
-        return {member for node in self.nodes if isinstance(node, ast.ClassDef) for member in node.body}
+    def methods(self) -> dict[ast.stmt, ast.ClassDef]:
+        return {member: node for node in self.nodes if isinstance(node, ast.ClassDef) for member in node.body}
 
     @cached_property
     def generators(self) -> set[syntax.Function]:
@@ -214,11 +229,26 @@ def _files_in(source: Path) -> list[Path]:
     if not source.exists():
         raise PatchError(f"{source} does not exist")
     resolved = source.resolve()
-    found = sorted(resolved.rglob("*.py"), key=_packages_first) if resolved.is_dir() else [resolved]
+    found = sorted(_walk(resolved), key=_packages_first) if resolved.is_dir() else [resolved]
     files = [path for path in found if _is_plugin_code(path, resolved)]
     if not files:
         raise PatchError(f"{source} holds no Python source")
     return files
+
+
+def _walk(source: Path) -> Iterator[Path]:
+    """A link to a folder is followed if Python can import it from a package, unless it leads to code already read."""
+    followed = [source]
+    for parent, folders, files in os.walk(source, followlinks=True):
+        folders.sort()
+        for link in [path for path in (Path(parent, name) for name in folders) if path.is_symlink()]:
+            real = link.resolve()
+            is_new = not any(real.is_relative_to(one) or one.is_relative_to(real) for one in followed)
+            if is_new and "__init__.py" in files and link.name.isidentifier():
+                followed.append(real)
+            else:
+                folders.remove(link.name)
+        yield from (Path(parent, name) for name in files if name.endswith(".py"))
 
 
 def _packages_first(path: Path) -> tuple[str, ...]:

@@ -75,7 +75,7 @@ class Removal:
             elif isinstance(node, ast.If | ast.For):
                 self._tidy_block(node.body, unneeded)
                 self._tidy_block(node.orelse, unneeded)
-                if self._is_hollow([*node.body, *node.orelse]):
+                if self._is_hollow([*node.body, *node.orelse]) and not self._binds_what_is_used(node):
                     self.gone.add(node)
             else:
                 self.gone.update(unneeded(node))
@@ -92,6 +92,14 @@ class Removal:
             self.gone.add(node)
         else:
             self.gone.intersection_update(before)
+
+    def _binds_what_is_used(self, node: ast.If | ast.For) -> bool:
+        """A loop's variable, or the name of a `:=`, outlasts the statement."""
+        names = set(syntax.bound_names([node.test if isinstance(node, ast.If) else node.target]))
+        scope = self.module.editor.parent(node) if names else self.module.tree
+        while not isinstance(scope, Scope):
+            scope = self.module.editor.parent(scope)
+        return bool(names) and not names.isdisjoint(_names_read(scope, {*self.gone, node}))
 
     def _is_hollow(self, statements: list[ast.stmt]) -> bool:
         remaining = self.remaining(statements)
@@ -123,6 +131,8 @@ class Removal:
             if isinstance(node, ast.stmt):
                 self._edit(node, editor)
         text = editor.result()
+        if "\n" * 4 not in editor.text:  # Then each longer gap is where a statement was, and none is in a string.
+            text = re.sub(r"\n{4,}", "\n" * 3, text)
         return text.strip("\n") + "\n" if text.strip() else ""
 
     def _edit(self, node: ast.stmt, editor: Editor) -> None:
@@ -147,11 +157,27 @@ class Removal:
 
     def _shorten_import(self, node: ast.Import | ast.ImportFrom, editor: Editor) -> None:
         """Each name goes with the comma after it, or those at the end with the comma before them."""
+        if editor.comments_between(*editor.span(node)):
+            self._shorten_around_comments(node, editor)
+            return
         last_kept = max(position for position, alias in enumerate(node.names) if alias not in self.gone)
         for position, alias in enumerate(node.names[:last_kept]):
             if alias in self.gone:
                 editor.splice(editor.span(alias)[0], editor.span(node.names[position + 1])[0], "")
         editor.splice(editor.span(node.names[last_kept])[1], editor.span(node.names[-1])[1], "")
+
+    def _shorten_around_comments(self, node: ast.Import | ast.ImportFrom, editor: Editor) -> None:
+        """Such an import is in brackets, so it may end with a comma."""
+        for alias in filter(self.gone.__contains__, node.names):
+            start, end = editor.span(alias)
+            if comma := re.compile(r"[ \t]*,[ \t]*").match(editor.text, end):
+                end = comma.end()
+            elif alias is not node.names[-1]:
+                position = editor.find_in_code(",", end)
+                editor.splice(position, position + 1, "")
+            if editor.starts_line(start) and editor.text[end] == "\n":
+                start, end = editor.start_of_line(start), end + 1
+            editor.splice(start, end, "")
 
     def _drop_empty_branch(self, node: ast.If, editor: Editor) -> None:
         body_end = editor.line_span(node.body[-1])[1]
@@ -168,12 +194,19 @@ class Removal:
         for decorator in node.decorator_list:
             if decorator in self.gone:
                 start, end = editor.decorator_span(decorator)
-                editor.splice(editor.start_of_line(start), editor.end_of_line(end) + 1, "")
+                start, end = editor.start_of_line(start), editor.end_of_line(end) + 1
+                editor.splice(start, end, _comment_lines(editor, start, end))
         if isinstance(node, ast.ClassDef) and not self.gone.isdisjoint(node.bases):
             ends = [editor.span(part)[1] for part in [*node.bases, *node.keywords]]
             opening = editor.text.index("(", editor.span(node)[0])
             kept = ", ".join(editor.source(base) for base in node.bases if base not in self.gone)
-            editor.splice(opening, editor.text.index(":", max(ends)), f"({kept})" if kept else "")
+            colon, line = editor.find_in_code(":", max(ends)), editor.start_of_line(opening)
+            editor.splice(line, line, _comment_lines(editor, line, colon))
+            editor.splice(opening, colon, f"({kept})" if kept else "")
+
+
+def _comment_lines(editor: Editor, start: int, end: int) -> str:
+    return "".join(f"{editor.indent_at(start)}{comment}\n" for _, comment in editor.comments_between(start, end))
 
 
 def _is_filler(node: ast.stmt) -> bool:

@@ -1,24 +1,22 @@
 """Walking a plugin's code as Python would run it, to find its sites, what else it runs, and their conditions."""
 
 import ast
-import sys
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from mlu_patcher import syntax
 from mlu_patcher.authoring.import_text import origins_in
-from mlu_patcher.authoring.importing import exits, hooks, loops
-from mlu_patcher.authoring.importing.context import SOME_MODULE, Condition, Context, Unit, names_in
-from mlu_patcher.authoring.importing.definitions import Defined, Definitions
+from mlu_patcher.authoring.importing import attempts, calls, exits, hooks, loops
+from mlu_patcher.authoring.importing.branches import under
+from mlu_patcher.authoring.importing.context import SOME_MODULE, Context, Unit
+from mlu_patcher.authoring.importing.definitions import Definitions
+from mlu_patcher.authoring.importing.failures import Failures, caught_by
 from mlu_patcher.authoring.importing.helpers.uses import helper_sites
 from mlu_patcher.authoring.importing.lookup import Lookup
-from mlu_patcher.authoring.importing.plugin import Module
+from mlu_patcher.authoring.importing.originals import Saved, saved_by
 from mlu_patcher.authoring.importing.sites import Site, sites_in
-from mlu_patcher.check.version_tests import expand
-
-_MOST_NODES = 200  # Names defined by each other could double in size at every step.
+from mlu_patcher.authoring.importing.state import State
 
 
 class Runs(NamedTuple):
@@ -30,7 +28,13 @@ class Runs(NamedTuple):
     is_direct: bool = True  # The node does nothing but run the unit.
 
 
-Event = Site | Runs
+class Offers(NamedTuple):
+    """A `return` of the dotted name of one of the plugin's classes, as a platform's entry point makes."""
+
+    context: Context
+
+
+Event = Site | Runs | Saved | Offers
 
 
 class Scanner:
@@ -38,6 +42,8 @@ class Scanner:
 
     def __init__(self, definitions: Definitions, lookup: Lookup) -> None:
         self.definitions, self.lookup = definitions, lookup
+        self.state = State(definitions)
+        self._failures = Failures(definitions, lookup)
         self._events: dict[Unit, list[Event]] = {}
         self._first_contexts: dict[Unit, Context] = {}  # Their tables of names end up as the unit leaves them.
 
@@ -65,11 +71,15 @@ class Scanner:
             del constants[name]  # It is assigned more than once, and the call may come at any time.
             if aliases.get(name, "").startswith("vllm"):
                 aliases[name] = SOME_MODULE
+        for name in module.imported_anew & aliases.keys() - outer.local_names:
+            if aliases.pop(name).startswith("vllm"):
+                aliases[name] = SOME_MODULE
         aliases.update(dict.fromkeys(hooks.module_parameters(function, module), SOME_MODULE))
         aliases.update(unit.objects)
         constants.update((name, ast.parse(source, mode="eval").body) for name, source in unit.literals)
         local_imports = {name: origin for name, origin in outer.local_imports.items() if name not in own_names}
-        return Context(unit, aliases, constants, outer.local_names | own_names, local_imports, obstacle=obstacle)
+        local_names = outer.local_names | own_names
+        return Context(unit, aliases, constants, local_names, local_imports, obstacle=obstacle)
 
     def block(self, statements: Sequence[ast.stmt], context: Context) -> Iterator[Event]:
         for node in statements:
@@ -78,19 +88,24 @@ class Scanner:
 
     def after(self, node: ast.stmt, context: Context) -> Context:
         """What it takes to get past a statement."""
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            names = (origin.full_name for _, origin in origins_in(node, context.unit.module.package))
-            return replace(context, imported=(*context.imported, *names))
         if isinstance(node, ast.Return | ast.Raise):
             return replace(context.obstructed("it comes after a `return` or `raise`"), is_dead=True)
+        if context.caught:
+            context = attempts.past_what_may_fail(node, context, self.definitions, self.lookup)
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            names = (origin.full_name for _, origin in origins_in(node, context.unit.module.package))
+            context = replace(context, imported=(*context.imported, *names))
         may_return = context.unit.function is not None and exits.returns_in([node])
-        if test := exits.condition_after(node):
-            inner = self.under(test, context)
+        if isinstance(node, ast.If) and (test := exits.condition_after(node)):
+            inner = under(test, context, self.state)
             # Code that raises for a bad argument is not meant to go on without its patches.
-            return inner if may_return or not inner.obstacle else context
+            if may_return or not inner.obstacle:
+                onward = node.orelse if exits.always_leaves(node.body) else node.body
+                return inner.past(self._failures.of([node.test, *onward], context), node.lineno)
+        context = context.past(self._failures.of([node], context), node.lineno)
         if not may_return:
             return context
-        if (attempt := syntax.try_parts(node)) and _only_tries_imports(attempt):
+        if (attempt := syntax.try_parts(node)) and attempts.only_tries_imports(attempt):
             return self.forgiving(attempt, context)
         return context.obstructed(f"the `return` under line {node.lineno} may come first")
 
@@ -111,6 +126,8 @@ class Scanner:
             inner = context.obstructed(f"it is inside a `{keyword}` block")
             for item in getattr(node, "items", ()):
                 yield from self.simple_statement(ast.copy_location(ast.Expr(item.context_expr), node), inner)
+                for name in syntax.bound_names([item]):
+                    context.forget(name)
             yield from self.block(body, inner)
         else:
             yield from self.simple_statement(node, context)
@@ -122,8 +139,8 @@ class Scanner:
             yield from self.own_sites(use, context.obstructed("it is in a decorator"))
         for unit in hooks.registered_by(node, context, self.definitions):
             yield Runs(unit, context, node, is_direct=False)
-        context.aliases.pop(node.name, None)
-        context.constants.pop(node.name, None)
+        context.forget(node.name)
+        context.defined.add(node.name)
         if isinstance(node, ast.ClassDef):  # Names bound in a class stay in it.
             yield from self.block(node.body, context.obstructed("it is inside a `class` block").snapshot())
 
@@ -151,7 +168,8 @@ class Scanner:
 
     def branches(self, node: ast.If, context: Context) -> Iterator[Event]:
         """A name that the branches give different meanings has none after them."""
-        taken, other = self.under(node.test, context), self.under(exits.negation(node.test), context)
+        tested = context.past(self._failures.of([node.test], context), node.lineno)
+        taken, other = (under(test, tested, self.state) for test in (node.test, exits.negation(node.test)))
         if not (bound := set(syntax.bound_names([node]))):
             yield from self.block(node.body, taken)
             yield from self.block(node.orelse, other)
@@ -166,6 +184,8 @@ class Scanner:
 
     def join(self, name: str, ends: list[Context], context: Context) -> None:
         meanings = {end.aliases[name] for end in ends if name in end.aliases}
+        if any(end.has_other_value(name) for end in ends):
+            meanings = {SOME_MODULE for meaning in meanings if meaning.startswith("vllm")}
         origins = {end.local_imports.get(name) for end in ends}
         values = {end.constants.get(name) for end in ends}
         for table in (context.aliases, context.constants, context.local_imports):
@@ -177,75 +197,41 @@ class Scanner:
         if len(origins) == 1 and (origin := origins.pop()):
             context.local_imports[name] = origin
 
-    def under(self, test: ast.expr, context: Context) -> Context:
-        """The context of code that runs only if the test is true."""
-        module, function = context.unit.module, context.unit.function
-        if function and exits.is_first_call(test, function, module):
-            return context
-        written, test = ast.unparse(test), _without_locals(test, context)
-        truth = syntax.fixed_truth(test)
-        if truth is False:
-            return replace(context.obstructed(f"`{written}` is false when the plugin runs"), is_dead=True)
-        if truth:
-            return context
-        if _depends_on_the_moment(test, context):
-            return context.obstructed(f"its condition `{written}` depends on a variable")
-        strings = map(syntax.text_of, ast.walk(expand(test, module.meanings)))
-        if not self.definitions.variables_set.isdisjoint(strings):
-            return context.obstructed(f"its condition `{written}` reads a variable that the plugin sets itself")
-        local_imports = tuple(pair for pair in context.local_imports.items() if pair[0] in names_in(test))
-        condition = Condition(module, ast.unparse(test), local_imports=local_imports)
-        return replace(context, conditions=(*context.conditions, condition))
-
     def attempt(self, node: ast.Try, context: Context) -> Iterator[Event]:
-        is_forgiving = any(not isinstance(handler.body[-1], ast.Raise) for handler in node.handlers)
-        inner = replace(context, is_forgiving=True) if is_forgiving else context
-        for statement in [*node.body, *node.orelse]:
+        inner = _inside(node, context)
+        for statement in node.body:
             yield from self.statement(statement, inner)
             inner = self.after(statement, inner)
-            if is_forgiving and statement in node.body:
-                inner = self.past_what_may_fail(statement, inner)
+        yield from self.block(node.orelse, replace(inner, caught=context.caught))
         for handler in node.handlers:
             after_error = replace(context.snapshot(), obstacle="it runs only after an error")
             yield from self.block(handler.body, after_error)
-            for name in syntax.bound_names(handler.body):
-                context.constants.pop(name, None)
-                context.local_imports.pop(name, None)
-            for name, meaning in after_error.aliases.items():  # A fallback counts for names that the body left out.
-                context.aliases.setdefault(name, meaning)
+            for name in set(syntax.bound_names(handler.body)):
+                if not exits.always_leaves(handler.body):
+                    self.fall_back(name, after_error, context)
         yield from self.block(node.finalbody, context)
 
-    def past_what_may_fail(self, node: ast.stmt, context: Context) -> Context:
-        """In a `try` that forgives, each statement is a condition of those after it."""
-        module = context.unit.module
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            packages = {origin.package for _, origin in origins_in(node, module.package)}
-            optional = sorted(packages - {"", *self.lookup.own_packages, *sys.stdlib_module_names})
-            needs = (Condition(module, imports=package) for package in optional)
-            return replace(context, conditions=(*context.conditions, *needs))
-        if self.is_probe(node, context):
-            return context.obstructed(f"it runs only if line {node.lineno} raises no error")
-        return context
-
-    def is_probe(self, node: ast.stmt, context: Context) -> bool:
-        """Whether a statement may be there to find out if it fails."""
-        if isinstance(node, ast.Assert):
-            return True
-        if not isinstance(node, ast.Expr | ast.Assign) or any(sites_in(node, context)):
-            return False
-        if not isinstance(node.value, ast.Call):
-            return isinstance(node, ast.Expr) and not syntax.is_text_statement(node)
-        if found := self.definitions.at(node.value.func, context):
-            return any(isinstance(part, ast.Raise | ast.Assert) for part in syntax.walk_scope(found.node.body))
-        is_own_import = (context.full_name(node.value) or "").partition(".")[0] in ("vllm", *self.lookup.own_packages)
-        return not is_own_import and "log" not in ast.unparse(node.value.func).lower()
+    def fall_back(self, name: str, after_error: Context, context: Context) -> None:
+        """For a name that a handler binds. Only of an import from vLLM does source show whether it works."""
+        tried, fallback = context.aliases.get(name), after_error.aliases.get(name)
+        context.constants.pop(name, None)
+        context.local_imports.pop(name, None)
+        if tried is None or (tried.startswith("vllm.") and self.lookup.who_lacks(tried)):
+            meaning = fallback or tried
+        elif tried.startswith("vllm") or tried == fallback or not (fallback or after_error.has_other_value(name)):
+            meaning = tried
+        else:
+            meaning = SOME_MODULE if (fallback or "").startswith("vllm") else None
+        context.aliases.pop(name, None)
+        if meaning:
+            context.aliases[name] = meaning
 
     def forgiving(self, node: ast.Try, context: Context) -> Context:
         """What follows a `try` whose handlers return."""
-        context = replace(context, is_forgiving=True)
+        inner = _inside(node, context)
         for statement in node.body:
-            context = self.past_what_may_fail(statement, self.after(statement, context))
-        return context
+            inner = self.after(statement, inner)
+        return replace(inner, caught=context.caught)
 
     def loop(self, node: ast.For, context: Context) -> Iterator[Event]:
         """A loop over a literal is unrolled. In any other, sites are only reported."""
@@ -260,8 +246,7 @@ class Scanner:
         yield from self.mentions(node.iter, context)
         is_over_vllm = loops.is_over_vllm(node, context)
         for name in syntax.bound_names([node.target]):
-            context.aliases.pop(name, None)
-            context.constants.pop(name, None)
+            context.forget(name)
             if is_over_vllm:
                 context.aliases[name] = SOME_MODULE
         yield from self.block([*node.body, *node.orelse], context.obstructed("it is in a loop"))
@@ -269,19 +254,22 @@ class Scanner:
     def simple_statement(self, node: ast.stmt, context: Context) -> Iterator[Event]:
         value = getattr(node, "value", None)
         call = value if isinstance(value, ast.Call) else None
-        callee = self.callee(call, context) if call else None
+        callee = calls.callee_of(call, context, self.definitions) if call else None
         sites = list(self.own_sites(node, context))
         if not sites:
             sites = list(helper_sites(node, context, self.definitions, self.lookup))
-            if callee and callee.objects and self.is_for_its_arguments(callee, sites):
+            if callee and callee.objects and calls.is_for_its_arguments(callee, sites, self.definitions):
                 sites = []
             elif callee:
                 callee = callee._replace(objects=())
+        yield from saved_by(node, context, self.lookup)
         yield from sites
+        if isinstance(node, ast.Return) and node.value:
+            yield from self.offers(node.value, context)
         yield from self.hook(node, context)
         if callee and call:
             yield Runs(callee, context, node)
-        elif call and (name := _imported_by(call, context)):
+        elif call and (name := calls.imported_by(call, context)):
             yield from self.import_of(name, context, node)
         is_for_hook = hooks.is_table_of_hook(value, context.unit.module)
         if not is_for_hook and not hooks.registered_by(node, context, self.definitions):
@@ -293,42 +281,26 @@ class Scanner:
                 self.assign_name(target.id, value, context)
             else:
                 for name in syntax.bound_names([target]):
-                    context.aliases.pop(name, None)
-                    context.constants.pop(name, None)
+                    context.forget(name)
+
+    def offers(self, value: ast.expr, context: Context) -> Iterator[Offers]:
+        if isinstance(value, ast.IfExp):
+            yield from self.offers(value.body, under(value.test, context, self.state))
+            yield from self.offers(value.orelse, under(exits.negation(value.test), context, self.state))
+        elif self.definitions.named((context.text(value) or "").replace(":", ".")):
+            yield Offers(context)
 
     def own_sites(self, node: ast.stmt, context: Context) -> Iterator[Site]:
         if any(site.is_hijack or self.lookup.is_foreign(site.owner) for site in sites_in(node, context)):
             for site in sites_in(node, context.snapshot()):
                 if site.is_hijack or self.lookup.is_foreign(site.owner):
-                    yield site
+                    failures = self._failures.of([site.value] if site.value else [], context)
+                    yield replace(site, context=site.context.past(failures, node.lineno))
 
     def hook(self, node: ast.stmt, context: Context) -> Iterator[Event]:
         yield from hooks.sites_of(node, context, self.definitions)
         for unit in hooks.registered_by(node, context, self.definitions):
             yield Runs(unit, context, node, is_direct=False)
-
-    def is_for_its_arguments(self, callee: Unit, helper_sites: list[Site]) -> bool:
-        """Whether to read a function's own statements as the sites, as it is called in this one place."""
-        assert callee.function is not None
-        if self.definitions.mentions[callee.function.name] > 1:
-            return False
-        return not helper_sites or _assigns_attributes(callee.function)
-
-    def callee(self, call: ast.Call, context: Context) -> Unit | None:
-        """The plain function of the plugin's that a call runs, with the arguments that source shows."""
-        found = self.definitions.at(call.func, context)
-        if found is None or not _runs_when_called(found):
-            return None
-        assert isinstance(found.node, ast.FunctionDef)
-        rebound = set(syntax.bound_names(found.node.body))
-        literals, objects = [], []
-        for name, value in loops.arguments_of(call, found.node).items():
-            is_default = value not in ast.walk(call)
-            if isinstance(value, ast.Constant) and name not in rebound:
-                literals.append((name, ast.unparse(value)))
-            elif not is_default and f"{context.full_name(value)}.".startswith("vllm.") and name not in rebound:
-                objects.append((name, context.full_name(value) or ""))
-        return Unit(found.module, found.node, tuple(literals), tuple(objects))
 
     def mentions(self, node: ast.AST, context: Context) -> Iterator[Runs]:
         """A function that is passed on, or called within an expression, may run at any time."""
@@ -349,6 +321,11 @@ class Scanner:
         context.constants[name] = value if text is None else ast.Constant(text)
 
 
+def _inside(node: ast.Try, context: Context) -> Context:
+    caught = caught_by(node)
+    return replace(context, is_forgiving=True, caught=context.caught | caught) if caught else context
+
+
 def _statements_inside(node: ast.stmt) -> list[ast.stmt]:
     statements = []
     for child in ast.iter_child_nodes(node):
@@ -357,71 +334,3 @@ def _statements_inside(node: ast.stmt) -> list[ast.stmt]:
         elif isinstance(child, ast.match_case):
             statements += child.body
     return statements
-
-
-def _only_tries_imports(node: ast.Try) -> bool:
-    if node.orelse or node.finalbody or not all(exits.always_leaves(handler.body) for handler in node.handlers):
-        return False
-    return all(isinstance(statement, ast.Import | ast.ImportFrom) for statement in node.body)
-
-
-def _imported_by(call: ast.Call, context: Context) -> str | None:
-    if context.full_name(call.func) == "importlib.import_module":
-        return context.full_name(call)
-    return context.text(call.args[0]) if syntax.dotted(call.func) == "__import__" and call.args else None
-
-
-def _runs_when_called(found: Defined) -> bool:
-    """A generator does not, and a decorator other than a cache may do anything."""
-    if not isinstance(found.node, ast.FunctionDef):
-        return False
-    decorators = [ast.unparse(getattr(node, "func", node)) for node in found.node.decorator_list]
-    if not all(syntax.last_name(name) in ("cache", "lru_cache") for name in decorators):
-        return False
-    return found.node not in found.module.generators
-
-
-def _assigns_attributes(function: syntax.Function) -> bool:
-    return any(
-        isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) for node in syntax.walk_scope(function.body)
-    )
-
-
-def _without_locals(test: ast.expr, context: Context) -> ast.expr:
-    """The test with each local name that is assigned only once replaced by its value."""
-    function = context.unit.function
-    if function is None:
-        return test
-    for _ in range(len(context.local_names)):
-        known = {name: context.constants[name] for name in names_in(test) & context.local_names & {*context.constants}}
-        if not known or len(list(ast.walk(test))) > _MOST_NODES:
-            break
-        bindings = _bindings_in(function, context.unit.module)
-        stable = {name: value for name, value in known.items() if bindings[name] <= 1 and _is_scalar(value)}
-        if not stable:
-            break
-        # Parsed anew, since the expansion shares its nodes with the module's tree.
-        test = ast.parse(ast.unparse(expand(test, stable)), mode="eval").body
-    return test
-
-
-def _bindings_in(function: syntax.Function, module: Module) -> Counter[str]:
-    if function not in module.local_bindings:
-        module.local_bindings[function] = Counter(syntax.bound_names(function.body))
-    return module.local_bindings[function]
-
-
-def _is_scalar(value: ast.expr) -> bool:
-    """A collection may have been filled since it was assigned."""
-    return not isinstance(value, ast.List | ast.Dict | ast.Set)
-
-
-def _depends_on_the_moment(test: ast.expr, context: Context) -> bool:
-    """A predicate is asked at another time, and sees a module's names as they are once it has run."""
-    module, names = context.unit.module, names_in(test)
-    if names & module.variables or names & context.local_names - context.local_imports.keys():
-        return True
-    if "sys.modules" in (context.full_name(part) for part in ast.walk(test) if isinstance(part, ast.expr)):
-        return True
-    line = getattr(test, "lineno", 0)
-    return any(module.is_rebound_after(name, line) for name in names if context.unit.function is None)

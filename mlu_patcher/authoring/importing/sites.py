@@ -10,7 +10,10 @@ from mlu_patcher.authoring.importing.context import COMPUTED, SOME_MODULE, Condi
 from mlu_patcher.authoring.importing.plugin import Module
 from mlu_patcher.syntax import dotted
 
-_MUTATORS = {"append", "extend", "insert", "remove", "pop", "clear", "add", "discard", "setdefault"}
+MUTATORS = {
+    *("append", "extend", "insert", "remove", "pop", "clear", "add", "discard", "setdefault"),
+    *("sort", "reverse", "popitem", "__setitem__", "__delitem__"),
+}
 _HIJACK_PARAMETERS = ("obj", "org_func", "hijack_func")
 _LIBRARY_PATCHER = re.compile(
     r"(^|\.)(patch(\.(object|dict|multiple))?|wrap_function_wrapper)$|\.(setattr|__setattr__)$"
@@ -33,6 +36,7 @@ class Site:
     donor: ast.ClassDef | None = None  # The class whose members a helper copies.
     helpers: tuple[ast.AST, ...] = ()  # The functions that it goes through, the first called first.
     keeps_original: bool = False  # Its helper also saves what was there.
+    may_patch: tuple[str, ...] = ()  # The full names of what it may set, if its helper could not be followed.
     is_hijack: bool = False
     is_flag: bool = False  # It only notes that the patches are in.
     looks_first: bool = False  # A helper decides by what it finds there, which another patch would change.
@@ -62,6 +66,13 @@ class Site:
         return any(isinstance(part, ast.expr) and self.is_target(part) for part in [*parts, *defaults])
 
     @property
+    def reads(self) -> list[str]:
+        """The full names in vLLM that its value is computed from."""
+        parts = syntax.walk_scope([self.value]) if self.value else ()
+        names = (self.context.full_name(part) or "" for part in parts if isinstance(part, ast.expr))
+        return [name for name in names if name.startswith("vllm.")]
+
+    @property
     def has_computed_owner(self) -> bool:
         return COMPUTED in self.owner
 
@@ -73,6 +84,8 @@ class Site:
 def sites_in(node: ast.stmt, context: Context) -> Iterator[Site]:
     """Whatever one statement patches, whether or not it can be converted."""
     blank = Site(node, context, "")
+    if isinstance(node, ast.AnnAssign) and node.value is None:
+        return
     if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Delete):
         yield from _assignments(blank, node)
     for call in ast.walk(node):
@@ -92,6 +105,8 @@ def _assignments(site: Site, node: ast.Assign | ast.AnnAssign | ast.AugAssign | 
         site = replace(site, obstacle="it changes or deletes a value in place: write an `action: call` patch")
     elif not all(isinstance(target, ast.Attribute | ast.Subscript) for target in targets):
         site = replace(site, obstacle="it assigns to several things at once")
+    elif len(targets) > 1 and not isinstance(site.value, ast.Name | ast.Attribute | ast.Constant | ast.Lambda):
+        site = replace(site, obstacle="its targets share one new object: give that a name first")
     for target in targets:
         parts = target.elts if isinstance(target, ast.Tuple | ast.List) else [target]
         for part in parts:
@@ -137,7 +152,7 @@ def _call(site: Site, call: ast.Call) -> Iterator[Site]:
     callee = dotted(call.func) or ""
     if syntax.last_name(callee) == "apply_hijack":
         yield _hijack(site, call)
-    elif callee in ("setattr", "delattr"):
+    elif callee in ("setattr", "delattr") and callee not in site.module.definitions:
         yield from _setattr(site, call)
     elif isinstance(call.func, ast.Attribute) and (receiver := site.context.full_name(call.func.value)):
         method = syntax.last_name(callee)
@@ -146,7 +161,7 @@ def _call(site: Site, call: ast.Call) -> Iterator[Site]:
                 yield replace(site, owner="vllm", obstacle=f"it calls `sys.modules.{method}`: use a plain assignment")
         elif method == "update":
             yield from _update(replace(site, owner=receiver), call)
-        elif receiver.startswith("vllm.") and method in _MUTATORS:
+        elif receiver.startswith("vllm.") and method in MUTATORS:
             yield replace(site, owner=receiver, obstacle=f"it calls `{method}`: write an `action: call` patch")
     elif isinstance(call.func, ast.Attribute) and call.func.attr == "update":
         namespace = _owner_of_dict(call.func.value)
@@ -194,8 +209,12 @@ def _through_library(site: Site, call: ast.Call) -> Iterator[Site]:
     origin = site.context.full_name(call.func) or callee
     if is_own or origin.partition(".")[0] == site.module.name.partition(".")[0] or not _LIBRARY_PATCHER.search(origin):
         return
-    if any(map(site.context.is_vllms, [*call.args, *(keyword.value for keyword in call.keywords)])):
-        yield replace(site, owner="vllm", obstacle=f"it patches through `{callee}`: use a plain assignment")
+    context, arguments = site.context, [*call.args, *(keyword.value for keyword in call.keywords)]
+    if owners := [context.text(one) or context.full_name(one) or "" for one in arguments if context.is_vllms(one)]:
+        names = [*filter(None, map(context.text, arguments)), *(one.arg for one in call.keywords if one.arg)]
+        may_patch = (*owners, *(f"{owner}.{name}" for owner in owners for name in names))
+        obstacle = f"it patches through `{callee}`: use a plain assignment"
+        yield replace(site, owner="vllm", obstacle=obstacle, may_patch=may_patch)
 
 
 def _hijack(site: Site, call: ast.Call) -> Site:

@@ -25,6 +25,7 @@ _ALWAYS_CALLED = {
 class Start(NamedTuple):
     unit: Unit
     remark: str = ""  # For the user, if a patch depends on this start.
+    needs_platform: bool = False  # It runs only if vLLM uses the plugin's platform.
 
 
 def starts_of(sources: Sequence[Path], definitions: Definitions) -> list[Start]:
@@ -102,10 +103,10 @@ def _loaded_classes(definitions: Definitions) -> Iterator[Start]:
             continue
         module, node = candidates[0]
         remark = f"some patches went in only when vLLM used `{node.name}`, and now go in with their targets"
-        yield Start(Unit(module), remark)
+        yield Start(Unit(module), remark, needs_platform=True)
         for method in node.body:
             if isinstance(method, ast.FunctionDef) and method.name in methods:
-                yield Start(Unit(module, method), remark)
+                yield Start(Unit(module, method), remark, needs_platform=True)
 
 
 def _always_called(defined: Defined) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from functools import partial
 
 from mlu_patcher import syntax
 from mlu_patcher.authoring.import_text import Origin, origins_in
-from mlu_patcher.authoring.importing.context import Unit
+from mlu_patcher.authoring.importing.context import Context, Unit
 from mlu_patcher.authoring.importing.definitions import Definitions
 from mlu_patcher.authoring.importing.idle import is_harmless, is_harmless_function, is_idle
 from mlu_patcher.authoring.importing.lookup import Lookup
@@ -17,6 +17,7 @@ from mlu_patcher.authoring.importing.order import Order
 from mlu_patcher.authoring.importing.plugin import Module
 from mlu_patcher.authoring.importing.removal import Removal
 
+_CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
 _WITHOUT_EFFECT = {"vllm", "mlu_patcher", *sys.stdlib_module_names}
 
 
@@ -129,7 +130,7 @@ class Tidying:
         if isinstance(node, ast.Assign | ast.AnnAssign):
             targets = node.targets if isinstance(node, ast.Assign) else [node.target]
             is_own = all(isinstance(target, ast.Name) for target in targets)
-            return is_own and (node.value is None or is_harmless(node.value))
+            return is_own and (node.value is None or is_harmless(node.value) or _makes_plain_object(node.value, module))
         if isinstance(node, syntax.Defining):
             if not all(one in gone or is_harmless_function(one) for one in node.decorator_list):
                 return False
@@ -141,15 +142,28 @@ class Tidying:
         return False
 
     def _is_plain_class(self, node: ast.ClassDef, module: Module) -> bool:
-        """A base of the plugin's, or a metaclass, may register it."""
+        """A base of the plugin's or a metaclass may register it, and `__subclasses__` finds it."""
         bases = [base for base in node.bases if base not in self._removals[module].gone]
         if len(bases) == len(node.bases) and node.keywords:
             return False
+        mentions = self._definitions.mentions
         for base in bases:
             found = self._definitions.in_module(module, re.split(r"\W", ast.unparse(base))[0])
-            if found and "__init_subclass__" in found.module.editor.text:
+            if found and ("__init_subclass__" in found.module.editor.text or mentions["__subclasses__"]):
+                return False
+            if self._may_notice_subclasses(base, module):
                 return False
         return all(self._is_definition(member, module) for member in node.body)
+
+    def _may_notice_subclasses(self, base: ast.expr, module: Module) -> bool:
+        """By the words in the file of any class that it comes from, vLLM's or the plugin's."""
+        written = base.value if isinstance(base, ast.Subscript) else base
+        name = Context.at_top_of(module).full_name(written) or f"{module.name}.{syntax.dotted(written)}"
+        cls, resolver = self._lookup.symbol(name), self._lookup.workspace.resolver
+        if cls is None or cls.kind != "class":
+            return name.startswith("vllm.")
+        texts = (resolver.text(ancestor.module) for ancestor in resolver.classes.source_ancestors(cls))
+        return any("__init_subclass__" in text or "__subclasses__" in text for text in texts)
 
     def _drop_idle_calls(self) -> set[Module]:
         """Calls of functions that are now empty, those functions, and `import_module` of spent modules."""
@@ -186,3 +200,21 @@ class Tidying:
             if node.name not in used and not is_offered and not self._is_needed_elsewhere(module, node.name):
                 removal.gone.add(node)
         return len(removal.gone) > count
+
+
+def _makes_plain_object(value: ast.expr, module: Module) -> bool:
+    """Whether it calls a class of the module's whose constructor only fills in attributes."""
+    if not isinstance(value, ast.Call):
+        return False
+    made = module.definitions.get(syntax.dotted(value.func) or "")
+    if not isinstance(made, ast.ClassDef) or made.bases:
+        return False
+    constructors = [one for one in made.body if isinstance(one, ast.FunctionDef) and one.name in _CONSTRUCTORS]
+    for node in [*value.args, *value.keywords, *(statement for one in constructors for statement in one.body)]:
+        for part in ast.walk(node):
+            is_store = isinstance(part, ast.Attribute | ast.Subscript) and not isinstance(part.ctx, ast.Load)
+            if isinstance(part, ast.Global) or (is_store and syntax.dotted(getattr(part, "value", part)) != "self"):
+                return False
+            if isinstance(part, ast.Call) and not is_harmless_function(part.func):
+                return False
+    return True

@@ -4,13 +4,27 @@ import ast
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
+from mlu_patcher import syntax
 from mlu_patcher.authoring.importing.lifting import Lifted
 from mlu_patcher.authoring.importing.order import Order
+from mlu_patcher.authoring.importing.originals import stays_original
+from mlu_patcher.authoring.importing.overtaking import Targets
 from mlu_patcher.authoring.importing.sites import Site
+from mlu_patcher.authoring.importing.suspects import Suspect
 from mlu_patcher.manifest.problems import short_path
 
 Reasons = dict[ast.stmt, str]
+
+
+class _Tie(NamedTuple):
+    """If `site` is left, so are the `dependents`."""
+
+    site: Site
+    dependents: Sequence[Site]
+    reason: str
 
 
 def hold_together(
@@ -19,6 +33,7 @@ def hold_together(
     order: Order,
     lifted: Mapping[Site, Lifted],
     place_of: Callable[[Site], Hashable],
+    suspects: Sequence[Suspect],
 ) -> None:
     """Add to `left` the statements that depend on one in it, or on each other in a way that no manifest can say."""
     running = [site for site in sites if order.surely_can_run(site)]
@@ -26,28 +41,63 @@ def hold_together(
     for site in running:
         if site.name or site.key or site.stand_in:
             stacks[place_of(site)].append(site)
-    for site, reason in [*_unsure_stacks(stacks, order), *_tested_by_others(running, order)]:
+    unsure = [*_unsure_stacks(stacks, order), *_tested_by_others(running, order), *_on_replaced_owners(running)]
+    targets = Targets(running, order.scanner.lookup, order.scanner.definitions)
+    unsure += [*_saved_at_another_time(running, order, lifted), *_reached_by_suspects(suspects, targets)]
+    for site, reason in unsure:
         left.setdefault(site.statement, reason)
-    ties: dict[ast.stmt, list[tuple[Site, list[Site], str]]] = defaultdict(list)
+    ties = list(_ties_by_target(running, stacks, place_of))
+    for site in filter(order.may_run, sites):
+        ties.append(_Tie(site, list(targets.overtaking(site)), "may patch the same target first"))
+    ties += _ties_by_reading(running, stacks, place_of)
+    ties += [_Tie(site, code.sites, "shares local names with it") for site, code in lifted.items()]
+    _leave_dependents(left, ties)
+
+
+def _ties_by_target(
+    running: Sequence[Site], stacks: Mapping[Hashable, list[Site]], place_of: Callable[[Site], Hashable]
+) -> Iterator[_Tie]:
     for stack in stacks.values():
         for site in stack:
-            ties[site.statement].append((site, stack, "patches the same target"))
-    for site, code in lifted.items():
-        ties[site.statement].append((site, code.sites, "shares local names with it"))
+            yield _Tie(site, stack, "patches the same target")
+    for site in running:
+        for owner, _, name in (full_name.rpartition(".") for full_name in site.may_patch):
+            stack = stacks.get(place_of(replace(site, owner=owner, name=name)), []) if owner else []
+            yield _Tie(site, stack, "may patch the same target")
+
+
+def _ties_by_reading(
+    running: Sequence[Site], stacks: Mapping[Hashable, list[Site]], place_of: Callable[[Site], Hashable]
+) -> Iterator[_Tie]:
+    for site in running:
+        for owner, _, name in (full_name.rpartition(".") for full_name in site.reads):
+            for other in stacks.get(place_of(replace(site, owner=owner, name=name, key=None)), []):
+                yield _Tie(other, [site], "patches what this one reads")
+
+
+def _leave_dependents(left: Reasons, ties: Sequence[_Tie]) -> None:
+    """And theirs in turn. Each gets the reason of the first tie that reaches it."""
+    by_statement: dict[ast.stmt, list[_Tie]] = defaultdict(list)
+    for tie in ties:
+        by_statement[tie.site.statement].append(tie)
     queue = deque(left)
     while queue:
-        for site, group, tie in ties[queue.popleft()]:
-            for other in group:
+        for tie in by_statement[queue.popleft()]:
+            for other in tie.dependents:
                 if other.statement not in left:
-                    left[other.statement] = f"{_where(site)} is left, and {tie}"
+                    left[other.statement] = f"{_where(tie.site)} is left, and {tie.reason}"
                     queue.append(other.statement)
 
 
 def _unsure_stacks(stacks: Mapping[Hashable, list[Site]], order: Order) -> Iterator[tuple[Site, str]]:
     for stack in stacks.values():
         units = {site.context.unit for site in stack}
+        saved = (one for site in stack for one in order.saved_before.get(site.statement, ()) if not one.is_result)
+        originals = {f"{one.unit.module.name}.{name}" for one in saved for name in syntax.bound_names([one.statement])}
         for site in stack:
-            if len(stack) > 1 and site.looks_first and len({one.statement for one in stack}) > 1:
+            if site.value and site.context.full_name(site.value) in originals:
+                yield site, "the original is put back, so the patch is temporary"
+            elif len(stack) > 1 and site.looks_first and len({one.statement for one in stack}) > 1:
                 yield site, "its helper looks at what is there, and another site patches the same target"
             elif len(units) > 1 and not order.has_fixed_place(site):
                 yield site, "another site patches the same target, and which of them comes first can vary"
@@ -55,6 +105,43 @@ def _unsure_stacks(stacks: Mapping[Hashable, list[Site]], order: Order) -> Itera
                 yield site, "the same code saves the original and patches it twice, so which is meant would be lost"
             elif order.runs_twice(site) and site.builds_on_original:
                 yield site, "its function is called twice, so it goes on top of itself"
+
+
+def _saved_at_another_time(
+    sites: Sequence[Site], order: Order, lifted: Mapping[Site, Lifted]
+) -> Iterator[tuple[Site, str]]:
+    """What is saved beside the replacement means the original, and what is saved elsewhere means the patch."""
+    patching, lookup = {site.statement for site in sites}, order.scanner.lookup
+    for site in sites:
+        own = {site.statement, *(lifted[site].statements if site in lifted else ())}
+        for saved in order.saved_before.get(site.statement, ()):
+            if saved.statement in own:
+                continue
+            if saved.is_result:
+                yield site, f"{saved.where} keeps a result of the original, and would get one of the patch"
+            elif saved.statement in patching or not stays_original(saved, site, lookup):
+                yield site, f"{saved.where} saves the original, and would get the patch: save it beside the replacement"
+        for saved in order.saved_after.get(site.statement, ()):
+            if saved.statement not in patching and stays_original(saved, site, lookup):
+                yield site, f"{saved.where} saves the patch, and would get the original: name the replacement there"
+
+
+def _reached_by_suspects(suspects: Sequence[Suspect], targets: Targets) -> Iterator[tuple[Site, str]]:
+    for left, owners, name in suspects:
+        for owner in sorted(owners):
+            for site in targets.reached_by(owner, name):
+                yield site, f"{short_path(left.file)}:{left.line} is left, and may patch the same target first"
+
+
+def _on_replaced_owners(sites: Sequence[Site]) -> Iterator[tuple[Site, str]]:
+    """After `module.Class = Ours`, a site on `module.Class` means ours, and one on an imported `Class` vLLM's."""
+    replaced: dict[str, Site] = {}
+    for site in sites:
+        if site.name and (first := replaced.get(site.owner)):
+            yield site, f"{_where(first)} has replaced its owner"
+            yield first, f"{_where(site)} goes on to patch the old or the new `{first.name}`"
+        if site.name:
+            replaced[f"{site.owner}.{site.name}"] = site
 
 
 def _share_saved_original(site: Site, later: Site) -> bool:

@@ -154,8 +154,7 @@ def _is_empty(text: str) -> bool:
     """It has only comments, and imports that run nothing."""
 
     def is_inert(node: ast.stmt) -> bool:
-        is_for_types = isinstance(node, ast.If) and syntax.fixed_truth(node.test) is False and not node.orelse
         is_future = isinstance(node, ast.ImportFrom) and node.module in ("__future__", "typing")
-        return syntax.is_text_statement(node) or is_for_types or is_future
+        return syntax.is_text_statement(node) or syntax.never_runs(node) or is_future
 
     return all(map(is_inert, syntax.parse(text).body))

@@ -1,8 +1,8 @@
 """Merging upstream's changes into all the stale copies of each file."""
 
-import ast
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from functools import cache
 from itertools import groupby
 from typing import NamedTuple
@@ -11,28 +11,33 @@ from mlu_patcher import syntax
 from mlu_patcher.authoring.carrying_copies import is_copy_of
 from mlu_patcher.authoring.copying import copy_function
 from mlu_patcher.authoring.import_text import with_imports
-from mlu_patcher.authoring.python_text import Editor, flush_left
-from mlu_patcher.authoring.upgrading.import_edits import Binding, is_needed_elsewhere, rewrite_imports
-from mlu_patcher.authoring.upgrading.merge.merger import Merger
-from mlu_patcher.authoring.upgrading.merge.planning import Conflict
-from mlu_patcher.authoring.upgrading.merge.statements import Side, Statement
-from mlu_patcher.authoring.upgrading.needs import Draft, Needs
-from mlu_patcher.authoring.upgrading.neighbours import Neighbours, takes_the_same_calls
+from mlu_patcher.authoring.python_text import flush_left
+from mlu_patcher.authoring.upgrading.callers import takes_the_same_calls
+from mlu_patcher.authoring.upgrading.evidence import is_renamed
+from mlu_patcher.authoring.upgrading.import_edits import Binding, without_orphans
+from mlu_patcher.authoring.upgrading.needs import Draft, Needs, added_functions
+from mlu_patcher.authoring.upgrading.neighbours import Neighbours
 from mlu_patcher.authoring.upgrading.outcome import Mend, Unmerged, Upgrade
 from mlu_patcher.authoring.upgrading.package import Share
+from mlu_patcher.authoring.upgrading.spelling import respelled, respelled_after_a_merge
 from mlu_patcher.check.code.comparison import Comparison
 from mlu_patcher.check.code.copies.originals import Copy
 from mlu_patcher.check.code.copies.stale import Stale, copies_of, stale_among
-from mlu_patcher.check.code.reading.facts import Import
 from mlu_patcher.check.code.reading.plugin import PythonFile
 from mlu_patcher.check.drift import Version
 from mlu_patcher.check.findings import listed
+from mlu_patcher.editing.merge.merger import Merger
+from mlu_patcher.editing.merge.planning import Conflict
+from mlu_patcher.editing.merge.reversal import is_merged_already
+from mlu_patcher.editing.merge.statements import Side, Statement
 from mlu_patcher.editing.text import Splice
+from mlu_patcher.manifest.names import Target
 from mlu_patcher.source.read import code
 from mlu_patcher.source.read.symbols import shape_of
 
 _RECOGNISABLE = 0.2
 _SUBSTANTIAL = 200  # Pairs of words.
+_REWRITTEN = "upstream has rewritten it, or its class, beyond recognition"
 _FOR_CUDA = re.compile(
     r"[\w.]*(?:cuda(?!_?graph)|nvidia|nvtx|nvml|nccl|cublas|cudnn|cutlass|flashinfer|flash_attn|deep_gemm)[\w.]*"
     r"|\bops\.[\w.]+|\w*device_capability\w*",
@@ -68,33 +73,32 @@ def merge_copies(share: Share, upgrade: Upgrade) -> None:
 
 def _copies_in(share: Share) -> list[Copy]:
     """A replacement is a copy of its own target before it is one of anything else, however short it is."""
-    comparison = share.comparison
-    assert comparison.then is not None
-    found = {(copy.file.path, _within(copy), copy.block and copy.block.line): copy for copy in copies_of(comparison)}
+    candidates = [*copies_of(share.comparison), *_copied_replacements(share)]
+    copies = {(copy.file.path, _within(copy), copy.block and copy.block.line): copy for copy in candidates}.values()
+    functions = {(copy.file.path, _within(copy)) for copy in copies if copy.block and copy.block.kind == "function"}
+    foreign = {(one.file, one.path) for one in share.foreign} - {(one.file, one.path) for one in share.own}
+
+    def is_merged_elsewhere(copy: Copy) -> bool:
+        """With the function around it, or from another patch's `based_on`."""
+        path = _within(copy)
+        from_the_outside_in = [(copy.file.path, path[: depth + 1]) for depth in range(len(path))]
+        return bool(functions.intersection(from_the_outside_in[:-1]) or foreign.intersection(from_the_outside_in))
+
+    return [copy for copy in copies if not is_merged_elsewhere(copy)]
+
+
+def _copied_replacements(share: Share) -> Iterator[Copy]:
+    plugin, then = share.comparison.plugin, share.comparison.then
+    assert then is not None
     for replacement in share.own:
-        file, original = (
-            comparison.plugin.by_path.get(replacement.file),
-            comparison.then.follow(replacement.target).symbol,
-        )
-        if file is None or file not in comparison.plugin.checked or replacement.decorates or original is None:
+        file, original = plugin.by_path.get(replacement.file), then.follow(replacement.target).symbol
+        if file is None or file not in plugin.checked or replacement.decorates or original is None:
             continue
-        theirs = "\n".join(comparison.then.resolver.lines_of(original))
+        theirs = "\n".join(then.resolver.lines_of(original))
         for block in file.facts.blocks:
             is_the_replacement = tuple(block.path) == replacement.path and block.kind == original.kind == "function"
             if is_the_replacement and is_copy_of(theirs, "\n".join(file.code_of(block))):
-                found[file.path, replacement.path, block.line] = Copy(file, block, replacement.target)
-    functions = {
-        (path, within) for (path, within, _), copy in found.items() if copy.block and copy.block.kind == "function"
-    }
-    foreign = {(one.file, one.path) for one in share.foreign} - {(one.file, one.path) for one in share.own}
-    return [
-        copy
-        for (path, within, _), copy in found.items()
-        if not any(
-            (path, within[:depth]) in functions for depth in range(len(within))
-        )  # It is merged with the outer one.
-        and not any((path, within[: depth + 1]) in foreign for depth in range(len(within)))
-    ]
+                yield Copy(file, block, replacement.target)
 
 
 class _FileMerge:
@@ -117,29 +121,52 @@ class _FileMerge:
         if splices := [splice for merge in merges for splice in merge.splices]:
             text = ours.source.spliced(splices)
             imports = list(dict.fromkeys(binding for merge in merges for binding in merge.imports))
-            self._upgrade.changes.put(file.path, with_imports(self._without_orphans(file, text), imports))
+            self._upgrade.changes.put(
+                file.path, with_imports(without_orphans(text, file, self._comparison.plugin), imports)
+            )
         self._upgrade.mends += [_mend(merge) for merge in merges]
 
     def _merge(self, stale: Stale, side: Side, needs: Needs) -> _Merge:
         block = stale.copy.block
         ours = side.definition_at(block.first_line) if block else Statement(side, side.source.tree)
+        self._require_mergeable(stale)
+        base, theirs = (self._original(version, stale, ours) for version in (stale.old, stale.new))
+        try:
+            return self._merge_texts(stale, base, ours, theirs, needs)
+        except Conflict:
+            if not (block and block.kind == "function"):
+                raise
+        if _has_the_change(base, ours, theirs, needs):
+            return self._merge_texts(stale, theirs, ours, theirs, needs)
+        base, theirs, passed_over = respelled(base, ours, theirs, needs.has_source)
+        merge = self._merge_texts(stale, base, ours, theirs, needs)
+        return merge._replace(moot=[*merge.moot, *passed_over])
+
+    def _require_mergeable(self, stale: Stale) -> None:
+        file, block = stale.copy.file, stale.copy.block
         if len(stale.old.symbols) + len(stale.new.symbols) > 2:
             raise Conflict("upstream defines it in several ways")
-        if stale.old.symbols[0].kind != stale.new.symbols[0].kind:
+        is_assigned = block and not isinstance(code.statement_of(stale.new.lines), syntax.Defining)
+        if is_assigned or stale.old.symbols[0].kind != stale.new.symbols[0].kind:
             raise Conflict(f"the original is no longer a {stale.old.symbols[0].kind}")
         if reason := self._upgrade.vetoes.get((stale.copy.file.path, _within(stale.copy))):
             raise Conflict(reason)
-        if block and sum(other.path == block.path for other in stale.copy.file.facts.blocks) > 1:
-            raise Conflict("your code defines it more than once, as a property with a setter does")
+        namesakes = (other for other in file.facts.blocks if block and other.path == block.path)
+        if sum(not file.is_setter_or_deleter(other) for other in namesakes) > 1:
+            raise Conflict("your code defines it more than once")
+        old_name, new_name = ("".join(one.symbols[0].path[-1:]) for one in (stale.old, stale.new))
+        if old_name != new_name and not is_renamed(stale.old.lines, old_name, stale.new.lines, new_name):
+            raise Conflict(f"the original is gone, and `{stale.new.target}` only looks like it")
         if _is_rewritten(stale):
-            raise Conflict("upstream has rewritten it, or its class, beyond recognition")
-        base, theirs = (self._original(version, stale, ours) for version in (stale.old, stale.new))
+            raise Conflict(_REWRITTEN)
+
+    def _merge_texts(self, stale: Stale, base: Statement, ours: Statement, theirs: Statement, needs: Needs) -> _Merge:
         merger = self._merger(stale, base, ours, theirs)
         if merger.splices and merger.moot:
             raise Conflict(f"part of upstream's change, `{merger.moot[0]}`, is in code that your copy has dropped")
-        start, end = side.source.line_span(ours.node) if block else (0, len(side.source.text))
+        start, end = ours.source.line_span(ours.node) if stale.copy.block else (0, len(ours.source.text))
         shifted = [Splice(one.start - start, one.end - start, one.text) for one in merger.splices]
-        before = side.source.text[start:end]
+        before = ours.source.text[start:end]
         after = _applied(before, shifted)
         draft = Draft(
             stale,
@@ -187,24 +214,27 @@ class _FileMerge:
             return Side(copy.code).definition_at(1)
         return _side_of(resolver.text(symbol.module)).definition_at(symbol.definition.first_line)
 
-    def _without_orphans(self, file: PythonFile, text: str) -> str:
-        """The imports that only the old code used go with it, and so do those of what the file now defines."""
-        editor, merged = Editor(text), file.as_drafted({file.path: text})
-        unused = _mentioned(syntax.parse(file.text)) - _mentioned(editor.tree)
-        going = [one for one in merged.facts.imports if one.alias in unused and not _is_for_its_effect(one)]
-        plugin = self._comparison.plugin
-        going = [one for one in going if not is_needed_elsewhere(one.alias, file, plugin)]
-        defined = [{block.path[0] for block in one.facts.blocks} for one in (file, merged)]
-        going += [one for one in merged.facts.imports if one.alias in defined[1] - defined[0] and not one.scope]
-        rewrite_imports(editor, merged, {(one.line, one.column): [] for one in going})
-        return editor.result()
-
     def _leave(self, stale: Stale, reason: str) -> None:
-        versions = ["\n".join(one.lines) + "\n" for one in (stale.old, stale.new)]
-        unmerged = Unmerged(
-            stale.copy.file.path, _within(stale.copy), str(stale.old.target), reason, (versions[0], versions[1])
-        )
+        (file, block, _), original = stale.copy, stale.old.target
+        versions = _closest_text(stale.old, stale.copy), _closest_text(stale.new, stale.copy)
+        namesakes = sum(one.path == block.path and one.line < block.line for one in file.facts.blocks) if block else 0
+        whole = Target(original.module, original.path[:1])
+        cause = f"`{whole}` has been rewritten since it was copied" if reason == _REWRITTEN else ""
+        unmerged = Unmerged(file.path, _within(stale.copy), str(original), reason, versions, namesakes, cause)
         self._upgrade.unmerged.append(unmerged)
+
+
+def _closest_text(original: Version, copy: Copy) -> str:
+    """Of those that upstream has for the name."""
+    ours = code.profile("\n".join(copy.file.code_of(copy.block)) if copy.block else "")
+    texts = ["\n".join(lines) + "\n" for lines in original.parts]
+    return max(texts, key=lambda text: code.likeness(ours, code.profile(text)))
+
+
+def _has_the_change(base: Statement, ours: Statement, theirs: Statement, needs: Needs) -> bool:
+    """From an earlier run or by hand."""
+    old, new = respelled_after_a_merge(base, ours, theirs, needs.has_source)
+    return is_merged_already(*(one.indent + one.text for one in (old, ours, new)))
 
 
 def _is_rewritten(stale: Stale) -> bool:
@@ -242,19 +272,6 @@ def _without_margin(text: str) -> str:
     return flush
 
 
-def _is_for_its_effect(imported: Import) -> bool:
-    """`import a.b` may be. A function's own imports are merged with its other statements."""
-    return bool(imported.scope) or (imported.binds_root and "." in imported.module)
-
-
-def _mentioned(tree: ast.Module) -> set[str]:
-    """Also the words in strings, which may be annotations."""
-    words: set[str] = set()
-    for node in ast.walk(tree):
-        words.update([node.id] if isinstance(node, ast.Name) else re.findall(r"\w+", syntax.text_of(node) or ""))
-    return words
-
-
 def _within(copy: Copy) -> tuple[str, ...]:
     return tuple(copy.block.path) if copy.block else ()
 
@@ -265,6 +282,15 @@ def _mend(merge: _Merge) -> Mend:
     detail = "merged" if draft.before != draft.after else "nothing to merge"
     name, for_cuda = str(draft.stale.old.target), listed(after - before)
     is_called_otherwise = bool(copy.block and copy.block.kind == "function") and not takes_the_same_calls(draft)
+    is_a_class = copy.block is not None and copy.block.kind == "class"
     return Mend(
-        "copy", copy.file.path, name, detail, _within(copy), for_cuda, "".join(merge.moot[:1]), is_called_otherwise
+        "copy",
+        copy.file.path,
+        name,
+        detail,
+        _within(copy),
+        for_cuda,
+        passed_over="".join(merge.moot[:1]),
+        is_called_otherwise=is_called_otherwise,
+        new_methods=listed(added_functions(draft)) if is_a_class else "",
     )

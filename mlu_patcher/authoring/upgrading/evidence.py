@@ -10,6 +10,7 @@ from mlu_patcher.source.read import code
 from mlu_patcher.syntax import last_name
 
 _CLEAR_LEAD = 0.2  # In likeness, over the next candidate.
+_LONG_ENOUGH, _MOSTLY = 60, 0.7  # Pairs of words, and likeness.
 _CONTEXT = 3  # Words on each side of a name.
 
 
@@ -46,6 +47,13 @@ def new_name_of(name: str, old_lines: list[str], new_lines: list[str]) -> str | 
 def _contexts(words: list[str], name: str) -> list[list[str]]:
     blanked = ["" if word == name else word for word in words]
     return [blanked[max(0, place - _CONTEXT) : place + _CONTEXT + 1] for place, word in enumerate(blanked) if not word]
+
+
+def is_renamed(old_lines: list[str], old_name: str, new_lines: list[str], new_name: str) -> bool:
+    """Whether a definition lives on under another name. Two short ones can look alike and have different jobs."""
+    old, new = (code.profile("\n".join(lines)) for lines in (old_lines, new_lines))
+    is_mostly_the_same = old.total() >= _LONG_ENOUGH and code.likeness(old, new) >= _MOSTLY
+    return is_mostly_the_same or _is_the_same(old_lines, old_name, new_lines, new_name)
 
 
 def _is_the_same(old_lines: list[str], old_name: str, new_lines: list[str], new_name: str) -> bool:

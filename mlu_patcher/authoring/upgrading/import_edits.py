@@ -3,16 +3,16 @@
 import ast
 import re
 from collections.abc import Mapping, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 
+from mlu_patcher import syntax
 from mlu_patcher.authoring.import_text import Origin
 from mlu_patcher.authoring.python_text import Editor
-from mlu_patcher.authoring.upgrading.merge.brackets import comments_in
+from mlu_patcher.authoring.upgrading.import_comments import ImportComments
 from mlu_patcher.check.code.reading.facts import Import
 from mlu_patcher.check.code.reading.plugin import Plugin, PythonFile
 
 Binding = tuple[str, Origin]  # A name, and where it comes from.
-_WIDEST = 88
 
 
 def binding_of(imported: Import) -> Binding:
@@ -29,12 +29,37 @@ def rewrite_imports(editor: Editor, file: PythonFile, exchanged: Mapping[tuple[i
     emptied = []
     for span, group in groupby(file.facts.imports, lambda one: one.statement):
         names, node = list(group), nodes[span[0], span[1]]
-        after = [new for one in names for new in exchanged.get((one.line, one.column), [binding_of(one)])]
-        if not after:
+        heirs = [exchanged.get((one.line, one.column), [binding_of(one)]) for one in names]
+        if not any(heirs):
             emptied.append(node)
-        elif after != list(map(binding_of, names)):
-            _rewrite(editor, node, list(map(binding_of, names)), list(dict.fromkeys(after)))
+        elif heirs != [[binding_of(one)] for one in names]:
+            _rewrite(editor, node, list(map(binding_of, names)), heirs)
     editor.remove(emptied)
+
+
+def without_orphans(text: str, file: PythonFile, plugin: Plugin) -> str:
+    """`text` is the file's new one. The imports that only its old code used go, and those of what it now defines."""
+    editor, drafted = Editor(text), file.as_drafted({file.path: text})
+    unused = _mentioned(syntax.parse(file.text)) - _mentioned(editor.tree)
+    going = [one for one in drafted.facts.imports if one.alias in unused and not _is_for_its_effect(one)]
+    going = [one for one in going if not is_needed_elsewhere(one.alias, file, plugin)]
+    defined = [{block.path[0] for block in one.facts.blocks} for one in (file, drafted)]
+    going += [one for one in drafted.facts.imports if one.alias in defined[1] - defined[0] and not one.scope]
+    rewrite_imports(editor, drafted, {(one.line, one.column): [] for one in going})
+    return editor.result()
+
+
+def _is_for_its_effect(imported: Import) -> bool:
+    """`import a.b` may be. A function's own imports are merged with its other statements."""
+    return bool(imported.scope) or (imported.binds_root and "." in imported.module)
+
+
+def _mentioned(tree: ast.Module) -> set[str]:
+    """Also the words in strings, which may be annotations."""
+    words: set[str] = set()
+    for node in ast.walk(tree):
+        words.update([node.id] if isinstance(node, ast.Name) else re.findall(r"\w+", syntax.text_of(node) or ""))
+    return words
 
 
 def is_needed_elsewhere(name: str, file: PythonFile, plugin: Plugin) -> bool:
@@ -50,8 +75,12 @@ def is_needed_elsewhere(name: str, file: PythonFile, plugin: Plugin) -> bool:
     return False
 
 
-def _rewrite(editor: Editor, node: ast.Import | ast.ImportFrom, before: list[Binding], after: list[Binding]) -> None:
+def _rewrite(
+    editor: Editor, node: ast.Import | ast.ImportFrom, before: list[Binding], heirs: list[Sequence[Binding]]
+) -> None:
+    """`heirs` has what takes the place of each name."""
     start, end = editor.span(node)
+    after = list(dict.fromkeys(chain.from_iterable(heirs)))
     modules = {origin.module for _, origin in after}
     only_the_module_differs = [(alias, origin.name) for alias, origin in before] == [
         (alias, origin.name) for alias, origin in after
@@ -68,11 +97,12 @@ def _rewrite(editor: Editor, node: ast.Import | ast.ImportFrom, before: list[Bin
     if not editor.starts_line(start) or rest_of_line.strip()[:1] not in ("", "#"):
         editor.splice(start, end, "; ".join(origin.statement(alias) for alias, origin in after))
         return
+    comments = ImportComments(editor, node, heirs)
     if isinstance(node, ast.ImportFrom) and node.level:  # It stays as it was written.
         after = [(alias, origin._replace(module="." * node.level + (node.module or ""))) for alias, origin in after]
-    statements = _statements(after, indent)
+    statements = comments.statements(after, indent)
     # A comment such as `noqa` was meant for all of the names.
-    lines = [*comments_in(editor.text[start:end]), *(one + rest_of_line for one in statements[:-1]), statements[-1]]
+    lines = [*comments.homeless, *(one + rest_of_line for one in statements[:-1]), statements[-1]]
     editor.splice(start, end, f"\n{indent}".join(lines))
 
 
@@ -80,21 +110,3 @@ def _realigned(old: str, new: str, indent: str) -> str:
     """Names that stood beneath the first one after the bracket still do."""
     margins = [f"\n{indent}{' ' * (text.find('(') + 1)}" for text in (old, new)]
     return re.sub(margins[0] + r"(?=\w)", margins[1], new) if "(" in old else new
-
-
-def _statements(bindings: list[Binding], indent: str) -> list[str]:
-    by_module: dict[tuple[str, bool], list[str]] = {}
-    for alias, origin in bindings:
-        by_module.setdefault((origin.module, bool(origin.name)), []).append(origin.statement(alias))
-    statements = []
-    for (module, is_from), singles in by_module.items():
-        names = [statement.partition(" import ")[2] for statement in singles]
-        if not is_from:
-            statements += singles
-        elif len(indent + (line := f"from {module} import {', '.join(names)}")) <= _WIDEST or names == ["*"]:
-            statements.append(line)
-        else:
-            statements.append(
-                f"from {module} import (\n" + "".join(f"{indent}    {name},\n" for name in names) + f"{indent})"
-            )
-    return statements

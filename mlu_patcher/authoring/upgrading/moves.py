@@ -4,6 +4,7 @@ import ast
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from mlu_patcher.authoring.changes import Changes
 from mlu_patcher.authoring.import_text import Origin
@@ -33,16 +34,25 @@ def follow_moves(comparison: Comparison, changes: Changes) -> Iterator[Mend]:
         yield from mover.mends
 
 
+class _Dotted(NamedTuple):
+    """A dotted name, as far as it names something of vLLM's."""
+
+    source: Import  # What makes it work.
+    wanted: Target
+    words: list[str]  # As it is written.
+
+
 class _Mover:
     """For one file. `broken` has what `check` reports there, by line and column."""
 
     def __init__(self, comparison: Comparison, file: PythonFile, broken: dict[tuple[int, int], Finding]) -> None:
         assert comparison.then is not None
         self._comparison, self._now, self._then = comparison, comparison.now, comparison.then
-        self._file, self._broken = file, broken
+        self._file, self._broken, self._imports = file, broken, file.facts.imports
         self._editor = Editor(file.text)
         self._exchanged: dict[tuple[int, int], list[Binding]] = {}
         self._beside: dict[tuple[int, int], list[Binding]] = defaultdict(list)  # What dotted names now need.
+        self._has_served: set[tuple[int, int]] = set()  # Imports of modules, of which a dotted name has moved.
         self._still_used: set[tuple[int, int]] = set()  # Imports of modules, that a dotted name is left to rely on.
         self.mends: list[Mend] = []
 
@@ -68,7 +78,7 @@ class _Mover:
 
     def _import(self, imported: Import, home: Target | None) -> None:
         place, wanted = _place(imported), _target(imported)
-        has_served = place in self._beside and place not in self._still_used
+        has_served = place in self._has_served and place not in self._still_used
         if imported.binds_root and place in self._still_used:
             return
         if home and not (has_served and imported.binds_root):
@@ -116,31 +126,60 @@ class _Mover:
 
     def _dotted_name(self, use: Use, homes: dict[tuple[int, int], Target | None]) -> None:
         """`module.name` stays a dotted name, so that it still sees what patches later put there."""
-        root, *rest = use.chain.split(".")
-        imports = [one for one in self._file.facts.imports if (one.alias, one.scope) == (root, use.scope)]
-        spelled = [root] if imports and imports[0].binds_root else _dotted(imports[0]) if imports else []
-        wanted = (
-            names.named_by(".".join([*spelled, *rest]), self._then, whole=False) if spelled[:1] == ["vllm"] else None
-        )
-        length = len(_dotted_target(wanted)) - len(spelled) if wanted else 0
-        if wanted is None or length < 1:
+        dotted = self._read_dotted(use)
+        if dotted is None:
             return
-        source = max(imports, key=lambda one: f"{wanted.module}.".startswith(f"{one.module}.") * len(one.module))
-        is_broken = _place(use) in self._broken or _place(source) in self._broken
-        if not is_broken or self._now.workspace.target(wanted).state != "missing":
-            self._still_used.add(_place(source))
-            return
-        home, module_home = certain_home(wanted, self._comparison), homes.get(_place(source))
-        is_mended_by_import = (
-            home and module_home and not source.binds_root and home == Target(module_home.module, wanted.path)
-        )
-        written = self._match(use, r"\s*\.\s*".join([root, *rest[:length]]) + r"\b")
-        if is_mended_by_import or not (home and written and self._may_spell_out(use, source, wanted)):
-            self._still_used.add(_place(source))
+        source, wanted, words = dotted
+        home = self._home_of_dotted(use, dotted, homes.get(_place(source)))
+        written = self._match(use, r"\s*\.\s*".join(words) + r"\b")
+        if not (home and written and self._may_spell_out(use, source, wanted)):
+            self._still_used.update(map(_place, self._alternatives(source)))
             return
         self._editor.splice(*written.span(), ".".join(_dotted_target(home)))
-        self._beside[_place(source)].append((home.package, Origin(home.module)))
+        for alternative in self._alternatives(source):
+            if not self._imports_already(home.module, use):
+                self._beside[_place(alternative)].append((home.package, Origin(home.module)))
+            self._has_served.add(_place(alternative))
         self._note(wanted, f"is now `{home}`")
+
+    def _alternatives(self, source: Import) -> list[Import]:
+        """The same import may stand in several branches, of which any one runs."""
+        same = (one for one in self._imports if (one.alias, one.scope) == (source.alias, source.scope))
+        return [one for one in same if _dotted(one) == _dotted(source) and self._runs(one)]
+
+    def _runs(self, imported: Import) -> bool:
+        return self._now.runs(self._file, imported.line, imported.column)
+
+    def _imports_already(self, module: str, use: Use) -> bool:
+        """With a plain `import` at the top of the file."""
+        unconditional = (one for one in self._imports if one.binds_root and one.statement[1] == 0)
+        return not use.scope and any(one.module == module and one.line < use.line for one in unconditional)
+
+    def _read_dotted(self, use: Use) -> _Dotted | None:
+        """None unless it goes from an import of vLLM's to a name beyond what that imports."""
+        root, *rest = use.chain.split(".")
+        imports = [one for one in self._imports if (one.alias, one.scope) == (root, use.scope)]
+        imports = list(filter(self._runs, imports))
+        meanings = {(root,) if one.binds_root else tuple(_dotted(one)) for one in imports}
+        imported = meanings.pop() if len(meanings) == 1 else ()
+        if imported[:1] != ("vllm",):
+            return None
+        wanted = names.named_by(".".join([*imported, *rest]), self._then, whole=False)
+        if wanted is None or len(_dotted_target(wanted)) <= len(imported):
+            return None
+        on_the_way = [one for one in imports if f"{wanted.module}.".startswith(f"{one.module}.")]
+        source = max(on_the_way, key=lambda one: len(one.module), default=imports[0])
+        return _Dotted(source, wanted, [root, *rest[: len(_dotted_target(wanted)) - len(imported)]])
+
+    def _home_of_dotted(self, use: Use, dotted: _Dotted, home_of_module: Target | None) -> Target | None:
+        """None if it still works, or will once its import has followed the module."""
+        source, wanted, _ = dotted
+        is_broken = _place(use) in self._broken or _place(source) in self._broken
+        if not is_broken or self._now.workspace.target(wanted).state != "missing":
+            return None
+        home = certain_home(wanted, self._comparison)
+        follows_its_module = home_of_module is not None and home == Target(home_of_module.module, wanted.path)
+        return None if follows_its_module and not source.binds_root else home
 
     def _may_spell_out(self, use: Use, source: Import, wanted: Target) -> bool:
         """A patch on an importer's name has no new place. `import vllm.x` in a function hides the module's `vllm`."""
@@ -158,12 +197,15 @@ class _Mover:
         if named is None or named.module in self._comparison.plugin.supplied_modules:
             return
         home = certain_home(Target(named.module, named.path[:1]), self._comparison)
-        written = self._match(quote, rf"""\w*["']({re.escape(quote.text)})["']""")
+        written = self._match(quote, rf"""(?:\w*["'])?({re.escape(quote.text)})(?![\w.])""")
         if home is None or written is None:
             return
         moved = Target(home.module, (*home.path, *named.path[1:]))
-        if self._now.workspace.target(moved).state == "present":
-            self._editor.splice(*written.span(1), str(moved) if ":" in quote.text else ".".join(_dotted_target(moved)))
+        text = str(moved) if ":" in quote.text else ".".join(_dotted_target(moved))
+        # A file that has both spellings is ready for both releases, or maps one to the other.
+        has_both = any(other.text == text for other in self._file.facts.quotes)
+        if self._now.workspace.target(moved).state == "present" and not has_both:
+            self._editor.splice(*written.span(1), text)
             self._note(named, f"is now `{moved}`")
 
     def _match(self, place: Use | Quote, pattern: str) -> re.Match[str] | None:

@@ -8,14 +8,16 @@ from typing import NamedTuple
 
 from mlu_patcher import syntax
 from mlu_patcher.authoring.copying import HomeModule
+from mlu_patcher.authoring.merging import require_same_variables
+from mlu_patcher.authoring.namesakes import Namesakes
 from mlu_patcher.authoring.python_text import global_names, is_builtin
 from mlu_patcher.authoring.upgrading.import_edits import Binding, is_needed_elsewhere
-from mlu_patcher.authoring.upgrading.merge.planning import Conflict
 from mlu_patcher.check.code.comparison import Comparison
 from mlu_patcher.check.code.copies.originals import Copy
 from mlu_patcher.check.code.copies.stale import Stale
 from mlu_patcher.check.code.reading.plugin import PythonFile
 from mlu_patcher.check.workspace import is_vllm
+from mlu_patcher.editing.merge.planning import Conflict
 
 _home_module = cache(HomeModule)
 
@@ -42,37 +44,43 @@ class Needs:
         tops = [copy for copy in copies if copy.block and len(copy.block.path) == len(copy.original.path) == 1]
         self._own_versions = {copy.original.name: copy.block.path[0] for copy in tops if copy.block}
 
+    def has_source(self, name: str) -> bool:
+        """Whether a name in the file is a function or a class of the plugin's or of vLLM's."""
+        symbol = self._comparison.now.resolver.reference(self._file.module, name).symbol
+        return symbol is not None and symbol.kind in ("function", "class")
+
     def imports_for(self, draft: Draft) -> list[Binding]:
         before, after, base, theirs = map(_global_names, draft[1:])
-        defined = set(syntax.bound_names(syntax.parse(draft.after).body))
-        if draft.stale.copy.block is None:
-            self._require_kept(set(syntax.bound_names(syntax.parse(draft.before).body)) - defined, after)
-        else:
-            if draft.stale.copy.block.kind == "function":
-                _require_same_variables(draft)
-            self._require_a_fork_for_new_methods(draft)
+        defined = set(syntax.bound_names(syntax.parse_shared(draft.after).body))
+        block = draft.stale.copy.block
+        if block is None:
+            _require_no_second_definition(draft)
+            self._require_kept(set(syntax.bound_names(syntax.parse_shared(draft.before).body)) - defined, after)
+        elif block.kind == "class":
+            _require_no_second_definition(draft)
+            self._require_a_fork_for_new_methods(draft, block.path[-1])
+        elif block.kind == "function":
+            require_same_variables(draft.base, draft.before, draft.after)
+        namesakes = Namesakes(self._comparison.now.resolver, self._file.module, draft.stale.old, draft.stale.new)
+        namesakes.require_relative_imports(draft.before, draft.after)
+        for name in sorted((after - before) | _bound_once_more(draft)):
+            namesakes.require_same_meaning(name)
         imports = []
         for name in sorted(after - before - defined):
-            if is_builtin(name) and name in theirs:
-                continue
             if name not in theirs:
                 raise Conflict(f"the merged code would use `{name}` without setting it")
             if name not in self._bound:
                 imports += self._imports_of(name, draft, was_upstreams=name in base)
-        if draft.stale.copy.block is None:
+        if block is None:
             self._bound |= defined
         return imports
 
-    def _require_a_fork_for_new_methods(self, draft: Draft) -> None:
+    def _require_a_fork_for_new_methods(self, draft: Draft, class_name: str) -> None:
         """A class that only looks like another has other objects around it than the new method expects."""
-        block, original = draft.stale.copy.block, draft.stale.copy.original
-        if block is None or block.kind != "class" or self._fork_of or block.path[-1] == original.name:
+        original = draft.stale.copy.original
+        if self._fork_of or class_name == original.name:
             return
-        before, after = (
-            {node.name for node in ast.walk(syntax.parse(text)) if isinstance(node, syntax.Function)}
-            for text in (draft.before, draft.after)
-        )
-        if added := sorted(after - before):
+        if added := added_functions(draft):
             raise Conflict(f"`{original.name}` has gained `{added[0]}`, which your class may or may not want")
 
     def _require_kept(self, removed: set[str], used: set[str]) -> None:
@@ -84,6 +92,8 @@ class Needs:
         new = draft.stale.new
         home = _home_module(new.workspace.resolver, new.symbols[0].module)
         found = [(alias, origin) for alias, origin in home.imports_for({name}) if alias == name]
+        if is_builtin(name) and not found:
+            return []
         if name in self._own_versions:
             raise Conflict(
                 f"upstream's new code uses `{name}`, of which you have your own `{self._own_versions[name]}`"
@@ -101,24 +111,35 @@ class Needs:
         return [*found, *futures]
 
 
-def _require_same_variables(draft: Draft) -> None:
-    """The copy's own lines rely on what a variable holds, and upstream's on what a name means."""
-    before, after, base = map(_Variables, (draft.before, draft.after, draft.base))
-    for name in sorted(before.assignments - after.assignments):
-        if before.mentions[name] > base.mentions[name] and after.mentions[name]:
-            raise Conflict(f"upstream has changed what `{name}` holds, and your own lines use it")
-    for name in sorted(after.mentions - before.mentions):
-        if before.assignments[name] and not base.assignments[name]:
-            raise Conflict(f"upstream's new code uses `{name}`, which is a variable of your own")
+def added_functions(draft: Draft) -> list[str]:
+    before, after = (
+        {node.name for node in ast.walk(syntax.parse_shared(text)) if isinstance(node, syntax.Function)}
+        for text in (draft.before, draft.after)
+    )
+    return sorted(after - before)
 
 
-class _Variables:
-    def __init__(self, text: str) -> None:
-        nodes = list(ast.walk(syntax.parse(text)))
-        names = [node for node in nodes if isinstance(node, ast.Name)]
-        self.mentions = Counter(node.id for node in names)
-        self.assignments = Counter(node.id for node in names if isinstance(node.ctx, ast.Store))
-        self.assignments.update(node.arg for node in nodes if isinstance(node, ast.arg))
+def _require_no_second_definition(draft: Draft) -> None:
+    """Upstream may now assign a name, or define it under an `if`. That would take the place of the copy's."""
+    before, after = syntax.parse_shared(draft.before).body, syntax.parse_shared(draft.after).body
+    if draft.stale.copy.block:  # The names in question are those inside the class.
+        before, after = getattr(before[0], "body", []), getattr(after[0], "body", [])
+    own = {node.name for node in before if isinstance(node, syntax.Defining)}
+    newly_bound = _bound_without_a_definition(after) - _bound_without_a_definition(before)
+    if twice := own & newly_bound:
+        raise Conflict(f"upstream now defines `{min(twice)}` in another way, which would take the place of yours")
+
+
+def _bound_once_more(draft: Draft) -> set[str]:
+    """The names that a forked file had, and that a new statement binds too."""
+    before, after = (
+        Counter(syntax.bound_names(syntax.parse_shared(text).body)) for text in (draft.before, draft.after)
+    )
+    return set(after - before) & set(before)
+
+
+def _bound_without_a_definition(body: list[ast.stmt]) -> set[str]:
+    return set(syntax.bound_names([node for node in body if not isinstance(node, syntax.Defining)]))
 
 
 def _global_names(text: str) -> set[str]:

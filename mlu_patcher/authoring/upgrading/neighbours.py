@@ -2,24 +2,24 @@
 
 import ast
 import re
-from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 from itertools import chain
 
 from mlu_patcher import syntax
+from mlu_patcher.authoring.upgrading.callers import takes_the_same_calls, unsuited_calls
+from mlu_patcher.authoring.upgrading.halves import missing_halves
 from mlu_patcher.authoring.upgrading.needs import Draft
+from mlu_patcher.authoring.upgrading.other_class import Classes, other_meanings
 from mlu_patcher.check.code.comparison import Comparison
 from mlu_patcher.check.code.copies.stale import Stale
 from mlu_patcher.check.code.members import attributes_in, declarer_of, vllm_member
 from mlu_patcher.check.code.reading.facts import Block
 from mlu_patcher.check.code.reading.plugin import PythonFile
 from mlu_patcher.check.code.rules import constructors
+from mlu_patcher.check.workspace import is_vllm
 from mlu_patcher.manifest.problems import short_path
-from mlu_patcher.source.read.code import without_prose
 from mlu_patcher.source.read.symbols import Symbol
-
-_TELLING_NAME = re.compile(r"\.(_?[a-z]+_\w+)|(?<![\w.])(?<!def )(_?[a-z]+_\w+)\(")
 
 
 class Neighbours:
@@ -38,10 +38,12 @@ class Neighbours:
         for draft in (draft for draft in drafts if draft.before != draft.after):
             reasons = chain(
                 self._lacking(draft, gained),
+                self._other_meanings(draft),
                 self._lost(draft, drafts, gained),
                 self._callers(draft, drafts),
+                self._switched(draft),
                 _not_passed_on(draft),
-                _halves(draft, drafts, unmerged),
+                missing_halves(draft, drafts, unmerged),
             )
             if reason := next(reasons, None):
                 return draft, reason
@@ -57,6 +59,21 @@ class Neighbours:
                 is_unset = (draft.stale.copy.file.path, name) in self._unset
                 if is_unset or not declarer_of(self._now.resolver, owner, name):
                     yield f"upstream's new code uses `self.{name}`, which your class lacks"
+                elif self._lacks_the_override(owner, upstream, name):
+                    yield f"upstream's new code uses its own `self.{name}`, where your class has only a base's"
+
+    def _other_meanings(self, draft: Draft) -> Iterator[str]:
+        cls, (owner, upstream) = _class_around(draft), self._owners(draft)
+        if cls and owner and upstream:
+            yield from other_meanings(draft, Classes(cls, owner, upstream), self._comparison)
+
+    def _lacks_the_override(self, owner: Symbol, upstream: Symbol, name: str) -> bool:
+        resolver = self._now.resolver
+        ours, theirs = (resolver.classes.member(cls, name).symbol for cls in (owner, upstream))
+        if not (ours and theirs and theirs.kind == "function" and is_vllm(ours.module)):
+            return False
+        bases = {str(base) for base in resolver.classes.source_ancestors(owner)}
+        return str(declarer_of(resolver, upstream, name)) not in bases
 
     def _lost(self, draft: Draft, drafts: list[Draft], gained: set[str]) -> Iterator[str]:
         file, cls, (owner, _) = draft.stale.copy.file, _class_around(draft), self._owners(draft)
@@ -69,26 +86,33 @@ class Neighbours:
             if is_used and not any(declarer_of(self._now.resolver, base, name) for base in bases):
                 yield f"upstream no longer sets `self.{name}`, which your code uses"
 
+    def _switched(self, draft: Draft) -> Iterator[str]:
+        """A class says with such a flag what it supports, and what holds for upstream's may not for the copy."""
+        block, (owner, _) = draft.stale.copy.block, self._owners(draft)
+        if owner is None or block is None or block.kind != "class":
+            return
+        for name in sorted(_flags(draft.after) - _members(draft.before)):
+            if vllm_member(self._now.resolver, owner, name):
+                yield f"upstream now sets the flag `{name}`, which may not hold for your class"
+
     def _callers(self, draft: Draft, drafts: list[Draft]) -> Iterator[str]:
         """A function that vLLM calls must follow vLLM. One that only the plugin calls must suit its callers."""
         file, block = draft.stale.copy.file, draft.stale.copy.block
-        if (
-            block is None
-            or block.kind != "function"
-            or takes_the_same_calls(draft)
-            or self._is_called_by_vllm(draft, block)
-        ):
+        if block is None or block.kind != "function":
             return
-        name = block.path[-2] if block.path[-1] == "__init__" and len(block.path) > 1 else block.path[-1]
-        merged = [one.stale.copy.block for one in drafts if one.before != one.after or one is draft]
-        functions = [one for one in merged if one and one.kind == "function"]
-        for other in self._comparison.plugin.files.values():
-            may_call_it = other is file or any(
-                one.module == file.module or one.name == name for one in other.facts.imports
-            )
-            for line in _calls_of(name, other) if may_call_it else ():
-                if other is not file or not any(function.holds_any([line]) for function in functions):
+        if takes_the_same_calls(draft) or self._is_called_by_vllm(draft, block):
+            return
+        name, merged = _name_in_calls(block), _merged_functions(drafts)
+        for other in self._files_that_may_call(name, file):
+            for line in unsuited_calls(name, draft, other):
+                is_merged_too = other is file and any(function.holds_any([line]) for function in merged)
+                if not is_merged_too:
                     yield f"upstream has changed how it is called, and {short_path(other.path)} has a call of your own"
+
+    def _files_that_may_call(self, name: str, home: PythonFile) -> Iterator[PythonFile]:
+        for file in self._comparison.plugin.files.values():
+            if file is home or any(one.module == home.module or one.name == name for one in file.facts.imports):
+                yield file
 
     def _is_called_by_vllm(self, draft: Draft, block: Block) -> bool:
         cls = _class_around(draft)
@@ -110,29 +134,15 @@ class Neighbours:
         return self._now.symbol_of(copy.file, cls) if cls else upstream, upstream
 
 
-def _halves(draft: Draft, drafts: list[Draft], unmerged: list[Stale]) -> Iterator[str]:
-    """Upstream's change may span several functions. One half of it does harm without the other."""
-    before, after = _telling_names(draft.before), _telling_names(draft.after)
-    for stale in unmerged:
-        if stale.copy.block and stale.copy.block.kind == "function":
-            old, new = (_telling_names("\n".join(version.lines)) for version in (stale.old, stale.new))
-            for name in sorted(((after - before) + (before - after)) & ((new - old) + (old - new))):
-                other = stale.copy.block.path[-1]
-                yield f"upstream's change to `{name}` goes with that to `{other}`, which is not merged"
-    old, new = (
-        _telling_names(one.workspace.resolver.text(one.symbols[0].module)) for one in (draft.stale.old, draft.stale.new)
-    )
-    in_the_file = _telling_names(draft.stale.copy.file.text)
-    for name in sorted(after - before):
-        going = sum((_telling_names(other.before) - _telling_names(other.after))[name] for other in drafts)
-        if new[name] <= old[name] and not before[name] and in_the_file[name] > going:
-            yield f"upstream has moved `{name}` here, and your file has it in another place"
+def _name_in_calls(function: Block) -> str:
+    """A constructor is called by its class's name."""
+    *outer, name = function.path
+    return outer[-1] if outer and name == "__init__" else name
 
 
-@cache
-def _telling_names(text: str) -> Counter[str]:
-    """Attributes and called functions with a name of several words, which is unlikely to recur by chance."""
-    return Counter(map("".join, _TELLING_NAME.findall(without_prose(text))))
+def _merged_functions(drafts: list[Draft]) -> list[Block]:
+    blocks = (draft.stale.copy.block for draft in drafts if draft.before != draft.after)
+    return [block for block in blocks if block and block.kind == "function"]
 
 
 def _from_the_start(draft: Draft) -> set[str]:
@@ -160,31 +170,17 @@ def _class_around(draft: Draft) -> Block | None:
     return classes[-1] if classes else None
 
 
-def _calls_of(name: str, file: PythonFile) -> list[int]:
-    """A Triton kernel is called as `name[grid](...)`."""
-    call = re.compile(rf"(?<!def )(?<!class )\b{name}[(\[]")
-    return [number for number, line in enumerate(file.lines, 1) if name in line and call.search(line)]
-
-
-def takes_the_same_calls(draft: Draft) -> bool:
-    """It has only gained optional parameters at the end, and returns as many values as it did."""
-    old, new = (syntax.parse(text).body[0] for text in (draft.before, draft.after))
-    assert isinstance(old, syntax.Function) and isinstance(new, syntax.Function)
-    before, after = syntax.signature_of(old.args), syntax.signature_of(new.args)
-    keeps_its_parameters = list(after[: len(before)]) == list(before) and all(
-        one.optional for one in after[len(before) :]
-    )
-    return keeps_its_parameters and _returned_counts(old) == _returned_counts(new)
-
-
-def _returned_counts(function: syntax.Function) -> set[int]:
-    returned = [node.value for node in syntax.walk_scope(function.body) if isinstance(node, ast.Return)]
-    return {len(value.elts) for value in returned if isinstance(value, ast.Tuple)}
-
-
 @cache
 def _attributes(text: str) -> tuple[set[str], set[str]]:
     return attributes_in(text.split("\n"))
+
+
+def _flags(text: str) -> set[str]:
+    """The attributes that a class's body sets to True or False."""
+    cls = syntax.parse(text).body[0]
+    assignments = (node for node in getattr(cls, "body", ()) if isinstance(node, ast.Assign | ast.AnnAssign))
+    flags = [one for one in assignments if isinstance(one.value, ast.Constant) and isinstance(one.value.value, bool)]
+    return set(syntax.bound_names(flags))
 
 
 @cache

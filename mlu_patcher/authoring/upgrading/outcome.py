@@ -18,8 +18,13 @@ class Mend(NamedTuple):
     detail: str
     within: tuple[str, ...] = ()  # For a copy: its path in the file.
     for_cuda: str = ""  # The names in its merged code that may be specific to CUDA.
-    passed_over: str = ""  # The first of upstream's changes to parts that it has dropped.
+    passed_over: str = ""  # The first of upstream's changes to parts that it has dropped or replaced.
     is_called_otherwise: bool = False  # It takes other parameters now, or returns more or fewer values.
+    new_methods: str = ""  # Those that a copied class has gained. vLLM may call them, and so behave otherwise.
+
+
+def passed_over(mend: Mend) -> str:
+    return f"upstream's `{mend.passed_over}` is in a part that you have dropped or replaced"
 
 
 class Unmerged(NamedTuple):
@@ -30,6 +35,8 @@ class Unmerged(NamedTuple):
     name: str
     reason: str
     versions: tuple[str, str]  # The original, as it was and as it is.
+    namesakes_before: int  # Definitions with the same path, such as the stubs of an overload.
+    cause: str = ""  # If it shares one with copies of other originals.
 
 
 @dataclass
@@ -40,4 +47,5 @@ class Upgrade:
     whole_copies: set[tuple[Path, tuple[str, ...]]] = field(default_factory=set)  # Classes and files.
     vetoes: dict[tuple[Path, tuple[str, ...]], str] = field(default_factory=dict)  # Why not to merge a copy.
     patches: list[CarryResult] = field(default_factory=list)
+    still_stale: list[Finding] = field(default_factory=list)  # What `check` says of copies that have all they can get.
     left: list[Finding] = field(default_factory=list)  # Errors and warnings, at the lines of the result.

@@ -1,10 +1,11 @@
 """The user's code as the upgrade has drafted it so far, beside the old release and the new."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from mlu_patcher.authoring.changes import Changes
-from mlu_patcher.authoring.upgrading.outcome import Upgrade
+from mlu_patcher.authoring.upgrading.outcome import Mend, Unmerged, Upgrade
 from mlu_patcher.check.code.comparison import Comparison
 from mlu_patcher.check.code.reach import Reach
 from mlu_patcher.check.code.reading.plugin import Plugin, PythonFile
@@ -64,21 +65,26 @@ class Package:
             active = [self._replacements[patch] for patch in self._subject.patches if patch in self._replacements]
             yield Share(Comparison(plugin, self._now, then, active), own, foreign)
 
-    def is_up_to_date(self, patch: Patch, upgrade: Upgrade) -> bool:
-        """Whether a patch's replacement is a copy of its target, all of which now has upstream's changes."""
-        if patch.replacement is None or not patch.action.discards_upstream:
-            return False
-        symbol = self._now.workspace.own_code(patch.replacement, patch).symbol
-        if symbol is None:
-            return False
-        file = self._now.workspace.resolver.location(symbol.module, 1).file
-        merged, unmerged = (
-            [one for one in some if one.file == file and one.within[: len(symbol.path)] == symbol.path]
-            for some in ([mend for mend in upgrade.mends if mend.kind == "copy"], upgrade.unmerged)
-        )
-        is_whole = symbol.kind == "function" or (file, symbol.path) in upgrade.whole_copies
-        return bool(merged) and not unmerged and is_whole
+    def up_to_date_among(self, patches: Iterable[Patch], upgrade: Upgrade) -> set[Patch]:
+        """Those whose replacement is a copy of its target, all of which now has upstream's changes."""
+        merged = _with_holders(mend for mend in upgrade.mends if mend.kind == "copy")
+        unmerged, workspace = _with_holders(upgrade.unmerged), self._now.workspace
+        found = set()
+        for patch in patches:
+            if not (patch.replacement and patch.action.discards_upstream):
+                continue
+            if symbol := workspace.own_code(patch.replacement, patch).symbol:
+                place = workspace.resolver.location(symbol.module, 1).file, symbol.path
+                is_whole = symbol.kind == "function" or place in upgrade.whole_copies
+                if is_whole and place in merged and place not in unmerged:
+                    found.add(patch)
+        return found
 
     def _is_writable(self, file: PythonFile) -> bool:
         """A replacement may come from another installed package, which is not the user's to change here."""
         return not file.facts.problem and (self._subject.covers(file.path) or "site-packages" not in file.path.parts)
+
+
+def _with_holders(copies: Iterable[Mend | Unmerged]) -> set[tuple[Path, tuple[str, ...]]]:
+    """The place of each copy, and of the classes and the file around it."""
+    return {(copy.file, copy.within[:depth]) for copy in copies for depth in range(len(copy.within) + 1)}

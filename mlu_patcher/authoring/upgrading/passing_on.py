@@ -1,7 +1,6 @@
 """Overrides that only hand a parameter to vLLM's method, and so can gain, lose or rename it as that has."""
 
 import ast
-import copy
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -14,17 +13,17 @@ from mlu_patcher.authoring.copying import HomeModule
 from mlu_patcher.authoring.import_text import with_imports
 from mlu_patcher.authoring.python_text import Editor, is_builtin
 from mlu_patcher.authoring.upgrading.evidence import new_name_of
-from mlu_patcher.authoring.upgrading.import_edits import Binding
-from mlu_patcher.authoring.upgrading.merge.brackets import wrapped
-from mlu_patcher.authoring.upgrading.merge.inline import merged_inline
-from mlu_patcher.authoring.upgrading.merge.planning import Conflict
-from mlu_patcher.authoring.upgrading.merge.statements import Side, Statement
+from mlu_patcher.authoring.upgrading.import_edits import Binding, without_orphans
 from mlu_patcher.authoring.upgrading.outcome import Mend
+from mlu_patcher.authoring.upgrading.own_calls import OwnCalls, rewritten_call
 from mlu_patcher.check.code.comparison import Comparison
 from mlu_patcher.check.code.members import vllm_member
 from mlu_patcher.check.code.reading.facts import Block
 from mlu_patcher.check.code.reading.plugin import PythonFile
-from mlu_patcher.check.code.rules import calls
+from mlu_patcher.editing.merge.brackets import wrapped
+from mlu_patcher.editing.merge.inline import merged_inline
+from mlu_patcher.editing.merge.planning import Conflict
+from mlu_patcher.editing.merge.statements import Side, Statement
 from mlu_patcher.source.read.code import statement_of
 from mlu_patcher.source.read.symbols import Symbol
 
@@ -32,9 +31,8 @@ from mlu_patcher.source.read.symbols import Symbol
 class PassingOn:
     """Runs in rounds: once a constructor has lost a parameter, its caller may only be passing that on too."""
 
-    def __init__(self, changes: Changes) -> None:
-        self._changes = changes
-        self._lost: dict[str, set[str]] = defaultdict(set)  # The parameters taken from each of the plugin's methods.
+    def __init__(self, changes: Changes, own_calls: OwnCalls) -> None:
+        self._changes, self._own_calls = changes, own_calls
 
     def overrides(self, comparison: Comparison) -> Iterator[Mend]:
         by_file: dict[PythonFile, list[tuple[Block, Symbol, Symbol]]] = defaultdict(list)
@@ -53,33 +51,13 @@ class PassingOn:
                 if done := override.follow(
                     comparison.then.resolver.lines_of(old), comparison.now.resolver.lines_of(new)
                 ):
-                    self._lost[f"{file.module}:{'.'.join(block.path)}"] |= override.lost
+                    self._own_calls.note(f"{file.module}:{'.'.join(block.path)}", override.new_names)
                     imports += override.imports
                     mends.append(Mend("signature", file.path, str(old), f"{done}, and so has `{'.'.join(block.path)}`"))
             if mends:
-                self._changes.put(file.path, with_imports(editor.result(), imports))
+                text = without_orphans(editor.result(), file, comparison.plugin)
+                self._changes.put(file.path, with_imports(text, imports))
                 yield from mends
-
-    def own_calls(self, comparison: Comparison) -> Iterator[Mend]:
-        """A keyword that only reached vLLM, which no longer takes it."""
-        editors: dict[PythonFile, Editor] = {}
-        for file, call, callee, _ in calls.own_misfits(comparison):
-            if not (going := self._lost[str(callee)].intersection(call.keywords)):
-                continue
-            editor = editors.setdefault(file, Editor(file.text))
-            for node in ast.walk(editor.tree):
-                if isinstance(node, ast.Call) and (node.lineno, node.col_offset) == (call.line, call.column):
-                    shorter = copy.copy(node)
-                    shorter.keywords = [
-                        one for one in node.keywords if one.arg not in going or not syntax.dotted(one.value)
-                    ]
-                    if len(shorter.keywords) < len(node.keywords):
-                        editor.replace(node, _rewritten(editor.source(node), node, shorter))
-                        yield Mend(
-                            "signature", file.path, str(callee), f"no longer gets `{'`, `'.join(sorted(going))}`"
-                        )
-        for file, editor in editors.items():
-            self._changes.put(file.path, editor.result())
 
 
 def _overrides_of_changed_methods(comparison: Comparison) -> Iterator[tuple[PythonFile, Block, Symbol, Symbol]]:
@@ -97,15 +75,12 @@ def _overrides_of_changed_methods(comparison: Comparison) -> Iterator[tuple[Pyth
                     if name in base.definition.members["names"]
                 )
                 calls_vllm = all(base.module not in comparison.plugin.files for base in owners)
-                are_functions = old and new and old.kind == new.kind == method.kind == "function"
-                if (
-                    old
-                    and new
-                    and are_functions
-                    and calls_vllm
-                    and old.definition.signature != new.definition.signature
-                ):
+                if old and new and calls_vllm and method.kind == "function" and _has_other_parameters(old, new):
                     yield file, method, old, new
+
+
+def _has_other_parameters(old: Symbol, new: Symbol) -> bool:
+    return old.kind == new.kind == "function" and old.definition.signature != new.definition.signature
 
 
 def _is_called_by_position(comparison: Comparison, method: Block, old: Symbol, new: Symbol) -> bool:
@@ -117,9 +92,13 @@ def _is_called_by_position(comparison: Comparison, method: Block, old: Symbol, n
         if cls not in file.text and (name == "__init__" or name not in file.text):
             continue
         for node in ast.walk(syntax.parse_shared(file.text)) if not file.facts.problem else ():
-            if isinstance(node, ast.Call) and len(node.args) > settled and _may_call(node, file, cls, name):
+            if isinstance(node, ast.Call) and _passes_more_than(settled, node) and _may_call(node, file, cls, name):
                 return True
     return False
+
+
+def _passes_more_than(count: int, call: ast.Call) -> bool:
+    return len(call.args) > count or any(isinstance(one, ast.Starred) for one in call.args)
 
 
 def _may_call(call: ast.Call, file: PythonFile, cls: str, name: str) -> bool:
@@ -150,32 +129,35 @@ class _Override:
         self.imports: list[Binding] = []
         self._parameters = _names(function.node)
         self._nodes = [node for statement in function.node.body for node in ast.walk(statement)]
-        self.lost: set[str] = set()
+        self.new_names: dict[str, str | None] = {}  # Of its parameters. None for one that it has lost.
 
     def follow(self, old_lines: list[str], new_lines: list[str]) -> str:
         """What vLLM's method has done, if the override could do the same. Else it is left as it is."""
         old, new, node = statement_of(old_lines), statement_of(new_lines), self._function.node
-        if (
-            not (isinstance(old, syntax.Function) and isinstance(new, syntax.Function))
-            or node.args.kwarg
-            or node.args.vararg
-        ):
+        takes_anything = node.args.kwarg or node.args.vararg
+        if takes_anything or not (isinstance(old, syntax.Function) and isinstance(new, syntax.Function)):
             return ""
-        removed = [name for name in _names(old) if name not in _names(new) and name in self._parameters]
-        added = [name for name in _names(new) if name not in _names(old) and name not in self._parameters]
-        taken = {one.id for one in self._nodes if isinstance(one, ast.Name)}
-        if not (removed or added) or taken.intersection(added):
+        removed = [name for name in _only_in(old, new) if name in self._parameters]
+        added = [name for name in _only_in(new, old) if name not in self._parameters]
+        if self._uses_any(added):
             return ""
-        renamed = {name: new_name_of(name, old_lines, new_lines) for name in removed}
-        if removed and set(renamed.values()) == set(added):
-            return self._rename({name: other for name, other in renamed.items() if other})
-        if removed and added:  # One may have taken the other's job, with another meaning.
+        if removed and added:
+            renamed = {name: new_name_of(name, old_lines, new_lines) or "" for name in removed}
+            # Unless they are renames, one may have taken the other's job, with another meaning.
+            return self._rename(renamed) if set(renamed.values()) == set(added) else ""
+        return self._gain_or_lose(old, new, removed, added)
+
+    def _uses_any(self, names: list[str]) -> bool:
+        return any(isinstance(node, ast.Name) and node.id in names for node in self._nodes)
+
+    def _gain_or_lose(self, old: syntax.Function, new: syntax.Function, removed: list[str], added: list[str]) -> str:
+        if not (removed or added):
             return ""
         try:
             self._exchange(old, new, removed, added)
         except Conflict:
             return ""
-        self.lost.update(removed)
+        self.new_names.update(dict.fromkeys(removed))
         return f"has {'lost' if removed else 'gained'} `{'`, `'.join(removed or added)}`"
 
     def _rename(self, renamed: dict[str, str]) -> str:
@@ -190,37 +172,20 @@ class _Override:
             if name in renamed:
                 start = self._editor.span(node)[0]
                 self._editor.splice(start, start + len(name), renamed[name])
+        self.new_names.update(renamed)
         return "has renamed " + ", ".join(f"`{old}` to `{new}`" for old, new in renamed.items())
 
     def _exchange(self, old: syntax.Function, new: syntax.Function, removed: list[str], added: list[str]) -> None:
-        found = self._calls_of_the_base()
-        if (
-            len(found) != 1
-            or any(isinstance(one, ast.Starred) for one in found[0].args)
-            or None in (one.arg for one in found[0].keywords)
-        ):
-            raise Conflict("it does not simply call vLLM's")
-        call, old_order, new_order = found[0], _by_position(old)[1:], _by_position(new)[1:]
-        given = {**dict(zip(old_order, call.args, strict=False)), **{str(one.arg): one.value for one in call.keywords}}
+        call = self._plain_call_of_the_base()
+        given = dict(zip(_by_position(old)[1:], call.args, strict=False))
+        given.update((str(keyword.arg), keyword.value) for keyword in call.keywords)
         for name in removed:
-            is_passed_on = name in given and syntax.dotted(given[name]) == name
-            if sum(syntax.dotted(node) == name for node in self._nodes) != is_passed_on or (
-                name in given and not is_passed_on
-            ):
-                raise Conflict("it uses the parameter itself")
+            self._require_only_passed_on(name, given.pop(name, None))
         if added and not set(_names(old)[1:]) <= set(self._parameters):
             raise Conflict("it takes other parameters than vLLM's")
-        given = {name: value for name, value in given.items() if name not in removed} | {
-            name: ast.Name(name) for name in added
-        }
-        by_position = [name for name in old_order[: len(call.args)] if name not in removed]
-        count = max((new_order.index(name) + 1 for name in by_position if name in new_order), default=0)
-        if not set(by_position) <= set(new_order[:count]) <= set(given):
-            raise Conflict("its arguments would land elsewhere")
-        keywords = [ast.keyword(name, value) for name, value in given.items() if name not in new_order[:count]]
-        new_call = _rewritten(
-            self._editor.source(call), call, ast.Call(call.func, [given[name] for name in new_order[:count]], keywords)
-        )
+        by_position = [name for name in _by_position(old)[1 : len(call.args) + 1] if name not in removed]
+        given.update((name, ast.Name(name)) for name in added)
+        new_call = rewritten_call(self._editor.source(call), call, _call_with(call.func, given, by_position, new))
         start, end = self._function.heading_span
         name = self._function.node.name
         heading = merged_inline(
@@ -233,9 +198,36 @@ class _Override:
         self._editor.splice(start, end, wrapped(heading, self._function.indent))
         self._editor.replace(call, wrapped(new_call, self._editor.indent_at(self._editor.span(call)[0])))
 
+    def _plain_call_of_the_base(self) -> ast.Call:
+        found = self._calls_of_the_base()
+        if len(found) != 1:
+            raise Conflict("it does not call vLLM's once")
+        call = found[0]
+        if any(isinstance(one, ast.Starred) for one in call.args) or any(one.arg is None for one in call.keywords):
+            raise Conflict("its arguments are not spelled out")
+        return call
+
+    def _require_only_passed_on(self, name: str, argument: ast.expr | None) -> None:
+        """`argument` is what vLLM's method gets for the parameter."""
+        uses = [node for node in self._nodes if syntax.dotted(node) == name]
+        if uses != ([argument] if argument else []):
+            raise Conflict("it uses the parameter itself")
+
     def _calls_of_the_base(self) -> list[ast.Call]:
         callee = f"super().{self._function.node.name}"
         return [node for node in self._nodes if isinstance(node, ast.Call) and ast.unparse(node.func) == callee]
+
+
+def _call_with(
+    callee: ast.expr, given: dict[str, ast.expr], by_position: list[str], method: syntax.Function
+) -> ast.Call:
+    """What went by position still does, along with any new parameter before it."""
+    order = _by_position(method)[1:]
+    leading = order[: max((order.index(name) + 1 for name in by_position if name in order), default=0)]
+    if not set(by_position) <= set(leading) <= set(given):
+        raise Conflict("its arguments would land elsewhere")
+    keywords = [ast.keyword(name, value) for name, value in given.items() if name not in leading]
+    return ast.Call(callee, [given[name] for name in leading], keywords)
 
 
 def _heading(function: syntax.Function, name: str, added: list[str]) -> str:
@@ -265,14 +257,8 @@ def _needs_no_import(annotation: ast.expr) -> bool:
     return all(map(is_builtin, re.findall(r"\w+", ast.unparse(annotation))))
 
 
-def _rewritten(text: str, call: ast.Call, new_call: ast.Call) -> str:
-    """In the layout that it has."""
-    wanted = ast.unparse(new_call)
-    try:
-        merged = merged_inline(ast.unparse(call), text, wanted, is_signature=False)
-        return merged if ast.unparse(syntax.parse(merged)) == wanted else wanted
-    except (Conflict, SyntaxError):
-        return wanted
+def _only_in(function: syntax.Function, other: syntax.Function) -> list[str]:
+    return [name for name in _names(function) if name not in _names(other)]
 
 
 def _by_position(function: syntax.Function) -> list[str]:

@@ -1,19 +1,21 @@
 """What becomes of each patch when its plugin moves to a new release for good."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from packaging.version import Version
 
 from mlu_patcher.authoring import carrying_edits
+from mlu_patcher.authoring.trials import Trials
 from mlu_patcher.authoring.verdicts import CarryResult, NeedsAPerson, Obsolete
 from mlu_patcher.check import drift
-from mlu_patcher.check.checker import Checker
 from mlu_patcher.check.findings import Finding, PatchResult
 from mlu_patcher.check.homes import new_homes
-from mlu_patcher.check.subject import Subject, with_patches
+from mlu_patcher.check.subject import Subject
 from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.manifest.codes import SKIPPING
-from mlu_patcher.manifest.names import Target
+from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.relations import Relations
 from mlu_patcher.syntax import last_name
@@ -58,29 +60,62 @@ def waiting_for_others(
         outcomes.update(waiting)
 
 
-def followed(patch: Patch, subject: Subject, workspace: Workspace, baselines: Baselines) -> Patch | None:
-    """With its target and its edits as the new release needs them, as far as that is sure. None if it is obsolete."""
+def followed(subject: Subject, workspace: Workspace, baselines: Baselines) -> dict[Patch, Patch]:
+    """Each patch with its target and edits as the new release needs them, as far as that is sure.
+
+    Those that are obsolete are left out.
+    """
+    trials = Trials(subject, workspace, baselines, lambda one, _: one.severity == "error" or one.meets_edits)
+    attempts = {patch: _attempts(patch, workspace, baselines) for patch in subject.patches}
+    forms: dict[Patch, _Form] = {}
+    refused: Iterable[Patch] = subject.patches
+    while refused:
+        forms.update((patch, next(attempts[patch])) for patch in refused)
+        refused = trials.obstacles({patch: form.patch for patch, form in forms.items() if form.is_on_trial})
+    kept = {patch: form.patch for patch, form in forms.items() if not form.is_obsolete}
+    return {patch: replace(new, based_on=patch.based_on) for patch, new in kept.items()}
+
+
+class _Form(NamedTuple):
+    patch: Patch
+    is_on_trial: bool = False
+    is_obsolete: bool = False
+
+
+def _attempts(patch: Patch, workspace: Workspace, baselines: Baselines) -> Iterator[_Form]:
+    """The best first. The last is not on trial."""
     baseline = baselines.of(patch)
     if not isinstance(baseline, Workspace):
-        return patch
-    watch = tuple(_moved(target, workspace, baseline) for target in patch.watch)
+        yield _Form(patch)
+        return
+    updated = replace(
+        patch,
+        watch=tuple(_moved(target, workspace, baseline) for target in patch.watch),
+        using=tuple((name, _moved_reference(reference, workspace, baseline)) for name, reference in patch.using),
+        replacement=patch.replacement and _moved_reference(patch.replacement, workspace, baseline),
+    )
     if patch.action.creates_target and len(patch.target.path) > 1 and patch.target.key is None:
         owner = _moved(Target(patch.target.module, patch.target.path[:-1]), workspace, baseline)
-        return replace(patch, target=Target(owner.module, (*owner.path, patch.target.name)), watch=watch)
-    target = _moved(patch.target, workspace, baseline)
-    if not patch.edits:
-        return replace(patch, target=target, watch=watch)
-    if _fits(patch, patch, subject, workspace, baselines):
-        return replace(patch, watch=watch)
+        yield _Form(replace(updated, target=Target(owner.module, (*owner.path, patch.target.name))))
+    elif not patch.edits:
+        target = _moved(patch.target, workspace, baseline)
+        stays = drift.leaves_its_importer(patch, target, workspace, baseline)
+        yield _Form(updated if stays else replace(updated, target=target))
+    else:
+        yield from _attempts_of_edits(updated, workspace, baseline)
+
+
+def _attempts_of_edits(patch: Patch, workspace: Workspace, baseline: Workspace) -> Iterator[_Form]:
+    yield _Form(patch, is_on_trial=True)
     try:
+        target = _moved(patch.target, workspace, baseline)
         for variant, _ in carrying_edits.variants_of(patch, target, workspace, baseline):
-            if _fits(variant, patch, subject, workspace, baselines):
-                return replace(variant, based_on=patch.based_on, watch=watch)
+            yield _Form(variant, is_on_trial=True)
     except Obsolete:
-        return None
+        yield _Form(patch, is_obsolete=True)
     except NeedsAPerson:
         pass
-    return patch
+    yield _Form(patch)
 
 
 def _moved(target: Target, workspace: Workspace, baseline: Workspace) -> Target:
@@ -92,13 +127,10 @@ def _moved(target: Target, workspace: Workspace, baseline: Workspace) -> Target:
     return next((home for home in homes if home.is_module or last_name(str(home)) == last_name(str(target))), target)
 
 
-def _fits(variant: Patch, patch: Patch, subject: Subject, workspace: Workspace, baselines: Baselines) -> bool:
-    alone = with_patches(
-        subject,
-        {other: [] for other in subject.patches if other.target.module != patch.target.module} | {patch: [variant]},
-    )
-    result = Checker(alone, workspace, baselines).result_of(variant)
-    return not any(finding.severity == "error" or finding.meets_edits for finding in result.findings)
+def _moved_reference(reference: Reference, workspace: Workspace, baseline: Workspace) -> Reference:
+    """A patch may bring something of vLLM's own."""
+    home = _moved(Target(reference.module, reference.path), workspace, baseline)
+    return Reference(home.module, home.path)
 
 
 def verdict_on(patch: Patch, result: PatchResult, *, applies: bool, is_merged: bool) -> CarryResult:
@@ -109,7 +141,9 @@ def verdict_on(patch: Patch, result: PatchResult, *, applies: bool, is_merged: b
     if patch.edits and result.patch.target != patch.target:  # Following it has compared the two already.
         obstacles = [one for one in obstacles if not (one.hides_drift and one.key == "target")]
     if obstacles:
-        return CarryResult(patch, "manual", obstacles[0].with_help.partition(", or let")[0], obstacles[0].diff)
+        reason = obstacles[0].with_help.partition(", or let")[0]
+        advice = "" if applies else "; it is off until you run `rebase` again"
+        return CarryResult(patch, "manual", reason + advice, obstacles[0].diff)
     can_drift = not patch.action.creates_target and not patch.edits and patch.target.package == "vllm"
     if not applies and patch.based_on is None and can_drift:
         return CarryResult(patch, "manual", "it has no `based_on`, so there is no telling whether upstream changed")

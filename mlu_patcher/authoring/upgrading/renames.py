@@ -1,21 +1,22 @@
 """Keywords, attributes and methods that vLLM has only renamed."""
 
 import ast
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from mlu_patcher import syntax
 from mlu_patcher.authoring.changes import Changes
 from mlu_patcher.authoring.python_text import Editor
 from mlu_patcher.authoring.upgrading.evidence import new_name_of
 from mlu_patcher.authoring.upgrading.outcome import Mend
+from mlu_patcher.authoring.upgrading.override_places import places_of_override
 from mlu_patcher.check.code import tolerance
 from mlu_patcher.check.code.comparison import Comparison
-from mlu_patcher.check.code.members import own_member, signature_for_callers
+from mlu_patcher.check.code.members import declarer_of, own_member, signature_for_callers, vllm_ancestors
+from mlu_patcher.check.code.reading.facts import Block
 from mlu_patcher.check.code.reading.plugin import PythonFile
 from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.workspace import is_vllm
 from mlu_patcher.manifest.names import Target, parse_target
 from mlu_patcher.source.read import code
 from mlu_patcher.source.read.symbols import Symbol
@@ -23,8 +24,10 @@ from mlu_patcher.source.read.symbols import Symbol
 _ABOUT_A_MEMBER = ("attribute-missing", "target-missing", "override-orphaned")
 
 
-def follow_renames(comparison: Comparison, findings: Sequence[Finding], changes: Changes) -> Iterator[Mend]:
-    """`findings` are those of `check` on the comparison's files."""
+def follow_renames(
+    comparison: Comparison, findings: Sequence[Finding], changes: Changes, renamed: dict[Target, str]
+) -> Iterator[Mend]:
+    """`findings` are those of `check` on the comparison's files. `renamed` gains the members that are followed."""
     by_file: dict[Path, list[Finding]] = defaultdict(list)
     for finding in findings:
         if finding.location and finding.code in (*_ABOUT_A_MEMBER, "call-mismatch") and ":" in finding.name:
@@ -37,7 +40,16 @@ def follow_renames(comparison: Comparison, findings: Sequence[Finding], changes:
         mends = [Mend("signature", file.path, one.name, detail) for one in unguarded for detail in renamer.mend(one)]
         if mends:
             changes.put(file.path, renamer.editor.result())
+            renamed.update(renamer.members)
             yield from mends
+
+
+def heirs_of(member: Target, comparison: Comparison) -> Iterator[tuple[PythonFile, Block, Symbol]]:
+    """The plugin's classes that inherit from the member's class."""
+    owner = comparison.now.follow(Target(member.module, member.path[:-1])).symbol
+    for file, block, cls in comparison.classes:
+        if str(owner) in map(str, vllm_ancestors(comparison.now.resolver, cls)):
+            yield file, block, cls
 
 
 class _Renamer:
@@ -47,6 +59,7 @@ class _Renamer:
         self.editor = Editor(file.text)
         self._nodes = list(ast.walk(self.editor.tree))
         self._done: set[int] = set()
+        self.members: dict[Target, str] = {}  # The new name of each that it has followed.
 
     def mend(self, finding: Finding) -> Iterator[str]:
         assert finding.location is not None
@@ -56,11 +69,15 @@ class _Renamer:
             for call in (node for node in here if isinstance(node, ast.Call)):
                 yield from self._keywords(call, target)
         elif len(target.path) > 1 and (new := self._new_member(target)):
-            uses = [node for node in here if isinstance(node, ast.Attribute) and node.attr == target.name]
-            is_renamed = self._override(here, target.name, new) if finding.code == "override-orphaned" else bool(uses)
-            for node in uses:
-                self._put(self.editor.span(node)[1] - len(node.attr), node.attr, new)
-            if is_renamed:
+            if finding.code == "override-orphaned":
+                starts = places_of_override(target.name, finding.location.line, self.editor, self._comparison.plugin)
+            else:
+                uses = [node for node in here if isinstance(node, ast.Attribute) and node.attr == target.name]
+                starts = [self.editor.span(node)[1] - len(target.name) for node in uses]
+            for start in starts:
+                self._put(start, target.name, new)
+            if starts:
+                self.members[target] = new
                 yield f"is now called `{new}`"
 
     def _keywords(self, call: ast.Call, target: Target) -> Iterator[str]:
@@ -83,7 +100,14 @@ class _Renamer:
         if not (old and new and old.kind == new.kind == "class"):
             return None
         name = new_name_of(target.name, self._then.resolver.lines_of(old), self._now.resolver.lines_of(new))
-        return name if name and self._does_the_same(old, target.name, new, name) else None
+        if name is None or self._is_taken(target, name):
+            return None
+        return name if self._does_the_same(old, target.name, new, name) else None
+
+    def _is_taken(self, target: Target, name: str) -> bool:
+        """By a member of the plugin's own, which would become one with vLLM's."""
+        declarers = (declarer_of(self._now.resolver, cls, name) for _, _, cls in heirs_of(target, self._comparison))
+        return any(declarer and not is_vllm(declarer.module) for declarer in declarers)
 
     def _does_the_same(self, old_class: Symbol, old_name: str, new_class: Symbol, new_name: str) -> bool:
         old, new = (
@@ -93,24 +117,6 @@ class _Renamer:
         if old is None or old.kind != "function":
             return True
         return new is not None and code.same_code(self._then.resolver.lines_of(old), self._now.resolver.lines_of(new))
-
-    def _override(self, here: list[ast.AST], old: str, new: str) -> bool:
-        """With its calls on `self` and `super()`, if the plugin has no others."""
-        function = next((node for node in here if isinstance(node, syntax.Function)), None)
-        cls = self.editor.parent(function) if function else None
-        if function is None or not isinstance(cls, ast.ClassDef):
-            return False
-        own_use, (start, end) = re.compile(rf"(?:\bself|\bcls|\bsuper\(\))\.({old})\b"), self.editor.span(cls)
-        uses = list(own_use.finditer(self.editor.text, start, end))
-        texts = [file.text for file in self._comparison.plugin.files.values()]
-        if sum(len(re.findall(rf"\.{old}\b", text)) for text in texts) > len(uses):
-            return False
-        self._put(
-            self.editor.text.index(old, self.editor.text.index("def", self.editor.span(function)[0]) + 3), old, new
-        )
-        for use in uses:
-            self._put(use.start(1), old, new)
-        return True
 
     def _put(self, start: int, old: str, new: str) -> None:
         if start not in self._done and self.editor.text.startswith(old, start):

@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from mlu_patcher.activity import announce
 from mlu_patcher.authoring.changes import Changes
 from mlu_patcher.authoring.rebase import to_carry
-from mlu_patcher.authoring.upgrading import patches
+from mlu_patcher.authoring.upgrading import doubts, patches
 from mlu_patcher.authoring.upgrading.copies import merge_copies
-from mlu_patcher.authoring.upgrading.manifests import rewrite_manifest
+from mlu_patcher.authoring.upgrading.manifests import ManifestUpgrade
 from mlu_patcher.authoring.upgrading.moves import follow_moves
-from mlu_patcher.authoring.upgrading.outcome import Mend, Unmerged, Upgrade
+from mlu_patcher.authoring.upgrading.outcome import Mend, Unmerged, Upgrade, passed_over
+from mlu_patcher.authoring.upgrading.own_calls import OwnCalls
 from mlu_patcher.authoring.upgrading.package import Package
 from mlu_patcher.authoring.upgrading.passing_on import PassingOn
 from mlu_patcher.authoring.upgrading.renames import follow_renames
@@ -23,13 +25,14 @@ from mlu_patcher.check.report import check
 from mlu_patcher.check.subject import Subject, with_patches
 from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import ManifestError
 from mlu_patcher.manifest.relations import Relations
 from mlu_patcher.manifest.versions import require_version
 from mlu_patcher.source.releases import Release
 
-_MOST_ROUNDS = 5  # Of overrides that pass a parameter on to each other.
+_MOST_ROUNDS = 5  # Of a step in which one change makes way for another.
 
 
 def upgrade(subject: Subject, release: Release, baselines: Baselines) -> Upgrade:
@@ -41,6 +44,8 @@ class _Steps:
         self._subject, self._release, self._baselines = subject, release, baselines
         self._upgrade = Upgrade(Changes())
         self._changes = self._upgrade.changes
+        self._own_calls = OwnCalls(self._changes)
+        self._renamed: dict[Target, str] = {}
         self._workspace = Workspace(release)
         self._carried = []
         if subject.patches:
@@ -56,24 +61,41 @@ class _Steps:
         self._mend_code()
         obsolete = self._follow_targets()
         result = self._checked()
-        if self._in_each_share(lambda comparison: follow_renames(comparison, result.findings, self._changes)):
+        for _ in range(_MOST_ROUNDS):  # An override is renamed only once no other use has the old name.
+            if not self._follow_renames(result):
+                break
             result = self._checked()
         self._settle_patches(result, obsolete)
-        self._upgrade.left = [*self._left_in_code(result), *self._new_misfits(misfits_before)]
+        self._sort_findings(result)
+        self._upgrade.left += self._new_misfits(misfits_before)
+        listed = {finding.location for finding in self._upgrade.left}
+        self._upgrade.left += [doubt for doubt in self._doubts() if doubt.location not in listed]
         return self._upgrade
 
+    def _follow_renames(self, result: ReleaseResult) -> bool:
+        return self._in_each_share(lambda one: follow_renames(one, result.findings, self._changes, self._renamed))
+
+    def _doubts(self) -> Iterator[Finding]:
+        for comparison, *_ in self._package.shares():
+            yield from self._own_calls.doubts(comparison)
+            yield from doubts.uses_of_old_names(comparison, self._renamed)
+            yield from doubts.lost_optional_imports(comparison)
+
     def _mend_code(self) -> None:
-        passing_on = PassingOn(self._changes)
+        announce("Following changed signatures")
+        passing_on = PassingOn(self._changes, self._own_calls)
         for _ in range(_MOST_ROUNDS):
-            if not self._in_each_share(passing_on.overrides) or not self._in_each_share(passing_on.own_calls):
+            if not self._in_each_share(passing_on.overrides) or not self._in_each_share(self._own_calls.follow):
                 break
         # Before the moves, while the copies' names are still those of the originals that they are compared with.
         self._merge_copies()
+        announce("Following moved names")
         for _ in range(2):  # Once a monkey patch has followed its name, it no longer supplies that to imports.
             self._in_each_share(lambda comparison: follow_moves(comparison, self._changes))
 
     def _merge_copies(self) -> None:
         """Again without those whose merged calls do not fit a function of the plugin's own."""
+        announce("Merging upstream's changes into copies")
         drafts, mends, known = dict(self._changes.drafts), list(self._upgrade.mends), self._misfit_keys()
         while True:
             for share in self._package.shares():
@@ -102,12 +124,8 @@ class _Steps:
 
     def _follow_targets(self) -> list[Patch]:
         """Returns the patches that upstream has made obsolete."""
-        subject = self._as_it_stands()
-        for patch, standing in list(self._standing.items()):
-            if followed := patches.followed(standing, subject, self._workspace, self._baselines):
-                self._standing[patch] = followed
-            else:
-                del self._standing[patch]
+        followed = patches.followed(self._as_it_stands(), self._workspace, self._baselines)
+        self._standing = {patch: followed[old] for patch, old in self._standing.items() if old in followed}
         return [patch for patch in self._carried if patch not in self._standing]
 
     def _checked(self) -> ReleaseResult:
@@ -121,39 +139,52 @@ class _Steps:
         outcomes = {
             patch: CarryResult(patch, "obsolete", "upstream now contains this patch's change") for patch in obsolete
         }
+        up_to_date = self._package.up_to_date_among(self._standing.values(), self._upgrade)
         for patch, standing in self._standing.items():
-            is_merged = self._package.is_up_to_date(standing, self._upgrade)
             outcomes[patch] = patches.verdict_on(
-                patch, results[standing], applies=patch.admits(version), is_merged=is_merged
+                patch, results[standing], applies=patch.admits(version), is_merged=standing in up_to_date
             )
         outcomes = patches.waiting_for_others(outcomes, self._subject, version)
-        self._upgrade.patches = [outcomes[patch] for patch in self._carried]
         by_manifest: dict[Path, list[Patch]] = defaultdict(list)
         for patch in self._subject.patches:
             by_manifest[patch.manifest].append(patch)
         shared_ids = {
             name for name, count in Counter(one.full_id for one in self._subject.patches).items() if count > 1
         }
+        manifests = ManifestUpgrade(outcomes, shared_ids, self._release, self._baselines)
         written: dict[Patch, list[Patch]] = {}
         for of_manifest in by_manifest.values():
-            new = rewrite_manifest(of_manifest, outcomes, shared_ids, self._release, self._baselines, self._changes)
+            new = manifests.rewrite(of_manifest, self._changes)
             written.update((patch, [one]) for patch, one in zip(of_manifest, new, strict=True))
+        for patch in self._carried:
+            # A person is sent to the line that the entry now has.
+            is_left = outcomes[patch].verdict == "manual"
+            self._upgrade.patches.append(replace(outcomes[patch], patch=written[patch][0] if is_left else patch))
         try:
             Relations(with_patches(self._subject, written).with_neighbours)
         except ManifestError as error:
             advice = "give each patch on a target that has moved an `id`, and run again"
             raise PatchError(f"nothing was written, because then {error.problems[0].message}: {advice}") from None
 
-    def _left_in_code(self, result: ReleaseResult) -> Iterator[Finding]:
+    def _sort_findings(self, result: ReleaseResult) -> None:
         """A copy that was merged can still differ from upstream's new code, and `check` may then call it stale."""
-        merged = [mend for mend in self._upgrade.mends if mend.kind == "copy"]
+        upgrade = self._upgrade
+        copies: dict[Path, list[Mend | Unmerged]] = defaultdict(list)
+        for unmerged in upgrade.unmerged:
+            copies[unmerged.file].append(unmerged)
+        for mend in (mend for mend in upgrade.mends if mend.kind == "copy"):
+            copies[mend.file].append(mend)
         for finding in (one for one in result.findings if one.severity != "note"):
-            if finding.code != "copy-stale":
-                yield finding
-            elif unmerged := next((one for one in self._upgrade.unmerged if _is_about(finding, one)), None):
-                yield replace(finding, help=unmerged.reason, particular=unmerged.reason)
-            elif not any(_is_about(finding, mend) for mend in merged):
-                yield finding
+            near = copies[finding.location.file] if finding.code == "copy-stale" and finding.location else []
+            copy = next((one for one in near if _is_about(finding, one)), None)
+            if copy is None:
+                upgrade.left.append(finding)
+            elif isinstance(copy, Unmerged):
+                upgrade.left.append(
+                    replace(finding, help=copy.reason, particular=copy.reason, cause=copy.cause or finding.cause)
+                )
+            else:
+                upgrade.still_stale.append(replace(finding, help=_why_still_stale(copy), own_severity="note"))
 
     def _misfit_keys(self) -> set[object]:
         misfits = (misfit for share in self._package.shares() for misfit in calls.own_misfits(share.comparison))
@@ -181,8 +212,12 @@ class _Steps:
 def _is_about(finding: Finding, copy: Mend | Unmerged) -> bool:
     """A finding inside a function has the path of the outermost one."""
     is_inside = copy.within[: len(finding.within)] == finding.within and copy.name == finding.name
-    return (
-        finding.location is not None
-        and copy.file == finding.location.file
-        and (copy.within == finding.within or is_inside)
-    )
+    return copy.within == finding.within or is_inside
+
+
+def _why_still_stale(mend: Mend) -> str:
+    if mend.passed_over:
+        return passed_over(mend)
+    if mend.detail == "merged":
+        return "it has upstream's changes, beside your own"
+    return "nothing of upstream's change is left to make in it"

@@ -6,7 +6,7 @@ from textwrap import dedent, indent
 import yaml
 
 from tests.check.code.test_copies import CHANGED, RANK, SCHEDULE, in_class
-from tests.support.upgrade import NEW, OLD, result_of, set_up
+from tests.support.upgrade import NEW, OLD, result_of, set_up, unlisted
 from tests.support.world import entry
 
 COMMAND = ("rebase", "plug", "--in-place", "--based-on", OLD, "--to", NEW)
@@ -15,17 +15,13 @@ CUT = "def cut(text):\n    first, *rest = text.split()\n    return first.strip()
 
 
 def rebased(world, old, new, plugin, *options, exits=0):
-    """The outcome. A second run must change nothing, and `check` must then know of no other error."""
+    """The outcome. A second run must change nothing, and `check` must then report nothing else."""
     set_up(world, old, new, plugin)
     outcome = json.loads(world.cli(*COMMAND, *options, "--format", "json", exits=exits).stdout)
     written = world.snapshot("plug")
-    world.python("-m", "mlu_patcher", *COMMAND)
+    world.cli(*COMMAND, exits=exits)
     assert world.snapshot("plug") == written
-    errors = [
-        {(one["file"], one["line"]) for one in some if one["severity"] == "error"}
-        for some in (result_of(world)["findings"], outcome["findings"])
-    ]
-    assert errors[0] <= errors[1]
+    assert unlisted(result_of(world)["findings"], outcome) == set()
     return outcome
 
 
@@ -78,13 +74,15 @@ def test_every_form_of_a_moved_name_is_followed(world):
                 helpers.pad("a", 1)
         """,
     }
-    assert rebased(world, old, new, plugin)["findings"] == []
+    (optional,) = rebased(world, old, new, plugin)["findings"]
+    assert "your `try` hides that" in optional["message"]
     assert_reads(
         world,
         "a.py",
         """
-        # Why.
-        from vllm.text.cutting import cut
+        from vllm.text.cutting import (
+            cut,  # Why.
+        )
         from vllm.utils import stays
         from vllm.text.padding import pad as fill
         from vllm.v1.rank import rank  # noqa
@@ -163,15 +161,6 @@ def test_merges_that_would_break_their_surroundings_are_left(world):
     ]
 
 
-def test_a_conflict_is_left_or_marked(world):
-    plugin = SCHEDULE.replace("break", "return None")
-    outcome = rebased(world, SCHEDULE, CHANGED, plugin, exits=1)
-    assert (world.read("plug/a.py"), outcome["files"]) == (plugin, [])
-    world.cli(*COMMAND, "--markers", exits=1)
-    marked = "<<<<<<< yours\n            return None\n=======\n            continue\n>>>>>>> upstream\n"
-    assert world.read("plug/a.py") == plugin.replace("            return None\n", marked)
-
-
 def test_only_certain_changes_of_signature_are_followed(world):
     old = """
         class Config:
@@ -247,6 +236,7 @@ def test_manifests_get_new_targets_guards_and_baselines_and_no_variants(world):
     old, new = {"m": SCHEDULE + RANK, "utils": PAD}, {"m": CHANGED + RANK.replace("2 **", "3 **"), "text": PAD}
     outcome = rebased(world, old, new, {"patches/set.yaml": manifest, "patches/code.py": code}, exits=1)
     assert [one["verdict"] for one in outcome["patches"]] == ["moved", "moved", "manual"]
+    assert "off until you run `rebase` again" in outcome["patches"][2]["detail"]
     assert world.read("plug/patches/code.py") == code.replace("break", "continue")
     assert "# Ours." in world.read("plug/patches/set.yaml")
     statuses = [[one["status"] for one in world.check("plug/patches", "--vllm", version)] for version in (OLD, NEW)]
@@ -254,6 +244,7 @@ def test_manifests_get_new_targets_guards_and_baselines_and_no_variants(world):
     written = yaml.safe_load(world.read("plug/patches/set.yaml"))
     assert (written["based_on"], written["patches"][2]["based_on"]) == (NEW, OLD)
     assert (written["patches"][1]["target"], written["patches"][1]["id"]) == ("vllm.text:pad", "vllm.utils:pad")
+    assert "vllm.m:rank" in world.read("plug/patches/set.yaml").split("\n")[outcome["patches"][2]["line"] - 1]
 
 
 def test_without_a_baseline_only_the_code_of_patches_moves(world):
@@ -303,7 +294,9 @@ def test_half_of_a_change_is_never_merged(world):
         "n": old["n"]
         .replace("job.strip()", "job.strip(), 1")
         .replace("    return", "    token_budget = 0\n    return"),
-        "o": old["o"].replace("shifted", "moved"),
+        "o": old["o"]
+        .replace("shifted = [vote - highest_vote_so_far", "moved = [abs(vote)")
+        .replace("shifted", "moved"),
     }
     plugin = {
         "with_a_conflict.py": "from vllm.m import Scheduler\n"
@@ -361,3 +354,159 @@ def test_upstreams_new_names_never_meet_the_copys_own_variables(world):
     outcome = rebased(world, SCHEDULE, "import json\n" + new, plugin, exits=1)
     assert outcome["files"] == []
     assert all("a variable of your own" in one["help"] for one in outcome["findings"])
+
+
+def test_a_mere_name_is_no_conflict(world):
+    def using(name, line):
+        return SCHEDULE.replace("request", name).replace("    return", f"    {line}\n    return")
+
+    batch = "class Batch:\n    def __init__(self, size, padded=False): ...\n"
+    old = {
+        "renamed": RANK,
+        "device": "import torch\n" + using("job", "torch.cuda.synchronize(token_budget)"),
+        "callee": batch + using("item", "self.batch = Batch(token_budget)"),
+        "unknown": "import ops\n" + using("task", "self.batch = ops.run(token_budget)"),
+    }
+    new = {
+        "renamed": RANK.replace("shifted", "moved").replace("2 **", "3 **"),
+        "device": old["device"].replace("cuda", "accelerator").replace("break", "continue"),
+        "callee": old["callee"].replace("Batch(token_budget)", "Batch(token_budget, padded=True)"),
+        "unknown": old["unknown"].replace("run(token_budget)", "run(token_budget, 1)"),
+    }
+    own_batch = "from vllm.callee import Batch\nclass Mine(Batch): ...\n"
+    plugin = {
+        "renamed.py": RANK.replace("    weights =", "    shifted = shifted[:8]\n    weights ="),
+        "device.py": old["device"].replace("cuda", "mlu"),
+        "callee.py": own_batch + using("item", "self.batch = Mine(token_budget)"),
+        "unknown.py": old["unknown"].replace("ops", "vendor"),
+    }
+    outcome = rebased(world, old, new, plugin, exits=1)
+    assert world.read("plug/renamed.py") == plugin["renamed.py"].replace("2 **", "3 **")
+    assert world.read("plug/device.py") == plugin["device.py"].replace("break", "continue")
+    assert "Mine(token_budget, padded=True)" in world.read("plug/callee.py")
+    assert [one["file"] for one in outcome["findings"] if one["severity"] != "note"] == ["plug/unknown.py"]
+    assert "`torch.accelerator.synchronize` is in a part that you have" in world.cli(*COMMAND, exits=1).stdout
+
+
+def test_a_second_run_knows_a_merge_that_was_made_with_the_copys_own_names(world):
+    batch = "class Batch:\n    def __init__(self, *owner, size): ...\n"
+    old = SCHEDULE.replace("    return", "    self.batch = Batch(size=token_budget + 1)\n    return")
+    new = old.replace("Batch(size", "Batch(self, size")
+    plugin = "from vllm.m import Batch\nclass Mine(Batch): ...\n" + old.replace("Batch(", "Mine(").replace(" + 1", "")
+    assert rebased(world, batch + old, batch + new, plugin)["files"] == ["plug/a.py"]
+    assert "Mine(self, size=token_budget)" in world.read("plug/a.py")
+
+
+def test_a_copy_gains_a_parameter_if_the_plugins_calls_mean_the_same(world):
+    new = RANK.replace("scores, temp", "scores, floor=0, temp").replace("_value):", "_value=1):")
+    new = new.replace("max(candidate_scores)", "max(*candidate_scores, floor)")
+    plugin = {
+        "by_name.py": RANK + "rank([1], temperature_value=2)\n",
+        "by_position.py": RANK.replace("def rank", "def order") + "order([1], 2)\n",
+    }
+    assert rebased(world, RANK, new, plugin, exits=1)["files"] == ["plug/by_name.py"]
+
+
+def test_an_edit_that_needs_another_modules_patch_and_a_constant_follow_their_targets(world):
+    manifest = f"""
+        based_on: "{OLD}"
+        patches:
+          - {{target: "vllm.m:LIMIT", id: limit, value: 4}}
+          - {{target: "vllm.utils:pad", needs: [limit], edits: [{{find: "' '", replace: "'.'"}}]}}
+    """
+    old, new = {"m": "LIMIT = 8\n", "utils": PAD}, {"m": "", "limits": "LIMIT = 8\n", "text": PAD}
+    rebased(world, old, new, {"set.yaml": manifest})
+    targets = [one["target"] for one in yaml.safe_load(world.read("plug/set.yaml"))["patches"]]
+    assert targets == ["vllm.limits:LIMIT", "vllm.text:pad"]
+
+
+def test_the_plugins_indentation_comments_and_properties_survive(world):
+    pool = """
+        class Pool:
+            @property
+            def size(self):
+                total_blocks = sum(len(group) for group in self.groups if group)
+                return total_blocks - self.reserved_for_requests - self.reserved_for_cache
+            @size.setter
+            def size(self, value):
+                self.groups = [list(range(value)) for _ in range(self.number_of_groups)]
+                self.reserved_for_requests = self.reserved_for_cache = value // 10
+    """
+    changed = pool.replace("return total", "return 1 + total").replace("range(value)", "range(1, value)")
+    longer = SCHEDULE.replace("    return", "    if token_budget:\n        print(token_budget)\n    return")
+    old = {"m": SCHEDULE, "pool": pool, "utils": PAD + CUT}
+    new = {"m": longer, "pool": changed, "utils": CUT, "text": PAD}
+    imports = "from vllm.utils import (\n    cut,  # noqa: F401\n    # For the table.\n    pad,\n)\n"
+    own = pool.replace("// 10", "// 20")
+    rebased(world, old, new, {"tabs.py": SCHEDULE.replace("    ", "\t"), "pool.py": own, "names.py": imports})
+    assert world.read("plug/tabs.py") == longer.replace("    ", "\t")
+    assert_reads(world, "pool.py", changed.replace("// 10", "// 20").rstrip(" "))
+    assert world.read("plug/names.py") == imports.replace("    # For", ")\nfrom vllm.text import (\n    # For")
+
+
+def test_the_plugins_calls_of_its_override_follow_it_or_are_listed(world):
+    old = """
+        class Config: ...
+        class Layer:
+            def __init__(self, name, config: Config = None): ...
+            def run(self, tokens, size=1):
+                return tokens * size + 1
+    """
+    plugin = """
+        from vllm.m import Config, Layer
+        class Mine(Layer):
+            def __init__(self, name, config: Config = None):
+                super().__init__(name, config)
+            def run(self, tokens, size=1):
+                return self.run(tokens[1:], size=2) if size else 0
+        def use(layers):
+            return layers[0].run("", size=3)
+    """
+    lost = ", config: Config = None"
+    outcome = rebased(world, old, old.replace("size", "count").replace(lost, ""), plugin)
+    mended = plugin.replace("size", "count").replace("count=3", "size=3").replace(lost, "")
+    assert_reads(world, "a.py", mended.replace(", config)", ")").replace("Config, ", "").rstrip(" "))
+    assert [(one["line"], one["message"]) for one in outcome["findings"]] == [
+        (8, "this may be a call of your `Mine.run`, which no longer takes `size`")
+    ]
+
+
+def test_a_manifests_other_names_in_vllm_follow_or_are_listed(world):
+    manifest = f"""
+        vllm: "=={OLD}"
+        based_on: "{OLD}"
+        patches:
+          - target: vllm.m:first
+            using:
+              fill: vllm.utils:pad  # Why.
+              stays: vllm.utils:stays
+            edits: [{{find: text.strip(), replace: "fill(text, stays())"}}]
+          - target: vllm.m:second
+            replacement: vllm.utils:pad
+          - target: vllm.m:third
+            using: {{helpers: vllm.utils}}
+            edits: [{{find: text.strip(), replace: "helpers.pad(text, helpers.stays())"}}]
+          - target: vllm.m:pad
+            scope: module
+            replacement: .code:pad
+    """
+    users = "".join(f"def {name}(text, width):\n    return text.strip()\n" for name in ("first", "second", "third"))
+    stays = "def stays(): return 3\n"
+    old, new = (
+        {"m": "from vllm.utils import pad\n" + users, "utils": PAD + stays},
+        {"m": users, "utils": stays, "text": PAD},
+    )
+    files = {"patches/set.yaml": manifest, "patches/code.py": "def pad(text, width): return 'mine'"}
+    set_up(world, old, new, files)
+    variants = json.loads(world.cli("rebase", "plug/patches", "--to", NEW, "--format", "json", exits=1).stdout)
+    assert [one["verdict"] for one in variants["patches"][2:]] == ["manual", "manual"]
+
+    outcome = rebased(world, old, new, files, exits=1)
+    assert [one["verdict"] for one in outcome["patches"]] == ["moved", "moved", "manual", "manual"]
+    assert "the new code uses `vllm.utils:pad`" in outcome["patches"][2]["detail"]
+    assert "# Why." in world.read("plug/patches/set.yaml")
+    world.install(new, NEW)
+    script = (
+        "from vllm import m, text\nassert [m.first('a', 0), m.second('a', 2), text.pad('a', 2)] == ['a  ', 'a ', 'a ']"
+    )
+    world.run(script, MLU_PATCHER_PATH="plug/patches")

@@ -8,9 +8,9 @@ from collections import Counter
 
 import pytest
 
-from mlu_patcher.authoring.upgrading.merge.statements import Side
+from mlu_patcher.editing.merge.statements import Side
 from tests.support.ascend import download_ascend
-from tests.support.upgrade import places, result_of
+from tests.support.upgrade import result_of, unlisted
 
 pytestmark = pytest.mark.index
 OLD, NEW, THEIRS = "0.13.0", "0.14.0", "0.14.0rc1"
@@ -33,6 +33,10 @@ def function_in(root, mend):
     return side.key_of(node) if isinstance(node, ast.FunctionDef) else None
 
 
+def stale_in(outcome):
+    return sum((one["code"], one["severity"]) == ("copy-stale", "warning") for one in outcome["findings"])
+
+
 def test_rebasing_vllm_ascend_in_place(online):
     for version, folder in ((OLD, "."), (OLD, "before"), (THEIRS, "theirs")):
         download_ascend(version, online.root / folder)
@@ -44,17 +48,17 @@ def test_rebasing_vllm_ascend_in_place(online):
     assert [one["name"] for one in outcome["findings"] if one["code"] == "import-missing" and one["suggestions"]] == []
     assert undefined_names(online.root / "vllm_ascend") == undefined
     merged = [mend for mend in outcome["mended"] if mend["kind"] == "copy"]
-    merged_files = {mend["file"] for mend in merged}
-    unlisted = places(result_of(online, *checking)["findings"]) - places(outcome["findings"])
-    assert all(code == "copy-stale" and file in merged_files for file, _, _, code in unlisted)
-    assert json.loads(online.cli(*command, exits=1).stdout)["files"] == []
+    assert unlisted(result_of(online, *checking)["findings"], outcome) == set()
+    again = json.loads(online.cli(*command, exits=1).stdout)
+    assert again["files"] == [] and stale_in(again) == stale_in(outcome)
 
     errors = [sum(one["severity"] == "error" for one in some) for some in (broken, outcome["findings"])]
-    stale = sum(one["code"] == "copy-stale" for one in outcome["findings"])
-    comparisons = Counter()
+    stale, comparisons = stale_in(outcome), Counter()
     for mend in merged:
         before, ours, theirs = (function_in(online.root / folder, mend) for folder in ("before", ".", "theirs"))
         if ours and theirs:
             comparisons["equal" if ours == theirs else "not merged by them" if theirs == before else "different"] += 1
+        else:
+            comparisons["a class, a file, or gone from theirs"] += 1
     print(f"errors: {errors[0]} before, {errors[1]} after; copies: {len(merged)} merged, {stale} left; {comparisons}")
     assert errors[1] < errors[0] / 2 and len(merged) > stale

@@ -14,6 +14,7 @@ from mlu_patcher.authoring.importing.helpers.objects import Effect, Objects
 from mlu_patcher.authoring.importing.helpers.values import (
     Class,
     Function,
+    Instance,
     Opaque,
     Outside,
     Raised,
@@ -22,6 +23,8 @@ from mlu_patcher.authoring.importing.helpers.values import (
     function_of,
 )
 from mlu_patcher.authoring.importing.idle import is_idle
+from mlu_patcher.authoring.importing.plugin import Module
+from mlu_patcher.manifest.names import mangle
 
 _MOST_STEPS, _MOST_DEPTH = 20_000, 20
 _CAUGHT_AS = {"ModuleNotFoundError": "ImportError", "KeyError": "LookupError", "IndexError": "LookupError"}
@@ -41,6 +44,7 @@ class Follower(Expressions):
         super().__init__(definitions, objects)
         self.context = context
         self.classes: list[ast.ClassDef] = []  # Those that the site names.
+        self.instantiated: list[ast.ClassDef] = []  # The class of the helper and its bases, if it is an instance.
         self._steps = self._depth = 0
 
     def given(self, node: ast.expr) -> Value:
@@ -70,7 +74,25 @@ class Follower(Expressions):
             return self.item(self.use(node.value), self.given(node.slice))
         if isinstance(node, ast.Attribute) and not self.definitions.at(node, self.context):
             return self.objects.get(self.use(node.value), node.attr)
+        if made := self.definitions.instance_at(node, self.context):
+            return self._instance(*made)
         return self.given(node)
+
+    def _instance(self, module: Module, call: ast.Call) -> Instance:
+        """For `patcher = Patcher(...)` at the top of a module."""
+        scope, first = Scope(module), len(self.classes)
+        made = self.value(call.func, scope)
+        if not isinstance(made, Class) or any(one.decorator_list for one in self.classes[first:]):
+            raise Unconvertible("it calls something that source does not show")
+        instance = Instance(made)
+        if made.find("__init__"):
+            keywords = {keyword.arg or "": self.value(keyword.value, scope) for keyword in call.keywords}
+            self.call(self.objects.get(instance, "__init__"), [self.value(one, scope) for one in call.args], keywords)
+        if self.objects.effects:
+            raise Unconvertible(f"making a `{made.name}` patches too")
+        instance.is_made = True
+        self.instantiated = self.classes[first:]
+        return instance
 
     def defined(self, found: Defined) -> Value:
         is_at_the_site = found.module is self.context.unit.module and found.node.name not in self.context.local_names
@@ -102,8 +124,8 @@ class Follower(Expressions):
         names = list(syntax.bound_names([node]))
         if len(names) != 1 or not isinstance(node, syntax.Function | ast.Assign | ast.AnnAssign):
             raise Unconvertible(f"the body of `{made.name}` has more than functions and assignments")
-        (name,) = names
-        is_mangled = name.startswith("__") and not name.endswith("__")
+        name = mangle(names[0], made.name)
+        is_mangled = name != names[0]
         expression = ast.Attribute(made.expression, name, ast.Load()) if made.expression and not is_mangled else None
         if isinstance(node, syntax.Function):
             is_accessor = isinstance(made.members.get(name), Function) and bool(node.decorator_list)

@@ -8,6 +8,7 @@ from mlu_patcher.authoring.importing.context import COMPUTED, Unconvertible
 from mlu_patcher.authoring.importing.helpers.values import (
     Class,
     Function,
+    Instance,
     Namespace,
     Opaque,
     Outside,
@@ -42,6 +43,8 @@ class Objects:
             return self._of_outside(owner, name)
         if isinstance(owner, Class):
             return self._of_class(owner, name)
+        if isinstance(owner, Instance):
+            return self._of_instance(owner, name)
         if isinstance(owner, Function):
             return _of_function(owner, name)
         if isinstance(owner, Namespace) or not isinstance(owner, Opaque):
@@ -80,6 +83,17 @@ class Objects:
             return replace(member, binding=None)
         return member
 
+    def _of_instance(self, owner: Instance, name: str) -> Value:
+        if name in owner.attributes:
+            return owner.attributes[name]
+        holder = owner.of.find(name)
+        member = holder.members[name] if holder else None
+        if not isinstance(member, Function) or member.binding == "property":
+            raise Unconvertible(f"it reads `{name}`, which other code may set")
+        if member.binding:
+            return self._of_class(owner.of, name)
+        return replace(member, expression=None, first_argument=(owner,))
+
     def has(self, owner: Value, name: str) -> bool | None:
         """None if source cannot tell."""
         if (_identity(owner), name) in self._attributes:
@@ -98,6 +112,12 @@ class Objects:
         return True
 
     def set(self, owner: Value, name: Value, value: Value) -> None:
+        if isinstance(owner, Instance):
+            if owner.is_made:
+                raise Unconvertible(f"it keeps `{name}` from one use to the next")
+            owner.attributes[name] = value
+            self.records.add(name)
+            return
         if not isinstance(name, str) or not isinstance(owner, Outside | Class | Function):
             raise Unconvertible("it sets an attribute that source does not show")
         if isinstance(owner, Class):
@@ -129,7 +149,7 @@ class Objects:
             return "type"
         if isinstance(value, Outside):
             return self._kind_of_outside(value)
-        return None if isinstance(value, Opaque | Namespace) else type(value).__name__
+        return None if isinstance(value, Opaque | Namespace | Instance) else type(value).__name__
 
     def _kind_of_outside(self, value: Outside) -> str | None:
         symbol = self.lookup.symbol(value.name)

@@ -110,10 +110,12 @@ class _Uses:
             if not objects.effects:
                 raise Unconvertible("source does not show when that applies it")
             self._require_private_records(follower)
+            self._require_no_other_methods(follower)
             donor = next((one for one in follower.classes if one is not self.statement), None)
             looks_first = objects.has_looked or bool(objects.records)
             blank = Site(self.statement, self.context.snapshot(), "", part=part, donor=donor, looks_first=looks_first)
             helpers = tuple(node for _, node in follower.followed if isinstance(node, ast.FunctionDef))
+            helpers = tuple(node for node in helpers if node.name != "__init__")
             return self._of_effects(objects.effects, replace(blank, helpers=helpers))
         except Unconvertible as reason:
             return [self._left(use, part, str(reason))]
@@ -161,11 +163,38 @@ class _Uses:
             if not self.definitions.is_private_to(record, whole):
                 raise Unconvertible(f"other code uses `{record}`, which that keeps")
 
+    def _require_no_other_methods(self, follower: Follower) -> None:
+        """Another method that uses the instance's attributes could switch it off, or undo what it did."""
+        followed = {node for _, node in follower.followed}
+        methods = [one for node in follower.instantiated for one in node.body if isinstance(one, syntax.Function)]
+        for method in methods:
+            has_a_say = method not in followed and not follower.objects.records.isdisjoint(words_in(method))
+            is_called = method.name.startswith("__") or not self.definitions.is_private_to(method.name, [method])
+            if has_a_say and is_called:
+                raise Unconvertible(f"`{method.name}` uses what that keeps")
+
     def _left(self, use: ast.expr, part: ast.expr | None, reason: str) -> Site:
+        may_patch = tuple(self._possible_targets(use))
         while isinstance(use, ast.Call | ast.Subscript):
             use = use.func if isinstance(use, ast.Call) else use.value
         obstacle = f"it patches through `{ast.unparse(use)}`, and {reason}"
-        return Site(self.statement, self.context, "vllm", obstacle=obstacle, part=part)
+        return Site(self.statement, self.context, "vllm", obstacle=obstacle, part=part, may_patch=may_patch)
+
+    def _possible_targets(self, use: ast.expr) -> Iterator[str]:
+        """Each thing of vLLM's that the use names, alone and with each name that it or its helper spells out."""
+        arguments, helper = list(_arguments(use)), self.definitions.behind(use, self.context)
+        defined = [self.statement] if isinstance(self.statement, syntax.Defining) else []
+        members = [one for node in defined if isinstance(node, ast.ClassDef) for one in node.body]
+        names = {*filter(None, map(self.context.text, arguments)), *syntax.bound_names([*defined, *members])}
+        for node in ast.walk(helper.node) if helper else ():
+            if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+                names.add(node.attr)
+            elif isinstance(node, ast.Call) and syntax.dotted(node.func) == "setattr":
+                names.update(filter(None, map(syntax.text_of, node.args[1:2])))
+        for argument in filter(self.context.is_vllms, arguments):
+            owner = (self.context.text(argument) or self.context.full_name(argument) or "").replace(":", ".")
+            yield owner
+            yield from (f"{owner}.{name}" for name in sorted(names) if name.isidentifier())
 
 
 def _site_of(effect: Effect, blank: Site) -> Site:

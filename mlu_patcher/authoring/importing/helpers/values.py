@@ -40,7 +40,7 @@ class Function:
     expression: ast.expr | None = None
     binding: str | None = None  # One of `BINDINGS`.
     is_decorated: bool = False  # By something else, so that it may be any object.
-    first_argument: tuple[Value, ...] = ()  # The class, once a classmethod has been looked up.
+    first_argument: tuple[Value, ...] = ()  # The class or instance, once a method has been looked up.
 
 
 @dataclass(eq=False)
@@ -56,6 +56,15 @@ class Class:
     def find(self, name: str) -> "Class | None":
         """The class in its lineage that has the member."""
         return next((one for one in self.lineage() if name in one.members), None)
+
+
+@dataclass(eq=False)
+class Instance:
+    """Of a helper class. Each use is followed from a new one, so only `__init__` may set its attributes."""
+
+    of: Class
+    attributes: dict[str, Value] = field(default_factory=dict)
+    is_made: bool = False
 
 
 @dataclass(frozen=True)

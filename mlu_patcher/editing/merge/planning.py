@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from itertools import product
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-_THE_SAME_ITEM = 0.5  # Two items that are less alike than this are a removal and an addition.
+THE_SAME_ITEM = 0.5  # Two items that are less alike than this are a removal and an addition.
 _MOST_PAIRS = 10_000  # Beyond this, the differing items of two lists are not compared one by one.
 _MOST_CELLS = 250_000
 
@@ -37,6 +37,9 @@ class Insertion(Generic[Kind]):
 @dataclass
 class Plan(Generic[Kind]):
     revised: list[tuple[Kind, Kind, Kind]] = field(default_factory=list)  # As it was, in the copy, and as it is.
+    unchanged: list[tuple[Kind, Kind, Kind]] = field(
+        default_factory=list
+    )  # Likewise, where upstream's code is the same.
     removed: list[tuple[Kind, Kind]] = field(default_factory=list)  # As it was, and in the copy.
     inserted: list[Insertion[Kind]] = field(default_factory=list)
     moot: list[Kind] = field(default_factory=list)  # Upstream's new code, for parts that the copy has dropped.
@@ -72,6 +75,10 @@ class Planner(Generic[Kind]):
         for index, position in self._in_theirs.items():
             if self._base[index].key != self._theirs[position].key:
                 self._revise(index, self._theirs[position])
+            elif index in self._in_ours:
+                self._plan.unchanged.append(
+                    (self._base[index], self._ours[self._in_ours[index]], self._theirs[position])
+                )
         for hunk in self._hunks():
             self._exchange(hunk)
         return self._plan
@@ -114,6 +121,9 @@ class Planner(Generic[Kind]):
         """Before the old item at `gap`."""
         first, last = self._own_span(gap, gap)
         own = list(self._ours[first:last])
+        if own and (interleaved := _around(own, new, first)) is not None:
+            self._plan.inserted += interleaved
+            return
         new = [item for item in new if item.key not in {one.key for one in own}]
         if not new:
             return
@@ -138,6 +148,22 @@ class Planner(Generic[Kind]):
         before = [position for index, position in self._in_ours.items() if index < start]
         after = [position for index, position in self._in_ours.items() if index >= end]
         return max(before, default=-1) + 1, min(after, default=len(self._ours))
+
+
+def _around(own: list[Kind], new: list[Kind], position: int) -> list[Insertion[Kind]] | None:
+    """For a copy that has a part of upstream's new items at `position` already: the rest, in upstream's order.
+
+    None if it has others there.
+    """
+    runs: list[list[Kind]] = [[]]
+    for item in new:
+        if len(runs) <= len(own) and item.key == own[len(runs) - 1].key:
+            runs.append([])
+        else:
+            runs[-1].append(item)
+    if len(runs) <= len(own):
+        return None
+    return [Insertion(run, place, []) for place, run in enumerate(runs, position) if run]
 
 
 def _align(first: Sequence[Kind], second: Sequence[Kind], likeness: Callable[[Kind, Kind], float]) -> dict[int, int]:
@@ -183,6 +209,6 @@ def _best_pairs(scores: list[tuple[float, int, int]]) -> dict[int, int]:
     """The most alike first, as long as they keep their order."""
     pairs: dict[int, int] = {}
     for score, one, other in sorted(scores, key=lambda entry: (-entry[0], entry[1:])):
-        if score >= _THE_SAME_ITEM and all((one - taken) * (other - partner) > 0 for taken, partner in pairs.items()):
+        if score >= THE_SAME_ITEM and all((one - taken) * (other - partner) > 0 for taken, partner in pairs.items()):
             pairs[one] = other
     return pairs

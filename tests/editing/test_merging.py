@@ -1,15 +1,15 @@
 """The three-way merge of one function."""
 
-import ast
 from textwrap import dedent, indent
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mlu_patcher.authoring.upgrading.merge.merger import Merger
-from mlu_patcher.authoring.upgrading.merge.planning import Conflict
-from mlu_patcher.authoring.upgrading.merge.statements import Side
+from mlu_patcher.editing.merge.merger import Merger
+from mlu_patcher.editing.merge.planning import Conflict
+from mlu_patcher.editing.merge.reversal import is_merged_already
+from mlu_patcher.editing.merge.statements import Side
 
 
 def merged(base, ours, theirs):
@@ -33,6 +33,12 @@ MERGES = {
         "g(\n  a,\n  b=1,  # Why.\n  c=2,\n)",
     ),
     "a removed keyword": ("g(a, b=1, c=2)", "g(a, b=1, c=5)", "g(a, c=2)", "g(a, c=5)"),
+    "a parameter that both have added": (
+        "def f(a):\n    g(a)",
+        "def f(a, b=None):\n    g(a)",
+        "def f(a, b: Config | None = None):\n    g(a, b)",
+        "def f(a, b=None):\n    g(a, b)",
+    ),
     "a parameter": (
         "def f(a, b: Optional[int] = None):\n    g(a)",
         "def mine(a, b=None, own=1):\n    g(a)",
@@ -60,6 +66,70 @@ MERGES = {
         "@cache\ndef f():\n    x = 1",
         "@cache\ndef f():\n    x = 2",
     ),
+    "an assignment beside an assertion": ("x = 1", "x = 1\nassert a", "x = 1\ny = 2", "x = 1\ny = 2\nassert a"),
+    "a new first branch": (
+        "if a:\n    x = 1\nelif b:\n    x = 2",
+        "if a:\n    x = 1\n    own()\nelif b:\n    x = 2",
+        "if n:\n    x = 0\nelif a:\n    x = 1\nelif b:\n    x = 2",
+        "if n:\n    x = 0\nelif a:\n    x = 1\n    own()\nelif b:\n    x = 2",
+    ),
+    "a first branch that goes": (
+        "if a:\n    x = 1\nelif b:\n    y = 2",
+        "if a:\n    x = 1\nelif b:\n    y = 20",
+        "if b:\n    y = 2",
+        "if b:\n    y = 20",
+    ),
+    "a new handler and a `finally`": (
+        "try:\n    g(a)\nexcept KeyError:\n    x = 1",
+        "try:\n    g(a, own)\nexcept KeyError:\n    x = 1",
+        "try:\n    g(a)\nexcept OSError:\n    raise\nexcept KeyError:\n    x = 1\nfinally:\n    h()",
+        "try:\n    g(a, own)\nexcept OSError:\n    raise\nexcept KeyError:\n    x = 1\nfinally:\n    h()",
+    ),
+    "a new case": (
+        "match a:\n    case 1:\n        x = 1\n    case _:\n        x = 2",
+        "match a:\n    case 1:\n        x = 10\n    case _:\n        x = 2",
+        "match a:\n    case (0):\n        g()\n    case 1:\n        x = 1\n    case _:\n        x = 2",
+        "match a:\n    case (0):\n        g()\n    case 1:\n        x = 10\n    case _:\n        x = 2",
+    ),
+    "a function that becomes a coroutine": (
+        "def f(a):\n    x = 1",
+        "def mine(a):\n    x = 2",
+        "@g\nasync def f(a):\n    x = 1",
+        "@g\nasync def mine(a):\n    x = 2",
+    ),
+    "a part of upstream's addition": ("x = [a, b]", "x = [a, b, d]", "x = [a, b, c, d, e]", "x = [a, b, c, d, e]"),
+    "a keyword's value for another callee": ("ops.run(n=a)", "vendor.run(n=a)", "ops.run(n=b)", "vendor.run(n=b)"),
+    "a comment that goes to a new line": (
+        "x = 1\n\n# Why.\ng(a)",
+        "x = 2\n\n# Why.\ng(a)",
+        "x = 1\n\n# Why.\ny = 2\ng(a)",
+        "x = 2\n\n# Why.\ny = 2\ng(a)",
+    ),
+    "a comment on a line that becomes another": (
+        "x = 1\n# Why.\ny = g(a)",
+        "x = 2\n# Mine.\n# Why.\ny = g(a)",
+        "x = 1\n# Why.\ny: int = g(a)",
+        "x = 2\n# Why.\ny: int = g(a)\n# Mine.",
+    ),
+    "changed comments and a docstring": (
+        '"Old."\n# Old.\nx = 1  # Old.\ny = 1',
+        '"Old."\n# Mine.\n# Old.\nx = 2  # Old.\ny = 1',
+        '"New."\n# New.\nx = 1  # New.\ny = 2',
+        '"New."\n# Mine.\n# New.\nx = 2  # New.\ny = 2',
+    ),
+    "comments that the author has changed": (
+        '"Old."\n# Old.\nx = 1  # Old.',
+        '"Mine."\n# Mine.\nx = 1  # Mine.',
+        '"New."\n# New.\nx = 2  # New.',
+        '"Mine."\n# Mine.\nx = 2  # Mine.',
+    ),
+    "a dropped line that upstream has moved": (
+        "for b in a:\n    wait()\n    g(b)",
+        "for b in a:\n    g(b)",
+        "wait()\nfor b in a:\n    g(b, 1)",
+        "for b in a:\n    g(b, 1)",
+    ),
+    "comments alone": ("# Old.\nx = 1", "# Old.\nx = 2", "# New.\nx = 1", "# Old.\nx = 2"),
     "a tuple that shrinks": ("x = (a, b)", "x = (a, b)", "x = (a,)", "x = (a,)"),
 }
 CONFLICTS = {
@@ -72,6 +142,7 @@ CONFLICTS = {
     "a line that the copy has moved": ("x = 1\ng(a)\ny = 2", "if own:\n    g(a)\nx = 1\ny = 2", "x = 1\ny = 2"),
     "a removed line that the copy has changed": ("x = 1\ng(a, 1)", "x = 1\ng(a, 2)", "x = 1"),
     "an addition beside a test that raises": ("x = 1", "x = 1\nif a:\n    raise Error", "x = 1\nb.launch()"),
+    "a call beside an assertion": ("x = 1", "x = 1\nassert a", "x = 1\nlaunch()"),
     "two calls on `self`": ("x = 1", "x = 1\nself.to_mlu()", "x = 1\nself.capture()"),
     "an object and its attribute": ("x = 1", "x = 1\nself.cfg.n = 4", "x = 1\ny = build(self.cfg)"),
     "one key from both": ("x = {'a': 1}", "x = {'d': 2, 'a': 1}", "x = {'a': 1, 'd': 3}"),
@@ -84,6 +155,32 @@ CONFLICTS = {
         "if a:\n    return 1\nelif b:\n    return 2",
         "if a:\n    return 1\nelse:\n    return 2",
         "if a:\n    return 1\nif b:\n    return 2",
+    ),
+    "a new branch after a test of the author's": (
+        "if a:\n    x = 1",
+        "if a and own:\n    x = 1",
+        "if a:\n    x = 1\nelse:\n    x = 2",
+    ),
+    "an `else` that the copy has made an early return": (
+        "if a:\n    return 1\nelse:\n    g(a)",
+        "if a:\n    return 1\ng(a, own)",
+        "if a:\n    return 1\nelse:\n    h(b)",
+    ),
+    "a changed line whose place a look-alike has taken": (
+        "if a:\n    g(x, 1)\nelse:\n    g(x, 2)",
+        "if a:\n    g(own, 1)\nelse:\n    g(x, 2)",
+        "if not a:\n    g(x, 2)\nelse:\n    g(x, 1)",
+    ),
+    "a line beside one that upstream has put under a test": ("x = g(a)", "x = g(a)\nown(x)", "if a:\n    x = g(a)"),
+    "one more of a line that the copy has dropped": (
+        "x = 1\ny = 2\nwait()\nz = 3",
+        "x = 1\ny = 2\nz = 3",
+        "x = 1\nwait()\ny = 2\nwait()\nz = 3",
+    ),
+    "one line that both have added, in different places": (
+        "x = 1\ny = 2\nz = 3",
+        "x = 1\ncount()\ny = 2\nz = 3",
+        "x = 1\ny = 2\ncount()\nz = 3",
     ),
     "two additions by position": ("g(a)", "g(a, own)", "g(a, new)"),
     "a tuple that would stop being one": ("x = (a, g(b))", "x = (a, g(b, 1))", "x = (g(b),)"),
@@ -100,6 +197,13 @@ def test_what_merges(case):
 def test_what_needs_a_person(case):
     with pytest.raises(Conflict):
         merged(*map(function, CONFLICTS[case]))
+
+
+def test_a_copy_has_taken_a_change_only_if_it_has_all_of_it():
+    base, theirs = function("g(a, b=1)\nh(a)"), function("g(a, b=1, c=2)\nh(a, d=3)")
+    assert is_merged_already(base, function("g(a, own=0, b=1, c=2)\nh(a, d=3, own=0)"), theirs)
+    for lacking in ("g(a, own=0, b=1, c=2)\nh(a)", "g(a, b=1, c=2)", "g(a, b=1, c=3)\nh(a, d=2)", "g(a, b=1)\nh(a)"):
+        assert not is_merged_already(base, function(lacking), theirs)
 
 
 def test_a_string_keeps_its_lines_at_another_depth():
@@ -136,5 +240,5 @@ BODIES = st.recursive(
 
 @given(BODIES, BODIES)
 def test_an_unchanged_copy_becomes_upstream_and_an_unchanged_upstream_changes_nothing(first, second):
-    assert ast.dump(ast.parse(merged(first, first, second))) == ast.dump(ast.parse(second))
+    assert merged(first, first, second) == second
     assert merged(first, second, first) == merged(first, second, second) == second

@@ -3,9 +3,9 @@
 from difflib import SequenceMatcher
 from itertools import takewhile
 
-from mlu_patcher.authoring.upgrading.merge import brackets
-from mlu_patcher.authoring.upgrading.merge.brackets import Part, Run
-from mlu_patcher.authoring.upgrading.merge.planning import Conflict, Insertion, Planner
+from mlu_patcher.editing.merge import brackets
+from mlu_patcher.editing.merge.brackets import Part, Run
+from mlu_patcher.editing.merge.planning import Conflict, Insertion, Planner
 from mlu_patcher.editing.text import Splice, indent_of
 
 _ANNOTATIONS = (":", "->")
@@ -61,7 +61,7 @@ class _Merger:
         if is_signature and label in _ANNOTATIONS:
             if base.key == ours.key:  # Else the copy has types of its own.
                 self._replace(ours, theirs.text)
-        elif base.outline == ours.outline == theirs.outline:
+        elif base.outline == theirs.outline and (base.outline == ours.outline or _passes_the_same(base, ours, theirs)):
             holds_parameters = is_signature and "def" in ours.outline
             for position, parts in enumerate(zip(base.parts, ours.parts, theirs.parts, strict=True)):
                 follows = ours.outline[position - 1] if position else ""
@@ -79,19 +79,14 @@ class _Merger:
         plan = Planner(base.items, ours.items, theirs.items, likeness, removes_changed=is_signature).plan()
         for items in plan.revised:
             self.run(*items, is_signature=is_signature)
-        had = {_name_of(item) for item in base.items if is_signature or item.keyword}
-        if lost := [item for item in plan.moot if _name_of(item) not in had]:
-            raise Conflict(f"upstream now has `{lost[0].excerpt}` among items that your copy has dropped")
+        if is_signature:
+            plan.inserted = [insertion for insertion in plan.inserted if not _has_the_parameters(insertion)]
         going = [item for _, item in plan.removed]
-        count = len(ours.items) - len(going) + sum(len(insertion.items) for insertion in plan.inserted)
-        if ours.text == "(" and not is_call and 1 in (count, len(ours.items)) and count != len(ours.items):
-            raise _both_changed(
-                ours.items[0] if ours.items else theirs.items[0]
-            )  # It would start or stop being a tuple.
-        keywords = {item.keyword for item in ours.items if item not in going} - {""}
+        _require_nothing_lost(plan.moot, base, is_signature=is_signature)
+        if ours.text == "(" and not is_call:
+            _require_the_same_kind(ours, theirs, going, plan.inserted)
         for insertion in plan.inserted:
-            if twice := keywords.intersection(item.keyword for item in insertion.items):
-                raise Conflict(f"you and upstream have both added `{twice.pop()}`")
+            _require_new_keywords(insertion, [item for item in ours.items if item not in going])
             self._require_free_order(insertion, is_signature=is_signature)
         if going or plan.inserted:
             self._rearrange(ours, going, plan.inserted)
@@ -144,6 +139,47 @@ class _Merger:
 
     def _cut(self, start: int, end: int, text: str) -> None:
         self.splices.append(Splice(start, end, text))
+
+
+def _passes_the_same(base: Run, ours: Run, theirs: Run) -> bool:
+    """Whether the copy only calls something else, with keywords that upstream has kept and given other values."""
+    shapes = [["" if word.isidentifier() else word for word in run.outline] for run in (base, ours)]
+    if shapes[0] != shapes[1]:
+        return False
+    changed = [(was, now) for was, now in zip(base.parts, theirs.parts, strict=True) if was.key != now.key]
+    keywords = [[[item.keyword for item in bracket.items] for bracket in pair] for pair in changed]
+    return all(old == new and all(old) for old, new in keywords)
+
+
+def _has_the_parameters(insertion: Insertion[Run]) -> bool:
+    """Whether the copy has gained the same ones in the same place. Its annotations are its own."""
+    return list(map(_name_and_default, insertion.beside)) == list(map(_name_and_default, insertion.items))
+
+
+def _name_and_default(parameter: Run) -> tuple[str, object]:
+    default = parameter.segments().get("=")
+    return _name_of(parameter), default and default.key
+
+
+def _require_nothing_lost(moot: list[Run], base: Part, *, is_signature: bool) -> None:
+    """A change to a named item that the copy has dropped can go with it. A new item cannot."""
+    had = {_name_of(item) for item in base.items if is_signature or item.keyword}
+    if lost := [item for item in moot if _name_of(item) not in had]:
+        raise Conflict(f"upstream now has `{lost[0].excerpt}` among items that your copy has dropped")
+
+
+def _require_the_same_kind(ours: Part, theirs: Part, going: list[Run], insertions: list[Insertion[Run]]) -> None:
+    """Round brackets that come to hold one item, or cease to, would stop or start being a tuple."""
+    before = len(ours.items)
+    after = before - len(going) + sum(len(insertion.items) for insertion in insertions)
+    if 1 in (before, after) and before != after:
+        raise _both_changed(ours.items[0] if ours.items else theirs.items[0])
+
+
+def _require_new_keywords(insertion: Insertion[Run], staying: list[Run]) -> None:
+    keywords = {item.keyword for item in staying if item.keyword}
+    if twice := keywords.intersection(item.keyword for item in insertion.items):
+        raise Conflict(f"you and upstream have both added `{twice.pop()}`")
 
 
 def _likeness(first: Run, second: Run) -> float:

@@ -1,4 +1,4 @@
-"""A statement as the merge sees it: what it says, where its text is, and the blocks beneath it."""
+"""A statement as the merge sees it: what it says, and where its text is."""
 
 import ast
 import re
@@ -9,10 +9,12 @@ from itertools import product
 from typing import Any
 
 from mlu_patcher import syntax
-from mlu_patcher.authoring.upgrading.merge import brackets
-from mlu_patcher.editing.text import Source, lines_inside_data
+from mlu_patcher.editing.merge import brackets
+from mlu_patcher.editing.text import Source, indent_of, lines_inside_data
 
-_EXITS = (ast.Return, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom, ast.Raise, ast.Assert)
+_EXITS = (ast.Return, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom, ast.Raise)
+_MAY_PASS_AN_ASSERT = (ast.Assert, ast.Assign, ast.AnnAssign)
+_SHARING_A_TEST = 0.8  # How alike that makes two headings.
 _ORDER_DOES_NOT_MATTER = ("logger",)  # What is called on these changes nothing.
 
 
@@ -36,25 +38,27 @@ class Side:
 
     def definition_at(self, first_line: int) -> "Statement":
         waiting: list[ast.AST] = [self.source.tree]
-        while True:
+        while waiting:
             node = waiting.pop()
             if isinstance(node, syntax.Defining) and syntax.first_line(node) == first_line:
                 return Statement(self, node)
             inner = (one for one in ast.iter_child_nodes(node) if not isinstance(one, ast.expr))
             waiting += [one for one in inner if getattr(one, "end_lineno", first_line) >= first_line]
-
-    def moved(self, start: int, end: int, old_indent: str, new_indent: str) -> str:
-        """A part of the text, for another depth. Its first line is taken as it is."""
-        lines = self.source.text[start:end].split("\n")
-        for offset, number in enumerate(
-            range(self.source.line_at(start) + 1, self.source.line_at(start) + len(lines)), 1
-        ):
-            if lines[offset].strip() and lines[offset].startswith(old_indent) and number not in self._inside_data:
-                lines[offset] = new_indent + lines[offset].removeprefix(old_indent)
-        return "\n".join(lines)
+        raise SyntaxError(f"no definition starts in line {first_line}")
 
     @cached_property
-    def _inside_data(self) -> set[int]:
+    def step(self) -> str:
+        """One level of its indentation."""
+        indented = (node.body[0] for node in ast.walk(self.source.tree) if isinstance(node, syntax.Function))
+        for statement in indented:
+            start = self.source.statement_span(statement)[0]
+            if self.source.starts_line(start):
+                outer = self.source.indent_at(self.source.span(self.source.parent(statement))[0])
+                return self.source.indent_at(start).removeprefix(outer)
+        return "    "
+
+    @cached_property
+    def inside_data(self) -> set[int]:
         return lines_inside_data(self.source)
 
 
@@ -91,26 +95,33 @@ class Statement:
         colons = [part for part in brackets.parse(self.source.text[start:end]).parts if part.text == ":"]
         return start, start + colons[-1].start
 
-    @cached_property
-    def blocks(self) -> dict[Hashable, list[ast.stmt]]:
-        """By a label that is the same in each side that has the block."""
-        node = self.node
-        found: dict[Hashable, list[ast.stmt]] = {
-            part: getattr(node, part, []) for part in ("body", "orelse", "finalbody")
-        }
-        if isinstance(node, ast.If) and node.orelse and self.source.source(node.orelse[0]).startswith("elif"):
-            found["elif"] = found.pop("orelse")
-        for handler in getattr(node, "handlers", ()):
-            found["except", self.side.key_of(handler.type), handler.name] = handler.body
-        for case in getattr(node, "cases", ()):
-            found["case", self.side.key_of(case.pattern), self.side.key_of(case.guard)] = case.body
-        return {label: block for label, block in found.items() if block}
+    @property
+    def is_compound(self) -> bool:
+        return self.heading_span != (self.start, self.end)
+
+    @property
+    def rest_of_line(self) -> str:
+        return self.source.text[self.end : self.source.end_of_line(self.end)]
 
     @property
     def has_its_lines(self) -> bool:
         """As opposed to sharing one with a heading, or with another statement."""
-        rest = self.source.text[self.end : self.source.end_of_line(self.end)].strip()
-        return self.source.starts_line(self.start) and rest[:1] in ("", "#")
+        return self.source.starts_line(self.start) and self.rest_of_line.strip()[:1] in ("", "#")
+
+    def is_written_like(self, other: "Statement") -> bool:
+        """With the same layout and comments, however far it is indented."""
+        return self.key == other.key and self.text == other.text_for(self, other.start, other.end)
+
+    def text_for(self, place: "Statement", start: int, end: int) -> str:
+        """A part of its text, indented to stand where `place` does. The first line is taken as it is."""
+        first, *others = self.source.text[start:end].split("\n")
+        lines = [first]
+        for number, line in enumerate(others, self.source.line_at(start) + 1):
+            if line.strip() and line.startswith(self.indent) and number not in self.side.inside_data:
+                deeper = indent_of(line).removeprefix(self.indent).replace(self.side.step, place.side.step)
+                line = place.indent + deeper + line.lstrip()
+            lines.append(line)
+        return "\n".join(lines)
 
     def lines_above(self) -> list[str]:
         """The comments and blank lines, top first."""
@@ -127,21 +138,45 @@ class Statement:
         return brackets.words_in(self.source.text[slice(*self.heading_span)])
 
 
+def standing_alone(text: str) -> Statement:
+    """A definition with its margin, and nothing around it."""
+    if text[:1] in " \t":
+        return Side(f"if True:\n{text}\n").definition_at(2)
+    return Side(f"{text}\n").definition_at(1)
+
+
 def likeness(first: Statement, second: Statement) -> float:
     if first.name or second.name or type(first.node) is not type(second.node):
         return 0
     if isinstance(first.node, syntax.Defining):
         return float(first.node.name == getattr(second.node, "name", ""))
-    targets = [sorted(_assigned(one.node)) if not one.blocks else [] for one in (first, second)]
+    targets = [sorted(_assigned(one.node)) if not one.is_compound else [] for one in (first, second)]
     of_headings = SequenceMatcher(None, first.heading_words, second.heading_words, autojunk=False).ratio()
     if targets[0] and targets[0] == targets[1]:
         return (1 + of_headings) / 2
     if targets[0] and targets[1] and not set(targets[0]) & set(targets[1]):
         return of_headings - 0.3  # Runs of like assignments are common, and each is another statement.
-    if not first.blocks:
+    if not first.is_compound:
         return (1 + of_headings) / 2 if isinstance(first.node, ast.Return) else of_headings
+    if _tests(first) & _tests(second):  # A branch may have come or gone before it.
+        of_headings = max(of_headings, _SHARING_A_TEST)
     of_whole = SequenceMatcher(None, first.words, second.words, autojunk=False).quick_ratio()
     return (of_headings + of_whole) / 2
+
+
+def _tests(statement: Statement) -> set[Hashable]:
+    """Those of an `if` and of its `elif`s."""
+    tests, node = set(), statement.node
+    while isinstance(node, ast.If):
+        tests.add(statement.side.key_of(node.test))
+        node = elif_of(node)
+    return tests
+
+
+def elif_of(node: ast.AST) -> ast.If | None:
+    """The tree has it as an `if` beneath `else`, and only its column tells the two apart."""
+    first = node.orelse[0] if isinstance(node, ast.If) and node.orelse else None
+    return first if isinstance(first, ast.If) and first.col_offset == getattr(node, "col_offset", 0) else None
 
 
 def can_swap(first: Statement, second: Statement) -> bool:
@@ -150,6 +185,9 @@ def can_swap(first: Statement, second: Statement) -> bool:
         return getattr(first.node, "name", "") != getattr(second.node, "name", "")
     nodes = [list(syntax.walk_scope([one.node])) for one in (first, second)]
     if any(isinstance(node, _EXITS) for node in [*nodes[0], *nodes[1]]):
+        return False
+    asserts = any(isinstance(node, ast.Assert) for node in [*nodes[0], *nodes[1]])
+    if asserts and not all(isinstance(one.node, _MAY_PASS_AN_ASSERT) for one in (first, second)):
         return False
     mentioned = [set(_whole_names(some)) for some in nodes]
     changed = [{*_assigned(one.node), *_receivers(some)} for one, some in zip((first, second), nodes, strict=True)]

@@ -1,0 +1,32 @@
+"""Checking new forms of patches in the places of the old ones, so that nothing is written that `check` would refuse."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from mlu_patcher.check.checker import Checker
+from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.subject import Subject, with_patches
+from mlu_patcher.check.workspace import Baselines, Workspace
+from mlu_patcher.manifest.patch import Patch
+
+
+class Trials(NamedTuple):
+    """All variants are tried together. One may rely on another, and a check costs as much for one as for all."""
+
+    subject: Subject
+    workspace: Workspace
+    baselines: Baselines
+    is_obstacle: Callable[[Finding, Patch], bool]
+
+    def obstacles(self, variants: Mapping[Patch, Patch]) -> dict[Patch, Finding]:
+        """For each patch whose variant does not fit, the first reason."""
+        if not variants:
+            return {}
+        subject = with_patches(self.subject, {patch: [variant] for patch, variant in variants.items()})
+        checker = Checker(subject, self.workspace, self.baselines, ignore_guards=True)
+        found: dict[Patch, Finding] = {}
+        for patch, variant in variants.items():
+            for finding in checker.result_of(variant).findings:
+                if self.is_obstacle(finding, variant):
+                    found.setdefault(patch, finding)
+        return found
