@@ -27,6 +27,11 @@ class Cause:
     def headline(self) -> str:
         return self.finding.message if len(self.places) == 1 else self.finding.cause
 
+    @property
+    def advice(self) -> str:
+        """The help, if it is the same for every place."""
+        return self.finding.help if len({one.help for one in self.places.values()}) == 1 else ""
+
     def notes(self) -> Iterator[tuple[str, str]]:
         """Labelled lines that say what vLLM changed."""
         finding = self.finding

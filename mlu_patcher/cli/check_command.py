@@ -5,12 +5,13 @@ from pathlib import Path
 
 import click
 
-from mlu_patcher.check.report import check
+from mlu_patcher.check.report import CheckReport, check
 from mlu_patcher.check.subject import Subject, load_plugin, load_subject
 from mlu_patcher.check.workspace import Baselines
 from mlu_patcher.cli import check_github, check_json, check_markdown, check_text, options, terminal
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.discovery import NoManifest
+from mlu_patcher.source.releases import Releases
 
 
 @click.command("check")
@@ -48,22 +49,29 @@ def command(
     """
     if based_on is not None and not paths:
         raise click.UsageError("--based-on needs a PATH, such as your plugin's package")
-    subject = _subject(paths, based_on)
-    releases = options.releases(offline, repo)
-    baselines = Baselines(releases)
-    if based_on is not None:
-        baselines.open_todays(based_on)
-    chosen = {}  # By label, so that a release that two specs name is checked once.
-    for spec in specs or [None]:
-        for release in releases.select(spec, subject.patches):
-            chosen[release.label] = release
-    report = check(subject, list(chosen.values()), baselines, ignore_guards=ignore_guards)
+    try:
+        report = _report(_subject(paths, based_on), specs, options.releases(offline, repo), ignore_guards)
+    except PatchError as error:
+        if output == "github":
+            terminal.show(check_github.render_failure(error))
+        raise
     if output == "json":
         terminal.show_json(check_json.as_json(report))
     else:
         render = {"text": check_text.render, "markdown": check_markdown.render, "github": check_github.render}
         terminal.show(render[output](report))
     sys.exit(any(result.has("error") or (strict and result.has("warning")) for result in report.results))
+
+
+def _report(subject: Subject, specs: tuple[str, ...], releases: Releases, ignore_guards: bool) -> CheckReport:
+    baselines = Baselines(releases)
+    if subject.based_on is not None:
+        baselines.open_todays(subject.based_on)
+    chosen = {}  # By label, so that a release that two specs name is checked once.
+    for spec in specs or [None]:
+        for release in releases.select(spec, subject.patches):
+            chosen[release.label] = release
+    return check(subject, list(chosen.values()), baselines, ignore_guards=ignore_guards)
 
 
 def _subject(paths: tuple[Path, ...], based_on: str | None) -> Subject:

@@ -8,6 +8,7 @@ from mlu_patcher.check.report import CheckReport
 from mlu_patcher.cli import check_summary as summary
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import short_path
+from mlu_patcher.source.trees import Provenance
 
 
 def as_json(report: CheckReport) -> dict[str, object]:
@@ -15,6 +16,7 @@ def as_json(report: CheckReport) -> dict[str, object]:
         {
             "vllm": release.version,
             "label": release.label,
+            "source": _source_json(release.provenance),
             "patches": list(map(_patch_json, release.patches)),
             "findings": list(map(finding_json, release.findings)),
         }
@@ -29,6 +31,12 @@ def identify(patch: Patch) -> dict[str, object]:
     """The fields by which every JSON output names a patch."""
     where = {"manifest": short_path(patch.manifest), "line": patch.location.line}
     return {"id": patch.id, "set": patch.patch_set.name, "target": str(patch.target), **where}
+
+
+def _source_json(source: Provenance | None) -> dict[str, object] | None:
+    if source is None:
+        return None
+    return {"file": source.file, "index": source.index_label, "hash": source.digest, "installer": source.installer}
 
 
 def _patch_json(result: PatchResult) -> dict[str, object]:

@@ -10,10 +10,11 @@ from mlu_patcher.check.findings import MOST_SEVERE_FIRST, Finding, ReleaseResult
 from mlu_patcher.check.report import CheckReport
 from mlu_patcher.check.subject import Subject
 from mlu_patcher.cli.check_causes import Cause, causes, line_of
-from mlu_patcher.cli.terminal import counted
+from mlu_patcher.cli.terminal import consecutive, counted
 from mlu_patcher.manifest.codes import MISFITS
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import short_path
+from mlu_patcher.source.trees import DEFAULT_INDEX
 from mlu_patcher.syntax import last_name
 
 _MOST_SKIPPED_NAMED = 20
@@ -43,8 +44,7 @@ def entries(report: CheckReport) -> list[Folded | Cause]:
 
 def releases_at(positions: Sequence[int], report: CheckReport) -> str:
     """Their labels, with each run of neighbouring releases as one span."""
-    runs = groupby(enumerate(positions), lambda pair: pair[1] - pair[0])
-    return ", ".join(span([report.results[position] for _, position in run]) for _, run in runs)
+    return ", ".join(span([report.results[position] for position in run]) for run in consecutive(positions))
 
 
 def _folded_findings(report: CheckReport) -> list[Folded]:
@@ -104,6 +104,11 @@ def remarks(report: CheckReport) -> Iterator[str]:
     if len(report.results) == 1 and (skipped := _skipped_in(report.results[0])):  # Else the matrix names them.
         yield f"Skipped on vLLM {report.results[0].label}: {listed(skipped, _MOST_SKIPPED_NAMED)}."
     yield from undiscovered(report.subject)
+    sources = [report.baseline_source, *(release.provenance for release in report.results)]
+    for source in filter(None, dict.fromkeys(sources)):
+        how = f"as {source.installer} chooses" if source.installer else "cached, and not compared with the index"
+        place = source.index_label if source.index_label == DEFAULT_INDEX else f"`{source.index_label}`"
+        yield f"Read `{source.file}` from {place} ({how})."
 
 
 def _skipped_in(release: ReleaseResult) -> list[str]:
@@ -126,8 +131,9 @@ def closing_count(report: CheckReport) -> str:
         parts.append(counted(len(patches), "patch"))
     against = f"vLLM {results[0].label}" if len(results) == 1 else f"{len(results)} vLLM releases"
     if len(results) == 1 and (patches or not report.subject.based_on):
-        statuses = Counter(result.status for result in results[0].patches)
-        against += f" ({statuses['ok']} ok, {statuses['skipped']} skipped)"
+        ok = sum(result.status == "ok" for result in results[0].patches)
+        skipped = sum(bool(result.skipped) for result in results[0].patches)
+        against += f" ({ok} ok, {skipped} skipped)"
     severities = Counter(entry.finding.severity for entry in entries(report))
     tally = ", ".join(counted(severities[severity], severity) for severity in MOST_SEVERE_FIRST)
     return f"Checked {' and '.join(parts)} against {against}: {tally}{_ignored_misfits(report)}."

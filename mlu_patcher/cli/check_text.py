@@ -6,12 +6,15 @@ from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.report import CheckReport
 from mlu_patcher.cli import check_summary as summary
 from mlu_patcher.cli.check_causes import Cause
-from mlu_patcher.cli.diagnostics import diagnostic, heading
-from mlu_patcher.cli.terminal import bold, coloured, counted, diff_lines, plain, table
+from mlu_patcher.cli.diagnostics import diagnostic, heading, note, place
+from mlu_patcher.cli.layout import Entry, Paragraph
+from mlu_patcher.cli.terminal import bold, coloured, conclusion, counted, diff_lines, fits, plain, prose, table
 from mlu_patcher.manifest.problems import short_path
 
 _LONGEST_DIFF = 40
 _MOST_COPIES_WITH_DIFFS = 5
+_LONGEST_GUARD_IN_A_ROW = 32
+_WORST_FIRST = ("error", "warning", "ok", "skipped")
 
 
 def render(report: CheckReport) -> Iterator[str]:
@@ -30,12 +33,37 @@ def render(report: CheckReport) -> Iterator[str]:
         elif entry is brief[-1]:
             yield from (*_stale_copies(brief), "")
     if len(report.results) > 1 and report.subject.patches:
-        columns, rows = summary.matrix(report)
-        body = [[plain(name), *map(coloured, statuses), plain(guard)] for name, statuses, guard in rows]
-        yield from table([[bold(title) for title in ("patch", *columns, "widest clean guard")], *body])
-        yield ""
-    yield from map(plain, summary.remarks(report))
-    yield bold(summary.closing_count(report))
+        yield from (*_matrix(report), "")
+    yield from map(prose, summary.remarks(report))
+    yield conclusion(summary.closing_count(report))
+
+
+def _matrix(report: CheckReport) -> Iterator[str]:
+    """Where the table is too wide, its long guards become footnotes. If it still is, each row becomes an entry."""
+    columns, rows = summary.matrix(report)
+    titles = [bold(title) for title in ("patch", *columns, "widest clean guard")]
+    cells = [[plain(name), *map(coloured, statuses), plain(guard)] for name, statuses, guard in rows]
+    footnotes: dict[str, str] = {}
+    if not fits([titles, *cells]):
+        for row in cells:
+            if len(row[-1]) > _LONGEST_GUARD_IN_A_ROW:
+                row[-1] = "see " + footnotes.setdefault(row[-1], f"({len(footnotes) + 1})")
+    entries = []
+    for index, ((name, statuses, _), row) in enumerate(zip(rows, cells, strict=True)):
+        worst = min(statuses, key=_WORST_FIRST.index)
+        entries.append(Entry(coloured(worst), plain(name), [_fates(index, report), f"widest clean guard: {row[-1]}"]))
+    yield from table([titles, *cells], entries)
+    yield from (Paragraph(f"{mark} {guard}", len(mark) + 1) for guard, mark in footnotes.items())
+
+
+def _fates(index: int, report: CheckReport) -> str:
+    """One patch's row in words, such as "ok on 0.11.0 to 0.13.0; error on 0.14.0"."""
+    positions: dict[str, list[int]] = {}
+    for position, release in enumerate(report.results):
+        positions.setdefault(release.patches[index].status, []).append(position)
+    return "; ".join(
+        f"{coloured(status)} on {plain(summary.releases_at(found, report))}" for status, found in positions.items()
+    )
 
 
 def _of_patch(entry: summary.Folded, report: CheckReport) -> Iterator[str]:
@@ -69,8 +97,8 @@ def _of_code(cause: Cause, report: CheckReport) -> Iterator[str]:
         yield from diagnostic(finding.severity, finding.code, finding.message, finding.location, notes)
     else:
         yield heading(finding.severity, finding.code, cause.headline)
-        yield from (f"  --> {plain(where)}{plain(detail and ': ' + detail)}" for where, detail in cause.place_lines())
-        yield from (f"   = {bold(label)}: {plain(text)}" for label, text in notes)
+        yield from (place(where, detail) for where, detail in cause.place_lines())
+        yield from (note("  ", label, text) for label, text in notes)
     yield from _diff(finding, "see `--format markdown`")
 
 
@@ -81,7 +109,7 @@ def _stale_copies(causes: list[Cause]) -> Iterator[str]:
         marks = [line[:1] for line in (cause.finding.diff or "").split("\n")[2:]]
         for where, _ in cause.places:
             size = f"+{marks.count('+')} -{marks.count('-')}"
-            yield plain(f"  --> {short_path(where.file)}:{where.line}: `{cause.finding.name}` ({size})")
+            yield place(f"{short_path(where.file)}:{where.line}", f"`{cause.finding.name}` ({size})")
     yield f"   = {bold('help')}: `--format markdown` has the diffs"
 
 

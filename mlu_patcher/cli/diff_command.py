@@ -7,11 +7,11 @@ import click
 from mlu_patcher.check.drift import changes
 from mlu_patcher.check.subject import load_subject
 from mlu_patcher.check.workspace import Baselines, Workspace
-from mlu_patcher.cli import options, terminal
+from mlu_patcher.cli import completion, options, terminal
 
 
 @click.command("diff")
-@click.argument("patch_id", metavar="ID")
+@click.argument("patch_id", metavar="ID", shell_complete=completion.ids)
 @options.paths
 @click.option("--vllm", "spec", metavar="SPEC", required=True, help=f"Which vLLM: {options.SPEC_FORMS}.")
 @options.fetching
@@ -20,6 +20,6 @@ def command(patch_id: str, paths: tuple[Path, ...], spec: str, offline: bool, re
     patches = load_subject(paths, terminal.warn).named(patch_id)
     releases = options.releases(offline, repo)
     for remark, diff in changes(patches, Workspace(releases.one(spec)), Baselines(releases)):
-        terminal.show([terminal.plain(remark)])
+        terminal.show([terminal.prose(remark)])
         if diff:
             terminal.show(terminal.diff_lines(diff))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from mlu_patcher.authoring.backporting.backport import Backport
 from mlu_patcher.cli import terminal
-from mlu_patcher.cli.terminal import coloured, counted, plain
+from mlu_patcher.cli.terminal import counted, message
 
 
 def as_json(backport: Backport) -> dict[str, object]:
@@ -28,9 +28,9 @@ def as_text(backport: Backport) -> Iterator[str]:
     files = counted(len({one.file for one in backport.converted}), "file")
     edits = counted(sum(len(patch.edits) for patch in patches), "edit")
     modules = counted(sum(not patch.edits for patch in patches), "module")
-    yield terminal.bold(f"Converted {files} into {edits} and {modules}; {len(backport.left)} left.")
+    yield terminal.conclusion(f"Converted {files} into {edits} and {modules}; {len(backport.left)} left.")
     for file, reason in backport.left:
-        yield f"{coloured('left', 'warning')}: " + plain(f"{file}: {reason}")
+        yield message("left", f"{file}: {reason}", "warning")
     remarks = [f"`{one.patch.target}`: {remark}" for one in backport.converted for remark in one.remarks]
     for remark in [*backport.remarks, *remarks]:
-        yield f"{coloured('note')}: {plain(remark)}"
+        yield message("note", remark)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from mlu_patcher.activity import announce
 from mlu_patcher.authoring.backporting.backport import Backport
 from mlu_patcher.authoring.backporting.diffs import is_diff, read_diffs
 from mlu_patcher.authoring.backporting.forks import read_fork
@@ -13,7 +14,7 @@ from mlu_patcher.authoring.importing.convert import Conversion
 from mlu_patcher.authoring.placement import Destination, baseline_remarks
 from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.cli import import_changes, import_report, options, terminal
-from mlu_patcher.cli.terminal import plain
+from mlu_patcher.cli.terminal import prose
 from mlu_patcher.cli.writing import how_to_register, show_changes, what_was_written
 
 
@@ -47,13 +48,14 @@ def command(
         _import_changes(diffs, fork, destination, changes, output, shows_diff=shows_diff)
         return
     conversion = Conversion(sources, destination, Baselines(releases), changes)
+    announce("Converting")
     conversion.run(remove_sites=write)
     written = _write(changes, output, shows_diff=shows_diff)
     if output == "json":
         terminal.show_json(import_report.as_json(conversion))
     else:
         terminal.show(import_report.as_text(conversion))
-    terminal.show(map(plain, [written, *_next_steps(conversion, write)]), to_stderr=output == "json")
+    terminal.show([written, *_next_steps(conversion, write)], to_stderr=output == "json")
 
 
 def _write(changes: Changes, output: str, *, shows_diff: bool) -> str:
@@ -75,23 +77,25 @@ def _import_changes(
     with terminal.progress("Converting", len(files.texts)) as advance:
         backport.run(advance)
     written = _write(changes, output, shows_diff=shows_diff)
-    advice = [*baseline_remarks(workspace), *how_to_register(destination)] if backport.converted else []
+    advice = [*map(prose, baseline_remarks(workspace)), *how_to_register(destination)] if backport.converted else []
     if output == "json":
         terminal.show_json(import_changes.as_json(backport))
     else:
         terminal.show(import_changes.as_text(backport))
-    terminal.show(map(plain, [written, *advice]), to_stderr=output == "json")
+    terminal.show([written, *advice], to_stderr=output == "json")
 
 
 def _next_steps(conversion: Conversion, wrote: bool) -> Iterator[str]:
     if not conversion.converted:
         return
     if not wrote:
-        yield "The source is unchanged and still patches by itself: run again with --write before you turn the set on."
-    yield from baseline_remarks(conversion.workspace)
+        yield prose(
+            "The source is unchanged and still patches by itself: run again with --write before you turn the set on."
+        )
+    yield from map(prose, baseline_remarks(conversion.workspace))
     yield from how_to_register(conversion.destination)
     for folder in sorted(_folders_to_import_from(conversion)):
-        yield f"The replacements are in {folder}, which must be on Python's path."
+        yield prose(f"The replacements are in {folder}, which must be on Python's path.")
 
 
 def _folders_to_import_from(conversion: Conversion) -> set[Path]:

@@ -1,5 +1,6 @@
 """`mlu-patcher list`."""
 
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -7,10 +8,11 @@ from typing import NamedTuple
 import click
 
 from mlu_patcher.check.subject import load_subject
-from mlu_patcher.cli import options, terminal
+from mlu_patcher.cli import options, patch_rows, terminal
 from mlu_patcher.cli.check_json import identify
 from mlu_patcher.cli.check_summary import undiscovered
-from mlu_patcher.cli.terminal import coloured, counted, plain
+from mlu_patcher.cli.layout import Entry
+from mlu_patcher.cli.terminal import coloured, counted, plain, prose
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.plan import live_plan, plan_warnings
 from mlu_patcher.manifest.settings import read_settings
@@ -24,20 +26,29 @@ class _Forecast(NamedTuple):
 
 @click.command("list")
 @options.paths
+@patch_rows.set_option
 @options.one_vllm
 @options.fetching
 @options.output_format("json")
-def command(paths: tuple[Path, ...], spec: str | None, offline: bool, repo: Path | None, output: str) -> None:
-    """List patches in order: which would apply here, and why the others would not."""
+def command(
+    paths: tuple[Path, ...], set_names: tuple[str, ...], spec: str | None, offline: bool, repo: Path | None, output: str
+) -> None:
+    """List patches, your own first: which would apply here, and why the others would not."""
     subject, settings = load_subject(paths, terminal.warn), read_settings()
+    patches = subject.patches
+    if set_names:
+        candidates = subject.patches if paths else subject.with_neighbours
+        patch_rows.require_sets(set_names, {patch.patch_set.name for patch in candidates})
+        patches = [patch for patch in candidates if patch.patch_set.name in set_names]
     version = None
-    if spec or any(patch.version_guards for patch in subject.patches):  # Otherwise no vLLM has to be found.
-        version = options.releases(offline, repo).one(spec, subject.patches).version or ""
+    about = [*subject.patches, *patches]  # Narrowing must not change the answer for a patch.
+    if spec or any(patch.version_guards for patch in about):  # Otherwise no vLLM has to be found.
+        version = options.releases(offline, repo).version_of(spec, about) or ""
     plan = live_plan(subject.with_neighbours, version, settings)
     for warning in plan_warnings(plan, settings, []):
         terminal.warn(warning)
     skipped = plan.forecast()
-    forecasts = [_forecast(patch, skipped) for patch in subject.patches]
+    forecasts = [_forecast(patch, skipped) for patch in patches]
     remarks = list(undiscovered(subject))
     if output == "json":
         terminal.show_json({"vllm": version, "patches": list(map(_as_json, forecasts)), "remarks": remarks})
@@ -51,20 +62,23 @@ def _as_json(forecast: _Forecast) -> dict[str, object]:
 
 
 def _as_text(forecasts: list[_Forecast], remarks: list[str], version: str | None) -> Iterator[str]:
-    rows = []
-    for patch, state, detail in forecasts:
-        name = label(patch.id, str(patch.target))
-        rows.append([coloured(state), plain(patch.patch_set.name), patch.action, plain(name), plain(detail)])
-    yield from terminal.table(rows)
-    yield from map(plain, remarks)
+    rows, entries = [], []
+    for patch, state, detail in sorted(forecasts, key=_rank):
+        name, set_name = plain(patch_rows.label(patch.id, str(patch.target))), plain(patch.patch_set.name)
+        rows.append([coloured(state), set_name, patch.action, name, plain(detail)])
+        kind = f"{set_name}, {patch.action}"
+        entries.append(Entry(coloured(state), name, [f"{kind}: {plain(detail)}" if detail else kind]))
+    yield from terminal.table(rows, entries)
+    yield from map(prose, remarks)
     applying = sum(forecast.state == "applies" for forecast in forecasts)
     to_release = f" to vLLM {version}" if version else ""
-    yield plain(f"{applying} of {counted(len(forecasts), 'patch')} would apply{to_release}.")
+    yield prose(f"{applying} of {counted(len(forecasts), 'patch')} would apply{to_release}.")
 
 
-def label(patch_id: str, target: str) -> str:
-    """A patch's name in a table: its target, with its id unless that only spells a target."""
-    return target if patch_id == target or ":" in patch_id else f"{target} ({patch_id})"
+def _rank(forecast: _Forecast) -> tuple[bool, ...]:
+    """Scripts rely on a set's rows being in the order in which they apply, so a pipe does not get them by state."""
+    is_in = forecast.state == "applies" or not sys.stdout.isatty()
+    return patch_rows.rank(forecast.patch.patch_set.name, is_in=is_in)
 
 
 def _forecast(patch: Patch, skipped: dict[Patch, str]) -> _Forecast:

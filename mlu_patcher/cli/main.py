@@ -6,20 +6,46 @@ import io
 import os
 import sys
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 import click
 
 from mlu_patcher.cli import terminal
 from mlu_patcher.cli.diagnostics import render_problems
 from mlu_patcher.errors import PatchError
-from mlu_patcher.manifest.problems import ManifestError
+from mlu_patcher.manifest.problems import ManifestError, did_you_mean
 
-_COMMANDS = ("check", "list", "status", "show", "diff", "new", "import", "shrink", "rebase", "schema", "cache")
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+_COMMANDS = {
+    "check": "Check patches, or a whole plugin, against vLLM's source.",
+    "list": "List patches: which would apply here, and why not the others.",
+    "status": "Show what really applied, here or in a service's processes.",
+    "show": "Print a target's source as it will run with the patches.",
+    "diff": "Show what upstream changed in a patch's target.",
+    "new": "Start a patch for a target.",
+    "import": "Convert monkey patches, a diff or a fork into manifests.",
+    "shrink": "Turn copies of upstream's code into edits.",
+    "rebase": "Carry patches, or a whole plugin, over to another vLLM.",
+    "schema": "Print the JSON Schema of a manifest, for editors.",
+    "cache": "Show or clear the cache.",
+}
 _WRITING_COMMANDS = ("new", "import", "shrink", "rebase")
 
 
 class _Commands(click.Group):
-    """Imports only the command that runs."""
+    """Imports only the command that runs, and none to list them for help or completion."""
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem[str]]":
+        from click.shell_completion import CompletionItem
+
+        names = [CompletionItem(name, help=job) for name, job in _COMMANDS.items() if name.startswith(incomplete)]
+        return [*names, *click.Command.shell_complete(self, ctx, incomplete)]
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
@@ -34,17 +60,30 @@ class _Commands(click.Group):
             return undoing_first(command)
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        is_unknown = args[0] not in _COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing
+        if is_unknown and (advice := did_you_mean(args[0], _COMMANDS)):
+            ctx.fail(f"No such command {args[0]!r}; {advice}")
+        return super().resolve_command(ctx, args)
+
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="mlu-patcher", prog_name="mlu-patcher")
-def cli() -> None:
+@click.pass_context
+def cli(context: click.Context) -> None:
     """Declarative patches for vLLM: applied everywhere, or you are told why not.
 
     Exit status: 0 fine, 1 the patches have problems, 2 the job could not be done.
     """
+    context.with_resource(terminal.showing_activity())
 
 
 def main() -> None:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # It was closed, as by `2>&-`.
+            setattr(sys, name, io.StringIO())
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -54,6 +93,10 @@ def main() -> None:
     # The commands build large structures that live to the end; collecting them is time lost.
     gc.set_threshold(2_000_000)
     atexit.register(gc.freeze)
+    if "_MLU_PATCHER_COMPLETE" in os.environ:
+        from mlu_patcher.cli import bash_completion
+
+        bash_completion.register()
     try:
         cli(prog_name="mlu-patcher")
     except ManifestError as error:

@@ -35,4 +35,4 @@ def command(target: str, folder: Path, action: str, spec: str | None, offline: b
     started = start_patch(name, action, destination)
     show_changes(started.changes)
     started.changes.write()
-    terminal.show(map(terminal.plain, [*started.remarks, *how_to_register(destination)]))
+    terminal.show([*map(terminal.prose, started.remarks), *how_to_register(destination)])

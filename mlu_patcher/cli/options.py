@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from mlu_patcher.activity import announce
 from mlu_patcher.cli import terminal
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.names import Target, parse_target
@@ -38,4 +39,5 @@ def target(text: str) -> Target:
 
 def releases(offline: bool, repo: Path | None) -> Releases:
     """The source of releases for those options, reporting to the terminal."""
-    return Releases(offline=offline, repo=repo, progress=terminal.progress, warn=terminal.warn)
+    announce("Reading vLLM's source")
+    return Releases(offline=offline, repo=repo, progress=terminal.download, warn=terminal.warn)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from mlu_patcher.activity import announce
 from mlu_patcher.authoring.rebase import rebase
 from mlu_patcher.authoring.upgrading.markers import write_markers
 from mlu_patcher.authoring.upgrading.outcome import Upgrade
@@ -58,6 +59,7 @@ def command(
     release, baselines = releases.one(spec), Baselines(releases)
     if based_on is not None:
         baselines.open_todays(based_on)
+    announce(f"Rebasing to vLLM {release.label}")
     if in_place:
         result = upgrade(subject, release, baselines)
     else:

@@ -19,7 +19,7 @@ def as_json(summary: Summary) -> dict[str, object]:
         "files": list(map(from_here, result.changes.changed)),
         "patches": [{**identify(one.patch), "verdict": one.verdict, "detail": one.detail} for one in result.patches],
         "mended": list(map(_mend_json, result.mends)),
-        "findings": list(map(finding_json, result.left)),
+        "findings": list(map(finding_json, [*result.left, *result.still_stale])),
     }
     if summary.shows_diff:
         fields["diff"] = "".join(f"{diff}\n" for diff in result.changes.diffs())
@@ -38,11 +38,14 @@ def markdown(summary: Summary) -> Iterator[str]:
     sections = {
         "Left to do": [*_manual(summary), *(line for cause in summary.causes for line in _task(cause))],
         "Merged code that may be specific to CUDA": [_item(one, one.for_cuda) for one in copies if one.for_cuda],
-        "Changes to parts that the copies have dropped": [
-            _item(one, f"`{one.passed_over}`") for one in copies if one.passed_over
+        "Copies into which nothing more merges, though `check` may call them stale": [
+            f"- {prose(line)}" for line in summary.still_different
         ],
         "Copies that are now called in another way": [
             _item(one, "look at your own calls") for one in copies if one.is_called_otherwise
+        ],
+        "Classes that have gained upstream's new methods": [
+            _item(one, one.new_methods) for one in copies if one.new_methods
         ],
         "Patches": [
             f"- {as_code(one.patch.id)}: {one.verdict}" + (f", {prose(one.detail)}" if one.detail else "")
@@ -67,7 +70,7 @@ def _manual(summary: Summary) -> Iterator[str]:
 
 def _task(cause: Cause) -> Iterator[str]:
     finding = cause.finding
-    advice = f"; {prose(finding.help)}" if finding.help and not finding.diff else ""
+    advice = f"; {prose(cause.advice)}" if cause.advice and not finding.diff else ""
     yield f"- [ ] **{finding.severity}** `{finding.code}`: {prose(cause.headline)}{advice}"
     for where, detail in cause.place_lines():
         says_more = detail and (len(cause.places) > 1 or finding.diff)

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from mlu_patcher.authoring.upgrading.outcome import Mend, Upgrade
+from mlu_patcher.authoring.upgrading.outcome import Mend, Upgrade, passed_over
 from mlu_patcher.authoring.verdicts import CarryResult
-from mlu_patcher.check.findings import MOST_SEVERE_FIRST
+from mlu_patcher.check.findings import MOST_SEVERE_FIRST, Finding
 from mlu_patcher.cli.check_causes import Cause, causes_among
 from mlu_patcher.cli.terminal import counted
 from mlu_patcher.cli.writing import what_was_written
 from mlu_patcher.manifest.problems import short_path
+from mlu_patcher.syntax import last_name
 
 
 @dataclass
@@ -43,6 +44,14 @@ class Summary:
         return [mend for mend in self.copies if mend.detail == "merged"]
 
     @property
+    def still_different(self) -> list[str]:
+        """A line for each copy that has all that can be merged, and differs from upstream where that has changed."""
+        dropping = [mend for mend in self.copies if mend.passed_over]
+        said = set(map(passed_over, dropping))
+        others = [finding for finding in self.result.still_stale if finding.help not in said]
+        return [*(f"{place_of(mend)}: {passed_over(mend)}" for mend in dropping), *map(stale_line, others)]
+
+    @property
     def needs_a_person(self) -> bool:
         return bool(self.manual) or any(one.severity == "error" or one.code == "copy-stale" for one in self.result.left)
 
@@ -70,6 +79,13 @@ class Summary:
             yield f"{patches}: {tally}."
         left = len(self.causes) + len(self.manual)
         yield f"Left for you: {counted(left, 'cause')}." if left else "Nothing is left for you but to review and test."
+
+
+def stale_line(finding: Finding) -> str:
+    assert finding.location is not None
+    where = f"{short_path(finding.location.file)}:{finding.location.line}"
+    name = ".".join(finding.within[-2:]) or last_name(finding.name)
+    return f"{where}: `{name}`: {finding.help or finding.message}"
 
 
 def place_of(mend: Mend) -> str:

@@ -3,36 +3,35 @@
 from collections.abc import Iterator
 
 from mlu_patcher.authoring.verdicts import CarryResult
+from mlu_patcher.check.findings import Finding
 from mlu_patcher.cli import terminal
 from mlu_patcher.cli.check_causes import Cause
-from mlu_patcher.cli.diagnostics import heading
-from mlu_patcher.cli.rebase_summary import Summary, place_of
-from mlu_patcher.cli.terminal import bold, coloured, plain
-from mlu_patcher.manifest.problems import short_path
-from mlu_patcher.syntax import last_name
+from mlu_patcher.cli.diagnostics import heading, place
+from mlu_patcher.cli.rebase_summary import Summary, place_of, stale_line
+from mlu_patcher.cli.terminal import coloured, conclusion, plain
 
 _MEANINGS = {"widened": "ok", "variant": "ok", "moved": "ok", "obsolete": "note", "manual": "error"}
-_MOST_PLACES = 3
+_MOST_PLACES = 4
 _LONGEST_LIST = 25
 _MOST_WITH_DIFFS = 3  # With more patches for a person than this, their diffs are shown on request.
 
 
 def render(summary: Summary) -> Iterator[str]:
-    yield from map(bold, summary.opening())
+    yield from map(conclusion, summary.opening())
     for section in (_manual(summary), _left(summary), _conflicts(summary), _cautions(summary), _patches(summary)):
         if lines := list(section):
             yield from ("", *lines)
     for diff in summary.result.changes.diffs() if summary.shows_diff else ():
         yield from ("", *terminal.diff_lines(diff))
     if not summary.in_place:  # A row for every patch may have pushed it off the screen, and scripts read the last line.
-        yield from ("", *map(bold, summary.opening()))
+        yield from ("", *map(conclusion, summary.opening()))
 
 
 def _manual(summary: Summary) -> Iterator[str]:
     shows_details = summary.shows_diff or len(summary.manual) <= _MOST_WITH_DIFFS
     for outcome in summary.manual:
         yield heading("error", "", f"needs a person: {outcome.detail}")
-        yield plain(f"  --> {outcome.patch.location_of('target')}: {outcome.patch.id}")
+        yield place(outcome.patch.location_of("target"), outcome.patch.id)
         if shows_details:
             details = [*map(plain, outcome.conflict.splitlines()), *terminal.diff_lines(outcome.diff or "")]
             yield from (f"    {line}" for line in details if line)
@@ -41,33 +40,37 @@ def _manual(summary: Summary) -> Iterator[str]:
 def _left(summary: Summary) -> Iterator[str]:
     for cause in (cause for cause in summary.causes if not cause.finding.diff):
         finding = cause.finding
-        yield heading(
-            finding.severity, finding.code, f"{cause.headline}; {finding.help}" if finding.help else cause.headline
-        )
+        yield heading(finding.severity, finding.code, "; ".join(filter(None, [cause.headline, cause.advice])))
         yield from _places(cause)
 
 
 def _places(cause: Cause) -> Iterator[str]:
     lines = list(cause.place_lines())
-    for where, detail in lines[:_MOST_PLACES]:
-        yield plain(f"  --> {where}: {detail}" if detail and len(cause.places) > 1 else f"  --> {where}")
-    if len(lines) > _MOST_PLACES:
-        yield f"  --> and {len(lines) - _MOST_PLACES} more, which `check` lists"
+    shown = lines if len(lines) <= _MOST_PLACES else lines[: _MOST_PLACES - 1]
+    for where, detail in shown:
+        yield place(where, detail if len(cause.places) > 1 else "")
+    if len(shown) < len(lines):
+        yield f"  --> and {len(lines) - len(shown)} more: see `--format markdown`"
 
 
 def _conflicts(summary: Summary) -> Iterator[str]:
-    stale = [finding for cause in summary.causes if cause.finding.diff for finding in cause.places.values()]
+    lines = [line for cause in summary.causes if cause.finding.diff for line in _stale_lines(cause)]
     advice = (
         "search for `<<<<<<<`, which shifts the lines below"
         if summary.has_markers
         else "`--markers` marks the conflicts"
     )
-    lines = [
-        f"{short_path(one.location.file)}:{one.location.line}: `{last_name(one.name)}`: {one.help or one.message}"
-        for one in stale
-        if one.location
-    ]
-    return _list(heading("warning", "copy-stale", f"these copies are not merged; {advice}"), lines)
+    title = heading("warning", "copy-stale", f"these copies are not merged; {advice}")
+    return _list(title, lines)
+
+
+def _stale_lines(cause: Cause) -> Iterator[str]:
+    """Copies in one file that are left for the same reason share a line."""
+    alike: dict[tuple[object, str], list[Finding]] = {}
+    for (where, _), finding in sorted(cause.places.items(), key=lambda place: place[0]):
+        alike.setdefault((where.file, finding.help), []).append(finding)
+    for first, *others in alike.values():
+        yield stale_line(first) + (f" (and {len(others)} more in this file)" if others else "")
 
 
 def _cautions(summary: Summary) -> Iterator[str]:
@@ -79,9 +82,10 @@ def _cautions(summary: Summary) -> Iterator[str]:
         "these are now called in another way, so look at your own calls": [
             place_of(one) for one in copies if one.is_called_otherwise
         ],
-        "upstream changed only parts that these copies have dropped": [
-            f"{place_of(one)}: `{one.passed_over}`" for one in copies if one.passed_over
+        "these classes have gained upstream's new methods, which may not suit your device": [
+            f"{place_of(one)}: {one.new_methods}" for one in copies if one.new_methods
         ],
+        "nothing more merges into these copies, though `check` may go on calling them stale": summary.still_different,
     }
     for title, lines in notes.items():
         yield from _list(heading("note", "", title), lines)
@@ -90,7 +94,7 @@ def _cautions(summary: Summary) -> Iterator[str]:
 def _list(title: str, lines: list[str]) -> Iterator[str]:
     if lines:
         yield title
-    yield from (plain(f"  --> {line}") for line in lines[:_LONGEST_LIST])
+    yield from map(place, lines[:_LONGEST_LIST])
     if len(lines) > _LONGEST_LIST:
         yield f"  --> and {len(lines) - _LONGEST_LIST} more: see `--format markdown`"
 

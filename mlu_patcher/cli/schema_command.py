@@ -2,7 +2,7 @@
 
 import click
 
-from mlu_patcher.manifest.schema import json_schema
+from mlu_patcher.manifest.json_schema import json_schema
 
 
 @click.command("schema")

@@ -8,13 +8,13 @@ import click
 from mlu_patcher.check.shown import show
 from mlu_patcher.check.subject import load_subject
 from mlu_patcher.check.workspace import Baselines, Workspace
-from mlu_patcher.cli import options, terminal
+from mlu_patcher.cli import completion, options, terminal
 from mlu_patcher.cli.diagnostics import diagnostic
 from mlu_patcher.source.read.code import unified_diff
 
 
 @click.command("show")
-@click.argument("target")
+@click.argument("target", shell_complete=completion.targets)
 @options.paths
 @options.one_vllm
 @click.option("--diff", "as_diff", is_flag=True, help="Show only its difference from upstream.")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from mlu_patcher.activity import announce
 from mlu_patcher.authoring.shrinking.shrink import Shrinker, Shrunk
 from mlu_patcher.check.subject import load_subject
 from mlu_patcher.check.workspace import Baselines, Workspace
@@ -26,6 +27,7 @@ def command(
     """Turn the replacements that are copies of upstream's code into edits."""
     subject, releases = load_subject(paths, terminal.warn), options.releases(offline, repo)
     shrinker = Shrinker(subject, Baselines(releases), cache(lambda: Workspace(releases.one(spec, subject.patches))))
+    announce("Turning copies into edits")
     results = shrinker.run()
     show_changes(shrinker.changes, to_stderr=output == "json")
     if write:
@@ -39,9 +41,10 @@ def command(
     if shrunk:
         closing += f", from {counted(before, 'line')} to {after}"
     closing += f". {what_was_written(len(shrinker.changes.changed), wrote=write)}"
-    terminal.show([*terminal.table(list(map(_row, results))), terminal.bold(closing)])
+    terminal.show([*terminal.table(list(map(_row, results))), terminal.conclusion(closing)])
     if shrunk:
-        terminal.show(["An edit must match in every release that its guard admits: `mlu-patcher check` tells."])
+        advice = "An edit must match in every release that its guard admits: `mlu-patcher check` tells."
+        terminal.show([terminal.prose(advice)])
 
 
 def _row(result: Shrunk) -> list[str]:

@@ -1,17 +1,15 @@
+"""`mlu-patcher status`."""
+
 import sys
-from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from mlu_patcher.cli import options, terminal
-from mlu_patcher.cli.list_command import label
-from mlu_patcher.cli.terminal import bold, coloured, counted, plain
+from mlu_patcher.cli import options, patch_rows, status_text, terminal
 from mlu_patcher.runtime.report.probe import probe
 from mlu_patcher.runtime.report.record import Record
-from mlu_patcher.runtime.report.reports import Report, by_patch, disagreements, never_called, read_reports
-
-_HEADINGS = ("process", "host", "pid", "time", "digest")
+from mlu_patcher.runtime.report.reports import Report, disagreements, never_called, read_reports
 
 
 @click.command("status")
@@ -23,8 +21,9 @@ _HEADINGS = ("process", "host", "pid", "time", "digest")
     help="Compare the reports in a service's MLU_PATCHER_REPORT_DIR.",
 )
 @click.option("--strict", is_flag=True, help="With --from: also fail for a tracked patch that no process called.")
+@patch_rows.set_option
 @options.output_format("json")
-def command(folder: Path | None, strict: bool, output: str) -> None:
+def command(folder: Path | None, strict: bool, set_names: tuple[str, ...], output: str) -> None:
     """Import the targets for real and report, or compare the processes of a running service."""
     if strict and not folder:
         raise click.UsageError("--strict needs --from DIR: only a service that has run knows what was called")
@@ -32,6 +31,7 @@ def command(folder: Path | None, strict: bool, output: str) -> None:
     if folder:
         reports = read_reports(folder)
         problems = list(disagreements(reports))
+        reports = _narrowed(reports, set_names)
         uncalled = list(map(_never_called, never_called(reports)))
         if strict and uncalled:
             problems += uncalled
@@ -39,67 +39,27 @@ def command(folder: Path | None, strict: bool, output: str) -> None:
         if strict and not _tracks_calls(reports):
             terminal.warn("no process tracked its calls: start the service with MLU_PATCHER_TRACK_CALLS=1")
         data: dict[str, object] = {"processes": [report.as_json() for report in reports]}
-        lines = _side_by_side(reports, [] if strict else uncalled)
+        lines = status_text.of_a_service(reports, [] if strict else uncalled, set_names)
     else:
+        if sys.stderr.isatty():  # No spinner: vLLM writes to the same terminal as it is imported.
+            terminal.show(["Importing vLLM and the targets..."], to_stderr=True)
         report, problems = probe()
-        data, lines = report.as_json(), _one(report)
+        (report,) = _narrowed([report], set_names)
+        data, lines = report.as_json(), status_text.of_one_process(report)
     if output == "json":
         terminal.show_json({**data, "problems": problems})
     else:
-        terminal.show([*lines, *(f"{coloured('error')}: {plain(problem)}" for problem in problems), *advice])
+        errors = [terminal.message("error", problem) for problem in problems]
+        terminal.show([*lines, *errors, *map(terminal.prose, advice)])
     sys.exit(bool(problems))
 
 
-def _one(report: Report) -> Iterator[str]:
-    yield from terminal.table(
-        [[coloured(r.state), plain(r.set), plain(label(r.id, r.target)), plain(r.detail)] for r in report.patches]
-    )
-    applied = sum(record.state == "applied" for record in report.patches)
-    yield plain(
-        f"{applied} of {counted(len(report.patches), 'patch')} applied to vLLM {report.vllm}; digest {report.digest}."
-    )
-
-
-def _side_by_side(reports: list[Report], warnings: list[str]) -> Iterator[str]:
-    patches = list(by_patch(reports).values())
-    shown = [records for records in patches if _states(records).count("skipped") < len(reports)]
-    headings = [[bold(title), *(plain(getattr(report, title)) for report in reports)] for title in _HEADINGS]
-    yield from terminal.table([*headings, *(_row(records, len(reports)) for records in shown)])
-    for warning in [*_unevenness(shown), *warnings]:
-        yield f"{coloured('warning')}: {plain(warning)}"
-    for remark in _remarks(shown):
-        yield f"{coloured('note')}: {plain(remark)}"
-    agreement = "the same digest" if len({report.digest for report in reports}) == 1 else "different digests"
-    hidden = counted(len(patches) - len(shown), "patch")
-    yield f"{counted(len(reports), 'process')} with {agreement}; {hidden} skipped in all."
-
-
-def _row(records: dict[int, Record], columns: int) -> list[str]:
-    first = next(iter(records.values()))
-    return [plain(label(first.id, first.target)), *(_cell(records.get(column)) for column in range(columns))]
-
-
-def _unevenness(patches: list[dict[int, Record]]) -> Iterator[str]:
-    if uneven := [records for records in patches if {"applied", "skipped"} <= set(_states(records))]:
-        yield f"{counted(len(uneven), 'patch')} applied in some processes and skipped in others"
-
-
-def _remarks(patches: list[dict[int, Record]]) -> list[str]:
-    """What the processes say about patches that did apply, such as `no-effect`, each once."""
-    applied = [record for records in patches for record in records.values() if record.state == "applied"]
-    return list(dict.fromkeys(f"`{record.set}/{record.id}`: {record.detail}" for record in applied if record.detail))
-
-
-def _states(records: dict[int, Record]) -> list[str]:
-    return [record.state for record in records.values()]
-
-
-def _cell(record: Record | None) -> str:
-    if record is None:
-        return "-"
-    if record.state != "applied" or record.called is None:
-        return coloured(record.state)
-    return f"{coloured(record.state)}, {'called' if record.called else 'not called'}"
+def _narrowed(reports: list[Report], set_names: tuple[str, ...]) -> list[Report]:
+    """Problems are gathered before this, since a failure in any set is the whole service's."""
+    if not set_names:
+        return reports
+    patch_rows.require_sets(set_names, {record.set for report in reports for record in report.patches})
+    return [replace(report, patches=[one for one in report.patches if one.set in set_names]) for report in reports]
 
 
 def _tracks_calls(reports: list[Report]) -> bool:

@@ -12,7 +12,7 @@ from mlu_patcher.authoring.changes import Changes
 from mlu_patcher.authoring.journal import undo_interrupted
 from mlu_patcher.authoring.placement import Destination
 from mlu_patcher.cli import terminal
-from mlu_patcher.cli.terminal import counted
+from mlu_patcher.cli.terminal import counted, plain
 from mlu_patcher.manifest.discovery import ENTRY_POINT_GROUP, discover, search_path
 from mlu_patcher.manifest.settings import read_settings
 
@@ -53,16 +53,16 @@ def show_changes(changes: Changes, *, to_stderr: bool = False) -> None:
 
 
 def how_to_register(destination: Destination) -> Iterator[str]:
-    """Advice on turning a set on, unless the runtime finds it already."""
+    """Advice on turning a set on, unless the runtime finds it already. It is for copying, so it is never folded."""
     folder = destination.folder
     is_discovered = destination.manifests and not destination.subject.undiscovered
     if is_discovered or folder in search_path():
         return
-    yield f"To turn the set on: export MLU_PATCHER_PATH={shlex.quote(os.fspath(folder))}"
+    yield plain(f"To turn the set on: export MLU_PATCHER_PATH={shlex.quote(os.fspath(folder))}")
     packages = [parent for parent in folder.parents if (parent / "__init__.py").is_file()]
     package = ".".join(folder.relative_to(packages[-1].parent).parts) if packages else "your_package.patches"
     entry = f'{package.partition(".")[0]} = "{package}"'
-    yield f'Or, in pyproject.toml under [project.entry-points."{ENTRY_POINT_GROUP}"]: {entry}'
+    yield plain(f'Or, in pyproject.toml under [project.entry-points."{ENTRY_POINT_GROUP}"]: {entry}')
 
 
 def what_was_written(files: int, *, wrote: bool) -> str:
