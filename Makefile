@@ -9,9 +9,10 @@ demo: $(VENV)/ready  ## Check patches/, then patch real vLLM (installs about 2 G
 	$(BIN)/mlu-patcher check patches --vllm 0.11.2 --vllm 0.35.0
 	$(BIN)/python -m tests.real_vllm.demo
 
-test: test-quick  ## Everything, on real vLLM too.
-	$(BIN)/pytest -n auto -m "index and not real_vllm"
-	$(BIN)/pytest -n 2 -m real_vllm
+# Three workers keep two cores busy while one waits for a download, an install or a server.
+# Tests are handed out one by one: in batches, one worker would get all the long ones.
+test: $(VENV)/ready  ## Everything, on real vLLM too.
+	$(BIN)/pytest -n 3 --maxschedchunk 1 --durations 20
 
 test-quick: $(VENV)/ready  ## No real vLLM and no network.
 	$(BIN)/pytest -n auto -m "not index and not real_vllm"

@@ -26,10 +26,10 @@ from tests.support.world import ROOT
 OLD, NEW, FIRST_RELEASE, ROUNDS = "0.13.0", "0.14.0", "281f4e7", 5
 CHANGED_FILES = ("worker/model_runner_v1.py", "utils.py", "attention/mla_v1.py", "ops/linear.py", "platform.py")
 DOWNLOAD = """
-from mlu_patcher.source.fetch.index import Index
+from mlu_patcher.source.fetch.downloads import RemoteFile
 from mlu_patcher.source.releases import Releases
-get_range, spans = Index._get_range, []
-Index._get_range = lambda *args: spans.append(get_range(*args)) or spans[-1]
+get_range, spans = RemoteFile._get_range, []
+RemoteFile._get_range = lambda *args: spans.append(get_range(*args)) or spans[-1]
 Releases().one("0.35.0").open()
 fetched, size = sum(len(data) for data, _ in spans), spans[0][1]
 print(f"download: {fetched / 1e6:.1f} MB of a {size / 1e6:.0f} MB wheel, {fetched / size:.1%}")
@@ -53,20 +53,24 @@ sys.exit(said if process.returncode not in (0, 1) or "Traceback" in said else 0)
 """
 
 
-def measure(*command, cache, cwd=None):
+def measure(*words, cache, cwd=None):
     """CPU seconds and peak megabytes of a command, with the processes that it starts."""
     env = {**os.environ, "MLU_PATCHER_CACHE_DIR": str(cache)}
-    output = subprocess.check_output([sys.executable, "-c", MEASURE, *map(str, command)], env=env, cwd=cwd, text=True)
+    output = subprocess.check_output([sys.executable, "-c", MEASURE, *map(str, words)], env=env, cwd=cwd, text=True)
     return tuple(map(float, output.split()))
 
 
 def check(*arguments, cache, first=False, code=ROOT):
-    """`code` is the checkout of mlu-patcher that runs."""
     for part in (ANALYSES, SETS) if first else ():
         shutil.rmtree(cache / part, ignore_errors=True)
+    return command("check", *arguments, cache=cache, code=code)
+
+
+def command(*arguments, cache, code):
+    """`code` is the checkout of mlu-patcher that runs."""
     program = f"import sys; sys.path.insert(0, {str(code)!r}); sys.modules.pop('mlu_patcher', None)\n"
     program += "from mlu_patcher.cli.main import main; main()"
-    return measure(sys.executable, "-c", program, "check", *arguments, cache=cache)
+    return measure(sys.executable, "-c", program, *arguments, cache=cache)
 
 
 def plain_ty(scratch):
@@ -162,6 +166,12 @@ def patches(scratch):
     runs["770 patches, first run"] = [check(many, *release, cache=cache, first=True)]
     runs["770 patches, repeat"] = [check(many, *release, cache=cache)]
     show(runs, yardstick)
+    codes = {f"--help at {FIRST_RELEASE}": earlier, "--help": ROOT}
+    starts = {name: [] for name in codes}
+    for _ in range(3 * ROUNDS):
+        for name, code in codes.items():
+            starts[name].append(command("--help", cache=cache, code=code))
+    show(starts, f"--help at {FIRST_RELEASE}")
     empty = {**os.environ, "MLU_PATCHER_CACHE_DIR": str(scratch / "no-cache")}
     subprocess.run([sys.executable, "-c", DOWNLOAD], env=empty, check=True)
 

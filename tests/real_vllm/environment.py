@@ -31,12 +31,20 @@ _QUIET_AND_LOCAL = {
     "VLLM_CPU_KVCACHE_SPACE": "1",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "OMP_NUM_THREADS": "1",
+    "VLLM_SLEEP_WHEN_IDLE": "1",
+    "TORCHINDUCTOR_VEC_ISA_OK": "0",  # Scalar C++ compiles sooner, and spares each process its probes of the CPU.
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
 }
+# For tests that are not about spawning: a spawned process imports torch and vLLM anew, most of what an engine costs.
+FORK = {"VLLM_WORKER_MULTIPROC_METHOD": "fork"}
 
 
 def uv_install(python, *arguments):
     subprocess.run([sys.executable, "-m", "uv", "pip", "install", "-q", "--python", python, *arguments], check=True)
+
+
+def results_in(log):
+    return "\n".join(re.findall(r"RESULT (.*)", log))
 
 
 @contextmanager
@@ -70,6 +78,9 @@ class Environment:
         with tempfile.TemporaryDirectory() as scratch:
             platform = shutil.copytree(Path(__file__).with_name("cpu_platform"), Path(scratch, "platform"))
             uv_install(self.python, platform, "-e", ROOT)
+        # Collecting torch's objects, while it is imported and at exit, takes a third of a short script's time.
+        rarely = "import atexit, gc; gc.set_threshold(200_000); atexit.register(gc.freeze)\n"
+        (self.site_packages / "collect_rarely.pth").write_text(rarely)
 
     @property
     def site_packages(self):
@@ -103,6 +114,10 @@ class Environment:
 
     def run(self, script, *arguments, **variables):
         """Run a script's text or file, and return what it printed after `RESULT `."""
+        return results_in(self.log_of(script, *arguments, **variables))
+
+    def log_of(self, script, *arguments, **variables):
+        """All that the script and its processes printed."""
         with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as log:
             if isinstance(script, str):
                 (file := Path(scratch, "script.py")).write_text(dedent(script))
@@ -118,7 +133,7 @@ class Environment:
             log.seek(0)
             output = log.read()
         assert process.returncode == 0, output[-8000:]
-        return "\n".join(re.findall(r"RESULT (.*)", output))
+        return output
 
     def _build(self):
         print(f"Installing vLLM {self.version} for the CPU in {self.folder} ...", file=sys.stderr)

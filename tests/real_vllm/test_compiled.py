@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from tests.real_vllm.environment import FORK
 from tests.support.world import World, write_files
 
 SCRIPTS = Path(__file__).with_name("scripts")
@@ -68,7 +69,7 @@ def test_a_compiled_engine_runs_the_patches_and_no_others(vllm, tmp_path):
         tokens = f"REPLACED, WRAPPED, EDITED = {[vocabulary['Ġ' + word] for word in words]}  # {words[0]}"
         write_files(tmp_path, {"words/tokens.py": tokens})
         variables.update(MLU_PATCHER_PATH=tmp_path / "words", PYTHONPATH=tmp_path / "site", VLLM_CACHE_ROOT=cache)
-        variables.update(TORCHINDUCTOR_CACHE_DIR=cache / "torch_inductor")
+        variables.update(FORK, TORCHINDUCTOR_CACHE_DIR=cache / "torch_inductor")
         return vllm.run(SCRIPTS / "generate.py", vllm.model(), "1", "compiled", **variables)
 
     assert generate("banana", "volcano", "pyramid") == ascii(" banana volcano pyramid" * 4)

@@ -27,6 +27,8 @@ PLUGIN = """
 SCRIPT = """
     import sys, mlu_patcher, vendor.model
     from vllm.config.model import ModelConfig
+    from torch_cpu_shortcuts import inspect_models_in_this_process
+    inspect_models_in_this_process()
     config = ModelConfig(model=sys.argv[1])
     ours = [record.state for record in mlu_patcher.status() if record.set in ("compat", "manifests")]
     print("RESULT", config.get_head_size(), config.is_embedding_task(), ours)
@@ -89,6 +91,8 @@ def test_a_copy_goes_through_import_shrink_and_rebase_with_no_person(old_vllm, t
     script = """
         import sys, vllm
         from vllm.config.model import ModelConfig
+        from torch_cpu_shortcuts import inspect_models_in_this_process
+        inspect_models_in_this_process()
         print("RESULT", vllm.__version__, ModelConfig(model=sys.argv[1]).get_head_size())
     """
     for version, path in (("0.11.2", tmp_path), ("0.14.0", f"{tmp_path}{os.pathsep}{tmp_path / '0.14.0'}")):

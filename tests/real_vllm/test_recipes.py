@@ -60,7 +60,8 @@ def test_a_served_engine_and_its_workers_get_them(vllm, recipes, tmp_path):
     witness = write_files(tmp_path / "witness", WITNESS)
     flags = ["--mlu-level", "2", "--hf-overrides", '{"architectures": ["MluGPT2LMHeadModel"]}']
     flags += ["--distributed-executor-backend", "mp"]
-    assert vllm.run(SCRIPTS / "serve.py", vllm.model(), "1", *flags, MLU_PATCHER_PATH=f"{recipes}{os.pathsep}{witness}")
+    variables = {"MLU_PATCHER_PATH": f"{recipes}{os.pathsep}{witness}", "INSPECT_IN_SUBPROCESS": "1"}
+    assert vllm.run(SCRIPTS / "serve.py", vllm.model(), "1", *flags, **variables)
     engine, worker = (json.loads((witness / f"{role}.json").read_text()) for role in ("engine", "worker"))
     assert engine[0].startswith("EngineCore") and engine[1:] == [2, "MluGPT2LMHeadModel", False]
     assert "Worker" in worker[0] and worker[1:] == [2, "MluGPT2LMHeadModel", True, "ReLU"]

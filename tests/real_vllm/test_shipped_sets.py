@@ -136,27 +136,22 @@ def test_the_compile_cache_key_follows_the_replacements_source(vllm, tmp_path):
         "patches: [{target: 'vllm.model_executor.layers.activation:NewGELU.forward_native', replacement: '.a:f'}]"
     )
     script = """
+        import os, sys, mlu_patcher
         from vllm.compilation import caching
         from vllm.config import VllmConfig
         factors = getattr(caching, "aot_compile_hash_factors", None) or caching.compilation_config_hash_factors
-        print("RESULT", factors(VllmConfig()))
+        for folder in sys.argv[1:]:
+            os.environ["MLU_PATCHER_PATH"] = folder
+            mlu_patcher.apply()
+            print("RESULT", factors(VllmConfig()))
     """
-    keys = []
     for folder, factor in (("one", 1), ("same", 1), ("other", 2)):
         write_files(tmp_path / folder, {"a.yaml": manifest, "a.py": f"def f(self, x): return x * {factor}"})
-        keys.append(vllm.run(script, MLU_PATCHER_PATH=tmp_path / folder))
-    assert keys[0] == keys[1] != keys[2]
-
-
-def test_a_validator_inside_vllm_config(vllm, tmp_path):
-    manifest = "patches: [{target: 'vllm.config.load:LoadConfig._lowercase_load_format', replacement: '.a:f'}]"
-    write_files(tmp_path, {"a.yaml": manifest, "a.py": "def f(cls, load_format): return 'dummy'"})
-    script = """
-        from vllm.config import LoadConfig, VllmConfig
-        enclosed = VllmConfig(load_config={"load_format": "x"}).load_config
-        print("RESULT", LoadConfig(load_format="x").load_format, enclosed.load_format)
-    """
-    assert vllm.run(script, MLU_PATCHER_PATH=tmp_path) == "dummy dummy"
+    one = vllm.run(script, tmp_path / "one", MLU_PATCHER_PATH=tmp_path / "one")
+    other, same = vllm.run(
+        script, tmp_path / "other", tmp_path / "same", MLU_PATCHER_PATH=tmp_path / "other"
+    ).splitlines()
+    assert one == same != other
 
 
 def test_a_driver_passes_on_that_all_is_off_but_never_its_devices(vllm, tmp_path):
@@ -213,8 +208,11 @@ def test_the_start_up_plan_and_the_head_size_repair(new_vllm, tmp_path):
     assert new_vllm.run(script, tmp_path).splitlines() == ["576 64", "True"]
 
 
-def test_a_default_of_sampling_params_is_refused_and_a_configs_changes(vllm, tmp_path):
+def test_a_configs_validator_and_default_change_and_a_default_of_sampling_params_is_refused(vllm, tmp_path):
+    validator = "vllm.config.load:LoadConfig._lowercase_load_format"
     files = {
+        "validator.yaml": f"patches: [{{target: '{validator}', replacement: '.a:f'}}]",
+        "a.py": "def f(cls, load_format): return 'dummy'",
         "struct.yaml": "patches: [{target: 'vllm.sampling_params:SamplingParams.max_tokens', value: 256}]",
         "config.yaml": "patches: [{target: 'vllm.config.load:LoadConfig.use_tqdm_on_load', value: false}]",
     }
@@ -222,6 +220,8 @@ def test_a_default_of_sampling_params_is_refused_and_a_configs_changes(vllm, tmp
         import sys, mlu_patcher
         from vllm import SamplingParams
         from vllm.config import LoadConfig, VllmConfig
+        enclosed = VllmConfig(load_config={"load_format": "x"}).load_config
+        print("RESULT", LoadConfig(load_format="x").load_format, enclosed.load_format)
         try:
             mlu_patcher.applied(sys.argv[1] + "/struct.yaml").__enter__()
         except mlu_patcher.PatchError as error:
@@ -230,4 +230,5 @@ def test_a_default_of_sampling_params_is_refused_and_a_configs_changes(vllm, tmp
         configs = LoadConfig(), VllmConfig(load_config={}).load_config, LoadConfig(use_tqdm_on_load=True)
         print("RESULT", *(config.use_tqdm_on_load for config in configs))
     """
-    assert vllm.run(script, write_files(tmp_path, files)).splitlines() == ["True 3", "False False True"]
+    seen = vllm.run(script, write_files(tmp_path, files), MLU_PATCHER_PATH=tmp_path / "validator.yaml")
+    assert seen.splitlines() == ["dummy dummy", "True 3", "False False True"]
