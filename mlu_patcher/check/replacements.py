@@ -5,9 +5,9 @@ import pkgutil
 import sys
 from collections.abc import Iterator
 from itertools import product
-from typing import NamedTuple
 
 from mlu_patcher import syntax
+from mlu_patcher.check.decorators import Decorator, Offer
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.targets import owner_of
 from mlu_patcher.check.workspace import Workspace, as_written
@@ -17,21 +17,14 @@ from mlu_patcher.manifest.names import Reference, guess_colon
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import did_you_mean
 from mlu_patcher.source.read.code import statement_of
-from mlu_patcher.source.read.outliner import function_definition
 from mlu_patcher.source.read.symbols import Answer, Symbol, missing, shape_of, unresolved
 
 _ONE_ARGUMENT = Shape(fit.Signature([fit.Parameter("target", "positional")]))
 _LITERAL = ast.Constant | ast.List | ast.Tuple | ast.Set | ast.Dict
-_COMPUTED_WRAPPER = "the function that the decorator returns is computed"
 _ADVICE = {
     "signature-mismatch": "give the replacement the target's parameters, or take `*args, **kwargs`",
     "kind-mismatch": "make the replacement the same kind of thing as the target",
 }
-
-
-class Offer(NamedTuple):
-    shape: Shape
-    hands_on: bool = False
 
 
 def absent_code(patch: Patch, workspace: Workspace) -> Iterator[Finding]:
@@ -118,7 +111,7 @@ def _as_receiver_of_target(patch: Patch, ours: Symbol, workspace: Workspace) -> 
     if any(fit.misfits(_ONE_ARGUMENT, Shape(signature), in_class=False)):
         message = f"`{patch.action}` passes one argument, the target, but the replacement takes {signature}"
         return Misfit("signature-mismatch", message)
-    return None
+    return fit.RETURNS_NOTHING if patch.action.decorates and Decorator(ours, workspace).returns_nothing else None
 
 
 def _is_a_literal(symbol: Symbol, workspace: Workspace) -> bool:
@@ -138,7 +131,9 @@ def _code_misfits(patch: Patch, theirs: Symbol, ours: Symbol, workspace: Workspa
     is_computed = theirs.kind == "external" or (theirs.kind == "value" and not _is_a_literal(theirs, workspace))
     if theirs.kind == "function":
         yield from _function_misfits(patch, theirs, ours, workspace, in_class=in_class)
-    elif (theirs.kind, ours.kind) == ("class", "class") and not patch.action.decorates:
+    elif theirs.kind == "class" and patch.action.decorates:
+        yield from _class_decorator_misfits(theirs, ours, workspace)
+    elif (theirs.kind, ours.kind) == ("class", "class"):
         yield from _class_misfits(theirs, ours, workspace)
     elif (theirs.kind, ours.kind) == ("class", "value"):
         yield _undecided("the replacement is computed, so its members are not known")
@@ -154,61 +149,21 @@ def _function_misfits(
         if ours.kind != "class":
             yield _undecided("the replacement is computed, so its signature is not known")
         return
-    offers = _returned_by(ours, workspace) if patch.action.decorates else [Offer(shape_of(ours.definition))]
+    offers = Decorator(ours, workspace).functions() if patch.action.decorates else [Offer(shape_of(ours.definition))]
     for offer in offers:
-        if isinstance(offer, Misfit):
-            yield offer
+        if offer is None:
+            yield _undecided("the function that the decorator returns is computed")
         else:
             yield from fit.misfits(wanted, offer.shape, in_class=in_class, hands_on=offer.hands_on)
 
 
-def _returned_by(decorator: Symbol, workspace: Workspace) -> list[Offer | Misfit]:
-    node = statement_of(workspace.resolver.lines_of(decorator))
-    if not isinstance(node, syntax.Function):
-        return [_undecided(_COMPUTED_WRAPPER)]
-    inside = list(syntax.walk_scope(node.body))
-    returned = [statement.value for statement in inside if isinstance(statement, ast.Return) and statement.value]
-    if not returned:
-        return [fit.RETURNS_NOTHING]
-    functions = [statement for statement in inside if isinstance(statement, syntax.Function)]
-    return [offer for value in returned for offer in _offers_of(_unwrapped(value), functions, decorator, workspace)]
-
-
-def _offers_of(
-    value: ast.expr, inner_functions: list[syntax.Function], decorator: Symbol, workspace: Workspace
-) -> list[Offer | Misfit]:
-    """What a decorator offers by returning this value."""
-    if isinstance(value, ast.Lambda):
-        return [Offer(Shape(syntax.signature_of(value.args)), hands_on=True)]
-    name, original = syntax.dotted(value), decorator.definition.signature[0].name
-    if named := [function for function in inner_functions if function.name == name]:
-        return [_offer(function, original) for function in named]
-    if name == original:
-        return []
-    outside = workspace.resolver.reference(decorator.module, name).symbol if name else None
-    if outside and outside.kind == "function":
-        return [Offer(shape_of(outside.definition), hands_on=True)]
-    return [_undecided(_COMPUTED_WRAPPER)]
-
-
-def _unwrapped(value: ast.expr) -> ast.expr:
-    """`wraps(original)(inner)` and `cache(inner)` keep the signature beneath them."""
-    while isinstance(value, ast.Call) and value.args and _keeps_signature(value):
-        value = value.args[0]
-    return value
-
-
-def _keeps_signature(call: ast.Call) -> bool:
-    callee = call.func.func if isinstance(call.func, ast.Call) else call.func
-    return syntax.last_name(syntax.dotted(callee) or "") in ("wraps", "update_wrapper", "cache", "lru_cache")
-
-
-def _offer(function: syntax.Function, original: str) -> Offer:
-    callees = (d.func if isinstance(d, ast.Call) else d for d in function.decorator_list)
-    definition = function_definition(function, [syntax.dotted(callee) or "?" for callee in callees])
-    results = [n.value for n in syntax.walk_scope(function.body) if isinstance(n, ast.Return)]
-    hands_on = any(isinstance(value, ast.Call) and syntax.dotted(value.func) == original for value in results)
-    return Offer(shape_of(definition), hands_on)
+def _class_decorator_misfits(theirs: Symbol, ours: Symbol, workspace: Workspace) -> Iterator[Misfit]:
+    """A subclass has all of the target's members, so only its constructor can fail to fit."""
+    for offer in Decorator(ours, workspace).constructors():
+        if offer is None:
+            yield _undecided("the decorator returns neither the class nor a plain subclass of it")
+        else:
+            yield from _constructor_misfits(theirs, offer.shape, workspace)
 
 
 def _class_misfits(theirs: Symbol, ours: Symbol, workspace: Workspace) -> Iterator[Misfit]:
@@ -223,9 +178,15 @@ def _class_misfits(theirs: Symbol, ours: Symbol, workspace: Workspace) -> Iterat
         yield _undecided(
             f"the target has the members of `{min(their_unknown - our_unknown)}`, whose source is not read"
         )
-    wanted, offered = classes.member(theirs, "__init__").symbol, classes.member(ours, "__init__").symbol
-    if wanted and offered and wanted.kind == offered.kind == "function":
-        for misfit in fit.misfits(shape_of(wanted.definition), shape_of(offered.definition), in_class=True):
+    offered = classes.member(ours, "__init__").symbol
+    if offered and offered.kind == "function":
+        yield from _constructor_misfits(theirs, shape_of(offered.definition), workspace)
+
+
+def _constructor_misfits(theirs: Symbol, offered: Shape, workspace: Workspace) -> Iterator[Misfit]:
+    wanted = workspace.resolver.classes.member(theirs, "__init__").symbol
+    if wanted and wanted.kind == "function":
+        for misfit in fit.misfits(shape_of(wanted.definition), offered, in_class=True):
             yield misfit._replace(message=f"in `__init__`, {misfit.message}")
 
 

@@ -1,4 +1,5 @@
 import json
+from textwrap import indent
 
 import pytest
 
@@ -257,3 +258,42 @@ def test_a_replacement_that_a_function_sets_is_not_taken_for_its_first_value(wor
     world.install({"a": WEIGH})
     world.patch(entry("a:weigh", "later"), code="later = None\ndef load():\n    global later\n    later = print")
     assert codes(world.check()[0]) == ["unresolved"]
+
+
+def test_check_and_the_runtime_agree_on_what_a_decorator_returns(world):
+    a_class = "class T:\n    def __init__(self, a): ...\n    def go(self): ..."
+    a_function, a_value = "def T(a): ...", "T = 3"
+    subclass = "class New(t):\n    def __init__({}): ...\nreturn New".format
+    cases = [  # The target, the decorator's body, the findings, and the state.
+        (a_class, "t.extra = 1", ["kind-mismatch"], "failed"),
+        (a_class, "t.extra = 1\nreturn t", [], "applied"),
+        (a_class, "class New(t): ...\nreturn New", [], "applied"),
+        (a_class, subclass("self, a, b=1"), [], "applied"),
+        (a_class, subclass("self"), ["signature-mismatch"], "failed"),
+        (a_class, "class New: ...\nreturn New", ["unresolved"], "failed"),
+        (a_class, "class New(Bare, t): ...\nreturn New", ["unresolved"], "failed"),
+        (a_class, "t = Bare\nreturn t", ["unresolved"], "failed"),
+        (a_value, "print(t)", ["kind-mismatch"], "failed"),
+        (a_value, "return 2 * t", [], "applied"),
+        (a_function, "t = narrowed(t)\nreturn t", ["unresolved"], "failed"),
+        (a_function, "def new(a): ...\nnew = narrowed(new)\nreturn new", ["unresolved"], "failed"),
+        (a_function, "def new(a): ...\nnew = functools.wraps(t)(new)\nreturn new", [], "applied"),
+        (a_function, "fitting = narrowed(t)\nreturn fitting", ["unresolved"], "failed"),
+    ]
+    code = """\
+import functools
+class Bare:
+    def __init__(self): ...
+def narrowed(function): return lambda: None
+def fitting(a): ...
+"""
+    code += "".join(f"def d{number}(t):\n{indent(case[1], '    ')}\n" for number, case in enumerate(cases))
+    world.install({f"m{number}": case[0] for number, case in enumerate(cases)})
+    world.patch(*(entry(f"m{number}:T", f"d{number}", "wrap") for number in range(len(cases))), code=code)
+    assert [codes(patch) for patch in world.check()] == [case[2] for case in cases]
+    script = f"""
+        for number in range({len(cases)}):
+            __import__(f"vllm.m{{number}}")
+        assert states() == {[case[3] for case in cases]}, states()
+    """
+    world.run(script, MLU_PATCHER_ON_ERROR="warn")
