@@ -182,7 +182,10 @@ class _Mover:
         return None if follows_its_module and not source.binds_root else home
 
     def _may_spell_out(self, use: Use, source: Import, wanted: Target) -> bool:
-        """A patch on an importer's name has no new place. `import vllm.x` in a function hides the module's `vllm`."""
+        """A patch on an importer's name has no new place.
+
+        `import vllm.x` in a function hides the module's `vllm`, and does not serve other functions as a `global` does.
+        """
         if use.is_write and str(self._then.workspace.target(wanted).symbol) != str(wanted):
             return False
         for node in ast.walk(self._editor.tree):
@@ -190,7 +193,9 @@ class _Mover:
                 return False
         others = [one for one in self._file.facts.uses if one.chain.startswith("vllm.") and one.scope != source.scope]
         functions = [block for block in self._file.facts.blocks if block.first_line == source.scope]
-        return not any(block.holds_any(one.line for one in others) for block in functions)
+        return all(
+            block.holds_any([use.line]) and not block.holds_any(one.line for one in others) for block in functions
+        )
 
     def _string(self, quote: Quote) -> None:
         named = names.named_by(quote.text, self._then) if _place(quote) in self._broken else None

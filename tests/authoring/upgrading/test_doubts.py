@@ -134,3 +134,10 @@ def test_a_keyword_follows_through_partial_and_past_a_parameter_that_takes_anyth
     (finding,) = rebased(world, old, new, plugin)["findings"]
     assert (finding["line"], finding["severity"], finding["code"]) == (4, "warning", "call-mismatch")
     assert_reads(world, "a.py", plugin.replace("size", "width"))
+
+
+def test_a_module_that_another_function_imports_is_not_spelled_out(world):
+    """An import of the new module beside the old one would be a local name there."""
+    plugin = "m = None\ndef load():\n    global m\n    import vllm.m as m\ndef use():\n    return m.pad('a', 3)\n"
+    assert listed(rebased(world, *MOVED, plugin, exits=1)) == [(6, "attribute-missing")]
+    assert_reads(world, "a.py", plugin)

@@ -225,3 +225,31 @@ def test_a_hasattr_decides_for_a_module_that_is_got_by_its_name(world):
                 local.gone()  # -> error attribute-missing
     """
     check_as_marked(world, "def f(size): ...\ndef gone(): ...", "NEW = 1\ndef f(width): ...", plugin)
+
+
+def test_names_that_a_function_imports_for_the_whole_module(world):
+    plugin = """
+        m = None
+        f: object
+        own = None
+
+        def load():
+            global m, f, own
+            if m is None:
+                import vllm.m as m
+            from vllm.m import f
+            import vllm.m as own
+
+        def use_mine(mine):
+            global own
+            own = mine
+
+        def use():
+            m.gone()  # -> error attribute-missing
+            f(1)  # -> error call-mismatch
+            own.gone()
+
+        def shadowed(m):
+            m.gone()
+    """
+    check_as_marked(world, "def f(size): ...\ndef gone(): ...", "def f(size, width): ...", plugin)

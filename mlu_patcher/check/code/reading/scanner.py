@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import Any, Literal
 
 from mlu_patcher import syntax
-from mlu_patcher.check.code.reading import modules_by_name
+from mlu_patcher.check.code.reading import lazy_imports, modules_by_name
 from mlu_patcher.check.code.reading.facts import Block, Call, Facts, Import, Quote, Use, module_in_word, word_for_module
 from mlu_patcher.check.code.reading.interface import interface_of
 from mlu_patcher.check.code.reading.regions import CONDITIONAL, RegionFinder, constants_of, span_of
@@ -64,6 +64,7 @@ class _Scanner:
         self.meanings = meanings(tree)
         self.regions = RegionFinder(self.lines, dict(self.meanings), self.is_variable, self.module_in)
         self.gets_modules_by_name = modules_by_name.may_occur_in(text)
+        self.lazy_importers = lazy_imports.importers_in(tree, text)
         self.scopes = [_Scope([], modules=self.modules_in(tree))]
         self.stored: set[str] = set()
         self.attributes: set[tuple[str, str]] = set()
@@ -88,7 +89,7 @@ class _Scanner:
                 return scope.first_line
             if name in scope.variables:
                 return None
-        return 0
+        return self.lazy_importers.get(name, 0)
 
     def is_variable(self, name: str) -> bool:
         return self.scope_of(name) is None
