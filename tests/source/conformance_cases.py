@@ -19,6 +19,7 @@ PLAIN = f"{V}-cp38-abi3-linux_{platform.machine()}"
 SECRET = "s3cret"
 ME = f"me:{SECRET}"
 REFUSES = "refuses"
+ONLY_WHEELS = "[pip]\nonly-binary = ['vllm']"
 
 
 @dataclass
@@ -49,6 +50,17 @@ def index(url, **keys):
 def project(sources, *indexes, more=""):
     head = f"[project]\nname = 'p'\nversion = '1'\ndependencies = ['vllm=={V}']\n{more}\n"
     return head + f"[tool.uv.sources]\nvllm = {sources}\n" + "".join(indexes).replace("[[index]]", "[[tool.uv.index]]")
+
+
+def uv_formats(name, variables, settings, taken):
+    """Whether uv takes the wheel, the sdist or None."""
+    return Case(name, {"a": [V, SDIST]}, variables, {"uv.toml": settings}, uv=f"a {taken}" if taken else REFUSES)
+
+
+def uv_pin(name, variables, settings, place):
+    """Whether uv follows a pin to `b`."""
+    text = project("{index = 'b'}", index("<b>", name="'b'", explicit="true"), more=f"[tool.uv]\n{settings}")
+    return Case(name, {"a": [V], "b": [V]}, variables, {"pyproject.toml": text}, uv=f"{place} {V}", as_dependency=True)
 
 
 def main(url):
@@ -103,7 +115,13 @@ FILES = [
     ),
     Case("yanked but named", {"a": [File(V, yanked=True)]}, uv=f"a {V}"),
     Case("a yanked wheel", {"a": [File(V, yanked=True), File(f"{V}+a", yanked=True), SDIST]}, uv=f"a {V}"),
-    Case("a variable that only `uv sync` reads", {"a": [V, SDIST]}, {"UV_NO_BINARY": "1"}, uv=f"a {V}"),
+    uv_formats("a variable against wheels", {"UV_NO_BINARY": "1"}, "", SDIST),
+    uv_formats("a variable that names vLLM", {"UV_NO_BINARY_PACKAGE": "numpy vllm"}, "no-build = true", SDIST),
+    uv_formats("a false variable", {"UV_NO_BINARY": "0"}, "[pip]\nno-binary = ['vllm']", V),
+    uv_formats("a variable over names", {"UV_NO_BUILD": "1"}, "no-binary-package = ['vllm']\n" + ONLY_WHEELS, SDIST),
+    uv_formats("a false switch over names", {}, "no-binary = false\nno-binary-package = ['vllm']", V),
+    uv_formats("`:none:` clears only its table", {}, "no-binary-package=['vllm']\n[pip]\nno-binary=[':none:']", SDIST),
+    uv_formats("`:all:` absorbs a name", {}, "[pip]\nno-binary = [':all:', 'vllm']\nonly-binary = [':all:']", None),
     Case("an upper bound on Python", {"a": [V, File(f"{V}+a", requires_python="<3")]}, pip=f"a {V}", uv=f"a {V}+a"),
     Case("a wrong hash", {"a": [File(V, wrong_hash=True)]}, **both(REFUSES)),
     Case("purelib", {"a": [File(V, folder=f"vllm-{V}.data/purelib/")]}, uv=f"a {V}"),
@@ -551,6 +569,9 @@ INDEXES = [
         as_dependency=True,
         uv=f"b {V}",
     ),
+    uv_pin("a false variable for no-sources", {"UV_NO_SOURCES": "0"}, "no-sources = true", "a"),
+    uv_pin("no-sources for vLLM", {"UV_NO_SOURCES_PACKAGE": "vllm"}, "", "a"),
+    uv_pin("a false no-sources over names", {"UV_NO_SOURCES_PACKAGE": "vllm"}, "no-sources = false", "b"),
     Case(
         "no-sources",
         ABC,

@@ -2,25 +2,18 @@
 
 import os
 from collections.abc import Iterator
-from enum import IntEnum
 from pathlib import Path
 
 from mlu_patcher.errors import PatchError
-from mlu_patcher.source.fetch.settings import values
+from mlu_patcher.source.fetch.settings import uv_switches, values
 from mlu_patcher.source.fetch.settings.installer import Connection, Installer, Nearness, Source, Strategy
-from mlu_patcher.source.fetch.settings.uv_files import Table, UvFiles, read_toml
+from mlu_patcher.source.fetch.settings.uv_files import Table, UvFiles, read_toml, variable_for
 from mlu_patcher.source.fetch.settings.uv_indexes import all_urls, indexes_of
 from mlu_patcher.source.fetch.settings.values import first_variable, is_true, is_vllm
 from mlu_patcher.source.fetch.urls import anchored, local_path
 
 _SOURCE_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")
 _SOURCE_KEYS = {"index", "index-url", "extra-index-url", "no-index", "find-links"}
-
-
-class _Strength(IntEnum):
-    OFF = 0
-    FOR_ALL_PACKAGES = 1
-    NAMES_VLLM = 2
 
 
 def read_uv() -> Installer:
@@ -30,8 +23,8 @@ def read_uv() -> Installer:
     indexes = [] if files.get("no-index", bool) else indexes_of(files, pin)
     find_links = [] if pin else _find_links(files)
     prerelease = _prerelease(files)
-    against_wheels = _strength(files, "no-binary")
-    against_sdists = max(_strength(files, "no-build"), _strength(files, "only-binary"))
+    against_wheels = uv_switches.against_wheels(files)
+    against_sdists = uv_switches.against_sdists(files)
     lock_file = files.projects[-1].file.with_name("uv.lock") if files.projects else None
     has_a_table = any(project.content for project in files.projects)
     return Installer(
@@ -51,41 +44,17 @@ def read_uv() -> Installer:
     )
 
 
-def _variable(key: str) -> str:
-    """Most settings have a variable of the same name."""
-    return os.environ.get("UV_" + key.upper().replace("-", "_"), "")
-
-
 def _text(files: UvFiles, key: str) -> str | None:
-    return _variable(key) or files.get(key, str)
+    return variable_for(key) or files.get(key, str)
 
 
 def _flag(files: UvFiles, key: str) -> bool:
-    return is_true(_variable(key) or files.get(key, bool))
-
-
-def _strength(files: UvFiles, key: str) -> _Strength:
-    """Of a setting that is a switch or a list of packages, and has a twin whose name ends in `-package`."""
-    packages, switches = files.strings(f"{key}-package"), []
-    if files.projects:  # `uv sync` reads these variables, and `uv pip install` does not.
-        packages = [*_variable(f"{key}-package").split(), *packages]
-        switches = [_variable(key)] if _variable(key) else []
-    for table in files.tables:
-        if isinstance(table.content.get(key), bool):
-            switches.append(str(table.content[key]))
-        else:
-            packages += table.items(key, str)
-    if ":none:" in packages:
-        packages = packages[len(packages) - packages[::-1].index(":none:") :]
-    if any(map(is_vllm, packages)):
-        return _Strength.NAMES_VLLM
-    is_for_all = any(map(is_true, switches[:1])) or ":all:" in packages
-    return _Strength.FOR_ALL_PACKAGES if is_for_all else _Strength.OFF
+    return is_true(variable_for(key) or files.get(key, bool))
 
 
 def _pins(files: UvFiles) -> list[Table]:
     """The entries for vLLM in `tool.uv.sources` whose markers hold here."""
-    if _strength(files, "no-sources"):
+    if uv_switches.ignores_pins(files):
         return []
     for project in files.projects:
         sources = project.table("sources")
@@ -113,7 +82,7 @@ def _prerelease(files: UvFiles) -> str | None:
 
 
 def _find_links(files: UvFiles) -> list[Source]:
-    locations = [anchored(item, files.working_folder) for item in _variable("find-links").split(",") if item]
+    locations = [anchored(item, files.working_folder) for item in variable_for("find-links").split(",") if item]
     for table in files.tables:
         locations += [anchored(item, table.file.parent) for item in table.items("find-links", str)]
     locations.sort(key=lambda location: (local_path(location) is not None, location))  # As uv does: servers first.
@@ -146,12 +115,12 @@ def _connection(files: UvFiles) -> Connection:
     return Connection(
         proxies={scheme: url for scheme in ("http", "https") if (url := files.get(f"{scheme}-proxy", str))},
         unproxied_hosts=files.strings("no-proxy"),
-        trusted_hosts=[*_variable("insecure-host").split(), *files.strings("allow-insecure-host")],
+        trusted_hosts=[*variable_for("insecure-host").split(), *files.strings("allow-insecure-host")],
         authorities=authorities,
         trusts_the_system=not authorities,
         client_certificate=first_variable("SSL_CLIENT_CERT"),
         keyring="subprocess" if _text(files, "keyring-provider") == "subprocess" else None,
-        login_store=os.path.join(_variable("credentials-dir") or Path(data, "uv/credentials"), "credentials.toml"),
+        login_store=os.path.join(variable_for("credentials-dir") or Path(data, "uv/credentials"), "credentials.toml"),
         other_indexes=all_urls(files),
         logs_in_on_demand=True,
         timeout=values.number(timeout and timeout.removesuffix("s"), "UV_HTTP_TIMEOUT"),
@@ -164,7 +133,7 @@ def _connection(files: UvFiles) -> Connection:
 def _unhonoured(files: UvFiles, pins: list[Table]) -> Iterator[str]:
     if pins and (len(pins) > 1 or pins[0].content.keys() - {"index", "marker"}):
         yield "source for vllm in `tool.uv.sources`"
-    if _variable("config-file") and not os.path.exists(files.nearest[0].file):
+    if variable_for("config-file") and not os.path.exists(files.nearest[0].file):
         yield "UV_CONFIG_FILE, which names no file,"
     if _text(files, "resolution") not in (None, "highest"):
         yield "resolution"
@@ -172,7 +141,7 @@ def _unhonoured(files: UvFiles, pins: list[Table]) -> Iterator[str]:
         yield "require-hashes"
     if files.get("python-platform", str):
         yield "python-platform"
-    if _variable("proxy-index") or any(table.tables("proxy-index") for table in files.tables):
+    if variable_for("proxy-index") or any(table.tables("proxy-index") for table in files.tables):
         yield "proxy-index"
     if any(_has_direct_reference(project.file) for project in files.projects):
         yield "dependency `vllm @ URL`"
@@ -180,7 +149,7 @@ def _unhonoured(files: UvFiles, pins: list[Table]) -> Iterator[str]:
         if (request := _text(files, key)) and not values.is_this_python(request):
             yield key
     for kind in ("constraint", "override", "exclude"):
-        if values.may_concern_vllm(_variable(kind).split()):
+        if values.may_concern_vllm(variable_for(kind).split()):
             yield f"UV_{kind.upper()}"
         tables = [*files.tables, *files.projects]
         if any(is_vllm(str(item)) for table in tables for item in table.items(f"{kind}-dependencies", object)):
@@ -208,6 +177,6 @@ def _unhonoured_logins(files: UvFiles, sources: list[Source]) -> Iterator[str]:
             yield variable
     if os.environ.get("HF_TOKEN") and any("//huggingface." in label for label in labels):
         yield "login by HF_TOKEN"
-    features = [_variable("preview-features"), *(table.content.get("preview-features") for table in files.tables)]
+    features = [variable_for("preview-features"), *(table.content.get("preview-features") for table in files.tables)]
     if labels and "native-auth" in str(features):
         yield "native-auth"

@@ -61,13 +61,19 @@ class UvFiles:
             self.nearest = _nearest(self.projects[-1].file.parent if self.projects else start)
             machine = [read_toml(path) for path in _machine_paths()]
         self.tops = [*self.nearest, *machine]
-        self.tables = [*(top.table("pip") for top in self.tops), *self.tops]
+        self.pip_tables = [top.table("pip") for top in self.tops]
+        self.tables = [*self.pip_tables, *self.tops]
 
     def get(self, key: str, kind: type[_T]) -> _T | None:
         return next((table.get(key, kind) for table in self.tables if key in table.content), None)
 
     def strings(self, key: str) -> list[str]:
         return [value for table in self.tables for value in table.items(key, str)]
+
+
+def variable_for(key: str) -> str:
+    """Most settings have a variable of the same name."""
+    return os.environ.get("UV_" + key.upper().replace("-", "_"), "")
 
 
 def read_toml(path: Path) -> Table:
