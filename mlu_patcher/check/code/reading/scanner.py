@@ -64,7 +64,7 @@ class _Scanner:
         self.meanings = meanings(tree)
         self.regions = RegionFinder(self.lines, dict(self.meanings), self.is_variable, self.module_in)
         self.gets_modules_by_name = modules_by_name.may_occur_in(text)
-        self.lazy_importers = lazy_imports.importers_in(tree, text)
+        self.lazy_importers = lazy_imports.importers_in(tree, self.lines)
         self.scopes = [_Scope([], modules=self.modules_in(tree))]
         self.stored: set[str] = set()
         self.attributes: set[tuple[str, str]] = set()
