@@ -21,6 +21,7 @@ from mlu_patcher.source.read.symbols import Answer, Symbol, missing, shape_of, u
 
 _ONE_ARGUMENT = Shape(fit.Signature([fit.Parameter("target", "positional")]))
 _LITERAL = ast.Constant | ast.List | ast.Tuple | ast.Set | ast.Dict
+_ADVICE_TO_RETURN = "end it with `return wrapper`, or return the target if it changes that in place"
 _ADVICE = {
     "signature-mismatch": "give the replacement the target's parameters, or take `*args, **kwargs`",
     "kind-mismatch": "make the replacement the same kind of thing as the target",
@@ -75,7 +76,7 @@ def misfits(patch: Patch, target: Answer, workspace: Workspace) -> Iterator[Find
         return
     related = workspace.place("target", target.symbol) + workspace.place("replacement", ours.symbol)
     for misfit in _verdict(patch, target, ours, workspace):
-        advice = "end it with `return wrapper`" if misfit is fit.RETURNS_NOTHING else _ADVICE.get(misfit.code, "")
+        advice = _ADVICE_TO_RETURN if misfit is fit.RETURNS_NOTHING else _ADVICE.get(misfit.code, "")
         key = "replacement" if patch.replacement else "value"
         yield Finding(misfit.code, as_written(misfit.message), advice, key, related=related)
 
@@ -129,6 +130,8 @@ def _code_misfits(patch: Patch, theirs: Symbol, ours: Symbol, workspace: Workspa
     owner = owner_of(patch.target, workspace).symbol
     in_class = patch.target.key is None and owner is not None and owner.kind != "module"
     is_computed = theirs.kind == "external" or (theirs.kind == "value" and not _is_a_literal(theirs, workspace))
+    if patch.action.decorates and Decorator(ours, workspace).may_return_nothing:
+        yield _undecided("the decorator may end without returning anything")
     if theirs.kind == "function":
         yield from _function_misfits(patch, theirs, ours, workspace, in_class=in_class)
     elif theirs.kind == "class" and patch.action.decorates:

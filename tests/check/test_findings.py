@@ -273,6 +273,17 @@ def test_check_and_the_runtime_agree_on_what_a_decorator_returns(world):
         (a_class, "class New: ...\nreturn New", ["unresolved"], "failed"),
         (a_class, "class New(Bare, t): ...\nreturn New", ["unresolved"], "failed"),
         (a_class, "t = Bare\nreturn t", ["unresolved"], "failed"),
+        (a_class, "if t.go: return\nreturn t", ["unresolved"], "failed"),
+        (a_class, "if not t.go: return t", ["unresolved"], "failed"),
+        (a_class, "try: return t\nexcept KeyError: raise", [], "applied"),
+        (a_class, "@narrowed\nclass New(t): ...\nreturn New", ["unresolved"], "applied"),
+        (a_class, "class New(t):\n    __init__ = lambda self: None\nreturn New", ["unresolved"], "failed"),
+        (a_class, "class N(t):\n    if 0:\n        def __init__(self): ...\nreturn N", ["unresolved"], "applied"),
+        (a_class, subclass("self): ...\n    def __init__(self, a"), [], "applied"),
+        (a_value, "return None", ["kind-mismatch"], "failed"),
+        (a_value, "yield t", [], "applied"),
+        (a_function, "t = functools.cache(t)\nreturn t", [], "applied"),
+        (a_function, "def new(a): ...\nnew: object = narrowed(new)\nreturn new", ["unresolved"], "failed"),
         (a_value, "print(t)", ["kind-mismatch"], "failed"),
         (a_value, "return 2 * t", [], "applied"),
         (a_function, "t = narrowed(t)\nreturn t", ["unresolved"], "failed"),
@@ -297,3 +308,11 @@ def fitting(a): ...
         assert states() == {[case[3] for case in cases]}, states()
     """
     world.run(script, MLU_PATCHER_ON_ERROR="warn")
+
+
+def test_a_decorator_beneath_a_decorator_may_return_something_all_the_same(world):
+    world.install({"a": "class T: ..."})
+    code = "def in_place(f): return lambda t: f(t) or t\n@in_place\ndef mark(t): t.marked = True"
+    world.patch(entry("a:T", "mark", "wrap"), code=code)
+    assert codes(world.check()[0]) == ["unresolved"]
+    world.run("import vllm.a; assert vllm.a.T.marked and states() == ['applied']")

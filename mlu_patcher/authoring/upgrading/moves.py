@@ -184,7 +184,8 @@ class _Mover:
     def _may_spell_out(self, use: Use, source: Import, wanted: Target) -> bool:
         """A patch on an importer's name has no new place.
 
-        `import vllm.x` in a function hides the module's `vllm`, and does not serve other functions as a `global` does.
+        `import vllm.x` in a function hides the module's `vllm` there. It is also of no use to another function, which
+        may have had the old module through `global`.
         """
         if use.is_write and str(self._then.workspace.target(wanted).symbol) != str(wanted):
             return False

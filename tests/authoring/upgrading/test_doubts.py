@@ -141,3 +141,27 @@ def test_a_module_that_another_function_imports_is_not_spelled_out(world):
     plugin = "m = None\ndef load():\n    global m\n    import vllm.m as m\ndef use():\n    return m.pad('a', 3)\n"
     assert listed(rebased(world, *MOVED, plugin, exits=1)) == [(6, "attribute-missing")]
     assert_reads(world, "a.py", plugin)
+
+
+def test_a_closure_sees_a_variable_that_is_set_after_it(world):
+    plugin = """
+        from vllm.m import f
+        def shadowed():
+            def inner(): return f(size=1)
+            f = lambda size: size
+            return inner()
+        def shadowed_for_a_lambda():
+            inner = lambda: f(size=1)
+            f = dict
+            return inner()
+        def shadowed_for_a_method():
+            class Inner:
+                def go(self): return f(size=1)
+            f = dict
+            return Inner().go()
+        def not_shadowed():
+            def inner(): return f({}=1)
+            return [f for f in inner()]
+    """
+    rebased(world, "def f(size):\n    return size + 1", "def f(width):\n    return width + 1", plugin.format("size"))
+    assert_reads(world, "a.py", plugin.format("width"))

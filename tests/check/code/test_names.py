@@ -253,3 +253,29 @@ def test_names_that_a_function_imports_for_the_whole_module(world):
             m.gone()
     """
     check_as_marked(world, "def f(size): ...\ndef gone(): ...", "def f(size, width): ...", plugin)
+
+
+def test_a_global_import_whose_uses_may_be_guarded_is_not_reported(world):
+    plugin = """
+        m = f = gone = None
+        HAS = False
+
+        def load_with_a_flag():
+            global m, HAS
+            import vllm.m as m
+            HAS = hasattr(m, "gone")
+
+        def try_to_load():
+            global f, gone
+            try:
+                from vllm.m import gone, f
+            except ImportError:
+                pass
+
+        def use():
+            if HAS:
+                m.gone()
+            if f is not None:
+                f(1)
+    """
+    check_as_marked(world, "def f(size): ...\ndef gone(): ...", "def f(size, width): ...", plugin)

@@ -12,13 +12,14 @@ _GLOBAL = re.compile(r"(^|[:;])\s*global \w")
 
 
 def importers_in(tree: ast.Module, lines: list[str]) -> dict[str, int]:
-    """The first line of that function, for each name that is otherwise only given `None`."""
+    """For each such name that is otherwise only given `None`, the first line of the function that imports it."""
     declaring = [number for number, line in enumerate(lines, 1) if "global " in line and _GLOBAL.search(line)]
     functions = {function: _globals_of(function) for function in _functions_around(declaring, tree)}
     importers = {
         name: syntax.first_line(function)
         for function, shared in functions.items()
-        for name in shared.intersection(syntax.bound_names(_imports_in(function)))
+        if _only_imports(shared, function)
+        for name in shared
     }
     if not importers:
         return {}
@@ -29,7 +30,7 @@ def importers_in(tree: ast.Module, lines: list[str]) -> dict[str, int]:
 
 
 def _functions_around(lines: list[int], node: ast.AST) -> Iterator[syntax.Function]:
-    """Walking whole files would cost a first check several percent."""
+    """Those that hold one of the lines. Walking whole files would cost a first check several percent."""
     for child in ast.iter_child_nodes(node):
         first, last = getattr(child, "lineno", 1), getattr(child, "end_lineno", math.inf)
         if inside := [line for line in lines if first <= line <= last]:
@@ -42,8 +43,11 @@ def _globals_of(function: syntax.Function) -> set[str]:
     return {name for node in syntax.walk_scope(function.body) if isinstance(node, ast.Global) for name in node.names}
 
 
-def _imports_in(function: syntax.Function) -> list[ast.AST]:
-    return [node for node in syntax.walk_scope(function.body) if isinstance(node, ast.Import | ast.ImportFrom)]
+def _only_imports(shared: set[str], function: syntax.Function) -> bool:
+    """A flag that it sets, or an import that it may skip, can guard the uses in ways that are not followed."""
+    inside = list(syntax.walk_scope(function.body))
+    imports = [node for node in inside if isinstance(node, ast.Import | ast.ImportFrom)]
+    return shared.issubset(syntax.bound_names(imports)) and not any(map(syntax.try_parts, inside))
 
 
 def _names_given_something(body: list[ast.stmt]) -> set[str]:

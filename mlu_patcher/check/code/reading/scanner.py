@@ -53,6 +53,15 @@ class _Scope:
     modules: dict[str, str] = field(default_factory=dict)  # The variables that hold a module of vLLM's.
     receiver: str = ""  # What a method calls its instance or class.
     class_line: int = 0  # Of the class that a method is in.
+    unread_body: list[ast.stmt] = field(default_factory=list)  # A function's, until all its variables are noted.
+
+    def note_all_variables(self) -> None:
+        """A definition inside this function also sees those that are set further down."""
+        inside, self.unread_body = list(syntax.walk_scope(self.unread_body)), []
+        stored = {node.id for node in inside if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+        loops = [node.target for node in inside if isinstance(node, ast.comprehension)]
+        shared = [name for node in inside if isinstance(node, ast.Global) for name in node.names]
+        self.variables |= stored.difference(syntax.bound_names(loops), shared)
 
 
 class _Scanner:
@@ -253,12 +262,15 @@ class _Scanner:
     def visit_ClassDef(self, node: ast.ClassDef) -> None:
         outer = self.scopes[-1]
         scope = _Scope([*outer.path, node.name], syntax.first_line(node), is_class=True, is_local=outer.is_local)
+        outer.note_all_variables()
         self.add_block("class", node, scope, [])
         self.visit_within(scope, node)
 
     def visit_FunctionDef(self, node: syntax.Function) -> None:
         outer = self.scopes[-1]
         scope = _Scope([*outer.path, node.name], syntax.first_line(node), is_local=True, modules=self.modules_in(node))
+        scope.unread_body = node.body
+        outer.note_all_variables()
         first = next(iter([*node.args.posonlyargs, *node.args.args]), None)
         receiver_end: Sequence[int] = []
         if first and outer.is_class and "staticmethod" not in map(syntax.dotted, node.decorator_list):
@@ -291,6 +303,8 @@ class _Scanner:
         """Also for comprehensions, whose variables are bound to the right of their first use."""
         targets = [generator.target for generator in getattr(node, "generators", ())]
         outer = self.scopes[-1]
+        if isinstance(node, ast.Lambda):
+            outer.note_all_variables()
         self.visit_within(_Scope(outer.path, outer.first_line, variables=set(syntax.bound_names(targets))), node)
 
     visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_Lambda

@@ -39,7 +39,7 @@ def _strength(files: UvFiles, key: str, from_pip_tables: list[str]) -> Strength:
     if switch := variable_for(key):
         return Strength.FOR_ALL_PACKAGES if is_true(switch) else Strength.OFF
     packages = [*variable_for(f"{key}-package").split(), *_at_the_top_level(files, key), *from_pip_tables]
-    if _ALL in packages:
+    if _ALL in packages:  # uv then forgets the names.
         return Strength.FOR_ALL_PACKAGES
     return Strength.NAMES_VLLM if any(map(is_vllm, packages)) else Strength.OFF
 
