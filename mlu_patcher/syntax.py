@@ -144,11 +144,18 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
 
 
 def declared_global(tree: ast.AST) -> set[str]:
-    names: set[str] = set()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Global):
-            names.update(node.names)
-    return names
+    """Anywhere in it, also by nested functions."""
+    return globals_among(ast.walk(tree))
+
+
+def globals_among(nodes: Iterable[ast.AST]) -> set[str]:
+    """The names in those of the nodes that are `global` statements."""
+    return {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
+
+
+def is_none_or_absent(value: ast.expr | None) -> bool:
+    """As in `return None` and `return`."""
+    return value is None or (isinstance(value, ast.Constant) and value.value is None)
 
 
 def try_parts(node: ast.AST) -> ast.Try | None:

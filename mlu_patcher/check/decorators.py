@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from mlu_patcher import syntax
 from mlu_patcher.check.workspace import Workspace
+from mlu_patcher.editing.definitions import decorator_names
 from mlu_patcher.manifest.fit import Shape
 from mlu_patcher.source.read.code import statement_of
 from mlu_patcher.source.read.outliner import function_definition
@@ -33,11 +34,13 @@ class Decorator:
 
     @property
     def returns_nothing(self) -> bool:
-        return bool(self._body) and all(map(_is_nothing, self._returned))
+        return bool(self._body) and all(map(syntax.is_none_or_absent, self._returned))
 
     @property
     def may_return_nothing(self) -> bool:
-        return bool(self._body) and (any(map(_is_nothing, self._returned)) or not _always_leaves(self._body))
+        if not self._body:
+            return False
+        return any(map(syntax.is_none_or_absent, self._returned)) or not _always_leaves(self._body)
 
     def functions(self) -> list[Outcome]:
         """What it may put in the place of a function."""
@@ -53,7 +56,7 @@ class Decorator:
 
     def _new_things(self) -> list[ast.expr]:
         """What it returns besides the target itself."""
-        values = [_unwrapped(value) for value in self._returned if value and not _is_nothing(value)]
+        values = [_unwrapped(value) for value in self._returned if value and not syntax.is_none_or_absent(value)]
         return [value for value in values if not self._is_the_target(value)]
 
     def _is_the_target(self, value: ast.expr) -> bool:
@@ -93,7 +96,7 @@ class Decorator:
         match [member for member in members if "__init__" in syntax.bound_names([member])]:
             case []:
                 return []
-            case [*_, ast.FunctionDef() as last] if set(_decorators_of(last)) <= {"wraps"}:
+            case [*_, ast.FunctionDef() as last] if set(decorator_names(last)) <= {"wraps"}:
                 return [self._offer(last)]
         return [None]
 
@@ -106,14 +109,10 @@ class Decorator:
 
 def _plain_body(node: ast.AST | None) -> list[ast.stmt]:
     """Empty unless a call gives what the body returns, which it does not for a coroutine or beneath a decorator."""
-    if not isinstance(node, ast.FunctionDef) or set(_decorators_of(node)) - {"staticmethod", "cache", "lru_cache"}:
+    if not isinstance(node, ast.FunctionDef) or set(decorator_names(node)) - {"staticmethod", "cache", "lru_cache"}:
         return []
     is_a_generator = any(isinstance(one, ast.Yield | ast.YieldFrom) for one in syntax.walk_scope(node.body))
     return [] if is_a_generator else node.body
-
-
-def _is_nothing(value: ast.expr | None) -> bool:
-    return value is None or (isinstance(value, ast.Constant) and value.value is None)
 
 
 def _always_leaves(block: list[ast.stmt]) -> bool:
@@ -137,10 +136,6 @@ def _unwrapped(value: ast.expr) -> ast.expr:
             break
         value = value.args[0]
     return value
-
-
-def _decorators_of(function: syntax.Function) -> list[str]:
-    return [syntax.last_name(_callee_in(decorator)) for decorator in function.decorator_list]
 
 
 def _callee_in(decorator: ast.expr) -> str:

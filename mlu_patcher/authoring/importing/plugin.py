@@ -43,7 +43,7 @@ class Module:
     @cached_property
     def variables(self) -> set[str]:
         """Names that functions rebind, so that they have no one value."""
-        return {name for node in self.nodes if isinstance(node, ast.Global) for name in node.names}
+        return syntax.globals_among(self.nodes)
 
     @cached_property
     def bindings(self) -> Counter[str]:

@@ -14,7 +14,7 @@ _GLOBAL = re.compile(r"(^|[:;])\s*global \w")
 def importers_in(tree: ast.Module, lines: list[str]) -> dict[str, int]:
     """For each such name that is otherwise only given `None`, the first line of the function that imports it."""
     declaring = [number for number, line in enumerate(lines, 1) if "global " in line and _GLOBAL.search(line)]
-    functions = {function: _globals_of(function) for function in _functions_around(declaring, tree)}
+    functions = {one: syntax.globals_among(syntax.walk_scope(one.body)) for one in _functions_around(declaring, tree)}
     importers = {
         name: syntax.first_line(function)
         for function, shared in functions.items()
@@ -39,10 +39,6 @@ def _functions_around(lines: list[int], node: ast.AST) -> Iterator[syntax.Functi
             yield from _functions_around(inside, child)
 
 
-def _globals_of(function: syntax.Function) -> set[str]:
-    return {name for node in syntax.walk_scope(function.body) if isinstance(node, ast.Global) for name in node.names}
-
-
 def _only_imports(shared: set[str], function: syntax.Function) -> bool:
     """A flag that it sets, or an import that it may skip, can guard the uses in ways that are not followed."""
     inside = list(syntax.walk_scope(function.body))
@@ -57,6 +53,4 @@ def _names_given_something(body: list[ast.stmt]) -> set[str]:
 
 def _is_a_placeholder(node: ast.AST) -> bool:
     """`name = None`, or an annotation alone."""
-    if not isinstance(node, ast.Assign | ast.AnnAssign):
-        return False
-    return node.value is None or (isinstance(node.value, ast.Constant) and node.value.value is None)
+    return isinstance(node, ast.Assign | ast.AnnAssign) and syntax.is_none_or_absent(node.value)

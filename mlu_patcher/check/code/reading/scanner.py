@@ -60,8 +60,7 @@ class _Scope:
         inside, self.unread_body = list(syntax.walk_scope(self.unread_body)), []
         stored = {node.id for node in inside if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
         loops = [node.target for node in inside if isinstance(node, ast.comprehension)]
-        shared = [name for node in inside if isinstance(node, ast.Global) for name in node.names]
-        self.variables |= stored.difference(syntax.bound_names(loops), shared)
+        self.variables |= stored.difference(syntax.bound_names(loops), syntax.globals_among(inside))
 
 
 class _Scanner:

@@ -65,10 +65,14 @@ class UvFiles:
         self.tables = [*self.pip_tables, *self.tops]
 
     def get(self, key: str, kind: type[_T]) -> _T | None:
-        return next((table.get(key, kind) for table in self.tables if key in table.content), None)
+        return first_value(self.tables, key, kind)
 
     def strings(self, key: str) -> list[str]:
         return [value for table in self.tables for value in table.items(key, str)]
+
+
+def first_value(tables: list[Table], key: str, kind: type[_T]) -> _T | None:
+    return next((table.get(key, kind) for table in tables if key in table.content), None)
 
 
 def variable_for(key: str) -> str:

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from mlu_patcher.source.fetch.settings.uv_files import Table, UvFiles, variable_for
+from mlu_patcher.source.fetch.settings.uv_files import UvFiles, first_value, variable_for
 from mlu_patcher.source.fetch.settings.values import is_true, is_vllm
 
 _ALL = ":all:"
@@ -21,7 +21,7 @@ def against_wheels(files: UvFiles) -> Strength:
 
 
 def against_sdists(files: UvFiles) -> Strength:
-    refuses_all = _switch(files.pip_tables, "no-build")
+    refuses_all = first_value(files.pip_tables, "no-build", bool)
     return _strength(files, "no-build", [_ALL] if refuses_all else _in_pip_tables(files, "only-binary"))
 
 
@@ -45,7 +45,7 @@ def _strength(files: UvFiles, key: str, from_pip_tables: list[str]) -> Strength:
 
 
 def _at_the_top_level(files: UvFiles, key: str) -> list[str]:
-    switch = _switch(files.tops, key)
+    switch = first_value(files.tops, key, bool)
     if switch is None:
         return files.strings(f"{key}-package")
     return [_ALL] if switch else []
@@ -57,7 +57,3 @@ def _in_pip_tables(files: UvFiles, key: str) -> list[str]:
     for name in (name for table in files.pip_tables for name in table.items(key, str)):
         packages = [] if name == ":none:" else [*packages, name]
     return packages
-
-
-def _switch(tables: list[Table], key: str) -> bool | None:
-    return next((table.get(key, bool) for table in tables if key in table.content), None)
