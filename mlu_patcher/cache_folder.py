@@ -6,7 +6,8 @@ from pathlib import Path
 
 RELEASES, ARCHIVES, ANALYSES, SETS, EDITS = "releases", "archives", "analyses", "sets", "edits"
 SCRATCH = "scratch"  # Source that is written out for the length of one check.
-PARTS = (RELEASES, ARCHIVES, ANALYSES, SETS, EDITS, SCRATCH)
+FACTS = "facts"
+PARTS = (RELEASES, ARCHIVES, ANALYSES, SETS, EDITS, FACTS, SCRATCH)
 
 
 def cache_folder() -> Path:

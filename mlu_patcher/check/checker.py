@@ -16,7 +16,7 @@ from mlu_patcher.check.subject import Subject
 from mlu_patcher.check.uses import Uses
 from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.manifest.plan import Plan
+from mlu_patcher.manifest.plan import Plan, source_mismatch
 from mlu_patcher.manifest.relations import TargetKey
 from mlu_patcher.manifest.settings import DISABLED
 from mlu_patcher.source.read.symbols import Answer
@@ -66,6 +66,8 @@ class Checker:
 
     def result_of(self, patch: Patch, *, beyond_guards: bool = False) -> PatchResult:
         """With `beyond_guards`, a patch that is skipped is still checked, to learn whether it would fit."""
+        if mismatch := source_mismatch(patch, self.workspace.stock):  # No wider `vllm` guard would change that.
+            return PatchResult(patch, skipped=mismatch)
         skipped = None if self.ignore_guards else self.plan.skipped.get(patch)
         if not skipped:
             return self._examine(patch, in_full=True)
@@ -122,7 +124,7 @@ class Checker:
         can_do_without = self.ignore_guards or patch not in self.reported
         if self.workspace.version is None and patch.version_guards and can_do_without:
             return "the version is not known"
-        return None
+        return source_mismatch(patch, self.workspace.stock)
 
     def _findings(self, patch: Patch, *, explain: bool) -> Iterator[Finding]:
         """Cheapest first: beyond its guard, a patch is only followed up to its first problem."""

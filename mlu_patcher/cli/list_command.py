@@ -13,9 +13,13 @@ from mlu_patcher.cli.check_json import identify
 from mlu_patcher.cli.check_summary import undiscovered
 from mlu_patcher.cli.layout import Entry
 from mlu_patcher.cli.terminal import coloured, counted, plain, prose
+from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.manifest.plan import live_plan, plan_warnings
+from mlu_patcher.manifest.plan import live_plan, plan_warnings, source_mismatch
+from mlu_patcher.manifest.relations import Relations
 from mlu_patcher.manifest.settings import read_settings
+from mlu_patcher.manifest.stock_source import StockSource
+from mlu_patcher.source.releases import Releases
 
 
 class _Forecast(NamedTuple):
@@ -40,20 +44,41 @@ def command(
         candidates = subject.patches if paths else subject.with_neighbours
         patch_rows.require_sets(set_names, {patch.patch_set.name for patch in candidates})
         patches = [patch for patch in candidates if patch.patch_set.name in set_names]
-    version = None
+    version, releases = None, options.releases(offline, repo)
     about = [*subject.patches, *patches]  # Narrowing must not change the answer for a patch.
     if spec or any(patch.version_guards for patch in about):  # Otherwise no vLLM has to be found.
-        version = options.releases(offline, repo).version_of(spec, about) or ""
-    plan = live_plan(subject.with_neighbours, version, settings)
+        version = releases.version_of(spec, about) or ""
+    source = None
+    if any(patch.has or patch.lacks for patch in _with_needs(about, subject.with_neighbours)):
+        source = _source_of(releases, spec, about)
+    plan = live_plan(
+        subject.with_neighbours, version, settings, lambda one: source_mismatch(one, source) if source else None
+    )
     for warning in plan_warnings(plan, settings, []):
         terminal.warn(warning)
     skipped = plan.forecast()
-    forecasts = [_forecast(patch, skipped) for patch in patches]
+    forecasts = [_forecast(patch, skipped, knows_source=source is not None) for patch in patches]
     remarks = list(undiscovered(subject))
     if output == "json":
         terminal.show_json({"vllm": version, "patches": list(map(_as_json, forecasts)), "remarks": remarks})
     else:
         terminal.show(_as_text(forecasts, remarks, version))
+
+
+def _with_needs(patches: list[Patch], all_patches: list[Patch]) -> list[Patch]:
+    needs = Relations(all_patches).needs
+    found = list(patches)
+    for patch in found:
+        found += [other for group in needs.get(patch, {}).values() for other in group if other not in found]
+    return found
+
+
+def _source_of(releases: Releases, spec: str | None, patches: list[Patch]) -> StockSource | None:
+    try:
+        return StockSource(releases.one(spec, patches).open())
+    except PatchError as error:
+        terminal.warn(f"`has` and `lacks` are not decided, since vLLM's source cannot be had: {error}")
+        return None
 
 
 def _as_json(forecast: _Forecast) -> dict[str, object]:
@@ -81,7 +106,11 @@ def _rank(forecast: _Forecast) -> tuple[bool, ...]:
     return patch_rows.rank(forecast.patch.patch_set.name, is_in=is_in)
 
 
-def _forecast(patch: Patch, skipped: dict[Patch, str]) -> _Forecast:
+def _forecast(patch: Patch, skipped: dict[Patch, str], *, knows_source: bool) -> _Forecast:
     if patch in skipped:
         return _Forecast(patch, "skipped", skipped[patch])
-    return _Forecast(patch, "applies", " and ".join(f"if `{predicate}` holds" for predicate in patch.predicates))
+    conditions = [f"if `{predicate}` holds" for predicate in patch.predicates]
+    if not knows_source:
+        conditions += [f"if vLLM has `{name}`" for name in patch.has]
+        conditions += [f"if vLLM lacks `{name}`" for name in patch.lacks]
+    return _Forecast(patch, "applies", " and ".join(conditions))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.locate import find_module
-from mlu_patcher.manifest.patch import PatchSet
+from mlu_patcher.manifest.patch import MLU_FOLDERS, PatchSet
 from mlu_patcher.manifest.versions import metadata
 
 ENTRY_POINT_GROUP = "mlu_patcher.patches"
@@ -44,7 +44,7 @@ def discover(disabled: frozenset[str] = frozenset()) -> list[PatchSet]:
 
 def shipped_sets() -> Iterator[PatchSet]:
     """The framework's own set, and the MLU set, which a wheel and a checkout keep in different places."""
-    in_wheel, in_checkout = _PACKAGE / "_mlu", _PACKAGE.parent / "patches"
+    in_wheel, in_checkout = MLU_FOLDERS
     folders = (_PACKAGE / "_core", in_wheel if in_wheel.is_dir() else in_checkout)
     for name, folder in zip(SHIPPED_SETS, folders, strict=True):
         yield PatchSet(name, folder, manifests_in(folder))

@@ -57,6 +57,9 @@ def _shapes() -> dict[str, Schema]:
         "on_mismatch": {"enum": [*get_args(ManifestFile.model_fields["on_mismatch"].annotation), None]},
         "patches": {"type": ["array", "null"], "items": _defined("PatchEntry")},
         "vllm": _optional(_defined("Guard")),
+        "all_or_none": {"type": ["boolean", "null"]},
+        "has": _one_or_many(_defined("NameInVllm")),
+        "lacks": _one_or_many(_defined("NameInVllm")),
         "requires": _one_or_many(_defined("Requirement")),
         "env": {"type": ["object", "null"], "additionalProperties": _SCALAR},
         "when": _optional(_defined("Reference")),
@@ -95,6 +98,7 @@ def _texts() -> dict[str, Schema]:
         "Requirement": {**text(patterns.REQUIREMENT, "one such as torch_mlu>=1.29", "number", "boolean"), "minimum": 0},
         "Target": {**text(patterns.TARGET, 'module:Qual.name or module:TABLE["key"]'), **name},
         "Reference": {**text(patterns.REFERENCE, "module:name"), **name},
+        "NameInVllm": {**text(patterns.NAME_IN_VLLM, "one of vLLM's modules, or module:name"), **name},
         # A module may be called `on`.
         "TargetOrModule": {**text(patterns.TARGET_OR_MODULE, "module:Qual.name, or a module", "boolean"), **name},
         "ReferenceOrModule": {**text(patterns.REFERENCE_OR_MODULE, "module:name, or a module", "boolean"), **name},

@@ -12,7 +12,11 @@ from mlu_patcher.manifest.actions import DEFAULT, Action
 from mlu_patcher.manifest.codes import SKIPPING
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.problems import Location, Problem
-from mlu_patcher.manifest.versions import admits, parse_guard, parse_version
+from mlu_patcher.manifest.versions import admits, end_before, parse_guard, parse_version
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+MLU_FOLDERS = (_PACKAGE / "_mlu", _PACKAGE.parent / "patches")  # In a wheel, and in a checkout.
+_MLU_MANIFESTS = {folder / name for folder in MLU_FOLDERS for name in ("config.yaml", "device.yaml")}
 
 
 class PatchSet(NamedTuple):
@@ -32,6 +36,8 @@ class Guards(NamedTuple):
     requires: tuple[str, ...] = ()
     env: tuple[tuple[str, bool | str], ...] = ()
     when: Reference | None = None
+    has: tuple[Reference, ...] = ()
+    lacks: tuple[Reference, ...] = ()
 
 
 NO_GUARDS = Guards()
@@ -71,6 +77,7 @@ class Patch:
     file_guards: Guards = NO_GUARDS
     own_guards: Guards = NO_GUARDS
     mismatch_is_error: bool = False
+    all_or_none: bool = False
     needs: tuple[str, ...] = ()
     overrides: str | None = None
     scope: Literal["everywhere", "module"] = "everywhere"
@@ -87,6 +94,11 @@ class Patch:
     @property
     def manifest(self) -> Path:
         return self.location.file
+
+    @property
+    def is_shipped(self) -> bool:
+        """Not by its set alone: in a checkout, users keep manifests of their own in the `mlu` set's folder."""
+        return self.patch_set.is_core or self.manifest in _MLU_MANIFESTS
 
     @property
     def folders(self) -> tuple[str, ...]:
@@ -115,6 +127,14 @@ class Patch:
         """The versions that its guards name."""
         named = (clause.version.removesuffix(".*") for guard in self.version_guards for clause in guard)
         return list(filter(None, map(parse_version, named)))
+
+    @property
+    def has(self) -> list[Reference]:
+        return [name for guards in self.guards for name in guards.has]
+
+    @property
+    def lacks(self) -> list[Reference]:
+        return [name for guards in self.guards for name in guards.lacks]
 
     @property
     def predicates(self) -> list[Reference]:
@@ -146,6 +166,10 @@ class Patch:
 
     def admits(self, version: Version) -> bool:
         return all(admits(guard, version) for guard in self.version_guards)
+
+    def end_before(self, version: Version) -> Version | None:
+        """Where its `vllm` guards end, if that is before this release."""
+        return min(filter(None, (end_before(guard, version) for guard in self.version_guards)), default=None)
 
     def location_of(self, key: str) -> Location:
         return self.key_locations.get(key, self.location)

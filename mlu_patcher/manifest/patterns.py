@@ -26,6 +26,7 @@ TARGET = _whole(_TARGET)
 TARGET_OR_MODULE = _whole(f"{_TARGET}|{_DOTTED}")
 REFERENCE = _whole(rf"\.*{_ATTRIBUTE}")
 REFERENCE_OR_MODULE = _whole(rf"\.*{_DOTTED}(?::{_DOTTED})?")
+NAME_IN_VLLM = _whole(rf"vllm(?:\.{_DOTTED})?(?::{_DOTTED})?")
 NAMES_A_FILE = r"^[^:]*\.py(?::|\s*$)"
 
 # Versions and specifiers, as PEP 440 has them.

@@ -6,20 +6,29 @@ from functools import cache
 
 from packaging.requirements import Requirement
 
+from mlu_patcher.manifest import coverage
+from mlu_patcher.manifest.coverage import PartlyApplied
+from mlu_patcher.manifest.locate import installed_vllm
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import did_you_mean_id
 from mlu_patcher.manifest.relations import Relations
-from mlu_patcher.manifest.settings import Settings, is_on
+from mlu_patcher.manifest.settings import DISABLED, Settings, is_on
 from mlu_patcher.manifest.skips import consequent_skips
+from mlu_patcher.manifest.stock_source import InstalledFiles, StockSource
 from mlu_patcher.manifest.versions import (
     admits,
+    earliest_code_of,
     installed_version,
     parse_guard,
     parse_version,
+    probes_around,
     require_version,
 )
 
 SkipRule = Callable[[Patch], str | None]
+_NO_VLLM = "vLLM is not installed"
+UNPORTED_HELP = "`mlu-patcher rebase` carries a patch over, and `ignore: [unported]` lets it end there"
+GUESSED_VERSION_HELP = "choose by `has` or `lacks`, or set MLU_PATCHER_VLLM_VERSION to the release that it is like"
 
 
 class Plan:
@@ -36,6 +45,7 @@ class Plan:
             elif reason := version_mismatch(patch, version):
                 self.skipped[patch] = reason
                 self.wrong_version.append(patch)
+        self._off_by_own_guards = set(self.skipped)
         self.skipped = self.skipped_given({})
 
     @property
@@ -66,27 +76,71 @@ class Plan:
             and not admits(parse_guard(patch.file_guards.vllm), require_version(self.version))
         ]
 
+    def unported(self) -> list[Patch]:
+        """For each job that only an ended `vllm` guard keeps from being done, the last patch that did it.
+
+        Those that say `ignore: [unported]` are included.
+        """
+        version = parse_version(self.version)
+        if version is None or not self.wrong_version:
+            return []
+        off_anyway = self._off_by_own_guards.difference(self.wrong_version)
+        off_anyway.update(consequent_skips(self.relations, frozenset(off_anyway).__contains__, {}))
+        off_anyway.update(earlier for later in self.active for earlier in self.relations.overrides.get(later, ()))
+        groups = (group for group in coverage.alternatives(self.patches) if self._off_by_own_guards.issuperset(group))
+        ended = (coverage.last_ended([one for one in group if one not in off_anyway], version) for group in groups)
+        return list(filter(None, ended))
+
+    def partly_applied(self, is_out: Callable[[Patch], bool]) -> Iterator[PartlyApplied]:
+        return coverage.partly_applied(self.patches, parse_version(self.version), is_out)
+
+    def guessed(self) -> list[Patch]:
+        """The patches whose `vllm` guards would decide otherwise for some code that this version may stand for."""
+        version = parse_version(self.version)
+        earliest = earliest_code_of(version) if version else None
+        if version is None or earliest is None:
+            return []
+        off_anyway = self._off_by_own_guards.difference(self.wrong_version)
+        found = []
+        for patch in (patch for patch in self.patches if patch not in off_anyway):
+            possible = [earliest, *(probe for probe in probes_around(patch.guard_edges) if probe > earliest)]
+            if any(patch.admits(probe) != patch.admits(version) for probe in possible):
+                found.append(patch)
+        return found
+
     def sets_skipped_for_version(self) -> list[str]:
         in_use = {patch.patch_set.name for patch in self.active}
         return list(dict.fromkeys(p.patch_set.name for p in self.wrong_version if p.patch_set.name not in in_use))
 
 
-def live_plan(patches: Sequence[Patch], version: str | None, settings: Settings) -> Plan:
-    """The plan for this process's environment."""
+def live_plan(
+    patches: Sequence[Patch], version: str | None, settings: Settings, source_rule: SkipRule | None = None
+) -> Plan:
+    """The plan for this process's environment. `source_rule` decides `has` and `lacks`, for another vLLM than its."""
+    source_rule = source_rule or _rule_for_installed_source()
     unmet_requirement = cache(_unmet_requirement)
 
     def skip_rule(patch: Patch) -> str | None:
-        if reason := settings.why_off(patch):
-            return reason
-        if settings.all_off and not parse_version(version):  # Turning everything off must not need a version.
-            return settings.all_off
+        # Turning everything off must not need a version.
+        if settings.turns_off(patch) or (settings.all_off and not parse_version(version)):
+            return DISABLED
         for guards in patch.guards:
             reasons = [*map(unmet_requirement, guards.requires), *(_unmet_env(*item) for item in guards.env)]
             if reason := next(filter(None, reasons), None):
                 return reason
-        return "vLLM is not installed" if version is None and patch.version_guards else None
+        if (patch.has or patch.lacks) and (reason := source_rule(patch)):
+            return reason
+        return _NO_VLLM if version is None and patch.version_guards else None
 
     return Plan(patches, version, skip_rule)
+
+
+def _rule_for_installed_source() -> SkipRule:
+    package = installed_vllm()
+    if package is None:
+        return lambda _: _NO_VLLM
+    source = StockSource(InstalledFiles(package))
+    return lambda patch: source_mismatch(patch, source)
 
 
 def plan_warnings(plan: Plan, settings: Settings, set_names: Sequence[str]) -> Iterator[str]:
@@ -102,6 +156,25 @@ def plan_warnings(plan: Plan, settings: Settings, set_names: Sequence[str]) -> I
         listed = ", ".join(f"`{name}`" for name in names)
         noun = "sets" if len(names) > 1 else "set"
         yield f"every patch of the {noun} {listed} is skipped on vLLM {plan.version}"
+    for name, ids in _ids_by_set([patch for patch in plan.unported() if "unported" not in patch.ignore]):
+        message = f"unported patches of the set `{name}` are off, since their guards end before vLLM {plan.version}"
+        yield f"{message}: {ids}; {UNPORTED_HELP}"
+    for name, ids in _ids_by_set(plan.guessed()):
+        cause = f"vLLM {plan.version} is a development build, whose number does not tell what code it has"
+        yield f"{cause}, so in the set `{name}` the `vllm` guards of {ids} are a guess; {GUESSED_VERSION_HELP}"
+
+
+def _ids_by_set(patches: Sequence[Patch]) -> Iterator[tuple[str, str]]:
+    for name in dict.fromkeys(patch.patch_set.name for patch in patches):
+        yield name, ", ".join(dict.fromkeys(f"`{patch.id}`" for patch in patches if patch.patch_set.name == name))
+
+
+def source_mismatch(patch: Patch, source: StockSource) -> str | None:
+    if absent := next((name for name in patch.has if not source.has(name)), None):
+        return f"needs a vLLM that has `{absent}`"
+    if present := next(filter(source.has, patch.lacks), None):
+        return f"needs a vLLM that lacks `{present}`"
+    return None
 
 
 def version_mismatch(patch: Patch, version: str | None) -> str | None:

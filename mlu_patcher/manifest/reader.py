@@ -108,6 +108,8 @@ def _entry_data(entry: Node, model: type[GuardedEntry], problems: list[Problem])
             data[key] = literal_of(node, problems)
         elif key == "env" and node.kind == "mapping":
             data[key] = {name: _as_switch(value) for name, (_, value) in node.entries.items()}
+        elif key == "all_or_none" and not node.is_null:
+            data[key] = _as_switch(node)
         elif not node.is_null:
             data[key] = _as_text(node)
     return data
@@ -122,7 +124,7 @@ def _as_text(node: Node) -> object:
 
 
 def _as_switch(node: Node) -> object:
-    """A value under `env`: a bare word such as `on` is a boolean, and anything else is text."""
+    """A bare word such as `on` is a boolean, and anything else is text."""
     switches = yaml.SafeLoader.bool_values
     if node.plain and node.text.lower() in switches:
         return switches[node.text.lower()]
@@ -183,7 +185,9 @@ def _follow(node: Node, trail: tuple[int | str, ...]) -> tuple[Node, Node]:
 
 def _guards(entry: GuardedEntry) -> Guards:
     when = parse_reference(entry.when) if entry.when else None
-    return Guards(entry.vllm or None, tuple(entry.requires), tuple((entry.env or {}).items()), when)
+    has = tuple(parse_reference(name, may_be_module=True) for name in entry.has)
+    lacks = tuple(parse_reference(name, may_be_module=True) for name in entry.lacks)
+    return Guards(entry.vllm or None, tuple(entry.requires), tuple((entry.env or {}).items()), when, has, lacks)
 
 
 def _patch(
@@ -204,6 +208,7 @@ def _patch(
         file_guards=file_guards,
         own_guards=_guards(entry),
         mismatch_is_error=file.on_mismatch == "error",
+        all_or_none=file.all_or_none,
         needs=tuple(entry.needs),
         overrides=entry.overrides,
         scope=entry.scope,

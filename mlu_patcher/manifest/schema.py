@@ -51,6 +51,17 @@ def _name(text: str) -> None:
         raise Mistake(f"`{text}` is not a name that code could use")
 
 
+def _name_in_vllm(text: str) -> None:
+    if parse_reference(text, relative=False, may_be_module=True).module.partition(".")[0] != "vllm":
+        raise Mistake(f"`{text}` is not in vLLM", "name one of vLLM's modules; `requires` asks about other packages")
+
+
+def _switch(value: object) -> object:
+    if not isinstance(value, bool):
+        raise Mistake("`all_or_none` takes true or false, with no quotes")
+    return value
+
+
 def _env_value(value: object) -> object:
     if not isinstance(value, bool | str):
         raise Mistake("an `env` guard takes true, false or a text")
@@ -63,6 +74,7 @@ _ReferenceText = Annotated[str, _checked_by(parse_reference)]
 _TargetOrModule = Annotated[str, _checked_by(partial(parse_target, may_be_module=True))]
 _ReferenceOrModule = Annotated[str, _checked_by(partial(parse_reference, may_be_module=True))]
 _EnvValue = Annotated[Any, AfterValidator(_env_value)]
+_NamesInVllm = Annotated[list[Annotated[str, _checked_by(_name_in_vllm)]], _LISTED]
 
 
 class GuardedEntry(BaseModel):
@@ -71,6 +83,8 @@ class GuardedEntry(BaseModel):
     vllm: Annotated[str, _checked_by(parse_guard)] | None = Field(
         None, description='The vLLM releases to apply to: ">=0.11,<0.14", "0.11.2", or "0.10" for 0.10.*.'
     )
+    has: _NamesInVllm = Field([], description="Modules, or module:name, that stock vLLM's source must have.")
+    lacks: _NamesInVllm = Field([], description="Modules, or module:name, that stock vLLM's source must not have.")
     requires: Annotated[list[Annotated[str, _checked_by(_requirement)]], _LISTED] = Field(
         [], description="Distributions that must be installed, such as torch_mlu>=1.29. Never imported."
     )
@@ -139,5 +153,8 @@ class ManifestFile(GuardedEntry):
     format: Literal[1] = Field(1, description="The version of the manifest format.")
     on_mismatch: Literal["skip", "error"] = Field(
         "skip", description="What happens when the file's vllm guard does not hold."
+    )
+    all_or_none: Annotated[bool, BeforeValidator(_switch)] = Field(
+        False, description="The file's patches are one change. Where only some could apply, that is an error."
     )
     patches: list[PatchEntry] | None = Field(description="The patches, in the order in which they apply.")

@@ -18,15 +18,11 @@ _TELLS_RAY_WORKERS = "core/ray-variables"
 class Settings(NamedTuple):
     disabled: frozenset[str]
     warn_on_error: bool
-    all_off: str | None  # Why no patch applies at all.
+    all_off: bool
     tracks_calls: bool = False
 
-    def why_off(self, patch: Patch) -> str | None:
-        if self.disabled & patch.names:
-            return self.all_off or DISABLED
-        if self.all_off == DISABLED and patch.full_id == _TELLS_RAY_WORKERS:
-            return None
-        return self.all_off
+    def turns_off(self, patch: Patch) -> bool:
+        return bool(self.disabled & patch.names) or (self.all_off and patch.full_id != _TELLS_RAY_WORKERS)
 
 
 def is_on(value: str | None) -> bool:
@@ -38,17 +34,8 @@ def read_settings() -> Settings:
     if on_error not in ("raise", "warn"):
         raise PatchError(f"MLU_PATCHER_ON_ERROR is `{on_error}`; it must be `raise` or `warn`")
     names = frozenset(name.strip() for name in os.environ.get("MLU_PATCHER_DISABLE", "").split(",")) - {""}
-    all_off = None
-    if any(name.lower() in ("all", "1") for name in names):
-        all_off = DISABLED
-    elif excluded_by_vllm_plugins():
-        all_off = "auto-apply is off, because VLLM_PLUGINS is set without mlu_patcher"
+    all_off = any(name.lower() in ("all", "1") for name in names)
     return Settings(names, on_error == "warn", all_off, is_on(os.environ.get("MLU_PATCHER_TRACK_CALLS")))
-
-
-def excluded_by_vllm_plugins() -> bool:
-    allowed = os.environ.get("VLLM_PLUGINS")
-    return allowed is not None and "mlu_patcher" not in allowed.split(",")
 
 
 def version_override() -> str | None:

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from pathlib import Path
 
@@ -40,9 +40,55 @@ def parse_guard(text: str) -> SpecifierSet:
 @lru_cache(maxsize=4096)
 def admits(guard: SpecifierSet, version: Version) -> bool:
     """Compare release numbers, unless the guard itself names something finer."""
+    version = _tag_of_checkout(version) or version
     if all(re.fullmatch(r"v?[\d.!*]+", clause.version) for clause in guard):
         version = Version(version.base_version)
     return guard.contains(version, prereleases=True)
+
+
+def end_before(guard: SpecifierSet, version: Version) -> Version | None:
+    """The guard's upper bound, if this release and all later ones are past it."""
+    reached = Version((_tag_of_checkout(version) or version).base_version)
+    bounds = (clause for clause in guard if clause.operator in ("<", "<=", "==", "~="))
+    failed = (clause.version for clause in bounds if not admits(SpecifierSet(str(clause)), version))
+    edges = (Version(text.removesuffix(".*")) for text in failed)
+    return min((edge for edge in edges if Version(edge.base_version) <= reached), default=None)
+
+
+def probes_around(edges: Iterable[Version]) -> list[Version]:
+    """A version from each stretch in which guards that name these versions give one answer."""
+    probes = [Version("0")]
+    for edge in edges:
+        *series, last = edge.release
+        next_series = Version(".".join(map(str, [*series, last + 1])))
+        probes += [edge, Version(f"{edge.base_version}.0.0.1"), next_series]
+    return probes
+
+
+def earliest_code_of(version: Version) -> Version | None:
+    """For a build past a tag, the oldest release that its code may be like. None for a release, whose code is known.
+
+    vLLM tags releases on branches, so such a build may also have the code of any later release.
+    """
+    if not version.is_devrelease or _tag_of_checkout(version):
+        return None
+    return _tag_before(version) or Version(f"{version.major}.{max(version.minor - 1, 0)}")
+
+
+def _tag_of_checkout(version: Version) -> Version | None:
+    """A checkout of v0.11.2 with a modified file calls itself 0.11.3.dev0+g…: no commit past that tag."""
+    return _tag_before(version) if version.dev == 0 and version.local else None
+
+
+def _tag_before(version: Version) -> Version | None:
+    """A build names itself after the last tag, with one added to the tag's last number."""
+    *series, last = version.release
+    if version.post:
+        return Version(f"{version.base_version}.post{version.post - 1}")
+    if version.pre:
+        kind, number = version.pre
+        return Version(f"{version.base_version}{kind}{number - 1}") if number else None
+    return Version(".".join(map(str, [*series, last - 1]))) if last else None
 
 
 def parse_version(text: str | None) -> Version | None:

@@ -11,7 +11,7 @@ from mlu_patcher.manifest.discovery import set_at
 from mlu_patcher.manifest.locate import start_up_file_has_run
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import did_you_mean_id
-from mlu_patcher.manifest.settings import excluded_by_vllm_plugins, read_settings, running_vllm_version
+from mlu_patcher.manifest.settings import read_settings, running_vllm_version
 from mlu_patcher.runtime.hook import set_modules
 from mlu_patcher.runtime.log import logger
 from mlu_patcher.runtime.objects.places import is_class, subclasses
@@ -30,8 +30,9 @@ def apply(*paths: str | os.PathLike[str]) -> None:
     before, plan = _Request(), PROCESS.planner.plan
     PROCESS.started_by_user = True
     PROCESS.planner.extra_paths = list(dict.fromkeys([*PROCESS.planner.extra_paths, *extra]))
-    if excluded_by_vllm_plugins():
-        os.environ["VLLM_PLUGINS"] = f"{os.environ['VLLM_PLUGINS']},mlu_patcher".lstrip(",")
+    allowed = os.environ.get("VLLM_PLUGINS")
+    if not start_up_file_has_run() and allowed is not None and "mlu_patcher" not in allowed.split(","):
+        os.environ["VLLM_PLUGINS"] = f"{allowed},mlu_patcher".lstrip(",")  # Children then have no other way in.
     try:
         PROCESS.sync()
     except PatchError:

@@ -10,7 +10,7 @@ from mlu_patcher.manifest.patch import Patch, PatchSet
 from mlu_patcher.manifest.plan import Plan, live_plan, plan_warnings
 from mlu_patcher.manifest.problems import ManifestError
 from mlu_patcher.manifest.remembered import read_set
-from mlu_patcher.manifest.settings import PREFIX, Settings, read_settings, running_vllm_version
+from mlu_patcher.manifest.settings import DISABLED, PREFIX, Settings, read_settings, running_vllm_version
 from mlu_patcher.runtime.hook import set_modules
 from mlu_patcher.runtime.log import logger
 
@@ -21,7 +21,7 @@ class Planner:
     def __init__(self) -> None:
         self.extra_paths: list[Path] = []
         self.plan = Plan([], None)
-        self.settings = Settings(frozenset(), warn_on_error=False, all_off=None)
+        self.settings = Settings(frozenset(), warn_on_error=False, all_off=False)
         self.sets: Sets = {}  # Kept, so that a patch stays the same object.
         self._guarded_variables: set[str] = set()
         self._inputs: object = None
@@ -61,7 +61,7 @@ class Planner:
 
     def variable_names(self) -> set[str]:
         """The variables that another process needs in order to reach this plan."""
-        return {"VLLM_PLUGINS", *self._guarded_variables, *(name for name in os.environ if name.startswith(PREFIX))}
+        return {*self._guarded_variables, *(name for name in os.environ if name.startswith(PREFIX))}
 
     def digest(self) -> str:
         from mlu_patcher.manifest.digest import digest_of
@@ -103,7 +103,7 @@ class Planner:
 
 def _announce(plan: Plan, settings: Settings) -> None:
     if settings.all_off:
-        logger.info("0 patches apply, %d skipped: %s", len(plan.skipped), settings.all_off)
+        logger.info("0 patches apply, %d skipped: %s", len(plan.skipped), DISABLED)
         return
     skipped = len(plan.forecast())
     count = len(plan.patches) - skipped

@@ -233,7 +233,7 @@ class Process:
         active, settings = plan.active, self.planner.settings
         self.watcher.watch({patch.target.package for patch in active}, set(filter(None, map(home_of, active))))
         self.watcher.install()
-        added = self.ledger.adopt(plan, warn_only=settings.warn_on_error, is_all_off=bool(settings.all_off))
+        added = self.ledger.adopt(plan, warn_only=settings.warn_on_error, is_all_off=settings.all_off)
         if self.calls.is_on != settings.tracks_calls:  # As on a Ray worker, which gets its variables late.
             self.calls.is_on = settings.tracks_calls
             self.ledger.changed += active

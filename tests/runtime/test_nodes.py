@@ -146,12 +146,12 @@ def test_a_patch_that_one_worker_skips_or_overwrites_is_a_warning(service):
 
 def test_nodes_that_cannot_be_asked(service):
     no_patcher, off = {"FLAGS": "-S"}, {"MLU_PATCHER_DISABLE": "all"}
-    no_core, excluded = {"MLU_PATCHER_DISABLE": "mlu,core"}, {"VLLM_PLUGINS": ""}
-    assert start(service, {}, no_patcher, off, no_core, excluded) == [
+    no_core = {"MLU_PATCHER_DISABLE": "mlu,core"}
+    assert start(service, {}, no_patcher, off, no_core) == [
         f"ERROR node {n} (worker {n}) does not say which patches it has, so no worker is compared: mlu-patcher or "
         "its `core` set is missing, off or older there. "
         "Answers may be wrong if it lacks `patches/twice`, `patches/more`, `patches/lazy`"
-        for n in (1, 2, 3, 4)
+        for n in (1, 2, 3)
     ]
     (line,) = start(service, {}, no_patcher, MLU_PATCHER_PATH=None)
     assert line.startswith("WARNING node 1 (worker 1) does not say") and line.endswith("older there")

@@ -69,11 +69,10 @@ def test_a_process_without_vllm_loads_nearly_nothing(patched):
     assert sorted(eval(listing.stdout)) == ["mlu_patcher"]
 
 
-def test_vllm_plugins_turns_it_off_and_status_says_so(patched):
-    result = patched.run("import vllm.a\nassert vllm.a.f() == 'old'", VLLM_PLUGINS="other")
-    assert "VLLM_PLUGINS" in result.stderr
-    patched.run("import vllm.a\nassert vllm.a.f() == 'new'", VLLM_PLUGINS="other,mlu_patcher")
-    assert "VLLM_PLUGINS" in patched.cli("status", exits=1, VLLM_PLUGINS="").stdout
+@pytest.mark.parametrize("allowed", ["", "other", "other,mlu_patcher"])
+def test_vllm_plugins_does_not_turn_patches_off(patched, allowed):
+    patched.run("import vllm.a\nassert vllm.a.f() == 'new'", VLLM_PLUGINS=allowed)
+    patched.cli("status", VLLM_PLUGINS=allowed)
 
 
 def test_the_entry_point_alone(patched):

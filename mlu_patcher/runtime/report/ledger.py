@@ -6,6 +6,7 @@ from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.plan import Plan
 from mlu_patcher.manifest.skips import Skip, UnmetNeed, consequent_skips
+from mlu_patcher.manifest.versions import installed_version
 from mlu_patcher.runtime.log import logger
 from mlu_patcher.runtime.refusal import Refusal
 
@@ -108,8 +109,7 @@ class Ledger:
     def fail(self, refusal: Refusal) -> None:
         """Said on stderr at once, since vLLM may swallow the exception."""
         self.drop(refusal.patch, "failed", str(refusal))
-        # Turning everything off must work even if the one patch that stays on is broken.
-        if self._warn_only or (self._is_all_off and refusal.patch in self._active):
+        if self._warn_only or self._can_do_without(refusal.patch):
             logger.warning("going on without a patch: %s", refusal.as_error())
         else:
             logger.error("%s", refusal.as_error())
@@ -127,6 +127,17 @@ class Ledger:
             if package in (None, "vllm", refusal.patch.target.package):
                 return refusal.as_error()
         return None
+
+    def _can_do_without(self, patch: Patch) -> bool:
+        """Merely installing mlu-patcher must not stop a vLLM that its own patches do not fit."""
+        if patch not in self._active or not patch.is_shipped:
+            return False
+        if self._is_all_off:  # Even if the one patch that stays on is broken.
+            return True
+        users = [other for other in self._active if not other.is_shipped]
+        needs = (group for other in users for group in self.plan.relations.needs.get(other, {}).values())
+        is_relied_on = bool(users) if patch.patch_set.is_core else any(patch in group for group in needs)
+        return not is_relied_on and installed_version("torch_mlu") is None
 
     def _derive(self) -> None:
         consequences = consequent_skips(self.plan.relations, self.is_dropped, self._overriders)

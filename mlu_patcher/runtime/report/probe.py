@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.locate import installed_vllm, start_up_file_has_run
-from mlu_patcher.manifest.settings import excluded_by_vllm_plugins, read_settings, running_vllm_version
+from mlu_patcher.manifest.settings import read_settings, running_vllm_version
 from mlu_patcher.manifest.versions import metadata
 from mlu_patcher.runtime.process import PROCESS
 from mlu_patcher.runtime.refusal import Refusal, describe
@@ -45,10 +45,6 @@ def probe() -> tuple[Report, list[str]]:
 
 
 def _setup_problems() -> list[str]:
-    if excluded_by_vllm_plugins():
-        return [
-            "auto-apply is off, because VLLM_PLUGINS is set without mlu_patcher: add it there, or unset the variable"
-        ]
     if start_up_file_has_run():
         return []
     cause = "the start-up file mlu_patcher.pth did not run, as with `pip install --target`, PYTHONPATH or `python -S`"
