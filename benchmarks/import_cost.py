@@ -94,6 +94,8 @@ def hook_wrapt():
         wrapt.register_post_import_hook(hook, module)
 
 
+if tool != "mlu-patcher":
+    sys.meta_path[:] = [finder for finder in sys.meta_path if not hasattr(finder, "mlu_patcher_role")]
 if tool == "list":
     list_functions()
 else:

@@ -2,10 +2,10 @@
 
 import json
 import random
+import shutil
 import statistics
 import subprocess
 import sys
-import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -46,6 +46,10 @@ def measure():
         print(f"a call, {label}: {best[cls] * 1e9:.0f} ns, {best[cls] / best[ByHand]:.2f} times setattr's")
 measure()
 """
+REFUSED = """
+import mlu_patcher, vllm.entrypoints.llm
+print("RESULT", *(record.target for record in mlu_patcher.status() if record.state == "failed"))
+"""
 SCALE = """
 import importlib, time
 start = time.process_time()
@@ -63,10 +67,12 @@ SCALE_ORDERS = {
 }
 
 
-def start_up():
-    packages = sysconfig.get_path("purelib")
+def start_up(vllm):
+    packages = str(vllm.site_packages)
+    start_up_file = f"for _ in range(2): site.addpackage({packages!r}, 'mlu_patcher.pth', set())"
     statements = {
-        "mlu-patcher": f"for _ in range(2): site.addpackage({packages!r}, 'mlu_patcher.pth', set())",
+        "mlu-patcher": start_up_file,
+        "mlu-patcher, with an installed package imported": f"{start_up_file}\nsys.meta_path[0].find_spec('numpy')",
         "wrapt": "import wrapt; wrapt.register_post_import_hook(print, 'vllm')",
     }
     seconds = {}
@@ -122,25 +128,28 @@ def scale(scratch):
 
 def stock_import(vllm):
     """The modules that vLLM imports by itself, and the functions in them that no shipped patch has."""
-    stock = json.loads(vllm.run(IMPORT_COST, "list", "", VLLM_PLUGINS="torch_cpu"))
+    stock = json.loads(vllm.run(IMPORT_COST, "list", ""))
     own = [name for name in stock["modules"] if not name.startswith(("mlu_patcher", "wrapt"))]
     return own, [name for name in stock["functions"] if not name.endswith(".get_head_size")]
 
 
 def imports(scratch, version):
     vllm, script = real_vllm(version), IMPORT_COST
-    uv_install(vllm.python, "wrapt")
     own, candidates = stock_import(vllm)
     cost = {}
     for count in (125, 1250):
         targets = random.Random(0).sample(candidates, count)
         folder = scratch / f"set{count}"
+        write_pass_throughs(folder, targets)
+        refused = vllm.run(REFUSED, MLU_PATCHER_PATH=folder, MLU_PATCHER_ON_ERROR="warn").split()
+        print(f"{len(refused)} of {count} targets are called by their own modules, and get `ignore: [no-effect]`")
+        shutil.rmtree(folder)
         for part in range(25):
-            write_pass_throughs(folder / f"part{part}", targets[part::25])
+            write_pass_throughs(folder / f"part{part}", targets[part::25], refused)
         (data := scratch / "targets.json").write_text(json.dumps({"targets": targets, "modules": own}))
         for tool, variables in (
             ("mlu-patcher", {"MLU_PATCHER_PATH": folder}),
-            ("wrapt", {"VLLM_PLUGINS": "torch_cpu"}),
+            ("wrapt", {}),
         ):
             runs = [json.loads(vllm.run(script, tool, data, **variables)) for _ in range(8 if count == 125 else 4)][1:]
             cost[tool, count] = statistics.median(run["tool"] for run in runs)
@@ -151,7 +160,8 @@ def imports(scratch, version):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        start_up()
+        uv_install(real_vllm("0.11.2").python, "wrapt")
+        start_up(real_vllm("0.11.2"))
         calls(Path(folder))
         scale(Path(folder))
         imports(Path(folder), "0.11.2")

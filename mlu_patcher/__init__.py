@@ -26,18 +26,29 @@ __all__ = ["PatchError", "applied", "apply", "compat", "disabled", "status"]
 
 
 class _Sleeper:
-    """An import finder that does nothing until someone looks for vLLM."""
+    """An import finder that does nothing until someone looks for vLLM, or for another package that has patches."""
 
     mlu_patcher_role = "waits for vLLM"
 
     @staticmethod
     def find_spec(name: str, path: "list[str] | None" = None, target: object = None) -> object:
-        if name != "vllm":
+        if name != "vllm" and (path is not None or not _may_have_patches(name)):
             return None
         from mlu_patcher.runtime.process import PROCESS
 
-        PROCESS.watcher.install()
+        PROCESS.start_with(name)
         return PROCESS.watcher.find_spec(name, path)
+
+
+def _may_have_patches(package: str) -> bool:
+    # Python itself looks for these three, as it starts and in `copy`.
+    if package in _sys.stdlib_module_names or package in ("sitecustomize", "usercustomize", "org") or package[0] == "_":
+        return False
+    if "vllm" in _sys.modules:
+        return False
+    from mlu_patcher._other_packages import may_have_patches
+
+    return may_have_patches(package)
 
 
 def _install() -> None:

@@ -36,12 +36,10 @@ class Inventory(NamedTuple):
 
 def inventory_of_this_process() -> Inventory:
     """Without the `core` set, which changes no answer of a model, and follows settings such as call tracking."""
-    from mlu_patcher.manifest.digest import digest_of_each  # Most processes that import this module never ask.
-
-    patches = [patch for patch in PROCESS.planner.plan.active if not patch.patch_set.is_core]
     items = [
         Item(patch.patch_set.name, patch.id, digest, PROCESS.status.outcome_of(patch).state)
-        for patch, digest in digest_of_each(patches).items()
+        for patch, digest in PROCESS.planner.digests.items()
+        if not patch.patch_set.is_core
     ]
     return Inventory(socket.gethostname(), items)
 

@@ -18,6 +18,7 @@ from mlu_patcher.check.subject import Subject
 from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.plan import source_mismatch
 from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.manifest.reader import read_manifest
 from mlu_patcher.manifest.versions import admits, parse_guard, parse_version, require_version
@@ -40,7 +41,7 @@ def rebase(subject: Subject, release: Release, baselines: Baselines) -> Rebased:
     workspace = Workspace(release, changes.drafts)
     baselines.provide(based_on, workspace)
     carrier = Carrier(subject, workspace, baselines, changes)
-    outcomes = carrier.carry_all(to_carry(subject.patches, version))
+    outcomes = carrier.carry_all(to_carry(subject.patches, version, workspace))
     by_manifest: dict[Path, list[Patch]] = defaultdict(list)
     for patch in subject.patches:
         by_manifest[patch.manifest].append(patch)
@@ -56,12 +57,19 @@ def require_baseline(release: Release) -> str:
     return release.as_baseline
 
 
-def to_carry(patches: Sequence[Patch], version: Version) -> list[Patch]:
-    """Of patches that take turns by version, the one that applies here, or else the nearest."""
+def to_carry(patches: Sequence[Patch], version: Version, workspace: Workspace) -> list[Patch]:
+    """Of patches that take turns by version, the one that applies here, or else the nearest unless it is to end."""
+    patches = [patch for patch in patches if not source_mismatch(patch, workspace.stock)]
     groups: dict[object, list[Patch]] = defaultdict(list)
     for patch in patches:
         groups[_group_of(patch)].append(patch)
-    return [patch for patch in patches if not _is_outranked(patch, groups[_group_of(patch)], version)]
+    nearest = (patch for patch in patches if not _is_outranked(patch, groups[_group_of(patch)], version))
+    return [patch for patch in nearest if not ("unported" in patch.ignore and patch.end_before(version))]
+
+
+def ending(patch: Patch) -> list[str]:
+    """The `ignore` of a patch that upstream has made obsolete."""
+    return sorted({*patch.ignore, "unported"})
 
 
 def _group_of(patch: Patch) -> object:
@@ -108,7 +116,8 @@ class _ManifestRewrite:
         if not any(map(self._needs_edit, mine)):
             return
         text = ManifestText(changes.read(self.path), self.path)
-        widens_file = bool(self.file_guard and not admits(parse_guard(self.file_guard), self.version))
+        moves_any = any(outcome.verdict in ("widened", "variant") for outcome in mine)
+        widens_file = bool(moves_any and self.file_guard and not admits(parse_guard(self.file_guard), self.version))
         file_guard = guard_edits.widened(self.file_guard, self.release) if self.file_guard and widens_file else None
         keys: dict[int, Entry] = {}
         variants: dict[int, Entry] = {}
@@ -128,7 +137,7 @@ class _ManifestRewrite:
 
     def _needs_edit(self, outcome: CarryResult) -> bool:
         if outcome.verdict == "obsolete":
-            return outcome.patch.admits(self.version)
+            return outcome.patch.admits(self.version) or "unported" not in outcome.patch.ignore
         return outcome.verdict in ("widened", "variant")
 
     def _verify(self, text: str, intended: list[Patch]) -> None:
@@ -142,8 +151,10 @@ class _ManifestRewrite:
         patch, variant = outcome.patch, outcome.variant
         guards = self._new_guards(outcome, widens_file=bool(file_guard))
         file_guards = patch.file_guards._replace(vllm=file_guard or self.file_guard)
-        keys: dict[str, str] = {}
+        keys: dict[str, object] = {}
         edited = replace(patch, file_guards=file_guards)
+        if outcome.verdict == "obsolete" and "unported" not in patch.ignore:
+            keys["ignore"], edited = ending(patch), replace(edited, ignore=frozenset(ending(patch)))
         if guards.of_patch and guard_edits.clauses_of(guards.of_patch) != guard_edits.clauses_of(patch.own_guards.vllm):
             keys["vllm"] = guards.of_patch
             edited = replace(edited, own_guards=patch.own_guards._replace(vllm=guards.of_patch))
@@ -207,6 +218,8 @@ def _entry(patch: Patch) -> dict[str, object]:
         "id": patch.id,
         "vllm": own.vllm,
         "based_on": patch.based_on,
+        "has": list(map(str, own.has)),
+        "lacks": list(map(str, own.lacks)),
         "requires": list(own.requires),
         "env": dict(own.env),
         "when": str(own.when) if own.when else None,

@@ -13,12 +13,12 @@ from mlu_patcher.manifest.patch import Edit, Patch
 
 Entry = Mapping[str, object]
 _ORDER = (
-    *("target", "id", "vllm", "based_on", "requires", "env", "when"),
+    *("target", "id", "vllm", "based_on", "has", "lacks", "requires", "env", "when"),
     *("action", "replacement", "value", "using", "edits"),
 )
 
 
-def new_manifest(entries: Iterable[Entry], **file_keys: str | None) -> str:
+def new_manifest(entries: Iterable[Entry], **file_keys: str | bool | None) -> str:
     """The text of a manifest, which is read back to see that it says just this."""
     entries = list(entries)
     heading = "".join(f"{line}\n" for line in lines_of(file_keys))

@@ -62,7 +62,8 @@ class Checker:
             results[patch].add([finding])
         release = self.workspace.release
         provenance = self.workspace.provenance
-        return ReleaseResult(release.version, release.label, list(results.values()), provenance=provenance)
+        guessed = [] if self.ignore_guards else [patch for patch in self.plan.guessed() if patch in self.reported]
+        return ReleaseResult(release.version, release.label, list(results.values()), [], provenance, guessed)
 
     def result_of(self, patch: Patch, *, beyond_guards: bool = False) -> PatchResult:
         """With `beyond_guards`, a patch that is skipped is still checked, to learn whether it would fit."""
@@ -93,7 +94,10 @@ class Checker:
         others = [
             (patch, gap) for patch, gap in clashes.guard_gaps(self.plan, self.subject.patches) if patch not in left
         ]
-        return [*left.items(), *others]
+        # A patch that has a gap is reported once.
+        with_gap = {*left, *(patch for patch, gap in others if gap.severity == "error")}
+        unported = clashes.unported(self.plan, self.reported - with_gap)
+        return [*left.items(), *others, *unported, *clashes.partly_applied(self.plan, self.reported)]
 
     def _examine(self, patch: Patch, *, in_full: bool) -> PatchResult:
         result = PatchResult(patch)

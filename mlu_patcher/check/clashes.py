@@ -7,11 +7,12 @@ from itertools import product
 from packaging.version import Version
 
 from mlu_patcher.check.findings import Finding, Related
+from mlu_patcher.manifest.coverage import PARTLY_APPLIED_HELP
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.manifest.plan import Plan
+from mlu_patcher.manifest.plan import UNPORTED_HELP, Plan
 from mlu_patcher.manifest.relations import Conflict, TargetKey, variant_group
 from mlu_patcher.manifest.settings import is_on
-from mlu_patcher.manifest.versions import parse_version
+from mlu_patcher.manifest.versions import parse_version, probes_around
 
 
 def surely_superseded(plan: Plan, key: TargetKey) -> dict[Patch, Patch]:
@@ -62,9 +63,25 @@ def _idle_overrides(plan: Plan, key: TargetKey, reported: Collection[Patch]) -> 
 def guard_gaps(plan: Plan, reported: Sequence[Patch]) -> Iterator[tuple[Patch, Finding]]:
     gaps = [*_refused_files(plan, reported), *_holes_between_variants(plan, reported)]
     yield from gaps
-    if reported and not gaps and set(reported) <= set(plan.wrong_version):
+    ended = {patch.full_id for patch in plan.unported if "unported" in patch.ignore}
+    is_meant = all(patch.full_id in ended for patch in reported)
+    if not gaps and not is_meant and set(reported) <= set(plan.wrong_version):
         advice = "`--ignore-guards` tells whether they would still work"
         yield reported[0], Finding("guard-gap", f"no patch applies to vLLM {plan.version}", advice, "vllm")
+
+
+def unported(plan: Plan, reported: Collection[Patch]) -> Iterator[tuple[Patch, Finding]]:
+    for patch in plan.unported:
+        if patch in reported:
+            message = f"`{patch.id}` is off: its guard ends before this release, and no variant takes over"
+            yield patch, Finding("unported", message, UNPORTED_HELP, "vllm")
+
+
+def partly_applied(plan: Plan, reported: Collection[Patch]) -> Iterator[tuple[Patch, Finding]]:
+    for partial in plan.partly_applied(plan.skipped.__contains__):
+        if partial.left_out[0] in reported:
+            message = partial.describe(plan.skipped.get)
+            yield partial.left_out[0], Finding("partly-applied", message, PARTLY_APPLIED_HELP)
 
 
 def _refused_files(plan: Plan, reported: Sequence[Patch]) -> Iterator[tuple[Patch, Finding]]:
@@ -91,10 +108,10 @@ def left_behind(plan: Plan, reported: Sequence[Patch], baseline: Version) -> Ite
     # One that applied to the baseline too has its own job.
     newcomers = [patch for patch in reported if patch not in plan.wrong_version and not patch.admits(baseline)]
     successors = {name for patch in newcomers for name in (patch.full_id, patch.target)}
-    for patch in reported:
+    for patch in (patch for patch in reported if "unported" not in patch.ignore):
         if patch in plan.wrong_version and patch.admits(baseline) and not {patch.full_id, patch.target} & successors:
             message = f"`{patch.id}` applies to vLLM {baseline}, and has no variant for {plan.version}"
-            advice = "`mlu-patcher rebase` carries it over; if it is no longer needed, say `ignore: [guard-gap]`"
+            advice = "`mlu-patcher rebase` carries it over; if it is no longer needed, say `ignore: [unported]`"
             yield patch, Finding("guard-gap", message, advice, "vllm", own_severity="error")
 
 
@@ -125,8 +142,7 @@ def _is_hole(variants: list[Patch], version: Version) -> bool:
     if len(variants) < 2 or any(patch.admits(version) for patch in variants):
         return False
     edges = [edge for patch in variants for edge in patch.guard_edges]
-    probes = [Version("0"), *edges, *(Version(f"{edge.base_version}.0.0.1") for edge in edges)]
-    sides = {probe < version for probe in probes if any(patch.admits(probe) for patch in variants)}
+    sides = {probe < version for probe in probes_around(edges) if any(patch.admits(probe) for patch in variants)}
     return len(sides) == 2
 
 

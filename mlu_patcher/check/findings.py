@@ -121,6 +121,7 @@ class ReleaseResult:
     patches: list[PatchResult]
     findings: list[Finding] = field(default_factory=list)  # About the user's code, whether or not a patch reaches it.
     provenance: Provenance | None = None
+    guessed: list[Patch] = field(default_factory=list)  # The version does not settle their `vllm` guards.
 
     def has(self, severity: Severity) -> bool:
         of_patches = [finding for result in self.patches for finding in result.findings]

@@ -12,7 +12,6 @@ from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.locate import file_below, top_level_roots
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.manifest.stock_source import StockSource
 from mlu_patcher.manifest.versions import parse_version
 from mlu_patcher.source.read.entries import resolve_target
 from mlu_patcher.source.read.modules import DOT_IN_FOLDER
@@ -32,7 +31,7 @@ class Workspace:
         tree = release.open()
         self.provenance = tree.provenance
         self.resolver = Resolver({"vllm": tree})
-        self.stock = StockSource(tree)
+        self.stock = tree.as_stock()
         self.drafts = drafts if drafts is not None else {}
         self._set_packages: dict[Path, str] = {}
         self.upstream: Workspace | None = None  # For one that patches have reshaped.

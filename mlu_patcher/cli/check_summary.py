@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
+from mlu_patcher._other_packages import waits_for_vllm
 from mlu_patcher.check.findings import MOST_SEVERE_FIRST, Finding, ReleaseResult, listed
 from mlu_patcher.check.report import CheckReport
 from mlu_patcher.check.subject import Subject
@@ -13,6 +14,7 @@ from mlu_patcher.cli.check_causes import Cause, causes, line_of
 from mlu_patcher.cli.terminal import consecutive, counted
 from mlu_patcher.manifest.codes import MISFITS
 from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.plan import GUESSED_VERSION_HELP
 from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.source.trees import DEFAULT_INDEX
 from mlu_patcher.syntax import last_name
@@ -67,7 +69,7 @@ def _folding_key(patch: Patch, finding: Finding) -> object:
     """Equal for findings that a reader would take for the same one."""
     # One broken line of code is one finding, however many patches load it.
     owner = finding.related if finding.code == "import-missing" else patch
-    wording_varies = finding.code in ("overridden", "guard-gap") or finding.diff
+    wording_varies = finding.code in ("overridden", "guard-gap", "partly-applied") or finding.diff
     headline: object
     if not wording_varies or finding.key == "watch":
         headline = finding.message
@@ -103,6 +105,12 @@ def remarks(report: CheckReport) -> Iterator[str]:
         yield f"Drift is not checked for {counted(len(unbased), 'patch')} without `based_on`."
     if len(report.results) == 1 and (skipped := _skipped_in(report.results[0])):  # Else the matrix names them.
         yield f"Skipped on vLLM {report.results[0].label}: {listed(skipped, _MOST_SKIPPED_NAMED)}."
+    for release in (release for release in report.results if release.guessed):
+        ids = listed(dict.fromkeys(patch.id for patch in release.guessed))
+        cause = f"vLLM {release.label} is a development build, whose number does not tell what code it has"
+        yield f"{cause}, so the `vllm` guards of {ids} are a guess; {GUESSED_VERSION_HELP}."
+    if waiting := [patch.id for patch in report.subject.patches if waits_for_vllm(patch.target.package)]:
+        yield f"Only a process that imports vLLM gets {listed(waiting)}: mlu-patcher itself needs that package."
     yield from undiscovered(report.subject)
     sources = [report.baseline_source, *(release.provenance for release in report.results)]
     for source in filter(None, dict.fromkeys(sources)):

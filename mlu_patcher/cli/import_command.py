@@ -73,7 +73,7 @@ def _import_changes(
     workspace = destination.workspace
     resolver = workspace.resolver
     files = read_fork(fork, resolver) if fork else read_diffs(diffs, resolver.trees["vllm"], workspace.release.label)
-    backport = Backport(files, destination, changes)
+    backport = Backport(files, destination, changes, is_one_change=not fork)
     with terminal.progress("Converting", len(files.texts)) as advance:
         backport.run(advance)
     written = _write(changes, output, shows_diff=shows_diff)

@@ -75,7 +75,7 @@ def _with_needs(patches: list[Patch], all_patches: list[Patch]) -> list[Patch]:
 
 def _source_of(releases: Releases, spec: str | None, patches: list[Patch]) -> StockSource | None:
     try:
-        return StockSource(releases.one(spec, patches).open())
+        return releases.one(spec, patches).open().as_stock()
     except PatchError as error:
         terminal.warn(f"`has` and `lacks` are not decided, since vLLM's source cannot be had: {error}")
         return None

@@ -9,7 +9,14 @@ import click
 from mlu_patcher.cli import options, patch_rows, status_text, terminal
 from mlu_patcher.runtime.report.probe import probe
 from mlu_patcher.runtime.report.record import Record
-from mlu_patcher.runtime.report.reports import Report, disagreements, never_called, read_reports
+from mlu_patcher.runtime.report.reports import (
+    Report,
+    disagreements,
+    never_called,
+    read_reports,
+    sets_not_applied,
+    unported,
+)
 
 
 @click.command("status")
@@ -20,7 +27,9 @@ from mlu_patcher.runtime.report.reports import Report, disagreements, never_call
     type=click.Path(path_type=Path),
     help="Compare the reports in a service's MLU_PATCHER_REPORT_DIR.",
 )
-@click.option("--strict", is_flag=True, help="With --from: also fail for a tracked patch that no process called.")
+@click.option(
+    "--strict", is_flag=True, help="With --from: also fail for a patch that is unported, or tracked and never called."
+)
 @patch_rows.set_option
 @options.output_format("json")
 def command(folder: Path | None, strict: bool, set_names: tuple[str, ...], output: str) -> None:
@@ -31,15 +40,17 @@ def command(folder: Path | None, strict: bool, set_names: tuple[str, ...], outpu
     if folder:
         reports = read_reports(folder)
         problems = list(disagreements(reports))
+        problems += [f"no patch of the set `{name}` was applied" for name in sets_not_applied(reports, set_names)]
         reports = _narrowed(reports, set_names)
         uncalled = list(map(_never_called, never_called(reports)))
+        warnings = [*map(_unported, unported(reports)), *uncalled]
+        problems += warnings if strict else []
         if strict and uncalled:
-            problems += uncalled
             advice.append("help: if this workload need not call a patch, disable it or give it `ignore: [uncalled]`")
         if strict and not _tracks_calls(reports):
             terminal.warn("no process tracked its calls: start the service with MLU_PATCHER_TRACK_CALLS=1")
         data: dict[str, object] = {"processes": [report.as_json() for report in reports]}
-        lines = status_text.of_a_service(reports, [] if strict else uncalled, set_names)
+        lines = status_text.of_a_service(reports, [] if strict else warnings, set_names)
     else:
         if sys.stderr.isatty():  # No spinner: vLLM writes to the same terminal as it is imported.
             terminal.show(["Importing vLLM and the targets..."], to_stderr=True)
@@ -58,12 +69,17 @@ def _narrowed(reports: list[Report], set_names: tuple[str, ...]) -> list[Report]
     """Problems are gathered before this, since a failure in any set is the whole service's."""
     if not set_names:
         return reports
-    patch_rows.require_sets(set_names, {record.set for report in reports for record in report.patches})
+    if not any(report.error for report in reports):  # Such a process cannot tell which sets there are.
+        patch_rows.require_sets(set_names, {record.set for report in reports for record in report.patches})
     return [replace(report, patches=[one for one in report.patches if one.set in set_names]) for report in reports]
 
 
 def _tracks_calls(reports: list[Report]) -> bool:
     return any(record.called is not None for report in reports for record in report.patches)
+
+
+def _unported(record: Record) -> str:
+    return f"`{record.set}/{record.id}` is unported: it {record.detail}"
 
 
 def _never_called(record: Record) -> str:

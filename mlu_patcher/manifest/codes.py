@@ -14,6 +14,7 @@ SEVERITIES: dict[str, Severity] = {
     "import-missing": "error",
     "conflict": "error",
     "stale-reference": "error",
+    "no-effect": "error",
     "partly-applied": "error",
     "upstream-changed": "error",
     "call-mismatch": "error",
@@ -25,7 +26,6 @@ SEVERITIES: dict[str, Severity] = {
     "copy-stale": "warning",
     "guard-gap": "warning",
     "unported": "warning",
-    "no-effect": "warning",
     "unresolved": "warning",
     "re-exported": "note",
     "overridden": "note",
@@ -35,6 +35,6 @@ SEVERITIES: dict[str, Severity] = {
 # A patch that ignores one of these is skipped where it arises. With any other, it goes in.
 SKIPPING = ("target-missing", "target-exists", "edit-missing")
 # The replacement does not fit its target, and the runtime refuses it unless the patch ignores that.
-MISFITS = ("signature-mismatch", "kind-mismatch", "stale-reference")
+MISFITS = ("signature-mismatch", "kind-mismatch", "stale-reference", "no-effect")
 # Only a running process can tell these.
 IGNORABLE = (*SEVERITIES, "displaced", "uncalled")

@@ -11,6 +11,8 @@ from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.relations import variant_group
 from mlu_patcher.manifest.versions import probes_around
 
+PARTLY_APPLIED_HELP = "make it apply, or turn the whole file off; `ignore: [unported]` lets a patch end with its guard"
+
 
 class PartlyApplied(NamedTuple):
     """A file that says `all_or_none`, of which only some patches can apply."""
@@ -49,18 +51,18 @@ def last_ended(group: Sequence[Patch], version: Version) -> Patch | None:
 def partly_applied(
     patches: Iterable[Patch], version: Version | None, is_out: Callable[[Patch], bool]
 ) -> Iterator[PartlyApplied]:
-    """A patch that is meant to end with its guard is no longer part of the change."""
+    """For the patches of files that say `all_or_none`. One that is meant to end with its guard is not missed."""
     files: dict[Path, list[Patch]] = defaultdict(list)
     for patch in patches:
-        if patch.all_or_none:
-            files[patch.manifest].append(patch)
+        files[patch.manifest].append(patch)
     for members in files.values():
         left_out = []
         for group in (group for group in alternatives(members) if all(map(is_out, group))):
             fitting = [patch for patch in group if version is None or patch.admits(version)]
             ended = last_ended(group, version) if version and not fitting else None
-            if ended is None or "unported" not in ended.ignore:
-                left_out.append(ended or (fitting or group)[0])
+            absent = ended or (fitting or group)[0]
+            if "partly-applied" not in absent.ignore and not (ended and "unported" in ended.ignore):
+                left_out.append(absent)
         remaining = [patch for patch in members if not is_out(patch)]
         if left_out and remaining:
             yield PartlyApplied(left_out, remaining)

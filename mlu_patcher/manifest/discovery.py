@@ -71,7 +71,7 @@ def set_at(path: Path, named_by: str = "") -> PatchSet:
     manifests = (real,) if real.is_file() else manifests_in(real)
     if not manifests:
         raise NoManifest(f"{subject} holds no manifest (*.yaml or *.yml)")
-    return PatchSet(set_name(path), real.parent if real.is_file() else real, manifests)
+    return PatchSet(set_name(path), real.parent if real.is_file() else real, manifests, is_one_file=real.is_file())
 
 
 def manifests_in(folder: Path) -> tuple[Path, ...]:

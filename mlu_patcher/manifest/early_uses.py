@@ -9,6 +9,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from mlu_patcher import syntax
+
 How = Literal[
     "refers",  # Keeps or passes on the object itself.
     "annotates",  # Makes it the type of a field.
@@ -42,6 +44,14 @@ def early_uses(module: ast.Module) -> Uses:
     reader = _Reader(module)
     reader.read(module.body, _Surroundings())
     return reader.uses
+
+
+def early_uses_in(source: bytes) -> Uses:
+    """For source in UTF-8. What does not parse uses nothing."""
+    try:
+        return early_uses(syntax.parse(source.decode()))
+    except syntax.UNPARSABLE:
+        return {}
 
 
 def first_use_of_value(uses: Uses, name: str) -> Use | None:

@@ -18,18 +18,18 @@ class Objection(NamedTuple):
     code: str
     message: str
     advice: str
-    refuses: bool  # Otherwise the patch goes in, with a warning.
+    refuses: bool = True  # Otherwise the patch goes in, with a warning.
 
     def __str__(self) -> str:
         return f"{self.message}; {self.advice}"
 
 
 def _refusal(message: str, advice: str) -> Objection:
-    return Objection("stale-reference", message, advice, refuses=True)
+    return Objection("stale-reference", message, advice)
 
 
 def _no_effect(message: str, advice: str) -> Objection:
-    return Objection("no-effect", message, advice, refuses=False)
+    return Objection("no-effect", message, advice)
 
 
 # Fields
@@ -55,6 +55,10 @@ def to_new_default(field: Field) -> Objection | None:
         message = "the constructor of this class would not take the field's new default"
         return _refusal(message, "patch or edit the class that declares the field, or wrap `__init__`")
     return None
+
+
+def shared_default(record: RecordKind) -> Objection:
+    return _refusal(f"every instance of the {record} would share the new default, which can be changed", WRITE_AN_EDIT)
 
 
 def to_added_value(record: RecordKind, *, is_field: bool) -> Objection:
@@ -104,12 +108,12 @@ def held_for_good(holder: str, why: str) -> Objection:
 
 def bare_super(class_name: str) -> Objection:
     message = f"`super()` with no arguments fails in a function that is not written inside `{class_name}`"
-    return Objection("kind-mismatch", message, f"write `super({class_name}, self)`", refuses=False)
+    return Objection("kind-mismatch", message, f"write `super({class_name}, self)`")
 
 
 def private_name(written: str, mangled: str) -> Objection:
     message = f"outside its class, `{written}` does not mean the class's private name"
-    return Objection("kind-mismatch", message, f"write `{mangled}`", refuses=False)
+    return Objection("kind-mismatch", message, f"write `{mangled}`")
 
 
 # Values and modules
@@ -122,8 +126,8 @@ def used_early(name: str, where: str) -> Objection:
 
 def original_kept_in(holder: str) -> Objection:
     message = (
-        f"`{holder}` keeps the original where it cannot be exchanged, so the old function does not forward, "
-        "and references to it outside modules and their tables miss the patch"
+        f"`{holder}` keeps the original where it cannot be exchanged, so the old function cannot forward, "
+        "and references to it outside modules and their tables would miss the patch"
     )
     return _no_effect(message, "use `action: wrap`, which is handed the original")
 

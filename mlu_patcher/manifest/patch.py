@@ -24,6 +24,7 @@ class PatchSet(NamedTuple):
     folder: Path
     manifests: tuple[Path, ...]
     package: str | None = None  # The importable name of `folder`, for a set from an entry point.
+    is_one_file: bool = False  # It was named by its manifest, so `folder` may hold anything else too.
 
     @property
     def is_core(self) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 
 from packaging.requirements import Requirement
 
@@ -39,6 +39,7 @@ class Plan:
         self.relations = Relations(patches)
         self.skipped: dict[Patch, str] = {}
         self.wrong_version: list[Patch] = []
+        self._in_whole_files = [patch for patch in patches if patch.all_or_none]
         for patch in patches:
             if reason := skip_rule and skip_rule(patch):
                 self.skipped[patch] = reason
@@ -76,23 +77,28 @@ class Plan:
             and not admits(parse_guard(patch.file_guards.vllm), require_version(self.version))
         ]
 
-    def unported(self) -> list[Patch]:
+    @cached_property
+    def unported(self) -> dict[Patch, None]:
         """For each job that only an ended `vllm` guard keeps from being done, the last patch that did it.
 
         Those that say `ignore: [unported]` are included.
         """
         version = parse_version(self.version)
         if version is None or not self.wrong_version:
-            return []
+            return {}
         off_anyway = self._off_by_own_guards.difference(self.wrong_version)
         off_anyway.update(consequent_skips(self.relations, frozenset(off_anyway).__contains__, {}))
         off_anyway.update(earlier for later in self.active for earlier in self.relations.overrides.get(later, ()))
         groups = (group for group in coverage.alternatives(self.patches) if self._off_by_own_guards.issuperset(group))
         ended = (coverage.last_ended([one for one in group if one not in off_anyway], version) for group in groups)
-        return list(filter(None, ended))
+        return dict.fromkeys(filter(None, ended))
 
     def partly_applied(self, is_out: Callable[[Patch], bool]) -> Iterator[PartlyApplied]:
-        return coverage.partly_applied(self.patches, parse_version(self.version), is_out)
+        """A patch that another overrides is not missed, since that one does its job."""
+        overrides = self.relations.overrides
+        superseded = {earlier for later in overrides if not is_out(later) for earlier in overrides[later]}
+        members = (patch for patch in self._in_whole_files if patch not in superseded)
+        return coverage.partly_applied(members, parse_version(self.version), is_out)
 
     def guessed(self) -> list[Patch]:
         """The patches whose `vllm` guards would decide otherwise for some code that this version may stand for."""
@@ -156,7 +162,7 @@ def plan_warnings(plan: Plan, settings: Settings, set_names: Sequence[str]) -> I
         listed = ", ".join(f"`{name}`" for name in names)
         noun = "sets" if len(names) > 1 else "set"
         yield f"every patch of the {noun} {listed} is skipped on vLLM {plan.version}"
-    for name, ids in _ids_by_set([patch for patch in plan.unported() if "unported" not in patch.ignore]):
+    for name, ids in _ids_by_set([patch for patch in plan.unported if "unported" not in patch.ignore]):
         message = f"unported patches of the set `{name}` are off, since their guards end before vLLM {plan.version}"
         yield f"{message}: {ids}; {UNPORTED_HELP}"
     for name, ids in _ids_by_set(plan.guessed()):

@@ -1,20 +1,41 @@
 """Reading the environment and the manifests into a plan, again whenever they change."""
 
 import os
+from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 from mlu_patcher._paths import anchor_paths
 from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.coverage import PARTLY_APPLIED_HELP
 from mlu_patcher.manifest.discovery import discover, search_path, shipped_sets
 from mlu_patcher.manifest.patch import Patch, PatchSet
 from mlu_patcher.manifest.plan import Plan, live_plan, plan_warnings
 from mlu_patcher.manifest.problems import ManifestError
 from mlu_patcher.manifest.remembered import read_set
 from mlu_patcher.manifest.settings import DISABLED, PREFIX, Settings, read_settings, running_vllm_version
+from mlu_patcher.runtime import digest, snapshots
 from mlu_patcher.runtime.hook import set_modules
+from mlu_patcher.runtime.hook.pinned import PINNED
 from mlu_patcher.runtime.log import logger
+from mlu_patcher.runtime.objects.modules import LIBRARIES, OUR_PACKAGE
+from mlu_patcher.runtime.snapshots import Snapshot
 
-Sets = dict[PatchSet, list[Patch]]
+_MOST_READINGS = 5
+
+
+class ReadSet(NamedTuple):
+    """One version of a set: its patches and its files."""
+
+    patches: list[Patch]
+    snapshot: Snapshot
+
+
+Sets = dict[PatchSet, ReadSet]
+
+
+class _Changed(Exception):
+    """A set has changed while it was read."""
 
 
 class Planner:
@@ -22,10 +43,12 @@ class Planner:
         self.extra_paths: list[Path] = []
         self.plan = Plan([], None)
         self.settings = Settings(frozenset(), warn_on_error=False, all_off=False)
-        self.sets: Sets = {}  # Kept, so that a patch stays the same object.
+        self.sets: Sets = {}  # Kept, so that a patch stays the same object, and its set the same version.
+        self.digests: dict[Patch, str] = {}  # Of each active patch.
+        self._packages: dict[str, Snapshot] = {}  # Those that patches take code from.
         self._guarded_variables: set[str] = set()
         self._inputs: object = None
-        self._digest: str | None = None
+        self._digest = digest.combined([])
 
     def replan(self) -> Plan | None:
         """The new plan, or None if nothing that it depends on has changed."""
@@ -35,53 +58,85 @@ class Planner:
             return None
         settings = read_settings()
         sets, plan = self.preview(settings, version)
-        if refused := plan.refused_for_version():
-            self._refuse_version(refused[0], plan, settings)
+        _require_whole(plan, settings)
+        is_news = self._inputs is None or plan.active != self.plan.active
+        self._adopt(plan, sets)
         set_modules.register(sets)
         for warning in plan_warnings(plan, settings, [patch_set.name for patch_set in sets]):
             logger.warning("%s", warning)
-        if self._inputs is None or plan.active != self.plan.active:
-            _announce(plan, settings)
-        self.plan, self.sets, self.settings, self._digest = plan, sets, settings, None
+        if is_news:
+            _announce(plan, settings, self._digest)
+        self.settings = settings
         self._guarded_variables = {name for patch in plan.patches for guards in patch.guards for name, _ in guards.env}
         self._inputs = self._current_inputs(version)
         return plan
 
     def stop(self) -> Plan:
-        self.plan, self.sets, self._inputs, self._digest = Plan([], None), {}, None, None
+        self._adopt(Plan([], None), {})
+        self._inputs = None
         return self.plan
 
     def preview(self, settings: Settings, version: str | None) -> tuple[Sets, Plan]:
         try:
-            return self._plan_for(discover(settings.disabled), settings, version)
+            return self._plan_for(self._read_all(settings), settings, version)
         except PatchError:
             if not settings.all_off:  # Turning everything off must work whatever is broken.
                 raise
-        return self._plan_for([next(shipped_sets())], settings, version)
+        return self._plan_for(self._read([next(shipped_sets())], settings), settings, version)
 
     def variable_names(self) -> set[str]:
         """The variables that another process needs in order to reach this plan."""
         return {*self._guarded_variables, *(name for name in os.environ if name.startswith(PREFIX))}
 
     def digest(self) -> str:
-        from mlu_patcher.manifest.digest import digest_of
-
-        self._digest = self._digest or digest_of(self.plan.active)
         return self._digest
 
-    def _plan_for(self, found: list[PatchSet], settings: Settings, version: str | None) -> tuple[Sets, Plan]:
+    def _adopt(self, plan: Plan, sets: Sets) -> None:
+        needed = {patch: _packages_of(patch) for patch in plan.active}
+        names = {name for of_patch in needed.values() for name in of_patch}
+        self._packages = {name: self._packages.get(name) or snapshots.of_package(name) for name in names}
+        self.plan, self.sets = plan, sets
+        PINNED.pin((one.snapshot for one in sets.values()), self._packages)
+        self.digests = {
+            patch: digest.digest_of_patch(
+                patch, [sets[patch.patch_set].snapshot, *map(self._packages.__getitem__, own)]
+            )
+            for patch, own in needed.items()
+        }
+        self._digest = digest.combined([(own, sorted(patch.ignore)) for patch, own in self.digests.items()])
+
+    @staticmethod
+    def _plan_for(sets: Sets, settings: Settings, version: str | None) -> tuple[Sets, Plan]:
+        return sets, live_plan([patch for one in sets.values() for patch in one.patches], version, settings)
+
+    def _read_all(self, settings: Settings) -> Sets:
+        for _ in range(_MOST_READINGS):
+            try:
+                return self._read(discover(settings.disabled), settings)
+            except _Changed as error:
+                path = str(error)
+        raise PatchError(f"{path} keeps changing while its set is read: keep logs and the like out of a set's folder")
+
+    def _read(self, found: list[PatchSet], settings: Settings) -> Sets:
+        known = {
+            (patch_set.name, patch_set.folder): patch_set for patch_set in self.sets if self.sets[patch_set].patches
+        }
+        manifests = {str(path) for patch_set in found for path in patch_set.manifests}
         sets: Sets = {}
         problems = []
         for patch_set in found:
+            if earlier := known.get((patch_set.name, patch_set.folder)):
+                sets[earlier] = self.sets[earlier]
+                continue
             try:
-                sets[patch_set] = self.sets.get(patch_set) or read_set(patch_set)
+                sets[patch_set] = _read_one_version(patch_set, manifests)
             except ManifestError as error:
-                sets[patch_set] = []
+                sets[patch_set] = ReadSet([], Snapshot("", "", ()))
                 if patch_set.name not in settings.disabled:
                     problems += error.problems
         if problems:
             raise ManifestError(problems)
-        return sets, live_plan([patch for patches in sets.values() for patch in patches], version, settings)
+        return sets
 
     def _export_paths(self) -> None:
         """Children find the sets that were passed to `apply` as they find any other."""
@@ -93,20 +148,47 @@ class Planner:
     def _current_inputs(self, version: str | None) -> object:
         return version, {name: os.environ.get(name) for name in self.variable_names()}
 
-    @staticmethod
-    def _refuse_version(patch: Patch, plan: Plan, settings: Settings) -> None:
+
+def _read_one_version(patch_set: PatchSet, discovered: set[str]) -> ReadSet:
+    stamps = {str(path): snapshots.stamp_of(path) for path in patch_set.manifests}
+    patches = read_set(patch_set)
+    snapshot = snapshots.of_set(patch_set, patches) if patches else Snapshot("", "", ())
+    changed = [path for path, stamp in stamps.items() if snapshots.stamp_of(path) != stamp]
+    changed += filter(snapshot.has_changed, snapshot.files)
+    if not patch_set.is_one_file:
+        changed += [path for path in snapshot.files if snapshots.is_manifest(path) and path not in discovered]
+    if changed:
+        raise _Changed(changed[0])
+    return ReadSet(patches, snapshot)
+
+
+def _packages_of(patch: Patch) -> list[str]:
+    """Those that its code is in, or may import from, beyond its set's folder."""
+    modules = [patch.patch_set.package or "", *(reference.module for reference in patch.references)]
+    others = {"", "__main__", "vllm", OUR_PACKAGE, patch.target.package}
+    return sorted({module.partition(".")[0] for module in modules} - others - LIBRARIES)
+
+
+def _require_whole(plan: Plan, settings: Settings) -> None:
+    """Raise for a file that would rather not run at all than run without its patches, or with only some."""
+    for patch in plan.refused_for_version()[:1]:
         message = f"{patch.location}: this manifest {plan.skipped[patch]}, and says `on_mismatch: error`"
         if not settings.warn_on_error:
             raise PatchError(message)
         logger.warning("%s", message)
+    # Under `warn`, the ledger takes the rest of the file out.
+    for partial in () if settings.warn_on_error else plan.partly_applied(plan.skipped.__contains__):
+        message = partial.describe(plan.skipped.get)
+        raise PatchError(f"{partial.left_out[0].location}: partly-applied: {message}\n  help: {PARTLY_APPLIED_HELP}")
 
 
-def _announce(plan: Plan, settings: Settings) -> None:
+def _announce(plan: Plan, settings: Settings, digest: str) -> None:
     if settings.all_off:
         logger.info("0 patches apply, %d skipped: %s", len(plan.skipped), DISABLED)
         return
-    skipped = len(plan.forecast())
-    count = len(plan.patches) - skipped
-    verb = "patch applies" if count == 1 else "patches apply"
+    skipped = plan.forecast()
+    counts = Counter(patch.patch_set.name for patch in plan.patches if patch not in skipped)
+    verb = "patch applies" if counts.total() == 1 else "patches apply"
     release = f" to vLLM {plan.version}" if plan.version else ""
-    logger.info("%d %s%s, %d skipped", count, verb, release, skipped)
+    sets = ", ".join(f"{name} ({count})" for name, count in counts.items()) or "none"
+    logger.info("%d %s%s, %d skipped; sets: %s; digest %s", counts.total(), verb, release, len(skipped), sets, digest)

@@ -14,7 +14,8 @@ from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.locate import start_up_file_has_run
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.plan import Plan
-from mlu_patcher.runtime.hook import imports, preflight
+from mlu_patcher.runtime import fork_server
+from mlu_patcher.runtime.hook import imports, platform, preflight
 from mlu_patcher.runtime.hook.finder import Ask, Watcher
 from mlu_patcher.runtime.hook.imports import NotReady
 from mlu_patcher.runtime.hook.loading import Loader
@@ -59,7 +60,7 @@ class Process:
         self.started_by_user = False
         self.hijacks: list[Any] = []  # Of `compat`: each has a `record()`.
         self._quarantine = Quarantine()
-        self._unchecked: list[Patch] = []  # Their modules have not been looked for.
+        self._unchecked: list[Patch] = []  # Their modules have not been looked at.
         self._loaded: dict[int, list[str]] = {}  # By thread, during its outermost import.
         self._about_to_run: dict[str, EditedModule | None] = {}  # Under `python -m`.
         self._has_met_vllm = False
@@ -91,8 +92,10 @@ class Process:
         """Put in every patch that can go in now. `finishing` is the module whose import is just ending."""
         if imports.stack():
             self.scheduler.advance()
+            self.ledger.keep_files_whole()
             return
-        self._look_for_modules()
+        self._look_ahead()
+        self.ledger.keep_files_whole()
         self.served.catch_up()
         self.edits.catch_up()  # First, since the other patches lie on what the edits leave.
         self.scheduler.catch_up(finishing)
@@ -112,6 +115,12 @@ class Process:
             self.reporter.write_file()
 
     # What the import hook calls
+
+    def start_with(self, package: str) -> None:
+        """Someone looks for vLLM, or for a package that may have patches and comes before it, or without it."""
+        self.watcher.install()
+        if package != "vllm":  # Now, since a patch may supply that package.
+            self._meet_vllm()
 
     def find_module(self, name: str, path: Sequence[str] | None, ask: Ask) -> ModuleSpec | None:
         return self.served.find_spec(name, path, ask)
@@ -133,6 +142,8 @@ class Process:
             with imports.UnderWay(name):
                 self._execute(name, module, loader)
             module = sys.modules.get(name, module)
+            if name == platform.MODULE and "__getattr__" not in self.scheduler.names_patched_in(name):
+                platform.watch_choice(vars(module), self._after_choice_of_platform)
             imports.bind_on_parent(name, module)
             self.scheduler.module_ready(name, Arrival(module, began_at))
         finally:
@@ -173,6 +184,11 @@ class Process:
     def helper_finished(self, name: str) -> None:
         self.installer.helper_finished(name)
 
+    def _after_choice_of_platform(self) -> None:
+        self.refresh()
+        if failure := self.ledger.error_for("vllm"):
+            raise failure
+
     def _execute(self, name: str, module: ModuleType, loader: Any) -> None:
         if edited := self._prepare_edits(name, loader):
             with self.edits.running(edited, vars(module)):
@@ -190,8 +206,10 @@ class Process:
     def _advance(self) -> None:
         """Loading one patch's code can import modules that others are waiting for, and a failure takes others out."""
         self.scheduler.advance()
-        while not imports.stack() and self.edits.catch_up():
+        self.ledger.keep_files_whole()
+        while not imports.stack() and (self.edits.catch_up() or self.ledger.changed):
             self.scheduler.advance()
+            self.ledger.keep_files_whole()
 
     # Forking
 
@@ -226,13 +244,16 @@ class Process:
                 plan = self.planner.replan() if self.is_started else self.planner.stop()
             except PatchError as error:
                 warn_once(str(error), logging.ERROR)
+                self.reporter.note_planning_error(str(error))
                 raise
+            self.reporter.note_planning_error(None)
             return [] if plan is None else self._adopt(plan)
 
     def _adopt(self, plan: Plan) -> list[Patch]:
         active, settings = plan.active, self.planner.settings
         self.watcher.watch({patch.target.package for patch in active}, set(filter(None, map(home_of, active))))
         self.watcher.install()
+        fork_server.retire()
         added = self.ledger.adopt(plan, warn_only=settings.warn_on_error, is_all_off=settings.all_off)
         if self.calls.is_on != settings.tracks_calls:  # As on a Ray worker, which gets its variables late.
             self.calls.is_on = settings.tracks_calls
@@ -246,11 +267,13 @@ class Process:
         for refusal in preflight.certain_conflicts(plan):
             if self.ledger.applies(refusal.patch):
                 self.ledger.fail(refusal)
+        self.ledger.keep_files_whole()
         if not self.ledger.fatal:
             self._quarantine.release()
         return added
 
-    def _look_for_modules(self) -> None:
+    def _look_ahead(self) -> None:
+        """Refuse at start-up what would otherwise fail only when its module is imported, or never."""
         if not self._unchecked or "vllm" not in sys.modules:
             return
         due, self._unchecked = self._unchecked, []
@@ -261,6 +284,10 @@ class Process:
                 self.ledger.fail(refusal)
             except NotReady:
                 self._unchecked.append(patch)
+        for unreached in preflight.run_by_path(list(filter(self.ledger.applies, due))):
+            self.ledger.fail(unreached)
+        edited = dict.fromkeys(patch.target.module for patch in due if patch.edits)
+        self.edits.match_ahead(name for name in edited if not self.served.may_replace(name))
 
 
 PROCESS = Process()

@@ -15,9 +15,10 @@ class Refusal(Exception):
 
     def as_error(self) -> PatchError:
         patch = self.patch
+        name, what = (patch.patch_set.name, "its set") if patch.all_or_none else (patch.full_id, "the patch")
         error = PatchError(
             f"{self.location}: cannot {patch.action} `{patch.target}`: {self}\n"
-            f"  help: `mlu-patcher check` may say more; MLU_PATCHER_DISABLE='{patch.full_id}' leaves the patch out"
+            f"  help: `mlu-patcher check` may say more; MLU_PATCHER_DISABLE='{name}' leaves {what} out"
         )
         error.__cause__ = self.__cause__
         return error

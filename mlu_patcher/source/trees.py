@@ -9,6 +9,7 @@ from importlib.util import decode_source
 from pathlib import Path
 from typing import NamedTuple
 
+from mlu_patcher.manifest.stock_source import InstalledFiles, StockSource
 from mlu_patcher.source.cache import fingerprint
 
 DEFAULT_INDEX = "the default index"  # Its label, where the others have their address.
@@ -63,6 +64,10 @@ class Tree(ABC):
         """A cache key for what is learned from this file alone."""
         return fingerprint(self.read(path))
 
+    def as_stock(self) -> StockSource:
+        """For `has` and `lacks`."""
+        return StockSource(self)
+
     def has_file(self, path: str) -> bool:
         return path in self.paths
 
@@ -101,6 +106,9 @@ class Folder(Tree):
         self.root = root
         self.drafts = drafts if drafts is not None else {}
         self.is_lone_module = root.suffix == ".py" and not root.is_dir()
+
+    def as_stock(self) -> StockSource:
+        return StockSource(InstalledFiles(self.root))
 
     def file(self, path: str) -> Path:
         return self.root if self.is_lone_module else self.root / path

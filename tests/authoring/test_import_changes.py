@@ -80,7 +80,8 @@ def test_a_diff_becomes_edits_and_modules(trees, writer):
         "vllm.sizes",
     ]
     assert sorted(one["file"].rpartition("/")[2] for one in result["left"]) == ["kernel.cu", "sizes.py", "unused.py"]
-    assert "- find: heads = 4\n" in trees.read("patches/0010_sizes.yaml")
+    (manifest,) = (trees.root / "patches").glob("*.yaml")
+    assert "- find: heads = 4\n" in manifest.read_text() and "all_or_none: true\n" in manifest.read_text()
     trees.run(WORKS, MLU_PATCHER_PATH="patches")
     assert ast.dump(ast.parse(trees.cli("show", "vllm.sizes").stdout)) == ast.dump(
         ast.parse(trees.read("new/vllm/sizes.py"))

@@ -20,7 +20,7 @@ TOY = '''
         return f"{CALLS} {os.path.sep}"
 
     @contextlib.contextmanager
-    def scope(*, value=LIMIT):
+    def scope(*, value=CALLS):
         yield value
 
     class Base:

@@ -190,6 +190,23 @@ def test_verdicts(world, case):
     assert re.search(f"^{verdict}", output, re.MULTILINE), output
     assert (size_on(world, "0.12.0", new), size_on(world, "0.11.2", {"m": OLD})) == (size, old_size)
     assert "Nothing to write" in world.cli("rebase", "--to", "0.12.0", exits=verdict == "manual").stdout
+    checked = world.python("-m", "mlu_patcher", "check", "--vllm", "0.12.0").stdout
+    assert ("warning[unported]" in checked) == (verdict == "manual"), checked
+
+
+@pytest.mark.parametrize("how", ["--write", "--in-place"])
+@pytest.mark.parametrize("guard", ["==0.11.2", ">=0.11"])
+def test_an_obsolete_patch_ends_and_leaves_the_rest_of_its_change_whole(world, how, guard):
+    world.publish("0.11.2", {"m": OLD})
+    for version in ("0.12.0", "0.13.0"):
+        world.publish(version, {"m": CLAMPED})
+    patches = [edit("m:Config.size", CLAMP, id="clamp"), edit("m:Config.size", HALVE, has="vllm.m:Config")]
+    world.patch(*patches, vllm=guard, based_on="0.11.2", all_or_none=True)
+    for version in ("0.12.0", "0.13.0"):
+        output = world.cli("rebase", "patches", "--to", version, how).stdout
+        assert ("obsolete" in output) == (version == "0.12.0"), output
+        world.cli("check", "--vllm", version, "--strict")
+    assert world.read("patches/set.yaml").count("unported") == 1 and size_on(world, "0.13.0", {"m": CLAMPED}) == 4
 
 
 def test_a_backport_is_never_merged_away(world):

@@ -202,7 +202,7 @@ def test_holes_and_the_matrix(world):
     variants = [entry("a:weigh", "weigh", id="w", vllm=guard) for guard in ("<0.12", ">=0.13")]
     world.patch(*variants, code=MINE)
     report = json.loads(world.cli("check", "--vllm", ">=0.11", "--format", "json", exits=1).stdout)
-    assert [codes(result["patches"][0]) for result in report["results"]] == [[], [], ["guard-gap"], [], []]
+    assert [codes(result["patches"][0]) for result in report["results"]] == [[], [], ["guard-gap", "unported"], [], []]
     assert [row["guard"] for row in report["widest_guards"]] == [">=0.11.0,<=0.13.0"] * 2
     assert "0.11.0, 0.11.2  0.12.0   0.13.0   0.14.0" in world.cli("check", "--vllm", ">=0.11", exits=1).stdout
     assert [patch["status"] for patch in world.check("--vllm", "0.12.0", "--ignore-guards")] == ["ok", "ok"]

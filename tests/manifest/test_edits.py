@@ -6,8 +6,8 @@ import jsonschema
 import pytest
 import yaml
 
-from mlu_patcher.manifest.digest import digest_of
 from mlu_patcher.manifest.problems import ManifestError
+from mlu_patcher.runtime.digest import digest_of_patch
 from tests.support.edits import read
 from tests.support.world import ROOT
 
@@ -118,5 +118,5 @@ def test_the_schema_agrees_with_the_reader(edits, is_valid):
 
 
 def test_the_digest_follows_an_edits_meaning_and_not_its_place():
-    digests = [digest_of(read(text)) for text in (HEAD + "1", "# Moved.\n" + HEAD + "1", HEAD + "2")]
+    digests = [digest_of_patch(*read(text), []) for text in (HEAD + "1", "# Moved.\n" + HEAD + "1", HEAD + "2")]
     assert digests[0] == digests[1] != digests[2]

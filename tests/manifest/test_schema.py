@@ -25,10 +25,13 @@ GUARDS = {
     "vllm": ["0.10", "'>=0.11,<0.14'", "0.11.2", "'==0.11.*'", "'=>0.11'"],
     "requires": ["torch_mlu", "[torch_mlu>=1.29, b]", "'a[x]>=1,<2; os_name==\"posix\"'", "[a>=1, <2]"],
     "env": ["{A: true, B: 1, C: text}", "{A: }", "{A: [1]}"],
+    "has": ["vllm.a", "['vllm.a:C.f', vllm]", "torch.nn", "vllmx", "'.m:f'", "'vllm.a:T[1]'"],
+    "lacks": ["'vllm:LLM'", "[vllm.a, b]", "'vllm/a.py'"],
     "when": ["'.m:holds'", "m.holds"],
     "based_on": ["0.11.2", "0.12", "'git:main'", "latest", "'git:'"],
 }
 OF_A_FILE = {**GUARDS, "format": ["1", "'1'", "2"], "on_mismatch": ["skip", "error"], "target": ["'a:b'"]}
+OF_A_FILE["all_or_none"] = ["true", "false", "'true'"]
 OF_A_PATCH = {
     **GUARDS,
     "target": ["'a.b:C.d'", "a.b", "'a:T[\"k\"]'", "'a:T[b:C]'", "'a.py:f'", "'.a:f'", f"'a:{'b' * 999}'"],

@@ -49,7 +49,7 @@ def problems(world, *options, exits):
 def test_each_function_patch_knows_whether_it_was_called(toy):
     functions = [entry("a:used", "new"), entry("a:used", "plus", "wrap"), entry("a:waits", "waits")]
     functions += [entry("a:Spec.size", "size"), entry("a:unused", "new"), entry("never:f", "new")]
-    others = [entry("a:LIMIT", value=2), entry("a:ROUTES", "route", "call"), entry("a:gone", "new", vllm="0.1")]
+    others = [entry("a:LIMIT", value=2), entry("a:ROUTES", "route", "call"), entry("a:gone", "new", vllm="9.1")]
     toy.patch(*functions, *others, code=CODE)
     script = f"""
         import asyncio, inspect, pickle

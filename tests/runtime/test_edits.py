@@ -206,7 +206,7 @@ def test_a_wrap_goes_around_and_a_replace_conflicts(world, name, is_edit_first):
         first, second = (THIRDS, other) if is_edit_first else (other, THIRDS)
         world.patch(first, {**second, **later}, code=MINE + WRAP)
 
-    patch(entry(name, "more", "wrap"))
+    patch(entry(name, "more", "wrap", ignore=["no-effect"]))  # Its module calls it.
     world.run("""
         from vllm import user
         assert user.size(12) == 104 and states() == ["applied"] * 2
@@ -217,15 +217,15 @@ def test_a_wrap_goes_around_and_a_replace_conflicts(world, name, is_edit_first):
     patch(entry(name, "zero", id="zero"))
     world.run("assert 'conflict' in error_of(lambda: __import__('vllm.user'))")
     assert "conflict" in [finding["code"] for one in world.check() for finding in one["findings"]]
-    patch(entry(name, "zero", id="zero"), overrides="thirds" if is_edit_first else "zero")
+    patch(entry(name, "zero", id="zero", ignore=["no-effect"]), overrides="thirds" if is_edit_first else "zero")
     size = 0 if is_edit_first else 4
     world.run(f"from vllm import user; assert (user.size(12), states()) == ({size}, ['skipped', 'applied'])")
     assert [one["status"] in ("skipped", "error") for one in world.check()] == [True, False]
 
 
-def test_an_edit_of_a_class_that_lies_in_a_replaced_method_is_reported(world):
+def test_an_edit_of_a_class_that_lies_in_a_replaced_method_is_refused(world):
     world.patch(edit("sizes:Config", ("self.block + 0", "1")), entry("sizes:Config.plain", "zero"), code=WRAP)
-    assert "no-effect: an edit changes `Config.plain`" in world.run("import vllm.sizes").stderr
+    world.run("assert 'no-effect: an edit changes `Config.plain`' in error_of(lambda: __import__('vllm.sizes'))")
     assert [finding["code"] for finding in world.check()[0]["findings"]] == ["no-effect"]
 
 

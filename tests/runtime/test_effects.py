@@ -1,6 +1,7 @@
 """`applied` means that the patch has its effect. Where it would not, `check` and the runtime say the same."""
 
 import pytest
+import yaml
 
 from tests.support.world import entry
 
@@ -190,7 +191,7 @@ def test_a_type_that_cannot_be_changed(world):
     world.cli("check", "--strict", exits=1)
 
 
-REPORTED = {
+ACCEPTABLE = {
     "literal in a config": (entry("a:DType", "Wider"), "no-effect", "vllm/a.py:13"),
     "merged table": (entry('a:TEXT["new"]', action="add", value=1), "no-effect", "`TEXT` is used"),
     "merged table, imported": (entry('b:TEXT["a"]', value=2), "no-effect", "`TEXT` is used"),
@@ -207,38 +208,56 @@ REPORTED = {
     "bare super in a wrap": (entry("a:Layer.run", "bare_wrap", "wrap"), "kind-mismatch", "`super()`"),
     "super of a donor": (entry("a:Layer.run", "Donor.run"), "kind-mismatch", "`super()`"),
     "private name": (entry("a:Layer.run", "private"), "kind-mismatch", "`__own`"),
-    "imported function": (entry("a:sleep", "anything"), "re-exported", "`time`"),
-    "imported module": (entry("a:os.getlogin", "anything"), "re-exported", "`os`"),
+    "shared list": (entry("records:Plain.n", value=[1]), "stale-reference", "would share"),
+    "shared table": (entry("records:Tuple.n", value={"a": 1}), "stale-reference", "would share"),
 }
 
 
-@pytest.mark.parametrize("case", REPORTED)
-def test_both_report_and_the_program_runs_on(world, case):
-    patch, code, words = REPORTED[case]
+@pytest.mark.parametrize("case", ACCEPTABLE)
+def test_both_refuse_what_has_part_of_its_effect_unless_that_is_accepted(world, case):
+    patch, code, words = ACCEPTABLE[case]
     world.install(TOY)
     world.patch(patch, code=CODE)
     script = """
         import vllm.a, vllm.b, vllm.records
-        assert states() == ["applied"]
-        print(mlu_patcher.status()[-1].detail)
+        print(*states(), mlu_patcher.status()[-1].detail)
     """
-    result = world.run(script)
-    assert result.stdout.startswith(code) and words in result.stdout
-    assert "WARNING" in result.stderr and "set.yaml:2" in result.stderr and words in result.stderr
-    found = [finding for finding in world.check()[0]["findings"] if finding["severity"] != "note"]
+    assert "PatchError" in world.python("-c", "import vllm.a, vllm.b, vllm.records").stderr
+    result = world.run(script, MLU_PATCHER_ON_ERROR="warn")
+    assert result.stdout.startswith(f"failed {code}") and words in result.stdout and "set.yaml:2" in result.stderr
+    found = [finding for finding in world.check()[0]["findings"] if finding["severity"] == "error"]
     assert any(finding["code"] == code and words in finding["message"] for finding in found), found
 
     world.patch({**patch, "ignore": [code, "unresolved", *patch.get("ignore", ())]}, code=CODE)
     result = world.run(script)
-    assert result.stdout == "\n" and "WARNING" not in result.stderr
+    assert result.stdout == "applied \n" and "WARNING" not in result.stderr
     world.cli("check", "--strict")
 
 
-def test_the_warning_reaches_a_services_status(world):
+@pytest.mark.parametrize(("target", "package"), [("a:sleep", "`time`"), ("a:os.getlogin", "`os`")])
+def test_both_warn_of_a_target_from_another_package(world, target, package):
     world.install(TOY)
-    world.patch(entry("a:LIMIT", value=2))
-    world.run("import vllm.a", MLU_PATCHER_REPORT_DIR="reports")
-    assert "note: `patches/vllm.a:LIMIT`: no-effect" in world.cli("status", "--from", "reports").stdout
+    world.patch(entry(target, "anything"), code=CODE)
+    result = world.run("import vllm.a\nassert states() == ['applied']", MLU_PATCHER_REPORT_DIR="reports")
+    assert "WARNING" in result.stderr and package in result.stderr
+    assert f"note: `patches/vllm.{target}`: re-exported" in world.cli("status", "--from", "reports").stdout
+    assert package in world.cli("check", "--strict", exits=1).stdout
+
+
+def test_the_edit_that_is_offered_for_a_shared_default_gives_each_instance_its_own(world):
+    world.install(TOY)
+    world.patch(entry("records:Plain.n", value=["end"]))
+    (finding,) = world.check()[0]["findings"]
+    world.patch(yaml.safe_load(finding["help"].partition("instead: ")[2]))
+    world.run("from vllm.records import Plain\nPlain().n.append(1)\nassert Plain().n == ['end']")
+    assert world.check()[0]["status"] == "ok"
+
+
+def test_pydantic_copies_a_list_default_so_that_is_not_refused(world):
+    world.install(TOY)
+    world.patch(entry("records:Config.n", value=[1]))
+    world.run("from vllm.records import Config\nConfig().n.append(2)\nassert Config().n == [1]")
+    assert world.check()[0]["status"] == "ok"
 
 
 def test_what_has_its_whole_effect_is_not_reported(world):

@@ -133,9 +133,9 @@ def test_the_holder_sees_the_patch_or_it_is_reported(world, seed):
 
     outcome = json.loads(world.run(SCRIPT.format(order=order, get=get, place=place, use=kind.use)).stdout)
     if outcome["state"] == "refused":
-        assert name in ("struct", "member"), outcome
+        assert name in ("struct", "member") or (name, place) == ("value", "home"), outcome
         world.cli("check", "patches", "--strict", exits=1)
     elif name != "value":
         assert (outcome["state"], outcome["seen"]) == ("applied", ["new", "old", "new"]), outcome
     elif outcome["seen"][0] != "new":  # Only a copy of a value can be left behind, and then that is said.
-        assert ("no-effect" if place == "home" else "applied late") in outcome["detail"], outcome
+        assert place != "home" and "applied late" in outcome["detail"], outcome

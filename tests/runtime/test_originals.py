@@ -151,15 +151,15 @@ def test_a_recursion_through_a_vllm_table_reaches_the_patch(world):
     world.run("from vllm.a import size\nassert size([1, [2, 3]]) == 24")
 
 
-def test_an_original_that_cannot_be_exchanged_stays_one_and_that_is_reported(world):
+def test_an_original_that_cannot_be_exchanged_is_refused(world):
     code = "import contextvars\nfrom vllm import a\nKEPT = contextvars.ContextVar('f', default=a.f)"
     with_plugin(world, {"patch": code + "\ndef f(): return KEPT.get()() + '+'"})
-    result = world.run("""
-        import vllm.a as a
-        assert a.f() == a.through_table() == "old+"
-        assert "plugin.patch:KEPT" in mlu_patcher.status()[-1].detail
+    world.run("""
+        message = error_of(lambda: __import__("vllm.a"))
+        assert "plugin.patch:KEPT" in message and "action: wrap" in message
     """)
-    assert "does not forward" in result.stderr
+    world.write({"patches/set.yaml": world.read("patches/set.yaml") + "  ignore: [no-effect]\n"})
+    world.run("import vllm.a as a\nassert a.f() == a.through_table() == 'old+'")
 
 
 def test_a_class_that_a_wrap_stashes_stays_the_original(world):

@@ -25,8 +25,10 @@ PASS_THROUGH = """
 """
 
 
-def write_pass_throughs(folder, targets):
-    patches = [{"target": target, "action": "wrap", "replacement": ".through:pass_through"} for target in targets]
+def write_pass_throughs(folder, targets, accepting=()):
+    """`accepting` are the targets that their own modules call while they are imported."""
+    wrap = {"action": "wrap", "replacement": ".through:pass_through"}
+    patches = [{"target": one, **wrap, "ignore": ["no-effect"] if one in accepting else []} for one in targets]
     return write_files(folder, {"all.yaml": yaml.safe_dump({"patches": patches}), "through.py": PASS_THROUGH})
 
 

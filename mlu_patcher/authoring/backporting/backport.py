@@ -1,5 +1,6 @@
 """Drafting the manifests and modules that make a release run as its changed files would."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -12,7 +13,9 @@ from mlu_patcher.authoring.placement import Destination, guard_for
 from mlu_patcher.authoring.python_text import snake_case
 from mlu_patcher.authoring.yaml_writing import new_manifest, supply_of
 from mlu_patcher.editing.engine import ModuleEditor, compiled
+from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.actions import ADD
+from mlu_patcher.manifest.decoding import MAX_BYTES
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import ManifestError
@@ -35,7 +38,11 @@ class Converted:
 
 
 class Backport:
-    def __init__(self, files: FileChanges, destination: Destination, changes: Changes) -> None:
+    """`is_one_change`: the files change together, as in a diff. A fork's modules each get a manifest."""
+
+    def __init__(self, files: FileChanges, destination: Destination, changes: Changes, *, is_one_change: bool) -> None:
+        self._is_one_change = is_one_change
+        self._fresh: dict[str, list[Patch]] = {}  # By the path of the file that they change.
         self._files, self._destination, self._changes = files, destination, changes
         self._resolver = destination.workspace.resolver
         self.converted: list[Converted] = []
@@ -49,6 +56,11 @@ class Backport:
             except _Unconvertible as reason:
                 self.left.append(Left(f"vllm/{path}", str(reason)))
             advance(1)
+        if self._is_one_change and self._fresh and self._write_as_one():
+            return
+        for path, patches in self._fresh.items():
+            heading = f"# vllm/{path}, as {self._files.origins[path].resolve().name!r} changes it.\n"
+            self._create(_stem(module_name(path)), heading + self._manifest_of(patches))
 
     def _convert(self, path: str) -> None:
         module, text = module_name(path), self._files.texts[path]
@@ -68,7 +80,7 @@ class Backport:
             self.remarks.append(f"vllm/{path}: only comments or layout change, so it needs no edit")
         self.converted += converted
         if fresh := [one.patch for one in converted if not self._is_written(one.patch)]:
-            self._write(path, fresh)
+            self._fresh[path] = fresh
 
     def _as_module(self, path: str, text: str) -> list[Converted]:
         module = module_name(path)
@@ -114,7 +126,25 @@ class Backport:
         others = filter(self._destination.is_for_this_vllm, self._destination.subject.patches)
         return any(_meaning(other) == _meaning(patch) for other in others if other.target == patch.target)
 
-    def _write(self, path: str, patches: list[Patch]) -> None:
+    def _write_as_one(self) -> bool:
+        """Returns False if one manifest cannot hold so much."""
+        origins = list(dict.fromkeys(self._files.origins[path].resolve() for path in self._fresh))
+        heading = f"# The changes of {', '.join(repr(origin.name) for origin in origins)}.\n"
+        try:
+            text = heading + self._manifest_of([patch for patches in self._fresh.values() for patch in patches])
+            fits = len(text.encode()) <= MAX_BYTES
+        except PatchError:  # Each module's patches have been read back already, so only their sum can be at fault.
+            fits = False
+        if fits:
+            self._create(re.sub(r"\W+", "_", origins[0].stem)[:60], text)
+        else:
+            self.remarks.append("the changes are too large for one manifest, so `all_or_none` holds for each module")
+        return fits
+
+    def _create(self, stem: str, text: str) -> None:
+        self._changes.create(self._destination.folder, f"{self._destination.next_number:04}_{stem}", text, ".yaml")
+
+    def _manifest_of(self, patches: list[Patch]) -> str:
         workspace = self._destination.workspace
         entries: list[dict[str, object]] = [
             {
@@ -126,10 +156,8 @@ class Backport:
             }
             for patch in patches
         ]
-        heading = f"# vllm/{path}, as {self._files.origins[path].resolve().name!r} changes it.\n"
-        text = new_manifest(entries, vllm=guard_for(workspace), based_on=workspace.release.as_baseline)
-        name = f"{self._destination.next_number:04}_{_stem(module_name(path))}"
-        self._changes.create(self._destination.folder, name, heading + text, ".yaml")
+        based_on = workspace.release.as_baseline
+        return new_manifest(entries, vllm=guard_for(workspace), based_on=based_on, all_or_none=True)
 
     def _read(self, entries: list[dict[str, object]]) -> list[Patch]:
         destination = self._destination

@@ -16,7 +16,7 @@ from mlu_patcher.authoring.placement import guard_for
 from mlu_patcher.check.targets import owner_of
 from mlu_patcher.manifest.actions import ADD, REPLACE, WRAP, Action
 from mlu_patcher.manifest.names import Target
-from mlu_patcher.manifest.versions import admits, parse_guard
+from mlu_patcher.manifest.versions import admits, end_before, parse_guard
 from mlu_patcher.source.read.symbols import Answer
 
 
@@ -107,6 +107,9 @@ class Drafter:
         guards, version = converted.guards, self.workspace.version
         if version and not all(admits(parse_guard(guard), version) for guard in guards.versions):
             converted.remarks.append("it is for another vLLM, so it has no `based_on`")
+            guards.ignore += (
+                ["unported"] if any(end_before(parse_guard(one), version) for one in guards.versions) else []
+            )
             return False
         if converted.target.package == "vllm":
             guard = guard_for(self.workspace)

@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from mlu_patcher.authoring import guard_edits
 from mlu_patcher.authoring.changes import Changes
-from mlu_patcher.authoring.rebase import require_baseline
+from mlu_patcher.authoring.rebase import ending, require_baseline
 from mlu_patcher.authoring.verdicts import CarryResult
 from mlu_patcher.authoring.yaml_text import ManifestText
 from mlu_patcher.authoring.yaml_writing import supply_of
@@ -113,11 +113,13 @@ def _as_a_release(patch: Patch, baselines: Baselines) -> str | None:
 
 def _keys_that_hold(patch: Patch, outcome: CarryResult | None, version: Version, *, widens: bool) -> dict[str, object]:
     own = patch.own_guards.vllm
-    if outcome and outcome.verdict == "obsolete" and patch.admits(version):
-        return {"vllm": ",".join(guard_edits.clauses_of(own, f"<{version.base_version}"))}
-    if widens and not patch.admits(version) and (not own or admits(parse_guard(own), version)):
-        return {"vllm": ",".join(guard_edits.clauses_of(patch.file_guards.vllm, own))}
-    return {}
+    is_obsolete = outcome is not None and outcome.verdict == "obsolete"
+    keys: dict[str, object] = {"ignore": ending(patch)} if is_obsolete else {}
+    if is_obsolete and patch.admits(version):
+        keys["vllm"] = ",".join(guard_edits.clauses_of(own, f"<{version.base_version}"))
+    elif widens and not patch.admits(version) and (not own or admits(parse_guard(own), version)):
+        keys["vllm"] = ",".join(guard_edits.clauses_of(patch.file_guards.vllm, own))
+    return keys
 
 
 def _from(guard: str, release: Version) -> str:

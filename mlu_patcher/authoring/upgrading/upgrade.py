@@ -50,7 +50,8 @@ class _Steps:
         self._carried = []
         if subject.patches:
             version = require_version(release.version)
-            self._carried = to_carry(patches.in_use(subject, version, baselines), version)
+            in_use = patches.in_use(subject, version, baselines)
+            self._carried = to_carry(in_use, version, self._workspace)
         # Each patch that is carried over stands in for all of its variants, on both releases.
         self._standing = {patch: patches.unguarded(patch) for patch in self._carried}
         retired = [patch for patch in subject.patches if patch not in self._standing]

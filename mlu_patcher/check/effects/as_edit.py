@@ -12,17 +12,28 @@ from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.source.read.code import code_lines, statement_of
 
 _LONGEST_FIND = 120
+_FIELD = "dataclasses.field"
 
 
-def with_edit(finding: Finding, facts: PatchFacts, *, is_field: bool = False) -> Finding:
-    """Where its advice is to write an edit. `is_field`: a name that is added to the class needs an annotation."""
+def with_edit(finding: Finding, facts: PatchFacts, *, is_field: bool = False, needs_factory: bool = False) -> Finding:
+    """Where its advice is to write an edit.
+
+    `is_field`: a name that is added to the class needs an annotation. `needs_factory`: each instance needs a copy.
+    """
     if WRITE_AN_EDIT not in finding.help:
         return finding
-    return replace(finding, help=finding.help.replace(WRITE_AN_EDIT, _edit_instead(facts, is_field=is_field)))
+    value = _own_name(facts.patch.replacement) if facts.patch.replacement else _python(facts.patch.value)
+    if needs_factory:
+        value = f"{_FIELD}(default_factory={value}.copy)" if facts.patch.replacement else _factory_of(value)
+    return replace(finding, help=finding.help.replace(WRITE_AN_EDIT, _edit_instead(facts, value, is_field=is_field)))
 
 
-def _edit_instead(facts: PatchFacts, *, is_field: bool) -> str:
-    """A patch, as YAML in one line."""
+def _factory_of(literal: str) -> str:
+    return f"{_FIELD}(default_factory=lambda: {literal})"
+
+
+def _edit_instead(facts: PatchFacts, value: str, *, is_field: bool) -> str:
+    """A patch, as YAML in one line. `value` is the new one, as Python."""
     patch = facts.patch
     is_draft = patch.replacement is None and "value" not in patch.key_locations  # Of `new`, with nothing in it yet.
     if is_draft or not patch.action.installs or patch.action.decorates:
@@ -30,10 +41,10 @@ def _edit_instead(facts: PatchFacts, *, is_field: bool) -> str:
     if patch.target.key is not None:
         key = patch.target.key
         spelled = ".".join(key.path) if isinstance(key, Reference) else _python(key)
-        return _patch(facts, _owner(facts), append=f"{spelled}: {_new_value(facts)}")
+        return _patch(facts, _owner(facts), append=f"{spelled}: {value}")
     if facts.target is None:
-        return _patch(facts, _owner(facts), append=_addition(facts, is_field=is_field))
-    return _change(facts) or _start_one(facts)
+        return _patch(facts, _owner(facts), append=_addition(facts, value, is_field=is_field))
+    return _change(facts, value) or _start_one(facts)
 
 
 def _start_one(facts: PatchFacts) -> str:
@@ -45,15 +56,15 @@ def _owner(facts: PatchFacts) -> Target:
     return Target(facts.owner.module, facts.owner.path)
 
 
-def _addition(facts: PatchFacts, *, is_field: bool) -> str:
-    name, value = facts.patch.target.name, facts.patch.value
+def _addition(facts: PatchFacts, value: str, *, is_field: bool) -> str:
+    name, literal = facts.patch.target.name, facts.patch.value
     if facts.replacement and facts.replacement.kind == "function":
-        return f"def {name}(self): {_new_value(facts)}(self)"
-    kind = "object" if facts.patch.replacement or value is None else type(value).__name__
-    return f"{name}: {kind} = {_new_value(facts)}" if is_field else f"{name} = {_new_value(facts)}"
+        return f"def {name}(self): {value}(self)"
+    kind = "object" if facts.patch.replacement or literal is None else type(literal).__name__
+    return f"{name}: {kind} = {value}" if is_field else f"{name} = {value}"
 
 
-def _change(facts: PatchFacts) -> str | None:
+def _change(facts: PatchFacts, value: str) -> str | None:
     assert facts.target is not None
     target = Target(facts.target.module, facts.target.path)
     statement = statement_of(code_lines(facts.workspace.resolver, facts.target))
@@ -61,9 +72,7 @@ def _change(facts: PatchFacts) -> str | None:
         return None
     old = statement.value
     if old is None:
-        return _patch(
-            facts, target, find=ast.unparse(statement), replace=f"{ast.unparse(statement)} = {_new_value(facts)}"
-        )
+        return _patch(facts, target, find=ast.unparse(statement), replace=f"{ast.unparse(statement)} = {value}")
     if isinstance(old, ast.Subscript) and syntax.last_name(syntax.dotted(old.value) or "") == "Literal":
         return _patch(facts, target, append=_new_choices(facts, old))
     if len(ast.unparse(old)) > _LONGEST_FIND:
@@ -71,9 +80,9 @@ def _change(facts: PatchFacts) -> str | None:
     # A default of None is in its annotation too.
     is_unique = sum(ast.dump(node) == ast.dump(old) for node in ast.walk(statement)) == 1
     if is_unique:
-        return _patch(facts, target, find=ast.unparse(old), replace=_new_value(facts))
+        return _patch(facts, target, find=ast.unparse(old), replace=value)
     find = ast.unparse(statement)
-    return _patch(facts, target, find=find, replace=find.removesuffix(ast.unparse(old)) + _new_value(facts))
+    return _patch(facts, target, find=find, replace=find.removesuffix(ast.unparse(old)) + value)
 
 
 def _new_choices(facts: PatchFacts, old: ast.Subscript) -> str:
@@ -86,10 +95,6 @@ def _new_choices(facts: PatchFacts, old: ast.Subscript) -> str:
     return ", ".join(map(_python, new or ["your choice"]))
 
 
-def _new_value(facts: PatchFacts) -> str:
-    return _own_name(facts.patch.replacement) if facts.patch.replacement else _python(facts.patch.value)
-
-
 def _own_name(reference: Reference) -> str:
     return reference.path[-1].strip("_")
 
@@ -100,9 +105,12 @@ def _python(value: object) -> str:
 
 def _patch(facts: PatchFacts, target: Target, **edit: str) -> str:
     keys = [f"target: {_quoted(str(target))}"]
-    reference = facts.patch.replacement
-    if reference and any(_own_name(reference) in code for key, code in edit.items() if key != "find"):
-        keys.append(f"using: {{{_own_name(reference)}: {_quoted(str(reference))}}}")
+    reference, new_code = facts.patch.replacement, " ".join(code for key, code in edit.items() if key != "find")
+    using = ["dataclasses: dataclasses"] if f"{_FIELD}(" in new_code else []
+    if reference and _own_name(reference) in new_code:
+        using.append(f"{_own_name(reference)}: {_quoted(str(reference))}")
+    if using:
+        keys.append("using: {" + ", ".join(using) + "}")
     keys.append("edits: [{" + ", ".join(f"{key}: {_quoted(code)}" for key, code in edit.items()) + "}]")
     return "write this patch instead: {" + ", ".join(keys) + "}"
 

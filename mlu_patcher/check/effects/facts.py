@@ -26,7 +26,7 @@ class PatchFacts(NamedTuple):
         return self.owner.kind == "module" and self.patch.target.key is None
 
 
-def as_finding(objection: Objection, *, key: str = "target", severity: Severity | None = None) -> Finding:
+def as_finding(objection: Objection, *, key: str = "target") -> Finding:
     """An error if the runtime would refuse the patch, and otherwise a warning."""
-    severity = severity or ("error" if objection.refuses else "warning")
+    severity: Severity = "error" if objection.refuses else "warning"
     return Finding(objection.code, objection.message, objection.advice, key, own_severity=severity)

@@ -38,8 +38,8 @@ def _class_only_syntax(
     bases = [ancestor.symbol for ancestor in resolver.classes.ancestors(owner) if ancestor.symbol]
     for node in _outside_classes(statement) if statement else ():
         if isinstance(node, ast.Call) and syntax.dotted(node.func) == "super" and not node.args:
-            if str(written_in) not in map(str, bases):  # It fails whenever it runs, though the runtime only warns.
-                yield as_finding(effects.bare_super(owner.path[-1]), key="replacement", severity="error")
+            if str(written_in) not in map(str, bases):
+                yield as_finding(effects.bare_super(owner.path[-1]), key="replacement")
         elif isinstance(node, ast.Attribute) and (meant := _private_member(node.attr, bases, resolver)):
             compiled = mangle(node.attr, written_in.path[-1]) if written_in else node.attr
             if compiled != meant:

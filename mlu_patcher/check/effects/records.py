@@ -1,5 +1,6 @@
 """Fields of records and members of enums, which are fixed when their class is made."""
 
+import ast
 import enum
 from collections.abc import Iterator
 
@@ -8,11 +9,13 @@ from mlu_patcher.check.effects.facts import PatchFacts, as_finding
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.manifest import effects
 from mlu_patcher.manifest.effects import Field, Objection, RecordKind
+from mlu_patcher.source.read.code import statement_of
 from mlu_patcher.source.read.outline import Definition, Scope
 from mlu_patcher.source.read.resolver import Resolver
 from mlu_patcher.source.read.symbols import Symbol, shape_of
 from mlu_patcher.syntax import last_name
 
+_MUTABLE_DISPLAYS = ast.List | ast.Dict | ast.Set | ast.ListComp | ast.DictComp | ast.SetComp
 _RECORD_BASES: dict[str, RecordKind] = {
     "Struct": "msgspec struct",
     "NamedTuple": "named tuple",
@@ -29,7 +32,10 @@ def findings(facts: PatchFacts) -> Iterator[Finding]:
     if objection is None:
         return
     is_computed = facts.replacement is not None and bool(facts.replacement.definition.refers)
-    finding = with_edit(as_finding(objection), facts, is_field=not _is_enum(facts.owner, facts.workspace.resolver))
+    resolver = facts.workspace.resolver
+    needs_factory = record_kind(facts.owner, resolver) == "dataclass" and _offers_mutable(facts)
+    is_field = not _is_enum(facts.owner, resolver)
+    finding = with_edit(as_finding(objection), facts, is_field=is_field, needs_factory=needs_factory)
     yield (
         finding.as_warning(", unless the replacement is a descriptor") if is_computed and objection.refuses else finding
     )
@@ -70,7 +76,17 @@ def _to_change(facts: PatchFacts) -> Objection | None:
         return effects.REPLACED_ENUM_MEMBER
     field = _field(owner, name, resolver)
     is_property = facts.replacement is not None and shape_of(facts.replacement.definition).binding == "property"
-    return effects.to_new_default(field) if field and not is_property else None
+    if field is None or is_property:
+        return None
+    is_shared = _offers_mutable(facts) and not is_validated(owner, resolver)  # Pydantic copies it for each instance.
+    return effects.to_new_default(field) or (effects.shared_default(field.record) if is_shared else None)
+
+
+def _offers_mutable(facts: PatchFacts) -> bool:
+    if facts.replacement is None:
+        return isinstance(facts.patch.value, list | dict)
+    statement = statement_of(facts.workspace.resolver.lines_of(facts.replacement))
+    return isinstance(statement, ast.Assign | ast.AnnAssign) and isinstance(statement.value, _MUTABLE_DISPLAYS)
 
 
 def _offers_data(facts: PatchFacts) -> bool:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 
-from mlu_patcher import syntax
 from mlu_patcher.check.effects import records
 from mlu_patcher.check.effects.as_edit import with_edit
 from mlu_patcher.check.effects.facts import PatchFacts, as_finding
@@ -11,7 +10,7 @@ from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.manifest import early_uses, effects
 from mlu_patcher.manifest.early_uses import Use, Uses
-from mlu_patcher.source.cache import remember
+from mlu_patcher.manifest.file_facts import fact_about
 from mlu_patcher.source.read.symbols import Symbol
 
 _Question = Callable[[Uses, str], Use | None]
@@ -59,12 +58,5 @@ def _questions_about_name(facts: PatchFacts, target: Symbol) -> Iterator[tuple[s
 
 @lru_cache(maxsize=256)
 def _uses_in(text: str) -> Uses:
-    stored = remember(("early uses", text), lambda: _read(text))
+    stored = fact_about(text.encode(errors="replace"), early_uses.early_uses_in)
     return {name: [Use(*fields) for fields in uses] for name, uses in stored.items()}
-
-
-def _read(text: str) -> Uses:
-    try:
-        return early_uses.early_uses(syntax.parse(text))
-    except syntax.UNPARSABLE:  # The resolver has said so.
-        return {}

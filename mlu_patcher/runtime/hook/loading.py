@@ -3,7 +3,10 @@
 import copy
 import inspect
 import sys
+import types
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any, TypeVar
@@ -14,7 +17,7 @@ from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.runtime.hook import imports
 from mlu_patcher.runtime.hook.imports import NotReady
 from mlu_patcher.runtime.hook.set_modules import absolute_name, home_of
-from mlu_patcher.runtime.objects.modules import family_of, helpers_of
+from mlu_patcher.runtime.objects.modules import family_of, from_imports, helpers_of, imports_made_by, scopes_of
 from mlu_patcher.runtime.refusal import Refusal, describe
 
 _T = TypeVar("_T")
@@ -29,6 +32,26 @@ class Loader:
         if patch.replacement is None:
             return copy.deepcopy(patch.value)
         return self.load(patch, patch.replacement, "replacement-missing")
+
+    def import_ahead_for(self, patch: Patch, function: Any) -> None:
+        """Make the imports from vLLM that a `call` or a decorator has in its body.
+
+        It cannot be called twice, while an import can be tried again when vLLM is no longer half loaded.
+        """
+        for module, name in imports_made_by(function) if imports.stack() else ():
+            if family_of(module) in ("vllm", patch.target.package, family_of(home_of(patch))):
+                with suppress(Refusal):  # The function may not get that far, or may expect the error.
+                    self.run(patch, "", partial(_import_from, module, name))
+
+    def resolve_lazy_imports(self, patch: Patch) -> bool:
+        """`lazy from vllm.x import f` would be resolved when `f` is the replacement. Returns whether there was one."""
+        lazy_type, home = getattr(types, "LazyImportType", None), home_of(patch)
+        found = False
+        for scope in scopes_of(helpers_of(home)) if lazy_type and home else ():
+            for _, name, alias in from_imports(scope) or ():
+                if name == patch.target.name and type(scope.get(alias)) is lazy_type:
+                    scope[alias], found = self.run(patch, f"importing `{name}`", scope[alias].resolve), True
+        return found
 
     def load(self, patch: Patch, reference: Reference, code_if_missing: str) -> Any:
         doing = f"importing `{reference.module}`"
@@ -101,6 +124,16 @@ class Loader:
         for module in culprits:
             self.wait_for(module)
         return bool(culprits)
+
+
+def _import_from(module: str, name: str | None) -> None:
+    """Only an error that waiting may mend gets out."""
+    try:
+        imported = __import__(module, fromlist=[name or "__name__"])
+    except ModuleNotFoundError:
+        return
+    if name and imports.is_unfinished(imported):
+        getattr(imported, name)
 
 
 def _run_twice(reference: Reference, cycle: str, error: Exception) -> str:

@@ -7,7 +7,7 @@ from functools import cache
 from itertools import product
 from pathlib import Path
 
-from mlu_patcher.manifest.locate import ask_finders, file_below, top_level_roots
+from mlu_patcher.manifest.locate import ask_finders, file_below, find_module, top_level_roots
 from mlu_patcher.manifest.names import no_module, no_package
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.plan import Plan
@@ -36,6 +36,18 @@ def without_module(patches: list[Patch], may_be_supplied: Callable[[str], bool])
                 yield patch, no_module(patch.target)
         elif (holder := _plain_module_above(name, roots(patch.target.package))) and not may_be_supplied(f"{holder}._"):
             yield patch, no_package(holder, name)
+
+
+def run_by_path(patches: list[Patch]) -> Iterator[Refusal]:
+    """Python gives no hook for a script, so these would stay pending while their module's code runs."""
+    main = vars(sys.modules["__main__"]) if "__main__" in sys.modules else {}
+    if main.get("__spec__") is not None or not main.get("__file__"):
+        return
+    script = Path(main["__file__"]).resolve()
+    for patch in patches:
+        name = patch.target.module
+        if name.rpartition(".")[2] == script.stem and (file := find_module(name)) and file.resolve() == script:
+            yield Refusal(patch, None, f"its module is run by its path, where no patch reaches: use `python -m {name}`")
 
 
 def _plain_module_above(module: str, roots: list[Path]) -> str | None:

@@ -12,6 +12,7 @@ from mlu_patcher.manifest.patch import Patch, PatchSet
 from mlu_patcher.manifest.settings import read_settings
 from mlu_patcher.runtime import log
 from mlu_patcher.runtime.hook import imports
+from mlu_patcher.runtime.hook.pinned import PINNED
 from mlu_patcher.runtime.objects.modules import LIBRARIES, SETS_PACKAGE, family_of
 
 _packages: dict[Path, str] = {}  # By a set's folder.
@@ -68,7 +69,7 @@ class SetFinder:
                 register(discover(read_settings().disabled))
             folders = [folder for folder, package in _packages.items() if package == name]
         elif parent.startswith(SETS_PACKAGE):
-            inside = (entry for folder in path or () for entry in Path(folder).iterdir())
+            inside = (entry for folder in path or () for entry in Path(folder).glob("*"))
             folders = [entry for entry in inside if _as_identifier(entry.name) == child and entry.is_dir()]
         else:
             return None
@@ -76,6 +77,8 @@ class SetFinder:
 
 
 def _package_spec(name: str, folder: Path) -> ModuleSpec | None:
+    if pinned := PINNED.spec_for(name, str(folder / "__init__.py")):
+        return pinned
     if (folder / "__init__.py").is_file():
         return spec_from_file_location(name, folder / "__init__.py")
     spec = ModuleSpec(name, None, is_package=True)

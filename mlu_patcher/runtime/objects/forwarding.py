@@ -43,7 +43,12 @@ _BODIES = {
                 _mlu_step = _mlu_items.athrow(_mlu_error)""",
     ),
 }
-_DESTINATION = "_mlu_destination"
+_CATCHING = """try:
+            {body}
+        except RecursionError as _mlu_error:
+            _mlu_on_recursion(_mlu_error)
+            raise"""
+_DESTINATION, _ON_RECURSION = "_mlu_destination", "_mlu_on_recursion"
 _ANY_ARGUMENTS = Signature([Parameter("args", "*"), Parameter("kwargs", "**")])
 _PASSED = {"*": "*{0}", "**": "**{0}", "keyword": "{0}={0}"}
 # From Python 3.14, reading `__annotations__` would evaluate them.
@@ -58,6 +63,7 @@ class Forwarder:
     def __init__(self, function: FunctionType) -> None:
         self.function = function
         self.pristine = duplicate(function)  # Goes on running the function's own code.
+        self.on_recursion: Callable[[RecursionError, CodeType], None] | None = None  # Set it before `aim`.
         self._own_attributes = function.__dict__
         _twins.add(self.pristine)
 
@@ -91,15 +97,19 @@ class Forwarder:
     def _code(self, destination: object, signature: Signature, shown: CodeType) -> CodeType:
         """A function's globals cannot be exchanged, so that is where the code finds its destination."""
         own, scope = self.pristine.__code__, self.function.__globals__
-        variable = f"__mlu_patcher_{next(_serial_numbers)}__"
-        template = _template(signature, len(own.co_freevars), own.co_flags & SORTS)
-        names = tuple(variable if name == _DESTINATION else name for name in template.co_names)
+        values = {_DESTINATION: destination}
+        if report := self.on_recursion:
+            values[_ON_RECURSION] = lambda error: report(error, error.__traceback__.tb_frame.f_code)
+        variables = {name: f"__mlu_patcher_{next(_serial_numbers)}__" for name in values}
+        template = _template(signature, len(own.co_freevars), own.co_flags & SORTS, catches=bool(report))
+        names = tuple(variables.get(name, name) for name in template.co_names)
         code = template.replace(
             co_names=names, co_name=shown.co_name, co_filename=shown.co_filename, co_firstlineno=shown.co_firstlineno
         )
-        scope[variable] = destination
-        # The variable lasts as long as the code: a coroutine that was made from it may not have started yet.
-        weakref.finalize(code, scope.pop, variable, None).atexit = False
+        for name, variable in variables.items():
+            scope[variable] = values[name]
+            # The variable lasts as long as the code: a coroutine that was made from it may not have started yet.
+            weakref.finalize(code, scope.pop, variable, None).atexit = False
         return code
 
 
@@ -152,11 +162,13 @@ def _exchange_code(function: FunctionType, code: CodeType, defaults: Any, keywor
 
 
 @cache
-def _template(signature: Signature, free_variables: int, sort: int) -> CodeType:
+def _template(signature: Signature, free_variables: int, sort: int, *, catches: bool = False) -> CodeType:
     """A function's closure is fixed, so its new code must have as many free variables."""
     cells = ", ".join(f"_mlu_cell{index}" for index in range(free_variables))
     arguments = ", ".join(_PASSED.get(parameter.kind, "{0}").format(parameter.name) for parameter in signature)
     keyword, body = _BODIES[sort]
+    if catches:
+        body = _CATCHING.format(body=body.replace("\n", "\n    "))
     parameters = Signature(parameter._replace(optional=False) for parameter in signature)
     tree = ast.parse(f"""
 def outer({cells}):

@@ -1,6 +1,5 @@
 """The loaded modules: whose they are, and what their code imports."""
 
-import ast
 import dis
 import sys
 from collections import deque
@@ -15,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from mlu_patcher.runtime.objects.descriptors import functions_beneath, inner
 from mlu_patcher.runtime.objects.forwarding import is_forwarding
 from mlu_patcher.runtime.objects.places import is_class, is_module, namespace
-from mlu_patcher.syntax import nested_code
+from mlu_patcher.syntax import UNPARSABLE, nested_code
 
 SETS_PACKAGE = "mlu_patcher._sets"
 OUR_PACKAGE = "mlu_patcher"
@@ -89,11 +88,11 @@ def once_for_each_import(read: Callable[[Variables], _T]) -> Callable[[Variables
     return remembered
 
 
-def source_tree(scope: Variables) -> ast.Module | None:
+def source_text(scope: Variables) -> str:
+    """Empty if it cannot be had."""
     with suppress(Exception):  # Any loader may refuse, in any way.
-        source: str = scope["__loader__"].get_source(_loaded_as(scope))
-        return ast.parse(source)
-    return None
+        return scope["__loader__"].get_source(_loaded_as(scope)) or ""
+    return ""
 
 
 @once_for_each_import
@@ -113,6 +112,12 @@ def from_imports(scope: Variables) -> list[FromImport] | None:
         elif step.opname == "IMPORT_FROM":
             found.append(FromImport(origin, step.argval, steps[index + 1].argval))
     return found
+
+
+def may_import_from(scope: Variables, packages: Iterable[str]) -> bool:
+    """Much quicker than reading its imports."""
+    code = _code_of(scope)
+    return code is not None and not {name.partition(".")[0] for name in code.co_names}.isdisjoint(packages)
 
 
 def helpers_of(module: str) -> list[str]:
@@ -138,6 +143,19 @@ def modules_named_in(code: CodeType, scope: Variables) -> Iterator[str]:
             origin = _absolute(module, level, scope)
             yield origin
             yield from (f"{origin}.{name}" for name in names or ())
+
+
+def imports_made_by(value: Any) -> Iterator[tuple[str, str | None]]:
+    """Each module and name in the import statements of a function, and of those in its module that it names."""
+    functions = functions_beneath(inner(value))
+    for function in functions:
+        scope = function.__globals__
+        for module, level, names in _import_statements(function.__code__):
+            yield from ((_absolute(module, level, scope), name) for name in names or [None])
+        named = (scope.get(name) for name in function.__code__.co_names)
+        functions += [
+            one for one in named if type(one) is FunctionType and one.__globals__ is scope and one not in functions
+        ]
 
 
 @once_for_each_import
@@ -168,8 +186,9 @@ def _loaded_as(scope: Variables) -> str:
 
 def _code_of(scope: Variables) -> CodeType | None:
     if scope.get("__spec__") is None:  # A script. Asking its loader for code would write a `.pyc` for it.
-        tree = source_tree(scope)
-        return compile(tree, "<script>", "exec", dont_inherit=True) if tree else None
+        with suppress(*UNPARSABLE):
+            return compile(text, "<script>", "exec", dont_inherit=True) if (text := source_text(scope)) else None
+        return None
     with suppress(Exception):
         code: CodeType | None = scope["__spec__"].loader.get_code(_loaded_as(scope))
         return code

@@ -8,18 +8,21 @@ import weakref
 from collections import ChainMap, UserDict, UserList, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
-from functools import partial, partialmethod, singledispatchmethod
+from functools import partial, partialmethod, reduce, singledispatchmethod
 from itertools import repeat
+from operator import or_
 from types import (
     BuiltinMethodType,
     CellType,
     FunctionType,
+    GenericAlias,
     MappingProxyType,
     MemberDescriptorType,
     MethodType,
     SimpleNamespace,
+    UnionType,
 )
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsAbs
 
 from mlu_patcher.runtime.objects.descriptors import CacheType
 from mlu_patcher.runtime.objects.places import MISSING, ancestors, members, namespace, position_of
@@ -135,7 +138,12 @@ def _put_attribute(owner: Any, name: str, old: Any, new: Any) -> Any:
 
 
 def _class_contents(cls: type) -> Contents:
-    return [item for item in namespace(cls).items() if item[0][:2] != "__" or type(item[1]) is FunctionType]
+    return [item for item in namespace(cls).items() if item[0][:2] != "__" or _may_hold_code(*item)]
+
+
+def _may_hold_code(special_name: str, value: object) -> bool:
+    """msgspec reads a record's annotations when it first decodes one."""
+    return type(value) is FunctionType or special_name == "__annotations__"
 
 
 def _put_in_class(cls: type, name: str, old: Any, new: Any) -> Any:
@@ -196,6 +204,15 @@ def _rebuild_weak_reference(reference: Any, position: Any, old: Any, new: Any) -
     return weakref.ref(new)
 
 
+def _rebuild_alias(alias: Any, position: Any, old: Any, new: Any) -> Any:
+    """`A | B`, `list[A]` and their like from `typing`."""
+    arguments = tuple(new if argument is old else argument for argument in alias.__args__)
+    if type(alias) is UnionType:
+        return reduce(or_, arguments)
+    origin = alias.__origin__
+    return GenericAlias(origin, arguments) if type(alias) is GenericAlias else alias.copy_with(arguments)
+
+
 def _members(items: Any) -> Contents:
     return zip(repeat(AS_KEY), list(items))
 
@@ -205,6 +222,7 @@ INSTANCE = Container(_instance_contents, _put_attribute)
 # Something written in C, which only the garbage collector can look into.
 OPAQUE = Container(lambda container: enumerate(gc.get_referents(container)), _refuse, is_level=True)
 _LIST = Container(lambda items: enumerate(list(items)), _put_in_list, is_level=True)
+_ALIAS = Container(lambda alias: enumerate(alias.__args__), _rebuild_alias, is_rebuilt=True)
 
 _BY_TYPE: dict[type, Container] = {
     dict: Container(_dict_contents, _put_in_dict, is_level=True),
@@ -226,6 +244,7 @@ _BY_TYPE: dict[type, Container] = {
     classmethod: Container(_parts("__func__"), _rebuild_around, is_rebuilt=True),
     property: Container(_parts("fget", "fset", "fdel"), _rebuild_property, is_rebuilt=True),
     CacheType: Container(_parts("__wrapped__"), _rebuild_cache, is_rebuilt=True),
+    **dict.fromkeys([UnionType, GenericAlias, type(SupportsAbs[int])], _ALIAS),
     weakref.ref: Container(lambda reference: [(0, reference())], _rebuild_weak_reference, is_rebuilt=True),
 }
 

@@ -12,6 +12,7 @@ from mlu_patcher.runtime.objects.modules import (
     family_of,
     family_of_scope,
     from_imports,
+    may_import_from,
     scopes_of,
 )
 from mlu_patcher.runtime.objects.places import MISSING, Address, is_module
@@ -79,9 +80,12 @@ def _possible_importers(changes: Sequence[Rebinding]) -> Iterator[Variables]:
     for scope in scopes_of(_imported_by(homes) if are_fresh else list(sys.modules)):
         if values.isdisjoint(map(id, scope.values())):
             continue
-        # Nearly every installed module holds None or 1 somewhere. In those, only the same name is looked into.
-        any_name_counts = family_of_scope(scope) in packages or not _is_installed(scope)
-        if _holds(scope, named, values if any_name_counts else set()):
+        # Nearly every installed module holds None or 1 somewhere, and few of them import from the package.
+        family = family_of_scope(scope)
+        is_near = family in packages or not _is_installed(scope)
+        if _holds(scope, named, values if is_near else set()) or (
+            family not in LIBRARIES and _holds(scope, named, values) and may_import_from(scope, packages)
+        ):
             yield scope
 
 

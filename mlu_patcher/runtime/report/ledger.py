@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.coverage import PARTLY_APPLIED_HELP
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.plan import Plan
 from mlu_patcher.manifest.skips import Skip, UnmetNeed, consequent_skips
@@ -34,6 +35,7 @@ class Ledger:
         self._overriders: dict[Patch, Patch] = {}
         self._consequences: dict[Patch, Skip] = {}
         self._lasting_failures: list[Refusal] = []
+        self._whole_at = 0  # The last generation in which no `all_or_none` file was half in.
 
     def adopt(self, plan: Plan, *, warn_only: bool, is_all_off: bool = False) -> list[Patch]:
         """Switch to another plan. Returns the patches that are new."""
@@ -114,6 +116,21 @@ class Ledger:
         else:
             logger.error("%s", refusal.as_error())
             self.fatal.append(refusal)
+
+    def keep_files_whole(self) -> None:
+        """Where a file that says `all_or_none` has lost a patch, the rest of it fails too."""
+        if self.fatal or self._whole_at == self.generation:
+            return
+        for partial in list(self.plan.partly_applied(lambda patch: not self.applies(patch))):
+            message = partial.describe(lambda patch: (self.why_out(patch) or Outcome("skipped", "")).detail)
+            first, *rest = partial.remaining
+            self.fail(Refusal(first, "partly-applied", f"{message}; {PARTLY_APPLIED_HELP}"))
+            for patch in rest:
+                self.drop(patch, "failed", f"partly-applied: {message}")
+            self._rolled_back.update(partial.remaining)
+            self.keep_files_whole()  # Another such file may have needed these.
+            return
+        self._whole_at = self.generation
 
     def fail_for_good(self, refusal: Refusal) -> None:
         """For a patch that has left the plan but not the process."""

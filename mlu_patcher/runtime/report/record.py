@@ -14,6 +14,7 @@ class Record:
     set: str
     ignored: bool = False  # Displaced, which the patch says it accepts.
     called: bool | None = None  # None where it is not tracked, or has no meaning.
+    unported: bool = False  # Skipped only because its `vllm` guard has ended, which it does not accept.
 
     @property
     def is_problem(self) -> bool:

@@ -19,6 +19,7 @@ class Reporter:
         self, ledger: Ledger, status: Status, records: Callable[[], list[Record]], digest: Callable[[], str]
     ) -> None:
         self._ledger, self._status, self._records, self._digest = ledger, status, records, digest
+        self._error: str | None = None
         self._next_in_turn = 0
         self._last_written: object = None
         self._lock = threading.RLock()
@@ -37,6 +38,12 @@ class Reporter:
                 if state == "displaced":
                     warn_once(f"{patch.location}: the patch on `{patch.target}` was {detail}")
 
+    def note_planning_error(self, error: str | None) -> None:
+        """The process may die of it, with no patch to report on."""
+        self._error = error
+        if error:
+            self.write_file()
+
     def write_file(self) -> None:
         """Whenever something has changed, since a worker is often killed and gets no last word."""
         folder = os.environ.get("MLU_PATCHER_REPORT_DIR")
@@ -45,8 +52,8 @@ class Reporter:
         from mlu_patcher.runtime.report.reports import report_now, write_report  # Most processes need none of it.
 
         with self._lock:  # So that an older report never overwrites a newer one.
-            report = report_now(self._ledger.plan.version, self._digest(), self._records())
-            contents = (folder, report.pid, report.process, report.digest, report.patches)
+            report = report_now(self._ledger.plan.version, self._digest(), self._records(), self._error)
+            contents = (folder, report.pid, report.process, report.digest, report.patches, report.error)
             if contents == self._last_written:
                 return
             self._last_written = contents

@@ -6,7 +6,7 @@ import socket
 import sys
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -28,16 +28,17 @@ class Report:
     vllm: str | None
     digest: str
     patches: list[Record]
+    error: str | None = None  # Why the process could not read its sets.
 
     def as_json(self) -> dict[str, object]:
         return {"format": FORMAT, **asdict(self)}
 
 
-def report_now(vllm: str | None, digest: str, records: Sequence[Record]) -> Report:
+def report_now(vllm: str | None, digest: str, records: Sequence[Record], error: str | None = None) -> Report:
     multiprocessing = sys.modules.get("multiprocessing.process")
     name = multiprocessing.current_process().name if multiprocessing else "MainProcess"
     now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-    return Report(socket.gethostname(), os.getpid(), name, now, vllm, digest, list(records))
+    return Report(socket.gethostname(), os.getpid(), name, now, vllm, digest, list(records), error)
 
 
 def write_report(report: Report, folder: Path) -> None:
@@ -52,10 +53,12 @@ def read_reports(folder: Path) -> list[Report]:
 
 
 def disagreements(reports: Sequence[Report]) -> Iterator[str]:
-    if len({report.digest for report in reports}) > 1:
+    if len({report.digest for report in reports if not report.error}) > 1:
         yield "the processes do not have the same patches: their digests differ"
     for report in reports:
         where = f" in {report.process} ({report.pid})" if len(reports) > 1 else ""
+        if report.error:
+            yield f"the patches could not be read{where}: {report.error}"
         for record in report.patches:
             if record.is_problem:
                 fate = "was displaced" if record.state == "displaced" else record.state
@@ -75,6 +78,17 @@ def by_patch(reports: Sequence[Report]) -> dict[PatchKey, dict[int, Record]]:
             table[(*name, repeats[name])][position] = record
             repeats[name] += 1
     return table
+
+
+def sets_not_applied(reports: Sequence[Report], names: Iterable[str]) -> Iterator[str]:
+    """Those of the sets of which no process has applied a patch."""
+    applied = {record.set for report in reports for record in report.patches if record.state == "applied"}
+    return (name for name in dict.fromkeys(names) if name not in applied)
+
+
+def unported(reports: Sequence[Report]) -> Iterator[Record]:
+    for found in by_patch(reports).values():
+        yield from [record for record in found.values() if record.unported][:1]
 
 
 def never_called(reports: Sequence[Report]) -> Iterator[Record]:

@@ -49,11 +49,14 @@ class Status:
             called = False
         elif state in ("applied", "displaced") and not is_accepted:
             called = self._calls.was_called(patch)
-        return Record(patch.id, str(patch.target), state, detail, patch.patch_set.name, is_accepted, called)
+        is_unported = patch in self._ledger.plan.unported and "unported" not in patch.ignore
+        return Record(
+            patch.id, str(patch.target), state, detail, patch.patch_set.name, is_accepted, called, is_unported
+        )
 
 
 def _remarks(slot: Slot, patch: Patch) -> str:
-    remarks = [f"{objection.code}: {objection.message}" for objection in slot.warn_about(patch, thoroughly=True)]
+    remarks = [f"{objection.code}: {objection.message}" for objection in slot.warn_about(patch)]
     if slot.memberships[patch].is_late:
         remarks.append(LATE)
     return "; ".join(remarks)

@@ -4,10 +4,8 @@ from collections.abc import Callable, Mapping
 
 from mlu_patcher.editing.outcomes import EditOutcome
 from mlu_patcher.manifest import effects
-from mlu_patcher.manifest.effects import Objection
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.runtime.log import warn_once
 from mlu_patcher.runtime.report.ledger import Ledger
 from mlu_patcher.runtime.slots.layers import weigh
 
@@ -23,21 +21,14 @@ class Burials:
         return [patch for patch in self._edits_in(name.module) if patch.target == name]
 
     def note_replaced(self, name: Target, patch: Patch) -> None:
+        """Refuses an edit of a class or module that changes what this patch replaces."""
         self._replaced[name] = patch
-        for edit in self._edits_in(name.module):
-            for objection in self.of(edit):
-                warn_once(f"{edit.location}: the patch on `{edit.target}`: {objection.code}: {objection}")
+        for edit, outcome in self._edits_in(name.module).items():
+            is_inside = name.path in outcome.touched and name.path != edit.target.path  # On the same, they conflict.
+            if is_inside and self._ledger.applies(edit):
+                weigh(edit, [effects.buried(".".join(name.path), patch.full_id)])
 
     def reconsider(self) -> None:
         """An edit has come late, so it may be on a target that is replaced already."""
         self._replaced = {name: patch for name, patch in self._replaced.items() if self._ledger.is_planned(patch)}
         self._ledger.changed += [patch for name, patch in self._replaced.items() if self._edits_in(name.module)]
-
-    def of(self, edit: Patch) -> list[Objection]:
-        """For an edit of a class or module: the functions and variables that it changes and other patches replace."""
-        objections = []
-        for path in self._edits_in(edit.target.module)[edit].touched:
-            replacer = self._replaced.get(Target(edit.target.module, path))
-            if path != edit.target.path and replacer and self._ledger.applies(replacer):
-                objections.append(effects.buried(".".join(path), replacer.full_id))
-        return weigh(edit, objections)

@@ -184,6 +184,11 @@ class Installer:
         slot.loading_threads.add(thread)
         try:
             loaded = [(patch, self.loader.replacement(patch)) for patch in self.selection.choose(slot)]
+            for patch, replacement in loaded:
+                if patch.action.receives_original and not slot.has_applied(patch):
+                    self.loader.import_ahead_for(patch, replacement)
+                if self.loader.resolve_lazy_imports(patch):
+                    self.originals.forget_searches()
             self._mind_unfinished_helpers([patch for patch, _ in loaded], can_wait=can_wait)
             is_locked = slot.lock.acquire(timeout=_LOCK_PATIENCE)
             try:

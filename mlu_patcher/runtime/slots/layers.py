@@ -9,6 +9,7 @@ from mlu_patcher.manifest import effects
 from mlu_patcher.manifest.effects import Objection
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.runtime.hook import imports
+from mlu_patcher.runtime.hook.imports import NotReady
 from mlu_patcher.runtime.objects import descriptors
 from mlu_patcher.runtime.objects.descriptors import inner
 from mlu_patcher.runtime.objects.places import Place
@@ -94,7 +95,13 @@ def call_replacement(patch: Patch, replacement: Any, argument: Any) -> Any:
     except PatchError:
         raise
     except Exception as error:
-        raise Refusal(patch, None, f"`{patch.replacement}` raised {describe(error)}") from error
+        message = f"`{patch.replacement}` raised {describe(error)}"
+        if imports.stack() and isinstance(error, ImportError | AttributeError | NotReady):
+            message += (
+                f"; it was called while `{imports.stack()[0]}` was half loaded, so import what it needs "
+                "at the top of its module, where that is tried again"
+            )
+        raise Refusal(patch, None, message) from error
 
 
 def _in_kind_of_target(patch: Patch, value: Any, beneath: Any, target: LiveTarget) -> Any:

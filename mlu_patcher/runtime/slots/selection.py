@@ -29,6 +29,13 @@ class Selection:
         guarded = (patch for patch in self.ledger.plan.active if patch.predicates and self.ledger.applies(patch))
         return not self._conditions_met.issuperset(guarded)
 
+    def is_decided(self, patch: Patch) -> bool:
+        """Whether no predicate that is still to be asked can take it out."""
+        if patch in self._conditions_met:
+            return True
+        needed = (other for group in self.ledger.plan.relations.needs.get(patch, {}).values() for other in group)
+        return not patch.predicates and all(map(self.is_decided, filter(self.ledger.applies, needed)))
+
     def choose(self, slot: Slot) -> list[Patch]:
         """In the order in which they apply. The ledger is told of the others."""
         self._yield_to_other_plugins(slot)
@@ -109,7 +116,11 @@ class Selection:
             if not self.ledger.applies(patch):
                 return
             if not self._holds(patch, reference):
-                self.ledger.drop(patch, "skipped", f"`when: {reference}` is false")
+                # In a file that is one change, the same predicate must not hold for another patch.
+                fellows = self.ledger.plan.patches if patch.all_or_none else [patch]
+                for other in fellows:
+                    if other.manifest == patch.manifest and reference in other.predicates:
+                        self.ledger.drop(other, "skipped", f"`when: {reference}` is false")
 
     def _holds(self, patch: Patch, reference: Reference) -> bool:
         predicate = inner(self.loader.load(patch, reference, "replacement-missing"))

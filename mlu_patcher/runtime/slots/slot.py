@@ -69,13 +69,11 @@ class Slot:
     def has_applied(self, patch: Patch) -> bool:
         return patch in self._calls_made or any(built.layer.patch is patch for built in self._stack)
 
-    def warn_about(self, patch: Patch, *, thoroughly: bool = False) -> list[Objection]:
+    def warn_about(self, patch: Patch) -> list[Objection]:
         """The warnings about a patch that is in. Each is logged the first time."""
         warnings = list(self.memberships[patch].warnings)
         if built := self._built.get(patch):
             warnings += built.warnings
-        if built and thoroughly:
-            warnings += weigh(patch, self.target.slow_objections())
         for objection in warnings:
             warn_once(f"{patch.location}: the patch on `{patch.target}`: {objection.code}: {objection}")
         return warnings

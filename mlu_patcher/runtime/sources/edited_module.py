@@ -54,6 +54,10 @@ class EditedModule:
     def file_that_ran(self) -> str:
         return self._ran_as[1]
 
+    def reuse_editions_of(self, other: "EditedModule") -> None:
+        if other.upstream.data == self.upstream.data:
+            self._editions = other._editions
+
     def is_running_with(self, patches: Sequence[Patch]) -> bool:
         return self._request == self._request_for(patches)
 

@@ -3,10 +3,12 @@
 import sys
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib.machinery import SourceFileLoader
 from typing import Any
 
 from mlu_patcher.editing.outcomes import EditOutcome, Remark
+from mlu_patcher.manifest.locate import find_module
 from mlu_patcher.manifest.patch import Patch, by_module
 from mlu_patcher.runtime.hook import imports
 from mlu_patcher.runtime.hook.imports import NotReady
@@ -16,7 +18,7 @@ from mlu_patcher.runtime.objects.places import namespace
 from mlu_patcher.runtime.refusal import Refusal
 from mlu_patcher.runtime.report.calls import CallTracker
 from mlu_patcher.runtime.slots.selection import Selection
-from mlu_patcher.runtime.sources import shown_text
+from mlu_patcher.runtime.sources import ahead, shown_text
 from mlu_patcher.runtime.sources.edited_module import EditedModule, NoSource
 from mlu_patcher.runtime.sources.using import HiddenVariables
 
@@ -29,6 +31,7 @@ class Edits:
         self._variables = HiddenVariables(selection.loader, self._ledger, calls)
         self.modules: dict[str, EditedModule] = {}
         self._planned: dict[str, list[Patch]] = {}
+        self._matched: dict[str, EditedModule] = {}  # At start-up, and not imported yet.
         self._followed: dict[str, int] = {}  # The ledger's generation that each module has followed.
         self._lock = threading.RLock()
 
@@ -47,6 +50,28 @@ class Edits:
         self._lock = threading.RLock()
 
     # Before a module runs
+
+    def match_ahead(self, names: Iterable[str]) -> None:
+        """Refuse now what would be refused when these modules are imported."""
+        for name in (name for name in names if name in self._planned and name not in sys.modules):
+            file = find_module(name)
+            if file is None or not file.is_file():  # What is amiss with it shows when it is looked for.
+                continue
+            with suppress(NoSource, NotReady):
+                module = self._matched[name] = EditedModule(name, SourceFileLoader(name, str(file)), self._calls.wants)
+                self._refuse_misfits_ahead(module)
+
+    def _refuse_misfits_ahead(self, module: EditedModule) -> None:
+        while not self._ledger.fatal:
+            refused = ahead.certain_refusal(module, self._planned[module.name], self._selection)
+            if refused is None:
+                return
+            try:
+                was_decided = self._selection.is_decided(refused[0])
+                if self._selection.conditions_hold(refused[0]) and was_decided:
+                    self._refuse(*refused)
+            except Refusal as refusal:
+                self._ledger.fail(refusal)
 
     def prepare(self, name: str, loader: Any) -> EditedModule | None:
         """Have the loader give the module's edited code. None if it has no edits."""
@@ -177,11 +202,15 @@ class Edits:
     def _open(self, name: str, loader: Any) -> EditedModule | None:
         patches = self._chosen(name)
         try:
-            return EditedModule(name, loader, self._calls.wants) if patches else None
+            module = EditedModule(name, loader, self._calls.wants) if patches else None
         except NoSource as error:
             for patch in patches:
                 self._ledger.fail(Refusal(patch, None, str(error)))
             return None
+        matched = self._matched.pop(name, None)
+        if module and matched:
+            module.reuse_editions_of(matched)
+        return module
 
     def _refuse(self, patch: Patch, remark: Remark) -> None:
         if patch.is_skipped_by(remark.code):

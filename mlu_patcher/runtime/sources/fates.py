@@ -36,7 +36,6 @@ class SourceFates:
             if not self._registry.holds(intruder.value):
                 return Outcome("displaced", f"overwritten by {intruder.name}")
         remarks = [f"{remark.code}: {remark.message}" for remark in module.warnings_about(patch)]
-        remarks += [f"{objection.code}: {objection.message}" for objection in self._selection.burials.of(patch)]
         if why_out:
             remarks.append(f"its edits cannot be taken back, although it would be skipped: {why_out.detail}")
         if patch in module.late:

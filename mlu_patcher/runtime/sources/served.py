@@ -45,6 +45,10 @@ class ServedModules:
                 return True
         return False
 
+    def may_replace(self, name: str) -> bool:
+        """Whether the module that is imported under this name may be a patch's."""
+        return name in self._planned or self.may_supply(name)
+
     def find_spec(self, name: str, path: Sequence[str] | None, ask: Ask) -> ModuleSpec | None:
         if not self._planned and not self.in_force:
             return ask(name, path)

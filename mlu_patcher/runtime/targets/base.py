@@ -98,10 +98,6 @@ class LiveTarget:
         """Why changing the target itself, as a `call` does, would not have the whole effect."""
         yield from ()
 
-    def slow_objections(self) -> Iterator[Objection]:
-        """Warnings that take too long to look for during every import. They are found when the status is asked for."""
-        yield from ()
-
     def present(self, layer: Layer) -> None:
         """Decide what the layer shows in the place."""
         function = inner(layer.raw)

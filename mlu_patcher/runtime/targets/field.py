@@ -8,7 +8,7 @@ from mlu_patcher.manifest.effects import Objection
 from mlu_patcher.manifest.fit import Misfit
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.runtime.objects import records
-from mlu_patcher.runtime.objects.places import Place
+from mlu_patcher.runtime.objects.places import Place, namespace
 from mlu_patcher.runtime.targets import used_early
 from mlu_patcher.runtime.targets.base import Host, LiveTarget
 from mlu_patcher.runtime.targets.layer import Layer
@@ -23,7 +23,8 @@ class FieldTarget(LiveTarget):
         super().__init__(place, patch, host)
         field = records.field_of(place.owner, place.name)
         assert field is not None
-        self._obstacle = effects.to_new_default(field)
+        self._obstacle, self._record = effects.to_new_default(field), field.record
+        self._shares_default = "__pydantic_fields__" not in namespace(place.owner)  # Pydantic copies it.
         # With slots, the class attribute is what reads each instance's own value.
         self._class_holds_default = not _governs_instances(self.original)
         self._default = self.original
@@ -40,6 +41,8 @@ class FieldTarget(LiveTarget):
     def objections(self, patch: Patch, value: Any, beneath: Any) -> Iterator[Objection]:
         if self._obstacle and not _governs_instances(value):
             yield self._obstacle
+        elif self._shares_default and type(value).__hash__ is None:  # What a dataclass takes for mutable.
+            yield effects.shared_default(self._record)
         yield from used_early.as_value(self.place)
         yield from used_early.as_constructor(self.place)
 

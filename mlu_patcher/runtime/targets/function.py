@@ -5,7 +5,7 @@ is made to forward, so a reference that was taken earlier reaches the patch too.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from types import FunctionType
 from typing import Any
 
@@ -24,6 +24,7 @@ from mlu_patcher.runtime.targets import used_early
 from mlu_patcher.runtime.targets.base import Host
 from mlu_patcher.runtime.targets.deferring import DeferringTarget
 from mlu_patcher.runtime.targets.layer import Layer
+from mlu_patcher.runtime.targets.recursion import explain_recursion
 
 
 class FunctionTarget(DeferringTarget):
@@ -75,8 +76,24 @@ class FunctionTarget(DeferringTarget):
             return found
         return shapes.misfits(descriptors.with_function(self.original, definition, self.place), value, **options)
 
-    def slow_objections(self) -> Iterator[Objection]:
-        return used_early.as_function(self.place)
+    def objections(self, patch: Patch, value: Any, beneath: Any) -> Iterator[Objection]:
+        yield from super().objections(patch, value, beneath)
+        if "no-effect" not in patch.ignore:
+            yield from used_early.as_function(self.place)
+
+    def present(self, layer: Layer) -> None:
+        """vLLM may have marked the function with attributes, and goes on asking its name for them."""
+        super().present(layer)
+        function = inner(layer.shown)
+        marks = {name: value for name, value in self._marks.items() if not hasattr(function, name)}
+        if marks and type(function) is FunctionType:
+            copy = function if layer.is_exclusive else self._show_copy(layer)
+            copy.__dict__ = {**marks, **copy.__dict__}  # The author's own function gains no attribute.
+        elif marks and type(namespace(function)) is dict:
+            namespace(function).update(marks)
+        is_inherited_static = self._unpatched is MISSING and descriptors.binding_of(self.original) == "staticmethod"
+        if is_inherited_static and layer.patch.action.decorates and type(layer.shown) is staticmethod:
+            layer.shown = methods.InheritedStaticMethod(inner(layer.shown), self.original, self.place)
 
     def saved_forms(self, beneath: Any) -> list[tuple[Any, Any]]:
         forms = super().saved_forms(beneath)
@@ -102,11 +119,30 @@ class FunctionTarget(DeferringTarget):
     def publish(self, layers: Sequence[Layer], *, is_fresh: bool) -> None:
         spread = [layer for layer in layers if layer.patch.scope == "everywhere"]
         if self._redirect and spread and self._may_forward:
+            for forwarder in self._redirect.forwarders:
+                forwarder.on_recursion = partial(explain_recursion, spread[-1].patch)
             destination = self._destination(spread[-1], self.original)
             self._redirect.aim(destination, self._destinations_of_registered_links(self._redirect, spread))
         elif self._redirect:
             self._redirect.restore()
         super().publish(layers, is_fresh=is_fresh)
+
+    @property
+    def _marks(self) -> dict[str, Any]:
+        """The original's attributes, but for those that describe its own code to Python and to torch.compile."""
+        attributes = namespace(inner(self.original)).items()
+        about_the_code = ("__", "_torchdynamo", "_dynamo", *descriptors.CACHE_CONTROLS)
+        return {
+            name: value
+            for name, value in attributes
+            if not name.startswith(about_the_code) and not any(value is link for link in self._links)
+        }
+
+    def _for_the_place(self, layers: Sequence[Layer]) -> Any:
+        shown = super()._for_the_place(layers)
+        if isinstance(shown, methods.InheritedStaticMethod):
+            shown.rebuild = lambda function: reduce(lambda below, layer: layer.around(below), layers, function)
+        return shown
 
     @property
     def _forwards_original(self) -> bool:

@@ -8,7 +8,8 @@ from functools import partial
 from mlu_patcher.manifest import early_uses, effects
 from mlu_patcher.manifest.early_uses import Use, Uses
 from mlu_patcher.manifest.effects import Objection
-from mlu_patcher.runtime.objects.modules import Variables, from_imports, once_for_each_import, scopes_of, source_tree
+from mlu_patcher.manifest.file_facts import fact_about
+from mlu_patcher.runtime.objects.modules import Variables, from_imports, once_for_each_import, scopes_of, source_text
 from mlu_patcher.runtime.objects.places import Place, namespace
 
 _MAX_RE_EXPORTS = 16
@@ -58,7 +59,8 @@ def _imported_from(scope: Variables, alias: str) -> tuple[Variables, str] | None
 
 
 def _objections(scope: Variables, name: str, first_use: Callable[[Uses, str], Use | None]) -> Iterator[Objection]:
-    if use := first_use(_uses_in(scope), name):
+    # A name that only its definition mentions is not used.
+    if _source_of(scope).count(name.rpartition(".")[2]) > 1 and (use := first_use(_uses_in(scope), name)):
         package = str(scope.get("__package__")).replace(".", "/")
         file = os.path.join(package, os.path.basename(str(scope.get("__file__"))))
         yield effects.used_early(name, f"{file}:{use.line}")
@@ -66,5 +68,8 @@ def _objections(scope: Variables, name: str, first_use: Callable[[Uses, str], Us
 
 @once_for_each_import
 def _uses_in(scope: Variables) -> Uses:
-    tree = source_tree(scope)
-    return early_uses.early_uses(tree) if tree else {}
+    stored = fact_about(_source_of(scope).encode(errors="replace"), early_uses.early_uses_in)
+    return {name: [Use(*fields) for fields in uses] for name, uses in stored.items()}
+
+
+_source_of = once_for_each_import(source_text)

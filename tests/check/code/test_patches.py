@@ -116,7 +116,7 @@ def test_an_unfinished_upgrade_fails(world):
     }
     set_up(world, functions + "gone = 1", functions, files)
     result = result_of(world)
-    assert list(map(severities, result["patches"])) == [[("error", "guard-gap")], [], [], []]
+    assert list(map(severities, result["patches"])) == [[("error", "guard-gap")], [], [], [("warning", "unported")]]
     assert result["findings"] == []
     output = world.cli("check", "plug", *RELEASES, exits=1).stdout
     assert f"Skipped on vLLM {NEW}: `left`, `older`." in output and "(1 ok, 3 skipped)" in output

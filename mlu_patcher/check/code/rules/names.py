@@ -103,6 +103,7 @@ class _Names:
             f"{cause}, so this assignment does not reach the code that uses it from there",
             f"assign to `{home}` too, or make this a patch in a manifest",
             suggestions=(str(home),),
+            own_severity="warning",  # Other code may still read it from there.
             location=file.location(use.line, use.column),
             name=str(importer),
             cause=cause,

@@ -1,0 +1,150 @@
+"""Failures come at start-up, and no patch's code runs while what it needs is half loaded."""
+
+import pytest
+
+from tests.support.world import entry
+
+LATER = {"later": "def g(x):\n    return x + 1"}
+
+
+def edit(find, replace, **keys):
+    return {"target": "vllm.later:g", "edits": [{"find": find, "replace": replace}], **keys}
+
+
+PREDICATES = "def yes(): return True\ndef no(): return False\ndef too_early(): raise SystemExit('asked')"
+
+
+@pytest.mark.parametrize(
+    "patches",
+    [
+        [edit("x - 1", "x")],
+        [edit("x + 1", "x + 2"), edit("x + 1", "x + 3")],
+        [edit("x - 1", "x", when=".mine:yes")],
+        [edit("x + 1", "x + 2", when=".mine:too_early"), edit("x - 1", "x")],
+        [{**edit("1", "2"), "target": "vllm.later:gone"}],
+    ],
+)
+def test_an_edit_that_cannot_go_in_fails_the_import_of_vllm(world, patches):
+    world.install(LATER)
+    world.patch(*patches, code=PREDICATES)
+    world.run("assert 'set.yaml' in error_of(lambda: __import__('vllm'))")
+    world.run("import vllm\nassert states()[-1] == 'failed'", MLU_PATCHER_ON_ERROR="warn")
+
+
+@pytest.mark.parametrize(
+    "patches",
+    [
+        [edit("x - 1", "x", when=".mine:no")],
+        [edit("x - 1", "x", ignore=["edit-missing"])],
+        [edit("x + 1", "x + 2", when=".mine:too_early"), edit("x + 1", "x + 3", when=".mine:no")],
+        [edit("x + 1", "x + 2", when=".mine:too_early"), edit("x + 2", "x + 3")],
+        [edit("x - 1", "x", id="old"), edit("x + 1", "x + 2", overrides="old", when=".mine:too_early")],
+    ],
+)
+def test_an_edit_that_may_yet_go_in_does_not_and_no_predicate_is_asked_without_need(world, patches):
+    world.install(LATER)
+    world.patch(*patches, code=PREDICATES)
+    world.run("import sys, vllm\nassert 'failed' not in states() and 'vllm.later' not in sys.modules")
+
+
+def test_one_import_of_vllm_prepares_every_later_start(world):
+    world.install({**LATER, "other": "def h():\n    return 1"})
+    skipped = {"target": "vllm.other:h", "edits": [{"find": "7", "replace": "8"}], "ignore": ["edit-missing"]}
+    world.patch(edit("x + 1", "x + 2", has="vllm.later:g"), skipped)
+    world.run("import vllm")
+    files = sorted((world.root / "cache").rglob("*"))
+    world.run("""
+        import sys, vllm.later, vllm.other
+        assert vllm.later.g(0) == 2 and "mlu_patcher.editing.engine" not in sys.modules
+    """)
+    assert sorted((world.root / "cache").rglob("*")) == files
+
+
+def test_a_patched_module_that_is_run_by_its_path_is_refused(world):
+    world.install({"tool": "import vllm\ndef g():\n    return 1\nif __name__ == '__main__':\n    print(g())"})
+    world.patch({**edit("1", "2"), "target": "vllm.tool:g"})
+    assert "python -m vllm.tool" in world.python("site/vllm/tool.py").stderr
+    assert world.python("-m", "vllm.tool").stdout == "2\n"
+
+
+REGISTRY = {
+    "config": "import vllm.registry\nclass Config: pass",
+    "registry": "PARSERS = []",
+    "parser": "from vllm.config import Config\nclass Parser: pass",
+}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "from vllm.parser import Parser as found",
+        "from vllm.config import Config as found",
+        "from .helper import found",
+        "found = find()",
+        "try:\n        import vllm.optional\n    except ImportError:\n        from vllm.parser import Parser as found",
+    ],
+)
+def test_a_call_that_imports_in_its_body_waits_for_vllm_and_runs_once(world, body):
+    world.install(REGISTRY)
+    code = "def find():\n    import vllm.parser\n    return vllm.parser.Parser\n"
+    code += f"def register(table):\n    table.append('once')\n    {body}\n    table.append(found.__name__)"
+    world.patch(entry("registry:PARSERS", "register", "call"), code=code)
+    world.write({"patches/helper.py": "from vllm.parser import Parser as found"})
+    world.run("import vllm.config, vllm.registry as r\nassert r.PARSERS in (['once', 'Parser'], ['once', 'Config'])")
+
+
+def test_a_call_whose_import_cannot_be_foreseen_is_told_what_to_do(world):
+    world.install(REGISTRY)
+    world.patch(entry("registry:PARSERS", "register", "call"), code="def register(_): __import__('vllm.parser')")
+    world.run("assert 'at the top of its module' in error_of(lambda: __import__('vllm.config'))")
+
+
+PLATFORMS = """
+    import importlib
+    _found = None
+    def __getattr__(name):
+        global _found
+        if name != "current_platform":
+            raise AttributeError(name)
+        if _found is None:
+            try:
+                module = importlib.import_module("plug").register()
+            except Exception:
+                module = "fallback"
+            _found = importlib.import_module(module).Chip()
+        return _found
+"""
+
+
+@pytest.mark.parametrize("importer", ["plug", "chip"])
+@pytest.mark.parametrize(("target", "seen"), [("pick", "pick()"), ("NAME", "NAME")])
+def test_a_replacement_that_needs_the_platform_waits_until_vllm_has_chosen_it(world, importer, target, seen):
+    world.install({"platforms.__init__": PLATFORMS, "backends": "NAME = None\ndef pick(): return None"})
+    files = {"plug": "def register(): return 'chip'", "chip": "class Chip: pass", "fallback": "class Chip: pass"}
+    files[importer] = "import vllm.backends\n" + files[importer]
+    world.write({f"site/{name}.py": text for name, text in files.items()})
+    code = "from vllm.platforms import current_platform as NAME\ndef pick(): return NAME"
+    world.patch(entry(f"backends:{target}", target), code=code)
+    world.run(f"""
+        from vllm.platforms import current_platform
+        import vllm.backends, vllm.platforms
+        assert type(current_platform).__module__ == "chip" and vllm.backends.{seen} is current_platform
+        assert vllm.platforms.__getattr__.__globals__ is vars(vllm.platforms)
+    """)
+
+
+def test_a_shipped_patch_that_no_longer_fits_stops_only_those_who_rely_on_it(world):
+    world.install({"envs": "def compile_factors(): return {}", "a": "A = 1"}, "0.36.0")
+    script = """
+        from mlu_patcher.runtime.process import PROCESS
+        from mlu_patcher.runtime.refusal import Refusal
+        import vllm
+        PROCESS.ledger.fail(Refusal(next(one for one in PROCESS.ledger.plan.active if one.is_shipped), None, "unfit"))
+        print(bool(PROCESS.ledger.fatal))
+    """
+    world.env["MLU_PATCHER_DISABLE"] = "mlu"
+    assert world.run(script).stdout == "False\n"
+    world.write({"mlu/torch_mlu-1.29.dist-info/METADATA": "Name: torch_mlu\nVersion: 1.29"})
+    assert world.run(script, PYTHONPATH=f"{world.root}/site:{world.root}/mlu").stdout == "True\n"
+    world.patch(entry("a:A", value=2))
+    assert world.run(script).stdout == "True\n"
