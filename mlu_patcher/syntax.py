@@ -28,9 +28,12 @@ def without_collecting() -> Iterator[None]:
 
 
 def parse(text: str) -> ast.Module:
+    """The same under -OO, where `ast.parse` drops docstrings from Python 3.14."""
     with without_collecting(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Other people's invalid escapes are not our output.
-        return ast.parse(text)
+        tree = compile(text, "<unknown>", "exec", ast.PyCF_ONLY_AST, dont_inherit=True, optimize=0)
+    assert isinstance(tree, ast.Module)
+    return tree
 
 
 @lru_cache(maxsize=128)

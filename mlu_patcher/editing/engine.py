@@ -1,16 +1,17 @@
 """Applying the edits of several patches to one module's source: each patch wholly, or not at all."""
 
 import ast
+import sys
 import warnings
 from collections.abc import Sequence
 from types import CodeType
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from mlu_patcher import syntax
-from mlu_patcher.editing import matching, signatures
+from mlu_patcher.editing import defaults, matching, signatures, sites
 from mlu_patcher.editing.definitions import Path, all_definitions, decorator_names, definitions_of, why_undefined
 from mlu_patcher.editing.nearest import nearest
-from mlu_patcher.editing.outcomes import NOTE_CALL, EditOutcome, Remark, using_variable
+from mlu_patcher.editing.outcomes import NOTE_CALL, EditOutcome, Remark, Site, never_run, using_variable
 from mlu_patcher.editing.places import ends, expressions
 from mlu_patcher.editing.places.base import Place, Search, Unfit
 from mlu_patcher.editing.text import Source
@@ -36,7 +37,7 @@ class _Made(NamedTuple):
 
 
 class ModuleEditor:
-    """`source` and `code` are the module with the patches so far. A copy of it goes its own way.
+    """`source` is the module with the patches so far. A copy of it goes its own way.
 
     Making one raises what the parser does.
     """
@@ -47,32 +48,37 @@ class ModuleEditor:
         self._code: CodeType | None = None
         self._made: tuple[_Made, ...] = ()
 
-    @property
-    def code(self) -> CodeType:
-        self._code = self._code or compiled(self.source.text, self._filename)
-        return self._code
-
     def apply_all(self, patches: Sequence[Patch]) -> list[EditOutcome]:
-        """Compiling is slow, so it is done once, and after each patch only if that fails."""
+        """Compiling is slow, so it is done once, and after each patch only if that leads to a refusal."""
         before = (self.source, self._code, self._made)
         outcomes = [self.apply(patch, compiling=False) for patch in patches]
         try:
-            self._code = compiled(self.source.text, self._filename)
-        except syntax.UNPARSABLE:
+            return list(map(_judged, patches, outcomes, self._sites_of(patches, sites.EVERY_PYTHON)))
+        except (_Refused, *syntax.UNPARSABLE):
             self.source, self._code, self._made = before
             return list(map(self.apply, patches))
-        return outcomes
 
     def apply(self, patch: Patch, *, compiling: bool = True) -> EditOutcome:
         before = (self.source, self._code, self._made)
         try:
             outcome = self._apply(patch)
-            if compiling:
-                self._compile(patch)
-            return outcome
+            if not compiling:
+                return outcome
+            self._compile(patch)
+            return _judged(patch, outcome, *self._sites_of([patch], sites.EVERY_PYTHON))
         except _Refused as refused:
             self.source, self._code, self._made = before
             return EditOutcome(refused.remark)
+
+    def to_run(self, patches: Sequence[Patch], outcomes: Sequence[EditOutcome]) -> tuple[CodeType, list[EditOutcome]]:
+        """The code for this interpreter, and the outcomes with the sites that running it must confirm."""
+        found = self._sites_of(patches, [tuple(sys.version_info)])
+        found = [[] if "no-effect" in patch.ignore else own for patch, own in zip(patches, found, strict=True)]
+        tree = sites.reporting(self.source, [site for own in found for site in own])
+        code = (
+            compiled(tree or self.source.text, self._filename, -1) if tree or sys.flags.optimize else self._compiled()
+        )
+        return code, [outcome._replace(sites=own) for outcome, own in zip(outcomes, found, strict=True)]
 
     def track_calls(self, patch: Patch) -> bool:
         """Have the patch's target note that it is called. Not a kernel, whose compiler would read that line too."""
@@ -92,18 +98,29 @@ class ModuleEditor:
             raise _Refused(Remark("target-missing", why_undefined(original.tree, target.module, target.path)))
         touched: dict[Path, None] = {}
         remarks = []
-        for index, edit in enumerate(patch.edits):
+        for index in range(len(patch.edits)):
             search = matching.search_in(self.source, target.path)
             places = self._make(patch, index, search)
             touched.update(dict.fromkeys(_paths_around(search, target.path, places)))
-            if any(place.is_dead_end(edit.operation) for place in places):
-                message = "the new code comes right after a `return`, `raise`, `break` or `continue`, so it never runs"
-                remarks.append(Remark("no-effect", message, "put it `before` that statement", index, True))
         for misfit in signatures.misfits(original.tree, self.source.tree, touched):
             if misfit.code not in patch.ignore:
                 raise _Refused(misfit)
             remarks.append(misfit)
-        return EditOutcome(None, remarks, list(touched))
+        changed = list(defaults.changed(original.tree, self.source.tree, touched))
+        return EditOutcome(None, remarks, list(touched), defaults=changed)
+
+    def _sites_of(self, patches: Sequence[Patch], pythons: sites.Pythons) -> list[list[Site]]:
+        finder = sites.SiteFinder(self.source, self._compiled(), pythons)
+        found: dict[object, list[Site]] = {patch: [] for patch in patches}
+        for mark in self.source.marks:
+            patch, index = cast(tuple[Patch, int], mark.owner)
+            if patch in found:
+                found[patch] += finder.sites_at(mark, index)
+        return [found[patch] for patch in patches]
+
+    def _compiled(self) -> CodeType:
+        self._code = self._code or compiled(self.source.text, self._filename)
+        return self._code
 
     def _make(self, patch: Patch, index: int, search: Search) -> list[Place]:
         edit = patch.edits[index]
@@ -114,7 +131,8 @@ class ModuleEditor:
             if len(search.source.text) + len(edit.code) * len(places) > MAX_TEXT:
                 raise Unfit("with this edit the module would be larger than 16 MiB")
             code = expressions.qualified(edit.code, dict(patch.using), using_variable(patch))
-            self.source = matching.edited(search, patch.target.path, edit._replace(code=code), places)
+            self.source = matching.edited(search, patch.target.path, edit._replace(code=code), places, (patch, index))
+            self._code = None
         except Unfit as unfit:
             raise _Refused(Remark("edit-missing", str(unfit), unfit.advice, index, True)) from None
         except syntax.UNPARSABLE as error:
@@ -127,7 +145,7 @@ class ModuleEditor:
     def _compile(self, patch: Patch) -> None:
         """The compiler refuses more than the parser does, such as a `break` outside a loop."""
         try:
-            self._code = compiled(self.source.text, self._filename)
+            self._compiled()
         except syntax.UNPARSABLE as error:
             texts_after = [*(made.text_before for made in self._made[1:]), self.source.text][-len(patch.edits) :]
             index = next(index for index, text in enumerate(texts_after) if not _compiles(text))
@@ -173,10 +191,19 @@ class ModuleEditor:
         return None
 
 
-def compiled(module: ast.Module | str, filename: str) -> CodeType:
+def compiled(module: ast.Module | str, filename: str, optimize: int = 0) -> CodeType:
+    """With `optimize=-1`, as this interpreter's -O says."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # As in `syntax.parse`.
-        return compile(module, filename, "exec", dont_inherit=True)
+        return compile(module, filename, "exec", dont_inherit=True, optimize=optimize)
+
+
+def _judged(patch: Patch, outcome: EditOutcome, found: list[Site]) -> EditOutcome:
+    """With its sites. Raises _Refused if an edit can never run."""
+    remark = never_run(found)
+    if remark and remark.code not in patch.ignore:
+        raise _Refused(remark)
+    return outcome._replace(warnings=[*outcome.warnings, *filter(None, [remark])], sites=found)
 
 
 def _compiles(text: str) -> bool:

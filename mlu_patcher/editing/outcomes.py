@@ -1,7 +1,7 @@
 """What becomes of a patch's edits, as plain data that a cache can hold. Importing this is cheap."""
 
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from mlu_patcher.manifest.patch import Patch
@@ -10,6 +10,7 @@ from mlu_patcher.manifest.problems import Location
 # A patch's new code reaches its `using` names through a hidden variable of the module, whose name starts with this.
 USING_PREFIX = "_using_"
 NOTE_CALL = "_note_call"  # What an edited function calls on that variable, while calls are tracked.
+RAN = "_edits_ran_"  # The variable in which a module notes that it has run a statement that an edit depends on.
 
 
 class Remark(NamedTuple):
@@ -32,18 +33,63 @@ class Remark(NamedTuple):
         return edit.code_location if self.is_about_new_code else edit.location
 
 
+class Site(NamedTuple):
+    """A statement that an edit has changed. Other statements are named by their positions in the edited text."""
+
+    edit: int
+    choices: Sequence[tuple[str, int]]  # Each set of alternatives that it is in, and which of them it is in.
+    why_not: str = ""  # Why it never runs, if source says.
+    needs: int = 0  # The module may or may not come to this statement.
+    undone_by: Sequence[int] = ()  # Each of these would take the name of its definition.
+    function: Sequence[str] = ()  # The path of the function that must outlast the import.
+    line: int = 0  # That function's first.
+
+    @property
+    def heading(self) -> tuple[str, int]:
+        return self.function[-1], self.line
+
+
+class Default(NamedTuple):
+    """A default that an edit has changed."""
+
+    owner: Sequence[str]  # The path of the class that has the field, or of the function that has the parameter.
+    name: str
+    code: str
+
+
 class EditOutcome(NamedTuple):
     refusal: Remark | None = None  # With one, none of the patch's edits is made.
-    warnings: Sequence[Remark] = ()
+    warnings: Sequence[Remark] = ()  # The refusals that the patch ignores.
     touched: Sequence[tuple[str, ...]] = ()  # The paths of the functions and variables that it changes.
+    sites: Sequence[Site] = ()
+    defaults: Sequence[Default] = ()
 
     def as_data(self) -> object:
-        return self.refusal and tuple(self.refusal), list(map(tuple, self.warnings)), list(self.touched)
+        return self.refusal and tuple(self.refusal), *(list(map(tuple, records)) for records in self[1:])
 
     @staticmethod
     def from_data(data: Any) -> "EditOutcome":
-        refusal, warnings, touched = data
-        return EditOutcome(refusal and Remark(*refusal), [Remark(*one) for one in warnings], list(map(tuple, touched)))
+        refusal, warnings, touched, sites, defaults = data
+        return EditOutcome(
+            refusal and Remark(*refusal),
+            [Remark(*one) for one in warnings],
+            list(map(tuple, touched)),
+            [Site(*one) for one in sites],
+            [Default(*one) for one in defaults],
+        )
+
+
+def never_run(sites: Sequence[Site], why_not: Callable[[Site], str] = lambda _: "") -> Remark | None:
+    """About a patch's first edit that cannot run. A patch may edit several alternatives, if one of those does."""
+    reasons = [(site, site.why_not or why_not(site)) for site in sites]
+    taken: dict[str, set[int]] = {}
+    for name, choice in (pair for site, reason in reasons if not reason for pair in site.choices):
+        taken.setdefault(name, set()).add(choice)
+    for site, reason in reasons:
+        if reason and not any(taken.get(name, set()) - {choice} for name, choice in site.choices):
+            advice = "edit the code that does run, or say `ignore: [no-effect]` if this is for another setup"
+            return Remark("no-effect", f"the edited code never runs: {reason}", advice, site.edit, True)
+    return None
 
 
 def using_variable(patch: Patch) -> str:

@@ -2,9 +2,8 @@
 
 import ast
 import io
-import re
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -18,6 +17,28 @@ class Splice(NamedTuple):
     end: int
     text: str
 
+    @property
+    def growth(self) -> int:
+        return len(self.text) - (self.end - self.start)
+
+
+class Mark(NamedTuple):
+    """A stretch of a text, which is followed through its changes."""
+
+    owner: Hashable
+    start: int
+    end: int
+
+    def after(self, splices: Sequence[Splice]) -> "Mark":
+        """It grows to take in the whole of a change that overlaps it."""
+        start = min([self.start, *(one.start for one in splices if one.end > self.start > one.start)])
+        end = max([self.end, *(one.end for one in splices if one.end > self.end > one.start)])
+        return Mark(
+            self.owner,
+            start + sum(one.growth for one in splices if one.end <= start),
+            end + sum(one.growth for one in splices if one.start < end),
+        )
+
 
 class Source:
     """Positions are offsets in the text. The parser counts columns in bytes, and these are in characters."""
@@ -25,6 +46,7 @@ class Source:
     def __init__(self, text: str, tree: ast.Module | None = None) -> None:
         self.text = text
         self.tree = tree or syntax.parse(text)
+        self.marks: Sequence[Mark] = ()
         self._parents: dict[ast.AST, ast.AST] = {}
 
     @cached_property
@@ -144,14 +166,9 @@ def lines_inside_data(source: Source, root: ast.AST | None = None) -> set[int]:
     return inside
 
 
-_STRING_OR_COMMENT = re.compile(
-    r"""#[^\n]*|'''(?:\\.|[^\\])*?'''|\"\"\"(?:\\.|[^\\])*?\"\"\"|'(?:\\.|[^\\'\n])*'|"(?:\\.|[^\\"\n])*\"""", re.DOTALL
-)
-
-
 def _continued_lines(literals: str) -> Iterable[int]:
     """Counted from 0. Short strings that merely follow one another on several lines can be indented freely."""
-    for literal in _STRING_OR_COMMENT.finditer(literals):
+    for literal in snippets.STRING_OR_COMMENT.finditer(literals):
         if breaks := literal[0].count("\n"):
             first = literals.count("\n", 0, literal.start())
             yield from range(first + 1, first + breaks + 1)

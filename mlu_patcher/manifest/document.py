@@ -34,6 +34,7 @@ class Node:
     tag: str | None = None
     plain: bool = False  # A scalar with no quotes and no tag.
     is_block_text: bool = False  # A scalar on the lines below a `|` or `>`.
+    folds: bool = False  # A scalar whose lines YAML joins: any on several lines, but for a `|`.
     flow: bool = False  # A collection written in brackets or braces.
     items: list["Node"] = field(default_factory=list)
     entries: dict[str, tuple["Node", "Node"]] = field(default_factory=dict)
@@ -106,7 +107,8 @@ class _Composer:
             self.add_to_size(start, 1, len(event.value), depth)
             tag = event.tag if event.tag in _TAGS else None
             plain = not event.style and not event.tag
-            return Node("scalar", start, end, event.value, tag, plain, is_block_text=event.style in ("|", ">"))
+            is_block_text, folds = event.style in ("|", ">"), event.style != "|" and start.line < end[0]
+            return Node("scalar", start, end, event.value, tag, plain, is_block_text, folds)
         self.add_to_size(start, 1, 0, depth + 1)
         children = []
         while not isinstance(child := next(self.events), yaml.CollectionEndEvent):

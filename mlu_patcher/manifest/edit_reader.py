@@ -1,7 +1,10 @@
 """From the nodes of a patch's `edits` to `Edit` records, with the Python in them read as it was written."""
 
+import ast
 import re
 from collections.abc import Iterator
+
+import yaml
 
 from mlu_patcher.manifest import snippets
 from mlu_patcher.manifest.document import LINE_BREAK, Node
@@ -11,6 +14,7 @@ from mlu_patcher.manifest.problems import Location, Problem, did_you_mean
 MAX_COUNT = 10_000
 _KEYS = ("find", "count", *OPERATIONS)
 _ANCHOR = re.compile(r"^ *&\S+\s+")
+_LINE_END = "\ue000"  # A character for private use, which marks where YAML joins two lines.
 _USE_A_BLOCK = "YAML reads code as it is in a block: write `{key}: |`, and the code on the lines below"
 
 
@@ -59,13 +63,16 @@ class EditReader:
         is_read_by_yaml = node.kind == "scalar" and (not node.plain or node.start.line == node.end[0])
         text = node.text if is_read_by_yaml else self._as_written(node)
         code = _without_margin(text)
-        if snippets.is_blank(code):
+        if is_read_by_yaml and node.folds and _is_changed_by_folding(self._with_line_ends(node), code):
+            message = f"YAML joins the lines of `{key}`, which makes other code of them"
+            self._problems.append(Problem(node.start, message, advice))
+        elif snippets.is_blank(code):
             if key == "find" or (not code and key != "replace"):
                 self._problems.append(Problem(node.start, f"`{key}` has no code"))
         elif error := snippets.syntax_error(code):
             message = f"`{key}` is not valid Python: {error.msg}"
             where = self._place_of(error, node, text, code)
-            self._problems.append(Problem(where, message, "" if node.is_block_text else advice))
+            self._problems.append(Problem(where, message, "" if node.is_block_text and not node.folds else advice))
         return code
 
     def _as_written(self, node: Node) -> str:
@@ -81,6 +88,19 @@ class EditReader:
             while lines and lines[-1][:lead].strip(" -")[:1] in ("", "#") and snippets.is_blank(lines[-1].lstrip(" -")):
                 lines.pop()
         return _ANCHOR.sub("", "\n".join(lines))
+
+    def _with_line_ends(self, node: Node) -> str:
+        """The text that YAML makes of a scalar, with a mark wherever a line of the manifest ended."""
+        lines = self._lines[node.start.line - 1 : node.end[0]]
+        lines[-1] = lines[-1][: node.end[1] - 1]
+        lines[0] = ">" if node.is_block_text else lines[0][node.start.column - 1 :]
+        for index in range(node.is_block_text, len(lines) - 1):
+            if lines[index].strip() and (node.is_block_text or not lines[index].endswith("\\")):
+                lines[index] = lines[index].rstrip() + _LINE_END
+        try:
+            return str(yaml.load("\n".join(lines), yaml.BaseLoader))
+        except yaml.YAMLError:  # As with a header such as `>2`. Then any space may have been a line's end.
+            return node.text.replace(" ", f"{_LINE_END} ")
 
     def _place_of(self, error: SyntaxError, node: Node, text: str, code: str) -> Location:
         """The error's place in the manifest, where the line at fault can be found there unchanged."""
@@ -128,6 +148,17 @@ def _mistaken_combination(edit: Node) -> Iterator[Problem]:
             yield Problem(edit.entries[key][0].start, f"`append` takes no `{key}`", "to add at a place, use `after`")
     elif not _has(edit, "find"):
         yield Problem(edit.start, f"`{operations[0]}` needs a `find`", "to add at the end, use `append`")
+
+
+def _is_changed_by_folding(marked: str, code: str) -> bool:
+    """Whether a comment has swallowed the next line, or the lines as they stand are other Python than `code`."""
+    if any(f"{_LINE_END} " in comment for comment in snippets.comments_in(marked)):
+        return True
+    as_written = _without_margin(marked.replace(f"{_LINE_END} ", "\n").replace(_LINE_END, ""))
+    ours, theirs = snippets.first_reading(as_written), snippets.first_reading(code)
+    if ours is None or theirs is None or ours.scaffold != theirs.scaffold:
+        return False
+    return ast.dump(ours.tree) != ast.dump(theirs.tree)
 
 
 def _without_margin(text: str) -> str:

@@ -27,6 +27,9 @@ _ENDINGS = (
     f"\n{_DEEPER}case _: pass",
 )
 _FIRST_WORD = re.compile(r"(?:\s|#[^\n]*\n)*(\w*)")
+STRING_OR_COMMENT = re.compile(
+    r"""#[^\n]*|'''(?:\\.|[^\\])*?'''|\"\"\"(?:\\.|[^\\])*?\"\"\"|'(?:\\.|[^\\'\n])*'|"(?:\\.|[^\\"\n])*\"""", re.DOTALL
+)
 
 
 class Scaffold(NamedTuple):
@@ -80,6 +83,10 @@ def first_reading(text: str) -> Reading | None:
 def is_blank(text: str) -> bool:
     """It has nothing but comments."""
     return all(not line.strip() or line.lstrip().startswith("#") for line in text.split("\n"))
+
+
+def comments_in(text: str) -> list[str]:
+    return [found for found in STRING_OR_COMMENT.findall(text) if found.startswith("#")]
 
 
 def syntax_error(text: str) -> SyntaxError | None:

@@ -83,6 +83,9 @@ CASES = {
     "a long string in an expression": ("if x:\n  y = a.b", ("a.b", '"""1\n2"""'), 'if x:\n  y = """1\n2"""'),
     "a message for an assert": ("assert a.b", ("a.b", "a.b, c"), "assert a.b, c"),
     "one more manager": ("with a as x, b.c:\n  f()", ("b.c", "b.c, d"), "with a as x, b.c, d:\n  f()"),
+    "a comment before a semicolon": ("n = f(1); n += 1", ("f(1)", "g()  # why"), "n = (g()  # why\n); n += 1"),
+    "a tuple keeps a comma": ("x = (a.b, c.d)", ("a.b", ""), "x = (c.d,)"),
+    "a tuple with no brackets": ("a.b, c = f()", at("a.b", "after", "d"), "a.b, d, c = f()"),
     "the end of a module": ("a = 1  # why", append("b = 2"), "a = 1  # why\nb = 2"),
 }
 
@@ -185,6 +188,9 @@ def test_edits_that_fight_name_each_other():
     ("source", "change", "words"),
     [
         ("X, Y = [1], [2]", append("3"), "no items to `append` to"),
+        ("X = (a.b, a.b, c)", at("a.b", "replace", "", count=2), "would be read as other code"),
+        ("def X(a):\n match a:\n  case 1: f()", ("1", "limit"), "would be read as other code"),
+        ("def X(a=1): ...", ("a=1", "a=1, /"), "cannot end with `/`"),
         ("X = {a.b}", ("a.b", ""), "the set would be a dict"),
         ("X = a.b", ("a.b", "[own for own in c]"), "a name in `using` too"),
         ("X = a.b", ("X = a.b", "own = own(1)\nX = own"), "a name in `using` too"),
@@ -193,11 +199,6 @@ def test_edits_that_fight_name_each_other():
 def test_an_edit_that_would_silently_mean_something_else(source, change, words):
     _, (outcome,) = apply_to(source, edit("m:X", change, using={"own": ".mine:own"}))
     assert words in outcome.refusal.message
-
-
-def test_code_after_a_return_is_reported():
-    _, (outcome,) = apply_to(SOURCE, edit("m:C.size", append("f()")))
-    assert [remark.code for remark in outcome.warnings] == ["no-effect"]
 
 
 def test_using_names_are_the_new_codes_alone_and_later_edits_find_them_as_written():

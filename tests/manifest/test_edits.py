@@ -30,6 +30,10 @@ HEAD = "patches:\n  - target: vllm.m:f\n    edits:\n      - find: x\n        rep
         ("|\n          if a:\n              b\n", "if a:\n    b"),
         ("[\n          1,\n          2]", "[\n          1,\n          2]"),
         ('""', ""),
+        (">\n          a = 1 +\n          2\n", "a = 1 + 2"),
+        (">-\n          f(a,\n          '#')  # Why.\n\n          g()", "f(a, '#')  # Why.\ng()"),
+        ("'# Why.\n\n          a = f(1,\n          2)'", "# Why.\na = f(1, 2)"),
+        ('"# A long\\\n          \\ comment.\\nf()"', "# A long comment.\nf()"),
     ],
 )
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
@@ -45,6 +49,13 @@ def test_code_is_read_as_it_was_written(written, code, newline):
 @pytest.mark.parametrize(
     ("written", "place", "words"),
     [
+        (">\n          # Why.\n          a = 5", (5, 18), "YAML joins the lines of `replace`"),
+        (">\n          a = 4  # Why.\n          a +=\n          1", (5, 18), "YAML joins the lines"),
+        ('>\n          a: str = "x"\n          """Doc."""', (5, 18), "YAML joins the lines"),
+        ("&a >2\n          f()  # Why.\n          g()", (5, 18), "YAML joins the lines"),
+        ("'f()  # Why.\n          g()'", (5, 18), "YAML joins the lines"),
+        ('"a = f\n          (b)"', (5, 18), "write `replace: |`"),
+        (">\n          a = 1\n          b = 2", None, "write `replace: |`"),
         ("if a: b", (5, 18), "put quotes around it, as in 'if a: b'"),
         ("if a:", (5, 18), "as in 'if a:'"),
         ("@cache", (5, 18), "as in '@cache'"),

@@ -23,7 +23,8 @@ from mlu_patcher.manifest.reader import read_manifest
 from mlu_patcher.source.read.modules import module_name
 
 _MODULES_FOLDER = "modules"
-_MAY_BE_MEANT = ("signature-mismatch", "kind-mismatch")  # A diff changes a function's callers with it.
+# A diff changes a function's callers with it, and may change code that is for another setup.
+_MAY_BE_MEANT = ("signature-mismatch", "kind-mismatch", "no-effect")
 
 
 class _Unconvertible(Exception):
@@ -108,6 +109,9 @@ class Backport:
                 raise _Unconvertible(f"its edits do not apply: {outcome.refusal.message}")
             accepted = frozenset(remark.code for remark in outcome.warnings)
             remarks = [f"{remark.message} (ignore: {remark.code})" for remark in outcome.warnings]
+            if "no-effect" not in accepted and any(site.needs or site.undone_by for site in outcome.sites):
+                accepted |= {"no-effect"}
+                remarks.append("its module runs that code only under a condition (ignore: no-effect)")
             converted.append(self._over_rivals(Converted(f"vllm/{path}", replace(patch, ignore=accepted), remarks)))
         if not ExactShapes().same(editor.source.tree, syntax.parse(text)):
             raise Underivable

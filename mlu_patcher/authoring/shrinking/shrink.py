@@ -183,7 +183,7 @@ def _sides(patch: Patch, workspace: Workspace) -> tuple[Symbol, Symbol]:
         raise LeftAlone("it lies on top of another replacement")
     for symbol in (ours.symbol, theirs):
         found = definitions_of(syntax.parse_shared(workspace.resolver.text(symbol.module)), symbol.path)
-        if len(found) != 1 or not isinstance(found[0], syntax.Defining):
+        if len(found) != 1 or len(answer.symbols) > 1 or not isinstance(found[0], syntax.Defining):
             raise LeftAlone(f"`{'.'.join(symbol.path)}` is not one plain definition")
     if ours.symbol.module.partition(".")[0] == patch.target.package:
         raise LeftAlone("the replacement is upstream's own code")

@@ -160,6 +160,8 @@ def _missing(message: str) -> Finding:
 
 def _as_finding(remark: Remark, patch: Patch) -> Finding:
     finding = Finding(remark.code, remark.message, remark.advice)
+    if remark.code == "no-effect":
+        finding = replace(finding, own_severity="error")
     if remark.edit is None:
         return finding
     find, diff = patch.edits[remark.edit].find or "", None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from mlu_patcher import syntax
 from mlu_patcher.editing.definitions import is_overload, names_defined
 from mlu_patcher.editing.places import items, statements
-from mlu_patcher.editing.places.base import Place, Search, Unfit
+from mlu_patcher.editing.places.base import Change, NewLines, Place, Search, Unfit
 from mlu_patcher.editing.text import Splice
 from mlu_patcher.manifest import snippets
 from mlu_patcher.manifest.patch import Operation
@@ -19,23 +19,20 @@ _DISPLAYS = ast.List | ast.Tuple | ast.Set | ast.Dict
 class EndOfBody(Place):
     last: statements.Statements | None  # None in an empty module.
 
-    def splices(self, operation: Operation, code: str, matches: Sequence[Place]) -> list[Splice]:
+    def change(self, operation: Operation, code: str, matches: Sequence[Place]) -> Change:
         if self.last is None:
-            return [Splice(self.end, self.end, f"\n{code}\n")]
-        return self.last.splices("after", code, matches)
+            return Change((Splice(self.end, self.end, f"\n{code}\n"),), NewLines(self.end, self.end, "after", code))
+        return self.last.change("after", code, matches)
 
     def unfolding(self, operation: Operation) -> list[Splice]:
         return self.last.unfolding("after") if self.last else []
-
-    def is_dead_end(self, operation: Operation) -> bool:
-        return self.last is not None and self.last.is_dead_end("after")
 
 
 @dataclass
 class EndOfItems(Place):
     container: items.Container
 
-    def splices(self, operation: Operation, code: str, matches: Sequence[Place]) -> list[Splice]:
+    def change(self, operation: Operation, code: str, matches: Sequence[Place]) -> Change:
         return self.container.appending(code)
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from mlu_patcher import syntax
 from mlu_patcher.editing.definitions import blocks_of
 from mlu_patcher.editing.places import items, statements
-from mlu_patcher.editing.places.base import Place, Search, Unfit
+from mlu_patcher.editing.places.base import Change, NewNodes, Place, Search, Unfit
 from mlu_patcher.editing.shapes import Shapes, is_using_variable
 from mlu_patcher.editing.text import Source, Splice, indented
 from mlu_patcher.manifest import snippets
@@ -24,25 +24,22 @@ class Expression(Place):
     node: ast.expr
     f_string: ast.JoinedStr | None  # The outermost one around it, whose place this is.
 
-    def splices(self, operation: Operation, code: str, matches: Sequence[Place]) -> list[Splice]:
+    def change(self, operation: Operation, code: str, matches: Sequence[Place]) -> Change:
         if operation != "replace":
-            return self._neighbour().splices(operation, code, matches)
+            return self._neighbour().change(operation, code, matches)
         new = expression_in(code)
         item = None if self.f_string else items.place_of(self.source, self.node)
         if item and (new is None or _is_list_of_items(new) or item.container.is_literal):
-            return item.splices(operation, code, matches)
+            return item.change(operation, code, matches)
         if new is None:
             raise Unfit("`find` is part of a statement here, and the new code is no expression", _WHOLE_STATEMENT)
         if self.f_string:
-            nodes = [place.node for place in matches if isinstance(place, Expression)]
-            return [Splice(self.start, self.end, rewritten(self.f_string, dict.fromkeys(nodes, new)))]
-        return [self._replacement(code, new)]
+            nodes = dict.fromkeys((place.node for place in matches if isinstance(place, Expression)), new)
+            return Change((Splice(self.start, self.end, rewritten(self.f_string, nodes)),), NewNodes(nodes))
+        return self._as_several(code, new) or Change((self._replacement(code, new),), NewNodes({self.node: new}))
 
     def unfolding(self, operation: Operation) -> list[Splice]:
         return [] if operation == "replace" else self._neighbour().unfolding(operation)
-
-    def is_dead_end(self, operation: Operation) -> bool:
-        return operation == "after" and self._neighbour().is_dead_end(operation)
 
     def _neighbour(self) -> Place:
         """What `before` and `after` go beside: the item that it is, or else the statement that it is in."""
@@ -60,13 +57,23 @@ class Expression(Place):
             raise Unfit("`find` is part of a header here, so it is not clear where the new code goes", advice)
         return statements.place_of(self.source, statements.block_of(self.source, statement), [statement])
 
+    def _as_several(self, code: str, new: ast.expr) -> Change | None:
+        """In an `assert` or a `with`, where a comma makes no tuple."""
+        holder = self.source.parent(self.node)
+        if not _is_list_of_items(new) or not isinstance(holder, ast.Assert | ast.withitem):
+            return None
+        *first, last = vars(new)["elts"]
+        several: object = ast.Assert((first or [last])[0], last)
+        if isinstance(holder, ast.withitem):
+            several = [*(ast.withitem(one, None) for one in first), ast.withitem(last, holder.optional_vars)]
+        text = indented(code, self.source.indent_at(self.start), "arguments")
+        return Change((Splice(self.start, self.end, text),), NewNodes({holder: several}))
+
     def _replacement(self, code: str, new: ast.expr) -> Splice:
         """In brackets only where it would bind otherwise without them."""
         source, indent = self.source, self.source.indent_at(self.start)
         text = indented(code, indent, "arguments")
         bare = Splice(self.start, self.end, text)
-        if _is_list_of_items(new) and isinstance(source.parent(self.node), ast.Assert | ast.withitem):
-            return bare  # There a comma makes no tuple.
         is_plain = isinstance(new, _NEEDS_NO_BRACKETS) and "\n" not in code and "#" not in code
         if is_plain and isinstance(self.node, _NEEDS_NO_BRACKETS) and source.text[self.start].isidentifier():
             return bare
@@ -81,11 +88,12 @@ class Expression(Place):
         return bracketed
 
     def _statement_with(self, splice: Splice) -> ast.Module:
-        """Only the innermost statement that can stand alone is parsed, since a whole module takes long."""
+        """Only the innermost statement that can stand alone is parsed, with the rest of its last line."""
         source, node = self.source, self.source.parent(self.node)
         while not isinstance(node, ast.stmt) or statements.is_elif(source, node):
             node = source.parent(node)
         start, end = source.statement_span(node)
+        end = source.end_of_line(end)
         lead = f"if _:\n{source.indent_at(start)}" if source.indent_at(start) else ""
         return syntax.parse(lead + source.text[start : splice.start] + splice.text + source.text[splice.end : end])
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from mlu_patcher import syntax
 from mlu_patcher.editing.places import lines, statements
-from mlu_patcher.editing.places.base import Place, Search, Unfit
+from mlu_patcher.editing.places.base import Change, Place, Search, Unfit
 from mlu_patcher.editing.text import Source, Splice
 from mlu_patcher.manifest import snippets
 from mlu_patcher.manifest.patch import Operation
@@ -40,36 +40,36 @@ class Clause(NamedTuple):
 class Header(Place):
     clause: Clause
 
-    def splices(self, operation: Operation, code: str, matches: Sequence[Place]) -> list[Splice]:
+    def change(self, operation: Operation, code: str, matches: Sequence[Place]) -> Change:
         source, clause = self.source, self.clause
         if operation == "after":
-            return [self._at_start_of_block(code)]
+            return self._at_start_of_block(code)
         if operation == "replace" and snippets.is_blank(code):
             raise Unfit("a header cannot be deleted without its block", "let `find` have the block too")
         start = self.start
         if operation == "before" and isinstance(clause.statement, syntax.Defining) and not _are_decorators(code):
             start = source.statement_span(clause.statement)[0]
-        return [lines.splice_lines(source, start, self.end, operation, code)]
+        return lines.change(source, start, self.end, operation, code)
 
     def unfolding(self, operation: Operation) -> list[Splice]:
         return lines.unfolding(self.source, self.clause.block) if self.clause.block else []
 
-    def _at_start_of_block(self, code: str) -> Splice:
+    def _at_start_of_block(self, code: str) -> Change:
         """A docstring stays first, unless the new code brings one."""
         source, block = self.source, self.clause.block
         reading = snippets.reading(code, "statements")
         brings_docstring = reading is not None and any(map(syntax.is_text_statement, reading.tree.body[:1]))
         if block and syntax.is_text_statement(block[0]) and not brings_docstring:
-            return lines.splice_lines(source, *source.span(block[0]), "after", code)
-        return lines.splice_lines(source, _next_code(source, self.end), self.end, "before", code)
+            return lines.change(source, *source.span(block[0]), "after", code)
+        return lines.change(source, _next_code(source, self.end), self.end, "before", code)
 
 
 @dataclass
 class WholeLines(Place):
     """Decorators, or a clause with its block."""
 
-    def splices(self, operation: Operation, code: str, matches: Sequence[Place]) -> list[Splice]:
-        return [lines.splice_lines(self.source, self.start, self.end, operation, code)]
+    def change(self, operation: Operation, code: str, matches: Sequence[Place]) -> Change:
+        return lines.change(self.source, self.start, self.end, operation, code)
 
 
 def find(search: Search, code: str) -> Iterator[Place]:

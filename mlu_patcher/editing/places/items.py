@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from mlu_patcher import syntax
 from mlu_patcher.editing.outcomes import USING_PREFIX
-from mlu_patcher.editing.places.base import Place, Search, Unfit
+from mlu_patcher.editing.places.base import NO_CHANGE, Change, NewItems, Place, Search, Unfit
 from mlu_patcher.editing.text import Source, Splice, indented
 from mlu_patcher.manifest import snippets
 from mlu_patcher.manifest.patch import Operation
@@ -42,29 +42,34 @@ class Container:
         trailing = after[: next((position for position, (mark, _) in enumerate(after) if mark == ","), len(after))]
         return leading[0][1] if leading else inner_start, trailing[-1][1] + 1 if trailing else inner_end
 
-    def appending(self, code: str) -> list[Splice]:
+    def appending(self, code: str) -> Change:
         if snippets.is_blank(code):
-            return []
+            return NO_CHANGE
         if self.items:
-            return self.place(len(self.items) - 1, 1).splices("after", code, ())
-        comma = "," if isinstance(self.node, ast.Tuple) else ""
-        closing = self._inside[1]
-        return [Splice(closing, closing, indented(self.tidy(code), self.source.indent_at(closing), self.form) + comma)]
+            return self.place(len(self.items) - 1, 1).change("after", code, ())
+        text, new = self.read(code)
+        closing, comma = self._inside[1], "," if isinstance(self.node, ast.Tuple) else ""
+        splice = Splice(closing, closing, indented(text, self.source.indent_at(closing), self.form) + comma)
+        return Change((splice,), NewItems(self.node, [], 0, 0, new))
 
     def place(self, first: int, count: int) -> "Items":
-        return Items(
-            self.source, self.span(first)[0], self.span(first + count - 1)[1], self, self.items[first:][:count]
-        )
+        return Items(self.source, self.span(first)[0], self.span(first + count - 1)[1], self, first, first + count)
 
-    def tidy(self, code: str) -> str:
-        """New items without a comma or comment at their end."""
+    def read(self, code: str) -> tuple[str, list[Item]]:
+        """New items, and their text without a comma or comment at its end."""
         new = items_in(code, self.form)
         if new is None:
             advice = {"entries": "write `key: value`", "parameters": "write `name=default`"}.get(self.form, "")
             raise Unfit(f"the new code is not items that could stand between these commas: `{code}`", advice)
+        if any(mark == "/" for mark, _ in new.marks_at_end):
+            raise Unfit("new parameters cannot end with `/`", "let `find` be the whole header")
         if self.is_literal:
             _require_choices(new, self.source)
-        return new.source.text[new.source.text.index("\n") + 1 : new.span(len(new.items) - 1)[1]].strip()
+        return new.source.text[new.source.text.index("\n") + 1 : new.span(len(new.items) - 1)[1]].strip(), new.items
+
+    @property
+    def marks_at_end(self) -> list[tuple[str, int]]:
+        return self._gap(len(self.items))
 
     @property
     def is_literal(self) -> bool:
@@ -116,27 +121,44 @@ class Container:
 @dataclass
 class Items(Place):
     container: Container
-    found: list[Item]
+    first: int
+    past_last: int
 
-    def splices(self, operation: Operation, code: str, matches: Sequence[Place]) -> list[Splice]:
+    def change(self, operation: Operation, code: str, matches: Sequence[Place]) -> Change:
+        container, is_blank = self.container, snippets.is_blank(code)
+        if is_blank and operation != "replace":
+            return NO_CHANGE
+        text, new = ("", []) if is_blank else container.read(code)
+        splices = (self._removal(), *self._to_keep_its_type()) if is_blank else (self._splice(operation, text),)
+        first = self.past_last if operation == "after" else self.first
+        end = self.first if operation == "before" else self.past_last
+        return Change(splices, NewItems(container.node, container.items, first, end, new))
+
+    def _splice(self, operation: Operation, text: str) -> Splice:
         source, start, end = self.source, self.start, self.end
-        if snippets.is_blank(code):
-            found = sum(one.container.node is self.container.node for one in matches if isinstance(one, Items))
-            if isinstance(self.container.node, ast.Set) and max(found, 1) * len(self.found) == len(
-                self.container.items
-            ):
-                raise Unfit("with no items, the set would be a dict", "replace the whole set with `set()`")
-            return [self._removal()] if operation == "replace" else []
         indent = source.indent_at(start)
-        new = indented(self.container.tidy(code), indent, self.container.form)
-        separator = f",\n{indent}" if source.starts_line(start) else ", "
+        new = indented(text, indent, self.container.form)
+        has_own_line = source.starts_line(start) and _has_own_brackets(source, self.container.node)
+        separator = f",\n{indent}" if has_own_line else ", "
         if operation == "replace":
-            return [Splice(start, end, new)]
+            return Splice(start, end, new)
         if operation == "before":
-            return [Splice(start, start, new + separator)]
-        if source.starts_line(start) and (rest := _REST_OF_LINE.match(source.text, end)):
-            return [Splice(rest.end(), rest.end(), f"\n{indent}{new},")]
-        return [Splice(end, end, separator + new)]
+            return Splice(start, start, new + separator)
+        if has_own_line and (rest := _REST_OF_LINE.match(source.text, end)):
+            return Splice(rest.end(), rest.end(), f"\n{indent}{new},")
+        return Splice(end, end, separator + new)
+
+    def _to_keep_its_type(self) -> list[Splice]:
+        """What the container needs once these items are gone."""
+        container = self.container
+        left = len(container.items) - (self.past_last - self.first)
+        if isinstance(container.node, ast.Set) and not left:
+            raise Unfit("with no items, the set would be a dict", "replace the whole set with `set()`")
+        has_comma = self.first or any(mark == "," for mark, _ in container.marks_at_end)
+        if isinstance(container.node, ast.Tuple) and left == 1 and not has_comma:
+            end = container.span(self.past_last)[1]
+            return [Splice(end, end, ",")]
+        return []
 
     def _removal(self) -> Splice:
         """With the comma that follows. The one before stays, so that a tuple of one is still a tuple."""
@@ -163,7 +185,7 @@ def container_of(source: Source, node: ast.AST) -> Container | None:
     if isinstance(node, ast.Dict):
         return Container(source, node, "entries", [Item(pair) for pair in zip(node.keys, node.values, strict=True)])
     if isinstance(node, syntax.Function):
-        return Container(source, node, "parameters", _parameters(node.args))
+        return Container(source, node, "parameters", parameters_of(node.args))
     members = _members(source, node)
     return None if members is None else Container(source, node, "arguments", [Item((one,)) for one in members])
 
@@ -213,7 +235,7 @@ def _members(source: Source, node: ast.AST) -> Sequence[ast.AST] | None:
     return node.elts if isinstance(node, ast.List | ast.Tuple | ast.Set) else None
 
 
-def _parameters(arguments: ast.arguments) -> list[Item]:
+def parameters_of(arguments: ast.arguments) -> list[Item]:
     positional = [*arguments.posonlyargs, *arguments.args]
     defaults = [None] * (len(positional) - len(arguments.defaults)) + arguments.defaults
     items = [Item(pair) for pair in zip(positional, defaults, strict=True)]

@@ -4,6 +4,7 @@ import ast
 import re
 from itertools import pairwise
 
+from mlu_patcher.editing.places.base import Change, NewLines
 from mlu_patcher.editing.text import Source, Splice, indented
 from mlu_patcher.manifest.patch import Operation
 
@@ -12,8 +13,12 @@ _SPACE_AND_SEMICOLON = " \t\n\\;"
 _TRAILING_SEMICOLON = re.compile(r"[ \t]*;")
 
 
-def splice_lines(source: Source, start: int, end: int, operation: Operation, code: str) -> Splice:
+def change(source: Source, start: int, end: int, operation: Operation, code: str) -> Change:
     """For a stretch that starts its line and that only a comment follows."""
+    return Change((_splice(source, start, end, operation, code),), NewLines(start, end, operation, code))
+
+
+def _splice(source: Source, start: int, end: int, operation: Operation, code: str) -> Splice:
     indent = source.indent_at(start)
     new = indented(code, indent)
     if operation == "before":

@@ -6,12 +6,10 @@ from dataclasses import dataclass
 
 from mlu_patcher.editing.definitions import blocks_of
 from mlu_patcher.editing.places import lines
-from mlu_patcher.editing.places.base import Place, Search
+from mlu_patcher.editing.places.base import Change, Place, Search
 from mlu_patcher.editing.text import Source, Splice
 from mlu_patcher.manifest import snippets
 from mlu_patcher.manifest.patch import Operation
-
-_JUMPS = ast.Return | ast.Raise | ast.Continue | ast.Break
 
 
 @dataclass
@@ -19,16 +17,13 @@ class Statements(Place):
     block: list[ast.stmt]
     found: list[ast.stmt]
 
-    def splices(self, operation: Operation, code: str, matches: Sequence[Place]) -> list[Splice]:
+    def change(self, operation: Operation, code: str, matches: Sequence[Place]) -> Change:
         if operation == "replace" and snippets.is_blank(code) and self._would_empty_block(matches):
             code = f"{code}\npass".lstrip()
-        return [lines.splice_lines(self.source, self.start, self.end, operation, code)]
+        return lines.change(self.source, self.start, self.end, operation, code)
 
     def unfolding(self, operation: Operation) -> list[Splice]:
         return lines.unfolding(self.source, self.block)
-
-    def is_dead_end(self, operation: Operation) -> bool:
-        return operation == "after" and isinstance(self.found[-1], _JUMPS)
 
     def _would_empty_block(self, matches: Sequence[Place]) -> bool:
         if self.found[-1] is not self.block[-1] or self.block is self.source.tree.body:

@@ -1,16 +1,18 @@
 """One module that has edits: which of them it runs with, and changing that after it has run."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from importlib.machinery import SourceFileLoader
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mlu_patcher.editing.outcomes import EditOutcome, Remark
+from mlu_patcher.editing.outcomes import EditOutcome, Remark, Site, never_run
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.runtime.objects.modules import Variables
 from mlu_patcher.runtime.refusal import describe
 from mlu_patcher.runtime.sources import shown_text
 from mlu_patcher.runtime.sources.editions import Edition, Upstream, edition_of
 from mlu_patcher.runtime.sources.live import foreign_name, value_at
+from mlu_patcher.runtime.sources.witness import Witness
 
 if TYPE_CHECKING:
     from mlu_patcher.runtime.sources.in_place import History
@@ -49,6 +51,7 @@ class EditedModule:
         self._history: History | None = None
         self._made: dict[tuple[str, ...], Any] = {}  # What the edited definitions were when the module ended.
         self._ran_with: Sequence[Patch] = ()
+        self._witness = Witness(())
 
     @property
     def file_that_ran(self) -> str:
@@ -61,27 +64,40 @@ class EditedModule:
     def is_running_with(self, patches: Sequence[Patch]) -> bool:
         return self._request == self._request_for(patches)
 
-    def warnings_about(self, patch: Patch) -> list[Remark]:
-        return [remark for remark in self.patches[patch].warnings if remark.code not in patch.ignore]
-
     def first_refusal(self, patches: Sequence[Patch]) -> tuple[Patch, Remark] | None:
         try:
-            outcomes = self._edition(patches).outcomes
+            edition = self._edition(patches)
         except _UNREADABLE as error:
             return patches[0], Remark("edit-missing", f"`{self.name}` does not compile as it is: {describe(error)}")
-        refusals = ((patch, outcome.refusal) for patch, outcome in zip(patches, outcomes, strict=True))
-        return next(((patch, remark) for patch, remark in refusals if remark), None)
+        for patch, outcome in zip(patches, edition.outcomes, strict=True):
+            if outcome.refusal:
+                return patch, outcome.refusal
+        for patch, outcome in zip(patches, edition.outcomes, strict=True):
+            is_new = patch not in self.patches and patch not in self._ran_with
+            if is_new and (remark := never_run(outcome.sites, partial(self._why_not_late, edition))):
+                return patch, remark
+        return None
 
     def run_with(self, patches: Sequence[Patch]) -> None:
         """Before the module runs. A loader serves one module, and this one now gives the edited code."""
         edition = self._edition(patches)
-        vars(self._loader).update(get_code=lambda _: edition.code(), get_source=lambda _: edition.text())
+        witness = self._witness = Witness(site for outcome in edition.outcomes for site in outcome.sites)
+        vars(self._loader).update(
+            get_code=lambda _: witness.watching(edition.code()), get_source=lambda _: edition.text()
+        )
         shown_text.show(self.upstream.file, edition.text)
         self._ran_as, self._ran_with = (edition.text, edition.file), patches
         self._adopt(edition, patches)
 
     def note_what_it_made(self) -> None:
         self._made = {path: value_at(self.scope, path) for patch in self.patches for path in self._paths_of(patch)}
+
+    def never_run(self) -> Iterator[tuple[Patch, Remark]]:
+        """Once the module has run: the patches with an edit that nothing in it has."""
+        self._witness.take_notes(self.scope)
+        for patch, outcome in self.patches.items():
+            if remark := never_run(outcome.sites, partial(self._witness.why_not, scope=self.scope)):
+                yield patch, remark
 
     def obstacle_to(self, patches: Sequence[Patch]) -> str | None:
         """Why the module, which has run, cannot go on with these patches in place of its own."""
@@ -115,6 +131,11 @@ class EditedModule:
         found = ((path, value_at(self.scope, path)) for path in self._paths_of(patch))
         changed = (value for path, value in found if value is not self._made.get(path))
         return [Intruder(value, name) for value in changed if (name := foreign_name(value, self.scope))]
+
+    def _why_not_late(self, edition: Edition, site: Site) -> str:
+        if self.scope and site.function and self._changes().lacks_function(edition.text(), edition.file, site.heading):
+            return f"the module has run, and has no function from that definition of `{'.'.join(site.function)}`"
+        return ""
 
     def _paths_of(self, patch: Patch) -> list[tuple[str, ...]]:
         touched = self.patches[patch].touched if patch in self.patches else ()

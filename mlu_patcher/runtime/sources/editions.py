@@ -81,7 +81,8 @@ def _make(upstream: Upstream, patches: Sequence[Patch], to_track: Collection[Pat
         editor = ModuleEditor(upstream.text(), file)
         outcomes = editor.apply_all(patches)
         tracked = [patch in to_track and editor.track_calls(patch) for patch in patches]
-        edition = Edition(file, editor.source.text.encode(), marshal.dumps(editor.code), outcomes, tracked)
+        code, outcomes = editor.to_run(patches, outcomes)
+        edition = Edition(file, editor.source.text.encode(), marshal.dumps(code), outcomes, tracked)
         del editor  # Before the collector would have to look at its trees.
     return edition
 

@@ -114,6 +114,8 @@ class Edits:
             self.modules.pop(module.name, None)
             raise
         module.note_what_it_made()
+        for patch, remark in list(module.never_run()):
+            self._refuse(patch, remark)
 
     # After it has run
 
@@ -219,8 +221,6 @@ class Edits:
             self._ledger.fail(Refusal(patch, remark.code, str(remark), remark.location_in(patch)))
 
     def _equip(self, module: EditedModule) -> None:
-        """Give the module what its new code needs, and say what is amiss with that."""
+        """Give the module what its new code needs."""
         for patch in module.patches:
             self._variables.bind(patch, module.scope, is_tracked=patch in module.tracked)
-            for remark in module.warnings_about(patch):
-                warn_once(f"{remark.location_in(patch)}: the patch on `{patch.target}`: {remark.code}: {remark}")

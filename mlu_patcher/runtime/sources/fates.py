@@ -35,7 +35,7 @@ class SourceFates:
         for intruder in module.intruders(patch):
             if not self._registry.holds(intruder.value):
                 return Outcome("displaced", f"overwritten by {intruder.name}")
-        remarks = [f"{remark.code}: {remark.message}" for remark in module.warnings_about(patch)]
+        remarks = []
         if why_out:
             remarks.append(f"its edits cannot be taken back, although it would be skipped: {why_out.detail}")
         if patch in module.late:

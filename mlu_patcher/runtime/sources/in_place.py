@@ -14,7 +14,7 @@ from mlu_patcher.runtime.objects.descriptors import CacheType
 from mlu_patcher.runtime.objects.forwarding import SORTS, is_forwarding, pristine_twins
 from mlu_patcher.runtime.objects.modules import Variables, family_of
 from mlu_patcher.runtime.objects.places import ancestors, is_class
-from mlu_patcher.runtime.sources.live import links_from, value_at
+from mlu_patcher.runtime.sources.live import heading_of, links_from, value_at
 from mlu_patcher.syntax import nested_code
 
 _SUPER = "_super_"
@@ -54,7 +54,7 @@ class _Version:
 
     @cached_property
     def _compiled(self) -> CodeType:
-        return compiled(self.tree, self.file)
+        return compiled(self.tree, self.file, -1)
 
     def _for_other_closure(self, function: FunctionType, position: int) -> CodeType:
         """A method has its class in its closure only if it says `super()`, and a closure is fixed."""
@@ -64,10 +64,10 @@ class _Version:
             node.body.append(ast.copy_location(ast.Nonlocal(["__class__"]), node.body[-1]))
         else:
             _give_super_its_class(node, function.__globals__, path[:-1])
-        return self._code_in(compiled(ast.fix_missing_locations(scratch.tree), self.file), position)
+        return self._code_in(compiled(ast.fix_missing_locations(scratch.tree), self.file, -1), position)
 
     def _code_in(self, module: CodeType, position: int) -> CodeType:
-        return next(code for code in nested_code(module) if _heading_of(code) == self.heading_at(position))
+        return next(code for code in nested_code(module) if heading_of(code) == self.heading_at(position))
 
 
 class _WithoutBodies(Shapes):
@@ -106,6 +106,14 @@ class History:
             CacheType.cache_clear(cached)
         self._current = self._known[file]
 
+    def lacks_function(self, text: str, file: str, heading: tuple[str, int]) -> bool:
+        """Whether the module never made, or has dropped, the function that has this heading in that version."""
+        new, old = self._version(text, file), self._current
+        if [path for path, _ in new.functions] != [path for path, _ in old.functions]:
+            return False  # That is an obstacle.
+        position = next(index for index in range(len(new.functions)) if new.heading_at(index) == heading)
+        return not self._functions_at(position, list(links_from(value_at(self._scope, new.functions[position][0]))))
+
     def _version(self, text: str, file: str) -> _Version:
         if file not in self._known:
             self._known[file] = _Version(text, file)
@@ -137,7 +145,7 @@ class History:
         if type(function) is not FunctionType or function.__globals__ is not self._scope or is_forwarding(function):
             return False
         version = self._known.get(function.__code__.co_filename)
-        return version is not None and version.heading_at(position) == _heading_of(function.__code__)
+        return version is not None and version.heading_at(position) == heading_of(function.__code__)
 
 
 def _give_super_its_class(method: syntax.Function, scope: Variables, class_path: Path) -> None:
@@ -157,10 +165,6 @@ def _give_super_its_class(method: syntax.Function, scope: Variables, class_path:
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == "super":
             node.func.id = _SUPER
             node.args = node.args or [ast.Name(name, ast.Load()) for name in (variable, parameters[0].arg)]
-
-
-def _heading_of(code: CodeType) -> tuple[str, int]:
-    return code.co_name, code.co_firstlineno
 
 
 def _require_plain_callers(path: Path, links: list[Any]) -> None:

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import partial, partialmethod, singledispatchmethod
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from mlu_patcher.manifest.names import mangle
@@ -22,6 +22,11 @@ def value_at(scope: Variables, path: Sequence[str]) -> Any:
     for name in path[1:]:
         value = member(value, mangle(name, value.__name__)) if is_class(value) else MISSING
     return value
+
+
+def heading_of(code: CodeType) -> tuple[str, int]:
+    """What tells a function's code from the others of its file."""
+    return code.co_name, code.co_firstlineno
 
 
 def links_from(value: Any) -> Iterator[Any]:
