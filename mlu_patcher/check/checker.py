@@ -7,6 +7,7 @@ from functools import cache
 from mlu_patcher.check import clashes, replacements, targets
 from mlu_patcher.check.drift import drift
 from mlu_patcher.check.effects import all_effects
+from mlu_patcher.check.effects.defaults.shadowed import ShadowedDefaults
 from mlu_patcher.check.findings import Finding, PatchResult, ReleaseResult
 from mlu_patcher.check.presence import Presence
 from mlu_patcher.check.sources import modules
@@ -45,9 +46,9 @@ class Checker:
         adders = [patch for patch in considered if patch.action.creates_target and not patch.shapes_module]
         self.presence = Presence(self.patched, self.plan.relations, self.key, adders)
         self.uses = Uses(self.patched, [patch.target for patch in adders])
-        self.edits = EditCheck(
-            sources, self.uses, [patch for patch in self.plan.active if patch.action.discards_upstream]
-        )
+        self.defaults = ShadowedDefaults(self.patched, considered)
+        replacers = [patch for patch in self.plan.active if patch.action.discards_upstream]
+        self.edits = EditCheck(sources, self.uses, replacers, self.defaults)
 
     def run(self, *, beyond_guards: bool = False) -> ReleaseResult:
         results = {patch: self.result_of(patch, beyond_guards=beyond_guards) for patch in self.subject.patches}
@@ -151,6 +152,7 @@ class Checker:
         is_there = answer.state == "present" and not patch.action.creates_target
         yield from replacements.misfits(patch, answer if is_there else Answer("missing"), workspace)
         yield from all_effects.findings(patch, answer.symbol, workspace)
+        yield from self.defaults.of_field(patch) if is_there else ()
         is_upstreams = is_there and self.workspace.target(patch.target, patch).state == "present"
         yield from self._drift(patch, based_on, is_there=is_upstreams, explain=explain)
 

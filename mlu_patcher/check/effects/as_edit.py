@@ -22,7 +22,7 @@ def with_edit(finding: Finding, facts: PatchFacts, *, is_field: bool = False, ne
     """
     if WRITE_AN_EDIT not in finding.help:
         return finding
-    value = _own_name(facts.patch.replacement) if facts.patch.replacement else _python(facts.patch.value)
+    value = own_name(facts.patch.replacement) if facts.patch.replacement else as_python(facts.patch.value)
     if needs_factory:
         value = f"{_FIELD}(default_factory={value}.copy)" if facts.patch.replacement else _factory_of(value)
     return replace(finding, help=finding.help.replace(WRITE_AN_EDIT, _edit_instead(facts, value, is_field=is_field)))
@@ -40,7 +40,7 @@ def _edit_instead(facts: PatchFacts, value: str, *, is_field: bool) -> str:
         return _start_one(facts)
     if patch.target.key is not None:
         key = patch.target.key
-        spelled = ".".join(key.path) if isinstance(key, Reference) else _python(key)
+        spelled = ".".join(key.path) if isinstance(key, Reference) else as_python(key)
         return _patch(facts, _owner(facts), append=f"{spelled}: {value}")
     if facts.target is None:
         return _patch(facts, _owner(facts), append=_addition(facts, value, is_field=is_field))
@@ -92,27 +92,33 @@ def _new_choices(facts: PatchFacts, old: ast.Subscript) -> str:
         offered = list(filter(None, map(syntax.text_of, ast.walk(statement))))
     known = set(map(syntax.text_of, ast.walk(old)))
     new = [choice for choice in offered if isinstance(choice, str) and choice not in known]
-    return ", ".join(map(_python, new or ["your choice"]))
+    return ", ".join(map(as_python, new or ["your choice"]))
 
 
-def _own_name(reference: Reference) -> str:
+def own_name(reference: Reference) -> str:
     return reference.path[-1].strip("_")
 
 
-def _python(value: object) -> str:
+def as_python(value: object) -> str:
     return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
 
 
 def _patch(facts: PatchFacts, target: Target, **edit: str) -> str:
-    keys = [f"target: {_quoted(str(target))}"]
     reference, new_code = facts.patch.replacement, " ".join(code for key, code in edit.items() if key != "find")
-    using = ["dataclasses: dataclasses"] if f"{_FIELD}(" in new_code else []
-    if reference and _own_name(reference) in new_code:
-        using.append(f"{_own_name(reference)}: {_quoted(str(reference))}")
-    if using:
-        keys.append("using: {" + ", ".join(using) + "}")
-    keys.append("edits: [{" + ", ".join(f"{key}: {_quoted(code)}" for key, code in edit.items()) + "}]")
-    return "write this patch instead: {" + ", ".join(keys) + "}"
+    using = {"dataclasses": "dataclasses"} if f"{_FIELD}(" in new_code else {}
+    if reference and own_name(reference) in new_code:
+        using[own_name(reference)] = str(reference)
+    return f"write this patch instead: {as_yaml(str(target), using, **edit)}"
+
+
+def as_yaml(target: str, using: dict[str, str], **edit: str) -> str:
+    """A patch with one edit, in one line."""
+    keys = [f"target: {_quoted(target)}", *[f"using: {_mapping(using)}"] * bool(using), f"edits: [{_mapping(edit)}]"]
+    return "{" + ", ".join(keys) + "}"
+
+
+def _mapping(texts: dict[str, str]) -> str:
+    return "{" + ", ".join(f"{key}: {_quoted(text)}" for key, text in texts.items()) + "}"
 
 
 def _quoted(text: str) -> str:

@@ -8,6 +8,7 @@ from itertools import product
 
 from mlu_patcher import syntax
 from mlu_patcher.check import targets
+from mlu_patcher.check.effects.defaults.shadowed import ShadowedDefaults
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.homes import new_homes
 from mlu_patcher.check.sources.contained import overlap_of
@@ -26,8 +27,10 @@ _READ_THE_DIFF = "read the diff; then change the edits, or update `based_on`"
 
 
 class EditCheck:
-    def __init__(self, sources: EditedSources, uses: Uses, replacers: Sequence[Patch]) -> None:
-        self._sources, self._uses, self._replacers = sources, uses, replacers
+    def __init__(
+        self, sources: EditedSources, uses: Uses, replacers: Sequence[Patch], defaults: ShadowedDefaults
+    ) -> None:
+        self._sources, self._uses, self._replacers, self._defaults = sources, uses, replacers, defaults
         self._workspace = sources.workspace
 
     def findings(self, patch: Patch, baseline: Workspace | None, *, explain: bool) -> Iterator[Finding]:
@@ -77,6 +80,7 @@ class EditCheck:
         yield from self._burials(patch, trials[before].touched)
         texts = (self._sources.text_after(patch.target.module, chain) for chain in (before, (*before, patch)))
         yield from self._of_names(patch, *texts, baseline=baseline if explain else None)
+        yield from self._defaults.of_edits(patch, trials[before].defaults)
 
     def _burials(self, patch: Patch, touched: Sequence[tuple[str, ...]]) -> Iterator[Finding]:
         for path, other in product(touched, self._replacers):
@@ -160,8 +164,6 @@ def _missing(message: str) -> Finding:
 
 def _as_finding(remark: Remark, patch: Patch) -> Finding:
     finding = Finding(remark.code, remark.message, remark.advice)
-    if remark.code == "no-effect":
-        finding = replace(finding, own_severity="error")
     if remark.edit is None:
         return finding
     find, diff = patch.edits[remark.edit].find or "", None
