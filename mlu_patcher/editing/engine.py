@@ -3,6 +3,7 @@
 import ast
 import sys
 import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from types import CodeType
 from typing import NamedTuple, cast
@@ -53,7 +54,7 @@ class ModuleEditor:
         before = (self.source, self._code, self._made)
         outcomes = [self.apply(patch, compiling=False) for patch in patches]
         try:
-            return list(map(_judged, patches, outcomes, self._sites_of(patches, sites.EVERY_PYTHON)))
+            return self._with_sites(patches, outcomes)
         except (_Refused, *syntax.UNPARSABLE):
             self.source, self._code, self._made = before
             return list(map(self.apply, patches))
@@ -65,15 +66,15 @@ class ModuleEditor:
             if not compiling:
                 return outcome
             self._compile(patch)
-            return _judged(patch, outcome, *self._sites_of([patch], sites.EVERY_PYTHON))
+            return self._with_sites([patch], [outcome])[0]
         except _Refused as refused:
             self.source, self._code, self._made = before
             return EditOutcome(refused.remark)
 
     def to_run(self, patches: Sequence[Patch], outcomes: Sequence[EditOutcome]) -> tuple[CodeType, list[EditOutcome]]:
         """The code for this interpreter, and the outcomes with the sites that running it must confirm."""
-        found = self._sites_of(patches, [tuple(sys.version_info)])
-        found = [[] if "no-effect" in patch.ignore else own for patch, own in zip(patches, found, strict=True)]
+        by_patch = self._sites([tuple(sys.version_info)])
+        found = [[] if "no-effect" in patch.ignore else by_patch[patch] for patch in patches]
         tree = sites.reporting(self.source, [site for own in found for site in own])
         code = (
             compiled(tree or self.source.text, self._filename, -1) if tree or sys.flags.optimize else self._compiled()
@@ -109,14 +110,28 @@ class ModuleEditor:
         changed = list(defaults.changed(original.tree, self.source.tree, touched))
         return EditOutcome(None, remarks, list(touched), defaults=changed)
 
-    def _sites_of(self, patches: Sequence[Patch], pythons: sites.Pythons) -> list[list[Site]]:
+    def _with_sites(self, patches: Sequence[Patch], outcomes: Sequence[EditOutcome]) -> list[EditOutcome]:
+        """Raises _Refused if one of their edits can never run, or they have cut off an earlier patch's."""
+        found = self._sites(sites.EVERY_PYTHON)
+        remarks = {patch: never_run(own) for patch, own in found.items()}
+        for patch, remark in remarks.items():
+            if remark and remark.code not in patch.ignore and patch in patches:
+                raise _Refused(remark)
+            if remark and remark.code not in patch.ignore:
+                advice = f"add `overrides: {patch.full_id}` to supersede that patch"
+                raise _Refused(Remark(remark.code, f"it cuts off `{patch.full_id}`, in which {remark.message}", advice))
+        return [
+            outcome._replace(warnings=[*outcome.warnings, *filter(None, [remarks.get(patch)])], sites=found[patch])
+            for patch, outcome in zip(patches, outcomes, strict=True)
+        ]
+
+    def _sites(self, pythons: sites.Pythons) -> dict[Patch, list[Site]]:
         finder = sites.SiteFinder(self.source, self._compiled(), pythons)
-        found: dict[object, list[Site]] = {patch: [] for patch in patches}
+        found: dict[Patch, list[Site]] = defaultdict(list)
         for mark in self.source.marks:
             patch, index = cast(tuple[Patch, int], mark.owner)
-            if patch in found:
-                found[patch] += finder.sites_at(mark, index)
-        return [found[patch] for patch in patches]
+            found[patch] += finder.sites_at(mark, index)
+        return found
 
     def _compiled(self) -> CodeType:
         self._code = self._code or compiled(self.source.text, self._filename)
@@ -196,14 +211,6 @@ def compiled(module: ast.Module | str, filename: str, optimize: int = 0) -> Code
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # As in `syntax.parse`.
         return compile(module, filename, "exec", dont_inherit=True, optimize=optimize)
-
-
-def _judged(patch: Patch, outcome: EditOutcome, found: list[Site]) -> EditOutcome:
-    """With its sites. Raises _Refused if an edit can never run."""
-    remark = never_run(found)
-    if remark and remark.code not in patch.ignore:
-        raise _Refused(remark)
-    return outcome._replace(warnings=[*outcome.warnings, *filter(None, [remark])], sites=found)
 
 
 def _compiles(text: str) -> bool:

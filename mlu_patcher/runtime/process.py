@@ -10,6 +10,7 @@ from importlib.machinery import ModuleSpec
 from types import CodeType, ModuleType
 from typing import Any
 
+from mlu_patcher import syntax
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.locate import start_up_file_has_run
 from mlu_patcher.manifest.patch import Patch
@@ -169,7 +170,8 @@ class Process:
         process = f"__import__('sys').modules[{__name__!r}].PROCESS"
         opening, hook = f"{process}.starts_as_main({name!r}, globals())", f"{process}.ran_as_main({name!r}, globals())"
         file = edited.file_that_ran if edited else loader.get_filename(name)
-        return code_with_hook(source, file, patched, opening, hook)
+        tree = edited.tree_to_run() if edited else syntax.parse(source)
+        return code_with_hook(tree, file, patched, opening, hook, f"{process}.ends_as_main({name!r})")
 
     def starts_as_main(self, name: str, variables: dict[str, Any]) -> None:
         if edited := self._about_to_run.get(name):
@@ -180,6 +182,11 @@ class Process:
 
         self.scheduler.module_ready(name, Arrival(module_with(variables), began_at=0), as_main=True)
         self.catch_up()
+
+    def ends_as_main(self, name: str) -> None:
+        if edited := self._about_to_run.get(name):
+            self.edits.confirm(edited)
+            self.catch_up()
 
     def helper_finished(self, name: str) -> None:
         self.installer.helper_finished(name)

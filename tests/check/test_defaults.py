@@ -61,7 +61,8 @@ MODULES = {
 
             @staticmethod
             def parser():
-                parser, options = argparse.ArgumentParser(), options_of(Config)
+                parser = argparse.ArgumentParser()
+                options = options_of(Config)
                 parser.add_argument("--copied", **options["copied"])
                 parser.add_argument("--flagged", **{**options["flagged"], "default": 1})
                 parser.add_argument("--switch", action="store_true")

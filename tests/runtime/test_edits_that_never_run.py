@@ -161,8 +161,17 @@ def test_what_does_run_is_not_refused(world, variables):
 
 
 def test_a_later_patch_that_cuts_an_edit_off(world):
-    world.patch(edit("m:kept", ONE), edit("m:kept", {"find": "def kept():", "after": "return 0"}))
-    world.run("assert 'no path leads to it' in error_of(lambda: __import__('vllm.m'))")
+    world.patch(edit("m:kept", ONE, id="first"), edit("m", {"append": "def kept(): return 0"}))
+    assert list(map(codes, world.check("patches"))) == [[], ["no-effect"]]
+    world.run("assert 'cuts off `patches/first`' in error_of(lambda: __import__('vllm.m'))")
+
+
+def test_under_python_m(world):
+    world.patch(edit("m:gcd", ONE))
+    result = world.python("-m", "vllm.m")
+    assert (result.returncode, result.stdout) == (1, "") and "never runs" in result.stderr
+    world.patch(edit("m:chosen", ("2", "3")), edit("m", ("17", "chosen()")))
+    assert world.python("-m", "vllm.m").stdout == "3\n"
 
 
 @pytest.mark.parametrize("name", ["gcd", "floor", "discarded", "twice"])

@@ -9,12 +9,16 @@ from typing import Any
 from mlu_patcher import syntax
 
 
-def code_with_hook(source: str, filename: str, patched_names: Collection[str], opening: str, hook: str) -> CodeType:
-    """Two statements go in.
+def code_with_hook(
+    tree: ast.Module, filename: str, patched_names: Collection[str], opening: str, hook: str, closing: str
+) -> CodeType:
+    """Three statements go in.
 
     `opening` runs first. `hook` runs before `if __name__ == "__main__"`, or else after the last patched name.
+    `closing` runs last, but before such an `if` that ends the module.
     """
-    tree = ast.parse(source)
+    last = len(tree.body) - any(map(_is_main_guard, tree.body[-1:]))
+    tree.body[last:last] = ast.parse(closing).body
     position = next((index for index, node in enumerate(tree.body) if _is_main_guard(node)), None)
     if position is None:
         defining = [index for index, node in enumerate(tree.body) if not _names_bound(node).isdisjoint(patched_names)]

@@ -1,5 +1,6 @@
 """One module that has edits: which of them it runs with, and changing that after it has run."""
 
+import ast
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from importlib.machinery import SourceFileLoader
@@ -88,6 +89,14 @@ class EditedModule:
         shown_text.show(self.upstream.file, edition.text)
         self._ran_as, self._ran_with = (edition.text, edition.file), patches
         self._adopt(edition, patches)
+
+    def tree_to_run(self) -> ast.Module:
+        """For `python -m`, which compiles the module itself."""
+        from mlu_patcher.editing.sites import reporting  # Most processes need none of the editor.
+        from mlu_patcher.editing.text import Source
+
+        source = Source(self._ran_as[0]())
+        return reporting(source, [site for one in self.patches.values() for site in one.sites]) or source.tree
 
     def note_what_it_made(self) -> None:
         self._made = {path: value_at(self.scope, path) for patch in self.patches for path in self._paths_of(patch)}

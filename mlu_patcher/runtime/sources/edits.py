@@ -114,6 +114,9 @@ class Edits:
             self.modules.pop(module.name, None)
             raise
         module.note_what_it_made()
+        self.confirm(module)
+
+    def confirm(self, module: EditedModule) -> None:
         for patch, remark in list(module.never_run()):
             self._refuse(patch, remark)
 

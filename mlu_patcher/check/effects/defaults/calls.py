@@ -19,6 +19,7 @@ from mlu_patcher.source.trees import Tree
 
 # `LLM`, the requests, the command line, and the arguments that they make an engine from.
 _ENTRY_POINTS = re.compile(r"vllm\.(entrypoints|engine)\b")
+_IMPORT = re.compile(r"(?:from|import) (\.*)([\w.]*)(?: import (\([^)]*|.*))?")
 
 
 class Holder(NamedTuple):
@@ -51,6 +52,7 @@ class Calls:
     def __init__(self, resolver: Resolver) -> None:
         self.resolver = resolver
         self.sources: dict[str, Source] = {}  # All that have been read.
+        self._calls: dict[Holder, list[Call]] = {}
 
     def source(self, module: str) -> Source:
         if module not in self.sources:
@@ -60,15 +62,18 @@ class Calls:
     def node(self, holder: Holder) -> ast.AST | None:
         return next(reversed(definitions_of(self.source(holder.module).tree, holder.path)), None)
 
-    def to(self, callee: Holder, word: str = "") -> Iterator[Call]:
-        """Outside the entry points, only files that also have `word` are read."""
+    def to(self, callee: Holder) -> list[Call]:
+        if callee not in self._calls:
+            self._calls[callee] = list(self._to(callee))
+        return self._calls[callee]
+
+    def _to(self, callee: Holder) -> Iterator[Call]:
         if callee.path[-1] == "__init__":
             callee = callee.outer
         modules = self.modules_with(f"{callee.path[-1]}(")
         is_unique = len(callee.path) == 1 or len(self.modules_with(f"def {callee.path[-1]}(")) == 1
         for module in dict.fromkeys([callee.module, *modules]):
-            text = self.resolver.text(module)
-            if (word in text or _ENTRY_POINTS.match(module)) and (is_unique or callee.path[0] in text):
+            if is_unique or callee.path[0] in self.resolver.text(module):
                 calls = self.within(module, callee.path[-1], *["cls"] * (module == callee.module))
                 yield from (call for call in calls if self._leads_to(call, callee, is_unique=is_unique))
 
@@ -83,6 +88,7 @@ class Calls:
                         yield Call(Holder(module, path), function, node)
 
     def modules_with(self, text: str) -> list[str]:
+        """Among the entry points and all that they import. Most models are loaded by a registry instead."""
         tree = self.resolver.trees["vllm"]
         found: list[str] = remember(("modules with", tree.identity, text), lambda: _search(tree, text.encode()))
         return found
@@ -142,9 +148,19 @@ def _imports(source: Source, package: str) -> dict[str, tuple[str, str]]:
 
 
 def _search(tree: Tree, text: bytes) -> list[str]:
-    return [module for module, data in _contents(tree).items() if text in data]
+    return [module for module, data in _imported_by_entry_points(tree).items() if text in data]
 
 
 @lru_cache(maxsize=1)
-def _contents(tree: Tree) -> dict[str, bytes]:
-    return {module_name(path): tree.read(path) for path in tree.paths if path.endswith(".py")}
+def _imported_by_entry_points(tree: Tree) -> dict[str, bytes]:
+    files = {module_name(path): path for path in tree.paths if path.endswith(".py")}
+    waiting, found = list(filter(_ENTRY_POINTS.match, files)), {}
+    while waiting:
+        module = waiting.pop()
+        if module in files and module not in found:
+            found[module] = tree.read(files[module])
+            package = module if files[module].endswith("__init__.py") else module.rpartition(".")[0]
+            for dots, origin, names in _IMPORT.findall(found[module].decode(errors="replace")):
+                origin = syntax.absolute_module(ast.ImportFrom(origin, [], len(dots)), package)
+                waiting += [origin, *(f"{origin}.{name}" for name in re.findall(r"\w+", names))]
+    return dict(sorted(found.items()))

@@ -49,14 +49,14 @@ class Trace:
 
     def _from_callers(self, slot: Slot, *, is_none_skipped: bool) -> Iterator[Shadow]:
         """`is_none_skipped`: on the way from here, None comes to mean the target's default."""
-        for call in self._calls.to(slot.holder, slot.name):
+        for call in self._calls.to(slot.holder):
             value = passed(self._calls, call, slot)
             if value is not None and self._is_reached(call.caller):
                 skips_none = is_none_skipped or self._falls_back(call, value)
                 yield from self._from_value(call, value, slot.name, is_none_skipped=skips_none)
             elif value is None and call.caller.outer == slot.holder and _reads_command_line(call):
                 yield from self._from_flag(slot.name, is_none_skipped=is_none_skipped)
-            elif value is None and _passes_its_keywords(call) and self._is_reached(call.caller):
+            elif value is None and _passes_on(call, slot.name) and self._is_reached(call.caller):
                 yield from self._from_slot(Slot(call.caller, slot.name), is_none_skipped=is_none_skipped)
 
     def _from_value(self, call: Call, value: ast.expr, name: str, *, is_none_skipped: bool) -> Iterator[Shadow]:
@@ -101,15 +101,16 @@ class Trace:
 
     def _from_flag(self, name: str, *, is_none_skipped: bool) -> Iterator[Shadow]:
         for flag in self._flags(name):
-            default = flag_default(self._calls, flag)
+            default, caller = flag_default(self._calls, flag), f"the flag `{syntax.text_of(flag.node.args[0])}`"
             if isinstance(default, Slot):
                 if default not in self._chain and (value := self._default_of(default)):
                     for shadow in self._of_default(default, value, is_none_skipped=is_none_skipped):
-                        yield shadow._replace(caller=f"the flag `{syntax.text_of(flag.node.args[0])}`")
-            elif self._is_own(default or _implied_by(flag.node), flag.caller.module, is_none_skipped=is_none_skipped):
+                        yield shadow._replace(caller=caller)
+                continue
+            value = default or _implied_by(flag.node)
+            if value and self._is_own(value, flag.caller.module, is_none_skipped=is_none_skipped):
                 shadow = self._shadow(flag.caller, flag.caller.path, default or flag.node)
-                code = ast.unparse(default or _implied_by(flag.node))
-                yield shadow._replace(caller=f"the flag `{syntax.text_of(flag.node.args[0])}`", code=code)
+                yield shadow._replace(caller=caller, code=ast.unparse(value))
 
     def _flags(self, name: str) -> Iterator[Call]:
         spelled = "--" + name.replace("_", "-")
@@ -134,7 +135,7 @@ class Trace:
         """Whether a user, or code on the way from one, leaves the slot to its default."""
         holder = slot.holder
         is_class = holder.path[-1] == "__init__" or isinstance(self._calls.node(holder), ast.ClassDef)
-        if holder.is_entry_point and (is_class or not any(self._calls.to(holder))):
+        if holder.is_entry_point and (is_class or not self._calls.to(holder)):
             return True
         callers = (call.caller for call in self._calls.to(holder) if passed(self._calls, call, slot) is None)
         return any(map(self._is_reached, callers))
@@ -204,12 +205,16 @@ def _reads_command_line(call: Call) -> bool:
     return takes_arguments and any(keyword.arg is None for keyword in call.node.keywords)
 
 
-def _passes_its_keywords(call: Call) -> bool:
-    own = call.function.args.kwarg
+def _passes_on(call: Call, name: str) -> bool:
+    """Through its own `**` parameter."""
+    own = None if name in call.parameters else call.function.args.kwarg
     return own is not None and any(not one.arg and syntax.dotted(one.value) == own.arg for one in call.node.keywords)
 
 
-def _implied_by(flag: ast.Call) -> ast.expr:
+def _implied_by(flag: ast.Call) -> ast.expr | None:
+    """The default of a flag that names none. None if a `**` may hold one."""
+    if any(keyword.arg is None for keyword in flag.keywords):
+        return None
     actions = [syntax.text_of(keyword.value) for keyword in flag.keywords if keyword.arg == "action"]
     return ast.Constant(actions == ["store_false"] if actions in (["store_true"], ["store_false"]) else None)
 
