@@ -101,9 +101,9 @@ def _lines_between(source: Source, start: int, end: int, shapes: Shapes) -> list
     """With the next one, whose depth tells whether the code below still belongs where it did."""
     found = []
     for line in _lines(source, source.tree.body, 0, start):
-        found.append(line._replace(code=shapes.of_value(line.code)))
         if line.start > end:
-            break
+            return [*found, line._replace(code=None)]
+        found.append(line._replace(code=shapes.of_value(line.code)))
     return found
 
 

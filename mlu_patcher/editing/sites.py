@@ -36,15 +36,7 @@ class _Step(NamedTuple):
 class SiteFinder:
     def __init__(self, source: Source, code: CodeType, pythons: Pythons) -> None:
         """`code` is the source compiled without -O."""
-        self._source, self._pythons = source, pythons
-        self._emitted: set[int | None] = set()
-        waiting = [code]
-        while waiting:
-            current = waiting.pop()
-            self._emitted.update(line for _, _, line in current.co_lines())
-            # The compiler may keep the code of a function whose `def` it has dropped.
-            inner = (one for one in current.co_consts if type(one) is CodeType)
-            waiting += [one for one in inner if one.co_firstlineno in self._emitted]
+        self._source, self._code, self._pythons = source, code, pythons
 
     def sites_at(self, mark: Mark, edit: int) -> list[Site]:
         ways = list(_ways_to(self._source, self._source.tree, mark.start, mark.end))
@@ -59,7 +51,7 @@ class SiteFinder:
         site = Site(edit, [place, *self._choices(way, on_import)])
         if why := next(filter(None, map(self._why_not_taken, way)), ""):
             return site._replace(why_not=why)
-        if self._is_dropped(way[-1].node):
+        if self._is_dropped(way):
             return Site(edit, [place], "no path leads to it, as after a `return` or `raise`")
         if any(not isinstance(step.owner, ast.Module | ast.ClassDef) for step in on_import):
             site = site._replace(needs=self._position(on_import[-1].node))
@@ -103,9 +95,19 @@ class SiteFinder:
                 return f"it is in a branch that is not taken, since `{ast.unparse(test)}` is {against}"
         return ""
 
-    def _is_dropped(self, node: ast.stmt) -> bool:
+    def _is_dropped(self, way: list[_Step]) -> bool:
+        """Whether the compiler has emitted nothing for the statement, or for a `def` around it."""
+        node = way[-1].node
+        starts = {line for step in way[:-1] for line in (step.node.lineno, syntax.first_line(step.node))}
+        waiting = [self._code]
+        emitted: set[int | None] = set()
+        while waiting:
+            code = waiting.pop()
+            emitted.update(line for _, _, line in code.co_lines())
+            inner = (one for one in code.co_consts if type(one) is CodeType and one.co_firstlineno in starts)
+            waiting += [one for one in inner if one.co_firstlineno in emitted]
         lines = range(syntax.first_line(node), (node.end_lineno or node.lineno) + 1)
-        return not _may_have_no_code(node) and self._emitted.isdisjoint(lines)
+        return not _may_have_no_code(node) and emitted.isdisjoint(lines)
 
     def _position(self, node: ast.AST) -> int:
         return _position(self._source, node)
