@@ -99,7 +99,7 @@ def _lines_in(code: str) -> list[_Line]:
 
 def _lines_between(source: Source, start: int, end: int, shapes: Shapes) -> list[_Line]:
     """With the next one, whose depth tells whether the code below still belongs where it did."""
-    found = []
+    found: list[_Line] = []
     for line in _lines(source, source.tree.body, 0, start):
         if line.start > end:
             return [*found, line._replace(code=None)]

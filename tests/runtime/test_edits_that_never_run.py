@@ -1,11 +1,12 @@
 """An edit that cannot run is refused: by `check` where source decides, and else once its module has run."""
 
 import sys
+from textwrap import indent
 
 import pytest
 
 from tests.support.edits import edit
-from tests.support.world import codes
+from tests.support.world import codes, entry
 
 MODULE = """
     import enum, functools, os, sys
@@ -195,3 +196,12 @@ def test_a_text_is_code_to_find_without_docstrings_too(world):
     world.patch(edit("m:backend", ('"nccl"', '"cncl"'), ('"Doc."', '"Ours."')))
     result = world.python("-OO", "-c", "import vllm.m; print(vllm.m.backend(), vllm.m.backend.__doc__)")
     assert result.stdout == "cncl None\n", result.stderr
+
+
+def test_shrink_keeps_the_copy_of_a_fallback(world):
+    body = "def gcd(a, b):\n    while b:\n        a, b = b, a % b\n    return a\n"
+    world.install(
+        {"fast": body, "m": "try:\n    from vllm.fast import gcd\nexcept ImportError:\n" + indent(body, "    ")}
+    )
+    world.patch(entry("m:gcd", "gcd"), code=body.replace("return a", "return -a"))
+    assert "not one plain definition" in world.python("-m", "mlu_patcher", "shrink", "patches").stdout
