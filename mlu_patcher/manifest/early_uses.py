@@ -87,6 +87,11 @@ class _Reader:
     def __init__(self, module: ast.Module) -> None:
         self.uses: dict[str, list[Use]] = defaultdict(list)
         self._uncalled = {node.name: node for node in module.body if isinstance(node, ast.FunctionDef)}
+        self._aliases: dict[str, tuple[int, str]] = {}  # For `A = B`: from which line on `A` means `B`.
+        for node in (node for node in module.body if isinstance(node, ast.Assign | ast.AnnAssign)):
+            if node.value and (meant := _dotted(node.value)):
+                targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+                self._aliases.update({one.id: (node.lineno, meant) for one in targets if isinstance(one, ast.Name)})
 
     def read(self, nodes: Iterable[ast.AST], scope: _Surroundings, how: How = "refers") -> None:
         # A stack, since a generated table can be nested too deeply for recursion.
@@ -135,7 +140,11 @@ class _Reader:
         return True
 
     def _record(self, name: str, use: Use) -> None:
+        if use in self.uses[name]:  # Aliases can lead in a circle.
+            return
         self.uses[name].append(use)
+        if name in self._aliases and self._aliases[name][0] < use.line:
+            self._record(self._aliases[name][1], use)
         if use.how == "calls" and (function := self._uncalled.pop(name, None)):
             self.read(function.body, _Surroundings(own_names=_local_names(function)))
         owner, _, attribute = name.rpartition(".")

@@ -124,6 +124,11 @@ def used_early(name: str, where: str) -> Objection:
     return _no_effect(message, WRITE_AN_EDIT)
 
 
+def used_meanwhile(name: str, where: str) -> Objection:
+    message = f"`{name}` was used at {where} while the patch waited for the modules that its code imports"
+    return _no_effect(message, "import less of vLLM there, or use `edits`")
+
+
 def original_kept_in(holder: str) -> Objection:
     message = (
         f"`{holder}` keeps the original where it cannot be exchanged, so the old function cannot forward, "

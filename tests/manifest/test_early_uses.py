@@ -38,6 +38,8 @@ def test_a_value(source, is_used):
     [
         *((f"Y = {copy}", True) for copy in ("{**T}", "dict(T)", "T | U", "[k for k in T]", "f(*T)", "T.copy()")),
         ("U.update(T)", True),
+        ("A = T\nB: dict = A\nY = {**B}", True),
+        ("A = T\nT = A\nA['k'] = 1", False),
         ("Y = Literal[tuple(T.keys())]", True),
         ("Y = T['k']", True),
         ("Y = T.get('k')", True),

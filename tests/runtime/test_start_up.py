@@ -93,6 +93,21 @@ def test_a_call_that_imports_in_its_body_waits_for_vllm_and_runs_once(world, bod
     world.run("import vllm.config, vllm.registry as r\nassert r.PARSERS in (['once', 'Parser'], ['once', 'Config'])")
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        "from vllm.registry import PARSERS as known\nCHOICES = sorted(known)",
+        "from vllm import registry\nCHOICES = [*registry.PARSERS]",
+        "CHOICES = tuple(vllm.registry.PARSERS)",
+    ],
+)
+def test_a_call_that_had_to_wait_is_refused_if_its_target_was_copied_meanwhile(world, use):
+    world.install({**REGISTRY, "config": f"import vllm.registry\n{use}\nclass Config: pass"})
+    world.patch(entry("registry:PARSERS", "register", "call"), code="def register(_): import vllm.parser")
+    world.run("assert 'was used at vllm/config.py' in error_of(lambda: __import__('vllm.config'))")
+    world.run("import vllm.registry\nassert states() == ['applied']")
+
+
 def test_a_call_whose_import_cannot_be_foreseen_is_told_what_to_do(world):
     world.install(REGISTRY)
     world.patch(entry("registry:PARSERS", "register", "call"), code="def register(_): __import__('vllm.parser')")

@@ -15,6 +15,7 @@ from mlu_patcher.runtime.references.sweep import Sweeper
 from mlu_patcher.runtime.refusal import Refusal, describe
 from mlu_patcher.runtime.slots.layers import Built, LayerBuilder, call_replacement, weigh
 from mlu_patcher.runtime.slots.route import Route, defining_name
+from mlu_patcher.runtime.targets import used_early
 from mlu_patcher.runtime.targets.kinds import kind_of
 from mlu_patcher.runtime.targets.layer import Layer
 
@@ -52,6 +53,7 @@ class Slot:
         self._built: dict[Patch, Built] = {}
         self._calls_made: set[Patch] = set()
         self._returned: set[Patch] = set()
+        self._delayed: set[Patch] = set()  # They came in time, but could not go in when their module ended.
         self._stack: list[Built] = []  # What the target shows, bottom first.
         self._has_been_installed = False
         self._is_fresh = True
@@ -114,10 +116,16 @@ class Slot:
         if not self.can_wait:
             for patch in self.patches:
                 if not self.has_applied(patch):
+                    if not self.memberships[patch].is_late:
+                        self._delayed.add(patch)
                     self.memberships[patch] = self.memberships[patch]._replace(is_late=True)
 
     def install(self, loaded: Sequence[tuple[Patch, Any]], applies: Callable[[Patch], bool]) -> None:
         """Make these patches, with their replacements, the ones in force."""
+        for patch in (patch for patch, _ in loaded if patch in self._delayed):
+            self._delayed.remove(patch)
+            if not (self.target.is_known_by_identity and patch.action.installs):  # Those are exchanged where they are.
+                weigh(patch, used_early.by_other_modules(patch, self.memberships[patch].route.module))
         stack = self._build_stack([(patch, value) for patch, value in loaded if patch.action.installs])
         self._publish(stack)
         self._stack, self._has_been_installed, self.is_settled = stack, True, True

@@ -9,8 +9,17 @@ from mlu_patcher.manifest import early_uses, effects
 from mlu_patcher.manifest.early_uses import Use, Uses
 from mlu_patcher.manifest.effects import Objection
 from mlu_patcher.manifest.file_facts import fact_about
-from mlu_patcher.runtime.objects.modules import Variables, from_imports, once_for_each_import, scopes_of, source_text
-from mlu_patcher.runtime.objects.places import Place, namespace
+from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.runtime.hook import imports
+from mlu_patcher.runtime.objects.modules import (
+    Variables,
+    family_of,
+    from_imports,
+    once_for_each_import,
+    scopes_of,
+    source_text,
+)
+from mlu_patcher.runtime.objects.places import MISSING, Place, namespace
 
 _MAX_RE_EXPORTS = 16
 
@@ -42,6 +51,29 @@ def as_table(place: Place, key: object = None) -> Iterator[Objection]:
         definition = _imported_from(*definition)
 
 
+def by_other_modules(patch: Patch, module: object) -> Iterator[Objection]:
+    """For a patch that had to wait for the end of other imports, which have found the old value meanwhile."""
+    target = patch.target
+    is_about_contents = target.key is not None or not patch.action.installs
+    of_contents = partial(early_uses.first_use_of_contents, key=target.key)
+    root = namespace(module).get(target.path[0], MISSING)
+    for name in [name for name in list(sys.modules) if family_of(name) == target.package]:
+        scope = namespace(sys.modules.get(name))
+        if sys.modules.get(name) is module or imports.is_watched(name):  # The rest of that one will find the patch.
+            continue
+        if type(scope) is not dict or target.path[0] not in _source_of(scope):
+            continue
+        spellings = [(target.module, *target.path)]
+        spellings += [(alias, *target.path) for alias, value in list(scope.items()) if value is module]
+        for _, imported, alias in from_imports(scope) or ():
+            if imported in (target.path[0], "*") and scope.get(alias.replace("*", target.path[0]), MISSING) is root:
+                spellings.append((alias.replace("*", target.path[0]), *target.path[1:]))
+        first_use = of_contents if is_about_contents else early_uses.first_use_of_value
+        for spelling in map(".".join, spellings):
+            if use := first_use(_uses_in(scope), spelling):
+                yield effects.used_meanwhile(spelling, _place_of(use, scope))
+
+
 def _definition(place: Place) -> tuple[Variables, str] | None:
     """The module whose code has the name, and the dotted name that it has there."""
     if place.in_module:
@@ -61,9 +93,12 @@ def _imported_from(scope: Variables, alias: str) -> tuple[Variables, str] | None
 def _objections(scope: Variables, name: str, first_use: Callable[[Uses, str], Use | None]) -> Iterator[Objection]:
     # A name that only its definition mentions is not used.
     if _source_of(scope).count(name.rpartition(".")[2]) > 1 and (use := first_use(_uses_in(scope), name)):
-        package = str(scope.get("__package__")).replace(".", "/")
-        file = os.path.join(package, os.path.basename(str(scope.get("__file__"))))
-        yield effects.used_early(name, f"{file}:{use.line}")
+        yield effects.used_early(name, _place_of(use, scope))
+
+
+def _place_of(use: Use, scope: Variables) -> str:
+    package = str(scope.get("__package__")).replace(".", "/")
+    return f"{os.path.join(package, os.path.basename(str(scope.get('__file__'))))}:{use.line}"
 
 
 @once_for_each_import
