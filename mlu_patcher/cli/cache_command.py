@@ -1,11 +1,15 @@
 """`mlu-patcher cache`."""
 
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
 import click
 
-from mlu_patcher.cache_folder import ANALYSES, ARCHIVES, SETS, cache_folder
+from mlu_patcher.cache_folder import ANALYSES, ARCHIVES, EDITS, FACTS, RELEASES, SETS, cache_folder
 from mlu_patcher.cli import terminal
-from mlu_patcher.source import cache
-from mlu_patcher.source.releases import cached_releases
+from mlu_patcher.manifest.versions import parse_version
+from mlu_patcher.source.cache_contents import clear, our_files
 
 
 @click.command("cache")
@@ -14,11 +18,22 @@ def command(action: str) -> None:
     """Show or clear the cache of vLLM sources and of what was read from them."""
     folder = terminal.plain(cache_folder())
     if action == "clear":
-        cache.clear()
+        clear()
         terminal.show([f"Cleared {folder}"])
         return
-    sizes = [(f"vLLM {version}", size) for version, size in cached_releases()]
-    parts = {"local archives and git": ARCHIVES, "analyses": ANALYSES, "manifests": SETS}
-    sizes += [(name, cache.size_of(part)) for name, part in parts.items()]
-    rows = [[f"  {name}", f"{size / 1e6:6.1f} MB"] for name, size in sizes if size]
+    releases = sorted((version, path) for path in our_files(RELEASES) if (version := parse_version(path.stem)))
+    groups: list[tuple[str, Iterable[Path]]] = [
+        *((f"vLLM {version}", [path]) for version, path in releases),
+        ("local archives and git", our_files(ARCHIVES)),
+        ("analyses", [*our_files(ANALYSES), *our_files(FACTS)]),
+        ("manifests", our_files(SETS)),
+        ("edited modules", our_files(EDITS)),
+    ]
+    rows = [[f"  {name}", f"{size / 1e6:6.1f} MB"] for name, files in groups if (size := sum(map(_size_of, files)))]
     terminal.show([folder, *terminal.table(rows)])
+
+
+def _size_of(path: Path) -> int:
+    with suppress(FileNotFoundError):  # Another run is writing it.
+        return path.stat().st_size
+    return 0

@@ -5,10 +5,10 @@ import io
 import os
 import pickle
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 
+from mlu_patcher.cache_entries import CacheEntry, code_stamp, name_for
 from mlu_patcher.cache_folder import SETS, cache_folder
 from mlu_patcher.manifest.patch import Patch, PatchSet
 
@@ -28,23 +28,22 @@ def read_set(patch_set: PatchSet) -> list[Patch]:
     """As `reader.read_sets`. A cache that is missing, damaged or read-only only costs time."""
     key = _key_of(patch_set)
     # One file for each set, so that editing a manifest leaves no old entry behind.
-    entry = cache_folder() / SETS / hashlib.sha256(os.fsencode(repr(patch_set[:2]))).hexdigest()[:32]
-    if key and (patches := _load(entry, key)) is not None:
-        return patches
-    from mlu_patcher.files import write_atomically
+    path = os.path.join(cache_folder(), SETS, name_for(patch_set.name, patch_set.folder))
+    entry = CacheEntry(path, key or b"", patch_set.manifests)
+    if key and (stored := entry.read()):
+        with suppress(pickle.UnpicklingError):
+            return list(_PlainDataUnpickler(io.BytesIO(stored)).load())
     from mlu_patcher.manifest.reader import read_sets  # It brings the schema with it, which is slow to build.
 
     patches = read_sets([patch_set])
     if key and patches and key == _key_of(patch_set):  # No manifest has been edited meanwhile.
-        data = pickle.dumps(patches)
-        with suppress(OSError):
-            write_atomically(entry, hashlib.sha256(key + data).digest(), data)
+        entry.write(pickle.dumps(patches))
     return patches
 
 
 def _key_of(patch_set: PatchSet) -> bytes | None:
     """Covers all that the patches are made from. None if a manifest cannot be read."""
-    key = hashlib.sha256(os.fsencode(repr((patch_set, _reader_version()))))
+    key = hashlib.sha256(code_stamp() + ascii(patch_set).encode())
     for manifest in patch_set.manifests:
         try:
             with open(manifest, "rb") as stream:
@@ -55,22 +54,6 @@ def _key_of(patch_set: PatchSet) -> bytes | None:
             return None
         key.update(hashlib.sha256(content).digest())
     return key.digest()
-
-
-@cache
-def _reader_version() -> list[tuple[str, int, int]]:
-    files = [file for file in os.scandir(os.path.dirname(__file__)) if file.name.endswith(".py")]
-    return sorted((file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files)
-
-
-def _load(entry: Path, key: bytes) -> list[Patch] | None:
-    with suppress(OSError, pickle.UnpicklingError):
-        stored = entry.read_bytes()
-        checksum, data = stored[:32], stored[32:]
-        if checksum == hashlib.sha256(key + data).digest():
-            patches: list[Patch] = _PlainDataUnpickler(io.BytesIO(data)).load()
-            return patches
-    return None
 
 
 class _PlainDataUnpickler(pickle.Unpickler):

@@ -107,11 +107,16 @@ class StockSource:
         if module not in self._outlines:
             file = self._file_of(module)
             try:
-                self._outlines[module] = fact_about(self._files.read(file), _outline_of) if file else {}
+                self._outlines[module] = self._outline_in(file) if file else {}
             except (OSError, *syntax.UNPARSABLE) as error:
                 message = f"a `has` or `lacks` guard needs the source of `{module}`, which cannot be read: {error}"
                 raise PatchError(message) from None
         return self._outlines[module]
+
+    def _outline_in(self, file: str) -> Outline:
+        on_disk = self._files.root / file if isinstance(self._files, InstalledFiles) else None
+        outline: Outline = fact_about(self._files.read(file), _outline_of, on_disk)
+        return outline
 
 
 def _stem(module: str) -> str:

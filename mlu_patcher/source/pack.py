@@ -9,10 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from mlu_patcher.cache_entries import store
 from mlu_patcher.errors import PatchError
-from mlu_patcher.files import write_atomically
 from mlu_patcher.source.cache import fingerprint
-from mlu_patcher.source.trees import Provenance, Tree
+from mlu_patcher.source.trees import Provenance, Tree, stamp_of
 
 _HEADER = struct.Struct("<8sII")  # The magic, the CRC of all that follows, and the length of the listing.
 _MAGIC = b"mlupack1"  # Change it with the format, so that older packs are rebuilt.
@@ -48,16 +48,19 @@ class Pack(Tree):
         self._inflated: dict[str, bytes] = {}
 
     @classmethod
-    def open(cls, path: Path) -> "Pack | None":
-        """None if the file is absent, damaged or of another format."""
+    def open(cls, path: Path, *, is_shared: bool = True) -> "Pack | None":
+        """None if the file is absent, damaged or of another format. It is made private unless it still `is_shared`."""
+        with suppress(OSError):
+            if not is_shared and path.stat().st_mode & 0o077:
+                path.chmod(0o600)
         try:
             return cls(path.read_bytes())
         except (OSError, ValueError, struct.error):
             return None
 
     @classmethod
-    def create(cls, path: Path, contents: Contents) -> "Pack":
-        """Make a pack, and save it for later runs."""
+    def create(cls, path: Path, contents: Contents, *, is_shared: bool = False) -> "Pack":
+        """Make a pack, and save it for later runs. Other users can read it only if it `is_shared`."""
         extents = {}
         start = 0
         for name in sorted(contents.deflated):
@@ -69,8 +72,7 @@ class Pack(Tree):
         listing = json.dumps({**about, "files": extents}).encode()
         rest = b"".join([listing, *(contents.deflated[name] for name in extents)])
         data = _HEADER.pack(_MAGIC, zlib.crc32(rest), len(listing)) + rest
-        with suppress(OSError):  # A read-only cache only costs time.
-            write_atomically(path, data)
+        store(path, data, is_shared=is_shared)
         pack = cls(data)
         pack._inflated.update(contents.inflated)
         return pack
@@ -97,12 +99,10 @@ class Pack(Tree):
 
 
 def file_stamp(path: Path) -> str:
-    """Changes when a local file does. The change time catches a copy that keeps the modification time."""
     try:
-        status = path.stat()
+        return stamp_of(path)
     except OSError as error:
         raise PatchError(f"{path} cannot be read: {error.strerror}") from None
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def deflate(data: bytes) -> bytes:

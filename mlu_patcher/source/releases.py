@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
-from mlu_patcher.cache_folder import ARCHIVES, RELEASES, cache_folder
+from mlu_patcher.cache_folder import ARCHIVES, cache_folder
 from mlu_patcher.errors import PatchError
+from mlu_patcher.files import is_public
 from mlu_patcher.manifest.locate import installed_vllm
 from mlu_patcher.manifest.names import Mistake
 from mlu_patcher.manifest.patch import Patch
@@ -160,7 +161,8 @@ class Releases:
         if not path.is_file():
             _refuse_an_address(path, "download the file and name that, or put its index in pip's or uv's settings")
             raise PatchError(f"`{path}` is no file, folder or version; a vLLM is one of: {_SPEC_FORMS}")
-        pack = _archived(fingerprint(str(path.resolve()), file_stamp(path)), lambda: _read_local_archive(path))
+        key = fingerprint(str(path.resolve()), file_stamp(path))
+        pack = _archived(key, lambda: _read_local_archive(path), is_shared=is_public(path))
         return Release(version_override() or pack.version, lambda: pack, path.name)
 
     def _from_git(self, revision: str, version: str | None) -> Release:
@@ -176,12 +178,6 @@ class Releases:
 def is_range(spec: str) -> bool:
     """Whether it names several releases, as `>=0.11`, `0.11` and `0.11.*` do."""
     return bool(re.match(r"\s*([<>=!]|~=)|v?\d+\.(\d+|[\d.]*\*)$", spec))
-
-
-def cached_releases() -> list[tuple[Version, int]]:
-    """Each with its size in bytes."""
-    paths = (cache_folder() / RELEASES).glob("*/*.pack")
-    return sorted((version, path.stat().st_size) for path in paths if (version := parse_version(path.stem)))
 
 
 def package_in(path: Path) -> Path:
@@ -217,10 +213,10 @@ def _from_folder(path: Path) -> Release:
     return Release(version, lambda: Folder(package.resolve()), str(path))
 
 
-def _archived(key: str, read: Callable[[], Contents]) -> Pack:
+def _archived(key: str, read: Callable[[], Contents], *, is_shared: bool = False) -> Pack:
     """The pack of a local archive or a commit, which is read only if the cache lacks it."""
-    path = cache_folder() / ARCHIVES / f"{key}.pack"
-    if pack := Pack.open(path):
+    path = Path(cache_folder(), ARCHIVES, f"{key}.pack")
+    if pack := Pack.open(path, is_shared=is_shared):
         return pack
     contents = read()
 
@@ -229,4 +225,5 @@ def _archived(key: str, read: Callable[[], Contents]) -> Pack:
             return None
         return inflate(contents.deflated[name]).decode("utf-8", "replace")
 
-    return Pack.create(path, contents._replace(version=contents.version or version_in_source(text)))
+    version = contents.version or version_in_source(text)
+    return Pack.create(path, contents._replace(version=version), is_shared=is_shared)

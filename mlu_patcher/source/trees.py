@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from importlib.util import decode_source
@@ -29,6 +29,12 @@ def read_source(path: Path) -> tuple[str, str]:
         return "", error.strerror or str(error)
     except (SyntaxError, UnicodeError, LookupError) as error:
         return "", f"Python could not decode it: {error}"
+
+
+def stamp_of(file: str | Path) -> str:
+    """Changes when the file does, also by an edit, a copy or a move that keeps its size and modification time."""
+    status = os.stat(file)
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
 
 
 class Provenance(NamedTuple):
@@ -117,24 +123,19 @@ class Folder(Tree):
     def paths(self) -> list[str]:
         if self.is_lone_module:
             return ["__init__.py"]
-        found = []
-        for parent, folders, files in os.walk(self.root):
-            folders[:] = [name for name in folders if name[0] != "." and name != "__pycache__"]
-            prefix = Path(parent).relative_to(self.root).as_posix() + "/"
-            for name in files:
-                if name.endswith((".py", *BINARY_SUFFIXES)):
-                    found.append((prefix + name).removeprefix("./"))
-        return sorted(found)
+        return [path for path in self._listing if not path.endswith("/")]
 
     @cached_property
     def identity(self) -> str:
-        # Reading every file would be slow. The change time catches an edit that restores the modification time.
         stamps = []
         for path in self.paths:
             with suppress(OSError):
-                status = os.stat(os.path.join(self.root, path))
-                stamps.append(f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}")
-        return fingerprint(str(self.root), *stamps)
+                stamps.append(f"{path} {stamp_of(os.path.join(self.root, path))}")  # Reading every file would be slow.
+        return fingerprint(str(self.root), *self._listing, *stamps)
+
+    @cached_property
+    def _listing(self) -> list[str]:
+        return sorted(_modules_below(str(self.root), frozenset()))
 
     def has_file(self, path: str) -> bool:
         if self.is_lone_module:
@@ -162,6 +163,18 @@ class Folder(Tree):
             return b""
         with file.open("rb") as stream:
             return stream.read(MAX_FILE_BYTES + 1)  # One more, so that a reader can tell that it is too large.
+
+
+def _modules_below(folder: str, above: frozenset[str]) -> Iterator[str]:
+    """Files, and folders with a slash, since an empty one imports too. Links are followed, unless they make a loop."""
+    if (real := os.path.realpath(folder)) in above:
+        return
+    with suppress(OSError):
+        for entry in list(os.scandir(folder)):
+            if not (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()):
+                yield from [entry.name] if entry.name.endswith((".py", *BINARY_SUFFIXES)) else ()
+            elif entry.name[0] != "." and entry.name != "__pycache__":
+                yield from (f"{entry.name}/{path}" for path in ["", *_modules_below(entry.path, above | {real})])
 
 
 class Overlay(Tree):

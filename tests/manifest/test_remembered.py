@@ -1,10 +1,10 @@
 import dataclasses
-import hashlib
 import os
 import pickle
 
 import pytest
 
+from mlu_patcher.cache_entries import CacheEntry
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest import reader, remembered
 from mlu_patcher.manifest.actions import ADD
@@ -54,8 +54,9 @@ def test_a_damaged_foreign_or_unwritable_cache_only_costs_time(world, patch_set,
     first, file = read(patch_set), entry_file(world)
     file.write_bytes(file.read_bytes()[:-9])
     assert read(patch_set) == first
-    foreign = pickle.dumps([print])
-    file.write_bytes(hashlib.sha256(remembered._key_of(patch_set) + foreign).digest() + foreign)
+    entry = CacheEntry(str(file), remembered._key_of(patch_set), patch_set.manifests)
+    assert entry.read()
+    entry.write(pickle.dumps([print]))
     assert read(patch_set) == first
     monkeypatch.setenv("MLU_PATCHER_CACHE_DIR", str(file))
     assert read(patch_set) == first

@@ -4,19 +4,20 @@ import os
 
 import pytest
 
+from mlu_patcher import cache_entries
 from mlu_patcher.source import cache
 from mlu_patcher.source.read.resolver import Resolver
 from mlu_patcher.source.trees import Folder
 from tests.support.world import write_files
 
-ANALYSER_FILES = ["source/cache.py", "source/read/a.py", "source/read/deep/a.py", "check/a.py", "check/deep/er/a.py"]
+ANALYSER_FILES = ["syntax.py", "manifest/a.py", "source/read/deep/a.py", "check/a.py", "check/deep/er/a.py"]
 
 
 @pytest.fixture
 def next_run(tmp_path, monkeypatch):
     """A function that ends one run and starts another, which shares only the cache's folder with it."""
     monkeypatch.setenv("MLU_PATCHER_CACHE_DIR", str(tmp_path / "cache"))
-    start = cache._analyser_version.cache_clear
+    start = cache_entries.code_stamp.cache_clear
     start()
     yield start
     start()
@@ -26,7 +27,7 @@ def next_run(tmp_path, monkeypatch):
 def analyser(tmp_path, monkeypatch, next_run):
     """A stand-in for the mlu_patcher package."""
     package = write_files(tmp_path / "mlu_patcher", dict.fromkeys(ANALYSER_FILES, "x = 1"))
-    monkeypatch.setattr(cache, "__file__", str(package / "source/cache.py"))
+    monkeypatch.setattr(cache_entries, "_PACKAGE", str(package))
     return package
 
 
@@ -68,6 +69,18 @@ def test_adding_or_renaming_a_file_changes_a_folders_identity(package):
     (package / "b.py").rename(package / "c.py")
     identities.add(Folder(package).identity)
     assert len(identities) == 3
+
+
+def test_linked_and_empty_folders_are_part_of_a_folder_and_a_loop_ends(package, tmp_path):
+    (package / "linked").symlink_to(write_files(tmp_path / "outside", {"b.py": "x = 1"}))
+    (package / "sub/loop").symlink_to(package)
+    (package / "itself").symlink_to("itself")
+    assert Folder(package).paths == ["__init__.py", "linked/b.py", "sub/a.py"]
+    identities = {Folder(package).identity}
+    (tmp_path / "outside/b.py").write_text("y = 22")
+    identities.add(Folder(package).identity)
+    (package / "empty").mkdir()
+    assert len({*identities, Folder(package).identity}) == 3
 
 
 def test_a_draft_has_its_own_content_key(package):

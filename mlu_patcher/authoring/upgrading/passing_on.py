@@ -116,9 +116,9 @@ def _imports_for(comparison: Comparison, file: PythonFile, method: Symbol, defau
     resolver, imports = comparison.now.resolver, []
     for name in {node.id for node in ast.walk(default) if isinstance(node, ast.Name) and not is_builtin(node.id)}:
         theirs, ours = (resolver.reference(module, name).symbol for module in (method.module, file.module))
-        if theirs is None or (name in file.facts.interface and str(ours) != str(theirs)):
+        if theirs is None or (name in file.facts.names and str(ours) != str(theirs)):
             raise Conflict("its default would mean something else here")
-        if name not in file.facts.interface:
+        if name not in file.facts.names:
             imports += [pair for pair in HomeModule(resolver, method.module).imports_for({name}) if pair[0] == name]
     return imports
 

@@ -90,9 +90,9 @@ class EditedSources:
     def result_of(self, chain: Chain) -> Edited:
         module = chain[-1].target.module
         self.workspace.include(chain[-1].target.package, chain[-1])
-        # A refusal may name the other patches and their lines.
-        names = ascii([(patch.full_id, [str(edit.location) for edit in patch.edits]) for patch in chain[:-1]])
-        key = ("edited", self.workspace.resolver.text(module), cache_key(chain), names, chain[-1].full_id)
+        # A refusal may name the patches and their lines.
+        names = ascii([(patch.full_id, [str(edit.location) for edit in patch.edits]) for patch in chain])
+        key = ("edited", self.workspace.resolver.text(module), cache_key(chain), names)
         outcome, text = remember(key, partial(self._compute, chain))
         return Edited(EditOutcome.from_data(outcome), text)
 

@@ -13,18 +13,17 @@ import zlib
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cache
-from importlib.util import MAGIC_NUMBER, decode_source
-from pathlib import Path
+from importlib.util import decode_source
 from types import CodeType
 from typing import NamedTuple
 
 from mlu_patcher import syntax
+from mlu_patcher.cache_entries import CacheEntry, code_stamp, name_for
 from mlu_patcher.cache_folder import EDITS, cache_folder
-from mlu_patcher.editing.outcomes import EditOutcome, cache_key
+from mlu_patcher.editing.outcomes import EditOutcome, cache_key, using_variable
 from mlu_patcher.manifest.patch import Patch
 
 _ENTRY = "compiled"
-_PACKAGE = Path(__file__).parent.parent.parent
 
 
 class Upstream(NamedTuple):
@@ -63,14 +62,18 @@ class Edition(NamedTuple):
 def edition_of(upstream: Upstream, patches: Sequence[Patch], to_track: Collection[Patch]) -> Edition:
     """Raises what the parser does if upstream's own source is no Python."""
     root = os.path.abspath(os.path.join(cache_folder(), EDITS))
-    inputs = (_editor_version(), root, upstream.relative_file, cache_key(patches), [p in to_track for p in patches])
-    key = hashlib.sha256(ascii(inputs).encode() + upstream.data).hexdigest()[:24]
-    if edition := _load(os.path.join(root, key)):
+    tracked = [using_variable(patch) if patch in to_track else None for patch in patches]  # The text calls on these.
+    inputs = (code_stamp(), sys.flags.optimize, root, upstream.relative_file, cache_key(patches), tracked)
+    name = name_for(inputs, hashlib.sha256(upstream.data).digest())
+    # The same edits in another manifest give the same file, but a remark may name their ids and lines.
+    places = ascii([(patch.full_id, [edit.location for edit in patch.edits]) for patch in patches]).encode()
+    sources = [upstream.file, *{str(patch.manifest) for patch in patches}]
+    if edition := _load(CacheEntry(os.path.join(root, name, _ENTRY), places, sources)):
         return edition
-    folder = _writable_folder(root, key)
+    folder = _writable_folder(root, name)
     edition = _make(upstream, patches, to_track, os.path.join(folder, upstream.relative_file))
-    if not any(outcome.refusal for outcome in edition.outcomes):  # A refusal may name lines of other manifests.
-        _store(edition, folder)
+    if not any(outcome.refusal for outcome in edition.outcomes):  # A refusal has paths from the working directory.
+        _store(edition, CacheEntry(os.path.join(folder, _ENTRY), places, sources))
     return edition
 
 
@@ -87,29 +90,20 @@ def _make(upstream: Upstream, patches: Sequence[Patch], to_track: Collection[Pat
     return edition
 
 
-def _load(folder: str) -> Edition | None:
-    with suppress(OSError), open(os.path.join(folder, _ENTRY), "rb", buffering=0) as stream:
-        checksum, data = stream.read(4), stream.readall()
-        if data and checksum == zlib.crc32(data).to_bytes(4, "big") and _is_trusted(os.fstat(stream.fileno())):
-            file, text, code, outcomes, tracked = marshal.loads(data)
-            if os.path.getsize(file) == len(text):
+def _load(entry: CacheEntry) -> Edition | None:
+    if stored := entry.read():
+        file, checksum, code, outcomes, tracked = marshal.loads(stored)
+        with suppress(OSError), open(file, "rb", buffering=0) as stream:
+            if zlib.crc32(text := stream.readall()) == checksum:
                 return Edition(file, text, code, list(map(EditOutcome.from_data, outcomes)), tracked)
     return None
 
 
-def _store(edition: Edition, folder: str) -> None:
-    """Each file appears whole, and processes that write at the same time write the same."""
-    from mlu_patcher.files import write_atomically
-
-    data = marshal.dumps((*edition[:3], [outcome.as_data() for outcome in edition.outcomes], edition.tracked))
-    with suppress(OSError):
-        write_atomically(Path(edition.file), edition.encoded_text)
-        write_atomically(Path(folder, _ENTRY), zlib.crc32(data).to_bytes(4, "big"), data)
-
-
-def _is_trusted(entry: os.stat_result) -> bool:
-    """It holds code, and a cache can be shared with other users."""
-    return not hasattr(os, "geteuid") or entry.st_uid in (os.geteuid(), 0)
+def _store(edition: Edition, entry: CacheEntry) -> None:
+    """Each file appears whole, and processes that write at the same time write the same text."""
+    file, text, code, outcomes, tracked = edition
+    data = marshal.dumps((file, zlib.crc32(text), code, [outcome.as_data() for outcome in outcomes], tracked))
+    entry.write(data, beside=(file, text))
 
 
 def _writable_folder(root: str, key: str) -> str:
@@ -137,16 +131,3 @@ def _private_root() -> str:
             shutil.rmtree(root, ignore_errors=True)
 
     return root
-
-
-@cache
-def _editor_version() -> str:
-    """Compiled code is only good for the Python, and the code of ours, that made it."""
-    folders = [_PACKAGE / "editing", _PACKAGE / "editing" / "places"]
-    files = [file.path for folder in folders for file in os.scandir(folder) if file.name.endswith(".py")]
-    files += [
-        __file__,
-        *(os.path.join(_PACKAGE, name) for name in ("syntax.py", "manifest/snippets.py", "manifest/fit.py")),
-    ]
-    stamps = [(status.st_size, status.st_mtime_ns) for status in map(os.stat, sorted(files))]
-    return repr((MAGIC_NUMBER, sys.implementation.cache_tag, sys.flags.optimize, stamps))

@@ -1,5 +1,6 @@
 """The releases in the cache that came from the user's indexes."""
 
+import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -28,7 +29,7 @@ class CachedReleases:
 
     def __init__(self, sources: Iterable[Source], offline: bool) -> None:
         labels = [source.label if source.url else "" for source in sources]
-        self.folder = cache_folder() / RELEASES / fingerprint(*labels)[:12]
+        self.folder = Path(cache_folder(), RELEASES, fingerprint(*labels)[:12])
         self._offline = offline
 
     def path_of(self, version: Version) -> Path:
@@ -52,8 +53,8 @@ class CachedReleases:
 
     def _paths(self) -> dict[Version, Path]:
         """Offline, a release from another index is better than none."""
-        others = sorted((cache_folder() / RELEASES).glob("*/*.pack")) if self._offline else []
-        paths = [*others, *self.folder.glob("*.pack")]
+        others = sorted(self.folder.parent.glob("*/*.pack")) if self._offline else []
+        paths = [path for path in [*others, *self.folder.glob("*.pack")] if os.access(path, os.R_OK)]
         return {version: path for path in paths if (version := parse_version(path.stem))}
 
     def _choice_entry(self, wanted: Version) -> Entry:

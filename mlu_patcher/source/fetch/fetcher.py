@@ -6,6 +6,7 @@ from contextlib import suppress
 from packaging.version import Version
 
 from mlu_patcher.errors import PatchError
+from mlu_patcher.files import is_public
 from mlu_patcher.manifest.versions import parse_version
 from mlu_patcher.source.cache import Entry, fingerprint
 from mlu_patcher.source.fetch import choice
@@ -158,9 +159,11 @@ class Fetcher:
         stamp = self._stamp(offer)
         provenance = Provenance(link.filename, offer.source.label, link.digest, installer.name)
         path = self._cache.path_of(offer.version)
-        pack = Pack.open(path)
+        is_shared = _is_open_to_all(offer)
+        pack = Pack.open(path, is_shared=is_shared)
         if not (pack and stamp and pack.stamp == stamp):
-            pack = Pack.create(path, self._download(offer)._replace(provenance=provenance, stamp=stamp))
+            contents = self._download(offer)._replace(provenance=provenance, stamp=stamp)
+            pack = Pack.create(path, contents, is_shared=is_shared)
         if link.is_wheel and parse_version(pack.version) not in (None, offer.version):
             self._warn(f"{link.filename} holds vLLM {pack.version}, so {installer.name} may refuse it or take another")
         pack.provenance = provenance
@@ -189,6 +192,12 @@ class Fetcher:
             with local.open("rb") as stream:
                 return read_verified(stream, link.filename, link.digest)
         return RemoteFile(link, self._index_in_use().client).download(self._progress, self._warn)
+
+
+def _is_open_to_all(offer: Offer) -> bool:
+    """Any index but the default one may be private, by a login, a certificate or just an address that few know."""
+    local = local_path(offer.link.url)
+    return is_public(local) if local else not offer.source.url
 
 
 def _has_vllm_of_its_own(index: Index) -> bool:

@@ -104,7 +104,7 @@ class Facts:
     stored: list[str] = field(default_factory=list)  # The attributes that it sets, on anything.
     supplied_modules: list[str] = field(default_factory=list)  # What it puts into `sys.modules`.
     constants: dict[str, str] = field(default_factory=dict)  # What `name` or `name()` is, if a test could use it.
-    interface: dict[str, tuple[str, list[str]]] = field(default_factory=dict)  # See `interface.py`.
+    names: list[str] = field(default_factory=list)  # Those that the module binds.
     outline: dict[str, Any] | None = None  # The data of its `Scope`.
     problem: tuple[int, str] | None = None  # The line and the reason, if it could not be read.
 

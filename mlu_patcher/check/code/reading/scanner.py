@@ -11,7 +11,6 @@ from typing import Any, Literal
 from mlu_patcher import syntax
 from mlu_patcher.check.code.reading import lazy_imports, modules_by_name
 from mlu_patcher.check.code.reading.facts import Block, Call, Facts, Import, Quote, Use, module_in_word, word_for_module
-from mlu_patcher.check.code.reading.interface import interface_of
 from mlu_patcher.check.code.reading.regions import CONDITIONAL, RegionFinder, constants_of, span_of
 from mlu_patcher.check.version_tests import meanings
 from mlu_patcher.source.read.outliner import outline_of_tree
@@ -80,11 +79,11 @@ class _Scanner:
     def finish(self, tree: ast.Module, text: str) -> Facts:
         facts = self.facts
         facts.regions, facts.stored, facts.attributes = self.regions.found, sorted(self.stored), sorted(self.attributes)
-        facts.constants, facts.interface = constants_of(tree, self.meanings), interface_of(tree, text)
+        facts.constants, facts.names = constants_of(tree, self.meanings), sorted(set(syntax.bound_names(tree.body)))
         facts.outline = outline_of_tree(tree, text, self.package)
         unrelated = {one.alias for one in facts.imports if one.module.partition(".")[0] in _UNRELATED_PACKAGES}
         imported = {one.alias for one in facts.imports if one.module.partition(".")[0] not in _UNRELATED_PACKAGES}
-        known = {*(facts.interface.keys() - unrelated), *imported, "self", "super()"}
+        known = {*(set(facts.names) - unrelated), *imported, "self", "super()"}
         if "*" not in known:  # Else any name could come from vLLM.
             facts.uses = [use for use in facts.uses if _may_lead_to_vllm(use.chain, known)]
             facts.calls = [call for call in facts.calls if _may_lead_to_vllm(call.chain, known)]

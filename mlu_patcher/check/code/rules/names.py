@@ -59,7 +59,7 @@ class _Names:
             return None
         then = self.comparison.earlier(file, imported.line, imported.column)
         before = then.resolver.resolve(imported.module, imported.path).symbol if then else None
-        if before is None or not is_vllm(before.module) or imported.name in holder.facts.interface:
+        if before is None or not is_vllm(before.module) or imported.name in holder.facts.names:
             return None
         if self.now.resolver.resolve(imported.module, imported.path).state != "missing":
             return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 
 from mlu_patcher.check.code import stored
@@ -29,6 +30,7 @@ class Inference:
         self._now = Documents(comparison, comparison.now)
         self._then = Documents(comparison, comparison.then) if comparison.then else None
         self._dependencies = Dependencies(comparison.plugin)
+        self._key_of_file = cache(self._find_key_of_file)
         self.has_failed = False  # So another run may find more.
 
     def findings(self) -> Iterator[Finding]:
@@ -66,12 +68,13 @@ class Inference:
         return imports_a_way_to_it or self._now.has_typed_receivers(file)
 
     def _key(self, document: Document) -> str:
-        served = list(self._comparison.now.served.values())
-        if document.file is None:
-            return document.path + ascii([self._comparison.plugin.files[module].key for module in served])
-        earlier = self._earlier(document)
-        dependencies = self._dependencies.key_of(document.file, served)
-        return fingerprint(document.file.key, document.text, earlier.text if earlier else "", dependencies)
+        served = [self._comparison.plugin.files[module] for module in self._comparison.now.served.values()]
+        seen = self._dependencies.reached_from([*served, *filter(None, [document.file])])
+        return fingerprint(document.path, *map(self._key_of_file, seen))
+
+    def _find_key_of_file(self, file: PythonFile) -> str:
+        """What ty is given of a file depends on the release, and on what other files do with its functions."""
+        return fingerprint(file.key, *(side.of_file(file).text for side in (self._now, self._then) if side))
 
     def _earlier(self, document: Document) -> Document | None:
         if self._then and document.file:

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from mlu_patcher.cache_folder import SCRATCH, cache_folder
+from mlu_patcher.cache_folder import SCRATCH_PREFIX, cache_folder
 from mlu_patcher.check.code.typed.complaints import RULES
 from mlu_patcher.check.code.typed.stubs import STUBS
 
@@ -67,7 +67,7 @@ class Sandbox:
 
     def _project(self) -> Path:
         if self._home is None:
-            self._home = tempfile.TemporaryDirectory(dir=_scratch_folder(), ignore_cleanup_errors=True)
+            self._home = tempfile.TemporaryDirectory("", SCRATCH_PREFIX, _scratch_folder(), ignore_cleanup_errors=True)
             for folder in ("project", "environment/lib/python3.13/site-packages", "environment/Lib/site-packages"):
                 Path(self._home.name, folder).mkdir(parents=True, exist_ok=True)
             Path(self._home.name, "project", "ty.toml").write_text(_SETTINGS, "utf-8")
@@ -76,7 +76,7 @@ class Sandbox:
 
 def _scratch_folder() -> Path | None:
     """None stands for the system's own, if the cache cannot be written."""
-    folder = cache_folder() / SCRATCH
+    folder = Path(cache_folder())
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
