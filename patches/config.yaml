@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=../schema.json
 #
 # Cambricon's plugin sets the same names by hand. `ignore` lets ours yield to it.
-vllm: ">=0.11.0,<0.37"
+when: .machine:is_mlu_or_no_accelerator
 patches:
   - target: vllm.config.model:ModelConfig.is_embedding_task
     action: add
@@ -12,7 +12,7 @@ patches:
   # A wrap and no edit: it is on everywhere, so it must fit any build, and leave the line for users' own edits.
   - target: vllm.config.model:ModelConfig.get_head_size
     id: &head-size vllm.config.model:ModelConfig.get_head_size
-    vllm: "<0.14"
+    lacks: &convertor vllm.transformers_utils.model_arch_config_convertor
     action: wrap
     replacement: .model_config:prefer_num_heads
     ignore: [displaced]
@@ -20,7 +20,7 @@ patches:
 
   - target: vllm.transformers_utils.model_arch_config_convertor:ModelArchConfigConvertorBase.get_head_size
     id: *head-size
-    vllm: ">=0.14"
+    has: *convertor
     action: wrap
     replacement: .model_config:prefer_num_heads
     ignore: [displaced]

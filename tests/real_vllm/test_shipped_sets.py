@@ -8,6 +8,49 @@ from tests.support.world import ROOT, write_files
 SCRIPTS = Path(__file__).with_name("scripts")
 CASES = ROOT / "tests/data/head-size-cases.jsonl"
 STAND_IN = {"torch_mlu-1.29.0.dist-info/METADATA": "Name: torch_mlu\nVersion: 1.29.0+torch2.9.1\n"}
+CHIP = """
+    import os
+    from vllm.platforms.interface import Platform, PlatformEnum
+    class Chip(Platform):
+        kind, device_type, device_name = os.environ["CHIP"].split(" ")
+        _enum = PlatformEnum[kind]
+"""
+FIRST_RUNNER = """
+        from vllm.v1.sample.rejection_sampler import generate_uniform_probs
+        cpu = torch.device("cpu")
+        seeded = lambda: {1: torch.Generator().manual_seed(1), 2: torch.Generator().manual_seed(2)}
+        generators = seeded()
+        first, second = (generate_uniform_probs(5, [2, 0, 3], g, cpu) for g in (generators, seeded()))
+        assert first.dtype == torch.float32 and 0 <= first.min() and first.max() < 1
+        assert first[2:].equal(second[2:]) and not first[:2].equal(second[:2])
+        assert generators[1].get_state().equal(seeded()[1].get_state())
+
+        from vllm.v1.worker.gpu_input_batch import InputBatch
+        batch = InputBatch(4, 32, 24, cpu, False, 100, [16], [16])
+        slots = batch.block_table[0].slot_mapping
+        assert slots.cpu.dtype == slots.gpu.dtype == torch.int32
+        assert (slots.np.dtype, len(slots.np)) == (numpy.int32, 24)
+        batch.req_id_to_index.update(a=0, b=1, c=2)
+        batch.num_prompt_tokens[:], batch.num_computed_tokens_cpu[:] = [5, 5, 5, 5], [5, 4, 9, 0]
+        assert batch.split_decodes_and_prefills() == (2, 1)
+
+        from vllm.v1.attention.backends.mla.common import MLACommonBackend
+        assert MLACommonBackend.get_supported_head_sizes() == [512, 576]
+"""
+SECOND_RUNNER = """
+        from vllm.v1.worker.gpu.block_table import make_slot_mappings
+        cpu = torch.device("cpu")
+        slots = make_slot_mappings(2, 40, cpu)
+        assert (slots.dtype, slots.shape, slots.stride(0) * 4 % 128) == (torch.int32, (2, 40), 0)
+
+        from vllm.v1.worker.gpu.input_batch import InputBatch, InputBuffers
+        batch = InputBatch.make_dummy(3, 6, InputBuffers(4, 24, cpu))
+        batch.is_prefilling_np[:] = [False, True, False]
+        assert batch.split_decodes_and_prefills() == (2, 1)
+
+        from vllm.model_executor.layers.attention.mla_attention import MLACommonBackend
+        assert MLACommonBackend.get_supported_head_sizes() == [320, 512, 576]
+"""
 
 
 @pytest.mark.parametrize(("column", "disabled"), [("patched", ""), ("stock", "all")])
@@ -20,7 +63,7 @@ def test_head_sizes(vllm, column, disabled):
     assert list(map(json.loads, found)) == expected
 
 
-def test_the_device_patches(old_vllm, tmp_path):
+def test_the_device_patches(vllm, tmp_path):
     script = """
         import os, sys, types
         import numpy, torch
@@ -43,40 +86,40 @@ def test_the_device_patches(old_vllm, tmp_path):
         system_utils._maybe_force_spawn()
         assert os.environ.pop("RAY_ADDRESS") == "here" and sys.modules.pop("ray")
 
-        from vllm.v1.sample.rejection_sampler import generate_uniform_probs
-        cpu = torch.device("cpu")
-        seeded = lambda: {1: torch.Generator().manual_seed(1), 2: torch.Generator().manual_seed(2)}
-        generators = seeded()
-        first, second = (generate_uniform_probs(5, [2, 0, 3], g, cpu) for g in (generators, seeded()))
-        assert first.dtype == torch.float32 and 0 <= first.min() and first.max() < 1
-        assert first[2:].equal(second[2:]) and not first[:2].equal(second[:2])
-        assert generators[1].get_state().equal(seeded()[1].get_state())
-
-        from vllm.v1.worker.gpu_input_batch import InputBatch
-        batch = InputBatch(4, 32, 24, cpu, False, 100, [16], [16])
-        slots = batch.block_table[0].slot_mapping
-        assert slots.cpu.dtype == slots.gpu.dtype == torch.int32
-        assert (slots.np.dtype, len(slots.np)) == (numpy.int32, 24)
-        batch.req_id_to_index.update(a=0, b=1, c=2)
-        batch.num_prompt_tokens[:], batch.num_computed_tokens_cpu[:] = [5, 5, 5, 5], [5, 4, 9, 0]
-        assert batch.split_decodes_and_prefills() == (2, 1)
-
-        from vllm.v1.attention.backends.mla.common import MLACommonBackend
-        assert MLACommonBackend.get_supported_head_sizes() == [512, 576]
-
         from vllm.config import ParallelConfig, SpeculativeConfig
         shared = dict(data_parallel_size=2, data_parallel_size_local=2)
         shared.update(data_parallel_master_ip="127.0.0.2", data_parallel_rpc_port=1234)
         draft = SpeculativeConfig.create_draft_parallel_config(ParallelConfig(**shared), 1)
         assert {name: getattr(draft, name) for name in shared} == shared and draft._data_parallel_master_port_list
         try:
-            SpeculativeConfig(num_speculative_tokens=1)
+            method = SpeculativeConfig(num_speculative_tokens=1).method
         except ValueError as error:
-            assert "must be present for mtp" in str(error), error
+            method = str(error)
+        assert "must be present for mtp" in method, method
         assert SpeculativeConfig(num_speculative_tokens=1, method="ngram").method == "ngram"
-        print("RESULT", sum(r.state == "applied" for r in mlu_patcher.status() if r.set == "mlu"))
     """
-    assert old_vllm.run(script, PYTHONPATH=write_files(tmp_path, STAND_IN)) == "10"
+    script += FIRST_RUNNER if vllm.version == "0.11.2" else SECOND_RUNNER
+    script += """
+        records = [r for r in mlu_patcher.status() if r.set == "mlu"]
+        off = {r.id for r in records} - {r.id for r in records if r.state == "applied"}
+        print("RESULT", sorted(name.partition(":")[2] for name in off))
+    """
+    ended = ["make_slot_mappings"] if vllm.version == "0.11.2" else ["BlockTable.__init__", "generate_uniform_probs"]
+    assert vllm.run(script, PYTHONPATH=write_files(tmp_path, STAND_IN)) == str(ended)
+
+
+def test_the_set_follows_vllms_platform_and_never_makes_it_choose_sooner(vllm, tmp_path):
+    """Each forked child has another platform, or starts by importing another module, with the set off and on."""
+    write_files(tmp_path, {**STAND_IN, "chip-1.dist-info/METADATA": "Name: chip\nVersion: 1\n"})
+    write_files(tmp_path, {"chip-1.dist-info/entry_points.txt": "[vllm.platform_plugins]\nchip = chip:register\n"})
+    write_files(tmp_path, {"chip.py": "def register(): return 'chip_platform.Chip'", "chip_platform.py": CHIP})
+    found = json.loads(vllm.run(SCRIPTS / "platforms.py", PYTHONPATH=tmp_path, VLLM_PLUGINS="chip"))
+    on, off = [True, "spawn", ["applied"]], [False, "fork", []]
+    ours = dict.fromkeys(["OOT mlu mlu", "OOT cpu cpu", "UNSPECIFIED  "], on)
+    theirs = dict.fromkeys(["CUDA cuda cuda", "OOT npu npu", "OOT cpu spyre"], off)
+    assert found["platforms"] == ours | theirs
+    assert len(found["chosen"]) >= 7 and found["chosen"]["vllm.envs"] == [False, False]
+    assert {module: both for module, both in found["chosen"].items() if both[0] != both[1]} == {}
 
 
 @pytest.mark.parametrize("vendor_first", [False, True])
@@ -88,7 +131,7 @@ def test_ours_yield_to_a_plugin_that_sets_the_same_names(old_vllm, tmp_path, ven
         places = []
         for record in mlu_patcher.status():
             module, _, path = record.target.partition(":")
-            if record.set == "mlu" and "[" not in path and "Convertor" not in path:
+            if record.set == "mlu" and "[" not in path and record.target == record.id and ".gpu." not in module:
                 owner, _, name = path.rpartition(".")
                 module = importlib.import_module(module)
                 places.append((getattr(module, owner) if owner else module, name))

@@ -26,7 +26,9 @@ class Selection:
         self._conditions_met.intersection_update(active)
 
     def has_unasked_predicates(self) -> bool:
-        guarded = (patch for patch in self.ledger.plan.active if patch.predicates and self.ledger.applies(patch))
+        """The shipped ones do not count: they ask only about the machine, and change no model's class."""
+        users = (patch for patch in self.ledger.plan.active if not patch.is_shipped)
+        guarded = (patch for patch in users if patch.predicates and self.ledger.applies(patch))
         return not self._conditions_met.issuperset(guarded)
 
     def is_decided(self, patch: Patch) -> bool:
