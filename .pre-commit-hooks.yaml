@@ -4,4 +4,4 @@
   entry: mlu-patcher check
   language: python
   pass_filenames: false
-  types_or: [python, yaml]
+  files: (\.(py|ya?ml)|(^|/)(pyproject\.toml|setup\.cfg))$

@@ -70,7 +70,9 @@ def test_install_use_and_uninstall(tmp_path, source):
     assert " 0 errors" in run(tools / "mlu-patcher", "check", "--vllm", "0.11.2", cwd=checkout)
     shutil.rmtree(checkout)
 
-    assert "22 patches against vLLM 0.11.2" in run(tools / "mlu-patcher", "check", "--vllm", "0.11.2", cwd=tmp_path)
+    (package,) = (tmp_path / "env").glob("lib/*/site-packages/mlu_patcher")
+    command = [tools / "mlu-patcher", "check", package / "_core", package / "_mlu", "--vllm", "0.11.2"]
+    assert " 0 errors" in run(*command, cwd=tmp_path)
     write_files(tmp_path, toy_files("0.11.2", TOY))
     script = "from vllm.config.model import ModelConfig; print(ModelConfig().is_embedding_task())"
     assert run(tools / "python", "-c", script, cwd=tmp_path) == "True\n"

@@ -7,9 +7,18 @@ from itertools import product
 from pathlib import Path
 
 from mlu_patcher.check.code.reading.finding_files import files_below
+from mlu_patcher.check.project.sets import declared_sets
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.decoding import read_text
-from mlu_patcher.manifest.discovery import SUFFIXES, discover, set_at, set_name, without_repeats
+from mlu_patcher.manifest.discovery import (
+    SHIPPED_SETS,
+    SUFFIXES,
+    discover,
+    manifests_in,
+    set_at,
+    set_name,
+    without_repeats,
+)
 from mlu_patcher.manifest.patch import Patch, PatchSet
 from mlu_patcher.manifest.problems import ManifestError, Problem, did_you_mean_id, short_path
 from mlu_patcher.manifest.relations import Relations
@@ -31,6 +40,7 @@ class Subject:
     disabled: frozenset[Patch]  # Neighbours that MLU_PATCHER_DISABLE turns off.
     based_on: str | None = None  # The vLLM that all Python under `code_paths` works with today.
     code_paths: tuple[Path, ...] = ()
+    is_discovered: bool = False  # No set was named or found in the project.
 
     def covers(self, file: Path) -> bool:
         return any(path == file or path in file.parents for path in self.code_paths)
@@ -52,12 +62,17 @@ def load_subject(
 ) -> Subject:
     """Read the sets at these paths, and the discovered sets beside them.
 
-    With no paths, the `default` is `./patches` where that exists, else the discovered sets.
+    With no paths, the `default` is the project's own sets where it has any, else the discovered sets.
     """
-    settings = read_settings()
-    if default and not paths and Path("patches").is_dir():
-        paths = [Path("patches")]
-    return _subject_of(without_repeats(map(set_at, paths)), settings, warn, default=default)
+    named = _own_sets() if default and not paths else list(map(set_at, paths))
+    return _subject_of(without_repeats(named), read_settings(), warn, default=default)
+
+
+def _own_sets() -> list[PatchSet]:
+    """Beside declared sets, a `patches` folder with no manifest is taken to be for something else, such as diffs."""
+    declared, folder = declared_sets(), Path("patches")
+    is_a_set = folder.is_dir() and (not declared or manifests_in(folder))
+    return [*declared, set_at(folder)] if is_a_set else declared
 
 
 def load_plugin(paths: Sequence[Path], based_on: str, warn: Callable[[str], None] = lambda _: None) -> Subject:
@@ -93,7 +108,7 @@ def _subject_of(named: list[PatchSet], settings: Settings, warn: Callable[[str],
         discovered = discover(settings.disabled)
         wanted = set(_manifests_of(discovered))
     else:
-        discovered = _discover_or_warn(settings.disabled, warn)
+        discovered = _as_if_installed([one for one in named if one.layout], _discover_or_warn(settings.disabled, warn))
         wanted = set(_manifests_of(named))
     undiscovered = without_repeats([*discovered, *named])[len(discovered) :]
     for installed, checkout in product(discovered, undiscovered):
@@ -105,7 +120,16 @@ def _subject_of(named: list[PatchSet], settings: Settings, warn: Callable[[str],
     neighbours = _neighbours(sets, wanted, warn)
     ordered = _in_runtime_order([*patches, *neighbours], sets)
     Relations(ordered)  # Built for its errors, so that a command stops on them before it fetches a release.
-    return Subject(patches, ordered, undiscovered, _turned_off(neighbours, settings))
+    return Subject(patches, ordered, undiscovered, _turned_off(neighbours, settings), is_discovered=not named)
+
+
+def _as_if_installed(declared: list[PatchSet], discovered: list[PatchSet]) -> list[PatchSet]:
+    """The project's sets take their turn among the entry points, in place of any installed copy of themselves."""
+    installed = {patch_set.name: patch_set for patch_set in discovered if patch_set.package}
+    entry_points = installed | {patch_set.name: patch_set for patch_set in declared}
+    shipped, later = discovered[: len(SHIPPED_SETS)], discovered[len(SHIPPED_SETS) :]
+    on_the_path = [patch_set for patch_set in later if not patch_set.package]
+    return without_repeats([*shipped, *(entry_points[name] for name in sorted(entry_points)), *on_the_path])
 
 
 def _is_installed_from(installed: PatchSet, checkout: PatchSet) -> bool:

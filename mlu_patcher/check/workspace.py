@@ -8,6 +8,7 @@ from importlib.util import resolve_name
 from pathlib import Path
 
 from mlu_patcher.check.findings import Related
+from mlu_patcher.check.project.sets import root_of
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.locate import file_below, top_level_roots
 from mlu_patcher.manifest.names import Reference, Target
@@ -88,10 +89,10 @@ class Workspace:
         return answer._replace(reason=as_written(answer.reason))
 
     def include(self, package: str, patch: Patch | None) -> None:
-        """Read an installed package's source, or that of a plugin checkout that holds the manifest."""
+        """Read a package's source: from the patch's project, as it is installed, or from a folder above the set."""
         if package in self.resolver.trees:
             return
-        root = _installed_root(package)
+        root = root_of(package, patch.patch_set.layout if patch else ()) or _installed_root(package)
         if root is None and patch is not None:
             root = _checkout_root(package, patch.patch_set.folder)
         if root is not None:

@@ -10,7 +10,7 @@ from mlu_patcher.check.subject import Subject, load_plugin, load_subject
 from mlu_patcher.check.workspace import Baselines
 from mlu_patcher.cli import check_github, check_json, check_markdown, check_text, options, terminal
 from mlu_patcher.errors import PatchError
-from mlu_patcher.manifest.discovery import NoManifest
+from mlu_patcher.manifest.discovery import ENTRY_POINT_GROUP, NoManifest
 from mlu_patcher.source.releases import Releases
 
 
@@ -44,8 +44,8 @@ def command(
 ) -> None:
     """Check patches, or a whole plugin, against vLLM's source, running neither.
 
-    PATH defaults to ./patches, else to the discovered sets. SPEC defaults to the installed vLLM, else to
-    the newest release that the guards admit.
+    PATH defaults to ./patches and the sets that pyproject.toml declares, else to the discovered sets. SPEC
+    defaults to the installed vLLM, else to the newest release that the guards admit.
     """
     if based_on is not None and not paths:
         raise click.UsageError("--based-on needs a PATH, such as your plugin's package")
@@ -78,6 +78,12 @@ def _subject(paths: tuple[Path, ...], based_on: str | None) -> Subject:
     if based_on is not None:
         return load_plugin(paths, based_on, terminal.warn)
     try:
-        return load_subject(paths, terminal.warn)
+        subject = load_subject(paths, terminal.warn)
     except NoManifest as error:
         raise PatchError(f"{error}\nTo check its Python, say `--based-on` the vLLM that it works with today.") from None
+    if subject.is_discovered and all(patch.is_shipped for patch in subject.patches):
+        raise PatchError(
+            f"there is no patch of yours to check in ./patches, in a `{ENTRY_POINT_GROUP}` entry point or on "
+            "MLU_PATCHER_PATH\nGive your set's folder as a PATH."
+        )
+    return subject

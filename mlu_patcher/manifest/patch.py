@@ -25,6 +25,7 @@ class PatchSet(NamedTuple):
     manifests: tuple[Path, ...]
     package: str | None = None  # The importable name of `folder`, for a set from an entry point.
     is_one_file: bool = False  # It was named by its manifest, so `folder` may hold anything else too.
+    layout: tuple[tuple[str, Path], ...] = ()  # Where its project's packages lie, if it is read from a checkout.
 
     @property
     def is_core(self) -> bool:

@@ -9,7 +9,7 @@ from mlu_patcher.manifest.names import parse_target
 from mlu_patcher.source.read.symbols import shape_of
 from mlu_patcher.source.releases import Releases
 from tests.support.vllm_mlu import ROWS, write_copies
-from tests.support.world import codes
+from tests.support.world import ROOT, codes
 
 pytestmark = pytest.mark.index
 
@@ -46,7 +46,6 @@ def test_the_history_of_get_head_size(online):
 
 
 def test_the_shipped_sets_are_clean_on_every_release_they_claim(online):
-    output = online.cli("check", "--vllm", ">=0.11,<0.37", "--strict").stdout
-    summary = output.splitlines()[-1]
-    assert "22 patches" in summary and "0 errors, 0 warnings" in summary
+    output = online.cli("check", ROOT / "mlu_patcher/_core", ROOT / "patches", "--vllm", ">=0.11", "--strict").stdout
+    assert "0 errors, 0 warnings" in output.splitlines()[-1] and "ray-variables" in output and "get_head_size" in output
     assert "target-missing" not in output  # Some may go without their target, but no release lacks one.

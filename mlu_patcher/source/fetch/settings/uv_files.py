@@ -1,15 +1,14 @@
 """Finding uv's configuration files, and reading them as one."""
 
 import os
-import sys
 from collections.abc import Iterator
 from fnmatch import fnmatch
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from mlu_patcher.errors import PatchError
 from mlu_patcher.source.fetch.settings.values import first_variable, is_true, is_vllm
+from mlu_patcher.source.toml import parse_toml
 
 _T = TypeVar("_T")
 
@@ -83,23 +82,13 @@ def variable_for(key: str) -> str:
 def read_toml(path: Path) -> Table:
     """Empty if there is no such file."""
     try:
-        return Table(path, _parsed(path.read_bytes()))
+        return Table(path, parse_toml(path.read_bytes()))
     except OSError:
         return Table(path, {})
     except (ValueError, RecursionError):
         if path.name == "pyproject.toml":  # uv passes over these too.
             return Table(path, {})
         raise PatchError(f"uv's configuration file {path} cannot be parsed") from None
-
-
-@cache
-def _parsed(data: bytes) -> dict[str, Any]:
-    """A pyproject.toml is looked at for several reasons, and is slow to parse."""
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
-    return tomllib.loads(data.decode("utf-8-sig"))
 
 
 def _tool_table(folder: Path) -> Table:

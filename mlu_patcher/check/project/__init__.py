@@ -1,0 +1,1 @@
+"""The project in the working directory, read from its build files without building it."""
