@@ -36,3 +36,9 @@ def test_it_follows_the_platform_on_a_release_to_come(world, platform, state):
         assert [one.state for one in mlu_patcher.status() if "config.model:" in one.target] == [{state!r}] * 2
     """
     assert "WARNING" not in world.run(script, MLU_PATCHER_DISABLE="core").stderr
+
+
+def test_a_target_that_has_moved_is_reported_without_making_vllm_choose(world):
+    world.install({"platforms": "def __getattr__(name): raise SystemExit('chosen')"}, version="0.99.0")
+    told = world.run("import vllm, sys; assert 'vllm.platforms' not in sys.modules", MLU_PATCHER_DISABLE="core").stderr
+    assert "is_embedding_task" in told and "target-missing" in told
