@@ -60,6 +60,16 @@ def test_what_is_made_from_a_private_file_is_private(world, path, mode, still_op
     assert open_parts(world) == still_open
 
 
+@pytest.mark.parametrize(("edits", "still_open"), [("", {"facts"}), ("[{append: 'HIDDEN = N'}]", set())])
+def test_what_is_learnt_from_a_module_is_private_once_a_private_manifest_edits_it(world, edits, still_open):
+    world.install({"m": "N = 1\ndef f(): return N"})
+    editing = f", {{target: vllm.m, edits: {edits}}}" if edits else ""
+    world.write({"above/set/a.yaml": f"patches: [{{target: 'vllm.m:N', value: 2, ignore: [no-effect]}}{editing}]"})
+    (world.root / "above").chmod(0o700)
+    world.run("import vllm.m")
+    assert any((world.root / "cache/facts").iterdir()) and open_parts(world) == still_open
+
+
 def test_a_link_is_as_private_as_what_it_leads_to(world):
     (world.root / "above").chmod(0o700)
     (world.root / "links").mkdir()

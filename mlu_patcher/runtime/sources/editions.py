@@ -72,7 +72,9 @@ def edition_of(upstream: Upstream, patches: Sequence[Patch], to_track: Collectio
         return edition
     folder = _writable_folder(root, name)
     edition = _make(upstream, patches, to_track, os.path.join(folder, upstream.relative_file))
-    if not any(outcome.refusal for outcome in edition.outcomes):  # A refusal has paths from the working directory.
+    refusals = "".join(str(outcome.refusal or "") for outcome in edition.outcomes)
+    # One that names a manifest does so from the working directory.
+    if not any(patch.manifest.name in refusals for patch in patches):
         _store(edition, CacheEntry(os.path.join(folder, _ENTRY), places, sources))
     return edition
 

@@ -103,7 +103,8 @@ def _place_of(use: Use, scope: Variables) -> str:
 
 @once_for_each_import
 def _uses_in(scope: Variables) -> Uses:
-    stored = fact_about(_source_of(scope).encode(errors="replace"), early_uses.early_uses_in)
+    source = _source_of(scope).encode(errors="replace")
+    stored = fact_about(source, early_uses.early_uses_in, scope.get("__file__"))
     return {name: [Use(*fields) for fields in uses] for name, uses in stored.items()}
 
 
