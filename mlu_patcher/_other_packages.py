@@ -7,6 +7,7 @@ manifests for their targets. A name too many costs time alone: the runtime start
 import os
 import sys
 
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _GROUP = b"[mlu_patcher.patches]"
 _SEPARATORS = bytes.maketrans(b":\"'>|+-.,[]{}", b" " * 13)
 # The runtime cannot start in the middle of an import that it needs itself.
@@ -38,6 +39,8 @@ def may_have_patches(package: str) -> bool:
 
 
 def _installed_sets(folder: str) -> list[str]:
+    if folder == _STANDARD_LIBRARY or folder.endswith("lib-dynload"):
+        return []
     if folder not in _entry_points:
         infos = (name for name in _names_in(folder or ".") if name.endswith("-info"))
         texts = (_read(f"{folder or '.'}/{name}/entry_points.txt") for name in infos)
@@ -96,7 +99,10 @@ def _read(path: str) -> bytes:
     if not os.access(path, os.R_OK):  # Most distributions have no entry points, and an exception is slow.
         return b""
     try:
-        with open(path, "rb", buffering=0) as stream:
-            return stream.readall()
+        descriptor = os.open(path, os.O_RDONLY)  # Quicker than `open`, and there are many.
+        try:
+            return b"".join(iter(lambda: os.read(descriptor, 1 << 16), b""))
+        finally:
+            os.close(descriptor)
     except OSError:
         return b""
