@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test test-quick lint format schema bench
 
 demo: $(VENV)/ready  ## Check patches/, then patch real vLLM (installs about 2 GB under .work/).
-	$(BIN)/mlu-patcher check patches --vllm 0.11.2 --vllm 0.35.0
+	$(BIN)/mlu-patcher check patches --vllm 0.11.2 --vllm 0.36.0
 	$(BIN)/python -m tests.real_vllm.demo
 
 # Three workers keep two cores busy while one waits for a download, an install or a server.

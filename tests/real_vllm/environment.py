@@ -18,7 +18,7 @@ from textwrap import dedent
 from tests.support.world import ROOT
 
 WORK = Path(os.environ.get("VLLM_TEST_ENVS", ROOT / ".work"))
-VERSIONS = ("0.11.2", "0.35.0")
+VERSIONS = ("0.11.2", "0.36.0")
 _GPU_ONLY = re.compile(
     r"torch|xformers|flashinfer|nvidia|ray\b|triton|intel|datasets|pynv|apache-tvm|tilelang"
     r"|nvtx|fastsafetensors|instanttensor|quack|tokenspeed|humming",

@@ -90,7 +90,7 @@ def test_the_backport(vllm, tmp_path):
 
 KERNELS = {
     "0.11.2": ("vllm.v1.sample.rejection_sampler:expand_kernel", "tl.load(input_ptr + req_idx)"),
-    "0.35.0": ("vllm.v1.worker.gpu.sample.gumbel:_temperature_kernel", "logits / temperature"),
+    "0.36.0": ("vllm.v1.worker.gpu.sample.gumbel:_temperature_kernel", "logits / temperature"),
 }
 
 

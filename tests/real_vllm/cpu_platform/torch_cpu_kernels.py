@@ -50,7 +50,7 @@ def cpu_attention_with_kv_cache(query, key_cache, value_cache, out, query_starts
         out[start:end] = attended.transpose(0, 1)
 
 
-# Only vLLM 0.35.0's runner needs the rest.
+# Only vLLM 0.36.0's runner needs the rest.
 
 
 @kernel
