@@ -1,6 +1,6 @@
-"""At start-up, an engine asks its workers which patches they have, and logs those that differ from its own.
+"""At start-up, an engine asks its workers which patches they have, and stops if they differ from its own.
 
-A service must start whatever comes of this, and vLLM's calls leave little room:
+It may be told to go on, and then vLLM's calls leave little room:
 
 - After a call that fails or times out, the other workers' answers stay in their queues, and the engine takes them for
   those of its next call. So no call has a time limit, and none may raise in a worker.
@@ -8,33 +8,28 @@ A service must start whatever comes of this, and vLLM's calls leave little room:
 - A worker that lacks the method would raise. So the first call is `__dir__`, which every object has.
 """
 
-import logging
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
 
+from mlu_patcher.errors import PatchError
 from mlu_patcher.runtime.log import logger
-from mlu_patcher.runtime.objects.shapes import WatchedAttribute
 
 from .inventories import (
+    ADVICE,
+    TELLING_METHOD,
     Inventory,
     describe_differences,
     describe_silence,
     describe_unevenness,
     expected_of_workers,
     inventory_of_this_process,
+    note_states_in,
 )
+from .stopping import has_patches, stop, stop_if_relied_on
 
-# As core.yaml names it. It is private, or a user's class that replaces the wrapper would have to have it.
-_TELLING_METHOD = "_mlu_patcher_inventory"
 _WORKER_IS_THE_ENGINES_PROCESS = ("uni", "external_launcher")
-
-
-class _Remark(NamedTuple):
-    level: int
-    rank: int
-    host: str | None
-    text: str  # Empty if there is nothing to say.
 
 
 def tell_inventory(self: object) -> str:
@@ -46,72 +41,64 @@ def tell_inventory(self: object) -> str:
         return ""
 
 
-def _get_executor(engine: object) -> Any:
-    try:
-        return vars(engine)["model_executor"]
-    except KeyError:
-        raise AttributeError(f"{type(engine).__name__!r} object has no attribute 'model_executor'") from None
+def compare_with_workers(original: Callable[..., Any]) -> Callable[..., Any]:
+    """The workers are up by now, and have not yet run the model together."""
 
+    @wraps(original)
+    def initialize_kv_caches(self: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            _compare_workers(self.model_executor)
+        except PatchError:
+            self.model_executor.shutdown()  # Older vLLMs shut down only an engine that they have finished making.
+            raise
+        return original(self, *args, **kwargs)
 
-def _set_executor(engine: object, executor: Any) -> None:
-    is_starting = vars(engine).get("model_executor") is None  # Later, the workers may be busy with requests.
-    vars(engine)["model_executor"] = executor
-    if executor is None or not is_starting:
-        return
-    try:
-        _compare_workers(executor)
-    except Exception as error:
-        logger.warning("the workers' patches are not compared: %r", error)
-
-
-def _delete_executor(engine: object) -> None:
-    _get_executor(engine)
-    del vars(engine)["model_executor"]
-
-
-# An engine sets this once its workers are up, and before they first run the model together.
-model_executor = WatchedAttribute(_get_executor, _set_executor, _delete_executor)
+    return initialize_kv_caches
 
 
 def _compare_workers(executor: Any) -> None:
-    layout = executor.parallel_config
-    if layout.distributed_executor_backend in _WORKER_IS_THE_ENGINES_PROCESS:
+    try:
+        layout = executor.parallel_config
+        if layout.distributed_executor_backend in _WORKER_IS_THE_ENGINES_PROCESS:
+            return
+        can_tell = [TELLING_METHOD in names for names in executor.collective_rpc("__dir__")]
+        answers = executor.collective_rpc(TELLING_METHOD) if all(can_tell) else []
+    except Exception as error:
+        _cannot_ask(repr(error))
         return
-    attributes = executor.collective_rpc("__dir__")
-    silent = [rank for rank, names in enumerate(attributes) if _TELLING_METHOD not in names]
-    if len(silent) == len(attributes):  # Even on the engine's own node, so the executor has a wrapper of its own.
-        logger.warning("the workers' patches are not compared: no worker of %s tells them", type(executor).__name__)
+    if not any(can_tell):  # Even on the engine's own node, so the executor has a wrapper of its own.
+        _cannot_ask(f"no worker of {type(executor).__name__} tells them")
         return
-
-    ranks_by_line: dict[tuple[int, str, str], list[int]] = defaultdict(list)
-    for level, rank, host, text in _remarks_on_silence(silent) if silent else _remarks_on_answers(executor):
-        if text:
-            ranks_by_line[level, _name_of_node(layout, rank, host), text].append(rank)
-    for (level, node, text), ranks in ranks_by_line.items():
-        noun = "workers" if len(ranks) > 1 else "worker"
-        logger.log(level, "%s (%s %s) %s", node, noun, ", ".join(map(str, ranks)), text)
-
-
-def _remarks_on_silence(ranks: list[int]) -> list[_Remark]:
     ours = inventory_of_this_process()
-    level = logging.ERROR if ours.items else logging.WARNING
-    return [_Remark(level, rank, None, describe_silence(ours)) for rank in ranks]
-
-
-def _remarks_on_answers(executor: Any) -> Iterator[_Remark]:
-    workers = {}
-    for rank, answer in enumerate(executor.collective_rpc(_TELLING_METHOD)):
-        if answer:
-            workers[rank] = Inventory.from_json(answer)
-        else:
-            yield _Remark(logging.WARNING, rank, None, "is not compared, and its own log says why")
-    ours = inventory_of_this_process()
+    silent = {rank: describe_silence(ours) for rank, told in enumerate(answers or can_tell) if not told}
+    workers = {rank: Inventory.from_json(answer) for rank, answer in enumerate(answers) if answer}
     expected = expected_of_workers(ours, workers.get(0))
-    applied_by_workers = {digest for theirs in workers.values() for digest in theirs.applied()}
-    applied_by_any = applied_by_workers | ours.applied()
-    for rank, theirs in workers.items():
-        yield _Remark(logging.ERROR, rank, theirs.host, describe_differences(expected, theirs, applied_by_any))
-        yield _Remark(logging.WARNING, rank, theirs.host, describe_unevenness(theirs, applied_by_workers))
+    working = {digest for theirs in workers.values() for digest in theirs.applied()}
+    different = {rank: describe_differences(expected, one, working, "the engine") for rank, one in workers.items()}
+    uneven = {rank: describe_unevenness(theirs, working) for rank, theirs in workers.items()}
+    for line in _by_node(layout, workers, uneven if has_patches() else uneven | silent):
+        logger.warning("%s", line)
+    stop(*_by_node(layout, workers, different | silent if has_patches() else different), advice=ADVICE)
+    for theirs in workers.values():
+        note_states_in(theirs)
+
+
+def _cannot_ask(why: str) -> None:
+    advice = "MLU_PATCHER_DISABLE=compare-nodes goes without; `mlu-patcher status --from` can compare them instead"
+    stop_if_relied_on(f"the workers' patches cannot be compared: {why}", advice=advice)
+
+
+def _by_node(layout: Any, workers: dict[int, Inventory], remarks: dict[int, str]) -> list[str]:
+    """One line for the workers of a node that have the same remark."""
+    ranks_by_line: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for rank, text in sorted(remarks.items()):
+        if text:
+            host = workers[rank].host if rank in workers else None
+            ranks_by_line[_name_of_node(layout, rank, host), text].append(str(rank))
+    return [
+        f"{node} ({'workers' if len(ranks) > 1 else 'worker'} {', '.join(ranks)}) {text}"
+        for (node, text), ranks in ranks_by_line.items()
+    ]
 
 
 def _name_of_node(layout: Any, rank: int, host: str | None) -> str:

@@ -41,7 +41,9 @@ class Relations:
     """The ids that patches name, looked up once."""
 
     def __init__(self, patches: Sequence[Patch]) -> None:
-        self.order = {patch: position for position, patch in enumerate(patches)}
+        # The wraps of `core` go around all else, so that users can replace or edit the same functions.
+        in_order = sorted(patches, key=lambda patch: patch.action.decorates and patch.patch_set.is_core)
+        self.order = {patch: position for position, patch in enumerate(in_order)}
         self.by_name: dict[str, list[Patch]] = defaultdict(list)
         for patch in patches:
             self.by_name[patch.id].append(patch)
@@ -49,7 +51,6 @@ class Relations:
         self._problems: list[Problem] = []
         self.needs = {p: {name: self._needed(p, name) for name in p.needs} for p in patches if p.needs}
         self.overrides = {p: self._overridden(p, p.overrides) for p in patches if p.overrides}
-        self._let_core_give_way([patch for patch in patches if patch.action.creates_target])
         self.needs_first = self._sort_by_needs()
         self._needed_by_others = {
             needed for needs in self.needs.values() for alternatives in needs.values() for needed in alternatives
@@ -95,7 +96,7 @@ class Relations:
     def conflicts(self, patches: Iterable[Patch], key: TargetKey) -> Iterator[Conflict]:
         claims: dict[Hashable, list[Patch]] = defaultdict(list)
         variants: dict[Hashable, list[Patch]] = defaultdict(list)
-        for patch in patches:
+        for patch in sorted(patches, key=self.order.__getitem__):
             beneath = claims[key(patch)]
             found = {conflict.earlier: conflict for conflict in _conflicts_on_target(beneath, patch)}
             if patch.is_variant:
@@ -107,13 +108,6 @@ class Relations:
             for earlier, conflict in found.items():
                 if earlier not in self.overrides.get(patch, ()):
                     yield conflict
-
-    def _let_core_give_way(self, additions: list[Patch]) -> None:
-        """A name that a new release of ours adds to vLLM must not stop a user who has been adding it."""
-        by_core = {patch.target: patch for patch in additions if patch.patch_set.is_core}
-        for patch in additions:
-            if patch.target in by_core and not patch.patch_set.is_core:
-                self.overrides.setdefault(patch, []).append(by_core[patch.target])
 
     def _needed(self, patch: Patch, name: str) -> list[Patch]:
         named = self.by_name.get(name, [])

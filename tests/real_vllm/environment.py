@@ -1,6 +1,7 @@
 """Real vLLM on a machine with no accelerator: its own wheel, with only the dependencies that a CPU needs."""
 
 import fcntl
+import json
 import os
 import re
 import shutil
@@ -14,6 +15,7 @@ from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
 from textwrap import dedent
+from typing import NamedTuple
 
 from tests.support.world import ROOT
 
@@ -45,6 +47,29 @@ def uv_install(python, *arguments):
 
 def results_in(log):
     return "\n".join(re.findall(r"RESULT (.*)", log))
+
+
+def remarks_in(log):
+    """What mlu-patcher has logged, besides each process's start-up line."""
+    return [line for line in re.findall(r"[A-Z]+ \[mlu-patcher\] .*", log) if not line.startswith("INFO")]
+
+
+class Service(NamedTuple):
+    """What became of a `vllm serve`. If it did not start, it has only its log and each node's exit status."""
+
+    log: str
+    exits: list | None = None
+    text: str | None = None  # A greedy completion of 12 tokens, as `ascii` writes it.
+    default_length: int | None = None  # Of one whose request names no `max_tokens`.
+    metrics: str = ""
+
+    def gauge(self):
+        """The labels and the value of each line."""
+        lines = re.findall(r"^mlu_patcher_patches\{(.*)\} (\S+)$", self.metrics, re.MULTILINE)
+        return [(dict(re.findall(r'(\w+)="(.*?)"', labels)), float(value)) for labels, value in lines]
+
+    def states_of(self, set_name):
+        return {labels["state"]: value for labels, value in self.gauge() if labels["set"] == set_name}
 
 
 @contextmanager
@@ -115,6 +140,12 @@ class Environment:
     def run(self, script, *arguments, **variables):
         """Run a script's text or file, and return what it printed after `RESULT `."""
         return results_in(self.log_of(script, *arguments, **variables))
+
+    def serve(self, *nodes, **variables):
+        """Each node is its flags and its own variables. The first listens."""
+        script = Path(__file__).with_name("scripts") / "serve.py"
+        log = self.log_of(script, self.model(), json.dumps(nodes, default=str), **variables)
+        return Service(log, **json.loads(results_in(log)))
 
     def log_of(self, script, *arguments, **variables):
         """All that the script and its processes printed."""

@@ -1,12 +1,11 @@
 import json
-import re
 import socket
 from pathlib import Path
 
 import pytest
 
 from mlu_patcher.runtime.report.reports import read_reports
-from tests.real_vllm.environment import FORK, results_in
+from tests.real_vllm.environment import FORK, remarks_in, results_in
 from tests.support.vllm_mlu import FUNCTIONS, write_copies, write_pass_throughs
 from tests.support.world import World, write_files
 
@@ -39,14 +38,9 @@ VISIBLE = {
 STOCK_TEXT = ascii(" the capital of the French Republic. The capital of France is")
 
 
-def remarks_in(log):
-    """What mlu-patcher has logged, besides each process's count of patches."""
-    return [line for line in re.findall(r"[A-Z]+ \[mlu-patcher\] .*", log) if "patches apply" not in line]
-
-
-def assert_every_process_is_patched(log, patches, reports):
+def assert_every_process_is_patched(text, log, patches, reports):
     """Returns each worker's record of the patch on the model."""
-    assert results_in(log) not in ("", STOCK_TEXT) and remarks_in(log) == []
+    assert text and text != STOCK_TEXT and remarks_in(log) == []
     assert (patches / "mark").read_text().startswith("EngineCore")
     assert "with the same digest" in World(reports.parent).cli("status", "--from", reports).stdout
     workers = [report for report in read_reports(reports) if "Worker" in report.process]
@@ -58,44 +52,60 @@ def assert_every_process_is_patched(log, patches, reports):
 def test_disabling_all_gives_the_stock_text(vllm, tmp_path):
     patches = write_files(tmp_path / "visible", VISIBLE)
     variables = {"MLU_PATCHER_PATH": patches, "MLU_PATCHER_DISABLE": "all", **FORK}
-    text = vllm.run(SCRIPTS / "serve.py", vllm.model(), "2", **variables)
-    assert text == STOCK_TEXT and not (patches / "mark").exists()
+    assert vllm.serve(("-tp 2", {}), **variables).text == STOCK_TEXT and not (patches / "mark").exists()
 
 
 def test_every_process_of_an_engine_is_patched_and_tracks_its_calls(vllm, tmp_path):
     patches, reports = write_files(tmp_path / "visible", VISIBLE), tmp_path / "reports"
     variables = {"MLU_PATCHER_PATH": patches, "MLU_PATCHER_REPORT_DIR": reports, "MLU_PATCHER_TRACK_CALLS": "1"}
     log = vllm.log_of(SCRIPTS / "generate.py", vllm.model(), "2", TORCHDYNAMO_DISABLE="1", **variables)
-    assert all(record.called for record in assert_every_process_is_patched(log, patches, reports))
+    assert all(record.called for record in assert_every_process_is_patched(results_in(log), log, patches, reports))
 
 
 def serve_on_two_nodes(vllm, patches, second_node, **variables):
-    arguments = vllm.model(), json.dumps(second_node, default=str)
-    return vllm.log_of(SCRIPTS / "two_nodes.py", *arguments, MLU_PATCHER_PATH=patches, **variables)
+    flags = "-tp 2 --nnodes 2 --master-addr 127.0.0.1 --master-port {port} --distributed-executor-backend mp"
+    nodes = (f"{flags} --node-rank 0", {}), (f"{flags} --node-rank 1 --headless", second_node)
+    return vllm.serve(*nodes, MLU_PATCHER_PATH=patches, ONE_DEVICE_PER_NODE="1", **variables)
 
 
 def test_two_nodes_with_the_same_patches_serve_in_silence(vllm, tmp_path):
     patches, elsewhere = (write_files(tmp_path / name, VISIBLE) for name in ("visible", "elsewhere/copy"))
     reports = tmp_path / "reports"
-    log = serve_on_two_nodes(vllm, patches, {"MLU_PATCHER_PATH": elsewhere}, MLU_PATCHER_REPORT_DIR=reports)
-    assert_every_process_is_patched(log, patches, reports)
+    service = serve_on_two_nodes(vllm, patches, {"MLU_PATCHER_PATH": elsewhere}, MLU_PATCHER_REPORT_DIR=reports)
+    assert_every_process_is_patched(service.text, service.log, patches, reports)
+    assert service.states_of("visible") == {"applied": 2}  # Though the API server has not imported the model.
 
 
-def test_two_nodes_with_different_patches_serve_with_an_error(vllm, tmp_path):
+def test_two_nodes_with_different_patches_both_stop(vllm, tmp_path):
     patches = write_files(tmp_path / "visible", VISIBLE)
-    log = serve_on_two_nodes(vllm, patches, {"MLU_PATCHER_DISABLE": MODEL_PATCH}, **FORK)
-    assert results_in(log) and remarks_in(log) == [
-        f"ERROR [mlu-patcher] node 1 on {socket.gethostname()} (worker 1) does not have the engine's patches, "
-        f"so answers may be wrong: it lacks `visible/{MODEL_PATCH}`"
+    service = serve_on_two_nodes(vllm, patches, {"MLU_PATCHER_DISABLE": MODEL_PATCH}, **FORK)
+    assert service.text is None and all(service.exits)
+    host = socket.gethostname()
+    assert sorted(remarks_in(service.log)) == [
+        f"ERROR [mlu-patcher] rank 0 on {host} does not have rank 1's patches: only it has `visible/{MODEL_PATCH}`",
+        f"ERROR [mlu-patcher] rank 1 on {host} does not have rank 0's patches: it lacks `visible/{MODEL_PATCH}`",
     ]
 
 
-def test_a_node_that_cannot_be_asked_still_serves(old_vllm, tmp_path):
+def test_a_node_that_cannot_be_asked_serves_only_if_told_to(old_vllm, tmp_path):
     patches = write_files(tmp_path / "visible", VISIBLE)
-    log = serve_on_two_nodes(old_vllm, patches, {"MLU_PATCHER_DISABLE": "all"}, **FORK)
-    (error,) = remarks_in(log)
-    assert error.startswith("ERROR [mlu-patcher] node 1 (worker 1) does not say") and MODEL_PATCH in error
-    assert results_in(log)
+    service = serve_on_two_nodes(old_vllm, patches, {"MLU_PATCHER_DISABLE": "all"}, MLU_PATCHER_ON_ERROR="warn", **FORK)
+    by_worker, by_engine = remarks_in(service.log)
+    assert by_worker.startswith("WARNING [mlu-patcher] rank 1 does not say") and MODEL_PATCH in by_worker
+    assert by_engine.startswith("WARNING [mlu-patcher] node 1 (worker 1) does not say") and service.text
+
+
+def test_data_parallel_engines_with_different_patches_both_stop(new_vllm, tmp_path):
+    flags = "-dp 2 -dpl 1 --data-parallel-address 127.0.0.1 --data-parallel-rpc-port {port}"
+    second = f"{flags} --data-parallel-start-rank 1 --headless", {"MLU_PATCHER_DISABLE": MODEL_PATCH}
+    patches = write_files(tmp_path / "visible", VISIBLE)
+    service = new_vllm.serve((f"{flags} --api-server-count 1", {}), second, MLU_PATCHER_PATH=patches, **FORK)
+    assert service.text is None and service.exits[0]
+    host, name = socket.gethostname(), f"`visible/{MODEL_PATCH}`"
+    assert sorted(remarks_in(service.log)) == [
+        f"ERROR [mlu-patcher] engine 1 on {host} does not have the front end's patches: it lacks {name}",
+        f"ERROR [mlu-patcher] the front end on {host} does not have this engine's patches: only it has {name}",
+    ]
 
 
 @pytest.mark.parametrize(

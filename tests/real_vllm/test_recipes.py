@@ -58,10 +58,9 @@ def test_they_pass_check_and_do_what_they_say(vllm, recipes):
 
 def test_a_served_engine_and_its_workers_get_them(vllm, recipes, tmp_path):
     witness = write_files(tmp_path / "witness", WITNESS)
-    flags = ["--mlu-level", "2", "--hf-overrides", '{"architectures": ["MluGPT2LMHeadModel"]}']
-    flags += ["--distributed-executor-backend", "mp"]
+    flags = '--mlu-level 2 --hf-overrides {"architectures":["MluGPT2LMHeadModel"]} --distributed-executor-backend mp'
     variables = {"MLU_PATCHER_PATH": f"{recipes}{os.pathsep}{witness}", "INSPECT_IN_SUBPROCESS": "1"}
-    assert vllm.run(SCRIPTS / "serve.py", vllm.model(), "1", *flags, **variables)
+    assert vllm.serve((flags, {}), **variables).text
     engine, worker = (json.loads((witness / f"{role}.json").read_text()) for role in ("engine", "worker"))
     assert engine[0].startswith("EngineCore") and engine[1:] == [2, "MluGPT2LMHeadModel", False]
     assert "Worker" in worker[0] and worker[1:] == [2, "MluGPT2LMHeadModel", True, "ReLU"]

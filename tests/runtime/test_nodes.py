@@ -54,6 +54,9 @@ ENGINE = """
                 print(json.dumps(method), file=worker.stdin, flush=True)  # So it refuses callables.
             return [json.loads(worker.stdout.readline()) for worker in self.workers]
 
+        def shutdown(self):
+            print("shut down")
+
     executor = Executor(json.loads(sys.argv[1]))
     exec(os.environ.get("IN_ENGINE", ""))
     engine = EngineCore(executor)
@@ -70,7 +73,8 @@ PATCHES = [
     {"id": "lazy", "target": "vllm.model:f", "replacement": ".lazy:f"},
 ]
 HOST = socket.gethostname()
-DIFFERS = "does not have the engine's patches, so answers may be wrong:"
+DIFFERS = "does not have the engine's patches:"
+SILENT = "does not say which patches it has: mlu-patcher or its `core` set is missing, off or older there"
 
 
 def write_set(world, folder, patches=PATCHES, helper="N = 2", lazy="def f(): return 2"):
@@ -87,11 +91,22 @@ def service(world):
     return world
 
 
+def logged(result):
+    return [line.replace(" [mlu-patcher]", "") for line in result.stderr.splitlines() if " [mlu-patcher]" in line]
+
+
 def start(service, *workers, **variables):
     """The lines that are logged by a service, which must start. Each worker is given by its own variables."""
     result = service.python("engine.py", json.dumps(workers), **variables)
     assert result.returncode == 0 and result.stdout == f"{['served'] * len(workers)}\n", result.stderr
-    return [line.replace(" [mlu-patcher]", "") for line in result.stderr.splitlines()]
+    return logged(result)
+
+
+def stop(service, *workers, **variables):
+    """The same for one that must not."""
+    result = service.python("engine.py", json.dumps(workers), **variables)
+    assert result.returncode == 1 and result.stdout == "shut down\n" and "PatchError" in result.stderr, result.stderr
+    return logged(result)
 
 
 def test_nodes_that_agree_are_silent(service):
@@ -104,7 +119,7 @@ def test_each_node_that_differs_is_named_with_its_patches(service):
     other = write_set(service, "other", [*PATCHES[1:], entry("a:g", "f", id="extra")], lazy="def f(): return 3")
     helper = write_set(service, "helper", helper="N = 3")
     swapped = write_set(service, "swapped", [PATCHES[1], PATCHES[0], PATCHES[2]])
-    assert start(service, {}, other, helper, swapped) == [
+    assert stop(service, {}, other, helper, swapped) == [
         f"ERROR node 1 on {HOST} (worker 1) {DIFFERS} it lacks `patches/twice`; only it has `other/extra`; "
         "it has another version of `patches/lazy`",
         f"ERROR node 2 on {HOST} (worker 2) {DIFFERS} it has another version of `patches/twice`, `patches/more`",
@@ -114,47 +129,50 @@ def test_each_node_that_differs_is_named_with_its_patches(service):
 
 def test_a_patch_that_works_on_one_node_and_fails_on_another(service):
     write_set(service, "patches", lazy="import os\nos.environ['SDK']\ndef f(): return 2")
-    service.env.update(MLU_PATCHER_ON_ERROR="warn", IN_WORKER="import vllm.model")
-    errors = [line for line in start(service, {"SDK": "1"}, {}) if line.startswith("ERROR")]
-    assert errors == [f"ERROR node 1 on {HOST} (worker 1) {DIFFERS} it failed to apply `patches/lazy`"]
+    service.env.update(IN_WORKER="import vllm.model")
+    error = stop(service, {"SDK": "1"}, {"MLU_PATCHER_ON_ERROR": "warn"})[-1]
+    assert error == f"ERROR node 1 on {HOST} (worker 1) {DIFFERS} it failed to apply `patches/lazy`"
+
+
+def test_nodes_that_differ_go_on_if_told_to(service):
+    lines = start(service, {}, {"MLU_PATCHER_DISABLE": "mlu,lazy"}, MLU_PATCHER_ON_ERROR="warn")
+    assert lines == [f"WARNING node 1 on {HOST} (worker 1) {DIFFERS} it lacks `patches/lazy`"]
 
 
 def test_a_set_that_only_workers_load_is_expected_of_all_of_them(service):
     write_set(service, "late", [entry("a:g", "f", id="extra")])
     loads = {"IN_WORKER": "import mlu_patcher; mlu_patcher.apply('late')"}
-    assert start(service, loads, loads, {}) == [f"ERROR node 2 on {HOST} (worker 2) {DIFFERS} it lacks `late/extra`"]
+    assert stop(service, loads, loads, {}) == [f"ERROR node 2 on {HOST} (worker 2) {DIFFERS} it lacks `late/extra`"]
 
 
 def test_workers_that_agree_only_with_each_other(service):
     fewer = {"MLU_PATCHER_DISABLE": "mlu,lazy"}
-    assert start(service, fewer) == [f"ERROR the node {HOST} (worker 0) {DIFFERS} it lacks `patches/lazy`"]
+    assert stop(service, fewer) == [f"ERROR the node {HOST} (worker 0) {DIFFERS} it lacks `patches/lazy`"]
     far_away = {"MLU_PATCHER_DISABLE": "mlu", "IN_WORKER": "import socket; socket.gethostname = lambda: 'far'"}
-    assert start(service, far_away, **fewer) == [f"ERROR the node far (worker 0) {DIFFERS} only it has `patches/lazy`"]
+    assert stop(service, far_away, **fewer) == [f"ERROR the node far (worker 0) {DIFFERS} only it has `patches/lazy`"]
 
 
-def test_a_patch_that_one_worker_skips_or_overwrites_is_a_warning(service):
+def test_a_when_may_decide_for_each_worker_but_other_code_may_not(service):
     lazy = "import os\ndef f(): return 2\ndef wanted(): return 'SDK' in os.environ"
     write_set(service, "patches", [{**PATCHES[2], "when": ".lazy:wanted"}], lazy=lazy)
     service.env.update(IN_WORKER="import vllm.model", IN_ENGINE="import vllm.model")
-    overwrites = {"SDK": "1", "IN_WORKER": "import vllm.model; vllm.model.f = int"}
-    assert [line for line in start(service, {"SDK": "1"}, {}, overwrites) if " node " in line] == [
-        f"WARNING node {n} on {HOST} (worker {n}) goes without `patches/lazy`, which another worker has applied"
-        for n in (1, 2)
+    assert start(service, {"SDK": "1"}, {}) == [
+        f"WARNING node 1 on {HOST} (worker 1) goes without `patches/lazy`, which another worker has applied"
     ]
     assert start(service, {}, IN_ENGINE="os.environ['SDK'] = '1'; import vllm.model") == []
+    overwrites = {"SDK": "1", "IN_WORKER": "import vllm.model; vllm.model.f = int"}
+    error = f"ERROR node 1 on {HOST} (worker 1) {DIFFERS} other code there overwrote `patches/lazy`"
+    assert error in stop(service, {"SDK": "1"}, overwrites)
 
 
 def test_nodes_that_cannot_be_asked(service):
     no_patcher, off = {"FLAGS": "-S"}, {"MLU_PATCHER_DISABLE": "all"}
     no_core = {"MLU_PATCHER_DISABLE": "mlu,core"}
-    assert start(service, {}, no_patcher, off, no_core) == [
-        f"ERROR node {n} (worker {n}) does not say which patches it has, so no worker is compared: mlu-patcher or "
-        "its `core` set is missing, off or older there. "
-        "Answers may be wrong if it lacks `patches/twice`, `patches/more`, `patches/lazy`"
+    assert stop(service, {}, no_patcher, off, no_core) == [
+        f"ERROR node {n} (worker {n}) {SILENT}, so it may lack `patches/twice`, `patches/more`, `patches/lazy`"
         for n in (1, 2, 3)
     ]
-    (line,) = start(service, {}, no_patcher, MLU_PATCHER_PATH=None)
-    assert line.startswith("WARNING node 1 (worker 1) does not say") and line.endswith("older there")
+    assert start(service, {}, no_patcher, MLU_PATCHER_PATH=None) == [f"WARNING node 1 (worker 1) {SILENT}"]
 
 
 @pytest.mark.parametrize(
@@ -167,47 +185,42 @@ def test_nodes_that_cannot_be_asked(service):
 )
 def test_a_nodes_workers_share_a_line(service, layout, node):
     fewer = {"MLU_PATCHER_DISABLE": "mlu,lazy"}
-    lines = start(service, {}, {}, fewer, fewer, IN_ENGINE=f"layout = executor.parallel_config; {layout}")
+    lines = stop(service, {}, {}, fewer, fewer, IN_ENGINE=f"layout = executor.parallel_config; {layout}")
     assert lines == [f"ERROR {node} (workers 2, 3) {DIFFERS} it lacks `patches/lazy`"]
 
 
-def test_a_worker_that_cannot_answer_is_passed_over(service):
+def test_a_worker_that_cannot_answer(service):
     broken = {"IN_WORKER": "import socket; socket.gethostname = None"}
-    warning, in_the_engine, error = start(service, broken, {"MLU_PATCHER_DISABLE": "mlu,lazy"})
+    warning, silent, different = stop(service, broken, {"MLU_PATCHER_DISABLE": "mlu,lazy"})
     assert warning.startswith("WARNING cannot tell the engine which patches this worker has: TypeError")
-    assert in_the_engine.startswith("WARNING node 0 (worker 0) is not compared")
-    assert error.startswith("ERROR node 1 ")
+    assert silent.startswith(f"ERROR node 0 (worker 0) {SILENT}") and different.startswith("ERROR node 1 ")
 
 
 def test_a_users_set_that_is_named_core_is_compared(service):
     ours, theirs = write_set(service, "a/core"), write_set(service, "b/core", PATCHES[:2])
-    assert start(service, theirs, **ours) == [f"ERROR the node {HOST} (worker 0) {DIFFERS} it lacks `core/lazy`"]
+    assert stop(service, theirs, **ours) == [f"ERROR the node {HOST} (worker 0) {DIFFERS} it lacks `core/lazy`"]
 
 
 def test_what_a_node_ignores_is_no_difference(service):
     assert start(service, write_set(service, "other", [{**patch, "ignore": "uncalled"} for patch in PATCHES])) == []
 
 
-def test_a_user_may_add_the_name_that_the_comparison_uses(service):
-    service.patch({"target": "vllm.v1.engine.core:EngineCore.model_executor", "action": "add", "value": None})
-    assert start(service, {}) == []
-
-
 def test_a_vendors_executor_that_refuses_the_call(service):
     only_serves = "call = executor.collective_rpc; executor.collective_rpc = lambda name: {'serve': call}[name](name)"
-    assert start(service, {}, IN_ENGINE=only_serves) == [
-        "WARNING the workers' patches are not compared: KeyError('__dir__')"
-    ]
+    service.env.update(IN_ENGINE=only_serves)
+    assert stop(service, {}) == ["ERROR the workers' patches cannot be compared: KeyError('__dir__')"]
+    assert start(service, {}, MLU_PATCHER_PATH=None) == []
+    assert start(service, {}, MLU_PATCHER_DISABLE="mlu,compare-nodes") == []
 
 
-def test_a_vendors_own_wrapper_raises_no_alarm(service):
+def test_a_vendors_own_wrapper_cannot_be_asked(service):
     code = """
         class Wrapper:
             def update_environment_variables(self): ...
             def serve(self): return "served"
     """
     service.patch(entry("v1.worker.worker_base:WorkerWrapperBase", "Wrapper"), code=code)
-    assert start(service, {}, {}) == ["WARNING the workers' patches are not compared: no worker of Executor tells them"]
+    assert "ERROR the workers' patches cannot be compared: no worker of Executor tells them" in stop(service, {}, {})
 
 
 @pytest.mark.parametrize(
@@ -215,9 +228,8 @@ def test_a_vendors_own_wrapper_raises_no_alarm(service):
     [
         {"IN_ENGINE": "executor.parallel_config.distributed_executor_backend = 'uni'"},
         {"MLU_PATCHER_DISABLE": "mlu,compare-nodes"},
-        {"MLU_PATCHER_DISABLE": "mlu,tell-patches"},
     ],
-    ids=["one process", "turned off", "workers turned off"],
+    ids=["one process", "turned off"],
 )
 def test_nothing_is_asked(service, variables):
     assert start(service, {"IN_WORKER": "WorkerWrapperBase.__dir__ = None"}, **variables) == []
@@ -244,38 +256,18 @@ def test_a_user_may_replace_the_engines_methods_and_classes(service):
     ]
     for patches in (methods, classes):
         service.patch(*patches, entry("a:f", "initialize", id="lazy"), code=code)
-        lines = start(service, {}, {"MLU_PATCHER_DISABLE": "mlu,lazy"})
+        lines = stop(service, {}, {"MLU_PATCHER_DISABLE": "mlu,lazy"})
         assert lines == [f"ERROR node 1 on {HOST} (worker 1) {DIFFERS} it lacks `patches/lazy`"]
 
 
-def test_a_vendors_own_engine_starts(service):
+def test_a_vendors_own_engine_is_named_as_not_comparing(service):
     code = """
         class Engine:
             def __init__(self, executor): print(executor.collective_rpc("serve"))
     """
     service.patch(entry("v1.engine.core:EngineCore", "Engine"), code=code)
-    assert start(service, {}) == []
-    service.run("""
-        import vllm.v1.engine.core
-        (record,) = (record for record in mlu_patcher.status() if record.id == "compare-nodes")
-        assert record.state == "displaced" and not record.is_problem, record
-    """)
-
-
-def test_the_engines_attribute_is_as_it_was(service):
-    service.run("""
-        from unittest.mock import Mock
-        from vllm.v1.engine.core import EngineCore
-        engine = object.__new__(EngineCore)
-        assert not hasattr(engine, "model_executor")
-        engine.model_executor = None
-        assert vars(engine) == {"model_executor": None} and engine.model_executor is None
-        engine.model_executor = first = Mock(**{"collective_rpc.return_value": []})
-        engine.model_executor = later = Mock()
-        assert first.collective_rpc.called and not later.collective_rpc.called
-        del engine.model_executor
-        assert not hasattr(engine, "model_executor")
-    """)
+    (warning,) = start(service, {})
+    assert warning.startswith("WARNING") and "EngineCore._initialize_kv_caches" in warning
 
 
 def test_a_digest_is_the_same_in_every_release(service):

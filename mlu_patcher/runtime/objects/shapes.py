@@ -15,10 +15,6 @@ _MANAGER_CODE = contextlib.contextmanager(_anything).__code__
 _ASYNC_MANAGER_CODE = contextlib.asynccontextmanager(_anything).__code__
 
 
-class WatchedAttribute(property):
-    """Added to a class to see its instances set an attribute. A class that replaces that one need not have it."""
-
-
 def misfits(original: Any, replacement: Any, *, in_class: bool, is_wrapper: bool) -> list[Misfit]:
     if original is MISSING or (is_wrapper and _only_passes_on(replacement, inner(original))):
         return []
@@ -85,8 +81,7 @@ def _only_passes_on(wrapper: Any, original: Any) -> bool:
 
 def _class_misfits(original: type, replacement: type) -> list[Misfit]:
     theirs, ours = members(original), members(replacement)
-    wanted = [name for name, member in theirs.items() if type(member) is not WatchedAttribute]
-    found = list(filter(None, [fit.missing_members(wanted, ours)]))
+    found = list(filter(None, [fit.missing_members(theirs, ours)]))
     constructors = [functions_beneath(attributes["__init__"]) for attributes in (theirs, ours)]
     # A generated constructor has no source, so `check` could not agree.
     if all(chain and not is_generated(chain[-1]) for chain in constructors):

@@ -32,7 +32,8 @@ class Reporter:
             patches = patches[start : self._next_in_turn]
         for patch in patches:
             slot = self._status.slot_of(patch)
-            may_be_displaced = not slot.target.is_intact if slot else all_patches and patch.shapes_module
+            # An intact target may belong to a class that has been exchanged as a whole.
+            may_be_displaced = all_patches or (slot and not slot.target.is_intact)
             if may_be_displaced and "displaced" not in patch.ignore:
                 state, detail = self._status.outcome_of(patch)
                 if state == "displaced":

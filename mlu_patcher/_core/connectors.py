@@ -1,0 +1,81 @@
+"""Refusing a connector that may keep KV blocks or encoder outputs under keys that lack the digest."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from mlu_patcher.runtime.log import warn_once
+from mlu_patcher.runtime.process import PROCESS
+
+from .keys import folder_in, patches_with_when, shared_key
+from .stopping import stop_if_relied_on
+
+# They move tensors between live processes, or only write. The parts of a MultiConnector are checked each by itself.
+KEEP_NOTHING = {
+    *("NixlConnector", "NixlPullConnector", "NixlPushConnector", "P2pNcclConnector", "MoRIIOConnector"),
+    *("MooncakeConnector", "MooncakePullConnector", "HiSparseConnector", "MultiConnector", "ECCPUConnector"),
+    *("DecodeBenchConnector", "PrefillBenchConnector", "ExampleHiddenStatesConnector"),
+}
+# Each with the patch that puts the digest into its keys.
+KEYED_BY = {
+    **dict.fromkeys(["OffloadingConnector", "SimpleCPUOffloadConnector"], "kv-block-hashes"),
+    **dict.fromkeys(["MooncakeStoreConnector", "UMBPStoreConnector"], "kv-block-hashes"),
+    "HF3FSKVConnector": "hf3fs-key",
+    "ECTieringConnector": "encoder-files-key",
+}
+# They keep files below `shared_storage_path`.
+USE_A_FOLDER = {"SharedStorageConnector", "ExampleConnector", "ECSharedStorageConnector", "ECExampleConnector"}
+
+
+def check_kv_connector(original: Callable[..., None]) -> Callable[..., None]:
+    @wraps(original)
+    def __init__(self: object, vllm_config: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, vllm_config, *args, **kwargs)
+        _check(self, "kv-connectors", lambda: vllm_config.kv_transfer_config.kv_connector_extra_config)
+
+    return __init__
+
+
+def check_what_is_made(original: Callable[..., Any]) -> Callable[..., Any]:
+    """A plugin's connector need not call its base's `__init__`."""
+
+    @wraps(original)
+    def create_connector(*args: Any, **kwargs: Any) -> Any:
+        connector = original(*args, **kwargs)
+        _check(connector, "kv-connectors", dict)
+        return connector
+
+    return create_connector
+
+
+def check_encoder_connector(original: Callable[..., None]) -> Callable[..., None]:
+    @wraps(original)
+    def __init__(self: object, vllm_config: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, vllm_config, *args, **kwargs)
+        _check(self, "encoder-connectors", lambda: vllm_config.ec_transfer_config.ec_connector_extra_config)
+
+    return __init__
+
+
+def _check(connector: object, patch_id: str, get_options: Callable[[], dict[str, Any]]) -> None:
+    kind, key = type(connector), shared_key()
+    name = kind.__name__ if kind.__module__.startswith("vllm.") else f"{kind.__module__}:{kind.__name__}"
+    if key is None or name in KEEP_NOTHING:
+        return
+    if name in USE_A_FOLDER:
+        options = get_options()
+        options["shared_storage_path"] = folder_in(options.get("shared_storage_path", "/tmp"), key)
+    elif not _is_on(KEYED_BY.get(name)):
+        stop_if_relied_on(
+            f"the connector `{name}` may serve tensors that were stored under other patches",
+            advice="if it stores nothing, or only services with these patches use its store, "
+            f"set MLU_PATCHER_DISABLE={patch_id}",
+        )
+        return
+    if ids := patches_with_when():
+        warn_once(f"`{name}` shares nothing with other processes, since a `when` decides `{'`, `'.join(ids)}`")
+
+
+def _is_on(patch_id: str | None) -> bool:
+    patches = (patch for patch in PROCESS.planner.plan.active if patch.patch_set.is_core and patch.id == patch_id)
+    return any(PROCESS.status.outcome_of(patch).state in ("applied", "pending") for patch in patches)
