@@ -85,25 +85,19 @@ patches:
 
   - &kv-connectors
     id: kv-connectors
-    has: vllm.distributed.kv_transfer.kv_connector.v1.base
-    target: vllm.distributed.kv_transfer.kv_connector.v1.base:KVConnectorBase_V1.__init__
-    replacement: .connectors:check_kv_connector
-    <<: &wrap-base {action: wrap, ignore: [uncalled, overridden]}
-  - {<<: *kv-connectors, has: "vllm:LLM", lacks: vllm.distributed.kv_transfer.kv_connector.v1.base}
-  - id: kv-connector-factory
-    has: vllm:LLM
+    has: vllm.distributed.kv_transfer.kv_connector.factory
     target: vllm.distributed.kv_transfer.kv_connector.factory:KVConnectorFactory.create_connector
     replacement: .connectors:check_what_is_made
-    needs: [kv-connectors]
     <<: *wrap
+  - {<<: *kv-connectors, has: "vllm:LLM", lacks: vllm.distributed.kv_transfer.kv_connector.factory}
 
   - &encoder-connectors
     id: encoder-connectors
-    has: vllm.distributed.ec_transfer.ec_connector.base
-    target: vllm.distributed.ec_transfer.ec_connector.base:ECConnectorBase.__init__
-    replacement: .connectors:check_encoder_connector
-    <<: *wrap-base
-  - {<<: *encoder-connectors, has: "vllm:LLM", lacks: vllm.distributed.ec_transfer.ec_connector.base, vllm: ">=0.12"}
+    has: vllm.distributed.ec_transfer.ec_connector.factory
+    target: vllm.distributed.ec_transfer.ec_connector.factory:ECConnectorFactory.create_connector
+    replacement: .connectors:check_what_is_made
+    <<: *wrap
+  - {<<: *encoder-connectors, has: "vllm:LLM", lacks: vllm.distributed.ec_transfer.ec_connector.factory, vllm: ">=0.12"}
 
   # Without one of these two, its connector is refused.
   - id: hf3fs-key

@@ -10,10 +10,10 @@ from mlu_patcher.runtime.process import PROCESS
 from .keys import folder_in, patches_with_when, shared_key
 from .stopping import stop_if_relied_on
 
-# They move tensors between live processes, or only write. The parts of a MultiConnector are checked each by itself.
+# They move tensors between live processes, or only write.
 KEEP_NOTHING = {
     *("NixlConnector", "NixlPullConnector", "NixlPushConnector", "P2pNcclConnector", "MoRIIOConnector"),
-    *("MooncakeConnector", "MooncakePullConnector", "HiSparseConnector", "MultiConnector", "ECCPUConnector"),
+    *("MooncakeConnector", "MooncakePullConnector", "HiSparseConnector", "ECCPUConnector"),
     *("DecodeBenchConnector", "PrefillBenchConnector", "ExampleHiddenStatesConnector"),
 }
 # Each with the patch that puts the digest into its keys.
@@ -27,49 +27,33 @@ KEYED_BY = {
 USE_A_FOLDER = {"SharedStorageConnector", "ExampleConnector", "ECSharedStorageConnector", "ECExampleConnector"}
 
 
-def check_kv_connector(original: Callable[..., None]) -> Callable[..., None]:
-    @wraps(original)
-    def __init__(self: object, vllm_config: Any, *args: Any, **kwargs: Any) -> None:
-        original(self, vllm_config, *args, **kwargs)
-        _check(self, "kv-connectors", lambda: vllm_config.kv_transfer_config.kv_connector_extra_config)
-
-    return __init__
-
-
 def check_what_is_made(original: Callable[..., Any]) -> Callable[..., Any]:
-    """A plugin's connector need not call its base's `__init__`."""
-
     @wraps(original)
     def create_connector(*args: Any, **kwargs: Any) -> Any:
         connector = original(*args, **kwargs)
-        _check(connector, "kv-connectors", dict)
+        if key := shared_key():
+            _check(connector, key)
         return connector
 
     return create_connector
 
 
-def check_encoder_connector(original: Callable[..., None]) -> Callable[..., None]:
-    @wraps(original)
-    def __init__(self: object, vllm_config: Any, *args: Any, **kwargs: Any) -> None:
-        original(self, vllm_config, *args, **kwargs)
-        _check(self, "encoder-connectors", lambda: vllm_config.ec_transfer_config.ec_connector_extra_config)
-
-    return __init__
-
-
-def _check(connector: object, patch_id: str, get_options: Callable[[], dict[str, Any]]) -> None:
-    kind, key = type(connector), shared_key()
+def _check(connector: Any, key: str) -> None:
+    kind = type(connector)
     name = kind.__name__ if kind.__module__.startswith("vllm.") else f"{kind.__module__}:{kind.__name__}"
-    if key is None or name in KEEP_NOTHING:
+    if name in KEEP_NOTHING:
         return
-    if name in USE_A_FOLDER:
-        options = get_options()
-        options["shared_storage_path"] = folder_in(options.get("shared_storage_path", "/tmp"), key)
+    if name == "MultiConnector" and hasattr(connector, "_connectors"):
+        for part in connector._connectors:
+            _check(part, key)
+        return
+    if name in USE_A_FOLDER and hasattr(connector, "_storage_path"):
+        connector._storage_path = folder_in(connector._storage_path, key)
     elif not _is_on(KEYED_BY.get(name)):
         stop_if_relied_on(
             f"the connector `{name}` may serve tensors that were stored under other patches",
             advice="if it stores nothing, or only services with these patches use its store, "
-            f"set MLU_PATCHER_DISABLE={patch_id}",
+            "set MLU_PATCHER_DISABLE=kv-connectors, or encoder-connectors for that kind",
         )
         return
     if ids := patches_with_when():

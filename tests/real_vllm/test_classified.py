@@ -44,7 +44,7 @@ def test_each_connector_is_classified(new_vllm):
 
     factories = (new_vllm.site_packages / "vllm/distributed").glob("*_transfer/*_connector/factory.py")
     names = {name for file in factories for name in re.findall(r'register_connector\(\s*"(\w+)"', file.read_text())}
-    assert names - {*KEEP_NOTHING, *KEYED_BY, *USE_A_FOLDER} == set(CLASSIFIED["refused connectors"])
+    assert names - {*KEEP_NOTHING, *KEYED_BY, *USE_A_FOLDER, "MultiConnector"} == set(CLASSIFIED["refused connectors"])
 
 
 def test_the_patches_that_are_named_exist():

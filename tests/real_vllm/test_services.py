@@ -156,3 +156,21 @@ def test_the_rust_front_end_is_not_chosen_over_patches_and_refuses_those_that_it
     """
     seen = new_vllm.run(script, new_vllm.model(), MLU_PATCHER_PATH=patches, VLLM_PLUGINS="torch_cpu")
     assert seen.splitlines() == [*["`mine/cap`"] * 3, "python", "rust", "rust"]
+
+
+def test_an_api_server_does_not_listen_if_the_set_has_changed_since_its_engine_started(new_vllm, tmp_path):
+    # The engine is forked, and keeps what its launcher has read. The API servers are spawned, and read it anew.
+    change = """
+        import pathlib
+        def through(original):
+            def __init__(*args, **kwargs):
+                pathlib.Path(__file__).with_name("update.txt").write_text("the next version")
+                original(*args, **kwargs)
+            return __init__
+    """
+    patches = write_wraps(tmp_path / "mine", update="vllm.v1.utils:APIServerProcessManager.__init__")
+    service = new_vllm.serve(
+        ("--api-server-count 2", {}), MLU_PATCHER_PATH=write_files(patches, {"a.py": change}), **FORK
+    )
+    told = "does not have this API server's patches: it has another version of `mine/update`"
+    assert service.text is None and service.exits[0] and any(line.endswith(told) for line in remarks_in(service.log))

@@ -14,7 +14,7 @@ def __getattr__(name):
 FACTORS = "def compile_factors(): return {'level': 3}"
 BLOCKS = "def init_none_hash(hash_fn):\n    global NONE_HASH\n    NONE_HASH = hash_fn('seed')"
 SEED = "from vllm.v1.core import kv_cache_utils as u; u.init_none_hash(str.encode); print(u.NONE_HASH)"
-CONNECTORS = "distributed.kv_transfer.kv_connector.v1.base"
+CONNECTORS = "distributed.kv_transfer.kv_connector.factory"
 
 
 @pytest.fixture
@@ -99,25 +99,28 @@ def test_stored_blocks_are_shared_only_under_the_same_patches(next_vllm):
 
 
 def test_a_connector_is_refused_unless_its_keys_are_known_to_have_the_digest(next_vllm):
-    base = """
-        class KVConnectorBase_V1:
-            def __init__(self, vllm_config): ...
-        class OffloadingConnector(KVConnectorBase_V1): ...
-        class NixlConnector(KVConnectorBase_V1): ...
-        class LMCacheConnectorV1(KVConnectorBase_V1): ...
+    factory = """
+        class KVConnectorFactory:
+            @classmethod
+            def create_connector(cls, kind): return kind()
+        class OffloadingConnector: ...
+        class NixlConnector: ...
+        class LMCacheConnectorV1: ...
+        class MultiConnector:
+            _connectors = [NixlConnector(), LMCacheConnectorV1()]
     """
-    next_vllm.install({CONNECTORS: base}, "0.99.0")
+    next_vllm.install({CONNECTORS: factory}, "0.99.0")
     script = f"""
         from vllm.{CONNECTORS} import *
         class Mine(NixlConnector): ...
-        for kind in NixlConnector, OffloadingConnector, LMCacheConnectorV1, Mine:
+        for kind in NixlConnector, OffloadingConnector, LMCacheConnectorV1, MultiConnector, Mine:
             try:
-                print(type(kind(None)).__name__)
+                print(type(KVConnectorFactory.create_connector(kind)).__name__)
             except mlu_patcher.PatchError as error:
-                assert kind.__name__ in str(error)
+                assert "may serve tensors" in str(error)
     """
     assert next_vllm.run(script).stdout.split() == ["NixlConnector"]
     next_vllm.install({"v1.core.kv_cache_utils": BLOCKS}, "0.99.0")
     assert next_vllm.run(script).stdout.split() == ["NixlConnector", "OffloadingConnector"]
     for variables in ({"MLU_PATCHER_PATH": None}, {"MLU_PATCHER_DISABLE": "mlu,kv-connectors"}):
-        assert len(next_vllm.run(script, **variables).stdout.split()) == 4
+        assert len(next_vllm.run(script, **variables).stdout.split()) == 5

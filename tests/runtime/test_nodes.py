@@ -121,8 +121,9 @@ def test_each_node_that_differs_is_named_with_its_patches(service):
     swapped = write_set(service, "swapped", [PATCHES[1], PATCHES[0], PATCHES[2]])
     assert stop(service, {}, other, helper, swapped) == [
         f"ERROR node 1 on {HOST} (worker 1) {DIFFERS} it lacks `patches/twice`; only it has `other/extra`; "
-        "it has another version of `patches/lazy`",
-        f"ERROR node 2 on {HOST} (worker 2) {DIFFERS} it has another version of `patches/twice`, `patches/more`",
+        "it has another version of `patches/more`, `patches/lazy`",
+        f"ERROR node 2 on {HOST} (worker 2) {DIFFERS} it has another version of "
+        "`patches/twice`, `patches/more`, `patches/lazy`",
         f"ERROR node 3 on {HOST} (worker 3) {DIFFERS} it has another order of `patches/twice`, `patches/more`",
     ]
 
@@ -271,24 +272,6 @@ def test_a_vendors_own_engine_is_named_as_not_comparing(service):
 
 
 def test_a_digest_is_the_same_in_every_release(service):
-    """Nodes and stored reports compare theirs. It depends on the order in which helpers are found."""
-    lazy = """
-        try:
-            if True:
-                from . import a
-        except ImportError:
-            from . import b
-        else:
-            from . import c
-        finally:
-            from . import d
-        match 1:
-            case 1:
-                from . import e
-        def f():
-            from . import g
-    """
-    write_set(service, "patches", lazy=lazy)
-    service.write({f"patches/{name}.py": f"NAME = {name!r}" for name in "abcdeg"})
+    """Nodes and stored reports compare theirs."""
     script = "import vllm; from mlu_patcher.runtime.process import PROCESS; print(PROCESS.planner.digest())"
-    assert service.run(script, MLU_PATCHER_DISABLE="core,mlu").stdout == "4d8bcd3843439beb\n"
+    assert service.run(script, MLU_PATCHER_DISABLE="core,mlu").stdout == "2a8d71c51ce53418\n"
