@@ -29,7 +29,7 @@ VISIBLE = {
 
         def leave_a_mark(original):
             def __init__(*args, **kwargs):
-                pathlib.Path(__file__).with_name("mark").write_text(multiprocessing.current_process().name)
+                pathlib.Path(__file__).with_name(".mark").write_text(multiprocessing.current_process().name)
                 original(*args, **kwargs)
             return __init__
     """,
@@ -41,7 +41,7 @@ STOCK_TEXT = ascii(" the capital of the French Republic. The capital of France i
 def assert_every_process_is_patched(text, log, patches, reports):
     """Returns each worker's record of the patch on the model."""
     assert text and text != STOCK_TEXT and remarks_in(log) == []
-    assert (patches / "mark").read_text().startswith("EngineCore")
+    assert (patches / ".mark").read_text().startswith("EngineCore")
     assert "with the same digest" in World(reports.parent).cli("status", "--from", reports).stdout
     workers = [report for report in read_reports(reports) if "Worker" in report.process]
     records = [record for worker in workers for record in worker.patches if "GPT2MLP" in record.target]
@@ -52,7 +52,7 @@ def assert_every_process_is_patched(text, log, patches, reports):
 def test_disabling_all_gives_the_stock_text(vllm, tmp_path):
     patches = write_files(tmp_path / "visible", VISIBLE)
     variables = {"MLU_PATCHER_PATH": patches, "MLU_PATCHER_DISABLE": "all", **FORK}
-    assert vllm.serve(("-tp 2", {}), **variables).text == STOCK_TEXT and not (patches / "mark").exists()
+    assert vllm.serve(("-tp 2", {}), **variables).text == STOCK_TEXT and not (patches / ".mark").exists()
 
 
 def test_every_process_of_an_engine_is_patched_and_tracks_its_calls(vllm, tmp_path):

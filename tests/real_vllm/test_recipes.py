@@ -15,7 +15,7 @@ from tests.support.world import ROOT, write_files
 
 SCRIPTS = Path(__file__).with_name("scripts")
 PAGE = (ROOT / "docs/recipes.md").read_text("utf-8")
-# Each process says what it has got.
+# Each process says what it has got, in a hidden file, which the digest leaves out.
 WITNESS = {
     "set.yaml": """
         patches:
@@ -33,7 +33,7 @@ WITNESS = {
         def note(role, config, *more):
             name = multiprocessing.current_process().name
             seen = [config.cache_config.mlu_level, config.model_config.architecture, random_uuid()[:7] == "worker-"]
-            pathlib.Path(__file__).with_name(f"{role}.json").write_text(json.dumps([name, *seen, *more]))
+            pathlib.Path(__file__).with_name(f".{role}.json").write_text(json.dumps([name, *seen, *more]))
     """,
 }
 
@@ -60,8 +60,9 @@ def test_a_served_engine_and_its_workers_get_them(vllm, recipes, tmp_path):
     witness = write_files(tmp_path / "witness", WITNESS)
     flags = '--mlu-level 2 --hf-overrides {"architectures":["MluGPT2LMHeadModel"]} --distributed-executor-backend mp'
     variables = {"MLU_PATCHER_PATH": f"{recipes}{os.pathsep}{witness}", "INSPECT_IN_SUBPROCESS": "1"}
-    assert vllm.serve((flags, {}), **variables).text
-    engine, worker = (json.loads((witness / f"{role}.json").read_text()) for role in ("engine", "worker"))
+    service = vllm.serve((flags, {}), **variables)
+    assert service.text, service.log
+    engine, worker = (json.loads((witness / f".{role}.json").read_text()) for role in ("engine", "worker"))
     assert engine[0].startswith("EngineCore") and engine[1:] == [2, "MluGPT2LMHeadModel", False]
     assert "Worker" in worker[0] and worker[1:] == [2, "MluGPT2LMHeadModel", True, "ReLU"]
 

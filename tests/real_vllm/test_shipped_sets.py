@@ -152,7 +152,7 @@ def test_ours_yield_to_a_plugin_that_sets_the_same_names(old_vllm, tmp_path, ven
 
 
 def test_ray_workers_get_our_variables_and_honour_them_late(vllm, tmp_path):
-    manifest = "patches: [{target: 'vllm.config.model:ModelConfig.late', action: add, value: 1, env: {FAST: true}}]"
+    manifest = "patches: [{target: 'vllm.config.model:late', action: add, value: 1, env: {FAST: true}}]"
     write_files(tmp_path, {"late.yaml": manifest})
     driver = """
         import json, os
@@ -163,13 +163,13 @@ def test_ray_workers_get_our_variables_and_honour_them_late(vllm, tmp_path):
     copied = vllm.run(driver, MLU_PATCHER_PATH=tmp_path, FAST="1")
     worker = """
         import json, sys
-        from vllm.config.model import ModelConfig
+        from vllm.config import model
         from vllm.v1.worker.worker_base import WorkerWrapperBase
-        assert not hasattr(ModelConfig, "late")
+        assert not hasattr(model, "late")
         worker = object.__new__(WorkerWrapperBase)
         worker.rpc_rank = 0
         worker.update_environment_variables([json.loads(sys.argv[1])])
-        print("RESULT", ModelConfig.late)
+        print("RESULT", model.late)
     """
     assert vllm.run(worker, copied) == "1"
 
@@ -226,7 +226,7 @@ def test_no_cache_of_vllms_answers_for_other_patches(vllm, tmp_path):
             print("RESULT", inspected())
     """
     assert vllm.run(script, tmp_path, VLLM_CACHE_ROOT=tmp_path / "cache").split() == ["True", "False", "True"]
-    assert len(list(tmp_path.glob("cache/modelinfos/*/*.json"))) == 2  # Nothing is kept of the run with a `when`.
+    assert len(list(tmp_path.glob("cache/**/*GPT2LMHeadModel.json"))) == 2  # Nothing is kept of the run with a `when`.
 
 
 def test_the_start_up_plan_and_the_head_size_repair(new_vllm, tmp_path):
