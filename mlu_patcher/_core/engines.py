@@ -16,6 +16,7 @@ from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.runtime.process import PROCESS
 
 from .inventories import TELLING_METHOD, Inventory, inventory_of_this_process, note_states_in, require_the_same
+from .metrics import update_gauge
 from .rust import is_rust_chosen
 from .stopping import planned_patches, stop_if_relied_on
 
@@ -98,6 +99,7 @@ def compare_in_api_server(original: Callable[..., Awaitable[Any]]) -> Callable[.
                 if theirs:
                     note_states_in(theirs)
             self._mlu_patcher_has_compared = True
+            update_gauge()
         return tasks
 
     return get_supported_tasks_async

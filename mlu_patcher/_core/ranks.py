@@ -12,6 +12,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
+from mlu_patcher.errors import PatchError
+
 from .inventories import Inventory, inventory_of_this_process, require_the_same
 
 _PATIENCE_SECONDS = 20  # All ranks have just made a group together.
@@ -40,4 +42,8 @@ def _compare(store: Any, ours: Inventory, rank: int, size: int) -> None:
         while not (has_told := store.check([key])) and time.monotonic() < deadline:
             time.sleep(0.05)
         theirs = Inventory.from_json(store.get(key)) if has_told else None
-        require_the_same(ours, theirs, we=f"rank {rank}", they=f"rank {other}")
+        try:
+            require_the_same(ours, theirs, we=f"rank {rank}", they=f"rank {other}")
+        except PatchError:
+            time.sleep(2)  # The store may end with this process, and the other rank has yet to learn why.
+            raise

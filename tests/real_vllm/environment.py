@@ -69,7 +69,7 @@ class Service(NamedTuple):
         return [(dict(re.findall(r'(\w+)="(.*?)"', labels)), float(value)) for labels, value in lines]
 
     def states_of(self, set_name):
-        return {labels["state"]: value for labels, value in self.gauge() if labels["set"] == set_name}
+        return {labels["state"]: value for labels, value in self.gauge() if labels["set"] == set_name and value}
 
 
 @contextmanager
