@@ -148,18 +148,18 @@ def test_a_replacement_that_needs_the_platform_waits_until_vllm_has_chosen_it(wo
     """)
 
 
-def test_a_shipped_patch_that_no_longer_fits_stops_only_those_who_rely_on_it(world):
-    world.install({"envs": "def compile_factors(): return {}", "a": "A = 1"}, "0.36.0")
-    script = """
-        from mlu_patcher.runtime.process import PROCESS
-        from mlu_patcher.runtime.refusal import Refusal
-        import vllm
-        PROCESS.ledger.fail(Refusal(next(one for one in PROCESS.ledger.plan.active if one.is_shipped), None, "unfit"))
-        print(bool(PROCESS.ledger.fatal))
-    """
-    world.env["MLU_PATCHER_DISABLE"] = "mlu"
-    assert world.run(script).stdout == "False\n"
+@pytest.mark.parametrize("other", ["core", "mlu"])
+def test_a_shipped_patch_that_no_longer_fits_stops_only_those_who_rely_on_it(world, other):
+    world.install({"ray.ray_env": "", "config.model": "", "a": "A = 1"}, "0.99.0")
     world.write({"mlu/torch_mlu-1.29.dist-info/METADATA": "Name: torch_mlu\nVersion: 1.29"})
-    assert world.run(script, PYTHONPATH=f"{world.root}/site:{world.root}/mlu").stdout == "True\n"
+
+    def starts(**variables):
+        result = world.python(
+            "-c", "import vllm.ray.ray_env, vllm.config.model", MLU_PATCHER_DISABLE=other, **variables
+        )
+        assert "target-missing" in result.stderr
+        return result.returncode == 0
+
+    assert starts() and not starts(PYTHONPATH=f"{world.root}/site:{world.root}/mlu")
     world.patch(entry("a:A", value=2))
-    assert world.run(script).stdout == "True\n"
+    assert starts() == (other == "core")
