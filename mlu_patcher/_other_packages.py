@@ -28,14 +28,15 @@ def may_have_patches(package: str) -> bool:
     if waits_for_vllm(package):
         return False
     inputs = (os.environ.get("MLU_PATCHER_PATH", ""), *(folder for folder in sys.path if isinstance(folder, str)))
-    if inputs not in _known:
+    found = _known.get(inputs)
+    if found is None:
         _known.clear()
-        found = _known[inputs] = set()  # At once, since looking for a set's package asks the import hooks.
+        found = _known[inputs] = set()  # At once, since the import hooks that it asks may import.
         sets = [*inputs[0].split(os.pathsep), *(path for folder in inputs[1:] for path in _installed_sets(folder))]
         visited: set[str] = set()
         for path in filter(None, sets):
             _add_targets_below(os.path.expanduser(path), found, visited)
-    return package in _known[inputs]
+    return package in found
 
 
 def _installed_sets(folder: str) -> list[str]:

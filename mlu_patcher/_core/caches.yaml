@@ -134,13 +134,17 @@ patches:
     <<: *wrap
   - {<<: *snapshot-identity, has: "vllm:LLM", lacks: vllm.snapshot.runtime, vllm: ">=0.32"}
 
-  # These hash their kernels' files as they are on disk, with no edit in them. Only builds for CUDA have the first.
+  # These hash their kernels' files as they are on disk, with no edit in them. Only builds for CUDA have the first two.
   - &kernel-key
     id: cute-kernels-key
     has: vllm.vllm_flash_attn.cute.cache_utils
     target: vllm.vllm_flash_attn.cute.cache_utils:_compute_source_fingerprint
     replacement: .stores:with_shared_key
     <<: *wrap
+  - <<: *kernel-key
+    id: tml-kernels-key
+    has: vllm.third_party.tml_fa4.cache_utils
+    target: vllm.third_party.tml_fa4.cache_utils:_compute_source_fingerprint
   - <<: *kernel-key
     id: deepseek-v4-kernels-key
     has: vllm.models.deepseek_v4.amd.mono.common.plan

@@ -25,8 +25,9 @@ def plan_key() -> str | None:
 
 
 def shared_key() -> str | None:
-    """For what another process has made. What a `when` said there cannot be known, so then nothing is shared."""
-    return _key_of_this_process() if patches_with_when() else plan_key()
+    """For what another process has made. Nothing is shared if that may have gone without a patch of the plan."""
+    tolerates_failures = PROCESS.planner.settings.warn_on_error and has_patches()
+    return _key_of_this_process() if tolerates_failures or patches_with_when() else plan_key()
 
 
 def patches_with_when() -> list[str]:

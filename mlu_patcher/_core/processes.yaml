@@ -24,6 +24,13 @@ patches:
     has: vllm:LLM
     lacks: [vllm.v1.worker.worker_base:WorkerWrapperBase, vllm.worker.worker_base:WorkerWrapperBase]
 
+  # From some release on, Ray's executor sets a worker's variables by itself. VLLM_PLUGINS may leave our plugin out.
+  - id: variables-before-plugins
+    has: vllm:LLM
+    target: vllm.plugins:load_general_plugins
+    replacement: .workers:follow_variables_first
+    <<: *wrap
+
   # Without one of these, the process that asks gets no answer, and says so.
   - &tell-patches
     id: tell-patches

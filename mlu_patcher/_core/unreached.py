@@ -17,6 +17,7 @@ RUN_BY_PATH = (
     "vllm.distributed.engram_pool.proxy",
     "vllm.distributed.engram_pool.verbs",
     "vllm.distributed.kv_transfer.kv_connector.v1.moriio.moriio_heartbeat",
+    "vllm.third_party.deep_gemm.utils.mlopart",
     "vllm.utils.cuda_process_checkpoint",
 )
 LOAD_NO_PLUGINS = (
@@ -26,7 +27,11 @@ LOAD_NO_PLUGINS = (
     "vllm.v1.engine.coordinator",
     "vllm.vllm_flash_attn.cute",
 )
-KEYED_ON_IMPORT = ("vllm.models.minimax_m3.amd.glue", "vllm.models.minimax_m3.amd.specialized_decode.mono")
+KEYED_ON_IMPORT = (
+    "vllm.models.minimax_m3.amd.glue",
+    "vllm.models.minimax_m3.amd.specialized_decode.mono",
+    "vllm.third_party.fmha_sm100",
+)
 
 
 def refuse_unreached_patches(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -55,7 +60,7 @@ def _reasons() -> Iterator[str]:
             "install mlu-patcher where Python runs its start-up file"
         )
     if patches := _patches_on(KEYED_ON_IMPORT):
-        yield f"FlyDSL's cache may serve these kernels as they were compiled without {listed(patches)}"
+        yield f"their own cache may serve the target's kernels as they were compiled without {listed(patches)}"
 
 
 def _patches_on(names: tuple[str, ...]) -> list[Patch]:

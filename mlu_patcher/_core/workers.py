@@ -25,6 +25,15 @@ def copy_our_variables(original: Callable[..., set[str]]) -> Callable[..., set[s
     return get_env_vars_to_copy
 
 
+def follow_variables_first(original: Callable[..., None]) -> Callable[..., None]:
+    @wraps(original)
+    def load_general_plugins(*args: Any, **kwargs: Any) -> None:
+        follow_environment()
+        original(*args, **kwargs)
+
+    return load_general_plugins
+
+
 def follow_new_variables(original: Callable[..., None]) -> Callable[..., None]:
     @wraps(original)
     def update_environment_variables(*args: Any, **kwargs: Any) -> None:

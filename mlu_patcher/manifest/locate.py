@@ -51,13 +51,5 @@ def find_module(name: str) -> Path | None:
     return next(filter(None, (file_below(root, rest) for root in top_level_roots(top))), None)
 
 
-def find_relative(name: str, folder: Path) -> Path | None:
-    """The file of `.module` or `..module`, seen from a folder."""
-    dotted = name.lstrip(".")
-    for _ in range(len(name) - len(dotted) - 1):
-        folder = folder.parent
-    return file_below(folder, dotted.split(".") if dotted else [])
-
-
 def installed_vllm() -> Path | None:
     return next((root for root in top_level_roots("vllm") if (root / "__init__.py").is_file()), None)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from mlu_patcher._paths import anchor_paths
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.coverage import PARTLY_APPLIED_HELP
-from mlu_patcher.manifest.discovery import discover, search_path, shipped_sets
+from mlu_patcher.manifest.discovery import discover, manifests_in, search_path, shipped_sets
+from mlu_patcher.manifest.locate import top_level_roots
 from mlu_patcher.manifest.patch import Patch, PatchSet
 from mlu_patcher.manifest.plan import Plan, live_plan, plan_warnings
 from mlu_patcher.manifest.problems import ManifestError
@@ -44,7 +45,7 @@ class Planner:
         self.plan = Plan([], None)
         self.settings = Settings(frozenset(), warn_on_error=False, all_off=False)
         self.sets: Sets = {}  # Kept, so that a patch stays the same object, and its set the same version.
-        self.digests: dict[Patch, str] = {}  # Of each active patch.
+        self._digests: dict[Patch, str] = {}
         self._packages: dict[str, Snapshot] = {}  # Those that patches take code from.
         self._guarded_variables: set[str] = set()
         self._inputs: object = None
@@ -89,7 +90,20 @@ class Planner:
         return {*self._guarded_variables, *(name for name in os.environ if name.startswith(PREFIX))}
 
     def digest(self) -> str:
+        self._find_late_packages()
         return self._digest
+
+    @property
+    def digests(self) -> dict[Patch, str]:
+        """Of each active patch."""
+        self._find_late_packages()
+        return self._digests
+
+    def _find_late_packages(self) -> None:
+        """A program may put a replacement's package on Python's path after it has imported vLLM."""
+        if found := [name for name, known in self._packages.items() if not known.root and top_level_roots(name)]:
+            self._packages = {name: known for name, known in self._packages.items() if name not in found}
+            self._adopt(self.plan, self.sets)
 
     def _adopt(self, plan: Plan, sets: Sets) -> None:
         needed = {patch: _packages_of(patch) for patch in plan.active}
@@ -97,13 +111,13 @@ class Planner:
         self._packages = {name: self._packages.get(name) or snapshots.of_package(name) for name in names}
         self.plan, self.sets = plan, sets
         PINNED.pin((one.snapshot for one in sets.values()), self._packages)
-        self.digests = {
+        self._digests = {
             patch: digest.digest_of_patch(
                 patch, [sets[patch.patch_set].snapshot, *map(self._packages.__getitem__, own)]
             )
             for patch, own in needed.items()
         }
-        self._digest = digest.combined([(own, sorted(patch.ignore)) for patch, own in self.digests.items()])
+        self._digest = digest.combined([(own, sorted(patch.ignore)) for patch, own in self._digests.items()])
 
     @staticmethod
     def _plan_for(sets: Sets, settings: Settings, version: str | None) -> tuple[Sets, Plan]:
@@ -155,8 +169,8 @@ def _read_one_version(patch_set: PatchSet, discovered: set[str]) -> ReadSet:
     snapshot = snapshots.of_set(patch_set, patches) if patches else Snapshot("", "", ())
     changed = [path for path, stamp in stamps.items() if snapshots.stamp_of(path) != stamp]
     changed += filter(snapshot.has_changed, snapshot.files)
-    if not patch_set.is_one_file:
-        changed += [path for path in snapshot.files if snapshots.is_manifest(path) and path not in discovered]
+    if patches and not patch_set.is_one_file:
+        changed += [path for path in map(str, manifests_in(patch_set.folder)) if path not in discovered]
     if changed:
         raise _Changed(changed[0])
     return ReadSet(patches, snapshot)

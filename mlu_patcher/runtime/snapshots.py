@@ -1,13 +1,15 @@
 """The files of a set or a package as they were when this process read them. The digest is made from these."""
 
+import ast
 import hashlib
 import os
-import re
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from importlib.util import decode_source
 from typing import NamedTuple
 
+from mlu_patcher import syntax
 from mlu_patcher.cache_folder import cache_folder
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.discovery import SUFFIXES
@@ -36,8 +38,7 @@ class Snapshot:
     def __init__(self, label: str, root: str, paths: Iterable[str]) -> None:
         self.label, self.root = label, root
         self.files = {path: file for path in sorted(paths) if (file := _read(path))}
-        # A manifest counts by what it says, which the digest of each patch has.
-        counted = [(path[len(root) :], file.checksum) for path, file in self.files.items() if not is_manifest(path)]
+        counted = [(path[len(root) :], file.checksum) for path, file in self.files.items()]
         self.digest = hashlib.sha256(ascii(counted).replace("\\\\", "/").encode()).hexdigest()
 
     def has_changed(self, path: str) -> bool:
@@ -48,11 +49,14 @@ class Snapshot:
 
 
 def of_set(patch_set: PatchSet, patches: Iterable[Patch]) -> Snapshot:
+    """Without its manifests. They count by what they say, which the digest of each patch has."""
     label, folder = f"the set `{patch_set.name}`", str(patch_set.folder)
     if not patch_set.is_one_file:
-        return Snapshot(label, folder, _files_at([folder], label))
-    named = {reference.module.lstrip(".").partition(".")[0] for patch in patches for reference in patch.references}
-    return Snapshot(label, folder, _named_files(folder, {"__init__", *named} if named else set(), label))
+        paths = {path for path in _files_at([folder], label) if not path.lower().endswith(SUFFIXES)}
+    else:
+        modules = [reference.module for patch in patches for reference in patch.references]
+        paths = _named_files(folder, [module for module in modules if module.startswith(".")], label)
+    return Snapshot(label, folder, (path for path in paths if not _is_our_output(path)))
 
 
 def of_package(name: str) -> Snapshot:
@@ -60,10 +64,6 @@ def of_package(name: str) -> Snapshot:
     label, roots = f"the package `{name}`", list(map(str, top_level_roots(name)))
     paths = (path for path in _files_at(roots, label) if path.endswith(".py"))
     return Snapshot(label, os.path.dirname(roots[0]) if roots else "", paths)
-
-
-def is_manifest(path: str) -> bool:
-    return path.lower().endswith(SUFFIXES)
 
 
 def stamp_of(path: str | os.PathLike[str]) -> Stamp | None:
@@ -91,36 +91,56 @@ def _read(path: str) -> File | None:
     return None
 
 
-def _named_files(folder: str, words: set[str], label: str) -> set[str]:
+def _named_files(folder: str, modules: list[str], label: str) -> set[str]:
     """A manifest that is a set by itself may lie in any folder. Its files are those that it or they name."""
-    try:
-        unnamed = {name for name in os.listdir(folder) if name[0] != "." and not is_manifest(name)}
-    except OSError:
-        return set()
     found: set[str] = set()
-    while named := {name for name in unnamed if words.issuperset(re.findall(r"\w+", name.partition(".")[0]))}:
-        unnamed -= named
-        paths = list(_files_at([os.path.join(folder, name) for name in named], label))
-        found.update(paths)
-        for file in filter(None, (_read(path) for path in paths if path.endswith(".py"))):
-            words = words.union(re.findall(r"\w+", (file.source or b"").decode(errors="replace")))
+    waiting = dict.fromkeys([".__init__", *modules] if modules else [])
+    seen = set()
+    while waiting:
+        name = waiting.popitem()[0].lstrip(".").partition(".")[0]
+        if name in seen or not name.isidentifier():
+            continue
+        seen.add(name)
+        stem = os.path.join(folder, name)
+        for path in (path for path in _files_at([stem, f"{stem}.py"], label) if path.endswith(".py")):
+            texts = list(_names_in(path))
+            waiting.update(dict.fromkeys(text for text in texts if text.startswith(".")))
+            beside = (os.path.normpath(os.path.join(os.path.dirname(path), text)) for text in texts)
+            found.update([path, *(file for file in beside if file.startswith(folder) and os.path.isfile(file))])
     return found
+
+
+def _names_in(path: str) -> Iterator[str]:
+    """A module's relative imports, and its string literals, which may name a module or a file."""
+    file = _read(path)
+    with suppress(*syntax.UNPARSABLE):
+        for node in ast.walk(syntax.parse(decode_source(file.source if file and file.source else b""))):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                yield from (f".{node.module or alias.name}" for alias in node.names)
+            elif text := syntax.text_of(node):
+                yield text
+
+
+def _is_our_output(path: str) -> bool:
+    """As with `vllm serve > server.log`."""
+    with suppress(OSError):
+        status = os.stat(path)
+        return any(os.path.samestat(status, os.fstat(descriptor)) for descriptor in (1, 2))
+    return False
 
 
 def _files_at(roots: list[str], label: str) -> Iterator[str]:
     """Hidden names are left out, as for manifests, and so is what we write ourselves."""
-    ours = [str(cache_folder()), os.environ.get("MLU_PATCHER_REPORT_DIR") or os.devnull]
-    visited = {os.path.realpath(folder) for folder in ours}
-    waiting, count = list(roots), 0
-    while waiting:
-        path = waiting.pop()
+    ours = {os.path.realpath(cache_folder()), os.path.realpath(os.environ.get("MLU_PATCHER_REPORT_DIR") or os.devnull)}
+    waiting: list[tuple[str, tuple[str, ...]]] = [(root, ()) for root in roots]  # Each with the folders above it.
+    for _ in range(MOST_FILES):
+        if not waiting:
+            return
+        path, above = waiting.pop()
         if not os.path.isdir(path):
-            count += 1
             yield path
-        elif (real := os.path.realpath(path)) not in visited or path in roots:
-            visited.add(real)
+        elif (real := os.path.realpath(path)) not in above and not (above and real in ours):
             with suppress(OSError):
-                names = sorted(name for name in os.listdir(path) if name[0] != "." and name != "__pycache__")
-                waiting += [os.path.join(path, name) for name in names]
-        if count > MOST_FILES:
-            raise PatchError(f"{label} has more than {MOST_FILES:,} files, and the digest has to read them all")
+                names = (name for name in os.listdir(path) if name[0] != "." and name != "__pycache__")
+                waiting += [(os.path.join(path, name), (*above, real)) for name in names]
+    raise PatchError(f"{label} has more than {MOST_FILES:,} files, and the digest has to read them all")

@@ -71,6 +71,7 @@ keys:
       - snapshot/runtime.py _generated_cache_prefixes
   - by:
       - cute-kernels-key
+      - tml-kernels-key
       - deepseek-v4-kernels-key
       - deepseek-v41-kernels-key
       - kimi-k3-kernels-key
@@ -83,15 +84,29 @@ keys:
       - models/kimi_k3/amd/specialized_decode/mono/common/plan.py source_digest
       - models/mistral/mistral_large4/amd/specialized_decode/mono/common/plan/build_key.py source_digest
       - models/qwen4_exp/amd/specialized_decode/mono/common/plan.py kernel_sources
+      - third_party/tml_fa4/cache_utils.py JITPersistentCache
+      - third_party/tml_fa4/cache_utils.py _compute_source_fingerprint
+      - third_party/tml_fa4/utils.py _compute_base_hash
+      - third_party/tml_fa4/utils.py hash_callable
       - vllm_flash_attn/cute/cache_utils.py JITPersistentCache
       - vllm_flash_attn/cute/cache_utils.py _compute_source_fingerprint
       - vllm_flash_attn/cute/utils.py _compute_base_hash
       - vllm_flash_attn/cute/utils.py hash_callable
   - by: [helper-processes]
-    why: These keys are made while their module is imported, so patches on their kernels are refused.
+    why: These keys are made while their module is imported, or from files on disk, so patches on their kernels are refused.
     places:
       - models/minimax_m3/amd/glue/kernel.py
       - models/minimax_m3/amd/specialized_decode/mono/sources.py _digest
+      - third_party/fmha_sm100/_jit_cache.py _digest
+      - third_party/fmha_sm100/_jit_cache.py file_hash
+      - third_party/fmha_sm100/cute/q8_indexer_interface.py _kernel_source_digest
+      - third_party/fmha_sm100/cute/src/common/aot_cache.py
+      - third_party/fmha_sm100/cute/src/common/aot_cache.py _file_hash
+      - third_party/fmha_sm100/cute/src/common/aot_cache.py _key_to_path
+      - third_party/fmha_sm100/cute/src/common/utils.py _compute_base_hash
+      - third_party/fmha_sm100/cute/src/common/utils.py hash_callable
+      - third_party/fmha_sm100/decode_q8kv4/_build_utils.py supports_qmul4
+      - third_party/fmha_sm100/kvouter/aot_export.py _key_hash
   - why: What is kept is a download, or is made outside vLLM's Python from what its key covers.
     places:
       - multimodal/media/connector.py MediaConnector
@@ -178,6 +193,8 @@ processes:
       - distributed/device_communicators/all_reduce_utils.py gpu_p2p_access_check
       - distributed/engram_pool/rdma.py RdmaTransport
       - distributed/kv_transfer/kv_connector/v1/moriio/moriio_heartbeat.py MoRIIOHeartbeat
+      - third_party/deep_gemm/utils/mlopart.py MLOPart
+      - third_party/deep_gemm/utils/mlopart.py main
       - utils/cuda_process_checkpoint.py Driver
   - by: [rust-front-end, rust-process, prefer-python-front-end]
     why: The Rust front end.
@@ -193,6 +210,14 @@ processes:
       - entrypoints/common/stale_rust_frontend.py _run
       - models/zaya/amd/hip.py load_library
       - platforms/cpu.py CpuPlatform
+      - third_party/fmha_sm100/_jit_cache.py ninja_deps
+      - third_party/fmha_sm100/_jit_cache.py run_ninja
+      - third_party/fmha_sm100/cute/test_q8_indexer.py test_vendored_package_layout_loads_csrc_modules
+      - third_party/fmha_sm100/decode_q8kv4/_build_utils.py _nvcc_version
+      - third_party/fmha_sm100/decode_q8kv4/_build_utils.py _probe_qmul4
+      - third_party/fmha_sm100/decode_q8kv4/jit.py _run_ninja
+      - third_party/tml_fa4/cute_dsl_ptxas.py _compile_ptx
+      - third_party/triton_kernels/testing.py compute_sanitizer
       - utils/cpu_resource_utils.py _get_cpu_list
       - utils/deep_gemm.py _nvcc_version
       - utils/numa_utils.py _log_numactl_show

@@ -27,7 +27,7 @@ def places(package, sign):
     found = set()
     for file in package.rglob("*.py"):
         path, text = file.relative_to(package).as_posix(), file.read_text("utf-8")
-        if not path.startswith(("third_party/", "benchmarks/")) and re.search(sign, text):
+        if not path.startswith("benchmarks/") and re.search(sign, text):
             nodes = (node for node in ast.parse(text).body if re.search(sign, ast.unparse(node)))
             found.update(f"{path} {getattr(node, 'name', '')}".strip() for node in nodes)
     return found

@@ -172,6 +172,15 @@ def test_ray_workers_get_our_variables_and_honour_them_late(vllm, tmp_path):
         print("RESULT", model.late)
     """
     assert vllm.run(worker, copied) == "1"
+    set_by_the_executor = """
+        import json, os, sys
+        from vllm.config import model
+        from vllm.plugins import load_general_plugins
+        os.environ.update(json.loads(sys.argv[1]))
+        load_general_plugins()
+        print("RESULT", model.late)
+    """
+    assert vllm.run(set_by_the_executor, copied, VLLM_PLUGINS="torch_cpu") == "1"
 
 
 def test_the_compile_cache_key_follows_the_replacements_source(vllm, tmp_path):

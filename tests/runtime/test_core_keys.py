@@ -93,7 +93,7 @@ def test_stored_blocks_are_shared_only_under_the_same_patches(next_vllm):
     next_vllm.install({"v1.core.kv_cache_utils": BLOCKS}, "0.99.0")
     assert next_vllm.run(SEED, MLU_PATCHER_PATH=None).stdout == "b'seed'\n"
     first, second = under_two_sets(next_vllm, SEED)
-    assert first != second == next_vllm.run(SEED).stdout
+    assert first != second == next_vllm.run(SEED).stdout != next_vllm.run(SEED, MLU_PATCHER_ON_ERROR="warn").stdout
     next_vllm.patch({"target": "vllm.m:LIMIT", "value": 2, "when": ".mine:wanted"}, code="def wanted(): return True")
     assert next_vllm.run(SEED).stdout != next_vllm.run(SEED).stdout
 

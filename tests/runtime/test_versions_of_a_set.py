@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -49,17 +51,50 @@ def test_the_python_of_a_replacements_package_counts(world):
     assert digest(world) != before
 
 
+LONE = """
+def f():
+    "For vllm and its models."
+    from . import helper
+    from .deep.er import g
+    return open("tuning/table.yaml"), importlib.import_module(".by_name", __package__), "models"
+"""
+
+
 def test_a_lone_manifest_has_the_files_that_it_or_they_name(world):
     world.install(TOY)
-    world.patch(entry("a:f", "f"), code="def f(): return open('table.json'), __import__('deep.er')")
+    world.patch(entry("a:f", "f"), code=LONE)
     world.env["MLU_PATCHER_PATH"] += "/set.yaml"
     seen = [digest(world)]
-    world.write({"patches/server.log": "", "patches/unrelated/x.py": ""})
+    world.write({"patches/vllm.log": "", "patches/vllm/x.py": "", "patches/models/weights": ""})
     assert digest(world) == seen[0]
-    for file in ("table.json", "deep/er.py"):
+    for file in ("tuning/table.yaml", "deep/er.py", "helper.py", "by_name.py"):
         world.write({f"patches/{file}": ""})
         seen.append(digest(world))
-    assert len(set(seen)) == 3
+    assert len(set(seen)) == 5
+
+
+def test_a_package_that_comes_on_the_path_after_vllm_counts(world):
+    world.install(TOY)
+    world.patch({"target": "vllm.a:f", "replacement": "late:f"})
+    script = "import sys, vllm\nsys.path.append('lib')\nimport vllm.a"
+    for number in (1, 2):
+        world.write({"lib/late.py": f"def f(): return {number}"})
+        world.run(script, MLU_PATCHER_REPORT_DIR="reports")
+    assert "digests differ" in world.cli("status", "--from", "reports", exits=1).stdout
+
+
+@pytest.mark.parametrize("link", ["current", "zzz"])
+def test_a_set_with_a_link_to_its_own_folder_and_the_services_log(world, link):
+    world.install(TOY)
+    world.write({"patches/v1/set.yaml": "patches: [{target: 'vllm.a:f', replacement: '.mine:f'}]"})
+    world.write({"patches/v1/mine.py": "def f(): return 'v1'"})
+    (world.root / "patches" / link).symlink_to("v1")
+    (world.root / "patches/v1/up").symlink_to("..")
+    with (world.root / "patches/server.log").open("w") as log:
+        command = [sys.executable, "-c", "import vllm.a; assert vllm.a.f() == 'v1'"]
+        subprocess.run(
+            command, env={**world.env, "MLU_PATCHER_PATH": str(world.root / "patches")}, stderr=log, check=True
+        )
 
 
 CHANGES = {
@@ -99,6 +134,8 @@ def test_old_code_is_not_imported_beside_new_data(world):
         pathlib.Path("patches/table.json").write_text("2")
         assert "table.json" in error_of(lambda: __import__("vllm.b"))
     """)
+    script = "import vllm\nopen('patches/table.json', 'w').close()\nimport vllm.b\nassert states() == ['failed']"
+    world.run(script, MLU_PATCHER_ON_ERROR="warn")
 
 
 def test_a_set_that_changes_while_it_is_read_is_read_again(world):

@@ -16,6 +16,7 @@ from mlu_patcher.manifest.names import Reference, mangle, no_module
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.runtime.hook import imports
 from mlu_patcher.runtime.hook.imports import NotReady
+from mlu_patcher.runtime.hook.pinned import SetChanged
 from mlu_patcher.runtime.hook.set_modules import absolute_name, home_of
 from mlu_patcher.runtime.objects.modules import family_of, from_imports, helpers_of, imports_made_by, scopes_of
 from mlu_patcher.runtime.refusal import Refusal, describe
@@ -62,6 +63,8 @@ class Loader:
         try:
             with imports.UnderWay(imports.PATCH_CODE):
                 return step()
+        except SetChanged as error:
+            raise Refusal(patch, None, str(error)) from None
         except (NotReady, Refusal, PatchError):
             raise
         except Exception as error:

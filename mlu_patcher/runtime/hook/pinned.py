@@ -10,8 +10,12 @@ from types import ModuleType
 from mlu_patcher.errors import PatchError
 from mlu_patcher.runtime.log import warn_once
 from mlu_patcher.runtime.objects.modules import SETS_PACKAGE
-from mlu_patcher.runtime.snapshots import Snapshot, is_manifest
+from mlu_patcher.runtime.snapshots import Snapshot
 from mlu_patcher.runtime.sources import shown_text
+
+
+class SetChanged(PatchError):
+    """A module of the old version would read data of the new one."""
 
 
 class PinnedFinder:
@@ -73,8 +77,8 @@ class _PinnedLoader(SourceFileLoader):
         snapshot = self._snapshot
         changed = f"{snapshot.label} has changed since this process read it"
         for path, file in snapshot.files.items():
-            if file.source is None and not is_manifest(path) and snapshot.has_changed(path):
-                raise PatchError(f"{changed}, so `{self.name}` would run with another version of {path}: restart it")
+            if file.source is None and snapshot.has_changed(path):
+                raise SetChanged(f"{changed}, so `{self.name}` would run with another version of {path}: restart it")
         if snapshot.has_changed(self.path):
             warn_once(f"{changed}; it goes on with the version that it started with")
             shown_text.show(self.path, lambda: decode_source(self.get_data(self.path)))  # Triton compiles that text.
