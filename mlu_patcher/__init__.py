@@ -44,7 +44,8 @@ def _may_have_patches(package: str) -> bool:
     # Python itself looks for these three, as it starts and in `copy`.
     if package in _sys.stdlib_module_names or package in ("sitecustomize", "usercustomize", "org") or package[0] == "_":
         return False
-    if "vllm" in _sys.modules:
+    process = getattr(_sys.modules.get("mlu_patcher.runtime.process"), "PROCESS", None)
+    if process and process.has_met_vllm:  # Its own hook knows the patched packages by now.
         return False
     from mlu_patcher._other_packages import may_have_patches
 

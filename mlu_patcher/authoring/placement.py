@@ -9,6 +9,7 @@ from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.discovery import manifests_in, set_name
 from mlu_patcher.manifest.patch import Patch, PatchSet
+from mlu_patcher.manifest.plan import source_mismatch
 
 
 class Destination:
@@ -30,7 +31,8 @@ class Destination:
 
     def is_for_this_vllm(self, patch: Patch) -> bool:
         """On a vLLM of unknown version, any patch may be."""
-        return self.workspace.version is None or patch.admits(self.workspace.version)
+        admits = self.workspace.version is None or patch.admits(self.workspace.version)
+        return admits and not source_mismatch(patch, self.workspace.stock)
 
     def rivals(self, patch: Patch) -> list[Patch]:
         """The patches that already claim this one's target on this vLLM, in order."""
@@ -39,7 +41,7 @@ class Destination:
         for other in self.subject.with_neighbours:
             if not (other.action.installs or other.action.edits_source) or other.target.name != patch.target.name:
                 continue
-            if self.is_for_this_vllm(other) and target_key(other, self.workspace) == key:
+            if not other.is_outermost and self.is_for_this_vllm(other) and target_key(other, self.workspace) == key:
                 found.append(other)
         return found
 

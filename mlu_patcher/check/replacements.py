@@ -112,6 +112,8 @@ def _as_receiver_of_target(patch: Patch, ours: Symbol, workspace: Workspace) -> 
     if any(fit.misfits(_ONE_ARGUMENT, Shape(signature), in_class=False)):
         message = f"`{patch.action}` passes one argument, the target, but the replacement takes {signature}"
         return Misfit("signature-mismatch", message)
+    if not patch.action.installs and shape_of(ours.definition).flavour != "plain":
+        return fit.NEVER_RUNS
     return fit.RETURNS_NOTHING if patch.action.decorates and Decorator(ours, workspace).returns_nothing else None
 
 

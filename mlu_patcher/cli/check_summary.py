@@ -110,7 +110,7 @@ def remarks(report: CheckReport) -> Iterator[str]:
         cause = f"vLLM {release.label} is a development build, whose number does not tell what code it has"
         yield f"{cause}, so the `vllm` guards of {ids} are a guess; {GUESSED_VERSION_HELP}."
     if waiting := [patch.id for patch in report.subject.patches if waits_for_vllm(patch.target.package)]:
-        yield f"Only a process that imports vLLM gets {listed(waiting)}: mlu-patcher itself needs that package."
+        yield f"Only a process that imports vLLM gets {listed(waiting)}: that package cannot start mlu-patcher."
     yield from undiscovered(report.subject)
     sources = [report.baseline_source, *(release.provenance for release in report.results)]
     for source in filter(None, dict.fromkeys(sources)):

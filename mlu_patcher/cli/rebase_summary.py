@@ -65,7 +65,7 @@ class Summary:
         tally = ", ".join(f"{number} {verdict}" for verdict, number in sorted(verdicts.items()))
         patches = counted(len(self.result.patches), "patch")
         if not self.in_place:
-            yield f"{patches} to vLLM {self.label}: {tally}. {written}"
+            yield f"{patches} to vLLM {self.label}: {tally or 'none is meant for it'}. {written}"
             return
         kinds = Counter(mend.kind for mend in self.result.mends)
         merged = len(self.merged)

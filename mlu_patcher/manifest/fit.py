@@ -70,6 +70,7 @@ class Misfit(NamedTuple):
 
 
 RETURNS_NOTHING = Misfit("kind-mismatch", "the decorator does not return the new function")
+NEVER_RUNS = Misfit("kind-mismatch", "the function is async or a generator, so a `call` would not run its body")
 NOT_CALLABLE = Misfit("kind-mismatch", "the target can be called, but the value cannot")
 
 

@@ -103,6 +103,11 @@ class Patch:
         return self.patch_set.is_core or self.manifest in _MLU_MANIFESTS
 
     @property
+    def is_outermost(self) -> bool:
+        """The wraps of `core` go around all else, so that users can replace or edit the same functions."""
+        return self.action.decorates and self.patch_set.is_core
+
+    @property
     def folders(self) -> tuple[str, ...]:
         """The way from the set's folder to the manifest's."""
         return self.manifest.parts[len(self.patch_set.folder.parts) : -1]

@@ -41,8 +41,7 @@ class Relations:
     """The ids that patches name, looked up once."""
 
     def __init__(self, patches: Sequence[Patch]) -> None:
-        # The wraps of `core` go around all else, so that users can replace or edit the same functions.
-        in_order = sorted(patches, key=lambda patch: patch.action.decorates and patch.patch_set.is_core)
+        in_order = sorted(patches, key=lambda patch: patch.is_outermost)
         self.order = {patch: position for position, patch in enumerate(in_order)}
         self.by_name: dict[str, list[Patch]] = defaultdict(list)
         for patch in patches:
@@ -115,6 +114,8 @@ class Relations:
 
     def _overridden(self, patch: Patch, name: str) -> list[Patch]:
         named = self.by_name.get(name, [])
+        if named and all(other.is_outermost for other in named):  # It need not give way.
+            return []
         earlier = [other for other in named if self.order[other] < self.order[patch]]
         if named and not earlier:
             self._complain(patch, "overrides", f"`{name}` does not come before this patch, so cannot be overridden")

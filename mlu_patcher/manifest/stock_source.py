@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 from mlu_patcher import syntax
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.file_facts import fact_about
-from mlu_patcher.manifest.names import Reference
+from mlu_patcher.manifest.names import Reference, guess_colon
 
 # The names that a module or class binds. Each has a list of what it may be: `{"import": "module:name"}`,
 # `{"alias": "dotted.name"}` or `{"bases": [...], "members": Outline}`. Star imports are under "*".
@@ -56,6 +56,16 @@ class StockSource:
         self._outlines: dict[str, Outline] = {}
 
     def has(self, name: Reference) -> bool:
+        """A name that lacks its colon by mistake is an error, or it would turn a patch off for good."""
+        if self._has(name):
+            return True
+        parts = name.module.split(".")
+        split = next((index for index, part in enumerate(parts) if part[0].isupper()), 0)
+        if split and not name.path and self._has(Reference(".".join(parts[:split]), tuple(parts[split:]))):
+            raise PatchError(f"a `has` or `lacks` guard names `{name}`, which is no module; {guess_colon(name.module)}")
+        return False
+
+    def _has(self, name: Reference) -> bool:
         waiting, seen = [(name.module, name.path)], set()
         while waiting:
             module, path = question = waiting.pop()

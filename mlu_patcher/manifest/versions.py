@@ -49,9 +49,9 @@ def admits(guard: SpecifierSet, version: Version) -> bool:
 def end_before(guard: SpecifierSet, version: Version) -> Version | None:
     """The guard's upper bound, if this release and all later ones are past it."""
     reached = Version((_tag_of_checkout(version) or version).base_version)
-    bounds = (clause for clause in guard if clause.operator in ("<", "<=", "==", "~="))
+    bounds = (clause for clause in guard if clause.operator in ("<", "<=", "==", "===", "~="))
     failed = (clause.version for clause in bounds if not admits(SpecifierSet(str(clause)), version))
-    edges = (Version(text.removesuffix(".*")) for text in failed)
+    edges = filter(None, (parse_version(text.removesuffix(".*")) for text in failed))
     return min((edge for edge in edges if Version(edge.base_version) <= reached), default=None)
 
 

@@ -64,7 +64,8 @@ class Process:
         self._unchecked: list[Patch] = []  # Their modules have not been looked at.
         self._loaded: dict[int, list[str]] = {}  # By thread, during its outermost import.
         self._about_to_run: dict[str, EditedModule | None] = {}  # Under `python -m`.
-        self._has_met_vllm = False
+        self._starters = {"vllm"}  # The packages whose import starts the runtime.
+        self.has_met_vllm = False
         self._planning = threading.RLock()  # Safe to hold: planning imports nothing that is watched.
 
     @property
@@ -119,8 +120,11 @@ class Process:
 
     def start_with(self, package: str) -> None:
         """Someone looks for vLLM, or for a package that may have patches and comes before it, or without it."""
+        self._starters.add(package)
+        self.watcher.watch([package], ())
         self.watcher.install()
-        if package != "vllm":  # Now, since a patch may supply that package.
+        # A patch may supply that package. But this holds Python's import lock, which another planning thread needs.
+        if package != "vllm" and threading.active_count() == 1:
             self._meet_vllm()
 
     def find_module(self, name: str, path: Sequence[str] | None, ask: Ask) -> ModuleSpec | None:
@@ -129,7 +133,7 @@ class Process:
     def run_module(self, name: str, module: ModuleType, loader: Any) -> None:
         package = name.partition(".")[0]
         # Another thread can import a submodule while `vllm` itself is still being imported.
-        if name == "vllm" or (package == "vllm" and not self._has_met_vllm):
+        if name == "vllm" or (package in self._starters and not self.has_met_vllm):
             self._meet_vllm()
         if failure := self.ledger.error_for(package):
             self.report()
@@ -242,7 +246,7 @@ class Process:
         self.started_by_vllm = self.started_by_vllm or start_up_file_has_run()
         if self.is_started:
             self._replan()
-        self._has_met_vllm = True
+        self.has_met_vllm = True
 
     def _replan(self) -> list[Patch]:
         """Returns the patches that are new."""

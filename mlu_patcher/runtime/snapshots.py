@@ -6,7 +6,9 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from importlib.util import decode_source
+from pathlib import Path
 from typing import NamedTuple
 
 from mlu_patcher import syntax
@@ -35,11 +37,19 @@ class File(NamedTuple):
 
 
 class Snapshot:
-    def __init__(self, label: str, root: str, paths: Iterable[str]) -> None:
-        self.label, self.root = label, root
+    def __init__(self, label: str, root: str, paths: Iterable[str], *, is_whole_folder: bool = False) -> None:
+        self.label, self.root, self.is_whole_folder = label, root, is_whole_folder
         self.files = {path: file for path in sorted(paths) if (file := _read(path))}
         counted = [(path[len(root) :], file.checksum) for path, file in self.files.items()]
         self.digest = hashlib.sha256(ascii(counted).replace("\\\\", "/").encode()).hexdigest()
+
+    @cached_property
+    def data_files(self) -> list[str]:
+        """Those that its Python may read: a library, or one whose name or suffix is in that Python. Not a README."""
+        python = b"\n".join(file.source or b"" for file in self.files.values())
+        suffixes = {path: os.path.splitext(path)[1] or os.path.basename(path) for path in self.files}
+        read = {one for one in set(suffixes.values()) - {".py"} if one in (".so", ".pyd") or os.fsencode(one) in python}
+        return [path for path, suffix in suffixes.items() if suffix in read]
 
     def has_changed(self, path: str) -> bool:
         if stamp_of(path) == self.files[path].stamp:
@@ -56,12 +66,16 @@ def of_set(patch_set: PatchSet, patches: Iterable[Patch]) -> Snapshot:
     else:
         modules = [reference.module for patch in patches for reference in patch.references]
         paths = _named_files(folder, [module for module in modules if module.startswith(".")], label)
-    return Snapshot(label, folder, (path for path in paths if not _is_our_output(path)))
+    paths = {path for path in paths if not _is_our_output(path)}
+    return Snapshot(label, folder, paths, is_whole_folder=not patch_set.is_one_file)
 
 
 def of_package(name: str) -> Snapshot:
     """Only its Python. A package may build kernels in its own folder, which then differs from node to node."""
     label, roots = f"the package `{name}`", list(map(str, top_level_roots(name)))
+    archive = next((str(above) for root in roots for above in Path(root).parents if above.is_file()), None)
+    if archive:
+        return Snapshot(label, archive, [archive])
     paths = (path for path in _files_at(roots, label) if path.endswith(".py"))
     return Snapshot(label, os.path.dirname(roots[0]) if roots else "", paths)
 

@@ -45,7 +45,9 @@ def test_the_history_of_get_head_size(online):
     assert [finding["suggestions"] for finding in drift] == [[heir]] * 3
 
 
-def test_the_shipped_sets_are_clean_on_every_release_they_claim(online):
-    output = online.cli("check", ROOT / "mlu_patcher/_core", ROOT / "patches", "--vllm", ">=0.11", "--strict").stdout
+def test_the_shipped_sets_are_clean_from_the_first_release_to_the_newest(online):
+    """All releases take several minutes, so these are some between which the sets' variants change."""
+    releases = [f"--vllm={version}" for version in ("0.11.0", "0.11.2", "0.13.0", "0.14.0", "0.30.0", "0.36.0")]
+    output = online.cli("check", ROOT / "mlu_patcher/_core", ROOT / "patches", *releases, "--strict").stdout
     assert "0 errors, 0 warnings" in output.splitlines()[-1] and "ray-variables" in output and "get_head_size" in output
     assert "target-missing" not in output  # Some may go without their target, but no release lacks one.

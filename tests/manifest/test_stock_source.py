@@ -41,7 +41,7 @@ HAS = [
     "vllm.config.model:Alias.Inner",
 ]
 LACKS = [
-    *("vllm.nothing", "vllm.base.Base", "vllm.left_over", "vllm.config:_hidden", "vllm.config:Model", "vllm._C:op"),
+    *("vllm.nothing", "vllm.base.Other", "vllm.left_over", "vllm.config:_hidden", "vllm.config:Model", "vllm._C:op"),
     *(f"vllm.config.model:{name}" for name in ["mentioned", "local", "item", "loop.again", "Model.forward"]),
     "vllm.base:Base.of_instances",
 ]
@@ -58,6 +58,11 @@ def source(request, tmp_path):
 
 def test_what_a_source_has(source):
     assert [name for name in [*HAS, *LACKS] if source.has(parse_reference(name, may_be_module=True))] == HAS
+
+
+def test_a_dot_for_the_colon_is_an_error(source):
+    with pytest.raises(PatchError, match=r"did you mean `vllm\.base:Base\.field`"):
+        source.has(parse_reference("vllm.base.Base.field", may_be_module=True))
 
 
 def test_a_module_that_does_not_parse_is_no_answer(source):

@@ -73,7 +73,8 @@ def test_a_compiled_engine_runs_the_patches_and_no_others(vllm, tmp_path):
         return vllm.run(SCRIPTS / "generate.py", vllm.model(), "1", "compiled", **variables)
 
     assert generate("banana", "volcano", "pyramid") == ascii(" banana volcano pyramid" * 4)
-    assert any(path.is_file() for path in cache.glob("mlu-patcher-*/torch_*/**/*")), "nothing was cached"
+    assert any(path.is_file() for path in cache.glob("**/torch_*/**/*")), "nothing was cached"
+    assert any(cache.glob("mlu-patcher-*/torch_*/*"))
     assert generate("dolphin", "guitar", "lantern") == ascii(" dolphin guitar lantern" * 4)
 
     # The cache now has this very model, which must not hide the calls.

@@ -77,8 +77,9 @@ def test_a_key_that_cannot_get_the_digest_stops_only_a_patched_vllm(next_vllm, m
         entry("envs:compile_factors", "mine"),
         entry("envs:compile_factors", "around", "wrap"),
         {"target": "vllm.envs:compile_factors", "edits": [{"find": "3", "replace": "4"}]},
+        entry("envs:compile_factors", "mine", overrides="core/compile-cache-key"),
     ],
-    ids=["replace", "wrap", "edit"],
+    ids=["replace", "wrap", "edit", "overrides"],
 )
 def test_a_user_may_change_a_function_that_core_wraps(next_vllm, patch):
     next_vllm.install({"envs": ENVS + FACTORS}, "0.99.0")

@@ -32,6 +32,20 @@ def test_in_any_order(hub, manifest):
         hub.run(f"import {imports}\nfrom hub.maths import scale\nassert (scale(0), states()) == (2, ['applied'])")
 
 
+def test_while_another_thread_is_starting_vllm(hub):
+    hub.write({"patches/set.yaml": MANIFESTS["edit"]})
+    hub.run("""
+        import sys, threading, time
+        thread = threading.Thread(target=__import__, args=["vllm"])
+        thread.start()
+        while "vllm" not in sys.modules:
+            time.sleep(0.001)
+        import hub.maths
+        assert hub.maths.scale(0) == 2
+        thread.join()
+    """)
+
+
 def test_from_an_installed_set_saved_as_utf_16(hub):
     entry_points = "[mlu_patcher.patches]\nours = ours.patches\n\n[console_scripts]\nx = y:z"
     hub.write({"site/ours-1.dist-info/entry_points.txt": entry_points, "site/ours-1.dist-info/METADATA": "Name: ours"})

@@ -108,6 +108,22 @@ def test_a_call_that_had_to_wait_is_refused_if_its_target_was_copied_meanwhile(w
     world.run("import vllm.registry\nassert states() == ['applied']")
 
 
+@pytest.mark.parametrize("name", ["parser import Parser", "config import Config"])
+def test_an_optional_import_is_not_taken_for_absent_while_vllm_is_half_loaded(world, name):
+    world.install(REGISTRY)
+    code = f"try:\n    from vllm.{name} as found\nexcept ImportError:\n    found = None\n"
+    code += "try:\n    from vllm.registry import gone\nexcept ImportError:\n    gone = None\nBOTH = [found, gone]"
+    world.patch(entry("registry:PARSERS", "BOTH"), code=code)
+    world.run("import vllm.config, vllm.registry as r\nassert list(map(bool, r.PARSERS)) == [True, False]")
+
+
+@pytest.mark.parametrize("code", ["async def register(table): ...", "def register(table): yield"])
+def test_a_call_whose_body_would_not_run_is_refused(world, code):
+    world.install(REGISTRY)
+    world.patch(entry("registry:PARSERS", "register", "call"), code=code)
+    world.run("assert 'would not run its body' in error_of(lambda: __import__('vllm.registry'))")
+
+
 def test_a_call_whose_import_cannot_be_foreseen_is_told_what_to_do(world):
     world.install(REGISTRY)
     world.patch(entry("registry:PARSERS", "register", "call"), code="def register(_): __import__('vllm.parser')")

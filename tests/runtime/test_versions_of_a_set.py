@@ -1,9 +1,11 @@
 """The digest covers all of a set's files, and a process runs the version that it has the digest of."""
 
+import os
 import re
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import pytest
 
@@ -125,10 +127,50 @@ def test_a_process_keeps_the_version_that_it_started_with(world, change, module,
         world.run("import vllm.b\nassert vllm.b.f() == 'v2'")
 
 
+def test_a_module_that_a_later_version_brings_or_changes_stays_out(world):
+    world.install(TOY)
+    code = "import os, sys\nsys.path.append(os.path.dirname(__file__))\nfrom beside import NAME\n"
+    code += "try:\n    from .new import NAME\nexcept ImportError:\n    pass\ndef f(): return NAME"
+    world.patch(entry("b:f", "f"), code=code)
+    world.write({"patches/beside.py": "NAME = 'v1'"})
+    world.run("""
+        import pathlib, vllm
+        for name in ("new", "beside"):
+            pathlib.Path(f"patches/{name}.py").write_text("NAME = 'v2'")
+        import vllm.b
+        assert vllm.b.f() == "v1"
+    """)
+
+
+def test_bytecode_of_a_version_with_the_same_size_and_time_is_not_run(world):
+    world.install(TOY)
+    for number in (1, 2):
+        world.patch(entry("a:f", "f"), code=f"def f(): return {number}")
+        os.utime(world.root / "patches/mine.py", (1e9, 1e9))
+        world.run(f"import vllm.a\nassert vllm.a.f() == {number}")
+    assert list(world.root.glob("patches/__pycache__/mine*.pyc"))
+
+
+def test_a_zipped_package_counts(world):
+    world.install(TOY)
+    world.patch({"target": "vllm.a:f", "replacement": "zipped.fix:f"})
+    world.env["PYTHONPATH"] += f":{world.root}/code.zip"
+    seen = set()
+    for number in (1, 2):
+        with zipfile.ZipFile(world.root / "code.zip", "w") as archive:
+            archive.writestr("zipped/__init__.py", "")
+            archive.writestr("zipped/fix.py", f"def f(): return {number}")
+        world.run(f"import vllm.a\nassert vllm.a.f() == {number}")
+        seen.add(digest(world))
+    assert len(seen) == 2
+
+
 def test_old_code_is_not_imported_beside_new_data(world):
     world.install(TOY)
     world.write({"patches/table.json": "1"})
-    world.patch(entry("b:f", "f"), code="def f(): ...")
+    world.patch(entry("b:f", "f"), code="def f(): return open('table.json')")
+    world.write({"patches/README.md": "1"})
+    world.run("import vllm\nopen('patches/README.md', 'w').close()\nimport vllm.b")
     world.run("""
         import pathlib, vllm
         pathlib.Path("patches/table.json").write_text("2")

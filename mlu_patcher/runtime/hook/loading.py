@@ -5,8 +5,6 @@ import inspect
 import sys
 import types
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any, TypeVar
@@ -15,6 +13,7 @@ from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.names import Reference, mangle, no_module
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.runtime.hook import imports
+from mlu_patcher.runtime.hook.import_ahead import half_loaded_in, try_import
 from mlu_patcher.runtime.hook.imports import NotReady
 from mlu_patcher.runtime.hook.pinned import SetChanged
 from mlu_patcher.runtime.hook.set_modules import absolute_name, home_of
@@ -41,8 +40,8 @@ class Loader:
         """
         for module, name in imports_made_by(function) if imports.stack() else ():
             if family_of(module) in ("vllm", patch.target.package, family_of(home_of(patch))):
-                with suppress(Refusal):  # The function may not get that far, or may expect the error.
-                    self.run(patch, "", partial(_import_from, module, name))
+                with imports.UnderWay(imports.PATCH_CODE):
+                    try_import(module, name)
 
     def resolve_lazy_imports(self, patch: Patch) -> bool:
         """`lazy from vllm.x import f` would be resolved when `f` is the replacement. Returns whether there was one."""
@@ -121,22 +120,10 @@ class Loader:
 
     def _wait_for_culprit(self, error: Exception) -> bool:
         """Whether the error is about a module that is half imported."""
-        owner, name = getattr(error, "obj", None), getattr(error, "name", None)
-        named = [owner.__name__, f"{owner.__name__}.{name}"] if isinstance(owner, ModuleType) else [name]
-        culprits = [sys.modules[name] for name in named if name and imports.is_unfinished(sys.modules.get(name))]
+        culprits = half_loaded_in(error)
         for module in culprits:
             self.wait_for(module)
         return bool(culprits)
-
-
-def _import_from(module: str, name: str | None) -> None:
-    """Only an error that waiting may mend gets out."""
-    try:
-        imported = __import__(module, fromlist=[name or "__name__"])
-    except ModuleNotFoundError:
-        return
-    if name and imports.is_unfinished(imported):
-        getattr(imported, name)
 
 
 def _run_twice(reference: Reference, cycle: str, error: Exception) -> str:

@@ -142,7 +142,7 @@ class Selection:
                 is_added = is_added or patch.action.creates_target
             else:
                 state = "already exists" if code == "target-exists" else "does not exist"
-                self.skip_or_refuse(patch, code, f"`{'.'.join(patch.target.path) or patch.target}` {state}")
+                self.skip_or_refuse(patch, code, f"`{str(patch.target).partition(':')[2] or patch.target}` {state}")
 
     def _applying(self, patches: Sequence[Patch]) -> list[Patch]:
         return list(filter(self.ledger.applies, patches))

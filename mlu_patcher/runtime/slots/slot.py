@@ -2,9 +2,11 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, NamedTuple, TypeVar
 
 from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest import fit
 from mlu_patcher.manifest.effects import Objection
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.runtime.hook.imports import NotReady
@@ -12,7 +14,7 @@ from mlu_patcher.runtime.log import logger, warn_once
 from mlu_patcher.runtime.objects.modules import helpers_of
 from mlu_patcher.runtime.objects.places import Place
 from mlu_patcher.runtime.references.sweep import Sweeper
-from mlu_patcher.runtime.refusal import Refusal, describe
+from mlu_patcher.runtime.refusal import Refusal, describe, refuse
 from mlu_patcher.runtime.slots.layers import Built, LayerBuilder, call_replacement, weigh
 from mlu_patcher.runtime.slots.route import Route, defining_name
 from mlu_patcher.runtime.targets import used_early
@@ -201,7 +203,10 @@ class Slot:
 
     def _call(self, patch: Patch, replacement: Any) -> None:
         self.memberships[patch].warnings.extend(weigh(patch, self.target.objections_to_call()))
-        call_replacement(patch, replacement, self.target.place.get())
+        result = call_replacement(patch, replacement, self.target.place.get())
+        if isinstance(result, CoroutineType | GeneratorType | AsyncGeneratorType):
+            getattr(result, "close", lambda: None)()
+            refuse(patch, *fit.NEVER_RUNS)
         self._calls_made.add(patch)
 
 
