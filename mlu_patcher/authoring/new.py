@@ -91,7 +91,8 @@ def _entry_for(
 def _look_up(draft: Patch, destination: Destination) -> Symbol | None:
     """What the replacement starts from, if anything. Refuses a target that does not suit the action."""
     workspace, target = destination.workspace, draft.target
-    answer = workspace.target(target, draft)
+    workspace.include(target.package, draft)
+    answer = targets.in_source(target, workspace) if draft.action.edits_source else workspace.target(target, draft)
     if draft.action.creates_target and answer.state == "present":
         label = workspace.release.label
         raise PatchError(f"`{target}` already exists in vLLM {label}: use `--action replace` or `wrap`")

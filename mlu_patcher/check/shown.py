@@ -28,7 +28,7 @@ class Shown(NamedTuple):
 
 def show(target: Target, subject: Subject, workspace: Workspace, baselines: Baselines) -> Shown:
     checker = Checker(subject, workspace, baselines, edits_of_neighbours=False)
-    before, after = (one.target(target) for one in (workspace, checker.patched))
+    before, after = (targets.in_source(target, one) for one in (workspace, checker.patched))
     skipped = checker.plan.forecast()
     near = [patch for patch in checker.plan.patches if _bears_on(patch, target, after.symbol)]
     own = [patch for patch in near if patch in checker.reported and patch not in skipped]

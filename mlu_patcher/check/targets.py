@@ -10,6 +10,7 @@ from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.source.read.code import code_lines, same_code
 from mlu_patcher.source.read.entries import canonical_key
 from mlu_patcher.source.read.moves import Lead
+from mlu_patcher.source.read.outline import Scope
 from mlu_patcher.source.read.symbols import Answer, Symbol
 
 
@@ -119,6 +120,16 @@ def has_left_its_class(target: Target, workspace: Workspace, baseline: Workspace
         return False
     name = mangle(target.name, then.path[-1])
     return baseline.resolver.classes.mentions(then, name) and not workspace.resolver.classes.mentions(now, name)
+
+
+def in_source(target: Target, workspace: Workspace) -> Answer:
+    """As `Workspace.target`, but a field that only instances have is there too: it can be shown and edited."""
+    answer = workspace.target(target)
+    owner = owner_of(target, workspace).symbol if answer.state == "missing" and len(target.path) > 1 else None
+    if owner and owner.kind == "class" and target.key is None:
+        for field in Scope(owner.definition.members).get(target.name):
+            return Answer("present", (owner._replace(path=(*owner.path, target.name), definition=field),))
+    return answer
 
 
 def already_there(patch: Patch, answer: Answer, workspace: Workspace) -> Finding:

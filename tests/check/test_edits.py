@@ -183,3 +183,19 @@ def test_show(world):
     world.patch(entry("model:Config.size", "zero"), edit("model:NAMES", ("'b'", "'c'")), code=code)
     assert world.cli("show", "vllm.model:Config.size").stdout == "def zero(self, scale=1):\n    return 0\n"
     assert "edit-missing" in world.cli("show", "vllm.model:NAMES", exits=1).stderr
+
+
+def test_each_patch_that_reads_an_undefined_name_is_told(world):
+    world.install({"m": "def f(x): ...\ndef g(x): ..."})
+    more = {"find": "x", "after": "y: Optional = None"}
+    world.patch(*({"target": f"vllm.m:{name}", "edits": [more]} for name in "fg"))
+    assert [patch["status"] for patch in world.check()] == ["error", "error"]
+
+
+def test_a_field_of_a_pydantic_model_can_be_shown_and_an_edit_of_it_started(world):
+    modules = {"m": "import pydantic\nclass Request(pydantic.BaseModel):\n    limit: int = 16"}
+    world.install(modules)
+    world.publish("0.11.2", modules)
+    world.cli("new", "vllm.m:Request.limit", "--action", "edit")
+    assert world.cli("show", "vllm.m:Request.limit").stdout == "limit: int = 16\n"
+    assert world.check()[0]["status"] == "ok"

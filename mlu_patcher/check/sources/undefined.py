@@ -4,6 +4,7 @@ import ast
 import builtins
 import dis
 import inspect
+from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType
@@ -37,7 +38,8 @@ def _newly_undefined(before: str, after: str, package: str) -> set[Undefined]:
     # Decoding a whole module's instructions is slow, and only these can have changed their answer.
     unbound = old.bound - new.bound
     suspects = {code.co_name for key, code in new.codes.items() if key not in old.codes or unbound & {*code.co_names}}
-    return set(new.undefined_in(suspects)) - set(old.undefined_in(suspects))
+    # Counted, since an earlier patch may lack the same name.
+    return set(Counter(new.undefined_in(suspects)) - Counter(old.undefined_in(suspects)))
 
 
 @lru_cache(maxsize=4)

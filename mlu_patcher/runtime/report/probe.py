@@ -60,6 +60,8 @@ def import_targets(folder: str) -> None:
             if PROCESS.ledger.applies(patch):
                 import_module(patch.target.module)
         except Exception as error:
+            if patch.patch_set.is_core:  # It has patches for every kind of hardware, so this one stays pending.
+                continue
             PROCESS.ledger.fail(Refusal(patch, None, f"its module cannot be imported here: {describe(error)}"))
     PROCESS.refresh()
     write_report(report_now(PROCESS.ledger.plan.version, PROCESS.planner.digest(), PROCESS.records()), Path(folder))
