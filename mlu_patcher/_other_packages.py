@@ -12,8 +12,8 @@ _GROUP = b"[mlu_patcher.patches]"
 _SEPARATORS = bytes.maketrans(b":\"'>|+-.,[]{}", b" " * 13)
 # The runtime cannot start in the middle of an import that it needs itself.
 _OUR_DEPENDENCIES = {
-    *("annotated_types", "importlib_metadata", "packaging", "platformdirs", "pydantic", "pydantic_core"),
-    *("typing_extensions", "typing_inspection", "yaml", "zipp"),
+    *("annotated_types", "packaging", "platformdirs", "pydantic", "pydantic_core"),
+    *("typing_extensions", "typing_inspection", "yaml"),
 }
 _entry_points: dict[str, list[str]] = {}  # The packages that hold sets, by a folder on Python's path.
 _known: dict[tuple[str, ...], set[str]] = {}

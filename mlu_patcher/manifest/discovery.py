@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from importlib import metadata
 from pathlib import Path
 
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.locate import find_module
 from mlu_patcher.manifest.patch import MLU_FOLDERS, PatchSet
-from mlu_patcher.manifest.versions import metadata
 
 ENTRY_POINT_GROUP = "mlu_patcher.patches"
 SHIPPED_SETS = ("core", "mlu")

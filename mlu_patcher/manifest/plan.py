@@ -4,8 +4,6 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 
-from packaging.requirements import Requirement
-
 from mlu_patcher.manifest import coverage
 from mlu_patcher.manifest.coverage import PartlyApplied
 from mlu_patcher.manifest.locate import installed_vllm
@@ -191,6 +189,10 @@ def version_mismatch(patch: Patch, version: str | None) -> str | None:
 
 
 def _unmet_requirement(text: str) -> str | None:
+    if text.isidentifier():  # As the shipped sets have it. The parser is slow to import.
+        return None if installed_version(text) is not None else f"requires {text}, which is not installed"
+    from packaging.requirements import Requirement
+
     requirement = Requirement(text)
     if requirement.marker and not requirement.marker.evaluate():
         return None

@@ -1,9 +1,9 @@
 """Version guards, and which version a copy of vLLM has."""
 
 import re
-import sys
 from collections.abc import Callable, Iterable
 from functools import lru_cache
+from importlib import metadata
 from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -11,13 +11,6 @@ from packaging.version import InvalidVersion, Version
 
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.names import Mistake
-
-if sys.version_info >= (3, 12):
-    from importlib import metadata
-else:
-    import importlib_metadata as metadata
-
-__all__ = ["metadata"]
 
 _ASSIGNED = re.compile(r"""^__version__(?:: str)? *=(?: *version *=)? *["']([^"']+)["']""", re.MULTILINE)
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
+from importlib import metadata
 
 from mlu_patcher.authoring.importing.context import Condition
 from mlu_patcher.authoring.importing.generated import Generate, predicate_for
@@ -13,7 +14,6 @@ from mlu_patcher.authoring.importing.plugin import Module
 from mlu_patcher.authoring.importing.sites import Site
 from mlu_patcher.check.version_tests import as_guard, expand
 from mlu_patcher.manifest.settings import TRUE_WORDS
-from mlu_patcher.manifest.versions import metadata
 from mlu_patcher.syntax import dotted, text_of
 
 _READS_VARIABLE = r"os\.(?:getenv|environ\.get)\('(?P<name>\w+)'(?:, '(?P<default>[^']*)')?\)"

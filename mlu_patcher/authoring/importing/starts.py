@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +11,6 @@ from mlu_patcher import syntax
 from mlu_patcher.authoring.importing.context import Unit
 from mlu_patcher.authoring.importing.definitions import Defined, Definitions
 from mlu_patcher.authoring.importing.plugin import Module
-from mlu_patcher.manifest.versions import metadata
 
 _GROUPS = ("vllm.platform_plugins", "vllm.general_plugins")  # In the order in which vLLM loads them.
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")

@@ -50,8 +50,11 @@ def absolute_name(module: str, patch: Patch) -> str:
 
 
 def home_of(patch: Patch) -> str | None:
-    """The module that the patch's author wrote for it. None for a `value`, or code from vLLM or a library."""
-    if patch.replacement is None:
+    """The module that the patch's author wrote for it. None for a `value`, or code from vLLM or a library.
+
+    Nor has `core` one: it saves no original, and looking for those takes time.
+    """
+    if patch.replacement is None or patch.patch_set.is_core:
         return None
     try:
         module = absolute_name(patch.replacement.module, patch)

@@ -4,13 +4,12 @@ import os
 import subprocess
 import sys
 import tempfile
-from importlib import import_module
+from importlib import import_module, metadata
 from pathlib import Path
 
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.locate import installed_vllm, start_up_file_has_run
 from mlu_patcher.manifest.settings import read_settings, running_vllm_version
-from mlu_patcher.manifest.versions import metadata
 from mlu_patcher.runtime.process import PROCESS
 from mlu_patcher.runtime.refusal import Refusal, describe
 from mlu_patcher.runtime.report.reports import Report, disagreements, read_reports, report_now, write_report

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 from mlu_patcher.manifest import early_uses, effects
 from mlu_patcher.manifest.early_uses import Use, Uses
@@ -70,7 +71,7 @@ def by_other_modules(patch: Patch, module: object) -> Iterator[Objection]:
                 spellings.append((alias.replace("*", target.path[0]), *target.path[1:]))
         first_use = of_contents if is_about_contents else early_uses.first_use_of_value
         for spelling in map(".".join, spellings):
-            if use := first_use(_uses_in(scope), spelling):
+            if use := first_use(_uses_of(spelling, scope), spelling):
                 yield effects.used_meanwhile(spelling, _place_of(use, scope))
 
 
@@ -84,6 +85,8 @@ def _definition(place: Place) -> tuple[Variables, str] | None:
 
 
 def _imported_from(scope: Variables, alias: str) -> tuple[Variables, str] | None:
+    if any(f"\n{alias}{sign}" in _source_of(scope) for sign in (" =", ":")):  # Decoding its instructions is slow.
+        return None
     for statement in from_imports(scope) or ():
         if statement.alias == alias:
             return next(((origin, statement.name) for origin in scopes_of([statement.origin])), None)
@@ -92,7 +95,7 @@ def _imported_from(scope: Variables, alias: str) -> tuple[Variables, str] | None
 
 def _objections(scope: Variables, name: str, first_use: Callable[[Uses, str], Use | None]) -> Iterator[Objection]:
     # A name that only its definition mentions is not used.
-    if _source_of(scope).count(name.rpartition(".")[2]) > 1 and (use := first_use(_uses_in(scope), name)):
+    if _source_of(scope).count(name.rpartition(".")[2]) > 1 and (use := first_use(_uses_of(name, scope), name)):
         yield effects.used_early(name, _place_of(use, scope))
 
 
@@ -101,11 +104,13 @@ def _place_of(use: Use, scope: Variables) -> str:
     return f"{os.path.join(package, os.path.basename(str(scope.get('__file__'))))}:{use.line}"
 
 
+def _uses_of(name: str, scope: Variables) -> Uses:
+    return {name: [Use(*fields) for fields in _stored_uses(scope).get(name, ())]}
+
+
 @once_for_each_import
-def _uses_in(scope: Variables) -> Uses:
-    source = _source_of(scope).encode(errors="replace")
-    stored = fact_about(source, early_uses.early_uses_in, scope.get("__file__"))
-    return {name: [Use(*fields) for fields in uses] for name, uses in stored.items()}
+def _stored_uses(scope: Variables) -> Any:
+    return fact_about(_source_of(scope).encode(errors="replace"), early_uses.early_uses_in, scope.get("__file__"))
 
 
 _source_of = once_for_each_import(source_text)
