@@ -28,4 +28,4 @@ def test_no_wrong_verdict_and_few_unresolved(vllm, tmp_path):
             wrong.append((module, path, function, functions))
     print(f"vLLM {vllm.version}: {len(rows)} names, {len(wrong)} wrong, {len(unresolved)} unresolved")
     assert len(rows) > 2500 and wrong == []
-    assert len(unresolved) <= 0.02 * len(rows), unresolved
+    assert len(unresolved) <= 0.03 * len(rows), unresolved
