@@ -111,6 +111,11 @@ def bare_super(class_name: str) -> Objection:
     return Objection("kind-mismatch", message, f"write `super({class_name}, self)`")
 
 
+def bypassed_mixin(subclass: str, mixin: str) -> Objection:
+    message = f"a static method is not told its class, so for `{subclass}` the original would not be `{mixin}`'s"
+    return _no_effect(message, "wrap it in each class that defines it")
+
+
 def private_name(written: str, mangled: str) -> Objection:
     message = f"outside its class, `{written}` does not mean the class's private name"
     return Objection("kind-mismatch", message, f"write `{mangled}`")

@@ -217,6 +217,7 @@ class Process:
     def _advance(self) -> None:
         """Loading one patch's code can import modules that others are waiting for, and a failure takes others out."""
         self.scheduler.advance()
+        self.installer.look_again()
         self.ledger.keep_files_whole()
         while not imports.stack() and (self.edits.catch_up() or self.ledger.changed):
             self.scheduler.advance()

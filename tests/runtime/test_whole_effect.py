@@ -60,7 +60,7 @@ def test_a_class_in_a_union_or_an_annotation_follows(world):
     """)
 
 
-def test_a_wrap_of_an_inherited_static_method_gives_a_mixin_its_turn(world):
+def test_a_wrap_of_an_inherited_static_method_is_refused_once_it_would_bypass_a_mixin(world):
     source = """
         class Base:
             @staticmethod
@@ -70,13 +70,14 @@ def test_a_wrap_of_an_inherited_static_method_gives_a_mixin_its_turn(world):
             @staticmethod
             def name(): return "mixin"
     """
-    world.install({"a": source})
+    world.install({"a": source, "later": ""})
     world.patch(*[entry("a:Child.name", "more", "wrap")] * 2, code="def more(f): return lambda: f() + '+'")
     world.run("""
         from vllm.a import Base, Child, Mixin
+        class MixinFirst(Mixin, Child): pass
+        assert (Base.name(), Child.name(), MixinFirst.name(), states()) == ("base", "base++", "mixin", ["applied"] * 2)
         class Mixed(Child, Mixin): pass
-        assert (Base.name(), Child.name(), Mixed.name(), Mixed().name()) == ("base", "base++", "mixin++", "mixin++")
-        assert states() == ["applied"] * 2
+        assert "for `Mixed` the original would not be `Mixin`'s" in error_of(lambda: __import__("vllm.later"))
     """)
 
 

@@ -1,7 +1,7 @@
 """Methods in relation to their class: inheriting them, and writing them outside it."""
 
 import dis
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
 from types import FunctionType, MethodDescriptorType, WrapperDescriptorType
 from typing import Any
@@ -11,26 +11,8 @@ from mlu_patcher.manifest.effects import Objection
 from mlu_patcher.manifest.names import mangle
 from mlu_patcher.runtime.objects.descriptors import binding_of, functions_beneath, inner, with_function
 from mlu_patcher.runtime.objects.forwarding import new_forwarder
-from mlu_patcher.runtime.objects.places import Place, members, namespace
+from mlu_patcher.runtime.objects.places import Place, descendants, members, namespace
 from mlu_patcher.syntax import nested_code
-
-
-class InheritedStaticMethod(staticmethod):  # type: ignore[type-arg]
-    """A wrapped static method. Its function is not told the class, so a subclass with a mixin gets another function."""
-
-    def __init__(self, function: Any, inherited: Any, place: Place) -> None:
-        super().__init__(function)
-        self._inherited, self._owner, self._name = inherited, place.owner, place.name
-        self.rebuild: Callable[[Any], Any] = lambda _: function  # What the patches make of another original.
-
-    def __get__(self, instance: Any, owner: type | None = None, /) -> Any:
-        order = (owner or type(instance)).__mro__
-        for base in order[order.index(self._owner) + 1 :] if self._owner in order else ():
-            if self._name in base.__dict__:
-                if base.__dict__[self._name] is self._inherited:
-                    break
-                return self.rebuild(getattr(super(self._owner, owner or type(instance)), self._name))
-        return self.__func__
 
 
 def is_builtin_method(raw: object) -> bool:
@@ -43,7 +25,7 @@ def next_in_order(inherited: Any, place: Place) -> Any:
     That need not be `inherited`: a subclass can have a mixin between this class and the base.
     """
     owner, name, binding, function = place.owner, place.name, binding_of(inherited), inner(inherited)
-    if binding == "staticmethod":  # See `InheritedStaticMethod`.
+    if binding == "staticmethod":  # It is not told which class it was called on. See `bypassed_mixins`.
         return inherited
 
     is_of_class = issubclass if binding == "classmethod" else isinstance
@@ -65,6 +47,15 @@ def next_in_order(inherited: Any, place: Place) -> Any:
     forwarder = new_forwarder(function)
     forwarder.aim(get_next if binding in ("property", "cached_property") else call_next, looks_like=function)
     return with_function(inherited, forwarder.function, place)
+
+
+def bypassed_mixins(place: Place) -> Iterator[Objection]:
+    """For a `wrap` of an inherited static method, whose original is the same for every subclass."""
+    for cls in descendants(place.owner):
+        later = cls.__mro__[cls.__mro__.index(place.owner) + 1 :]
+        holder = next((base for base in later if place.name in namespace(base)), None)
+        if holder and holder not in place.owner.__mro__:
+            yield effects.bypassed_mixin(cls.__qualname__, holder.__qualname__)
 
 
 def objections_outside_class(function: FunctionType, owner: type) -> Iterator[Objection]:

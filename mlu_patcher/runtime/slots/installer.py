@@ -41,6 +41,7 @@ class Installer:
         self.registry = Registry(Services(self.sweeper, builder, self.load_now, ledger.fail), ledger.is_planned)
         self.selection = Selection(ledger, loader, Burials(ledger, edits_in))
         self._unsettled: list[Slot] = []
+        self._on_static_methods: list[tuple[Slot, Patch]] = []
 
     def find_slot(self, patch: Patch, arrival: Arrival) -> Slot | None:
         """Find the patch's target and add the patch to its slot. None if the patch is skipped."""
@@ -102,6 +103,12 @@ class Installer:
         slots, self._unsettled = self._unsettled, []
         return [slot for slot in slots if slot.patches]
 
+    def look_again(self) -> None:
+        for slot, patch in self._on_static_methods:
+            for objection in slot.target.later_objections(patch) if self.ledger.applies(patch) else ():
+                slot.object_to(patch, objection)
+                break
+
     def helper_finished(self, name: str) -> None:
         forms = self.originals.forms_held_in(name)
         for slot in {slot: None for form in forms for slot in self.registry.slots_with_form(form)}:
@@ -135,6 +142,9 @@ class Installer:
     def _join(self, slot: Slot, patch: Patch, route: Route, arrival: Arrival) -> None:
         warnings = weigh(patch, self._objections_to_route(slot, patch, route))
         self.registry.slots_of.setdefault(patch, []).append(slot)
+        if type(slot.target.original) is staticmethod:
+            self._on_static_methods = [pair for pair in self._on_static_methods if self.ledger.is_planned(pair[1])]
+            self._on_static_methods.append((slot, patch))
         slot.join(patch, Membership(route, arrival.began_at is None, warnings))
         self.originals.watch(self._note_forms(slot), existing_since=arrival.began_at or 0)
 

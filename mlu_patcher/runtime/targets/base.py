@@ -98,6 +98,10 @@ class LiveTarget:
         """Why changing the target itself, as a `call` does, would not have the whole effect."""
         yield from ()
 
+    def later_objections(self, patch: Patch) -> Iterator[Objection]:
+        """Those that any later module can bring about. They are looked for whenever an outermost import ends."""
+        yield from ()
+
     def present(self, layer: Layer) -> None:
         """Decide what the layer shows in the place."""
         function = inner(layer.raw)

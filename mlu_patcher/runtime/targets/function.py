@@ -91,9 +91,10 @@ class FunctionTarget(DeferringTarget):
             copy.__dict__ = {**marks, **copy.__dict__}  # The author's own function gains no attribute.
         elif marks and type(namespace(function)) is dict:
             namespace(function).update(marks)
-        is_inherited_static = self._unpatched is MISSING and descriptors.binding_of(self.original) == "staticmethod"
-        if is_inherited_static and layer.patch.action.decorates and type(layer.shown) is staticmethod:
-            layer.shown = methods.InheritedStaticMethod(inner(layer.shown), self.original, self.place)
+
+    def later_objections(self, patch: Patch) -> Iterator[Objection]:
+        if self._unpatched is MISSING and type(self.original) is staticmethod and patch.action.decorates:
+            yield from methods.bypassed_mixins(self.place)
 
     def saved_forms(self, beneath: Any) -> list[tuple[Any, Any]]:
         forms = super().saved_forms(beneath)
@@ -137,12 +138,6 @@ class FunctionTarget(DeferringTarget):
             for name, value in attributes
             if not name.startswith(about_the_code) and not any(value is link for link in self._links)
         }
-
-    def _for_the_place(self, layers: Sequence[Layer]) -> Any:
-        shown = super()._for_the_place(layers)
-        if isinstance(shown, methods.InheritedStaticMethod):
-            shown.rebuild = lambda function: reduce(lambda below, layer: layer.around(below), layers, function)
-        return shown
 
     @property
     def _forwards_original(self) -> bool:

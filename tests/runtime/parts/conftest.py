@@ -1,7 +1,7 @@
 import sys
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from textwrap import dedent
-from types import ModuleType
 
 import pytest
 import yaml
@@ -16,7 +16,7 @@ def module(monkeypatch):
     """Makes a module of the package `toy` from its source."""
 
     def make(source, name="toy.a"):
-        made = ModuleType(name)
+        made = module_from_spec(spec_from_file_location(name, f"{name}.py"))
         monkeypatch.setitem(sys.modules, name, made)
         exec(compile(dedent(source), f"{name}.py", "exec"), vars(made))
         return made
