@@ -45,10 +45,13 @@ def _may_have_patches(package: str) -> bool:
     if package in _sys.stdlib_module_names or package in ("sitecustomize", "usercustomize", "org") or package[0] == "_":
         return False
     process = getattr(_sys.modules.get("mlu_patcher.runtime.process"), "PROCESS", None)
-    if process and process.has_met_vllm:  # Its own hook knows the patched packages by now.
+    # Once it has started, its own hook knows the patched packages.
+    if package == __name__ or getattr(process, "has_met_vllm", False):
         return False
-    from mlu_patcher._other_packages import may_have_patches
-
+    try:
+        from mlu_patcher._other_packages import may_have_patches
+    except ImportError:  # This is the installer, which has just removed us.
+        return False
     return may_have_patches(package)
 
 

@@ -59,6 +59,12 @@ def test_a_process_that_imports_no_patched_package_does_not_start_the_runtime(hu
     hub.run("import json, plain, sys\nassert not [name for name in sys.modules if 'mlu_patcher.runtime' in name]")
 
 
+def test_imports_go_on_when_mlu_patcher_is_unloaded_or_removed(hub):
+    hub.write({"patches/set.yaml": MANIFESTS["block"]})
+    hub.run("import sys\ndel sys.modules['mlu_patcher']\nimport plain")
+    hub.run("mlu_patcher.__path__.clear()\nimport plain")
+
+
 def test_check_names_a_target_that_waits_for_vllm(hub):
     hub.write({"patches/set.yaml": "patches: [{target: 'yaml:__version__', value: '0'}]"})
     assert "Only a process that imports vLLM gets `yaml:__version__`" in hub.cli("check").stdout
