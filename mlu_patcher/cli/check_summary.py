@@ -14,7 +14,7 @@ from mlu_patcher.cli.check_causes import Cause, causes, line_of
 from mlu_patcher.cli.terminal import consecutive, counted
 from mlu_patcher.manifest.codes import MISFITS
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.manifest.plan import GUESSED_VERSION_HELP
+from mlu_patcher.manifest.plan import describe_guess
 from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.source.trees import DEFAULT_INDEX
 from mlu_patcher.syntax import last_name
@@ -107,8 +107,7 @@ def remarks(report: CheckReport) -> Iterator[str]:
         yield f"Skipped on vLLM {report.results[0].label}: {listed(skipped, _MOST_SKIPPED_NAMED)}."
     for release in (release for release in report.results if release.guessed):
         ids = listed(dict.fromkeys(patch.id for patch in release.guessed))
-        cause = f"vLLM {release.label} is a development build, whose number does not tell what code it has"
-        yield f"{cause}, so the `vllm` guards of {ids} are a guess; {GUESSED_VERSION_HELP}."
+        yield describe_guess(release.label, f"the `vllm` guards of {ids}") + "."
     if waiting := [patch.id for patch in report.subject.patches if waits_for_vllm(patch.target.package)]:
         yield f"Only a process that imports vLLM gets {listed(waiting)}: that package cannot start mlu-patcher."
     yield from undiscovered(report.subject)

@@ -164,8 +164,12 @@ def plan_warnings(plan: Plan, settings: Settings, set_names: Sequence[str]) -> I
         message = f"unported patches of the set `{name}` are off, since their guards end before vLLM {plan.version}"
         yield f"{message}: {ids}; {UNPORTED_HELP}"
     for name, ids in _ids_by_set(plan.guessed()):
-        cause = f"vLLM {plan.version} is a development build, whose number does not tell what code it has"
-        yield f"{cause}, so in the set `{name}` the `vllm` guards of {ids} are a guess; {GUESSED_VERSION_HELP}"
+        yield describe_guess(str(plan.version), f"in the set `{name}` the `vllm` guards of {ids}")
+
+
+def describe_guess(version: str, guards: str) -> str:
+    cause = f"vLLM {version} is a development build, whose number does not tell what code it has"
+    return f"{cause}, so {guards} are a guess; {GUESSED_VERSION_HELP}"
 
 
 def _ids_by_set(patches: Sequence[Patch]) -> Iterator[tuple[str, str]]:

@@ -55,15 +55,19 @@ class PinnedFinder:
                 return spec
         if on_disk is None:
             return self._folder_that_is_gone(name, stems)
-        for snapshot in self._whole_sets if (on_disk.origin or "").endswith(".py") else ():
-            if str(on_disk.origin).startswith(snapshot.root + os.sep):
-                warn_once(_goes_on(snapshot))
-                raise ModuleNotFoundError(f"`{name}` is not in the version of {snapshot.label} that runs", name=name)
+        if on_disk.origin and on_disk.origin.endswith(".py"):
+            self._refuse_if_added_later(name, on_disk.origin)
         return None
 
     def spec_for(self, name: str, file: str) -> ModuleSpec | None:
         snapshot = self._snapshots.get(file)
         return spec_from_file_location(name, file, loader=_PinnedLoader(name, file, snapshot)) if snapshot else None
+
+    def _refuse_if_added_later(self, name: str, file: str) -> None:
+        for snapshot in self._whole_sets:
+            if file.startswith(snapshot.root + os.sep):
+                warn_once(_goes_on(snapshot))
+                raise ModuleNotFoundError(f"`{name}` is not in the version of {snapshot.label} that runs", name=name)
 
     def _folder_that_is_gone(self, name: str, stems: list[str]) -> ModuleSpec | None:
         folders = [stem for stem in stems if any(file.startswith(stem + os.sep) for file in self._snapshots)]

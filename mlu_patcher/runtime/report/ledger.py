@@ -119,18 +119,18 @@ class Ledger:
 
     def keep_files_whole(self) -> None:
         """Where a file that says `all_or_none` has lost a patch, the rest of it fails too."""
-        if self.fatal or self._whole_at == self.generation:
-            return
-        for partial in list(self.plan.partly_applied(lambda patch: not self.applies(patch))):
+        # One file at a time, since another such file may have needed the patches that fail here.
+        while not self.fatal and self._whole_at != self.generation:
+            partial = next(self.plan.partly_applied(lambda patch: not self.applies(patch)), None)
+            if partial is None:
+                self._whole_at = self.generation
+                return
             message = partial.describe(lambda patch: (self.why_out(patch) or Outcome("skipped", "")).detail)
             first, *rest = partial.remaining
             self.fail(Refusal(first, "partly-applied", f"{message}; {PARTLY_APPLIED_HELP}"))
             for patch in rest:
                 self.drop(patch, "failed", f"partly-applied: {message}")
             self._rolled_back.update(partial.remaining)
-            self.keep_files_whole()  # Another such file may have needed these.
-            return
-        self._whole_at = self.generation
 
     def fail_for_good(self, refusal: Refusal) -> None:
         """For a patch that has left the plan but not the process."""
