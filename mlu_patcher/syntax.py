@@ -1,7 +1,9 @@
 """Small questions about Python syntax trees."""
 
 import ast
+import copy
 import gc
+import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -13,6 +15,8 @@ from mlu_patcher.manifest.fit import Parameter, Signature
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Defining = Function | ast.ClassDef
 UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
+_CONVERSIONS = {ord("s"): "str", ord("r"): "repr", ord("a"): "ascii"}
+_MOST_BITS = 2000  # Python may refuse to print an integer of more than 640 digits.
 
 
 @contextmanager
@@ -40,6 +44,48 @@ def parse(text: str) -> ast.Module:
 def parse_shared(text: str) -> ast.Module:
     """For readers that leave the tree as it is."""
     return parse(text)
+
+
+def why_unparsable(error: SyntaxError | ValueError) -> str:
+    """A reason that is true whether the text is wrong or is written for a later Python."""
+    python, reason = "Python {}.{}".format(*sys.version_info), getattr(error, "msg", error)
+    return f"{python} cannot parse it ({reason}); if it needs a later Python, run mlu-patcher with that one"
+
+
+def equivalent_text(node: ast.expr) -> str:
+    """Source with the same meaning, for storing and parsing again.
+
+    `ast.unparse` cannot write every tree: before Python 3.12, an f-string's fields may hold no backslash and only
+    some quotes. So this text has no f-strings, and any expression may later be put into any part of its tree.
+    """
+    if any(isinstance(part, ast.JoinedStr) or _is_huge_integer(part) for part in ast.walk(node)):
+        node = _AsCalls().visit(copy.deepcopy(node))
+    return ast.unparse(node)
+
+
+class _AsCalls(ast.NodeTransformer):
+    """Turns the literals that `ast.unparse` may fail on into calls that give the same value."""
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
+        parts = ast.List([self.visit(value) for value in node.values], ast.Load())
+        return ast.Call(ast.Attribute(ast.Constant(""), "join", ast.Load()), [parts], [])
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
+        value = self.visit(node.value)
+        if node.conversion in _CONVERSIONS:
+            value = _call(_CONVERSIONS[node.conversion], value)
+        return _call("format", value, self.visit(node.format_spec or ast.Constant("")))
+
+    def visit_Constant(self, node: ast.Constant) -> ast.expr:
+        return _call("int", ast.Constant(format(node.value, "x")), ast.Constant(16)) if _is_huge_integer(node) else node
+
+
+def _is_huge_integer(node: ast.AST) -> bool:
+    return isinstance(node, ast.Constant) and isinstance(node.value, int) and node.value.bit_length() > _MOST_BITS
+
+
+def _call(function: str, *arguments: ast.expr) -> ast.Call:
+    return ast.Call(ast.Name(function, ast.Load()), list(arguments), [])
 
 
 def dotted(node: ast.AST) -> str | None:
@@ -88,7 +134,7 @@ def never_runs(node: ast.stmt) -> bool:
 
 
 def _is_equal_to_main(test: ast.Compare) -> bool:
-    return isinstance(test.ops[0], ast.Eq) and ast.unparse(test.comparators[0]) == "'__main__'"
+    return isinstance(test.ops[0], ast.Eq) and text_of(test.comparators[0]) == "__main__"
 
 
 def absolute_module(node: ast.ImportFrom, package: str) -> str:

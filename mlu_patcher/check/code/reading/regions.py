@@ -1,6 +1,7 @@
 """Finding the code that stands behind a version test, a `hasattr` or a `try`."""
 
 import ast
+import keyword
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -61,8 +62,8 @@ class RegionFinder:
 
     def _written_out(self, test: ast.expr) -> ast.expr:
         """With the meanings of its names, and with a module's own name for a variable that holds it."""
-        modules = {node.id: self._module_in(node.id) for node in ast.walk(test) if isinstance(node, ast.Name)}
-        dotted = {name: ast.parse(module, mode="eval").body for name, module in modules.items() if module}
+        modules = {node.id: self._module_in(node.id) or "" for node in ast.walk(test) if isinstance(node, ast.Name)}
+        dotted = {name: ast.parse(module, mode="eval").body for name, module in modules.items() if _is_name(module)}
         return expand(test, self._meanings | dotted)
 
     def note_flag(self, node: ast.Assign) -> None:
@@ -94,7 +95,7 @@ class RegionFinder:
     ) -> None:
         if not self._may_depend_on_vllm(test):
             return
-        text = ast.unparse(self._written_out(test))
+        text = syntax.equivalent_text(self._written_out(test))
         if body:
             self.found.append(Region("if", span_of(*body), text, span_of(test)))
         if orelse:
@@ -127,16 +128,21 @@ class RegionFinder:
             manager = item.context_expr
             if isinstance(manager, ast.Call) and syntax.last_name(syntax.dotted(manager.func) or "") == "suppress":
                 body = span_of(*node.body)
-                self.found.append(Region("try", body, " ".join(map(ast.unparse, manager.args)), body))
+                self.found.append(Region("try", body, " ".join(map(syntax.equivalent_text, manager.args)), body))
 
     def _add_attempt(self, node: ast.Try) -> None:
         body = span_of(*node.body)
         for handler in node.handlers:
             if isinstance(handler.body[-1], ast.Raise):  # It forgives nothing.
                 continue
-            caught = ast.unparse(handler.type) if handler.type else "Exception"
+            caught = syntax.equivalent_text(handler.type) if handler.type else "Exception"
             self.found.append(Region("try", body, caught, body))
             self.found.append(Region("except", span_of(*handler.body), caught, body))
+
+
+def _is_name(module: str) -> bool:
+    """Whether code could spell it. `import_module` also takes names such as `vllm.async`."""
+    return all(part.isidentifier() and not keyword.iskeyword(part) for part in module.split("."))
 
 
 def _asks_about_vllm(test: ast.expr) -> bool:
@@ -152,7 +158,7 @@ def constants_of(tree: ast.Module, known: dict[str, ast.expr]) -> dict[str, str]
             match [statement for statement in node.body if not syntax.is_text_statement(statement)]:
                 case [ast.Return(value=ast.expr() as value)]:
                     values[f"{node.name}()"] = expand(value, known)
-    texts = {name: ast.unparse(value) for name, value in values.items()}
+    texts = {name: syntax.equivalent_text(value) for name, value in values.items()}
     return {name: text for name, text in texts.items() if "version" in text.lower()}
 
 

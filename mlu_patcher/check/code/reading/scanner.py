@@ -25,18 +25,22 @@ TOO_DEEP = "it is nested too deeply"
 
 def scan(text: str, package: str) -> Facts:
     try:
-        tree = syntax.parse(text)
-        scanner = _Scanner(tree, text, package)
-        scanner.visit(tree)
-        return scanner.finish(tree, text)
-    except SyntaxError as error:
-        if marker := re.search(r"^<{7} ", text, re.MULTILINE):
-            return Facts(problem=(text.count("\n", 0, marker.start()) + 1, "it has conflict markers"))
-        return Facts(problem=(error.lineno or 1, f"this Python cannot parse it: {error.msg}"))
-    except ValueError as error:
-        return Facts(problem=(1, f"this Python cannot parse it: {error}"))
+        return _scan(text, package)
     except (RecursionError, MemoryError):
         return Facts(problem=(1, TOO_DEEP))
+
+
+def _scan(text: str, package: str) -> Facts:
+    """Only the parser may call a file unparsable: a later error is ours, and not the file's."""
+    try:
+        tree = syntax.parse(text)
+    except (SyntaxError, ValueError) as error:
+        if marker := re.search(r"^<{7} ", text, re.MULTILINE):
+            return Facts(problem=(text.count("\n", 0, marker.start()) + 1, "it has conflict markers"))
+        return Facts(problem=(getattr(error, "lineno", None) or 1, syntax.why_unparsable(error)))
+    scanner = _Scanner(tree, text, package)
+    scanner.visit(tree)
+    return scanner.finish(tree, text)
 
 
 @dataclass
