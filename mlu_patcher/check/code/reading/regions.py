@@ -1,7 +1,6 @@
 """Finding the code that stands behind a version test, a `hasattr` or a `try`."""
 
 import ast
-import keyword
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -62,8 +61,8 @@ class RegionFinder:
 
     def _written_out(self, test: ast.expr) -> ast.expr:
         """With the meanings of its names, and with a module's own name for a variable that holds it."""
-        modules = {node.id: self._module_in(node.id) or "" for node in ast.walk(test) if isinstance(node, ast.Name)}
-        dotted = {name: ast.parse(module, mode="eval").body for name, module in modules.items() if _is_name(module)}
+        modules = {node.id: self._module_in(node.id) for node in ast.walk(test) if isinstance(node, ast.Name)}
+        dotted = {name: ast.parse(module, mode="eval").body for name, module in modules.items() if module}
         return expand(test, self._meanings | dotted)
 
     def note_flag(self, node: ast.Assign) -> None:
@@ -138,11 +137,6 @@ class RegionFinder:
             caught = syntax.equivalent_text(handler.type) if handler.type else "Exception"
             self.found.append(Region("try", body, caught, body))
             self.found.append(Region("except", span_of(*handler.body), caught, body))
-
-
-def _is_name(module: str) -> bool:
-    """Whether code could spell it. `import_module` also takes names such as `vllm.async`."""
-    return all(part.isidentifier() and not keyword.iskeyword(part) for part in module.split("."))
 
 
 def _asks_about_vllm(test: ast.expr) -> bool:
