@@ -14,6 +14,7 @@ from mlu_patcher.check.code.reading.facts import Block
 from mlu_patcher.check.code.reading.plugin import PythonFile
 from mlu_patcher.check.code.scene import Scene
 from mlu_patcher.check.code.setting import EditedModule
+from mlu_patcher.check.code.typed.reachability import VERSION_INFO, all_reachable
 from mlu_patcher.check.code.typed.stubs import ANYTHING_ELSE
 from mlu_patcher.manifest.patch import Edit
 from mlu_patcher.manifest.problems import Location
@@ -66,7 +67,7 @@ class Documents:
         if file not in self._made:
             splices, imports = self._typed_receivers(file)
             text = rewriting.spliced(file.text, [*self.scene.splices(file), *splices])
-            text = _DIRECTIVE.sub(lambda match: match[1] + "_" * len(match[2]), text) + "".join(imports)
+            text = all_checked(text) + "".join(imports)
             self._made[file] = Document(f"{file.top_package}/{file.path_in_package}", text, file)
         return self._made[file]
 
@@ -78,7 +79,9 @@ class Documents:
         """By module."""
         resolver = (self.scene.workspace.upstream or self.scene.workspace).resolver
         return {
-            module: Document(f"vllm/{path}", edited.text, edits=dict(_new_lines(resolver.text(module), edited)))
+            module: Document(
+                f"vllm/{path}", all_checked(edited.text), edits=dict(_new_lines(resolver.text(module), edited))
+            )
             for module, edited in self.scene.setting.edited.items()
             if (path := resolver.file_of(module))
         }
@@ -87,7 +90,7 @@ class Documents:
         """What goes into the sandbox."""
         resolver, plugin = self.scene.workspace.resolver, self.scene.plugin
         tree = resolver.trees["vllm"]
-        files = {f"vllm/{path}": tree.read(path) for path in tree.paths if path.endswith(".py")}
+        files = {f"vllm/{path}": _for_any_python(tree.read(path)) for path in tree.paths if path.endswith(".py")}
         for name, own in self.scene.served.items():
             path = f"vllm/{resolver.file_of(name)}" if resolver.file_of(name) else name.replace(".", "/") + ".py"
             files[path] = f"from {own} import *{ANYTHING_ELSE}".encode()
@@ -124,6 +127,18 @@ class Documents:
                 types.append(f"type[{name}]" if gets_class else name)
             splices.append(rewriting.Splice([*block.receiver_end, *block.receiver_end], f': "{" | ".join(types)}"'))
         return splices, imports
+
+
+def all_checked(text: str) -> str:
+    """The text without what makes ty keep quiet about a part of it."""
+    return _DIRECTIVE.sub(lambda match: match[1] + "_" * len(match[2]), all_reachable(text))
+
+
+def _for_any_python(source: bytes) -> bytes:
+    """A module of vLLM's, whose constants may be what a plugin asks for the version of Python."""
+    if VERSION_INFO.encode() not in source:
+        return source
+    return all_reachable(source.decode("utf-8", "replace"), (VERSION_INFO,)).encode()
 
 
 def _new_lines(upstream: str, edited: EditedModule) -> Iterator[tuple[int, Location]]:

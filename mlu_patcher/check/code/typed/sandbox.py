@@ -15,7 +15,7 @@ _SETTINGS = """
 root = ["."]
 python = "../environment"
 python-version = "3.13"
-python-platform = "linux"
+python-platform = "all"
 
 [analysis]
 respect-type-ignore-comments = false
