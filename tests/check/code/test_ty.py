@@ -5,6 +5,9 @@ import zipfile
 
 import pytest
 
+from mlu_patcher.check.code.typed.program import find_ty
+from mlu_patcher.check.code.typed.proof import misread_rules
+from mlu_patcher.check.code.typed.rules import RULES, Rule
 from tests.support.upgrade import NEW, RELEASES, check_as_marked, marked, places, result_of, set_up
 
 BEFORE, AFTER = "class Box:\n    width = 1\n", "class Box: ...\nclass Other:\n    width = 1\n"
@@ -65,6 +68,60 @@ def test_a_time_out_is_an_error(world):
     done = world.python("-c", impatient + "from mlu_patcher.cli.main import main; main()", "check", "plug", *RELEASES)
     assert done.returncode == 1
     assert "error[unresolved]: ty gave no answer within 0.2 seconds" in done.stdout
+
+
+def ty_that_says(world, old, new):
+    """The real ty with one piece of its answers reworded. Each start is noted."""
+    script = f"""
+import subprocess, sys
+open(sys.argv[0] + ".runs", "a").write("x")
+ty = subprocess.Popen([{str(find_ty().program)!r}, *sys.argv[1:]], stdout=subprocess.PIPE)
+while header := ty.stdout.readline():
+    ty.stdout.readline()
+    body = ty.stdout.read(int(header.split()[1])).replace({old.encode()!r}, {new.encode()!r})
+    sys.stdout.buffer.write(b"Content-Length: %d\\r\\n\\r\\n%s" % (len(body), body))
+    sys.stdout.buffer.flush()
+"""
+    stand_in_for_ty(world, script)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a script that can be started")
+@pytest.mark.parametrize(
+    ("old", "new", "misread"),
+    [
+        ('"missing-argument"', '"argument-missing"', "missing-argument"),
+        ("Argument `c`", "Keyword 'c'", "unknown-argument"),
+        ("Unresolved attribute", "Cannot set attribute", "missing-attribute"),
+        ("<super:", "<parent:", "missing-attribute"),
+        ("not defined on `None` in", "absent from `None` in", "missing-union-attribute"),
+        ('"uri":"file://', '"uri":"file:///elsewhere', "go-to-definition"),
+    ],
+)
+def test_a_ty_that_answers_otherwise_fails_a_strict_check(world, old, new, misread):
+    set_up(world, BEFORE, BEFORE, PLUGIN)
+    ty_that_says(world, old, new)
+    severity, code, message = only_finding(world)
+    assert (severity, code) == ("warning", "unresolved")
+    assert f"does not report `{misread}` as expected" in message
+    assert world.python("-m", "mlu_patcher", "check", "plug", *RELEASES, "--strict").returncode == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a script that can be started")
+def test_each_build_of_ty_is_proved_once(world):
+    set_up(world, BEFORE, BEFORE, PLUGIN)
+    ty_that_says(world, "not-callable", "not-callable")
+    assert result_of(world)["findings"] == []
+    world.write({"plug/a.py": PLUGIN + "changed = 1\n"})
+    assert result_of(world)["findings"] == []
+    assert world.read("fake-ty.runs") == "xxx", "one proof and two checks"
+    ty_that_says(world, "not-callable", "non-callable")
+    assert "`not-callable`" in only_finding(world)[2]
+
+
+def test_a_rule_without_an_example_is_not_proved(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLU_PATCHER_CACHE_DIR", str(tmp_path))
+    monkeypatch.setitem(RULES, "invalid-await", Rule("type", []))
+    assert misread_rules(find_ty()) == ["invalid-await"]
 
 
 def test_files_that_cannot_be_read_are_errors_and_the_others_are_checked(world):

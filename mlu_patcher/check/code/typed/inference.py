@@ -11,6 +11,8 @@ from mlu_patcher.check.code.reading.plugin import PythonFile
 from mlu_patcher.check.code.typed.dependencies import Dependencies
 from mlu_patcher.check.code.typed.documents import Document, Documents
 from mlu_patcher.check.code.typed.program import Ty
+from mlu_patcher.check.code.typed.proof import misread_rules
+from mlu_patcher.check.code.typed.rules import TESTED_VERSION
 from mlu_patcher.check.code.typed.sandbox import Sandbox
 from mlu_patcher.check.code.typed.server import TyFailure
 from mlu_patcher.check.code.typed.session import Session, ask_about_each
@@ -41,8 +43,19 @@ class Inference:
         if self._ty is None:
             yield from (_without_ty(_start_of(document)) for document in documents)
             return
+        try:
+            misread = misread_rules(self._ty) if documents else []
+        except TyFailure as failure:
+            self.has_failed = True
+            yield from (_failed(failure, _start_of(document)) for document in documents)
+            return
+        yield from self._findings_in(documents, self._ty)
+        if misread:
+            yield from (_not_understood(misread, _start_of(document)) for document in documents)
+
+    def _findings_in(self, documents: list[Document], ty: Ty) -> Iterator[Finding]:
         scenes = filter(None, [self._comparison.now, self._comparison.then])
-        shared_key = fingerprint(self._ty.identity, *(scene.setting.key for scene in scenes))
+        shared_key = fingerprint(ty.identity, *(scene.setting.key for scene in scenes))
         entries = {document.path: Entry("typed", shared_key, self._key(document)) for document in documents}
         unknown = []
         for document in documents:
@@ -50,7 +63,7 @@ class Inference:
                 yield from map(stored.finding_from, entries[document.path].read())
             except LookupError:
                 unknown.append(document)
-        outcomes = self._suspects(self._ty.program, unknown)
+        outcomes = self._suspects(ty.program, unknown)
         for document in unknown:
             outcome = outcomes[document.path]
             if isinstance(outcome, TyFailure):
@@ -106,6 +119,13 @@ def _start_of(document: Document) -> Location:
 def _without_ty(where: Location) -> Finding:
     message = f"ty is not installed, so {_UNSEEN}"
     return Finding("unresolved", message, "run `check` where `pip install ty` works", location=where, cause=message)
+
+
+def _not_understood(rules: list[str], where: Location) -> Finding:
+    names = ", ".join(f"`{rule}`" for rule in rules)
+    message = f"this version of ty does not report {names} as expected, so calls and attributes are only partly checked"
+    advice = f"upgrade mlu-patcher, or `pip install ty=={TESTED_VERSION}`"
+    return Finding("unresolved", message, advice, location=where, cause=message)
 
 
 def _failed(failure: TyFailure, where: Location) -> Finding:

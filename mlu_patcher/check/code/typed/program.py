@@ -4,6 +4,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
+from mlu_patcher.source.trees import stamp_of
+
 
 class Ty(NamedTuple):
     program: Path
@@ -14,7 +16,6 @@ def find_ty() -> Ty | None:
     """The one that was installed with this package, and never one that merely is on the PATH."""
     try:
         program = Path(import_module("ty").find_ty_bin())
-        status = program.stat()
+        return Ty(program, f"{program} {stamp_of(program)}")
     except (ImportError, AttributeError, OSError):
         return None
-    return Ty(program, f"{program} {status.st_size} {status.st_mtime_ns}")

@@ -16,11 +16,13 @@ from mlu_patcher.source.cache import remember
 
 VERSION_INFO, _TYPE_CHECKING, _NO_TYPE_CHECK = "version_info", "TYPE_CHECKING", "no_type_check"
 _BACKPORTS_AND_STANDARD_LIBRARY = {"typing_extensions", *sys.stdlib_module_names}
+_NAMES = (VERSION_INFO, _TYPE_CHECKING, _NO_TYPE_CHECK)
 _UNKNOWN_LETTER = "Q"  # Nothing defines a name that only repeats it.
+UNKNOWN_NAMES = {_UNKNOWN_LETTER * len(name) for name in _NAMES}
 _LEAVING = (ast.Return, ast.Raise, ast.Continue, ast.Break, ast.Assert)
 
 
-def all_reachable(text: str, names: tuple[str, ...] = (VERSION_INFO, _TYPE_CHECKING, _NO_TYPE_CHECK)) -> str:
+def all_reachable(text: str, names: tuple[str, ...] = _NAMES) -> str:
     """The text with these names unknown to ty. Every line keeps its number, and every expression its column."""
     if not any(name in text for name in names):
         return text

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from mlu_patcher.cache_folder import SCRATCH_PREFIX, cache_folder
-from mlu_patcher.check.code.typed.complaints import RULES
+from mlu_patcher.check.code.typed.complaints import ENABLED_RULES
+from mlu_patcher.check.code.typed.server import TyFailure
 from mlu_patcher.check.code.typed.stubs import STUBS
 
 _SETTINGS = """
@@ -27,7 +28,7 @@ exclude = ["!**/dist/", "!**/venv/", "!**/_build/", "!**/node_modules/", "!**/__
 
 [rules]
 all = "ignore"
-""" + "".join(f'{rule} = "error"\n' for rule in RULES)
+""" + "".join(f'{rule} = "error"\n' for rule in ENABLED_RULES)
 _IMPORTABLE = re.compile(r"(\w{1,80}/){0,30}\w{1,200}\.py")
 
 
@@ -41,6 +42,12 @@ class Sandbox:
 
     def fill(self, files: Mapping[str, bytes]) -> Path:
         """The project's folder, with just these files in it. Its parent serves as ty's home."""
+        try:
+            return self._write(files)
+        except OSError as error:
+            raise TyFailure(f"could not be given its files: {error.strerror}") from None
+
+    def _write(self, files: Mapping[str, bytes]) -> Path:
         project = self._project()
         # Only what Python could import, so that no name from an archive can lead out of the folder.
         wanted = {path: text.encode() for path, text in STUBS.items()}

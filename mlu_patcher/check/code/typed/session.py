@@ -69,8 +69,8 @@ def ask_about_each(
         return {}
     try:
         project = sandbox.fill(documents.all_files())
-    except OSError as error:
-        return dict.fromkeys([one.path for one in wanted], TyFailure(f"could not be given its files: {error.strerror}"))
+    except TyFailure as failure:
+        return dict.fromkeys([one.path for one in wanted], failure)
     return dict(_with_restarts(program, project, documents.scene, list(wanted), ask))
 
 

@@ -52,7 +52,7 @@ def _suspect(complaint: Complaint, session: Session, tree: ast.Module) -> Suspec
     if complaint.kind == "attribute":
         before_the_dot = end - len("".join(complaint.words).encode()) - 2
         classes: Callable[[], list[Symbol]] = list
-        if "type `Self@" in complaint.message:  # ty does not say where that type is defined.
+        if complaint.receiver == "self":  # ty does not say where that type is defined.
             classes = partial(session.classes_around, line)
         elif before_the_dot >= 0:
             classes = session.definitions(line, before_the_dot, of_type=True)

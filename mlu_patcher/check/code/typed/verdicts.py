@@ -18,7 +18,6 @@ from mlu_patcher.source.read.modules import module_name
 from mlu_patcher.source.read.symbols import Symbol
 
 _PRIVATE = re.compile(r"(_[A-Z]\w*)?__\w*[^_]_?")  # ty does not know that Python renames these.
-_NARROWING = re.compile(r" & ~Always(Falsy|Truthy)")
 
 
 class Verdicts:
@@ -51,12 +50,11 @@ class Verdicts:
         return finding.as_warning("; nor did it quite fit before") if first.misfitted_before else by_type
 
     def _of_attribute(self, suspect: Suspect) -> Finding | None:
-        name, message = "".join(suspect.complaint.words), suspect.complaint.message
+        name, is_write = "".join(suspect.complaint.words), suspect.complaint.is_write
         if _PRIVATE.fullmatch(name):
             return None
-        is_write = message.startswith(("Unresolved attribute", "Cannot assign"))
         classes = [cls for cls in self._classes_of(suspect) if not declarer_of(self.now.resolver, cls, name)]
-        owner = self._owner_of(suspect, classes, name, is_write=is_write)
+        owner = self._owner_of(suspect, classes, name)
         if owner is None:
             return None
         finding = wording.attribute_missing(
@@ -66,18 +64,18 @@ class Verdicts:
         if current is None or current.kind != "class":
             return finding
         if declarer_of(self.now.resolver, current, name):
-            return self._of_another_type(suspect, finding, is_write=is_write)
+            return self._of_another_type(suspect, owner, name)
         if is_write:
             return finding
         if self._may_have(current, name):
             return finding.as_warning(" that source shows")
         return replace(finding, is_by_declared_type=all(is_vllm(cls.module) for cls in classes))
 
-    def _owner_of(self, suspect: Suspect, classes: list[Symbol], name: str, *, is_write: bool) -> Symbol | None:
+    def _owner_of(self, suspect: Suspect, classes: list[Symbol], name: str) -> Symbol | None:
         """The class of vLLM's that should have the attribute. None if its absence is not vLLM's doing."""
         if self._then(suspect):
             return self._earlier_owner(suspect, classes, name)
-        if not classes or is_write or self._may_have(classes[0], name):
+        if not classes or suspect.complaint.is_write or self._may_have(classes[0], name):
             return None
         return vllm_ancestors(self.now.resolver, classes[0])[0]
 
@@ -89,20 +87,20 @@ class Verdicts:
         unedited = upstream.target(wording.target_of(cls)).symbol
         return unedited is not None and unedited.kind == "class" and may_have(upstream.resolver, unedited, name)
 
-    def _of_another_type(self, suspect: Suspect, finding: Finding, *, is_write: bool) -> Finding:
+    def _of_another_type(self, suspect: Suspect, owner: Symbol, name: str) -> Finding:
         """The class still has the attribute, so it is the object that has changed."""
-        is_sure = suspect.complaint.rule == "missing-attribute" and not is_write
-        was = finding.name.partition(":")[2].rpartition(".")[0]
-        message = f"this is no longer always a `{was}`: {_in_a_sentence(suspect.complaint.message)}"
-        cause = f"objects have changed type, and lack `{finding.name}`"
+        is_sure = suspect.complaint.rule == "missing-attribute" and not suspect.complaint.is_write
+        wanted = Target(owner.module, (*owner.path, name))
+        message = f"this is no longer always a `{wording.short(owner)}`: {suspect.complaint.message}"
+        cause = f"objects have changed type, and lack `{wanted}`"
         code = "attribute-missing" if is_sure else "type-mismatch"
-        return Finding(code, message, location=suspect.where, name=finding.name, cause=cause)
+        return Finding(code, message, location=suspect.where, name=str(wanted), cause=cause)
 
     def _classes_of(self, suspect: Suspect) -> list[Symbol]:
         """What the object may be, of vLLM's classes and their subclasses."""
         classes = [symbol for symbol in suspect.subjects if symbol.kind == "class"]
         file = self.document.file
-        if not classes and file and "<super:" in suspect.complaint.message:
+        if not classes and file and suspect.complaint.receiver == "super":
             around = [block for block in file.blocks_at(suspect.where.line) if block.kind == "class"]
             own = self.now.symbol_of(file, around[-1]) if around else None
             classes = vllm_ancestors(self.now.resolver, own)[:1] if own else []
@@ -141,15 +139,13 @@ class Verdicts:
         if self._then(suspect) is None:
             return None
         callee = _vllm_callee(self.now, suspect.subjects)
-        named = callee or next(self._vllm_classes_in(message), None)
-        cause = f"`{callee}` takes other types" if callee else f"types have changed: {_in_a_sentence(message)}"
-        return Finding(
-            "type-mismatch", _in_a_sentence(message), location=suspect.where, name=str(named or "vllm"), cause=cause
-        )
+        named = callee or next(self._vllm_classes_named(suspect.complaint.class_names), None)
+        cause = f"`{callee}` takes other types" if callee else f"types have changed: {message}"
+        return Finding("type-mismatch", message, location=suspect.where, name=str(named or "vllm"), cause=cause)
 
-    def _vllm_classes_in(self, message: str) -> Iterator[str]:
-        for word in re.findall(r"\b[A-Z]\w+[a-z]\w*", " ".join(re.findall("`(.*?)`", message))):
-            for file, path in self.now.workspace.tracer.catalog.files_defining(word)[:1]:
+    def _vllm_classes_named(self, names: Sequence[str]) -> Iterator[str]:
+        for name in names:
+            for file, path in self.now.workspace.tracer.catalog.files_defining(name)[:1]:
                 yield f"{module_name(file)}:{'.'.join(path)}"
 
 
@@ -161,8 +157,3 @@ def _vllm_callee(scene: Scene | None, definitions: list[Symbol]) -> Symbol | Non
         if symbol.kind == "function":
             return symbol if is_vllm(symbol.module) else None
     return None
-
-
-def _in_a_sentence(message: str) -> str:
-    plain = _NARROWING.sub("", message)
-    return plain[:1].lower() + plain[1:]
