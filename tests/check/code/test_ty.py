@@ -169,3 +169,20 @@ def test_a_change_in_one_file_is_seen_from_the_files_that_import_it(world):
     assert places(result_of(world)["findings"]) == {("plug/user.py", 2, "error", "attribute-missing")}
     world.write({"plug/maker.py": maker.format("Own")})
     assert result_of(world)["findings"] == []
+
+
+@pytest.mark.parametrize(
+    ("user", "in_vllm"),
+    [
+        ("import importlib, vllm\nimportlib.import_module('plug.maker').make().width\n", ""),
+        ("from vllm.bridge import make\nmake().width\n", "from plug.maker import make\n"),
+    ],
+    ids=["by name", "through vLLM"],
+)
+def test_so_it_is_from_those_that_reach_it_without_an_import_statement(world, user, in_vllm):
+    maker = "from vllm.m import Box\nclass Own:\n    width = 1\ndef make() -> {}: ...\n"
+    old, new = ({"m": text, "bridge": in_vllm} for text in (BEFORE, AFTER))
+    set_up(world, old, new, {"user.py": user, "maker.py": maker.format("Own")})
+    assert ("plug/user.py", 2, "error", "attribute-missing") not in places(result_of(world)["findings"])
+    world.write({"plug/maker.py": maker.format("Box")})
+    assert ("plug/user.py", 2, "error", "attribute-missing") in places(result_of(world)["findings"])

@@ -4,7 +4,7 @@ import ast
 import difflib
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from mlu_patcher import syntax
@@ -22,8 +22,6 @@ from mlu_patcher.source.read.symbols import Symbol, shape_of
 
 # Comments that ty would obey: one silences it, and the other takes a file out of the project.
 _DIRECTIVE = re.compile(r"(#\s*)(ty:\s*ignore|/// script)")
-# ty infers an attribute's type from what methods assign to it, and tells a generator by its `yield`.
-_GIVES_A_TYPE = re.compile(r"\b(self|cls)\.\w+ *(=(?!=)|:|, [\w., ]*=(?!=))|\b(global|yield)\b")
 
 
 @dataclass(frozen=True)
@@ -38,16 +36,6 @@ class Document:
         if self.file:
             return self.file.location(line, column) if line <= len(self.file.lines) else None
         return (self.edits or {}).get(line)
-
-    def around(self, lines: Collection[int]) -> "Document":
-        """Without the bodies of the functions that cannot bear on these lines."""
-        if (file := self.file) is None:
-            return self
-
-        def matters(block: Block) -> bool:
-            return block.holds_any(lines) or bool(_GIVES_A_TYPE.search("\n".join(file.code_of(block))))
-
-        return replace(self, text=file.without_bodies(self.text, matters))
 
     def tree_at(self, lines: Collection[int]) -> ast.Module:
         """It is complete only in the functions that hold these lines."""

@@ -31,7 +31,8 @@ class Inference:
         self._comparison, self._ty = comparison, ty
         self._now = Documents(comparison, comparison.now)
         self._then = Documents(comparison, comparison.then) if comparison.then else None
-        self._dependencies = Dependencies(comparison.plugin)
+        self._scenes = list(filter(None, [comparison.now, comparison.then]))
+        self._dependencies = Dependencies(comparison.plugin, self._scenes)
         self._key_of_file = cache(self._find_key_of_file)
         self.has_failed = False  # So another run may find more.
 
@@ -54,8 +55,7 @@ class Inference:
             yield from (_not_understood(misread, _start_of(document)) for document in documents)
 
     def _findings_in(self, documents: list[Document], ty: Ty) -> Iterator[Finding]:
-        scenes = filter(None, [self._comparison.now, self._comparison.then])
-        shared_key = fingerprint(ty.identity, *(scene.setting.key for scene in scenes))
+        shared_key = fingerprint(ty.identity, *(scene.setting.key for scene in self._scenes))
         entries = {document.path: Entry("typed", shared_key, self._key(document)) for document in documents}
         unknown = []
         for document in documents:
@@ -81,8 +81,7 @@ class Inference:
         return imports_a_way_to_it or self._now.has_typed_receivers(file)
 
     def _key(self, document: Document) -> str:
-        served = [self._comparison.plugin.files[module] for module in self._comparison.now.served.values()]
-        seen = self._dependencies.reached_from([*served, *filter(None, [document.file])])
+        seen = self._dependencies.reached_from(document.file)
         return fingerprint(document.path, *map(self._key_of_file, seen))
 
     def _find_key_of_file(self, file: PythonFile) -> str:
@@ -101,10 +100,7 @@ class Inference:
         with closing(Sandbox()) as sandbox:
             found = ask_about_each(program, sandbox, self._now, documents, suspects_in)
             suspects = {path: outcome for path, outcome in found.items() if outcome and isinstance(outcome, list)}
-            earlier = []
-            for document in filter(None, (self._earlier(one) for one in documents if one.path in suspects)):
-                lines = [suspect.complaint.span[0] for suspect in suspects[document.path]]
-                earlier.append(document.around(lines))
+            earlier = list(filter(None, (self._earlier(one) for one in documents if one.path in suspects)))
 
             def subtract(session: Session) -> list[Suspect]:
                 return new_since(session, suspects[session.document.path])

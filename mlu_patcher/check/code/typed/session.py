@@ -27,7 +27,9 @@ class Session:
 
     def complaints(self) -> list[Complaint]:
         found = complaints_in(self.document, self._server.diagnostics(self._project / self.document.path))
-        return [one for one in found if one.kind != "name" or "import *" in self.document.text]
+        file = self.document.file
+        has_star_import = file is not None and any(one.name == "*" for one in file.facts.imports)
+        return [one for one in found if one.kind != "name" or has_star_import]
 
     def definitions(self, line: int, column: int, *, of_type: bool = False) -> Callable[[], list[Symbol]]:
         """The innermost function or class around each definition. What lies outside the sandbox is `external`.
