@@ -80,7 +80,7 @@ def hook_mlu_patcher():
     )
     finder.ask_finders = charged_to("vllm", finder.ask_finders)
     finder.WatchingLoader.exec_module = charged_to("tool", finder.WatchingLoader.exec_module)
-    slot.Slot.load_patches = charged_to("tool", slot.Slot.load_patches)
+    slot.TargetSlot.load_patches = charged_to("tool", slot.TargetSlot.load_patches)
 
 
 def hook_wrapt():

@@ -17,15 +17,15 @@ else:
         if name == "compat":
             return import_module("mlu_patcher.compat")
         if name in __all__:
-            home = "errors" if name == "PatchError" else "runtime.api"
-            return getattr(import_module(f"mlu_patcher.{home}"), name)
+            module = "errors" if name == "PatchError" else "runtime.api"
+            return getattr(import_module(f"mlu_patcher.{module}"), name)
         raise AttributeError(f"module 'mlu_patcher' has no attribute {name!r}")
 
 
 __all__ = ["PatchError", "applied", "apply", "compat", "disabled", "status"]
 
 
-class _Sleeper:
+class _StartupFinder:
     """An import finder that does nothing until someone looks for vLLM, or for another package that has patches."""
 
     mlu_patcher_role = "waits for vLLM"
@@ -46,7 +46,7 @@ def _may_have_patches(package: str) -> bool:
         return False
     process = getattr(_sys.modules.get("mlu_patcher.runtime.process"), "PROCESS", None)
     # Once it has started, its own hook knows the patched packages.
-    if package == __name__ or getattr(process, "has_met_vllm", False):
+    if package == __name__ or getattr(process, "has_seen_first_import", False):
         return False
     try:
         from mlu_patcher._other_packages import may_have_patches
@@ -57,8 +57,8 @@ def _may_have_patches(package: str) -> bool:
 
 def _install() -> None:
     """Called by the start-up file."""
-    if _Sleeper not in _sys.meta_path:  # type: ignore[comparison-overlap]
-        _sys.meta_path.insert(0, _Sleeper)  # type: ignore[arg-type]
+    if _StartupFinder not in _sys.meta_path:  # type: ignore[comparison-overlap]
+        _sys.meta_path.insert(0, _StartupFinder)  # type: ignore[arg-type]
         if "MLU_PATCHER_PATH" in _os.environ or "MLU_PATCHER_REPORT_DIR" in _os.environ:
             from mlu_patcher._paths import anchor_paths
 

@@ -15,17 +15,17 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 __path__: list[str] = []
-_admitted: WeakValueDictionary[tuple[str, str], FunctionType] = WeakValueDictionary()
+_by_second_name: WeakValueDictionary[tuple[str, str], FunctionType] = WeakValueDictionary()
 _owners: set[tuple[str, str]] = set()  # The classes on the way to an admitted method.
 
 
-def admit(function: FunctionType) -> None:
+def add_second_name(function: FunctionType) -> None:
     real_module, qualified_name = str(function.__module__), function.__qualname__
     if "<" in qualified_name or real_module.startswith(__name__):  # No name ever led to it, or one does.
         return
     for number in count():
         module = f"{__name__}.{real_module.replace('.', '/')}#{number}"
-        if _admitted.setdefault((module, qualified_name), function) is function:
+        if _by_second_name.setdefault((module, qualified_name), function) is function:
             break
     path = qualified_name.split(".")
     _owners.update((module, ".".join(path[:length])) for length in range(1, len(path)))
@@ -43,8 +43,8 @@ class _Shadow(ModuleType):
     def __getattr__(self, name: str) -> Any:
         path = [*self._path, name]
         key = (self.__name__, ".".join(path))
-        if key in _admitted:
-            return _admitted[key]
+        if key in _by_second_name:
+            return _by_second_name[key]
         if key in _owners:
             return _Shadow(self.__name__, path)
         if name.startswith("__") and not self._path:  # Tools that look at every module ask for these.

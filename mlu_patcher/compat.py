@@ -6,9 +6,9 @@ from typing import Any
 
 from mlu_patcher.errors import PatchError
 from mlu_patcher.runtime.objects import descriptors
-from mlu_patcher.runtime.objects.places import MISSING, Attribute, is_class, members, namespace
+from mlu_patcher.runtime.objects.places import MISSING, AttributePlace, is_class, members, namespace
 from mlu_patcher.runtime.process import PROCESS
-from mlu_patcher.runtime.report.record import Record
+from mlu_patcher.runtime.report.states import Record
 
 __all__ = ["MluHijackObject"]
 
@@ -17,7 +17,7 @@ class MluHijackObject:
     @classmethod
     def apply_hijack(cls, obj: Any, org_func: Any, hijack_func: Any, verify_orig_func_exists: bool = False) -> None:
         """Set `hijack_func` on `obj`, in place of `org_func`: a name, a function or a property."""
-        place = Attribute(obj, _name_of(org_func, obj))
+        place = AttributePlace(obj, _name_of(org_func, obj))
         original = place.visible()
         if verify_orig_func_exists and original is MISSING:
             raise PatchError(f"`{_target(place)}` does not exist")
@@ -39,7 +39,7 @@ class MluHijackObject:
 
 @dataclass(eq=False)
 class _Hijack:
-    place: Attribute
+    place: AttributePlace
     given: Any
     previous: Any
     installed: Any
@@ -79,7 +79,7 @@ def _name_of(original: Any, owner: Any) -> str:
     return own_name
 
 
-def _target(place: Attribute) -> str:
+def _target(place: AttributePlace) -> str:
     owner = place.owner
     if isinstance(owner, ModuleType):
         return f"{owner.__name__}:{place.name}"

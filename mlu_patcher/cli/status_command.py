@@ -8,7 +8,6 @@ import click
 
 from mlu_patcher.cli import options, patch_rows, status_text, terminal
 from mlu_patcher.runtime.report.probe import probe
-from mlu_patcher.runtime.report.record import Record
 from mlu_patcher.runtime.report.reports import (
     Report,
     disagreements,
@@ -17,6 +16,7 @@ from mlu_patcher.runtime.report.reports import (
     sets_not_applied,
     unported,
 )
+from mlu_patcher.runtime.report.states import Record
 
 
 @click.command("status")

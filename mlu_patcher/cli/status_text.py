@@ -8,11 +8,11 @@ from mlu_patcher.cli.layout import Entry
 from mlu_patcher.cli.patch_rows import label, rank
 from mlu_patcher.cli.terminal import bold, coloured, consecutive, counted, message, plain, prose
 from mlu_patcher.manifest.discovery import SHIPPED_SETS
-from mlu_patcher.runtime.report.record import Record
 from mlu_patcher.runtime.report.reports import Report, by_patch
+from mlu_patcher.runtime.report.states import Record
 
 _HEADINGS = ("process", "host", "pid", "time", "digest")
-Fates = dict[int, Record]  # One patch's record in each report that has one, by the report's position.
+PatchRecords = dict[int, Record]  # One patch's record in each report that has one, by the report's position.
 
 
 def of_one_process(report: Report) -> Iterator[str]:
@@ -26,16 +26,16 @@ def of_one_process(report: Report) -> Iterator[str]:
 
 
 def of_a_service(reports: list[Report], warnings: list[str], named_sets: Collection[str]) -> Iterator[str]:
-    patches = sorted(by_patch(reports).values(), key=lambda fates: _rank(fates, len(reports)))
-    skipped = [fates for fates in patches if _is_skipped_in_all(fates, len(reports))]
-    shown = [fates for fates in patches if named_sets or not _is_for_other_setups(fates, len(reports))]
+    patches = sorted(by_patch(reports).values(), key=lambda records: _rank(records, len(reports)))
+    skipped = [records for records in patches if _is_skipped_in_all(records, len(reports))]
+    shown = [records for records in patches if named_sets or not _is_for_other_setups(records, len(reports))]
     headings = [[bold(title), *(plain(getattr(report, title)) for report in reports)] for title in _HEADINGS]
-    rows = [[_name(_first(fates)), *(_cell(fates.get(column)) for column in range(len(reports)))] for fates in shown]
+    rows = [[_name(_first(row)), *(_cell(row.get(column)) for column in range(len(reports)))] for row in shown]
     if terminal.fits([*headings, *rows]):
         yield from terminal.table([*headings, *rows])
     else:
         yield from (*_numbered_processes(reports), "")
-        yield from terminal.stack([_summary(fates, len(reports)) for fates in shown])
+        yield from terminal.stack([_summary(records, len(reports)) for records in shown])
     yield from (message("warning", warning) for warning in [*_unevenness(shown), *warnings])
     yield from (message("note", remark) for remark in _remarks(shown))
     agreement = "the same digest" if len({report.digest for report in reports}) == 1 else "different digests"
@@ -54,20 +54,20 @@ def _numbered_processes(reports: list[Report]) -> Iterator[str]:
     return terminal.table(rows, entries)
 
 
-def _summary(fates: Fates, processes: int) -> Entry:
+def _summary(records: PatchRecords, processes: int) -> Entry:
     """The processes are grouped by what became of the patch, so any number of them fits."""
     groups: dict[tuple[str, str], list[int]] = defaultdict(list)
     for position in range(processes):
-        record = fates.get(position)
+        record = records.get(position)
         reason = record.detail if record and record.state == "skipped" else ""  # Other details get lines of their own.
         groups[_cell(record) if record else "absent", reason].append(position + 1)
     details = []
     for (cell, reason), numbers in groups.items():
         where = "all" if len(groups) == 1 else _spans(numbers)
         details.append(_with_detail(f"{cell} in {where}", reason))
-    first = _first(fates)
-    problem = next((record.state for record in fates.values() if record.is_problem), None)
-    state = coloured(problem or first.state) if problem or _agree(fates, processes) else coloured("mixed", "warning")
+    first = _first(records)
+    problem = next((record.state for record in records.values() if record.is_problem), None)
+    state = coloured(problem or first.state) if problem or _agree(records, processes) else coloured("mixed", "warning")
     return Entry(state, _name(first), [f"{plain(first.set)}: {'; '.join(details)}"])
 
 
@@ -76,47 +76,47 @@ def _spans(numbers: list[int]) -> str:
     return ", ".join(f"#{run[0]}" if len(run) == 1 else f"#{run[0]}-{run[-1]}" for run in consecutive(numbers))
 
 
-def _rank(fates: Fates, processes: int) -> tuple[bool, ...]:
+def _rank(records: PatchRecords, processes: int) -> tuple[bool, ...]:
     """A failure comes before a patch on which the processes only differ."""
-    has_failed = any(record.is_problem for record in fates.values())
-    is_problem = has_failed or len(fates) < processes or _is_uneven(fates)
-    return not has_failed, *rank(_first(fates).set, is_problem=is_problem, is_in="applied" in _states(fates))
+    has_failed = any(record.is_problem for record in records.values())
+    is_problem = has_failed or len(records) < processes or _is_uneven(records)
+    return not has_failed, *rank(_first(records).set, is_problem=is_problem, is_in="applied" in _states(records))
 
 
-def _is_skipped_in_all(fates: Fates, processes: int) -> bool:
-    return _states(fates).count("skipped") == processes
+def _is_skipped_in_all(records: PatchRecords, processes: int) -> bool:
+    return _states(records).count("skipped") == processes
 
 
-def _is_for_other_setups(fates: Fates, processes: int) -> bool:
+def _is_for_other_setups(records: PatchRecords, processes: int) -> bool:
     """A shipped patch that no process has is only counted. The user's own would be missed."""
-    return _first(fates).set in SHIPPED_SETS and _is_skipped_in_all(fates, processes)
+    return _first(records).set in SHIPPED_SETS and _is_skipped_in_all(records, processes)
 
 
-def _agree(fates: Fates, processes: int) -> bool:
-    return len(fates) == processes and len(set(_states(fates))) == 1
+def _agree(records: PatchRecords, processes: int) -> bool:
+    return len(records) == processes and len(set(_states(records))) == 1
 
 
-def _is_uneven(fates: Fates) -> bool:
-    return {"applied", "skipped"} <= set(_states(fates))
+def _is_uneven(records: PatchRecords) -> bool:
+    return {"applied", "skipped"} <= set(_states(records))
 
 
-def _unevenness(patches: list[Fates]) -> Iterator[str]:
+def _unevenness(patches: list[PatchRecords]) -> Iterator[str]:
     if uneven := list(filter(_is_uneven, patches)):
         yield f"{counted(len(uneven), 'patch')} applied in some processes and skipped in others"
 
 
-def _remarks(patches: list[Fates]) -> list[str]:
+def _remarks(patches: list[PatchRecords]) -> list[str]:
     """What the processes say about patches that did apply, such as `no-effect`, each once."""
-    applied = [record for fates in patches for record in fates.values() if record.state == "applied"]
+    applied = [record for records in patches for record in records.values() if record.state == "applied"]
     return list(dict.fromkeys(f"`{record.set}/{record.id}`: {record.detail}" for record in applied if record.detail))
 
 
-def _first(fates: Fates) -> Record:
-    return next(iter(fates.values()))
+def _first(records: PatchRecords) -> Record:
+    return next(iter(records.values()))
 
 
-def _states(fates: Fates) -> list[str]:
-    return [record.state for record in fates.values()]
+def _states(records: PatchRecords) -> list[str]:
+    return [record.state for record in records.values()]
 
 
 def _name(record: Record) -> str:

@@ -16,8 +16,8 @@ from mlu_patcher.runtime.hook import set_modules
 from mlu_patcher.runtime.log import logger
 from mlu_patcher.runtime.objects.places import is_class, subclasses
 from mlu_patcher.runtime.process import PROCESS
-from mlu_patcher.runtime.refusal import Refusal
-from mlu_patcher.runtime.report.record import Record
+from mlu_patcher.runtime.refusal import PatchRefusal
+from mlu_patcher.runtime.report.states import Record
 
 
 def apply(*paths: str | os.PathLike[str]) -> None:
@@ -94,23 +94,25 @@ def status() -> list[Record]:
 def follow_environment() -> None:
     """Start if the start-up file did not, and honour variables that arrived after vLLM was imported."""
     PROCESS.started_by_vllm = True
-    ledger = PROCESS.ledger
-    in_force = [patch for patch in ledger.plan.active if PROCESS.status.outcome_of(patch).state == "applied"]
-    reasons = {patch: _why_lasting(patch) for patch in in_force if not patch.shapes_module}
-    reasons.update(PROCESS.served.why_lasting(in_force))
+    states = PROCESS.states
+    in_force = [patch for patch in states.plan.active if PROCESS.status.outcome_of(patch).state == "applied"]
+    reasons = {patch: _why_irreversible(patch) for patch in in_force if not patch.shapes_module}
+    reasons.update(PROCESS.served.why_irreversible(in_force))
     PROCESS.sync()
     message = "the variables that turn it off arrived after it was applied"
-    dropped = list(filter(ledger.is_dropped, in_force))
-    reasons.update(PROCESS.edits.why_lasting(dropped))
+    dropped = list(filter(states.is_dropped, in_force))
+    reasons.update(PROCESS.edits.why_irreversible(dropped))
     for patch in dropped:
         if reason := reasons.get(patch):
-            ledger.fail_for_good(Refusal(patch, None, f"{message}, and {reason}; set them before vLLM is imported"))
+            states.fail_permanently(
+                PatchRefusal(patch, None, f"{message}, and {reason}; set them before vLLM is imported")
+            )
         else:
             logger.warning("%s: %s; it is taken back, but what it has computed stays", patch.location, message)
     PROCESS.catch_up()
 
 
-def _why_lasting(patch: Patch) -> str | None:
+def _why_irreversible(patch: Patch) -> str | None:
     if not patch.action.installs:
         return f"a `{patch.action}` cannot be undone"
     slot = PROCESS.status.slot_of(patch)
@@ -121,11 +123,11 @@ def _why_lasting(patch: Patch) -> str | None:
 
 
 def _require_reversible() -> None:
-    """A patch that stayed in would let a test compare it with itself."""
-    if not any(patch.shapes_module for patch in PROCESS.ledger.plan.active):
+    """Raise if a patch cannot be turned off. A patch that stayed in would let a test compare it with itself."""
+    if not any(patch.shapes_module for patch in PROCESS.states.plan.active):
         return
     _, plan = PROCESS.planner.preview(read_settings(), running_vllm_version())
-    for patch, reason in PROCESS.why_lasting(list(filter(PROCESS.ledger.applies, plan.forecast()))).items():
+    for patch, reason in PROCESS.why_irreversible(list(filter(PROCESS.states.applies, plan.forecast()))).items():
         advice = "set MLU_PATCHER_DISABLE for a new process, or name only other patches"
         raise PatchError(
             f"{patch.location}: the patch on `{patch.target}` cannot be turned off now: {reason}; {advice}"
@@ -133,7 +135,7 @@ def _require_reversible() -> None:
 
 
 def _require_known(names: Sequence[str]) -> None:
-    """With a mistyped name, a test would compare the patch with itself."""
+    """Raise for a name that is no set or patch id. With a mistyped name, a test would compare the patch with itself."""
     settings = read_settings()
     if not names or settings.all_off:
         return

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 class _CurrentStderr(logging.Handler):
-    """vLLM replaces `sys.stderr` in its workers to prefix their lines."""
+    """Writes to whatever `sys.stderr` is now, since vLLM replaces it in its workers to prefix their lines."""
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
@@ -17,7 +17,10 @@ class _CurrentStderr(logging.Handler):
 
 
 def name_files_in(package: str, set_name: str, folder: Path) -> None:
-    """The modules beside a manifest are in a package below ours, so their loggers end up at our handler."""
+    """Label the log lines of a set's modules with their file and line.
+
+    The modules beside a manifest are in a package below ours, so their loggers end up at our handler.
+    """
     _sets[package] = (set_name, folder)
     if _vllm_level == "DEBUG":
         logging.getLogger(package).setLevel(logging.DEBUG)
@@ -33,12 +36,12 @@ def _origin(record: logging.LogRecord) -> str:
 
 
 def warn_once(message: str, level: int = logging.WARNING) -> None:
-    if message not in _said:
-        _said.add(message)
+    if message not in _logged:
+        _logged.add(message)
         logger.log(level, "%s", message)
 
 
-_said: set[str] = set()
+_logged: set[str] = set()
 _sets: dict[str, tuple[str, Path]] = {}  # Each set's name and folder, by its package.
 _vllm_level = os.environ.get("VLLM_LOGGING_LEVEL", "").upper()
 logger = logging.getLogger("mlu_patcher")

@@ -1,7 +1,12 @@
-"""Reading the environment and the manifests into a plan, again whenever they change."""
+"""Reading the environment and the manifests into a plan, and refusing what fails before any target is loaded."""
 
 import os
+import sys
 from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,18 +14,20 @@ from mlu_patcher._paths import anchor_paths
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.coverage import PARTLY_APPLIED_HELP
 from mlu_patcher.manifest.discovery import discover, manifests_in, search_path, shipped_sets
-from mlu_patcher.manifest.locate import top_level_roots
+from mlu_patcher.manifest.locate import ask_finders, file_below, find_module, top_level_roots
+from mlu_patcher.manifest.names import no_module, no_package
 from mlu_patcher.manifest.patch import Patch, PatchSet
 from mlu_patcher.manifest.plan import Plan, live_plan, plan_warnings
 from mlu_patcher.manifest.problems import ManifestError
 from mlu_patcher.manifest.remembered import read_set
 from mlu_patcher.manifest.settings import DISABLED, PREFIX, Settings, read_settings, running_vllm_version
-from mlu_patcher.runtime import digest, snapshots
+from mlu_patcher.runtime import snapshots
 from mlu_patcher.runtime.hook import set_modules
-from mlu_patcher.runtime.hook.pinned import PINNED
+from mlu_patcher.runtime.hook.set_modules import PINNED
 from mlu_patcher.runtime.log import logger
 from mlu_patcher.runtime.objects.modules import LIBRARIES, OUR_PACKAGE
-from mlu_patcher.runtime.snapshots import Snapshot
+from mlu_patcher.runtime.refusal import PatchRefusal
+from mlu_patcher.runtime.snapshots import Snapshot, combined_digest, digest_of_patch
 
 _MOST_READINGS = 5
 
@@ -39,7 +46,9 @@ class _Changed(Exception):
     """A set has changed while it was read."""
 
 
-class Planner:
+class ProcessPlanner:
+    """Holds this process's plan and its digest, and plans again when the variables change."""
+
     def __init__(self) -> None:
         self.extra_paths: list[Path] = []
         self.plan = Plan([], None)
@@ -49,7 +58,7 @@ class Planner:
         self._packages: dict[str, Snapshot] = {}  # Those that patches take code from.
         self._guarded_variables: set[str] = set()
         self._inputs: object = None
-        self._digest = digest.combined([])
+        self._digest = combined_digest([])
 
     def replan(self) -> Plan | None:
         """The new plan, or None if nothing that it depends on has changed."""
@@ -60,12 +69,12 @@ class Planner:
         settings = read_settings()
         sets, plan = self.preview(settings, version)
         _require_whole(plan, settings)
-        is_news = self._inputs is None or plan.active != self.plan.active
+        has_changed = self._inputs is None or plan.active != self.plan.active
         self._adopt(plan, sets)
         set_modules.register(sets)
         for warning in plan_warnings(plan, settings, [patch_set.name for patch_set in sets]):
             logger.warning("%s", warning)
-        if is_news:
+        if has_changed:
             _announce(plan, settings, self._digest)
         self.settings = settings
         self._guarded_variables = {name for patch in plan.patches for guards in patch.guards for name, _ in guards.env}
@@ -95,12 +104,12 @@ class Planner:
 
     @property
     def digests(self) -> dict[Patch, str]:
-        """Of each active patch."""
+        """The digest of each active patch."""
         self._find_late_packages()
         return self._digests
 
     def _find_late_packages(self) -> None:
-        """A program may put a replacement's package on Python's path after it has imported vLLM."""
+        """Read the replacements' packages that the program has put on Python's path since it imported vLLM."""
         if found := [name for name, known in self._packages.items() if not known.root and top_level_roots(name)]:
             self._packages = {name: known for name, known in self._packages.items() if name not in found}
             self._adopt(self.plan, self.sets)
@@ -112,12 +121,10 @@ class Planner:
         self.plan, self.sets = plan, sets
         PINNED.pin((one.snapshot for one in sets.values()), self._packages)
         self._digests = {
-            patch: digest.digest_of_patch(
-                patch, [sets[patch.patch_set].snapshot, *map(self._packages.__getitem__, own)]
-            )
+            patch: digest_of_patch(patch, [sets[patch.patch_set].snapshot, *map(self._packages.__getitem__, own)])
             for patch, own in needed.items()
         }
-        self._digest = digest.combined([(own, sorted(patch.ignore)) for patch, own in self._digests.items()])
+        self._digest = combined_digest([(own, sorted(patch.ignore)) for patch, own in self._digests.items()])
 
     @staticmethod
     def _plan_for(sets: Sets, settings: Settings, version: str | None) -> tuple[Sets, Plan]:
@@ -153,7 +160,7 @@ class Planner:
         return sets
 
     def _export_paths(self) -> None:
-        """Children find the sets that were passed to `apply` as they find any other."""
+        """Put the sets that were passed to `apply` in MLU_PATCHER_PATH, where children find them."""
         anchor_paths()
         known = search_path()
         if missing := [path for path in self.extra_paths if path not in known]:
@@ -190,7 +197,7 @@ def _require_whole(plan: Plan, settings: Settings) -> None:
         if not settings.warn_on_error:
             raise PatchError(message)
         logger.warning("%s", message)
-    # Under `warn`, the ledger takes the rest of the file out.
+    # Under `warn`, `enforce_all_or_none` takes the rest of the file out.
     for partial in () if settings.warn_on_error else plan.partly_applied(plan.skipped.__contains__):
         message = partial.describe(plan.skipped.get)
         raise PatchError(f"{partial.left_out[0].location}: partly-applied: {message}\n  help: {PARTLY_APPLIED_HELP}")
@@ -206,3 +213,67 @@ def _announce(plan: Plan, settings: Settings, digest: str) -> None:
     release = f" to vLLM {plan.version}" if plan.version else ""
     sets = ", ".join(f"{name} ({count})" for name, count in counts.items()) or "none"
     logger.info("%d %s%s, %d skipped; sets: %s; digest %s", counts.total(), verb, release, len(skipped), sets, digest)
+
+
+# What can be refused before any target is loaded
+
+
+def certain_conflicts(plan: Plan) -> Iterator[PatchRefusal]:
+    certain = [patch for patch in plan.active if not patch.may_yield and not patch.needs]
+    overridable = {earlier for patch in plan.active for earlier in plan.relations.overrides.get(patch, ())}
+    for conflict in plan.relations.conflicts(certain, lambda patch: patch.target):
+        # A wrap that would spread a patch does no harm in a process that never imports the target.
+        if conflict.over == "scope" or "conflict" in conflict.later.ignore:
+            continue
+        if overridable.isdisjoint([conflict.earlier, conflict.later]):
+            yield PatchRefusal(conflict.later, "conflict", f"{conflict.message}; {conflict.help}")
+
+
+def patches_without_module(patches: list[Patch], may_be_supplied: Callable[[str], bool]) -> Iterator[tuple[Patch, str]]:
+    """The patches whose module does not exist, each with a message. No hook would ever fire for them."""
+    roots = cache(top_level_roots)
+    exists = cache(lambda module: _module_exists(module, roots(module.partition(".")[0])))
+    for patch in patches:
+        name = patch.target.module
+        if not (patch.target.is_module and patch.action.creates_target):
+            if not exists(name) and not may_be_supplied(name):
+                yield patch, no_module(patch.target)
+        elif (holder := _plain_module_above(name, roots(patch.target.package))) and not may_be_supplied(f"{holder}._"):
+            yield patch, no_package(holder, name)
+
+
+def patches_run_by_path(patches: list[Patch]) -> Iterator[PatchRefusal]:
+    """A refusal for each patch whose module is the running script.
+
+    Python gives no hook for a script, so these would stay pending while their module's code runs.
+    """
+    main = vars(sys.modules["__main__"]) if "__main__" in sys.modules else {}
+    if main.get("__spec__") is not None or not main.get("__file__"):
+        return
+    script = Path(main["__file__"]).resolve()
+    for patch in patches:
+        name = patch.target.module
+        if name.rpartition(".")[2] == script.stem and (file := find_module(name)) and file.resolve() == script:
+            yield PatchRefusal(
+                patch, None, f"its module is run by its path, where no patch reaches: use `python -m {name}`"
+            )
+
+
+def _plain_module_above(module: str, roots: list[Path]) -> str | None:
+    parts = module.split(".")
+    for root, depth in product(roots, range(2, len(parts))):
+        file = file_below(root, parts[1:depth])
+        if file and file.is_file() and file.name != "__init__.py":
+            return ".".join(parts[:depth])
+    return None
+
+
+def _module_exists(module: str, roots: list[Path]) -> bool:
+    parts = module.split(".")
+    if module in sys.modules or any(file_below(root, parts[1:]) for root in roots):
+        return True
+    parent = sys.modules.get(".".join(parts[:-1]))
+    path = getattr(parent, "__path__", None) or [str(root.joinpath(*parts[1:-1])) for root in roots]
+    with suppress(KeyError):  # The finder asks for a namespace package's parent, which may not be imported.
+        return ask_finders(module, path if parts[1:] else None) is not None
+    return True

@@ -5,8 +5,8 @@ from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import Location
 
 
-class Refusal(Exception):
-    """`code` is the finding that `check` would give, if there is one."""
+class PatchRefusal(Exception):
+    """Why one patch cannot go in. `code` is the finding that `check` would give, if there is one."""
 
     def __init__(self, patch: Patch, code: str | None, reason: str, location: Location | None = None) -> None:
         super().__init__(f"{code}: {reason}" if code else reason)
@@ -27,7 +27,7 @@ class Refusal(Exception):
 def refuse(patch: Patch, code: str, reason: str) -> None:
     """Raise, unless the patch's author accepts this code."""
     if code not in patch.ignore:
-        raise Refusal(patch, code, reason)
+        raise PatchRefusal(patch, code, reason)
 
 
 def describe(error: BaseException) -> str:

@@ -1,4 +1,4 @@
-"""The files of a set or a package as they were when this process read them. The digest is made from these."""
+"""The files of a set or a package as they were when this process read them, and the digest that is made from them."""
 
 import ast
 import hashlib
@@ -21,8 +21,8 @@ from mlu_patcher.manifest.patch import Patch, PatchSet
 MOST_FILES = 50_000
 
 
-class Stamp(NamedTuple):
-    """Changes whenever the file does, and sometimes when it does not."""
+class FileStamp(NamedTuple):
+    """A file's metadata. It changes whenever the file does, and sometimes when it does not."""
 
     inode: int
     size: int
@@ -30,13 +30,17 @@ class Stamp(NamedTuple):
     changed: int
 
 
-class File(NamedTuple):
-    stamp: Stamp
+class SnapshotFile(NamedTuple):
+    """One file as it was read."""
+
+    stamp: FileStamp
     checksum: bytes
     source: bytes | None  # Of Python alone, which is imported from here.
 
 
 class Snapshot:
+    """The files of a set or package as they were read, and their digest."""
+
     def __init__(self, label: str, root: str, paths: Iterable[str], *, is_whole_folder: bool = False) -> None:
         self.label, self.root, self.is_whole_folder = label, root, is_whole_folder
         self.files = {path: file for path in sorted(paths) if (file := _read(path))}
@@ -59,7 +63,7 @@ class Snapshot:
 
 
 def of_set(patch_set: PatchSet, patches: Iterable[Patch]) -> Snapshot:
-    """Without its manifests. They count by what they say, which the digest of each patch has."""
+    """A snapshot of a set without its manifests. They count by what they say, which the digest of each patch has."""
     label, folder = f"the set `{patch_set.name}`", str(patch_set.folder)
     if not patch_set.is_one_file:
         paths = {path for path in _files_at([folder], label) if not path.lower().endswith(SUFFIXES)}
@@ -71,7 +75,7 @@ def of_set(patch_set: PatchSet, patches: Iterable[Patch]) -> Snapshot:
 
 
 def of_package(name: str) -> Snapshot:
-    """Only its Python. A package may build kernels in its own folder, which then differs from node to node."""
+    """A snapshot of a package's Python alone. It may build kernels in its own folder, which differ between nodes."""
     label, roots = f"the package `{name}`", list(map(str, top_level_roots(name)))
     archive = next((str(above) for root in roots for above in Path(root).parents if above.is_file()), None)
     if archive:
@@ -80,33 +84,36 @@ def of_package(name: str) -> Snapshot:
     return Snapshot(label, os.path.dirname(roots[0]) if roots else "", paths)
 
 
-def stamp_of(path: str | os.PathLike[str]) -> Stamp | None:
-    """None if it is no regular file."""
+def stamp_of(path: str | os.PathLike[str]) -> FileStamp | None:
+    """A file's stamp, or None if it is no regular file."""
     with suppress(OSError):
         status = os.stat(path)
         if stat.S_ISREG(status.st_mode):
-            return Stamp(status.st_ino, status.st_size, status.st_mtime, status.st_ctime_ns)
+            return FileStamp(status.st_ino, status.st_size, status.st_mtime, status.st_ctime_ns)
     return None
 
 
-def _read(path: str) -> File | None:
-    """None for what this process could not run either."""
+def _read(path: str) -> SnapshotFile | None:
+    """A file as it is now. None for what this process could not run either."""
     stamp = stamp_of(path)
     if stamp is None:
         return None
     with suppress(OSError), open(path, "rb") as stream:
         if path.endswith(".py"):
             source = stream.read()
-            return File(stamp, hashlib.sha256(source.replace(b"\r\n", b"\n")).digest(), source)
+            return SnapshotFile(stamp, hashlib.sha256(source.replace(b"\r\n", b"\n")).digest(), source)
         checksum = hashlib.sha256()
         while chunk := stream.read(1 << 20):
             checksum.update(chunk)
-        return File(stamp, checksum.digest(), None)
+        return SnapshotFile(stamp, checksum.digest(), None)
     return None
 
 
 def _named_files(folder: str, modules: list[str], label: str) -> set[str]:
-    """A manifest that is a set by itself may lie in any folder. Its files are those that it or they name."""
+    """The files that these modules name, directly or not.
+
+    A manifest that is a set by itself may lie in any folder. Its files are those that it or they name.
+    """
     found: set[str] = set()
     waiting = dict.fromkeys([".__init__", *modules] if modules else [])
     seen = set()
@@ -136,7 +143,7 @@ def _names_in(path: str) -> Iterator[str]:
 
 
 def _is_our_output(path: str) -> bool:
-    """As with `vllm serve > server.log`."""
+    """Whether stdout or stderr goes to this file, as with `vllm serve > server.log`."""
     with suppress(OSError):
         status = os.stat(path)
         return any(os.path.samestat(status, os.fstat(descriptor)) for descriptor in (1, 2))
@@ -144,7 +151,7 @@ def _is_our_output(path: str) -> bool:
 
 
 def _files_at(roots: list[str], label: str) -> Iterator[str]:
-    """Hidden names are left out, as for manifests, and so is what we write ourselves."""
+    """The files below these roots, without hidden names (as for manifests) and what we write ourselves."""
     ours = {os.path.realpath(cache_folder()), os.path.realpath(os.environ.get("MLU_PATCHER_REPORT_DIR") or os.devnull)}
     waiting: list[tuple[str, tuple[str, ...]]] = [(root, ()) for root in roots]  # Each with the folders above it.
     for _ in range(MOST_FILES):
@@ -158,3 +165,23 @@ def _files_at(roots: list[str], label: str) -> Iterator[str]:
                 names = (name for name in os.listdir(path) if name[0] != "." and name != "__pycache__")
                 waiting += [(os.path.join(path, name), (*above, real)) for name in names]
     raise PatchError(f"{label} has more than {MOST_FILES:,} files, and the digest has to read them all")
+
+
+# The digest
+
+
+def digest_of_patch(patch: Patch, snapshots: Iterable[Snapshot]) -> str:
+    """A fingerprint of one patch and of the files that it may run.
+
+    Paths, comments in manifests and what is imported so far do not count, so that processes agree.
+
+    Nor does `ignore`: where it matters, it shows in whether the patch is applied.
+    """
+    code = [(key, str(reference)) for key, reference in patch.keyed_references]
+    edits = [edit.meaning for edit in patch.edits], [name for name, _ in patch.using]
+    files = [snapshot.digest for snapshot in snapshots]
+    return combined_digest((patch.id, str(patch.target), patch.action, patch.scope, patch.value, code, edits, files))
+
+
+def combined_digest(parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]

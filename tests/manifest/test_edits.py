@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from mlu_patcher.manifest.problems import ManifestError
-from mlu_patcher.runtime.digest import digest_of_patch
+from mlu_patcher.runtime.snapshots import digest_of_patch
 from tests.support.edits import read
 from tests.support.world import ROOT
 

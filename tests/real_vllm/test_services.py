@@ -116,7 +116,7 @@ def test_the_expert_load_balancers_helper_has_the_patches_and_one_that_cannot_is
                 print("RESULT", str(error).splitlines()[0])
         with mlu_patcher.applied(sys.argv[2]):
             refusal()
-        sys.meta_path.remove(mlu_patcher._Sleeper)  # As where the start-up file has not run.
+        sys.meta_path.remove(mlu_patcher._StartupFinder)  # As where the start-up file has not run.
         refusal()
     """
     patches = write_files(tmp_path / "mine", files)

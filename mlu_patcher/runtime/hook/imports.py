@@ -1,13 +1,19 @@
 """Which imports are under way, since a replacement cannot be loaded in the middle of some of them."""
 
+import ast
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from importlib import import_module
 from importlib.machinery import ModuleSpec
+from importlib.util import decode_source
 from itertools import count
 from types import ModuleType
 from typing import Any
+
+from mlu_patcher import syntax
+from mlu_patcher.runtime.refusal import describe
 
 PATCH_CODE = ""  # Stands in a stack for a replacement or predicate that we are loading or calling.
 _bootstrap: Any = import_module("importlib._bootstrap")
@@ -66,7 +72,7 @@ def locked_by_this_thread() -> list[str]:
 
 
 def is_deadlock(error: BaseException) -> bool:
-    """Python's way to make one of two threads yield when each imports what the other is importing."""
+    """Whether Python has stopped this thread's import, because it and another each wait for the other's."""
     return isinstance(error, _bootstrap._DeadlockError)
 
 
@@ -96,7 +102,10 @@ class _AnnouncingSpec(ModuleSpec):
 
 
 def bind_on_parent(name: str, module: ModuleType) -> None:
-    """Python does this only after we return, but a replacement may say `package.module.name` now."""
+    """Make the module an attribute of its package.
+
+    Python does this only after we return, but a replacement may say `package.module.name` now.
+    """
     parent, _, child = name.rpartition(".")
     if parent in sys.modules and sys.modules.get(name) is module:
         setattr(sys.modules[parent], child, module)
@@ -108,3 +117,50 @@ def evict(name: str) -> ModuleType | None:
     if module is not None and parent in sys.modules and vars(sys.modules[parent]).get(child) is module:
         delattr(sys.modules[parent], child)
     return module
+
+
+# Making a patch's imports from vLLM before its code runs, where a failure in that code could not be tried again.
+
+
+def try_import(module: str, name: str | None) -> None:
+    """Import a name, and raise NotReady if a half-loaded module prevents it. Other errors are left to the patch."""
+    try:
+        imported = __import__(module, fromlist=[name or "__name__"])
+        if name and name != "*":
+            getattr(imported, name)
+    except (ImportError, AttributeError) as error:
+        if any(is_watched(half_loaded.__name__) for half_loaded in half_loaded_in(error)):
+            raise NotReady(describe(error)) from error
+    except NotReady:
+        raise
+    except Exception:
+        return
+
+
+def half_loaded_in(error: Exception) -> list[ModuleType]:
+    """The modules that the error is about, and that are still being imported."""
+    owner, name = getattr(error, "obj", None), getattr(error, "name", None)
+    named = [owner.__name__, f"{owner.__name__}.{name}"] if isinstance(owner, ModuleType) else [name]
+    return [sys.modules[name] for name in named if name and is_unfinished(sys.modules.get(name))]
+
+
+def try_optional_imports(source: bytes) -> None:
+    """Make ahead of time the imports from vLLM that a module has in a `try` or `with`.
+
+    A module's `try` would take a half-loaded vLLM for one that lacks the name, and go on without it.
+    """
+    importing = stack()
+    if PATCH_CODE in importing and importing[0] != PATCH_CODE and (b"try" in source or b"suppress" in source):
+        with suppress(*syntax.UNPARSABLE):
+            for module, name in list(_optional_imports(syntax.parse(decode_source(source)))):
+                if module.partition(".")[0] == "vllm":
+                    try_import(module, name)
+
+
+def _optional_imports(tree: ast.Module) -> Iterator[tuple[str, str | None]]:
+    blocks = (node for node in syntax.walk_scope(tree.body) if isinstance(node, ast.Try | ast.With))
+    for node in (statement for block in blocks for statement in block.body):
+        if isinstance(node, ast.Import):
+            yield from ((alias.name, None) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield from ((node.module, alias.name) for alias in node.names)

@@ -13,17 +13,17 @@ from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.names import Reference, mangle, no_module
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.runtime.hook import imports
-from mlu_patcher.runtime.hook.import_ahead import half_loaded_in, try_import
-from mlu_patcher.runtime.hook.imports import NotReady
-from mlu_patcher.runtime.hook.pinned import SetChanged
-from mlu_patcher.runtime.hook.set_modules import absolute_name, home_of
-from mlu_patcher.runtime.objects.modules import family_of, from_imports, helpers_of, imports_made_by, scopes_of
-from mlu_patcher.runtime.refusal import Refusal, describe
+from mlu_patcher.runtime.hook.imports import NotReady, half_loaded_in, try_import
+from mlu_patcher.runtime.hook.set_modules import SetChanged, absolute_name, replacement_module_of
+from mlu_patcher.runtime.objects.modules import from_imports, helpers_of, imports_made_by, scopes_of, top_package_of
+from mlu_patcher.runtime.refusal import PatchRefusal, describe
 
 _T = TypeVar("_T")
 
 
-class Loader:
+class PatchLoader:
+    """Imports replacements and predicates, and turns their errors into refusals or into NotReady."""
+
     def __init__(self, retry: Callable[[str], None]) -> None:
         self._retry = retry
         self._cycles: dict[str, str] = {}  # Why a module's import was broken off, by its name.
@@ -39,15 +39,15 @@ class Loader:
         It cannot be called twice, while an import can be tried again when vLLM is no longer half loaded.
         """
         for module, name in imports_made_by(function) if imports.stack() else ():
-            if family_of(module) in ("vllm", patch.target.package, family_of(home_of(patch))):
+            if top_package_of(module) in ("vllm", patch.target.package, top_package_of(replacement_module_of(patch))):
                 with imports.UnderWay(imports.PATCH_CODE):
                     try_import(module, name)
 
     def resolve_lazy_imports(self, patch: Patch) -> bool:
-        """`lazy from vllm.x import f` would be resolved when `f` is the replacement. Returns whether there was one."""
-        lazy_type, home = getattr(types, "LazyImportType", None), home_of(patch)
+        """Resolve each `lazy from vllm.x import f` before `f` is the replacement. Returns whether there was one."""
+        lazy_type, replacement_module = getattr(types, "LazyImportType", None), replacement_module_of(patch)
         found = False
-        for scope in scopes_of(helpers_of(home)) if lazy_type and home else ():
+        for scope in scopes_of(helpers_of(replacement_module)) if lazy_type and replacement_module else ():
             for _, name, alias in from_imports(scope) or ():
                 if name == patch.target.name and type(scope.get(alias)) is lazy_type:
                     scope[alias], found = self.run(patch, f"importing `{name}`", scope[alias].resolve), True
@@ -63,27 +63,27 @@ class Loader:
             with imports.UnderWay(imports.PATCH_CODE):
                 return step()
         except SetChanged as error:
-            raise Refusal(patch, None, str(error)) from None
-        except (NotReady, Refusal, PatchError):
+            raise PatchRefusal(patch, None, str(error)) from None
+        except (NotReady, PatchRefusal, PatchError):
             raise
         except Exception as error:
             if imports.is_deadlock(error):
                 raise NotReady("another thread is importing what it needs") from error
             is_unresolved_name = isinstance(error, ImportError | AttributeError)
-            if is_unresolved_name and (self._wait_for_culprit(error) or imports.stack()):
+            if is_unresolved_name and (self._wait_for_half_loaded(error) or imports.stack()):
                 raise NotReady(describe(error)) from error
             code = "import-missing" if is_unresolved_name else None
-            raise Refusal(patch, code, f"{doing} raised {describe(error)}") from error
+            raise PatchRefusal(patch, code, f"{doing} raised {describe(error)}") from error
 
     def wait_for(self, module: ModuleType) -> None:
         imports.when_finished(module.__spec__, self._retry)
 
     def unfinished_helpers(self, patch: Patch) -> list[ModuleType]:
         """The replacement's modules that this thread is in the middle of. They may have yet to save the original."""
-        home = home_of(patch)
-        family = family_of(home)
-        importing = [name for name in imports.locked_by_this_thread() if family_of(name) == family]
-        helpers = helpers_of(home) if home and importing else []
+        replacement_module = replacement_module_of(patch)
+        top_package = top_package_of(replacement_module)
+        importing = [name for name in imports.locked_by_this_thread() if top_package_of(name) == top_package]
+        helpers = helpers_of(replacement_module) if replacement_module and importing else []
         return [sys.modules[name] for name in helpers if name in importing and imports.is_unfinished(sys.modules[name])]
 
     def _load(self, patch: Patch, reference: Reference, code_if_missing: str) -> Any:
@@ -101,29 +101,29 @@ class Loader:
         except AttributeError:
             if imports.is_watched(name):  # One of vLLM's, which may define it yet.
                 raise
-            raise Refusal(patch, code_if_missing, f"`{reference}` does not exist") from None
+            raise PatchRefusal(patch, code_if_missing, f"`{reference}` does not exist") from None
 
     def _import(self, name: str, patch: Patch, reference: Reference, code_if_missing: str) -> ModuleType:
         try:
             module = import_module(name)
         except (ImportError, AttributeError) as error:
             if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
-                raise Refusal(patch, code_if_missing, no_module(reference)) from None
+                raise PatchRefusal(patch, code_if_missing, no_module(reference)) from None
             self._cycles[name] = describe(error)
             raise
         except Exception as error:
             if name not in self._cycles or isinstance(error, PatchError) or imports.is_deadlock(error):
                 raise
-            raise Refusal(patch, None, _run_twice(reference, self._cycles[name], error)) from error
+            raise PatchRefusal(patch, None, _run_twice(reference, self._cycles[name], error)) from error
         self._cycles.pop(name, None)
         return module
 
-    def _wait_for_culprit(self, error: Exception) -> bool:
+    def _wait_for_half_loaded(self, error: Exception) -> bool:
         """Whether the error is about a module that is half imported."""
-        culprits = half_loaded_in(error)
-        for module in culprits:
+        half_loaded_modules = half_loaded_in(error)
+        for module in half_loaded_modules:
             self.wait_for(module)
-        return bool(culprits)
+        return bool(half_loaded_modules)
 
 
 def _run_twice(reference: Reference, cycle: str, error: Exception) -> str:

@@ -12,7 +12,7 @@ from mlu_patcher import syntax
 def code_with_hook(
     tree: ast.Module, filename: str, patched_names: Collection[str], opening: str, hook: str, closing: str
 ) -> CodeType:
-    """Three statements go in.
+    """The module's code, with three statements added.
 
     `opening` runs first. `hook` runs before `if __name__ == "__main__"`, or else after the last patched name.
     `closing` runs last, but before such an `if` that ends the module.

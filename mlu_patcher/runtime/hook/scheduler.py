@@ -13,10 +13,9 @@ from collections.abc import Callable, Iterable
 from mlu_patcher.manifest.patch import Patch, by_module, owner_paths
 from mlu_patcher.runtime.hook import imports
 from mlu_patcher.runtime.hook.imports import NotReady
-from mlu_patcher.runtime.refusal import Refusal
-from mlu_patcher.runtime.slots.installer import Installer
-from mlu_patcher.runtime.slots.route import Arrival
-from mlu_patcher.runtime.slots.slot import Slot
+from mlu_patcher.runtime.refusal import PatchRefusal
+from mlu_patcher.runtime.slots.installer import SlotInstaller
+from mlu_patcher.runtime.slots.slot import Arrival, TargetSlot
 
 _OUTERMOST = 1  # As `Job.retry_below`: only when no import is under way.
 
@@ -24,7 +23,7 @@ _OUTERMOST = 1  # As `Job.retry_below`: only when no import is under way.
 class Job:
     """A patch whose module is there."""
 
-    def __init__(self, patch: Patch, arrival: Arrival | None, slot: Slot | None = None) -> None:
+    def __init__(self, patch: Patch, arrival: Arrival | None, slot: TargetSlot | None = None) -> None:
         self.patch, self.arrival, self.slot = patch, arrival, slot
         self.thread: int | None = threading.get_ident()  # None if any thread may do it.
         self.retry_below = sys.maxsize  # The depth of imports below which it is worth another try.
@@ -32,8 +31,10 @@ class Job:
 
 
 class Scheduler:
-    def __init__(self, installer: Installer) -> None:
-        self.installer, self.ledger, self.loader = installer, installer.ledger, installer.loader
+    """Keeps a job for each patch whose module has loaded, and runs it as soon as the imports allow."""
+
+    def __init__(self, installer: SlotInstaller) -> None:
+        self.installer, self.states, self.loader = installer, installer.states, installer.loader
         self.waiting: dict[str, list[Patch]] = {}  # By module, until it is imported.
         self._by_module: dict[str, list[Patch]] = {}
         self._patches_on_owner: dict[Patch, list[Patch]] = {}
@@ -97,10 +98,10 @@ class Scheduler:
             job.thread = None
             self._add(job)
             self._defer(job)
-        due = [] if self.ledger.fatal else self._due(depth, tried)
+        due = [] if self.states.fatal else self._due(depth, tried)
         if not due:
             self.installer.sweeper.run()  # It can find a reason to refuse a patch.
-            return bool(self.ledger.changed)
+            return bool(self.states.changed)
         # The patches on a class or table go in before those on what it holds.
         turn = [job for job in due if job.slot or not self._waits_for_owner(job.patch)]
         tried.update(turn or due)
@@ -112,7 +113,7 @@ class Scheduler:
         return True
 
     def _due(self, depth: int, tried: set[Job]) -> list[Job]:
-        thread, order = threading.get_ident(), self.ledger.plan.relations.order
+        thread, order = threading.get_ident(), self.states.plan.relations.order
         jobs = list(self._urgent) if depth else [*self._urgent, *self._deferred]
         ours = [job for job in jobs if job.thread in (thread, None) and not job.is_running]
         due = [job for job in ours if depth < job.retry_below and job not in tried]
@@ -120,17 +121,17 @@ class Scheduler:
 
     def _waits_for_owner(self, patch: Patch) -> bool:
         earlier = self._patches_on_owner.get(patch, ())
-        return any(self._open_jobs[other] and self.ledger.applies(other) for other in earlier)
+        return any(self._open_jobs[other] and self.states.applies(other) for other in earlier)
 
     def _find_slot(self, job: Job) -> None:
-        if job.slot is None and job.arrival and not self.ledger.is_dropped(job.patch):
+        if job.slot is None and job.arrival and not self.states.is_dropped(job.patch):
             job.slot = self.installer.find_slot(job.patch, job.arrival)
 
     def _finish(self, job: Job, depth: int) -> None:
         if job.slot is None:
-            if self.ledger.is_dropped(job.patch):
+            if self.states.is_dropped(job.patch):
                 self._remove(job)
-        elif self.ledger.fatal or not (job in self._urgent or job in self._deferred):
+        elif self.states.fatal or not (job in self._urgent or job in self._deferred):
             return
         elif depth and job.slot.can_wait:
             self._defer(job)
@@ -148,8 +149,8 @@ class Scheduler:
         except NotReady:
             self._postpone(job, depth)
             return False
-        except Refusal as refusal:
-            self.ledger.fail(refusal)
+        except PatchRefusal as refusal:
+            self.states.fail(refusal)
             return False
         finally:
             job.is_running = False

@@ -6,18 +6,28 @@ That is cheap, and `torch.compile` can trace it.
 """
 
 import ast
+import copyreg
 import inspect
 import sys
 import weakref
-from collections.abc import Callable
-from functools import cache
-from itertools import count
-from types import CodeType, FunctionType
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, lru_cache
+from importlib import import_module
+from itertools import count, takewhile
+from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
 from mlu_patcher.manifest.fit import Parameter, Signature
-from mlu_patcher.runtime.objects.descriptors import CACHE_CONTROLS, functions_beneath
-from mlu_patcher.runtime.objects.shapes import signature_of
+from mlu_patcher.runtime.objects.descriptors import (
+    CACHE_CONTROLS,
+    CacheType,
+    filled_cells,
+    flavour_of,
+    functions_beneath,
+    inner,
+    signature_of,
+)
+from mlu_patcher.runtime.objects.places import is_class, members
 
 # A forwarder is the same sort of function as before, for those who ask `inspect`.
 SORTS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -58,8 +68,12 @@ _serial_numbers = count()
 _forwarding: weakref.WeakSet[FunctionType] = weakref.WeakSet()
 _twins: weakref.WeakSet[FunctionType] = weakref.WeakSet()
 
+_MANAGERS = ("context manager", "async context manager")
+
 
 class Forwarder:
+    """Makes one function object call another, and can restore it."""
+
     def __init__(self, function: FunctionType) -> None:
         self.function = function
         self.pristine = duplicate(function)  # Goes on running the function's own code.
@@ -68,7 +82,10 @@ class Forwarder:
         _twins.add(self.pristine)
 
     def aim(self, destination: Callable[..., Any], *, looks_like: Any = None) -> None:
-        """`inspect` and pdb see `looks_like`, which is the destination unless another is given."""
+        """Forward every call to `destination`.
+
+        `inspect` and pdb see `looks_like`, which is the destination unless another is given.
+        """
         function, pristine = self.function, self.pristine
         looks_like = destination if looks_like is None else looks_like
         function.__dict__ = {**function.__dict__, "__wrapped__": looks_like}
@@ -95,7 +112,10 @@ class Forwarder:
         function.__module__ = pristine.__module__
 
     def _code(self, destination: object, signature: Signature, shown: CodeType) -> CodeType:
-        """A function's globals cannot be exchanged, so that is where the code finds its destination."""
+        """Code that calls the destination.
+
+        A function's globals cannot be exchanged, so that is where the code finds its destination.
+        """
         own, scope = self.pristine.__code__, self.function.__globals__
         values = {_DESTINATION: destination}
         if report := self.on_recursion:
@@ -163,7 +183,10 @@ def _exchange_code(function: FunctionType, code: CodeType, defaults: Any, keywor
 
 @cache
 def _template(signature: Signature, free_variables: int, sort: int, *, catches: bool = False) -> CodeType:
-    """A function's closure is fixed, so its new code must have as many free variables."""
+    """The code of a forwarding function with this signature.
+
+    A function's closure is fixed, so its new code must have as many free variables.
+    """
     cells = ", ".join(f"_mlu_cell{index}" for index in range(free_variables))
     arguments = ", ".join(_PASSED.get(parameter.kind, "{0}").format(parameter.name) for parameter in signature)
     keyword, body = _BODIES[sort]
@@ -185,3 +208,131 @@ def outer({cells}):
     exec(compile(tree, __file__, "exec"), scope)
     code: CodeType = scope["outer"](*range(free_variables)).__code__
     return code
+
+
+# Sending every call of a function elsewhere, at whichever level of its decorators the caller holds it.
+
+
+class Redirect:
+    """Sends every level of a decorated function to a destination.
+
+    `links` are the function as its name has it and what its decorators were given, outermost first.
+
+    `twins` has a copy of each link that goes on behaving as upstream wrote it.
+    """
+
+    def __init__(self, links: list[Any]) -> None:
+        self.links = links
+        self.twins: list[Any] = []
+        self.forwarders: list[Forwarder] = []
+        self._cells: list[tuple[CellType, Any, Any]] = []  # With the link that each holds, and its twin.
+        self._module = links[0].__module__  # It changes when the function is given a second name.
+        below = None
+        for link in reversed(links):
+            self.twins.insert(0, self._make_twin(link, below))
+            below = link
+
+    def twin_of(self, function: Any) -> Any:
+        """The function itself, if it is no link and so never changes."""
+        return next((twin for link, twin in zip(self.links, self.twins, strict=True) if link is function), function)
+
+    def aim(self, destination: Callable[..., Any], by_link: Mapping[Any, Callable[..., Any]] | None = None) -> None:
+        """The links in `by_link` get a destination of their own."""
+        self._point_cells_at_twins()
+        for forwarder in self.forwarders:
+            forwarder.aim((by_link or {}).get(forwarder.function, destination))
+        self.clear_caches()
+
+    def divert(self, destination: Callable[..., Any]) -> None:
+        """As `aim`, but the function still looks like itself."""
+        self._point_cells_at_twins()
+        for forwarder in self.forwarders:
+            forwarder.aim(destination, looks_like=forwarder.pristine.__dict__.get("__wrapped__", forwarder.pristine))
+        self.clear_caches()
+
+    def restore(self) -> None:
+        for forwarder in self.forwarders:
+            forwarder.restore()
+        for cell, link, _ in self._cells:
+            cell.cell_contents = link
+        self.links[0].__module__ = self._module
+        self.clear_caches()
+
+    def clear_caches(self) -> None:
+        for link in self.links:
+            if type(link) is CacheType:
+                CacheType.cache_clear(link)
+
+    def _point_cells_at_twins(self) -> None:
+        """Make each link's closure hold the twin of the link below.
+
+        A twin shares its link's closure, through which it would call the link below, which forwards.
+        """
+        for cell, _, twin in self._cells:
+            cell.cell_contents = twin
+
+    def _make_twin(self, link: Any, below: Any) -> Any:
+        if type(link) is CacheType:
+            return recached(link, self.twins[0])
+        forwarder = Forwarder(link)
+        self.forwarders.insert(0, forwarder)
+        if below is not None:
+            self._cells += [(cell, below, self.twins[0]) for cell in filled_cells(link) if cell.cell_contents is below]
+            attributes = forwarder.pristine.__dict__
+            attributes.update({name: self.twins[0] for name, value in attributes.items() if value is below})
+        return forwarder.pristine
+
+
+def redirect_for(chain: list[Any]) -> Redirect | None:
+    """A redirect for a function's `decorator_chain`. None if it has no Python function of its own to change."""
+    links = list(chain)
+    if len(links) > 1:
+        # Who holds the generator beneath a context manager, say, could do nothing with the patch.
+        is_manager = flavour_of(links[0]) in _MANAGERS
+        links = list(takewhile(lambda link: (flavour_of(link) in _MANAGERS) == is_manager, links))
+    while links and type(links[-1]) is not FunctionType:
+        links.pop()
+    return Redirect(links) if links else None
+
+
+def recached(cached: Any, function: Callable[..., Any]) -> Any:
+    """An empty cache like `cached`, around another function."""
+    return lru_cache(**cached.cache_parameters())(function)
+
+
+# Keeping functions picklable, which pickle decides by their names, without renaming users' own.
+
+
+def named_copy(function: FunctionType, module: str, path: Sequence[str]) -> FunctionType:
+    """The same code, closure and attributes, under the name that will lead to it."""
+    copy = duplicate(function)
+    copy.__dict__ = function.__dict__
+    copy.__module__, copy.__qualname__ = module, ".".join(path)
+    return copy
+
+
+def give_second_name(function: FunctionType) -> None:
+    """Keep a function picklable that others still hold, while its name now leads to a replacement."""
+    import_module("mlu_patcher._earlier").add_second_name(function)
+
+
+@cache
+def pickle_methods_by_attribute() -> None:
+    """Make bound methods pickle by the attribute that holds them.
+
+    A bound method is pickled by its function's name, which a replacement need not share with its target.
+    """
+    from multiprocessing.reduction import ForkingPickler
+
+    copyreg.pickle(MethodType, _reduce_method)
+    ForkingPickler.register(MethodType, _reduce_method)
+
+
+def _reduce_method(method: MethodType) -> Any:
+    owner: Any = method.__self__
+    function = method.__func__
+    attributes = members(owner if is_class(owner) else type(owner))
+    name = getattr(function, "__name__", None)
+    if name is None or inner(attributes.get(name)) is not function:
+        name = next((key for key, raw in attributes.items() if inner(raw) is function), name)
+    return method.__reduce__() if name is None else (getattr, (owner, name))

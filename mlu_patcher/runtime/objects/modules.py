@@ -1,6 +1,8 @@
-"""The loaded modules: whose they are, and what their code imports."""
+"""The loaded modules: which package each belongs to, what it imports, and which source text tools show for it."""
 
 import dis
+import io
+import linecache
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -27,6 +29,9 @@ LIBRARIES = sys.stdlib_module_names | {
 Variables = dict[str, Any]  # A module's variables.
 _T = TypeVar("_T")
 
+_shown_sources: dict[str, Callable[[], str]] = {}
+_read_from_disk = linecache.updatecache
+
 
 class FromImport(NamedTuple):
     """`from origin import name as alias`. For a star import, the name and alias are `*`."""
@@ -36,33 +41,36 @@ class FromImport(NamedTuple):
     alias: str
 
 
-def family_of(module: object) -> str:
+def top_package_of(module: object) -> str:
     """The set or the top-level package that a module's name belongs to."""
     name = str(module)
     package = name.partition(".")[0]
     return ".".join(name.split(".")[:3]) if package == OUR_PACKAGE and name.startswith(SETS_PACKAGE) else package
 
 
-def family_of_class(cls: type) -> str:
-    """Read from its namespace, since a class need not have a module and its metaclass can do anything."""
-    return family_of(namespace(cls).get("__module__", "builtins"))
+def top_package_of_class(cls: type) -> str:
+    """The set or top-level package that defines a class.
+
+    Read from its namespace, since a class need not have a module and its metaclass can do anything.
+    """
+    return top_package_of(namespace(cls).get("__module__", "builtins"))
 
 
-def family_of_scope(scope: Variables) -> str:
-    return family_of(scope.get("__name__"))
+def top_package_of_scope(scope: Variables) -> str:
+    return top_package_of(scope.get("__name__"))
 
 
 def authors_of(value: Any) -> set[str]:
-    """The families whose code a function with its decorators, a class or an object is."""
+    """The sets and packages that wrote a function with its decorators, a class or an object's class."""
     function = inner(value)
-    families = set()
+    top_packages = set()
     for link in functions_beneath(function):
-        families.add(family_of_scope(link.__globals__))
+        top_packages.add(top_package_of_scope(link.__globals__))
         if is_forwarding(link):  # What it leads to is another patch's.
             break
     if type(function) is not FunctionType:
-        families.add(family_of_class(function if is_class(function) else type(function)))
-    return families
+        top_packages.add(top_package_of_class(function if is_class(function) else type(function)))
+    return top_packages
 
 
 def scopes_of(names: Iterable[str]) -> Iterator[Variables]:
@@ -80,16 +88,16 @@ def once_for_each_import(read: Callable[[Variables], _T]) -> Callable[[Variables
 
     @wraps(read)
     def remembered(scope: Variables) -> _T:
-        name, edition = scope.get("__name__"), scope.get("__spec__") or scope
-        if name not in known or known[name][0] is not edition:
-            known[name] = (edition, read(scope))
+        name, spec = scope.get("__name__"), scope.get("__spec__") or scope
+        if name not in known or known[name][0] is not spec:
+            known[name] = (spec, read(scope))
         return known[name][1]
 
     return remembered
 
 
 def source_text(scope: Variables) -> str:
-    """Empty if it cannot be had."""
+    """A module's source, or an empty string if it cannot be had."""
     with suppress(Exception):  # Any loader may refuse, in any way.
         return scope["__loader__"].get_source(_loaded_as(scope)) or ""
     return ""
@@ -115,19 +123,21 @@ def from_imports(scope: Variables) -> list[FromImport] | None:
 
 
 def may_import_from(scope: Variables, packages: Iterable[str]) -> bool:
-    """Much quicker than reading its imports."""
+    """Whether a module's code names one of these packages. Much quicker than reading its imports."""
     code = _code_of(scope)
     return code is not None and not {name.partition(".")[0] for name in code.co_names}.isdisjoint(packages)
 
 
 def helpers_of(module: str) -> list[str]:
     """A module, and all that it imports from its own set or package, directly or not, at any time."""
-    family = family_of(module)
+    top_package = top_package_of(module)
     found = {module: None}
     waiting = deque([module])
     while waiting:
         for scope in scopes_of([waiting.popleft()]):
-            fresh = [name for name in _modules_named(scope) if name not in found and family_of(name) == family]
+            fresh = [
+                name for name in _modules_named(scope) if name not in found and top_package_of(name) == top_package
+            ]
             found.update(dict.fromkeys(fresh))
             waiting += fresh
     return [name for name in found if name in sys.modules]
@@ -193,3 +203,30 @@ def _code_of(scope: Variables) -> CodeType | None:
         code: CodeType | None = scope["__spec__"].loader.get_code(_loaded_as(scope))
         return code
     return None
+
+
+# Making `inspect`, pdb and tracebacks read an edited module's text, also under the name of vLLM's own file.
+#
+# `inspect` finds a class's source through its module's `__file__`, and vLLM makes the help texts of its flags that way.
+# `__file__` itself has to stay, since modules find their data files by it.
+
+
+def show_source(file: str, text: Callable[[], str]) -> None:
+    # An entry in `linecache.cache` would last only until someone clears that.
+    linecache.updatecache = _read_shown_source
+    _shown_sources[file] = text
+    linecache.cache.pop(file, None)
+
+
+def forget_source(file: str) -> None:
+    if _shown_sources.pop(file, None) is not None:
+        linecache.cache.pop(file, None)
+
+
+def _read_shown_source(filename: str, module_globals: dict[str, Any] | None = None) -> list[str]:
+    if filename not in _shown_sources:
+        return _read_from_disk(filename, module_globals)
+    text = _shown_sources[filename]()
+    lines = io.StringIO(text.removesuffix("\n") + "\n").readlines()
+    linecache.cache[filename] = (len(text), None, lines, filename)  # With no time, it is never stale.
+    return lines

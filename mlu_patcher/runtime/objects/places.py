@@ -24,7 +24,7 @@ def position_of(key: Hashable) -> Hashable:
 
 
 def is_class(value: object) -> bool:
-    """Unlike isinstance, this never asks a lazy proxy what it is."""
+    """Whether it is a class. Unlike `isinstance`, this never asks a lazy proxy what it is."""
     return issubclass(type(value), type)
 
 
@@ -75,7 +75,9 @@ def descendants(cls: type) -> list[type]:
     return list(found.values())
 
 
-class Attribute:
+class AttributePlace:
+    """An attribute of a module, class or object, which can be read and written."""
+
     def __init__(self, owner: Any, name: str) -> None:
         self.owner = owner
         self.in_class = is_class(owner)
@@ -117,10 +119,12 @@ class Attribute:
                 abc.update_abstractmethods(cls)
 
 
-class Entry:
+class EntryPlace:
+    """An entry of a mapping, which can be read and written."""
+
     in_class = in_module = False
 
-    def __init__(self, table_place: Attribute, key: Hashable) -> None:
+    def __init__(self, table_place: AttributePlace, key: Hashable) -> None:
         self.table_place = table_place
         self.owner = table_place.get()
         self.name: Any = key
@@ -138,11 +142,11 @@ class Entry:
             del self.owner[self.name]
 
 
-Place = Attribute | Entry
+LivePlace = AttributePlace | EntryPlace
 
 
 def _spelling(cls: type, name: str) -> str:
-    """A private name belongs to the nearest class that defines it."""
+    """The name as it is stored. A private one is mangled for the nearest class that defines it."""
     if not name.startswith("__") or name.endswith("__"):
         return name
     spellings = [mangle(name, base.__name__) for base in ancestors(cls)]

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from mlu_patcher.runtime.objects.modules import (
     LIBRARIES,
     Variables,
-    family_of,
-    family_of_scope,
     from_imports,
     may_import_from,
     scopes_of,
+    top_package_of,
+    top_package_of_scope,
 )
 from mlu_patcher.runtime.objects.places import MISSING, Address, is_module
 
@@ -72,27 +72,30 @@ class _Importers:
 
 
 def _possible_importers(changes: Sequence[Rebinding]) -> Iterator[Variables]:
-    homes = {str(change.scope.get("__name__")) for change in changes}
-    packages = set(map(family_of, homes))
+    changed_modules = {str(change.scope.get("__name__")) for change in changes}
+    packages = set(map(top_package_of, changed_modules))
     named = {(change.name, id(change.old)) for change in changes}
     values = {value for _, value in named}
     are_fresh = all(change.is_fresh for change in changes)
-    for scope in scopes_of(_imported_by(homes) if are_fresh else list(sys.modules)):
+    for scope in scopes_of(_imported_by(changed_modules) if are_fresh else list(sys.modules)):
         if values.isdisjoint(map(id, scope.values())):
             continue
         # Nearly every installed module holds None or 1 somewhere, and few of them import from the package.
-        family = family_of_scope(scope)
-        is_near = family in packages or not _is_installed(scope)
+        top_package = top_package_of_scope(scope)
+        is_near = top_package in packages or not _is_installed(scope)
         if _holds(scope, named, values if is_near else set()) or (
-            family not in LIBRARIES and _holds(scope, named, values) and may_import_from(scope, packages)
+            top_package not in LIBRARIES and _holds(scope, named, values) and may_import_from(scope, packages)
         ):
             yield scope
 
 
-def _imported_by(homes: set[str]) -> list[str]:
-    """A module keeps its place until its import ends, so those after it are the ones that it has imported."""
+def _imported_by(changed_modules: set[str]) -> list[str]:
+    """The names of these modules and of those that they have imported.
+
+    A module keeps its place until its import ends, so those after it are the ones that it has imported.
+    """
     modules = list(sys.modules)
-    return modules[min(modules.index(home) if home in sys.modules else 0 for home in homes) :]
+    return modules[min(modules.index(module) if module in sys.modules else 0 for module in changed_modules) :]
 
 
 def _holds(scope: Variables, named: set[tuple[str, int]], under_any_name: set[int]) -> bool:
@@ -133,7 +136,7 @@ class _StarImporters:
             # Any such import has copied the module's oldest names, which is quicker to ask for than code.
             own = (name for name, value in list(source.items()) if name not in self._added and not is_module(value))
             oldest = set(islice((name for name in own if _exports(source, name)), 5))
-            candidates = scopes_of([name for name in list(sys.modules) if family_of(name) not in LIBRARIES])
+            candidates = scopes_of([name for name in list(sys.modules) if top_package_of(name) not in LIBRARIES])
             star = (source["__name__"], "*", "*")
             self._by_source[id(source)] = [
                 scope for scope in candidates if oldest <= scope.keys() and star in (from_imports(scope) or ())

@@ -11,7 +11,7 @@ from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.locate import installed_vllm, start_up_file_has_run
 from mlu_patcher.manifest.settings import read_settings, running_vllm_version
 from mlu_patcher.runtime.process import PROCESS
-from mlu_patcher.runtime.refusal import Refusal, describe
+from mlu_patcher.runtime.refusal import PatchRefusal, describe
 from mlu_patcher.runtime.report.reports import Report, disagreements, read_reports, report_now, write_report
 
 _FOR_SERVICES = ("MLU_PATCHER_REPORT_DIR", "MLU_PATCHER_TRACK_CALLS")
@@ -54,13 +54,13 @@ def _setup_problems() -> list[str]:
 
 def import_targets(folder: str) -> None:
     import_module("vllm")
-    for patch in PROCESS.ledger.plan.active:
+    for patch in PROCESS.states.plan.active:
         try:
-            if PROCESS.ledger.applies(patch):
+            if PROCESS.states.applies(patch):
                 import_module(patch.target.module)
         except Exception as error:
             if patch.patch_set.is_core:  # It has patches for every kind of hardware, so this one stays pending.
                 continue
-            PROCESS.ledger.fail(Refusal(patch, None, f"its module cannot be imported here: {describe(error)}"))
+            PROCESS.states.fail(PatchRefusal(patch, None, f"its module cannot be imported here: {describe(error)}"))
     PROCESS.refresh()
-    write_report(report_now(PROCESS.ledger.plan.version, PROCESS.planner.digest(), PROCESS.records()), Path(folder))
+    write_report(report_now(PROCESS.states.plan.version, PROCESS.planner.digest(), PROCESS.records()), Path(folder))

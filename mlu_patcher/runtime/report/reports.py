@@ -14,13 +14,15 @@ from pydantic import TypeAdapter, ValidationError
 
 from mlu_patcher.errors import PatchError
 from mlu_patcher.files import write_atomically
-from mlu_patcher.runtime.report.record import Record
+from mlu_patcher.runtime.report.states import Record
 
 FORMAT = 1
 
 
 @dataclass(frozen=True)
 class Report:
+    """One process's report file: which process it is, and the record of each patch."""
+
     host: str
     pid: int
     process: str
@@ -61,8 +63,8 @@ def disagreements(reports: Sequence[Report]) -> Iterator[str]:
             yield f"the patches could not be read{where}: {report.error}"
         for record in report.patches:
             if record.is_problem:
-                fate = "was displaced" if record.state == "displaced" else record.state
-                yield f"`{record.id}` {fate}{where}: {record.detail}"
+                verb = "was displaced" if record.state == "displaced" else record.state
+                yield f"`{record.id}` {verb}{where}: {record.detail}"
 
 
 PatchKey = tuple[str, str, str, int]  # Its set, id and target, and how many records before it have the same.

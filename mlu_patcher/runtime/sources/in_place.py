@@ -1,4 +1,4 @@
-"""Taking a module that has run from one edition to another. Only the bodies of its functions can still change."""
+"""Taking a module that has run from one source text to another. Only the bodies of its functions can still change."""
 
 import ast
 import gc
@@ -12,7 +12,7 @@ from mlu_patcher.editing.engine import compiled
 from mlu_patcher.editing.shapes import Shapes
 from mlu_patcher.runtime.objects.descriptors import CacheType
 from mlu_patcher.runtime.objects.forwarding import SORTS, is_forwarding, pristine_twins
-from mlu_patcher.runtime.objects.modules import Variables, family_of
+from mlu_patcher.runtime.objects.modules import Variables, top_package_of
 from mlu_patcher.runtime.objects.places import ancestors, is_class
 from mlu_patcher.runtime.sources.live import heading_of, links_from, value_at
 from mlu_patcher.syntax import nested_code
@@ -57,7 +57,10 @@ class _Version:
         return compiled(self.tree, self.file, -1)
 
     def _for_other_closure(self, function: FunctionType, position: int) -> CodeType:
-        """A method has its class in its closure only if it says `super()`, and a closure is fixed."""
+        """The new code, compiled for the closure that the function has.
+
+        A method has its class in its closure only if it says `super()`, and a closure is fixed.
+        """
         scratch = _Version(self.text, self.file)
         path, node = scratch.functions[position]
         if function.__closure__:
@@ -83,7 +86,7 @@ class _Exchange(NamedTuple):
     caches: list[Any]
 
 
-class History:
+class VersionHistory:
     """The versions that a module has had since it ran. Each of its functions runs the code of one of them."""
 
     def __init__(self, scope: Variables, text: str, file: str) -> None:
@@ -134,7 +137,10 @@ class History:
         return exchange
 
     def _functions_at(self, position: int, links: list[Any]) -> list[FunctionType]:
-        """Its name leads to a function, unless other code has overwritten that or a decorator has hidden it."""
+        """The live functions that run the definition at this position.
+
+        Its name leads to a function, unless other code has overwritten that or a decorator has hidden it.
+        """
         runs_it = partial(self._runs, position)
         return list(filter(runs_it, [*links, *pristine_twins()])) or list(
             filter(runs_it, gc.get_referrers(self._scope))
@@ -149,7 +155,10 @@ class History:
 
 
 def _give_super_its_class(method: syntax.Function, scope: Variables, class_path: Path) -> None:
-    """Through hidden variables, since the mere name `super` asks for a closure."""
+    """Rewrite a method's bare `super()` to name its class.
+
+    Through hidden variables, since the mere name `super` asks for a closure.
+    """
     found = value_at(scope, class_path)
     own_name = (scope.get("__name__"), ".".join(class_path))
     # A subclass may have taken the class's name.
@@ -169,7 +178,7 @@ def _give_super_its_class(method: syntax.Function, scope: Variables, class_path:
 
 def _require_plain_callers(path: Path, links: list[Any]) -> None:
     for kind in map(type, links):
-        if family_of(kind.__module__) not in _CALL_WHAT_THEY_HOLD or kind.__module__.startswith("torch.jit"):
+        if top_package_of(kind.__module__) not in _CALL_WHAT_THEY_HOLD or kind.__module__.startswith("torch.jit"):
             raise _Unchangeable(
                 f"`{'.'.join(path)}` is a `{kind.__name__}`, which may have compiled its source already"
             )

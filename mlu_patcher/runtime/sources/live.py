@@ -1,15 +1,18 @@
-"""The objects that a module's source has made."""
+"""The objects that a module's source has made, and what they show about whether an edit has run."""
 
+import weakref
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial, partialmethod, singledispatchmethod
 from types import CodeType, FunctionType
 from typing import Any
 
+from mlu_patcher.editing.outcomes import RAN, Site
 from mlu_patcher.manifest.names import mangle
 from mlu_patcher.runtime.objects.descriptors import binding_of, filled_cells, functions_beneath, inner
 from mlu_patcher.runtime.objects.modules import Variables
 from mlu_patcher.runtime.objects.places import MISSING, ancestors, is_class, member, namespace
+from mlu_patcher.syntax import nested_code
 
 _MOST_LINKS = 200
 # Where decorators keep their function: the standard library's, Triton's, Numba's and `torch.library.custom_op`.
@@ -17,7 +20,7 @@ _HOLDING_ATTRIBUTES = ("__wrapped__", "fn", "py_func", "_init_fn")
 
 
 def value_at(scope: Variables, path: Sequence[str]) -> Any:
-    """As it is stored, or MISSING."""
+    """The value at a dotted path in a module, as it is stored, or MISSING."""
     value = scope.get(path[0], MISSING)
     for name in path[1:]:
         value = member(value, mangle(name, value.__name__)) if is_class(value) else MISSING
@@ -63,3 +66,48 @@ def _held_by(link: Any) -> list[Any]:
         enclosed = (cell.cell_contents for cell in filled_cells(link))
         held += [one for one in enclosed if type(one) is FunctionType or "__wrapped__" in namespace(one)]
     return held
+
+
+class RunEvidence:
+    """What running a module has shown about the statements that its edits changed."""
+
+    def __init__(self, sites: Iterable[Site]) -> None:
+        self._headings = {site.heading for site in sites if site.function}
+        self._codes: dict[tuple[str, int], weakref.ref[CodeType]] = {}
+        self._ran: set[int] = set()
+
+    def watching(self, module: CodeType) -> CodeType:
+        """Keep weak references to the edited functions' code, and return the module's.
+
+        The module's code is freed once it has run, and with it that of each function which nothing holds.
+        """
+        for code in nested_code(module) if self._headings else ():
+            if (heading := heading_of(code)) in self._headings:
+                self._codes[heading] = weakref.ref(code)
+        return module
+
+    def read_markers(self, scope: Variables) -> None:
+        self._ran = set(scope.pop(RAN, ()))
+
+    def why_not(self, site: Site, scope: Variables) -> str:
+        if site.needs and site.needs not in self._ran:
+            return "it is in a branch that the module did not take when it was imported"
+        if any(-position in self._ran for position in site.undone_by):
+            return "the module has gone on to give that name to something else"
+        if site.function and self._is_gone(site, scope):
+            return f"`{'.'.join(site.function)}` has become another object, and nothing holds the edited function"
+        return ""
+
+    def _is_gone(self, site: Site, scope: Variables) -> bool:
+        """Whether the edited function has been dropped for another.
+
+        Not if its name has been deleted or holds a result, since then it was there to be called on import.
+        """
+        code = self._codes.get(site.heading)
+        if code is None or code() is not None:
+            return False
+        value = value_at(scope, site.function)
+        links = list(links_from(value))
+        codes = (link.__code__ for link in links if type(link) is FunctionType)
+        has_a_copy = any(heading_of(one) == site.heading for one in codes)
+        return not has_a_copy and (is_class(value) or any(map(callable, links)))

@@ -19,14 +19,16 @@ from mlu_patcher.runtime.hook.finder import Ask
 from mlu_patcher.runtime.hook.imports import NotReady
 from mlu_patcher.runtime.hook.set_modules import absolute_name
 from mlu_patcher.runtime.log import warn_once
-from mlu_patcher.runtime.refusal import Refusal
+from mlu_patcher.runtime.refusal import PatchRefusal
 from mlu_patcher.runtime.slots.selection import Selection
 from mlu_patcher.runtime.sources.edits import TOO_LATE
 
 
 class ServedModules:
+    """Serves the patches' modules that replace or add a whole module."""
+
     def __init__(self, selection: Selection) -> None:
-        self._selection, self._ledger = selection, selection.ledger
+        self._selection, self._states = selection, selection.states
         self.in_force: dict[str, Patch] = {}
         self._planned: dict[str, list[Patch]] = {}  # With the edits in the same modules, which they conflict with.
         self._own_folders: dict[str, list[str]] = {}  # Of each replaced package: its submodules are still there.
@@ -67,7 +69,7 @@ class ServedModules:
     def catch_up(self) -> None:
         """Withdraw the modules whose patches have gone out, and refuse the patches that have come too late."""
         for name, patch in list(self.in_force.items()):
-            if not self._ledger.applies(patch):
+            if not self._states.applies(patch):
                 del self.in_force[name]
                 if imports.evict(name):
                     warn_once(f"{patch.location}: the patch on `{name}` is off, but what has imported it keeps it")
@@ -75,16 +77,16 @@ class ServedModules:
             is_imported = name in sys.modules and name not in self.in_force and name not in self._loading
             if is_imported and (late := self._choose(name, exists=True)):
                 message = f"the module has been imported already; {TOO_LATE}"
-                self._ledger.fail(Refusal(late, "stale-reference", message))
+                self._states.fail(PatchRefusal(late, "stale-reference", message))
 
     def is_intact(self, name: str) -> bool:
         return sys.modules.get(name) is self._modules[name]
 
-    def why_lasting(self, leaving: Collection[Patch]) -> dict[Patch, str]:
+    def why_irreversible(self, leaving: Collection[Patch]) -> dict[Patch, str]:
         return {patch: "its module has been imported" for patch in self.in_force.values() if patch in leaving}
 
     def _may_supply(self, patch: Patch) -> bool:
-        return _serves(patch) and self._ledger.applies(patch)
+        return _serves(patch) and self._states.applies(patch)
 
     def _adds_inside(self, name: str) -> bool:
         inside = (other for other in self._planned if other.startswith(f"{name}."))
@@ -96,7 +98,9 @@ class ServedModules:
             return self._selection.choose_module(patches, exists=exists)
         except NotReady as error:
             for patch in filter(self._may_supply, patches):
-                self._ledger.fail(Refusal(patch, None, f"import cycle: its `when` cannot be asked, because {error}"))
+                self._states.fail(
+                    PatchRefusal(patch, None, f"import cycle: its `when` cannot be asked, because {error}")
+                )
             return None
 
     def _spec_for(self, patch: Patch, upstream: ModuleSpec | None) -> ModuleSpec:
@@ -114,8 +118,8 @@ class ServedModules:
             module = self._selection.loader.replacement(patch)
         except NotReady as error:
             cause = f"importing `{patch.replacement}` raised {error}"
-            return self._go_without(Refusal(patch, "import-missing", cause))
-        except Refusal as refusal:
+            return self._go_without(PatchRefusal(patch, "import-missing", cause))
+        except PatchRefusal as refusal:
             return self._go_without(refusal)
         finally:
             self._loading.discard(name)
@@ -124,16 +128,16 @@ class ServedModules:
         self.in_force[name], self._modules[name] = patch, module
         return module
 
-    def _go_without(self, refusal: Refusal) -> ModuleType:
-        self._ledger.fail(refusal)
-        if self._ledger.fatal:
+    def _go_without(self, refusal: PatchRefusal) -> ModuleType:
+        self._states.fail(refusal)
+        if self._states.fatal:
             raise refusal.as_error()
         del sys.modules[refusal.patch.target.module]
         return import_module(refusal.patch.target.module)
 
 
 class _AliasLoader:
-    """Python hands out whatever `sys.modules` has when a loader is done."""
+    """Loads a patch's module under the target's name. Python hands out what `sys.modules` has when it is done."""
 
     def __init__(self, own_name: str, load: Callable[[], Any]) -> None:
         self.own_name, self._load = own_name, load
@@ -147,7 +151,7 @@ class _AliasLoader:
         sys.modules[stand_in.__name__] = self._load()
 
     def get_code(self, name: str) -> CodeType | None:
-        """For `python -m`."""
+        """The served module's code, for `python -m`."""
         spec: Any = find_spec(self.own_name)
         return spec.loader.get_code(self.own_name) if spec else None
 
@@ -166,7 +170,10 @@ def _folders_of(spec: ModuleSpec | None) -> list[str]:
 
 
 def _give_submodules(module: ModuleType, name: str) -> None:
-    """`from package import child` looks for the child under the package's own name, where it may not be."""
+    """Let a served module act as the package `name`.
+
+    `from package import child` looks for the child under the package's own name, where it may not be.
+    """
     variables = vars(module)
     own_getattr = variables.get("__getattr__")
 

@@ -1,1 +1,1 @@
-"""One module for each kind of target. `kinds` has the table, and `base` says what a kind can do."""
+"""The kinds of target. `base` says what a kind can do, and `kinds` has the table of them."""

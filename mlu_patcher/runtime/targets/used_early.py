@@ -14,36 +14,36 @@ from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.runtime.hook import imports
 from mlu_patcher.runtime.objects.modules import (
     Variables,
-    family_of,
     from_imports,
     once_for_each_import,
     scopes_of,
     source_text,
+    top_package_of,
 )
-from mlu_patcher.runtime.objects.places import MISSING, Place, namespace
+from mlu_patcher.runtime.objects.places import MISSING, LivePlace, namespace
 
 _MAX_RE_EXPORTS = 16
 
 
-def as_value(place: Place) -> Iterator[Objection]:
+def as_value(place: LivePlace) -> Iterator[Objection]:
     if definition := _definition(place):
         yield from _objections(*definition, early_uses.first_use_of_value)
 
 
-def as_function(place: Place) -> Iterator[Objection]:
+def as_function(place: LivePlace) -> Iterator[Objection]:
     if place.in_module:
         yield from _objections(namespace(place.owner), place.name, early_uses.first_call)
 
 
-def as_constructor(field: Place) -> Iterator[Objection]:
-    """An instance that the module has made keeps the old default."""
+def as_constructor(field: LivePlace) -> Iterator[Objection]:
+    """Objections for an instance that the module has made already, which keeps the old default."""
     if definition := _definition(field):
         scope, name = definition
         yield from _objections(scope, name.rpartition(".")[0], early_uses.first_call)
 
 
-def as_table(place: Place, key: object = None) -> Iterator[Objection]:
-    """A table is one object under all of its names, so the module that made it counts too."""
+def as_table(place: LivePlace, key: object = None) -> Iterator[Objection]:
+    """Objections for early uses of a table's contents, also in the module that made it, if that is another."""
     definition = _definition(place)
     for _ in range(_MAX_RE_EXPORTS):
         if definition is None:
@@ -53,12 +53,12 @@ def as_table(place: Place, key: object = None) -> Iterator[Objection]:
 
 
 def by_other_modules(patch: Patch, module: object) -> Iterator[Objection]:
-    """For a patch that had to wait for the end of other imports, which have found the old value meanwhile."""
+    """Objections for the modules that used the old value while the patch waited for other imports to end."""
     target = patch.target
     is_about_contents = target.key is not None or not patch.action.installs
     of_contents = partial(early_uses.first_use_of_contents, key=target.key)
     root = namespace(module).get(target.path[0], MISSING)
-    for name in [name for name in list(sys.modules) if family_of(name) == target.package]:
+    for name in [name for name in list(sys.modules) if top_package_of(name) == target.package]:
         scope = namespace(sys.modules.get(name))
         if sys.modules.get(name) is module or imports.is_watched(name):  # The rest of that one will find the patch.
             continue
@@ -75,7 +75,7 @@ def by_other_modules(patch: Patch, module: object) -> Iterator[Objection]:
                 yield effects.used_meanwhile(spelling, _place_of(use, scope))
 
 
-def _definition(place: Place) -> tuple[Variables, str] | None:
+def _definition(place: LivePlace) -> tuple[Variables, str] | None:
     """The module whose code has the name, and the dotted name that it has there."""
     if place.in_module:
         return namespace(place.owner), place.name

@@ -5,8 +5,7 @@ import traceback
 import pytest
 
 from mlu_patcher.runtime.objects.descriptors import decorator_chain
-from mlu_patcher.runtime.objects.forwarding import Forwarder, is_forwarding
-from mlu_patcher.runtime.objects.redirect import redirect_for
+from mlu_patcher.runtime.objects.forwarding import Forwarder, is_forwarding, redirect_for
 
 
 def test_every_kind_of_parameter_is_passed_on_with_the_destinations_defaults(module):

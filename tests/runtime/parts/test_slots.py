@@ -5,10 +5,10 @@ import threading
 import pytest
 
 from mlu_patcher.runtime.hook import imports
-from mlu_patcher.runtime.hook.loading import Loader
+from mlu_patcher.runtime.hook.loading import PatchLoader
 from mlu_patcher.runtime.process import Process
-from mlu_patcher.runtime.references.search import Search
-from mlu_patcher.runtime.slots.route import Arrival, Route
+from mlu_patcher.runtime.references.search import HolderSearch
+from mlu_patcher.runtime.slots.slot import Arrival, Route
 from mlu_patcher.runtime.targets.kinds import kind_of
 
 TOY = """
@@ -36,7 +36,7 @@ def start(module, plan_of):
     def make(*entries, source=TOY):
         toy, process, plan = module(source), Process(), plan_of(*entries)
         module(PLUGIN, "plugin")
-        process.scheduler.adopt(plan.active, process.ledger.adopt(plan, warn_only=True))
+        process.scheduler.adopt(plan.active, process.states.adopt(plan, warn_only=True))
         process.scheduler.module_ready("toy.a", Arrival(toy, imports.now()))
         return toy, process
 
@@ -89,7 +89,9 @@ def test_a_wrap_may_not_spread_a_patch_with_module_scope(start):
 @pytest.mark.parametrize(("source", "searches"), [("", False), ("HELD = [f]", True)])
 def test_a_function_that_nothing_else_holds_needs_no_search(start, monkeypatch, source, searches):
     runs = []
-    monkeypatch.setattr(Search, "run", lambda *args, run=Search.run, **kwargs: runs.append(run(*args, **kwargs)))
+    monkeypatch.setattr(
+        HolderSearch, "run", lambda *args, run=HolderSearch.run, **kwargs: runs.append(run(*args, **kwargs))
+    )
     definitions = f"def f(): ...\nclass C:\n    @classmethod\n    def make(cls): ...\n{source}"
     _, process = start({"target": "toy.a:f"}, {"target": "toy.a:C.make"}, source=definitions)
     process.scheduler.advance()
@@ -99,7 +101,7 @@ def test_a_function_that_nothing_else_holds_needs_no_search(start, monkeypatch, 
 def test_after_a_fork_nothing_waits_for_the_threads_that_are_gone(start, monkeypatch):
     toy, process = start({"target": "toy.a:f"})
     is_loading, may_end = threading.Event(), threading.Event()
-    load = Loader.replacement
+    load = PatchLoader.replacement
 
     def hang_with_every_lock(loader, patch):
         slot = process.status.slot_of(patch)
@@ -112,15 +114,15 @@ def test_after_a_fork_nothing_waits_for_the_threads_that_are_gone(start, monkeyp
         process.scheduler.after_fork()  # So that this thread may take the job.
         process.scheduler.advance()
 
-    monkeypatch.setattr(Loader, "replacement", hang_with_every_lock)
+    monkeypatch.setattr(PatchLoader, "replacement", hang_with_every_lock)
     other = threading.Thread(target=work)
     other.start()
     try:
         assert is_loading.wait(60) and imports.is_watched("toy.half_done")
-        monkeypatch.setattr(Loader, "replacement", load)
+        monkeypatch.setattr(PatchLoader, "replacement", load)
         monkeypatch.setattr(imports, "_stacks", dict(imports._stacks))  # The thread is not really gone.
         process.after_fork()
-        slot = process.status.slot_of(process.ledger.plan.patches[0])
+        slot = process.status.slot_of(process.states.plan.patches[0])
         for lock in (process._planning, slot.lock, slot.sweeper.lock):
             assert lock.acquire(blocking=False)
             lock.release()

@@ -4,9 +4,8 @@ import types
 
 import pytest
 
-from mlu_patcher.runtime.references.moves import Followers, Move
 from mlu_patcher.runtime.references.search import has_unknown_holders
-from mlu_patcher.runtime.references.sweep import Sweeper
+from mlu_patcher.runtime.references.sweep import Followers, ReferenceUpdate, Sweeper
 
 
 class New: ...
@@ -14,10 +13,10 @@ class New: ...
 
 def sweep(old, new, followers=None, sweeper=None):
     followers, sweeper = followers or Followers(), sweeper or Sweeper()
-    move = Move(old, new, "toy.a", followers, {id(old), id(new)})
-    sweeper.queue(followers, move)
+    update = ReferenceUpdate(old, new, "toy.a", followers, {id(old), id(new)})
+    sweeper.queue(followers, update)
     sweeper.run()
-    return move
+    return update
 
 
 @pytest.mark.parametrize(("levels", "follows"), [(1, True), (4, True), (6, True), (7, False)])
