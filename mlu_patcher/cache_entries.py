@@ -12,7 +12,6 @@ from mlu_patcher.cache_folder import ENTRY_MARK
 from mlu_patcher.files import AnyPath, forget_folder_modes, is_public, write_atomically
 
 _PACKAGE = os.path.dirname(__file__)
-_TOOL_LAYERS = ("source", "check", "authoring", "cli")  # The runtime imports none of them.
 
 
 class CacheEntry:
@@ -63,23 +62,23 @@ def name_for(*parts: object) -> str:
 
 
 @cache
-def code_stamp(*, with_tools: bool = False) -> bytes:
-    """A digest of this Python's version and our code. Without the command line's layers it takes under 1 ms.
+def code_stamp() -> bytes:
+    """A digest of this Python's version and all of our code, which takes a few milliseconds.
 
     It is of the content: an edit can keep a file's size and time, and building an image changes the time.
     """
     digest = hashlib.sha256(ascii((sys.implementation.cache_tag, tuple(sys.version_info))).encode())
-    for file in sorted(_python_files(_PACKAGE, () if with_tools else _TOOL_LAYERS)):
+    for file in sorted(_python_files(_PACKAGE)):
         with open(file, "rb", buffering=0) as stream:
             digest.update(os.fsencode(file.removeprefix(_PACKAGE)) + b"\0" + stream.readall())
     return digest.digest()
 
 
-def _python_files(folder: str, left_out: Sequence[str] = ()) -> Iterator[str]:
+def _python_files(folder: str) -> Iterator[str]:
     for entry in list(os.scandir(folder)):
         if entry.name.endswith(".py") and entry.name[0] != ".":
             yield entry.path
-        elif entry.name not in ("__pycache__", *left_out) and entry.is_dir():
+        elif entry.name != "__pycache__" and entry.is_dir():
             yield from _python_files(entry.path)
 
 

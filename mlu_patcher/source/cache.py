@@ -36,7 +36,7 @@ class Entry:
     """One result in the cache, for a caller that computes many at once, or keeps only some."""
 
     def __init__(self, *key: str) -> None:
-        self._name = fingerprint(code_stamp(with_tools=True), *key)
+        self._name = fingerprint(code_stamp(), *key)
         self._entry = CacheEntry(f"{cache_folder()}/{ANALYSES}/{self._name[0]}/{self._name}")
 
     def read(self) -> Any:
