@@ -6,8 +6,7 @@ import zipfile
 import pytest
 
 from mlu_patcher.check.code.typed.program import find_ty
-from mlu_patcher.check.code.typed.proof import misread_rules
-from mlu_patcher.check.code.typed.rules import RULES, Rule
+from mlu_patcher.check.code.typed.rules import RULES, Rule, misread_rules
 from tests.support.upgrade import NEW, RELEASES, check_as_marked, marked, places, result_of, set_up
 
 BEFORE, AFTER = "class Box:\n    width = 1\n", "class Box: ...\nclass Other:\n    width = 1\n"

@@ -1,27 +1,39 @@
-"""The texts that ty is asked about: the plugin's files, and vLLM's modules where edits have changed them."""
+"""The texts that ty is given, and which of them it can see from another.
+
+They are the plugin's files, and vLLM's modules as edits leave them.
+"""
 
 import ast
 import difflib
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from mlu_patcher import syntax
 from mlu_patcher.check.code import rewriting
 from mlu_patcher.check.code.comparison import Comparison
 from mlu_patcher.check.code.reading.facts import Block
-from mlu_patcher.check.code.reading.plugin import PythonFile
+from mlu_patcher.check.code.reading.plugin import Plugin, PythonFile
+from mlu_patcher.check.code.reading.regions import span_of
 from mlu_patcher.check.code.scene import Scene
 from mlu_patcher.check.code.setting import EditedModule
-from mlu_patcher.check.code.typed.reachability import VERSION_INFO, all_reachable
-from mlu_patcher.check.code.typed.stubs import ANYTHING_ELSE
+from mlu_patcher.check.code.typed.server import ANYTHING_ELSE
 from mlu_patcher.manifest.patch import Edit
 from mlu_patcher.manifest.problems import Location
+from mlu_patcher.source.cache import remember
 from mlu_patcher.source.read.symbols import Symbol, shape_of
 
 # Comments that ty would obey: one silences it, and the other takes a file out of the project.
 _DIRECTIVE = re.compile(r"(#\s*)(ty:\s*ignore|/// script)")
+VERSION_INFO, _TYPE_CHECKING, _NO_TYPE_CHECK = "version_info", "TYPE_CHECKING", "no_type_check"
+_BACKPORTS_AND_STANDARD_LIBRARY = {"typing_extensions", *sys.stdlib_module_names}
+_NAMES = (VERSION_INFO, _TYPE_CHECKING, _NO_TYPE_CHECK)
+_UNKNOWN_LETTER = "Q"  # Nothing defines a name that only repeats it.
+UNKNOWN_NAMES = {_UNKNOWN_LETTER * len(name) for name in _NAMES}
+_LEAVING = (ast.Return, ast.Raise, ast.Continue, ast.Break, ast.Assert)
+_IMPORTING_FUNCTIONS = ("import_module", "__import__")  # ty follows their arguments.
 
 
 @dataclass(frozen=True)
@@ -141,3 +153,117 @@ def _edit_behind(line: str, edits: Sequence[Edit]) -> Edit:
     """The one whose new code has the most of the line's words."""
     words = set(re.findall(r"\w+", line))
     return max(edits, key=lambda edit: len(words.intersection(re.findall(r"\w+", edit.code))))
+
+
+def all_reachable(text: str, names: tuple[str, ...] = _NAMES) -> str:
+    """The text with these names unknown to ty. Every line keeps its number, and every expression its column.
+
+    ty reports nothing in code that it finds unreachable. It takes `sys.version_info` to be that of one Python and
+    `TYPE_CHECKING` to be true, also through variables and imports, and it skips a function with `@no_type_check`.
+    The platform needs no such care, since a setting leaves it open.
+    """
+    if not any(name in text for name in names):
+        return text
+    found = remember(("reachable", text, *names), lambda: list(_splices(text, names)))
+    return rewriting.spliced(text, [rewriting.Splice(*one) for one in found])
+
+
+def _splices(text: str, names: tuple[str, ...]) -> Iterator[rewriting.Splice]:
+    try:
+        nodes = list(ast.walk(syntax.parse(text)))
+    except syntax.UNPARSABLE:  # Whoever reads the file reports that.
+        return
+    aliases = [node for node in nodes if isinstance(node, ast.alias)]
+    imported_as = {alias.asname: alias.name for alias in aliases}
+    kept = {part for node in nodes if isinstance(node, ast.If) and _hides_nothing(node) for part in ast.walk(node.test)}
+    for node in nodes:
+        if not isinstance(node, ast.Name | ast.Attribute) or not isinstance(node.ctx, ast.Load) or node in kept:
+            continue
+        written = node.id if isinstance(node, ast.Name) else node.attr
+        name = imported_as.get(written, written)
+        if name in names and (name != VERSION_INFO or _may_be_from_sys(node, aliases)):
+            _, _, line, end = span_of(node)
+            width = len(written.encode())
+            yield rewriting.Splice([line, end - width, line, end], _UNKNOWN_LETTER * width)
+
+
+def _may_be_from_sys(node: ast.Name | ast.Attribute, aliases: list[ast.alias]) -> bool:
+    """Not an object's own attribute or a function's own variable, which is to be checked like any other."""
+    imported = {alias.asname or alias.name for alias in aliases}
+    if isinstance(node, ast.Name):
+        return node.id in imported or "*" in imported
+    owner = syntax.dotted(node.value)
+    return isinstance(node.value, ast.Call) or (owner or "").partition(".")[0] in {"sys", *imported}
+
+
+def _hides_nothing(node: ast.If) -> bool:
+    """Whether the branches only choose types. ty has nothing to check there, and would infer less from both at once."""
+    if syntax.last_name(syntax.dotted(node.test) or "") == _TYPE_CHECKING:
+        leaves = any(isinstance(part, _LEAVING) for part in syntax.walk_scope(node.body))
+        return not leaves and all(map(_is_placeholder, node.orelse))
+    return all(map(_imports_standard_names, [*node.body, *node.orelse]))
+
+
+def _is_placeholder(statement: ast.stmt) -> bool:
+    """As `Config = None` or `Config = Any`, which stands in for a type at run time."""
+    if isinstance(statement, ast.Assign):
+        is_plain = isinstance(statement.value, ast.Name | ast.Constant)
+        return is_plain and all(isinstance(target, ast.Name) for target in statement.targets)
+    return isinstance(statement, ast.Import | ast.ImportFrom | ast.Pass)
+
+
+def _imports_standard_names(statement: ast.stmt) -> bool:
+    if not isinstance(statement, ast.ImportFrom):
+        return False
+    return syntax.absolute_module(statement, "").partition(".")[0] in _BACKPORTS_AND_STANDARD_LIBRARY
+
+
+class Dependencies:
+    """By whole files: even a function's body, by a `global` or a `yield`, can change a type in another file.
+
+    Too many files only cost time. So where a search of the text finds an import that facts do not record, all count.
+    """
+
+    def __init__(self, plugin: Plugin, scenes: Sequence[Scene]) -> None:
+        self._files, self._scenes = plugin.files, scenes
+        self._imported_by = cache(self._find_imported)
+
+    def reached_from(self, file: PythonFile | None) -> list[PythonFile]:
+        """The file, and all that it or vLLM imports from the plugin, however indirectly."""
+        files = [*self._imported_by_vllm, *filter(None, [file])]
+        reached, waiting = set(files), set(files)
+        while waiting:
+            waiting = {other for file in waiting for other in self._imported_by(file)} - reached
+            reached |= waiting
+        return sorted(reached, key=lambda file: file.key)
+
+    @cached_property
+    def _imported_by_vllm(self) -> list[PythonFile]:
+        if any(map(_vllm_may_import_plugin, self._scenes)):
+            return list(self._files.values())
+        return [self._files[module] for scene in self._scenes for module in scene.served.values()]
+
+    def _find_imported(self, file: PythonFile) -> list[PythonFile]:
+        """A name for a package leads to every module in it."""
+        if any(name in file.text for name in _IMPORTING_FUNCTIONS):
+            return list(self._files.values())
+        imports = file.facts.imports
+        bound = {one.alias if one.binds_root else ".".join([one.module, *one.path]) for one in imports}
+        prefixes = tuple(f"{name}." for name in bound)
+        named = bound.union(one.module for one in imports)
+        return [other for module, other in self._files.items() if module in named or module.startswith(prefixes)]
+
+
+def _vllm_may_import_plugin(scene: Scene) -> bool:
+    """As it does for some accelerators, and as an edit may make it do."""
+    tree, packages = scene.workspace.resolver.trees["vllm"], sorted(scene.plugin.packages)
+    edited = (module.text.encode() for module in scene.setting.edited.values())
+    key = ("imports plugin", tree.identity, *packages)
+    return _may_import(edited, packages) or remember(key, lambda: _may_import(map(tree.read, tree.paths), packages))
+
+
+def _may_import(sources: Iterable[bytes], packages: Sequence[str]) -> bool:
+    """Whether one of the packages is named as an import statement, or a string for an importing function, names it."""
+    names = [package.encode() for package in packages]
+    pattern = re.compile(rb"""(?:\bfrom |\bimport (?:[\w. ]+,)* *|import\w*\(\s*["'])(?:%s)\b""" % b"|".join(names))
+    return any(pattern.search(source) for source in sources if any(name in source for name in names))

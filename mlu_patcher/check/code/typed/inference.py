@@ -1,29 +1,33 @@
-"""Running ty on both releases, for the documents that have changed since it last did."""
+"""The findings that take type inference: ty's complaints that are new in a release, and are vLLM's doing."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 
-from mlu_patcher.check.code import stored
+from mlu_patcher.check.code import stored, wording
 from mlu_patcher.check.code.comparison import Comparison
+from mlu_patcher.check.code.members import declarer_of, may_have, vllm_ancestors
 from mlu_patcher.check.code.reading.plugin import PythonFile
-from mlu_patcher.check.code.typed.dependencies import Dependencies
-from mlu_patcher.check.code.typed.documents import Document, Documents
+from mlu_patcher.check.code.scene import Scene
+from mlu_patcher.check.code.typed.documents import Dependencies, Document, Documents
 from mlu_patcher.check.code.typed.program import Ty
-from mlu_patcher.check.code.typed.proof import misread_rules
-from mlu_patcher.check.code.typed.rules import TESTED_VERSION
-from mlu_patcher.check.code.typed.sandbox import Sandbox
-from mlu_patcher.check.code.typed.server import TyFailure
-from mlu_patcher.check.code.typed.session import Session, ask_about_each
-from mlu_patcher.check.code.typed.suspects import Suspect, new_since, suspects_in
-from mlu_patcher.check.code.typed.verdicts import Verdicts
+from mlu_patcher.check.code.typed.queries import Session, Suspect, ask_about_each, new_since, suspects_in
+from mlu_patcher.check.code.typed.rules import ENABLED_RULES, TESTED_VERSION, misread_rules
+from mlu_patcher.check.code.typed.server import Sandbox, TyFailure
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.workspace import is_vllm
+from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.problems import Location
 from mlu_patcher.source.cache import Entry, fingerprint
+from mlu_patcher.source.read.modules import module_name
+from mlu_patcher.source.read.symbols import Symbol
 
 _UNSEEN = "calls and attributes of objects are not checked"
+_PRIVATE = re.compile(r"(_[A-Z]\w*)?__\w*[^_]_?")  # ty does not know that Python renames these.
 
 
 class Inference:
@@ -97,7 +101,7 @@ class Inference:
 
     def _suspects(self, program: Path, documents: list[Document]) -> dict[str, list[Suspect] | TyFailure]:
         """One release after the other, to halve the memory. The baseline is asked only where there is a complaint."""
-        with closing(Sandbox()) as sandbox:
+        with closing(Sandbox(ENABLED_RULES)) as sandbox:
             found = ask_about_each(program, sandbox, self._now, documents, suspects_in)
             suspects = {path: outcome for path, outcome in found.items() if outcome and isinstance(outcome, list)}
             earlier = list(filter(None, (self._earlier(one) for one in documents if one.path in suspects)))
@@ -127,3 +131,142 @@ def _not_understood(rules: list[str], where: Location) -> Finding:
 def _failed(failure: TyFailure, where: Location) -> Finding:
     message = f"ty {failure}, so {_UNSEEN} here"
     return Finding("unresolved", message, location=where, cause=message, own_severity="error")
+
+
+class Verdicts:
+    def __init__(self, comparison: Comparison, document: Document) -> None:
+        self.comparison, self.now, self.document = comparison, comparison.now, document
+
+    def findings(self, suspects: Sequence[Suspect]) -> Iterator[Finding]:
+        calls = sorted((one for one in suspects if one.complaint.kind == "call"), key=lambda one: one.where)
+        judged = [self._of_call(list(group)) for _, group in groupby(calls, lambda one: one.where)]
+        judges = {"attribute": self._of_attribute, "name": self._of_name, "type": self._of_type}
+        judged += [judges[one.complaint.kind](one) for one in suspects if one.complaint.kind != "call"]
+        return filter(None, judged)
+
+    def _then(self, suspect: Suspect) -> Scene | None:
+        file, where = self.document.file, suspect.where
+        return self.comparison.earlier(file, where.line, file.column_of(where)) if file else self.comparison.then
+
+    def _of_call(self, suspects: list[Suspect]) -> Finding | None:
+        first = suspects[0]
+        earlier = _vllm_callee(self.comparison.then, first.earlier)
+        callee = _vllm_callee(self.now, first.subjects) or (
+            earlier and self.now.follow(wording.target_of(earlier)).symbol
+        )
+        if callee is None or not is_vllm(callee.module):
+            return None
+        reasons = list(dict.fromkeys(suspect.complaint.reason for suspect in suspects))
+        finding = wording.call_mismatch(self.comparison, callee, earlier, reasons, first.where)
+        by_type = replace(finding, is_by_declared_type=True)
+        # Then the object is likely to be of a subclass, whose method takes other arguments.
+        return finding.as_warning("; nor did it quite fit before") if first.misfitted_before else by_type
+
+    def _of_attribute(self, suspect: Suspect) -> Finding | None:
+        name, is_write = "".join(suspect.complaint.words), suspect.complaint.is_write
+        if _PRIVATE.fullmatch(name):
+            return None
+        classes = [cls for cls in self._classes_of(suspect) if not declarer_of(self.now.resolver, cls, name)]
+        owner = self._owner_of(suspect, classes, name)
+        if owner is None:
+            return None
+        finding = wording.attribute_missing(
+            self.comparison, Target(owner.module, (*owner.path, name)), suspect.where, is_write=is_write
+        )
+        current = self.now.follow(wording.target_of(owner)).symbol
+        if current is None or current.kind != "class":
+            return finding
+        if declarer_of(self.now.resolver, current, name):
+            return self._of_another_type(suspect, owner, name)
+        if is_write:
+            return finding
+        if self._may_have(current, name):
+            return finding.as_warning(" that source shows")
+        return replace(finding, is_by_declared_type=all(is_vllm(cls.module) for cls in classes))
+
+    def _owner_of(self, suspect: Suspect, classes: list[Symbol], name: str) -> Symbol | None:
+        """The class of vLLM's that should have the attribute. None if its absence is not vLLM's doing."""
+        if self._then(suspect):
+            return self._earlier_owner(suspect, classes, name)
+        if not classes or suspect.complaint.is_write or self._may_have(classes[0], name):
+            return None
+        return vllm_ancestors(self.now.resolver, classes[0])[0]
+
+    def _may_have(self, cls: Symbol, name: str) -> bool:
+        """The lines that an edit has brought cannot vouch for themselves."""
+        upstream = self.now.workspace.upstream
+        if self.document.file or upstream is None:
+            return may_have(self.now.resolver, cls, name)
+        unedited = upstream.target(wording.target_of(cls)).symbol
+        return unedited is not None and unedited.kind == "class" and may_have(upstream.resolver, unedited, name)
+
+    def _of_another_type(self, suspect: Suspect, owner: Symbol, name: str) -> Finding:
+        """The class still has the attribute, so it is the object that has changed."""
+        is_sure = suspect.complaint.rule == "missing-attribute" and not suspect.complaint.is_write
+        wanted = Target(owner.module, (*owner.path, name))
+        message = f"this is no longer always a `{wording.short(owner)}`: {suspect.complaint.message}"
+        cause = f"objects have changed type, and lack `{wanted}`"
+        code = "attribute-missing" if is_sure else "type-mismatch"
+        return Finding(code, message, location=suspect.where, name=str(wanted), cause=cause)
+
+    def _classes_of(self, suspect: Suspect) -> list[Symbol]:
+        """What the object may be, of vLLM's classes and their subclasses."""
+        classes = [symbol for symbol in suspect.subjects if symbol.kind == "class"]
+        file = self.document.file
+        if not classes and file and suspect.complaint.receiver == "super":
+            around = [block for block in file.blocks_at(suspect.where.line) if block.kind == "class"]
+            own = self.now.symbol_of(file, around[-1]) if around else None
+            classes = vllm_ancestors(self.now.resolver, own)[:1] if own else []
+        return [cls for cls in classes if vllm_ancestors(self.now.resolver, cls)]
+
+    def _earlier_owner(self, suspect: Suspect, classes: list[Symbol], name: str) -> Symbol | None:
+        """The class in which the baseline had the attribute."""
+        then = self._then(suspect)
+        if then is None:
+            return None
+        holders = [self._class_around(then, symbol) for symbol in suspect.earlier if is_vllm(symbol.module)]
+        for cls in classes:
+            old = then.resolver.resolve(cls.module, cls.path).symbol
+            holders.append(declarer_of(then.resolver, old, name) if old and old.kind == "class" else None)
+        if classes and any(symbol.kind == "external" for symbol in suspect.earlier):  # It was a list, say.
+            holders.append(vllm_ancestors(self.now.resolver, classes[0])[0])
+        return next((holder for holder in holders if holder and is_vllm(holder.module)), None)
+
+    @staticmethod
+    def _class_around(scene: Scene, symbol: Symbol) -> Symbol | None:
+        holder = symbol if symbol.kind == "class" else scene.resolver.resolve(symbol.module, symbol.path[:-1]).symbol
+        return holder if holder and holder.kind == "class" else None
+
+    def _of_name(self, suspect: Suspect) -> Finding | None:
+        """One that `from vllm.module import *` used to bring."""
+        homes = [symbol.module for symbol in suspect.earlier if is_vllm(symbol.module)]
+        if not homes:
+            return None
+        wanted = Target(homes[0], suspect.complaint.words)
+        finding = wording.attribute_missing(self.comparison, wanted, suspect.where)
+        return finding.reworded("import-missing", f"`import *` no longer brings `{wanted}`")
+
+    def _of_type(self, suspect: Suspect) -> Finding | None:
+        """Only vLLM differs between the two runs, so in code that both have, a new complaint is vLLM's doing."""
+        message = suspect.complaint.message
+        if self._then(suspect) is None:
+            return None
+        callee = _vllm_callee(self.now, suspect.subjects)
+        named = callee or next(self._vllm_classes_named(suspect.complaint.class_names), None)
+        cause = f"`{callee}` takes other types" if callee else f"types have changed: {message}"
+        return Finding("type-mismatch", message, location=suspect.where, name=str(named or "vllm"), cause=cause)
+
+    def _vllm_classes_named(self, names: Sequence[str]) -> Iterator[str]:
+        for name in names:
+            for file, path in self.now.workspace.tracer.catalog.files_defining(name)[:1]:
+                yield f"{module_name(file)}:{'.'.join(path)}"
+
+
+def _vllm_callee(scene: Scene | None, definitions: list[Symbol]) -> Symbol | None:
+    """A call's definitions are such as a class and its `__init__`, or a variable and the `forward` of its class."""
+    for symbol in reversed(definitions):
+        if scene and symbol.kind == "class":
+            return next(iter(vllm_ancestors(scene.resolver, symbol)), None)
+        if symbol.kind == "function":
+            return symbol if is_vllm(symbol.module) else None
+    return None

@@ -1,19 +1,46 @@
-"""Talking to `ty server`. Unlike ty's command line, it can also say where a name is defined."""
+"""Running ty: the folder that it sees, the stubs in that, and its language server.
+
+Unlike ty's command line, the server can also say where a name is defined.
+"""
 
 import json
 import math
 import os
+import re
 import subprocess
+import tempfile
 import threading
 import time
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from mlu_patcher.cache_folder import SCRATCH_PREFIX, cache_folder
+
 SECONDS_FOR_A_FILE = 120.0
 _CAPABILITIES = {"general": {"positionEncodings": ["utf-8"]}, "textDocument": {"diagnostic": {}}}
+_SETTINGS = """
+[environment]
+root = ["."]
+python = "../environment"
+python-version = "3.13"
+python-platform = "all"
+
+[analysis]
+respect-type-ignore-comments = false
+
+[src]
+respect-ignore-files = false
+# ty leaves out folders with these names, and a package may have one.
+exclude = ["!**/dist/", "!**/venv/", "!**/_build/", "!**/node_modules/", "!**/__pypackages__/"]
+
+[rules]
+all = "ignore"
+"""
+_IMPORTABLE = re.compile(r"(\w{1,80}/){0,30}\w{1,200}\.py")
 
 
 class TyFailure(Exception):
@@ -21,7 +48,7 @@ class TyFailure(Exception):
 
 
 class Server:
-    """Lines count from 1 and columns in bytes from 0, as everywhere in this package."""
+    """A running `ty server`. Lines count from 1 and columns in bytes from 0, as everywhere in this package."""
 
     def __init__(self, program: Path, home: Path, project: Path) -> None:
         self._log = home / "ty.log"
@@ -122,3 +149,166 @@ def _environment(home: Path) -> dict[str, str]:
     of_windows = {name: os.environ[name] for name in ("SYSTEMROOT",) if name in os.environ}
     # Files are asked for one at a time, so further threads would only wait.
     return {**dict.fromkeys(homes, str(home)), **of_windows, "TY_MAX_PARALLELISM": "1"}
+
+
+class Sandbox:
+    """The folder in which ty finds one release, the plugin and its own settings, and nothing else.
+
+    It is made when it is first filled. The second release then takes only the files in which it differs.
+    """
+
+    def __init__(self, rules: Iterable[str]) -> None:
+        self._settings = _SETTINGS + "".join(f'{rule} = "error"\n' for rule in rules)
+        self._home: tempfile.TemporaryDirectory[str] | None = None
+        self._files: dict[str, bytes] = {}
+        self._folders: set[str] = set()
+
+    def fill(self, files: Mapping[str, bytes]) -> Path:
+        """The project's folder, with just these files in it. Its parent serves as ty's home."""
+        try:
+            return self._write(files)
+        except OSError as error:
+            raise TyFailure(f"could not be given its files: {error.strerror}") from None
+
+    def _write(self, files: Mapping[str, bytes]) -> Path:
+        project = self._project()
+        # Only what Python could import, so that no name from an archive can lead out of the folder.
+        wanted = {path: text.encode() for path, text in STUBS.items()}
+        wanted.update((path, data) for path, data in files.items() if _IMPORTABLE.fullmatch(path))
+        folders = {"/".join(path.split("/")[:depth]) for path in wanted for depth in range(1, path.count("/") + 1)}
+        for path in self._files.keys() - wanted.keys():
+            os.unlink(f"{project}/{path}")
+            del self._files[path]
+        for folder in sorted(self._folders - folders, reverse=True):  # An empty one would pass for a package.
+            os.rmdir(f"{project}/{folder}")
+        for folder in sorted(folders - self._folders):
+            os.makedirs(f"{project}/{folder}", exist_ok=True)
+        self._folders = folders
+        for path, data in wanted.items():
+            if self._files.get(path) != data:
+                with open(f"{project}/{path}", "wb") as stream:
+                    stream.write(data)
+                self._files[path] = data
+        return project
+
+    def close(self) -> None:
+        if self._home:
+            self._home.cleanup()
+
+    def _project(self) -> Path:
+        if self._home is None:
+            self._home = tempfile.TemporaryDirectory("", SCRATCH_PREFIX, _scratch_folder(), ignore_cleanup_errors=True)
+            for folder in ("project", "environment/lib/python3.13/site-packages", "environment/Lib/site-packages"):
+                Path(self._home.name, folder).mkdir(parents=True, exist_ok=True)
+            Path(self._home.name, "project", "ty.toml").write_text(self._settings, "utf-8")
+        return Path(self._home.name, "project").resolve()
+
+
+def _scratch_folder() -> Path | None:
+    """None stands for the system's own, if the cache cannot be written."""
+    folder = Path(cache_folder())
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return None
+    return folder
+
+
+# Just enough of torch, pydantic and msgspec for ty to see vLLM's classes through them. A class with an unknown base
+# may have any attribute, and every layer and model has one in torch. All else in these packages is `Any`.
+ANYTHING_ELSE = "\nfrom typing import Any\ndef __getattr__(name: str) -> Any: ...\n"
+
+_MEMBERS_OF_MODULE = """
+    T_destination add_module apply bfloat16 buffers call_super_init children compile cpu cuda double dump_patches
+    eval extra_repr float forward get_buffer get_extra_state get_parameter get_submodule half ipu load_state_dict
+    modules mtia named_buffers named_children named_modules named_parameters parameters register_backward_hook
+    register_buffer register_forward_hook register_forward_pre_hook register_full_backward_hook
+    register_full_backward_pre_hook register_load_state_dict_post_hook register_load_state_dict_pre_hook
+    register_module register_parameter register_state_dict_post_hook register_state_dict_pre_hook requires_grad_
+    set_extra_state set_submodule share_memory state_dict to to_empty train training type xpu zero_grad _apply
+    _backward_hooks _buffers _call_impl _forward_hooks _forward_pre_hooks _get_name _load_from_state_dict _modules
+    _non_persistent_buffers_set _parameters _save_to_state_dict
+"""
+
+_MEMBERS_OF_MODEL = """
+    copy dict json model_config model_construct model_copy model_dump model_dump_json model_extra model_fields
+    model_fields_set model_json_schema model_rebuild model_validate model_validate_json
+"""
+
+# Calling a module calls its `forward`.
+_TORCH_NN = """
+from typing import Protocol
+
+class _HasForward[F](Protocol):
+    @property
+    def forward(self) -> F: ...
+
+class _CallsForward:
+    def __get__[F](self, instance: _HasForward[F], owner: Any = None) -> F: ...
+
+class Module:
+    def __init__(self, *args: Any, **kwargs: Any) -> None: ...
+    __call__: _CallsForward
+""" + "".join(f"    {name}: Any\n" for name in _MEMBERS_OF_MODULE.split())
+
+_TORCH = """
+from collections.abc import Callable
+from typing import overload
+from torch import nn as nn
+
+class _Decorator:
+    def __call__[F](self, function: F) -> F: ...
+    def __enter__(self) -> None: ...
+    def __exit__(self, *details: Any) -> None: ...
+
+@overload
+def no_grad[F: Callable[..., Any]](function: F, /, **options: Any) -> F: ...
+@overload
+def no_grad(mode: bool = ..., **options: Any) -> _Decorator: ...
+
+inference_mode = no_grad
+compile = no_grad
+"""
+
+_PYDANTIC = """
+def Field(default: Any = ..., *, default_factory: Any = ..., init: bool = ..., **options: Any) -> Any: ...
+"""
+
+_PYDANTIC_DATACLASSES = """
+import dataclasses
+from collections.abc import Callable
+from typing import dataclass_transform, overload
+from pydantic import Field
+
+@overload
+@dataclass_transform(field_specifiers=(dataclasses.field, Field))
+def dataclass[C](cls: type[C], /, **options: Any) -> type[C]: ...
+@overload
+def dataclass[C](*, kw_only: bool = ..., frozen: bool = ..., **options: Any) -> Callable[[type[C]], type[C]]: ...
+"""
+
+# Not a `dataclass_transform`, as it is in pydantic: vLLM's request models take any further field.
+_BASE_MODEL = """
+class BaseModel:
+    def __init__(self, **fields: Any) -> None: ...
+""" + "".join(f"    {name}: Any\n" for name in _MEMBERS_OF_MODEL.split())
+
+_MSGSPEC = """
+from typing import dataclass_transform
+
+def field(*, default: Any = ..., default_factory: Any = ..., name: Any = ...) -> Any: ...
+
+@dataclass_transform(field_specifiers=(field,))
+class Struct:
+    __struct_fields__: Any
+    def __init_subclass__(cls, **options: Any) -> None: ...
+"""
+
+STUBS = {
+    "torch/__init__.pyi": _TORCH + ANYTHING_ELSE,
+    "torch/nn/__init__.pyi": _TORCH_NN + ANYTHING_ELSE,
+    "pydantic/__init__.pyi": _PYDANTIC + _BASE_MODEL + ANYTHING_ELSE,
+    "pydantic/dataclasses.pyi": _PYDANTIC_DATACLASSES + ANYTHING_ELSE,
+    "msgspec/__init__.pyi": _MSGSPEC + ANYTHING_ELSE,
+}
