@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from mlu_patcher.check.code.typed.program import find_ty
-from mlu_patcher.check.code.typed.rules import RULES, Rule, misread_rules
+from mlu_patcher.check.code.typed.rules import RULES, TyRule, misread_rules
 from tests.support.upgrade import NEW, RELEASES, check_as_marked, marked, places, result_of, set_up
 
 BEFORE, AFTER = "class Box:\n    width = 1\n", "class Box: ...\nclass Other:\n    width = 1\n"
@@ -119,7 +119,7 @@ def test_each_build_of_ty_is_proved_once(world):
 
 def test_a_rule_without_an_example_is_not_proved(tmp_path, monkeypatch):
     monkeypatch.setenv("MLU_PATCHER_CACHE_DIR", str(tmp_path))
-    monkeypatch.setitem(RULES, "invalid-await", Rule("type", []))
+    monkeypatch.setitem(RULES, "invalid-await", TyRule("type", []))
     assert misread_rules(find_ty()) == ["invalid-await"]
 
 

@@ -27,9 +27,9 @@ from mlu_patcher.source.read.symbols import Symbol, shape_of
 
 # Comments that ty would obey: one silences it, and the other takes a file out of the project.
 _DIRECTIVE = re.compile(r"(#\s*)(ty:\s*ignore|/// script)")
-VERSION_INFO, _TYPE_CHECKING, _NO_TYPE_CHECK = "version_info", "TYPE_CHECKING", "no_type_check"
+_VERSION_INFO, _TYPE_CHECKING, _NO_TYPE_CHECK = "version_info", "TYPE_CHECKING", "no_type_check"
 _BACKPORTS_AND_STANDARD_LIBRARY = {"typing_extensions", *sys.stdlib_module_names}
-_NAMES = (VERSION_INFO, _TYPE_CHECKING, _NO_TYPE_CHECK)
+_NAMES = (_VERSION_INFO, _TYPE_CHECKING, _NO_TYPE_CHECK)
 _UNKNOWN_LETTER = "Q"  # Nothing defines a name that only repeats it.
 UNKNOWN_NAMES = {_UNKNOWN_LETTER * len(name) for name in _NAMES}
 _LEAVING = (ast.Return, ast.Raise, ast.Continue, ast.Break, ast.Assert)
@@ -37,7 +37,9 @@ _IMPORTING_FUNCTIONS = ("import_module", "__import__")  # ty follows their argum
 
 
 @dataclass(frozen=True)
-class Document:
+class TyDocument:
+    """One file as ty is given it, with the way back to what the user wrote."""
+
     path: str  # In the sandbox.
     text: str
     file: PythonFile | None = None
@@ -56,30 +58,30 @@ class Document:
         return syntax.parse(self.file.without_bodies(self.text, lambda block: block.holds_any(lines)))
 
 
-class Documents:
-    """One scene's."""
+class ReleaseDocuments:
+    """The documents for one release."""
 
     def __init__(self, comparison: Comparison, scene: Scene) -> None:
         self._comparison, self.scene = comparison, scene
-        self._made: dict[PythonFile, Document] = {}
+        self._made: dict[PythonFile, TyDocument] = {}
 
-    def of_file(self, file: PythonFile) -> Document:
+    def of_file(self, file: PythonFile) -> TyDocument:
         if file not in self._made:
             splices, imports = self._typed_receivers(file)
             text = rewriting.spliced(file.text, [*self.scene.splices(file), *splices])
             text = all_checked(text) + "".join(imports)
-            self._made[file] = Document(f"{file.top_package}/{file.path_in_package}", text, file)
+            self._made[file] = TyDocument(f"{file.top_package}/{file.path_in_package}", text, file)
         return self._made[file]
 
     def has_typed_receivers(self, file: PythonFile) -> bool:
         return file in self._receivers
 
     @cached_property
-    def edited(self) -> dict[str, Document]:
+    def edited(self) -> dict[str, TyDocument]:
         """By module."""
         resolver = (self.scene.workspace.upstream or self.scene.workspace).resolver
         return {
-            module: Document(
+            module: TyDocument(
                 f"vllm/{path}", all_checked(edited.text), edits=dict(_new_lines(resolver.text(module), edited))
             )
             for module, edited in self.scene.setting.edited.items()
@@ -131,14 +133,14 @@ class Documents:
 
 def all_checked(text: str) -> str:
     """The text without what makes ty keep quiet about a part of it."""
-    return _DIRECTIVE.sub(lambda match: match[1] + "_" * len(match[2]), all_reachable(text))
+    return _DIRECTIVE.sub(lambda match: match[1] + "_" * len(match[2]), _all_reachable(text))
 
 
 def _for_any_python(source: bytes) -> bytes:
     """A module of vLLM's, whose constants may be what a plugin asks for the version of Python."""
-    if VERSION_INFO.encode() not in source:
+    if _VERSION_INFO.encode() not in source:
         return source
-    return all_reachable(source.decode("utf-8", "replace"), (VERSION_INFO,)).encode()
+    return _all_reachable(source.decode("utf-8", "replace"), (_VERSION_INFO,)).encode()
 
 
 def _new_lines(upstream: str, edited: EditedModule) -> Iterator[tuple[int, Location]]:
@@ -155,7 +157,7 @@ def _edit_behind(line: str, edits: Sequence[Edit]) -> Edit:
     return max(edits, key=lambda edit: len(words.intersection(re.findall(r"\w+", edit.code))))
 
 
-def all_reachable(text: str, names: tuple[str, ...] = _NAMES) -> str:
+def _all_reachable(text: str, names: tuple[str, ...] = _NAMES) -> str:
     """The text with these names unknown to ty. Every line keeps its number, and every expression its column.
 
     ty reports nothing in code that it finds unreachable. It takes `sys.version_info` to be that of one Python and
@@ -181,7 +183,7 @@ def _splices(text: str, names: tuple[str, ...]) -> Iterator[rewriting.Splice]:
             continue
         written = node.id if isinstance(node, ast.Name) else node.attr
         name = imported_as.get(written, written)
-        if name in names and (name != VERSION_INFO or _may_be_from_sys(node, aliases)):
+        if name in names and (name != _VERSION_INFO or _may_be_from_sys(node, aliases)):
             _, _, line, end = span_of(node)
             width = len(written.encode())
             yield rewriting.Splice([line, end - width, line, end], _UNKNOWN_LETTER * width)
@@ -218,9 +220,10 @@ def _imports_standard_names(statement: ast.stmt) -> bool:
     return syntax.absolute_module(statement, "").partition(".")[0] in _BACKPORTS_AND_STANDARD_LIBRARY
 
 
-class Dependencies:
-    """By whole files: even a function's body, by a `global` or a `yield`, can change a type in another file.
+class VisibleFiles:
+    """The plugin's files that ty could see from one document, and on which its cached result depends.
 
+    They count whole: even a function's body, by a `global` or a `yield`, can change a type in another file.
     Too many files only cost time. So where a search of the text finds an import that facts do not record, all count.
     """
 

@@ -13,11 +13,17 @@ from mlu_patcher.check.code.comparison import Comparison
 from mlu_patcher.check.code.members import declarer_of, may_have, vllm_ancestors
 from mlu_patcher.check.code.reading.plugin import PythonFile
 from mlu_patcher.check.code.scene import Scene
-from mlu_patcher.check.code.typed.documents import Dependencies, Document, Documents
+from mlu_patcher.check.code.typed.documents import ReleaseDocuments, TyDocument, VisibleFiles
 from mlu_patcher.check.code.typed.program import Ty
-from mlu_patcher.check.code.typed.queries import Session, Suspect, ask_about_each, new_since, suspects_in
+from mlu_patcher.check.code.typed.queries import (
+    CandidateFinding,
+    DocumentQueries,
+    ask_about_each,
+    candidates_in,
+    new_since,
+)
 from mlu_patcher.check.code.typed.rules import ENABLED_RULES, TESTED_VERSION, misread_rules
-from mlu_patcher.check.code.typed.server import Sandbox, TyFailure
+from mlu_patcher.check.code.typed.server import TyFailure, TySandbox
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.workspace import is_vllm
 from mlu_patcher.manifest.names import Target
@@ -31,12 +37,14 @@ _PRIVATE = re.compile(r"(_[A-Z]\w*)?__\w*[^_]_?")  # ty does not know that Pytho
 
 
 class Inference:
+    """Runs ty on both releases, for the documents that have changed since it last did."""
+
     def __init__(self, comparison: Comparison, ty: Ty | None) -> None:
         self._comparison, self._ty = comparison, ty
-        self._now = Documents(comparison, comparison.now)
-        self._then = Documents(comparison, comparison.then) if comparison.then else None
+        self._now = ReleaseDocuments(comparison, comparison.now)
+        self._then = ReleaseDocuments(comparison, comparison.then) if comparison.then else None
         self._scenes = list(filter(None, [comparison.now, comparison.then]))
-        self._dependencies = Dependencies(comparison.plugin, self._scenes)
+        self._visible = VisibleFiles(comparison.plugin, self._scenes)
         self._key_of_file = cache(self._find_key_of_file)
         self.has_failed = False  # So another run may find more.
 
@@ -58,7 +66,7 @@ class Inference:
         if misread:
             yield from (_not_understood(misread, _start_of(document)) for document in documents)
 
-    def _findings_in(self, documents: list[Document], ty: Ty) -> Iterator[Finding]:
+    def _findings_in(self, documents: list[TyDocument], ty: Ty) -> Iterator[Finding]:
         shared_key = fingerprint(ty.identity, *(scene.setting.key for scene in self._scenes))
         entries = {document.path: Entry("typed", shared_key, self._key(document)) for document in documents}
         unknown = []
@@ -67,14 +75,14 @@ class Inference:
                 yield from map(stored.finding_from, entries[document.path].read())
             except LookupError:
                 unknown.append(document)
-        outcomes = self._suspects(ty.program, unknown)
+        outcomes = self._candidates(ty.program, unknown)
         for document in unknown:
             outcome = outcomes[document.path]
             if isinstance(outcome, TyFailure):
                 self.has_failed = True
                 yield _failed(outcome, _start_of(document))
             else:
-                found = list(Verdicts(self._comparison, document).findings(outcome))
+                found = list(FindingBuilder(self._comparison, document).findings(outcome))
                 entries[document.path].write(list(map(stored.finding_as_data, found)))
                 yield from found
 
@@ -84,35 +92,35 @@ class Inference:
         imports_a_way_to_it = any(is_vllm(module) or module.partition(".")[0] in packages for module in imports)
         return imports_a_way_to_it or self._now.has_typed_receivers(file)
 
-    def _key(self, document: Document) -> str:
-        seen = self._dependencies.reached_from(document.file)
+    def _key(self, document: TyDocument) -> str:
+        seen = self._visible.reached_from(document.file)
         return fingerprint(document.path, *map(self._key_of_file, seen))
 
     def _find_key_of_file(self, file: PythonFile) -> str:
         """What ty is given of a file depends on the release, and on what other files do with its functions."""
         return fingerprint(file.key, *(side.of_file(file).text for side in (self._now, self._then) if side))
 
-    def _earlier(self, document: Document) -> Document | None:
+    def _earlier(self, document: TyDocument) -> TyDocument | None:
         if self._then and document.file:
             return self._then.of_file(document.file)
         return next(
             (one for one in (self._then.edited.values() if self._then else ()) if one.path == document.path), None
         )
 
-    def _suspects(self, program: Path, documents: list[Document]) -> dict[str, list[Suspect] | TyFailure]:
+    def _candidates(self, program: Path, documents: list[TyDocument]) -> dict[str, list[CandidateFinding] | TyFailure]:
         """One release after the other, to halve the memory. The baseline is asked only where there is a complaint."""
-        with closing(Sandbox(ENABLED_RULES)) as sandbox:
-            found = ask_about_each(program, sandbox, self._now, documents, suspects_in)
-            suspects = {path: outcome for path, outcome in found.items() if outcome and isinstance(outcome, list)}
-            earlier = list(filter(None, (self._earlier(one) for one in documents if one.path in suspects)))
+        with closing(TySandbox(ENABLED_RULES)) as sandbox:
+            found = ask_about_each(program, sandbox, self._now, documents, candidates_in)
+            candidates = {path: outcome for path, outcome in found.items() if outcome and isinstance(outcome, list)}
+            earlier = list(filter(None, (self._earlier(one) for one in documents if one.path in candidates)))
 
-            def subtract(session: Session) -> list[Suspect]:
-                return new_since(session, suspects[session.document.path])
+            def subtract(queries: DocumentQueries) -> list[CandidateFinding]:
+                return new_since(queries, candidates[queries.document.path])
 
             return found | ask_about_each(program, sandbox, self._then, earlier, subtract) if self._then else found
 
 
-def _start_of(document: Document) -> Location:
+def _start_of(document: TyDocument) -> Location:
     return Location(document.file.path) if document.file else next(iter((document.edits or {}).values()))
 
 
@@ -133,62 +141,64 @@ def _failed(failure: TyFailure, where: Location) -> Finding:
     return Finding("unresolved", message, location=where, cause=message, own_severity="error")
 
 
-class Verdicts:
-    def __init__(self, comparison: Comparison, document: Document) -> None:
+class FindingBuilder:
+    """Decides which of one document's complaints are vLLM's doing, and words them as findings."""
+
+    def __init__(self, comparison: Comparison, document: TyDocument) -> None:
         self.comparison, self.now, self.document = comparison, comparison.now, document
 
-    def findings(self, suspects: Sequence[Suspect]) -> Iterator[Finding]:
-        calls = sorted((one for one in suspects if one.complaint.kind == "call"), key=lambda one: one.where)
-        judged = [self._of_call(list(group)) for _, group in groupby(calls, lambda one: one.where)]
-        judges = {"attribute": self._of_attribute, "name": self._of_name, "type": self._of_type}
-        judged += [judges[one.complaint.kind](one) for one in suspects if one.complaint.kind != "call"]
-        return filter(None, judged)
+    def findings(self, candidates: Sequence[CandidateFinding]) -> Iterator[Finding]:
+        calls = sorted((one for one in candidates if one.complaint.kind == "call"), key=lambda one: one.where)
+        found = [self._of_call(list(group)) for _, group in groupby(calls, lambda one: one.where)]
+        builders = {"attribute": self._of_attribute, "name": self._of_name, "type": self._of_type}
+        found += [builders[one.complaint.kind](one) for one in candidates if one.complaint.kind != "call"]
+        return filter(None, found)
 
-    def _then(self, suspect: Suspect) -> Scene | None:
-        file, where = self.document.file, suspect.where
+    def _then(self, candidate: CandidateFinding) -> Scene | None:
+        file, where = self.document.file, candidate.where
         return self.comparison.earlier(file, where.line, file.column_of(where)) if file else self.comparison.then
 
-    def _of_call(self, suspects: list[Suspect]) -> Finding | None:
-        first = suspects[0]
+    def _of_call(self, candidates: list[CandidateFinding]) -> Finding | None:
+        first = candidates[0]
         earlier = _vllm_callee(self.comparison.then, first.earlier)
         callee = _vllm_callee(self.now, first.subjects) or (
             earlier and self.now.follow(wording.target_of(earlier)).symbol
         )
         if callee is None or not is_vllm(callee.module):
             return None
-        reasons = list(dict.fromkeys(suspect.complaint.reason for suspect in suspects))
+        reasons = list(dict.fromkeys(candidate.complaint.reason for candidate in candidates))
         finding = wording.call_mismatch(self.comparison, callee, earlier, reasons, first.where)
         by_type = replace(finding, is_by_declared_type=True)
         # Then the object is likely to be of a subclass, whose method takes other arguments.
         return finding.as_warning("; nor did it quite fit before") if first.misfitted_before else by_type
 
-    def _of_attribute(self, suspect: Suspect) -> Finding | None:
-        name, is_write = "".join(suspect.complaint.words), suspect.complaint.is_write
+    def _of_attribute(self, candidate: CandidateFinding) -> Finding | None:
+        name, is_write = "".join(candidate.complaint.words), candidate.complaint.is_write
         if _PRIVATE.fullmatch(name):
             return None
-        classes = [cls for cls in self._classes_of(suspect) if not declarer_of(self.now.resolver, cls, name)]
-        owner = self._owner_of(suspect, classes, name)
+        classes = [cls for cls in self._classes_of(candidate) if not declarer_of(self.now.resolver, cls, name)]
+        owner = self._owner_of(candidate, classes, name)
         if owner is None:
             return None
         finding = wording.attribute_missing(
-            self.comparison, Target(owner.module, (*owner.path, name)), suspect.where, is_write=is_write
+            self.comparison, Target(owner.module, (*owner.path, name)), candidate.where, is_write=is_write
         )
         current = self.now.follow(wording.target_of(owner)).symbol
         if current is None or current.kind != "class":
             return finding
         if declarer_of(self.now.resolver, current, name):
-            return self._of_another_type(suspect, owner, name)
+            return self._of_another_type(candidate, owner, name)
         if is_write:
             return finding
         if self._may_have(current, name):
             return finding.as_warning(" that source shows")
         return replace(finding, is_by_declared_type=all(is_vllm(cls.module) for cls in classes))
 
-    def _owner_of(self, suspect: Suspect, classes: list[Symbol], name: str) -> Symbol | None:
+    def _owner_of(self, candidate: CandidateFinding, classes: list[Symbol], name: str) -> Symbol | None:
         """The class of vLLM's that should have the attribute. None if its absence is not vLLM's doing."""
-        if self._then(suspect):
-            return self._earlier_owner(suspect, classes, name)
-        if not classes or suspect.complaint.is_write or self._may_have(classes[0], name):
+        if self._then(candidate):
+            return self._earlier_owner(candidate, classes, name)
+        if not classes or candidate.complaint.is_write or self._may_have(classes[0], name):
             return None
         return vllm_ancestors(self.now.resolver, classes[0])[0]
 
@@ -200,35 +210,35 @@ class Verdicts:
         unedited = upstream.target(wording.target_of(cls)).symbol
         return unedited is not None and unedited.kind == "class" and may_have(upstream.resolver, unedited, name)
 
-    def _of_another_type(self, suspect: Suspect, owner: Symbol, name: str) -> Finding:
+    def _of_another_type(self, candidate: CandidateFinding, owner: Symbol, name: str) -> Finding:
         """The class still has the attribute, so it is the object that has changed."""
-        is_sure = suspect.complaint.rule == "missing-attribute" and not suspect.complaint.is_write
+        is_sure = candidate.complaint.rule == "missing-attribute" and not candidate.complaint.is_write
         wanted = Target(owner.module, (*owner.path, name))
-        message = f"this is no longer always a `{wording.short(owner)}`: {suspect.complaint.message}"
+        message = f"this is no longer always a `{wording.short(owner)}`: {candidate.complaint.message}"
         cause = f"objects have changed type, and lack `{wanted}`"
         code = "attribute-missing" if is_sure else "type-mismatch"
-        return Finding(code, message, location=suspect.where, name=str(wanted), cause=cause)
+        return Finding(code, message, location=candidate.where, name=str(wanted), cause=cause)
 
-    def _classes_of(self, suspect: Suspect) -> list[Symbol]:
+    def _classes_of(self, candidate: CandidateFinding) -> list[Symbol]:
         """What the object may be, of vLLM's classes and their subclasses."""
-        classes = [symbol for symbol in suspect.subjects if symbol.kind == "class"]
+        classes = [symbol for symbol in candidate.subjects if symbol.kind == "class"]
         file = self.document.file
-        if not classes and file and suspect.complaint.receiver == "super":
-            around = [block for block in file.blocks_at(suspect.where.line) if block.kind == "class"]
+        if not classes and file and candidate.complaint.receiver == "super":
+            around = [block for block in file.blocks_at(candidate.where.line) if block.kind == "class"]
             own = self.now.symbol_of(file, around[-1]) if around else None
             classes = vllm_ancestors(self.now.resolver, own)[:1] if own else []
         return [cls for cls in classes if vllm_ancestors(self.now.resolver, cls)]
 
-    def _earlier_owner(self, suspect: Suspect, classes: list[Symbol], name: str) -> Symbol | None:
+    def _earlier_owner(self, candidate: CandidateFinding, classes: list[Symbol], name: str) -> Symbol | None:
         """The class in which the baseline had the attribute."""
-        then = self._then(suspect)
+        then = self._then(candidate)
         if then is None:
             return None
-        holders = [self._class_around(then, symbol) for symbol in suspect.earlier if is_vllm(symbol.module)]
+        holders = [self._class_around(then, symbol) for symbol in candidate.earlier if is_vllm(symbol.module)]
         for cls in classes:
             old = then.resolver.resolve(cls.module, cls.path).symbol
             holders.append(declarer_of(then.resolver, old, name) if old and old.kind == "class" else None)
-        if classes and any(symbol.kind == "external" for symbol in suspect.earlier):  # It was a list, say.
+        if classes and any(symbol.kind == "external" for symbol in candidate.earlier):  # It was a list, say.
             holders.append(vllm_ancestors(self.now.resolver, classes[0])[0])
         return next((holder for holder in holders if holder and is_vllm(holder.module)), None)
 
@@ -237,24 +247,24 @@ class Verdicts:
         holder = symbol if symbol.kind == "class" else scene.resolver.resolve(symbol.module, symbol.path[:-1]).symbol
         return holder if holder and holder.kind == "class" else None
 
-    def _of_name(self, suspect: Suspect) -> Finding | None:
+    def _of_name(self, candidate: CandidateFinding) -> Finding | None:
         """One that `from vllm.module import *` used to bring."""
-        homes = [symbol.module for symbol in suspect.earlier if is_vllm(symbol.module)]
-        if not homes:
+        modules = [symbol.module for symbol in candidate.earlier if is_vllm(symbol.module)]
+        if not modules:
             return None
-        wanted = Target(homes[0], suspect.complaint.words)
-        finding = wording.attribute_missing(self.comparison, wanted, suspect.where)
+        wanted = Target(modules[0], candidate.complaint.words)
+        finding = wording.attribute_missing(self.comparison, wanted, candidate.where)
         return finding.reworded("import-missing", f"`import *` no longer brings `{wanted}`")
 
-    def _of_type(self, suspect: Suspect) -> Finding | None:
+    def _of_type(self, candidate: CandidateFinding) -> Finding | None:
         """Only vLLM differs between the two runs, so in code that both have, a new complaint is vLLM's doing."""
-        message = suspect.complaint.message
-        if self._then(suspect) is None:
+        message = candidate.complaint.message
+        if self._then(candidate) is None:
             return None
-        callee = _vllm_callee(self.now, suspect.subjects)
-        named = callee or next(self._vllm_classes_named(suspect.complaint.class_names), None)
+        callee = _vllm_callee(self.now, candidate.subjects)
+        named = callee or next(self._vllm_classes_named(candidate.complaint.class_names), None)
         cause = f"`{callee}` takes other types" if callee else f"types have changed: {message}"
-        return Finding("type-mismatch", message, location=suspect.where, name=str(named or "vllm"), cause=cause)
+        return Finding("type-mismatch", message, location=candidate.where, name=str(named or "vllm"), cause=cause)
 
     def _vllm_classes_named(self, names: Sequence[str]) -> Iterator[str]:
         for name in names:

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from mlu_patcher.check.code.scene import Scene
-from mlu_patcher.check.code.typed.documents import Document, Documents
+from mlu_patcher.check.code.typed.documents import ReleaseDocuments, TyDocument
 from mlu_patcher.check.code.typed.rules import CANARY, Complaint, call_behind, complaints_in, end_of
-from mlu_patcher.check.code.typed.server import Sandbox, Server, TyFailure
+from mlu_patcher.check.code.typed.server import TyFailure, TySandbox, TyServer
 from mlu_patcher.manifest.problems import Location
 from mlu_patcher.source.read.modules import module_name
 from mlu_patcher.source.read.outline import Definition, Scope
@@ -21,10 +21,10 @@ _MOST_STARTS = 3
 Result = TypeVar("Result")
 
 
-class Session:
+class DocumentQueries:
     """What can be asked about one document."""
 
-    def __init__(self, server: Server, project: Path, scene: Scene, document: Document) -> None:
+    def __init__(self, server: TyServer, project: Path, scene: Scene, document: TyDocument) -> None:
         self._server, self._project = server, project
         self.scene, self.document = scene, document
 
@@ -67,9 +67,13 @@ def _definition_at(scope: Scope, line: int) -> Definition | None:
 
 
 def ask_about_each(
-    program: Path, sandbox: Sandbox, documents: Documents, wanted: Sequence[Document], ask: Callable[[Session], Result]
+    program: Path,
+    sandbox: TySandbox,
+    documents: ReleaseDocuments,
+    wanted: Sequence[TyDocument],
+    ask: Callable[[DocumentQueries], Result],
 ) -> dict[str, Result | TyFailure]:
-    """By the documents' paths."""
+    """What `ask` gives for each wanted document, or how ty failed on it, by the document's path."""
     if not wanted:
         return {}
     try:
@@ -80,15 +84,15 @@ def ask_about_each(
 
 
 def _with_restarts(
-    program: Path, project: Path, scene: Scene, waiting: list[Document], ask: Callable[[Session], Result]
+    program: Path, project: Path, scene: Scene, waiting: list[TyDocument], ask: Callable[[DocumentQueries], Result]
 ) -> Iterator[tuple[str, Result | TyFailure]]:
     """A document on which ty fails is left out, and the others get a new server."""
     for starts_left in reversed(range(_MOST_STARTS)):
         try:
-            with closing(Server(program, project.parent, project)) as server:
+            with closing(TyServer(program, project.parent, project)) as server:
                 server.start({project / document.path: document.text + CANARY for document in waiting})
                 while waiting:
-                    yield waiting[0].path, ask(Session(server, project, scene, waiting[0]))
+                    yield waiting[0].path, ask(DocumentQueries(server, project, scene, waiting[0]))
                     del waiting[0]
         except TyFailure as failure:
             given_up = 1 if starts_left else len(waiting)
@@ -99,7 +103,9 @@ def _with_restarts(
 
 
 @dataclass
-class Suspect:
+class CandidateFinding:
+    """A complaint with the definitions that it is about, in each release."""
+
     complaint: Complaint
     where: Location  # For an argument, that of its call.
     place: tuple[int, int] | None  # The last letter of the attribute, of the name, or of what is called.
@@ -113,58 +119,60 @@ class Suspect:
         return self.find_subjects()
 
 
-def suspects_in(session: Session) -> list[Suspect]:
-    complaints = _complaints_of(session)
+def candidates_in(queries: DocumentQueries) -> list[CandidateFinding]:
+    complaints = _complaints_of(queries)
     lines = [complaint.span[0] for complaint in complaints if complaint.is_in_a_call]
-    tree = session.document.tree_at(lines) if lines else ast.Module([], [])
-    return [_suspect(complaint, session, tree) for complaint in complaints]
+    tree = queries.document.tree_at(lines) if lines else ast.Module([], [])
+    return [_candidate(complaint, queries, tree) for complaint in complaints]
 
 
-def _complaints_of(session: Session) -> list[Complaint]:
+def _complaints_of(queries: DocumentQueries) -> list[Complaint]:
     """ty marks the first argument that is too many, which may be on another line in each release. Its call is not."""
-    complaints = list(session.complaints())
+    complaints = list(queries.complaints())
     excess = {index: one for index, one in enumerate(complaints) if one.rule == "too-many-positional-arguments"}
     if not excess:
         return complaints
-    tree = session.document.tree_at([complaint.span[0] for complaint in excess.values()])
+    tree = queries.document.tree_at([complaint.span[0] for complaint in excess.values()])
     for index, complaint in excess.items():
         call = call_behind(complaint, tree)
-        if call and (start := session.document.location(call.lineno, call.col_offset)):
+        if call and (start := queries.document.location(call.lineno, call.col_offset)):
             complaints[index] = complaint._replace(where=start)
     return complaints
 
 
-def _suspect(complaint: Complaint, session: Session, tree: ast.Module) -> Suspect:
+def _candidate(complaint: Complaint, queries: DocumentQueries, tree: ast.Module) -> CandidateFinding:
     _, _, line, end = complaint.span
     if complaint.kind == "attribute":
         before_the_dot = end - len("".join(complaint.words).encode()) - 2
         classes: Callable[[], list[Symbol]] = list
         if complaint.receiver == "self":  # ty does not say where that type is defined.
-            classes = partial(session.classes_around, line)
+            classes = partial(queries.classes_around, line)
         elif before_the_dot >= 0:
-            classes = session.definitions(line, before_the_dot, of_type=True)
-        return Suspect(complaint, complaint.where, (line, end - 1), classes)
+            classes = queries.definitions(line, before_the_dot, of_type=True)
+        return CandidateFinding(complaint, complaint.where, (line, end - 1), classes)
     if complaint.kind == "name":
-        return Suspect(complaint, complaint.where, (line, end - 1))
+        return CandidateFinding(complaint, complaint.where, (line, end - 1))
     call = call_behind(complaint, tree) if complaint.is_in_a_call else None
     if call is None:
-        return Suspect(complaint, complaint.where, None)
-    start = session.document.location(call.lineno, call.col_offset) if complaint.kind == "call" else None
-    return Suspect(complaint, start or complaint.where, end_of(call.func), session.definitions(*end_of(call.func)))
+        return CandidateFinding(complaint, complaint.where, None)
+    start = queries.document.location(call.lineno, call.col_offset) if complaint.kind == "call" else None
+    return CandidateFinding(
+        complaint, start or complaint.where, end_of(call.func), queries.definitions(*end_of(call.func))
+    )
 
 
-def new_since(session: Session, suspects: list[Suspect]) -> list[Suspect]:
+def new_since(queries: DocumentQueries, candidates: list[CandidateFinding]) -> list[CandidateFinding]:
     """Those that the baseline does not have too, with what the baseline says of each."""
-    known = {key for complaint in _complaints_of(session) for key in complaint.keys}
-    misfitting = {one.where for one in suspects if one.complaint.kind == "call" and one.complaint.keys & known}
+    known = {key for complaint in _complaints_of(queries) for key in complaint.keys}
+    misfitting = {one.where for one in candidates if one.complaint.kind == "call" and one.complaint.keys & known}
     found = []
-    for suspect in suspects:
-        fresh = [word for _, _, word in sorted(suspect.complaint.keys - known, key=str)]
+    for candidate in candidates:
+        fresh = [word for _, _, word in sorted(candidate.complaint.keys - known, key=str)]
         if fresh:
-            suspect.misfitted_before = suspect.where in misfitting
-            suspect.complaint = suspect.complaint._replace(words=tuple(filter(None, map(str, fresh))))
+            candidate.misfitted_before = candidate.where in misfitting
+            candidate.complaint = candidate.complaint._replace(words=tuple(filter(None, map(str, fresh))))
             # In edited code the lines differ from release to release.
-            if suspect.place and session.document.file:
-                suspect.earlier = session.definitions(*suspect.place)()
-            found.append(suspect)
+            if candidate.place and queries.document.file:
+                candidate.earlier = queries.definitions(*candidate.place)()
+            found.append(candidate)
     return found

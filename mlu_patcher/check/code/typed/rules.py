@@ -9,9 +9,9 @@ from typing import Any, Literal, NamedTuple
 
 from mlu_patcher.check.code.reading.facts import Span, holds
 from mlu_patcher.check.code.reading.regions import span_of
-from mlu_patcher.check.code.typed.documents import UNKNOWN_NAMES, Document, all_checked
+from mlu_patcher.check.code.typed.documents import UNKNOWN_NAMES, TyDocument, all_checked
 from mlu_patcher.check.code.typed.program import Ty
-from mlu_patcher.check.code.typed.server import Sandbox, Server, TyFailure
+from mlu_patcher.check.code.typed.server import TyFailure, TySandbox, TyServer
 from mlu_patcher.manifest.problems import Location
 from mlu_patcher.source.cache import remember
 
@@ -32,7 +32,9 @@ class Example(NamedTuple):
     class_names: tuple[str, ...] = ()
 
 
-class Rule(NamedTuple):
+class TyRule(NamedTuple):
+    """How we read one of ty's rules."""
+
     kind: Kind
     examples: list[Example]  # One for each wording that we tell apart. A rule without any fails the proof.
     reason: str = ""  # Why a call does not fit, with a place for the complaint's words.
@@ -41,11 +43,11 @@ class Rule(NamedTuple):
 
 
 # Each example becomes the body of this method.
-EXAMPLE_HEADING = (
+_EXAMPLE_HEADING = (
     "    def example(self, box: Box, mixed: Box | int, maybe: Box | None, count: int | None, many: list[int] | None)"
     " -> int:"
 )
-EXAMPLE_PRELUDE = """\
+_EXAMPLE_PRELUDE = """\
 def take(a: int, /, b: int = 0) -> None: ...
 class Box:
     width: int = 1
@@ -61,8 +63,8 @@ class Examples(Box):
 """
 _DEPTH, _BOX = ("depth",), ("Box",)
 
-RULES: dict[str, Rule] = {
-    "missing-attribute": Rule(
+RULES: dict[str, TyRule] = {
+    "missing-attribute": TyRule(
         "attribute",
         [
             Example("box.depth", "box.depth", _DEPTH),
@@ -77,45 +79,47 @@ RULES: dict[str, Rule] = {
         ],
         only_about_none=("None.width",),
     ),
-    "missing-union-attribute": Rule(
+    "missing-union-attribute": TyRule(
         "attribute", [Example("mixed.width", "mixed.width", ("width",))], only_about_none=("maybe.width",)
     ),
-    "unresolved-reference": Rule("name", [Example("nowhere", "nowhere", ("nowhere",))]),
-    "unknown-argument": Rule(
+    "unresolved-reference": TyRule("name", [Example("nowhere", "nowhere", ("nowhere",))]),
+    "unknown-argument": TyRule(
         "call", [Example("take(1, c=2)", "c=2", ("c",))], "it has no parameter {}", marks_an_argument=True
     ),
-    "missing-argument": Rule(
+    "missing-argument": TyRule(
         "call", [Example("take()", "take()", ("a",)), Example("pair()", "pair()", ("a", "b"))], "it requires {}"
     ),
-    "too-many-positional-arguments": Rule(
+    "too-many-positional-arguments": TyRule(
         "call",
         [Example("take(1, 2, 3)", "3", ("take",))],
         "it takes fewer arguments by position",
         marks_an_argument=True,
     ),
-    "parameter-already-assigned": Rule(
+    "parameter-already-assigned": TyRule(
         "call", [Example("take(1, 2, b=3)", "b=3", ("b",))], "it gets {} twice", marks_an_argument=True
     ),
-    "positional-only-parameter-as-kwarg": Rule(
+    "positional-only-parameter-as-kwarg": TyRule(
         "call", [Example("take(a=1)", "a=1", ("a",))], "it takes {} only by position", marks_an_argument=True
     ),
-    "no-matching-overload": Rule("call", [Example("either(box)", "either(box)")], "no overload takes these arguments"),
-    "not-callable": Rule("call", [Example("box()", "box()")], "it cannot be called"),
-    "invalid-argument-type": Rule(
+    "no-matching-overload": TyRule(
+        "call", [Example("either(box)", "either(box)")], "no overload takes these arguments"
+    ),
+    "not-callable": TyRule("call", [Example("box()", "box()")], "it cannot be called"),
+    "invalid-argument-type": TyRule(
         "type",
         [Example("take(box)", "box", class_names=_BOX)],
         marks_an_argument=True,
         only_about_none=("take(count)",),
     ),
-    "invalid-assignment": Rule(
+    "invalid-assignment": TyRule(
         "type", [Example("size: int = box", class_names=_BOX)], only_about_none=("size: int = count",)
     ),
-    "invalid-explicit-return": Rule(
+    "invalid-explicit-return": TyRule(
         "type", [Example("return box", class_names=_BOX)], only_about_none=("return count",)
     ),
-    "not-subscriptable": Rule("type", [Example("box[0]", class_names=_BOX)], only_about_none=("many[0]",)),
-    "not-iterable": Rule("type", [Example("[*box]", class_names=_BOX)], only_about_none=("[*many]",)),
-    "unsupported-operator": Rule("type", [Example("-box", class_names=_BOX)], only_about_none=("count + 1",)),
+    "not-subscriptable": TyRule("type", [Example("box[0]", class_names=_BOX)], only_about_none=("many[0]",)),
+    "not-iterable": TyRule("type", [Example("[*box]", class_names=_BOX)], only_about_none=("[*many]",)),
+    "unsupported-operator": TyRule("type", [Example("-box", class_names=_BOX)], only_about_none=("count + 1",)),
 }
 
 
@@ -161,7 +165,7 @@ class Complaint(NamedTuple):
         return RULES[self.rule].reason.format(", ".join(f"`{word}`" for word in self.words))
 
 
-def complaints_in(document: Document, diagnostics: list[dict[str, Any]]) -> Iterator[Complaint]:
+def complaints_in(document: TyDocument, diagnostics: list[dict[str, Any]]) -> Iterator[Complaint]:
     if not any(diagnostic.get("code") in (_CANARY_RULE, "panic") for diagnostic in diagnostics):
         raise TyFailure("passed over this file")
     for diagnostic in diagnostics:
@@ -251,20 +255,20 @@ def misread_rules(ty: Ty) -> list[str]:
 
 def _try_examples(program: Path) -> list[str]:
     """They take the same way as a user's code: the same preparation, settings, server and reading."""
-    lines = EXAMPLE_PRELUDE.splitlines()
+    lines = _EXAMPLE_PRELUDE.splitlines()
 
     def line_of(code: str) -> int:
-        lines.extend([EXAMPLE_HEADING, _INDENT + code])
+        lines.extend([_EXAMPLE_HEADING, _INDENT + code])
         return len(lines)
 
     wanted = {line_of(example.code): (name, example) for name, rule in RULES.items() for example in rule.examples}
     unwanted = {line_of(code): name for name, rule in RULES.items() for code in rule.only_about_none}
     function_line, object_line = line_of("take"), line_of("box")
     places = {line: Location(Path(_FILE), line) for line in [*wanted, *unwanted]}
-    document = Document(_FILE, all_checked("\n".join(lines)), edits=places)
-    with closing(Sandbox(ENABLED_RULES)) as sandbox:
+    document = TyDocument(_FILE, all_checked("\n".join(lines)), edits=places)
+    with closing(TySandbox(ENABLED_RULES)) as sandbox:
         project = sandbox.fill({_FILE: document.text.encode()})
-        with closing(Server(program, project.parent, project)) as server:
+        with closing(TyServer(program, project.parent, project)) as server:
             path = project / _FILE
             server.start({path: document.text + CANARY})
             complaints = list(complaints_in(document, server.diagnostics(path)))

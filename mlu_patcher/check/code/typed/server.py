@@ -47,7 +47,7 @@ class TyFailure(Exception):
     """ty crashed, took too long or refused. The message completes "ty ..."."""
 
 
-class Server:
+class TyServer:
     """A running `ty server`. Lines count from 1 and columns in bytes from 0, as everywhere in this package."""
 
     def __init__(self, program: Path, home: Path, project: Path) -> None:
@@ -151,7 +151,7 @@ def _environment(home: Path) -> dict[str, str]:
     return {**dict.fromkeys(homes, str(home)), **of_windows, "TY_MAX_PARALLELISM": "1"}
 
 
-class Sandbox:
+class TySandbox:
     """The folder in which ty finds one release, the plugin and its own settings, and nothing else.
 
     It is made when it is first filled. The second release then takes only the files in which it differs.
@@ -159,7 +159,7 @@ class Sandbox:
 
     def __init__(self, rules: Iterable[str]) -> None:
         self._settings = _SETTINGS + "".join(f'{rule} = "error"\n' for rule in rules)
-        self._home: tempfile.TemporaryDirectory[str] | None = None
+        self._root: tempfile.TemporaryDirectory[str] | None = None
         self._files: dict[str, bytes] = {}
         self._folders: set[str] = set()
 
@@ -173,7 +173,7 @@ class Sandbox:
     def _write(self, files: Mapping[str, bytes]) -> Path:
         project = self._project()
         # Only what Python could import, so that no name from an archive can lead out of the folder.
-        wanted = {path: text.encode() for path, text in STUBS.items()}
+        wanted = {path: text.encode() for path, text in _STUBS.items()}
         wanted.update((path, data) for path, data in files.items() if _IMPORTABLE.fullmatch(path))
         folders = {"/".join(path.split("/")[:depth]) for path in wanted for depth in range(1, path.count("/") + 1)}
         for path in self._files.keys() - wanted.keys():
@@ -192,16 +192,16 @@ class Sandbox:
         return project
 
     def close(self) -> None:
-        if self._home:
-            self._home.cleanup()
+        if self._root:
+            self._root.cleanup()
 
     def _project(self) -> Path:
-        if self._home is None:
-            self._home = tempfile.TemporaryDirectory("", SCRATCH_PREFIX, _scratch_folder(), ignore_cleanup_errors=True)
+        if self._root is None:
+            self._root = tempfile.TemporaryDirectory("", SCRATCH_PREFIX, _scratch_folder(), ignore_cleanup_errors=True)
             for folder in ("project", "environment/lib/python3.13/site-packages", "environment/Lib/site-packages"):
-                Path(self._home.name, folder).mkdir(parents=True, exist_ok=True)
-            Path(self._home.name, "project", "ty.toml").write_text(self._settings, "utf-8")
-        return Path(self._home.name, "project").resolve()
+                Path(self._root.name, folder).mkdir(parents=True, exist_ok=True)
+            Path(self._root.name, "project", "ty.toml").write_text(self._settings, "utf-8")
+        return Path(self._root.name, "project").resolve()
 
 
 def _scratch_folder() -> Path | None:
@@ -305,7 +305,7 @@ class Struct:
     def __init_subclass__(cls, **options: Any) -> None: ...
 """
 
-STUBS = {
+_STUBS = {
     "torch/__init__.pyi": _TORCH + ANYTHING_ELSE,
     "torch/nn/__init__.pyi": _TORCH_NN + ANYTHING_ELSE,
     "pydantic/__init__.pyi": _PYDANTIC + _BASE_MODEL + ANYTHING_ELSE,
