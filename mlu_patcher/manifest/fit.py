@@ -10,6 +10,20 @@ ParameterKind = Literal["positional", "either", "*", "keyword", "**"]
 _MOST_MEMBERS_SHOWN = 8
 _PROPERTIES = ("property", "cached_property")
 _PROTOCOLS = {"__call__", "__contains__", "__enter__", "__exit__", "__getitem__", "__iter__", "__len__"}
+_MISMATCHES = {
+    "no self": "it has no parameter for `self`",
+    "reordered": "`{wanted}` would land on `{other}` if it is passed by position",
+    "renamed": "`{wanted}` would land on `{other}`",
+    "positional only": "`{wanted}` can be passed by keyword",
+    "keyword only": "`{wanted}` can be passed by position",
+    "no position": "it does not accept `{wanted}` by position",
+    "not accepted": "it does not accept `{wanted}`",
+    "no default": "it requires `{wanted}`, which callers may leave out",
+    "not passed": "it requires `{other}`, which callers do not pass",
+    "no *": "it does not accept further positional arguments",
+    "taken from *": "a further positional argument would land on `{other}`",
+    "no **": "it does not accept further keywords",
+}
 
 
 class Parameter(NamedTuple):
@@ -23,6 +37,11 @@ class Signature(tuple[Parameter, ...]):
 
     def of_kind(self, *kinds: ParameterKind) -> list[Parameter]:
         return [parameter for parameter in self if parameter.kind in kinds]
+
+    @property
+    def names(self) -> set[str]:
+        """Of the parameters that take one argument each."""
+        return {parameter.name for parameter in self.of_kind("positional", "either", "keyword")}
 
     @property
     def passes_anything(self) -> bool:
@@ -69,28 +88,64 @@ class Misfit(NamedTuple):
     message: str
 
 
+class ParameterMismatch(NamedTuple):
+    """One way in which a signature fails to take the calls of another. How much that matters is the caller's to say."""
+
+    kind: str  # A key of `_MISMATCHES`.
+    wanted: Parameter | None = None  # The target's parameter.
+    other: str = ""  # The name of the replacement's parameter.
+
+    @property
+    def is_only_by_position(self) -> bool:
+        """Whether calls that name their arguments work."""
+        return self.kind in ("reordered", "renamed", "keyword only", "no position")
+
+    @property
+    def is_about_variadics(self) -> bool:
+        return self.kind in ("no *", "taken from *", "no **")
+
+    def __str__(self) -> str:
+        return _MISMATCHES[self.kind].format(wanted=self.wanted.name if self.wanted else "", other=self.other)
+
+
 RETURNS_NOTHING = Misfit("kind-mismatch", "the decorator does not return the new function")
 NEVER_RUNS = Misfit("kind-mismatch", "the function is async or a generator, so a `call` would not run its body")
 NOT_CALLABLE = Misfit("kind-mismatch", "the target can be called, but the value cannot")
 
 
 def misfits(target: Shape, replacement: Shape, *, in_class: bool, hands_on: bool = False) -> Iterator[Misfit]:
-    """The ways in which a call that suits the target would fail on the replacement.
+    """Why a manifest's replacement cannot take the target's place. One parameter is enough to act on.
 
     `hands_on` says that a plain replacement may just return what the target gives it.
     """
-    theirs = target.binding or "function"
-    ours = replacement.binding or theirs
-    if (theirs in _PROPERTIES) != (ours in _PROPERTIES):
-        yield Misfit("kind-mismatch", f"the target is a {theirs}, but the replacement is a {ours}")
-        return
+    kinds = kind_mismatch(target, replacement, hands_on=hands_on)
+    if kinds:
+        yield Misfit("kind-mismatch", f"the target is {kinds[0]}, but the replacement is {kinds[1]}")
+    if _is_property(target) == _is_property(replacement, like=target):
+        for first in parameter_mismatches(target, replacement, in_class=in_class)[:1]:
+            both = f"{replacement.signature} does not fit the target's {target.signature}"
+            yield Misfit("signature-mismatch", f"the replacement's {both}: {first}")
+
+
+def kind_mismatch(target: Shape, replacement: Shape, *, hands_on: bool = False) -> tuple[str, str] | None:
+    """What each of the two is, if they are not used in the same way."""
+    if _is_property(target) != _is_property(replacement, like=target):
+        return f"a {target.binding or 'function'}", f"a {replacement.binding}"
     if target.flavour != replacement.flavour and not (hands_on and replacement.flavour == "plain"):
-        both = f"{_describe(target.flavour)}, but the replacement is {_describe(replacement.flavour)}"
-        yield Misfit("kind-mismatch", f"the target is {both}")
-    wanted = target.signature.without_self() if _receives_self(theirs, in_class) else target.signature
-    if reason := _first_misfit(wanted, replacement.signature, receives_self=_receives_self(ours, in_class)):
-        both = f"{replacement.signature} does not fit the target's {target.signature}"
-        yield Misfit("signature-mismatch", f"the replacement's {both}: {reason}")
+        return _describe(target.flavour), _describe(replacement.flavour)
+    return None
+
+
+def parameter_mismatches(target: Shape, replacement: Shape, *, in_class: bool) -> list[ParameterMismatch]:
+    """Every way in which a call that suits the target would fail on the replacement, or land elsewhere."""
+    wanted, offered = target.signature, replacement.signature
+    if in_class and target.binding != "staticmethod":
+        wanted = wanted.without_self()
+    if in_class and (replacement.binding or target.binding) != "staticmethod":
+        if not offered.of_kind("positional", "either", "*"):
+            return [ParameterMismatch("no self")]
+        offered = offered.without_self()
+    return [*_by_position(wanted, offered), *_by_keyword(wanted, offered), *_newly_required(wanted, offered)]
 
 
 def missing_members(wanted: Iterable[str], offered: Iterable[str]) -> Misfit | None:
@@ -104,8 +159,8 @@ def missing_members(wanted: Iterable[str], offered: Iterable[str]) -> Misfit | N
     return Misfit("kind-mismatch", f"the replacement class lacks {shown}")
 
 
-def _receives_self(binding: Binding, in_class: bool) -> bool:
-    return in_class and binding != "staticmethod"
+def _is_property(shape: Shape, like: Shape | None = None) -> bool:
+    return (shape.binding or (like.binding if like else None)) in _PROPERTIES
 
 
 def _describe(flavour: Flavour) -> str:
@@ -117,67 +172,45 @@ def _describe(flavour: Flavour) -> str:
     return names.get(flavour, f"an {flavour}")
 
 
-def _first_misfit(wanted: Signature, offered: Signature, *, receives_self: bool) -> str | None:
-    """Why `offered` cannot take every call that `wanted` takes. One reason is enough to act on."""
-    if receives_self:
-        if not offered.of_kind("positional", "either", "*"):
-            return "it has no parameter for `self`"
-        offered = offered.without_self()
+def _by_position(wanted: Signature, offered: Signature) -> Iterator[ParameterMismatch]:
     theirs, ours = wanted.of_kind("positional", "either"), offered.of_kind("positional", "either")
-    by_keyword = {parameter.name for parameter in offered.of_kind("either", "keyword")}
-    return (
-        _shared_position_misfit(theirs, ours)
-        or _further_position_misfit(wanted, offered, theirs, ours, by_keyword)
-        or _refused_keyword(wanted, offered, by_keyword)
-        or _newly_required(wanted, [*ours[len(theirs) :], *offered.of_kind("keyword")])
-    )
-
-
-def _shared_position_misfit(theirs: list[Parameter], ours: list[Parameter]) -> str | None:
-    """Compare the positions that both signatures have."""
-    for wanted, offered in zip(theirs, ours, strict=False):
-        if wanted.kind == "either" and offered.name != wanted.name:
-            return f"`{wanted.name}` would land on `{offered.name}`"
-        if wanted.kind == "either" and offered.kind == "positional":
-            return f"`{wanted.name}` can be passed by keyword"
-        if wanted.optional and not offered.optional:
-            return f"`{wanted.name}` can be left out"
-    return None
-
-
-def _further_position_misfit(
-    wanted: Signature, offered: Signature, theirs: list[Parameter], ours: list[Parameter], by_keyword: set[str]
-) -> str | None:
-    """Compare what follows the shared positions. `theirs` and `ours` are the parameters that have a position."""
+    for parameter, taker in zip(theirs, ours, strict=False):
+        if parameter.kind == "either" and taker.name != parameter.name:
+            is_reordered = parameter.name in offered.names or taker.name in wanted.names
+            yield ParameterMismatch("reordered" if is_reordered else "renamed", parameter, taker.name)
+        elif parameter.kind == "either" and taker.kind == "positional":
+            yield ParameterMismatch("positional only", parameter)
+        elif parameter.kind == "positional" and parameter.optional and not taker.optional:
+            yield ParameterMismatch("no default", parameter)
     for parameter in theirs[len(ours) :]:
-        if parameter.name in by_keyword:
-            return f"`{parameter.name}` can be passed by position"
-        if not offered.of_kind("*"):
-            return f"it does not accept `{parameter.name}`"
-    if wanted.of_kind("*"):
-        if not offered.of_kind("*"):
-            return "it does not accept further positional arguments"
-        if len(ours) > len(theirs):
-            return f"a further positional argument would land on `{ours[len(theirs)].name}`"
-    return None
+        if parameter.name in {one.name for one in offered.of_kind("keyword")}:
+            yield ParameterMismatch("keyword only", parameter)
+        elif parameter.name in offered.names or offered.of_kind("*"):
+            continue  # It is reordered, which the place that it has taken shows.
+        elif parameter.kind == "positional" or offered.of_kind("**"):
+            yield ParameterMismatch("no position", parameter)
+    if wanted.of_kind("*") and not offered.of_kind("*"):
+        yield ParameterMismatch("no *")
+    elif wanted.of_kind("*") and len(ours) > len(theirs):
+        yield ParameterMismatch("taken from *", other=ours[len(theirs)].name)
 
 
-def _refused_keyword(wanted: Signature, offered: Signature, by_keyword: set[str]) -> str | None:
-    if offered.of_kind("**"):
-        return None
+def _by_keyword(wanted: Signature, offered: Signature) -> Iterator[ParameterMismatch]:
+    takers = {parameter.name: parameter for parameter in offered.of_kind("either", "keyword")}
     for parameter in wanted.of_kind("either", "keyword"):
-        if parameter.name not in by_keyword:
-            return f"it does not accept `{parameter.name}` as a keyword"
-    if wanted.of_kind("**"):
-        return "it does not accept further keywords"
-    return None
+        taker = takers.get(parameter.name)
+        if taker is None and not offered.of_kind("**"):
+            yield ParameterMismatch("not accepted", parameter)
+        elif taker and parameter.optional and not taker.optional:
+            yield ParameterMismatch("no default", parameter)
+    if wanted.of_kind("**") and not offered.of_kind("**"):
+        yield ParameterMismatch("no **")
 
 
-def _newly_required(wanted: Signature, unmatched: list[Parameter]) -> str | None:
-    """A parameter that no position of the target's fills needs a default, unless callers must name it already."""
-    keywords = {parameter.name: parameter for parameter in wanted.of_kind("keyword")}
-    for parameter in unmatched:
-        counterpart = keywords.get(parameter.name) if parameter.kind != "positional" else None
-        if not parameter.optional and (counterpart is None or counterpart.optional):
-            return f"it requires `{parameter.name}`, which callers need not pass"
-    return None
+def _newly_required(wanted: Signature, offered: Signature) -> Iterator[ParameterMismatch]:
+    """The parameters with no default that neither a name of the target's fills, nor a position with no name."""
+    by_name = {parameter.name for parameter in wanted.of_kind("either", "keyword")}
+    beyond_unnamed = offered.of_kind("positional", "either")[len(wanted.of_kind("positional")) :]
+    for parameter in [*beyond_unnamed, *offered.of_kind("keyword")]:
+        if not parameter.optional and (parameter.kind == "positional" or parameter.name not in by_name):
+            yield ParameterMismatch("not passed", other=parameter.name)

@@ -241,3 +241,25 @@ def test_a_keyword_that_is_handed_on_to_a_base_still_fits(world):
     base = "class Base:\n    def __init__(self, a=1): ...\nclass Sub(Base):\n"
     old, new = (f"{base}    def __init__(self, {parameters}): ..." for parameters in ("a=1, b=2", "**more"))
     check_as_marked(world, old, new, "from vllm.m import Sub\nSub(a=3)\nSub(b=3)  # -> warning call-mismatch")
+
+
+def test_an_override_takes_by_position_what_its_base_now_does(world):
+    old = """
+        class Base:
+            def run(self, x, *, scale): ...
+            def optional(self, x, *, scale=1): ...
+            def named(self, x, scale): ...
+            def absorbed(self, x): ...
+    """
+    new = old.replace("*, ", "").replace("absorbed(self, x)", "absorbed(self, x, scale)")
+    plugin = """
+        from vllm.m import Base
+
+        class Mine(Base):
+            def run(self, x, *, scale): ...  # -> error override-mismatch
+            def optional(self, x, *, scale=1): ...  # -> warning override-mismatch
+            def named(self, x, scale): ...
+            def absorbed(self, x, **others): ...  # -> warning override-mismatch
+    """
+    findings = check_as_marked(world, old, new, plugin)
+    assert findings[0]["message"].endswith("`scale` can be passed by position")

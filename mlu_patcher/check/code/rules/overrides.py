@@ -16,11 +16,12 @@ from mlu_patcher.check.code.members import (
 )
 from mlu_patcher.check.code.reading.facts import Block
 from mlu_patcher.check.code.reading.plugin import PythonFile
-from mlu_patcher.check.code.rules.refusals import Refusal, refusals
 from mlu_patcher.check.code.scene import Scene
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.workspace import is_vllm
-from mlu_patcher.source.read.symbols import Symbol
+from mlu_patcher.manifest import fit
+from mlu_patcher.manifest.fit import ParameterMismatch
+from mlu_patcher.source.read.symbols import Symbol, shape_of
 
 _OWN_BUSINESS = ("__new__", "__init_subclass__", "__post_init__")
 
@@ -32,6 +33,19 @@ class _Lineage(NamedTuple):
     block: Block
     now: Symbol
     then: Symbol | None  # None where there is nothing to compare with.
+
+
+class _OtherKind(NamedTuple):
+    """A property in the place of a method, or a plain function in the place of an async one."""
+
+    theirs: str
+    ours: str
+
+    def __str__(self) -> str:
+        return f"vLLM's is {self.theirs}, but this one is {self.ours}"
+
+
+_Reason = ParameterMismatch | _OtherKind
 
 
 def findings(comparison: Comparison) -> Iterator[Finding]:
@@ -75,17 +89,17 @@ def _of_stand_in(comparison: Comparison, stand_in: StandIn) -> Iterator[Finding]
         earlier = called_like(then.resolver, before[0].owner, earlier)
     if theirs is target and not stand_in.is_by_hand:  # The patch's own check has compared these two.
         return
-    if reasons := _new_refusals(theirs, earlier, ours, in_class=in_class, takes_on_binding=True):
+    if reasons := _new_reasons(theirs, earlier, ours, in_class=in_class, takes_on_binding=True):
         finding = _mismatch(comparison, theirs, earlier, reasons, file, block)
         yield _given_callers(finding, stand_in, theirs, reasons, comparison.now)
 
 
-def _given_callers(finding: Finding, stand_in: StandIn, theirs: Symbol, reasons: list[Refusal], now: Scene) -> Finding:
+def _given_callers(finding: Finding, stand_in: StandIn, theirs: Symbol, reasons: list[_Reason], now: Scene) -> Finding:
     """A name that is set in a module which only imported it is called from that module alone."""
     module = stand_in.owner.module
     if stand_in.owner.kind != "module" or module == theirs.module:
         return finding
-    if all(reason.optional and reason.optional not in now.resolver.text(module) for reason in reasons):
+    if all(name and name not in now.resolver.text(module) for name in map(_optional_that_it_lacks, reasons)):
         return finding.as_warning(f", though `{module}` does not pass that by name")
     return finding
 
@@ -107,7 +121,7 @@ def _of_methods(comparison: Comparison, lineage: _Lineage) -> Iterator[Finding]:
             earlier = called_like(then.resolver, lineage.then, earlier)
         if name == "__init__":
             yield from _of_constructor(comparison, lineage, block, theirs, earlier, ours)
-        elif theirs and (reasons := _new_refusals(theirs, earlier, ours, in_class=True)):
+        elif theirs and (reasons := _new_reasons(theirs, earlier, ours, in_class=True)):
             yield _mismatch(comparison, theirs, earlier, reasons, file, block)
         elif theirs is None and earlier and not has_unread_vllm_base(now.resolver, lineage.now):
             yield _orphan(comparison, earlier, file, block)
@@ -117,31 +131,74 @@ def _of_constructor(
     comparison: Comparison, lineage: _Lineage, block: Block, theirs: Symbol | None, earlier: Symbol | None, ours: Symbol
 ) -> Iterator[Finding]:
     """A subclass may take what it likes. One that took what its base did is probably made by vLLM."""
-    if theirs is None or earlier is None or refusals(earlier, ours, in_class=True):
+    if theirs is None or earlier is None:
         return
-    if reasons := refusals(theirs, ours, in_class=True):
+    took_the_same = all(map(_is_absorbed, _reasons(earlier, ours, in_class=True)))
+    if took_the_same and (reasons := _new_reasons(theirs, earlier, ours, in_class=True)):
         finding = _mismatch(comparison, theirs, earlier, reasons, lineage.file, block)
         calls = (call.chain for file in comparison.plugin.files.values() for call in file.facts.calls)
         is_made_by_plugin = any(chain.rpartition(".")[2] == lineage.block.path[-1] for chain in calls)
         yield finding.as_warning(", which matters if vLLM makes this class") if is_made_by_plugin else finding
 
 
-def _new_refusals(theirs: Symbol, earlier: Symbol | None, ours: Symbol, **how: bool) -> list[Refusal]:
-    known = refusals(earlier, ours, **how)
-    was_misplaced = any(reason.is_about_order for reason in known)
-    found = refusals(theirs, ours, **how)
-    return [reason for reason in found if reason not in known and not (was_misplaced and reason.is_about_order)]
+def _reasons(theirs: Symbol | None, ours: Symbol, *, in_class: bool, takes_on_binding: bool = False) -> list[_Reason]:
+    """Why ours does not fit. With `takes_on_binding`, a plain function is bound as the target was."""
+    if theirs is None or theirs.kind != "function" or ours.kind != "function":
+        return []
+    wanted, offered = shape_of(theirs.definition), shape_of(ours.definition)
+    if not takes_on_binding:
+        offered = offered._replace(binding=offered.binding or "function")
+    if kinds := fit.kind_mismatch(wanted, offered):
+        return [_OtherKind(*kinds)]
+    found = fit.parameter_mismatches(wanted, offered, in_class=in_class)
+    if wanted.signature.of_kind("*", "**"):  # A base that takes anything leaves it to subclasses what they take.
+        found = [one for one in found if not one.is_about_variadics and one.kind != "not passed"]
+    return list(found)
+
+
+def _new_reasons(theirs: Symbol, earlier: Symbol | None, ours: Symbol, **how: bool) -> list[_Reason]:
+    """Those that the plugin has not lived with. Of arguments by position, the first that goes wrong is enough."""
+    known, found = _reasons(earlier, ours, **how), _reasons(theirs, ours, **how)
+    by_name = [one for one in found if not _is_by_position(one) and str(one) not in map(str, known)]
+    by_position = [one for one in found if _is_by_position(one) and not (by_name and _is_absorbed(one))]
+    did_fail_by_position = any(_is_by_position(one) and not _is_absorbed(one) for one in known)
+    new_by_position = [] if did_fail_by_position else [one for one in by_position if str(one) not in map(str, known)]
+    return [*by_name, *new_by_position[:1]]
+
+
+def _is_by_position(reason: _Reason) -> bool:
+    return isinstance(reason, ParameterMismatch) and reason.is_only_by_position
+
+
+def _is_absorbed(reason: _Reason) -> bool:
+    """Whether the override has no such parameter, so that it is a `**` or another reason that speaks for it."""
+    return isinstance(reason, ParameterMismatch) and reason.kind in ("renamed", "no position")
+
+
+def _optional_that_it_lacks(reason: _Reason) -> str:
+    match reason:
+        case ParameterMismatch(kind="not accepted", wanted=fit.Parameter(name=name, optional=True)):
+            return name
+    return ""
+
+
+def _is_sure(reason: _Reason, ours: Symbol | None) -> bool:
+    """vLLM is likely to pass by keyword what is optional, and all that an override takes with `**`."""
+    if not (isinstance(reason, ParameterMismatch) and reason.is_only_by_position):
+        return True
+    takes_any_keyword = ours is not None and bool(ours.definition.signature.of_kind("**"))
+    return not takes_any_keyword and not (reason.wanted and reason.wanted.optional)
 
 
 def _mismatch(
     comparison: Comparison,
     theirs: Symbol,
     earlier: Symbol | None,
-    reasons: list[Refusal],
+    reasons: list[_Reason],
     file: PythonFile,
     block: Block,
 ) -> Finding:
-    why = "; ".join(reason.text for reason in reasons)
+    why = "; ".join(map(str, reasons))
     finding = Finding(
         "override-mismatch",
         f"`{'.'.join(block.path[-2:])}` does not fit vLLM's `{wording.short(theirs)}`: {why}",
@@ -155,9 +212,9 @@ def _mismatch(
     ours = comparison.now.symbol_of(file, block)
     if ours and not keeps_its_signature(ours):
         return finding.as_warning(", unless its decorator adapts the call")
-    if all(reason.optional and not comparison.now.passes_keyword(reason.optional) for reason in reasons):
+    if all(name and not comparison.now.passes_keyword(name) for name in map(_optional_that_it_lacks, reasons)):
         return finding.as_warning(", though vLLM does not pass that by name")
-    return finding if any(reason.is_sure for reason in reasons) else finding.as_warning("")
+    return finding if any(_is_sure(reason, ours) for reason in reasons) else finding.as_warning("")
 
 
 def _orphan(comparison: Comparison, earlier: Symbol, file: PythonFile, block: Block) -> Finding:
