@@ -14,10 +14,11 @@ from mlu_patcher.authoring.verdicts import CarryResult, NeedsAPerson, Obsolete
 from mlu_patcher.check import drift
 from mlu_patcher.check.checker import Checker
 from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.moves import certain_move
 from mlu_patcher.check.subject import Subject
 from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.manifest.codes import SKIPPING
-from mlu_patcher.manifest.names import Target, parse_target
+from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.source.read import code
 
@@ -170,11 +171,16 @@ class Carrier:
             return patch.target
         gone = missing[0]
         if patch.action.creates_target:
-            if gone.suggestions and (suggested := parse_target(gone.suggestions[0])).path == patch.target.path:
-                return suggested
+            owner = certain_move(Target(patch.target.module, patch.target.path[:-1]), baseline, self.workspace)
+            if owner and patch.target.key is None and owner.path:
+                return Target(owner.module, (*owner.path, patch.target.name))
         else:
             found = drift.locate(patch.target, self.workspace, baseline)
-            if found and not drift.leaves_its_importer(patch, found.target, self.workspace, baseline):
+            if (
+                found
+                and found.is_certain
+                and not drift.leaves_its_importer(patch, found.target, self.workspace, baseline)
+            ):
                 return found.target
         raise NeedsAPerson(f"{gone.message}; {gone.help}" if gone.suggestions else gone.message)
 

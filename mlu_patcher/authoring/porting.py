@@ -6,11 +6,10 @@ import re
 from mlu_patcher import syntax
 from mlu_patcher.authoring.import_text import Imports, Origin, import_block, origins_in, with_imports
 from mlu_patcher.authoring.python_text import Editor, global_names
-from mlu_patcher.check.targets import leads_for
+from mlu_patcher.check.moves import certain_move
 from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.editing.text import indent_of
 from mlu_patcher.manifest.names import Target
-from mlu_patcher.source.read.moves import ALIKE
 
 
 class Porter:
@@ -92,13 +91,8 @@ class Porter:
         """Where a name has moved, if that is sure and an import can reach it."""
         if not origin.name:
             return None
-        leads = leads_for(Target(origin.module, (origin.name,)), self.workspace, self.baseline)
-        if not leads:
-            return None
-        best = leads[0]
-        if len(best.target.path) == 1 and (best.same_name or best.likeness >= ALIKE):
-            return Origin(best.target.module, best.target.name)
-        return None
+        moved = certain_move(Target(origin.module, (origin.name,)), self.baseline, self.workspace)
+        return Origin(moved.module, moved.name) if moved and len(moved.path) == 1 else None
 
     def _follow_attributes(self, text: str) -> tuple[str, Imports]:
         """Turn `module.name`, where the name has moved, into `name` with an import of its own."""

@@ -5,14 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mlu_patcher import syntax
-from mlu_patcher.check import targets
 from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.moves import ALIKE, Move, find_move, similar_code
 from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.source.read import code
-from mlu_patcher.source.read.moves import ALIKE, Lead
 from mlu_patcher.source.read.symbols import Symbol
 
 
@@ -22,6 +21,7 @@ class Version(NamedTuple):
     workspace: Workspace
     target: Target
     symbols: tuple[Symbol, ...]
+    is_certain: bool = True  # Else it only looks like the one that was asked for.
 
     @property
     def parts(self) -> list[list[str]]:
@@ -41,15 +41,13 @@ class Version(NamedTuple):
 
 
 def locate(target: Target, workspace: Workspace, other: Workspace) -> Version | None:
-    """The target under its own name, or else where it is sure to have moved as seen from `other`."""
+    """The target under its own name, or else where it seems to have moved as seen from `other`."""
     answer = workspace.target(target)
-    if answer.state == "missing":
-        leads = targets.leads_for(target, workspace, other)
-        is_alike = leads and leads[0].likeness >= _likeness_needed(target, leads[0].target)
-        if is_alike or _is_the_same_constant(target, leads, workspace, other):
-            target = leads[0].target
-            answer = workspace.target(target)
-    return Version(workspace, target, answer.symbols) if answer.symbols else None
+    if answer.state != "missing":
+        return Version(workspace, target, answer.symbols) if answer.symbols else None
+    move = find_move(target, other, workspace) if other.target(target).symbols else None
+    symbols = workspace.target(move.target).symbols if move and move.target.package == "vllm" else ()
+    return Version(workspace, move.target, symbols, move.evidence == "certain") if move and symbols else None
 
 
 def leaves_its_importer(patch: Patch, moved: Target, workspace: Workspace, baseline: Workspace) -> bool:
@@ -57,26 +55,6 @@ def leaves_its_importer(patch: Patch, moved: Target, workspace: Workspace, basel
     old, new = baseline.target(patch.target).symbol, workspace.target(moved).symbol
     was_imported = old is not None and old.module != patch.target.module
     return patch.scope == "module" and was_imported and new is not None and new.module == moved.module
-
-
-def _is_the_same_constant(target: Target, leads: list[Lead], workspace: Workspace, other: Workspace) -> bool:
-    """A constant is too short for likeness to tell. It has moved if its one namesake is new, and says the same."""
-    if len(leads) != 1 or leads[0].target.path != target.path or other.target(leads[0].target).state != "missing":
-        return False
-    known, found = other.target(target).symbol, workspace.target(leads[0].target).symbol
-    if not (known and found and known.kind == found.kind == "value"):
-        return False
-    lines = code.code_lines(other.resolver, known)
-    return "__name__" not in "".join(lines) and code.same_code(lines, code.code_lines(workspace.resolver, found))
-
-
-def _likeness_needed(target: Target, candidate: Target) -> float:
-    """A method keeps its identity with its class's name; a lone function needs some of its body too."""
-    if candidate.path != target.path or target.is_module:
-        return ALIKE
-    if len(target.path) > 1:
-        return 0
-    return ALIKE / 2
 
 
 def difference(old: Version, new: Version) -> str | None:
@@ -94,12 +72,12 @@ def logic_went_to(old: Version, new: Version) -> Target | None:
         return None
     leads = list(_delegated_to(new, old))
     if not leads and after.total() * 2 <= before.total():
-        leads = new.workspace.tracer.trace(new.target, old_text, old.workspace.tracer, far=True)
+        leads = similar_code(new.target, old_text, old.workspace, new.workspace) if new.target.package == "vllm" else []
     best = max(leads, key=lambda lead: lead.likeness, default=None)
     return best.target if best and best.likeness > code.likeness(before, after) else None
 
 
-def _delegated_to(new: Version, old: Version) -> Iterator[Lead]:
+def _delegated_to(new: Version, old: Version) -> Iterator[Move]:
     """The function whose call is now the whole body, if it is like the old code."""
     symbol, resolver = new.symbols[0], new.workspace.resolver
     function = code.statement_of(new.lines)
@@ -115,7 +93,7 @@ def _delegated_to(new: Version, old: Version) -> Iterator[Lead]:
     if callee and callee.kind == "function" and callee != symbol:
         profiles = (code.profile("\n".join(lines)) for lines in (old.lines, resolver.lines_of(callee)))
         if (likeness := code.likeness(*profiles)) >= ALIKE:
-            yield Lead(Target(callee.module, callee.path), likeness, same_name=False)
+            yield Move(Target(callee.module, callee.path), "likely", likeness)
 
 
 def drift(

@@ -4,12 +4,12 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from mlu_patcher.check.findings import Finding, listed
+from mlu_patcher.check.moves import find_move, find_moves
 from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.manifest.names import Target, guess_colon, mangle
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.source.read.code import code_lines, same_code
 from mlu_patcher.source.read.entries import canonical_key
-from mlu_patcher.source.read.moves import Lead
 from mlu_patcher.source.read.outline import Scope
 from mlu_patcher.source.read.symbols import Answer, Symbol
 
@@ -35,44 +35,21 @@ def target_key(patch: Patch, workspace: Workspace) -> Hashable:
     return str(owner), mangle(target.name, owner.path[-1] if owner.path else "")
 
 
-def leads_for(target: Target, workspace: Workspace, baseline: Workspace | None, *, far: bool = True) -> list[Lead]:
-    """Where a missing target may be now. `far` also looks for a new name in another module, which is slow."""
-    if target.is_module:
-        old_text = baseline.resolver.text(target.module) if baseline and target.package == "vllm" else ""
-        return workspace.tracer.trace_module(target.module, old_text, baseline.tracer) if baseline and old_text else []
-    whole = replace(target, key=None)
-    if target.key is not None and workspace.target(whole).state != "missing":
-        return []
-    old = baseline.target(whole) if baseline else None
-    if baseline is None or old is None or old.symbol is None:
-        return workspace.tracer.trace(target)
-    if old.inherited:  # Its code is the base's, which is not where the target went.
-        return _leads_through_owner(whole, workspace, baseline, far=far)
-    old_code = "\n".join(code_lines(baseline.resolver, old.symbol))
-    return workspace.tracer.trace(target, old_code, baseline.tracer, far=far)
-
-
-def _leads_through_owner(target: Target, workspace: Workspace, baseline: Workspace, *, far: bool) -> list[Lead]:
-    owners = leads_for(replace(target, path=target.path[:-1]), workspace, baseline, far=far)
-    moved = [lead._replace(target=replace(lead.target, path=(*lead.target.path, target.name))) for lead in owners]
-    return [lead for lead in moved if workspace.target(lead.target).state == "present"]
-
-
 def gone(
     target: Target, reason: str, workspace: Workspace, baseline: Workspace | None, *, adding: bool = False
 ) -> Finding:
     """For an `add`, it is the owner that is gone."""
     sought = replace(target, path=target.path[:-1]) if adding and target.key is None else target
-    leads = leads_for(sought, workspace, baseline) if sought.path or target.is_module else []
-    places = [lead.target for lead in leads]
+    moves = find_moves(sought, baseline, workspace) if sought.path or target.is_module else []
+    places = [move.target for move in moves]
     if not places and target.package == "vllm":
         places = workspace.tracer.misspellings(sought)
     if not places and target.is_module:
         places = _with_a_colon(target.module, workspace)
     rest = target.path[len(sought.path) :]
     suggestions = tuple(str(replace(place, path=place.path + rest)) for place in places)
-    if leads:
-        advice = f"{_how_it_moved(sought, leads[0].target, workspace, baseline)} `{suggestions[0]}`"
+    if moves:
+        advice = f"{_how_it_moved(sought, moves[0].target, workspace, baseline)} `{suggestions[0]}`"
     elif suggestions:
         advice = f"did you mean `{suggestions[0]}`?"
     else:
@@ -105,9 +82,9 @@ def _advice_without_lead(target: Target, workspace: Workspace, baseline: Workspa
     if target.is_module and baseline is None:
         return f"if this is no module, {guess_colon(target.module)}"
     if len(target.path) > 1 and owner_of(target, workspace).state == "missing":
-        owners = leads_for(Target(target.module, target.path[:1]), workspace, baseline, far=False)
-        if owners and owners[0].same_name:
-            return f"the class is now `{owners[0].target}`, without this member"
+        owner = find_move(Target(target.module, target.path[:1]), baseline, workspace)
+        if owner and owner.target.name == target.path[0]:
+            return f"the class is now `{owner.target}`, without this member"
     return "remove the patch, or narrow its `vllm` guard"
 
 

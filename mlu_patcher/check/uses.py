@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from mlu_patcher.check.findings import Finding, Related, ignored_on
-from mlu_patcher.check.homes import new_homes
+from mlu_patcher.check.moves import likely_moves
 from mlu_patcher.check.steps import Attempt, Branch, Import, Program, Read, Step, program_of, unnumbered
 from mlu_patcher.check.version_tests import truth_for
 from mlu_patcher.check.workspace import Workspace, as_written, is_vllm
@@ -57,7 +57,7 @@ class Uses:
                 message = f"cannot tell whether `{name}`, which the replacement uses, is there: {gap.doubt}"
                 yield Finding("unresolved", as_written(message), key="replacement", related=related, name=name)
                 continue
-            places = tuple(map(str, new_homes(gap.wanted, self.workspace, baseline))) if explain else ()
+            places = tuple(map(str, likely_moves(gap.wanted, baseline, self.workspace))) if explain else ()
             advice = f"it may now be `{places[0]}`" if places else ""
             message = f"the replacement uses `{name}`, which does not exist"
             finding = Finding("import-missing", as_written(message), advice, "replacement", places, related, name=name)

@@ -13,7 +13,6 @@ from mlu_patcher.authoring.copying import copy_function
 from mlu_patcher.authoring.import_text import with_imports
 from mlu_patcher.authoring.python_text import flush_left
 from mlu_patcher.authoring.upgrading.callers import takes_the_same_calls
-from mlu_patcher.authoring.upgrading.evidence import is_renamed
 from mlu_patcher.authoring.upgrading.import_edits import Binding, without_orphans
 from mlu_patcher.authoring.upgrading.needs import Draft, Needs, added_functions
 from mlu_patcher.authoring.upgrading.neighbours import Neighbours
@@ -154,8 +153,7 @@ class _FileMerge:
         namesakes = (other for other in file.facts.blocks if block and other.path == block.path)
         if sum(not file.is_setter_or_deleter(other) for other in namesakes) > 1:
             raise Conflict("your code defines it more than once")
-        old_name, new_name = ("".join(one.symbols[0].path[-1:]) for one in (stale.old, stale.new))
-        if old_name != new_name and not is_renamed(stale.old.lines, old_name, stale.new.lines, new_name):
+        if not stale.new.is_certain:
             raise Conflict(f"the original is gone, and `{stale.new.target}` only looks like it")
         if _is_rewritten(stale):
             raise Conflict(_REWRITTEN)

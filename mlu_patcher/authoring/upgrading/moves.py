@@ -9,7 +9,6 @@ from typing import NamedTuple
 from mlu_patcher.authoring.changes import Changes
 from mlu_patcher.authoring.import_text import Origin
 from mlu_patcher.authoring.python_text import Editor, global_names
-from mlu_patcher.authoring.upgrading.evidence import certain_home
 from mlu_patcher.authoring.upgrading.import_edits import Binding, binding_of, is_needed_elsewhere, rewrite_imports
 from mlu_patcher.authoring.upgrading.outcome import Mend
 from mlu_patcher.check.code import tolerance
@@ -18,6 +17,7 @@ from mlu_patcher.check.code.reading.facts import Import, Quote, Use
 from mlu_patcher.check.code.reading.plugin import PythonFile
 from mlu_patcher.check.code.rules import names
 from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.moves import certain_move
 from mlu_patcher.manifest.names import Target
 
 
@@ -60,7 +60,7 @@ class _Mover:
         failing = [
             one for one in self._file.facts.imports if _place(one) in self._broken and one.module.startswith("vllm")
         ]
-        homes = {_place(one): certain_home(_target(one), self._comparison) for one in failing}
+        homes = {_place(one): self._moved(_target(one)) for one in failing}
         for use in self._file.facts.uses:
             self._dotted_name(use, homes)
         for imported in failing:
@@ -75,6 +75,9 @@ class _Mover:
                 ]
         rewrite_imports(self._editor, self._file, self._exchanged)
         return self._editor.result()
+
+    def _moved(self, name: Target) -> Target | None:
+        return certain_move(name, self._then.workspace, self._now.workspace)
 
     def _import(self, imported: Import, home: Target | None) -> None:
         place, wanted = _place(imported), _target(imported)
@@ -177,7 +180,7 @@ class _Mover:
         is_broken = _place(use) in self._broken or _place(source) in self._broken
         if not is_broken or self._now.workspace.target(wanted).state != "missing":
             return None
-        home = certain_home(wanted, self._comparison)
+        home = self._moved(wanted)
         follows_its_module = home_of_module is not None and home == Target(home_of_module.module, wanted.path)
         return None if follows_its_module and not source.binds_root else home
 
@@ -202,7 +205,7 @@ class _Mover:
         named = names.named_by(quote.text, self._then) if _place(quote) in self._broken else None
         if named is None or named.module in self._comparison.plugin.supplied_modules:
             return
-        home = certain_home(Target(named.module, named.path[:1]), self._comparison)
+        home = self._moved(Target(named.module, named.path[:1]))
         written = self._match(quote, rf"""(?:\w*["'])?({re.escape(quote.text)})(?![\w.])""")
         if home is None or written is None:
             return

@@ -11,14 +11,13 @@ from mlu_patcher.authoring.trials import Trials
 from mlu_patcher.authoring.verdicts import CarryResult, NeedsAPerson, Obsolete
 from mlu_patcher.check import drift
 from mlu_patcher.check.findings import Finding, PatchResult
-from mlu_patcher.check.homes import new_homes
+from mlu_patcher.check.moves import certain_move
 from mlu_patcher.check.subject import Subject
 from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.manifest.codes import SKIPPING
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.relations import Relations
-from mlu_patcher.syntax import last_name
 
 
 def unguarded(patch: Patch) -> Patch:
@@ -119,12 +118,11 @@ def _attempts_of_edits(patch: Patch, workspace: Workspace, baseline: Workspace) 
 
 
 def _moved(target: Target, workspace: Workspace, baseline: Workspace) -> Target:
-    """Only to its namesake: another name may have another job."""
+    """The target where the new release has it, if that is certain."""
     if target.package != "vllm" or workspace.target(target).state != "missing":
         return target
-    found = drift.locate(target, workspace, baseline)
-    homes = [found.target] if found else new_homes(target, workspace, baseline)[:1] if target.is_module else []
-    return next((home for home in homes if home.is_module or last_name(str(home)) == last_name(str(target))), target)
+    moved = certain_move(target, baseline, workspace)
+    return moved if moved and moved.package == "vllm" else target
 
 
 def _moved_reference(reference: Reference, workspace: Workspace, baseline: Workspace) -> Reference:

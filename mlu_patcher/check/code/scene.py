@@ -10,7 +10,7 @@ from mlu_patcher.check.code.conditions import Conditions
 from mlu_patcher.check.code.reading.facts import Block, Import, module_in_word
 from mlu_patcher.check.code.reading.plugin import Plugin, PythonFile
 from mlu_patcher.check.code.setting import Setting
-from mlu_patcher.check.homes import new_homes
+from mlu_patcher.check.moves import likely_moves
 from mlu_patcher.check.workspace import Workspace, is_vllm
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.source.cache import remember
@@ -45,7 +45,7 @@ class Scene:
         self.plugin, self.setting, self.workspace = plugin, setting, setting.workspace
         self.label = self.workspace.release.label
         self.conditions = Conditions(plugin, self.workspace)
-        self.homes_of = cache(lambda wanted: new_homes(wanted, self.workspace, other))
+        self.homes_of = cache(lambda wanted: likely_moves(wanted, other, self.workspace))
         self._follows_moves = other is not None
         self.splices = cache(self._splices)
         self.lookup = cache(self._lookup)

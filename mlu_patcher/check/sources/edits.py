@@ -10,7 +10,7 @@ from mlu_patcher import syntax
 from mlu_patcher.check import targets
 from mlu_patcher.check.effects.defaults.shadowed import ShadowedDefaults
 from mlu_patcher.check.findings import Finding
-from mlu_patcher.check.homes import new_homes
+from mlu_patcher.check.moves import likely_moves
 from mlu_patcher.check.sources.contained import overlap_of
 from mlu_patcher.check.sources.edited import EditedSources
 from mlu_patcher.check.sources.undefined import Undefined, newly_undefined
@@ -123,7 +123,7 @@ class EditCheck:
                 yield _undefined_name(undefined, patch)
         lacking = [gap.wanted for gap in self._uses.new_gaps(module, before, after)]
         for wanted in [*lacking, *self._lacking_in_used_modules(patch, after)]:
-            places = tuple(map(str, new_homes(wanted, self._uses.workspace, baseline)))
+            places = tuple(map(str, likely_moves(wanted, baseline, self._uses.workspace)))
             advice = f"it may now be `{places[0]}`" if places else ""
             message = f"the new code uses `{wanted}`, which does not exist"
             where = _edit_with(wanted.name.rpartition(".")[2], patch).code_location
