@@ -256,10 +256,11 @@ def test_an_override_takes_by_position_what_its_base_now_does(world):
         from vllm.m import Base
 
         class Mine(Base):
-            def run(self, x, *, scale): ...  # -> error override-mismatch
-            def optional(self, x, *, scale=1): ...  # -> warning override-mismatch
-            def named(self, x, scale): ...
-            def absorbed(self, x, **others): ...  # -> warning override-mismatch
+            # With code of its own, so that it is no copy.
+            def run(self, x, *, scale): return x.t().sum(1).item() or 1  # -> error override-mismatch
+            def optional(self, x, *, scale=1): return x.t().sum(1).item() or 1  # -> warning override-mismatch
+            def named(self, x, scale): return sorted(x.values())[scale].weight.t().contiguous().float().mean(0)
+            def absorbed(self, x, **others): return x.t().sum(1).item() or 1  # -> warning override-mismatch
     """
     findings = check_as_marked(world, old, new, plugin)
     assert findings[0]["message"].endswith("`scale` can be passed by position")
