@@ -23,7 +23,7 @@ lint: $(VENV)/ready
 	$(BIN)/mypy
 
 format: $(VENV)/ready
-	$(BIN)/ruff check --fix
+	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 
 schema: $(VENV)/ready

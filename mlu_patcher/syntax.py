@@ -14,6 +14,7 @@ from mlu_patcher.manifest.fit import Parameter, Signature
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Defining = Function | ast.ClassDef
+TOO_DEEP = "it is nested too deeply"
 UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 _CONVERSIONS = {ord("s"): "str", ord("r"): "repr", ord("a"): "ascii"}
 _MOST_BITS = 2000  # Python may refuse to print an integer of more than 640 digits.
@@ -46,8 +47,10 @@ def parse_shared(text: str) -> ast.Module:
     return parse(text)
 
 
-def why_unparsable(error: SyntaxError | ValueError) -> str:
+def why_unparsable(error: Exception) -> str:
     """A reason that is true whether the text is wrong or is written for a later Python."""
+    if isinstance(error, RecursionError | MemoryError):
+        return TOO_DEEP
     python, reason = "Python {}.{}".format(*sys.version_info), getattr(error, "msg", error)
     return f"{python} cannot parse it ({reason}); if it needs a later Python, run mlu-patcher with that one"
 

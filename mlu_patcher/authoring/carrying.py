@@ -13,7 +13,7 @@ from mlu_patcher.authoring.trials import Trials
 from mlu_patcher.authoring.verdicts import CarryResult, NeedsAPerson, Obsolete
 from mlu_patcher.check import drift
 from mlu_patcher.check.checker import Checker
-from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.findings import Finding, RepeatedEdit, UnknownDrift
 from mlu_patcher.check.moves import certain_move
 from mlu_patcher.check.subject import Subject
 from mlu_patcher.check.workspace import Baselines, Workspace
@@ -34,7 +34,8 @@ class Carrier:
         self._refusals: dict[Patch, Finding] = {}  # What `check` had against each patch's last variant.
 
     def carry_all(self, patches: Iterable[Patch]) -> dict[Patch, CarryResult]:
-        attempts = {patch: self._attempts(patch) for patch in patches}
+        self._results = self.checker.quick_results(patches)
+        attempts = {patch: self._attempts(patch) for patch in self._results}
         outcomes = {patch: next(attempts[patch]) for patch in attempts}
         while refusals := self._trials.obstacles(_variants_in(outcomes)):
             self._refusals.update(refusals)
@@ -98,7 +99,7 @@ class Carrier:
 
     def _attempts(self, patch: Patch) -> Iterator[CarryResult]:
         """The best outcome first. The next is asked for only if `check` refuses a variant, and the last has none."""
-        obstacles = [one for one in self.checker.result_of(patch).findings if self._is_obstacle(one, patch)]
+        obstacles = [one for one in self._results[patch].findings if self._is_obstacle(one, patch)]
         baseline = self.baselines.of(patch)
         if not obstacles and (as_it_is := self._as_it_is(patch, has_baseline=bool(baseline))):
             yield as_it_is
@@ -132,7 +133,8 @@ class Carrier:
                 raise NeedsAPerson(obstacles[0].with_help)
             change = upstream_change(patch, target, self.workspace, baseline)
             diff = drift.difference(change.old, change.new) if change else diff
-            outcome = self._copies.variant(patch, target, baseline, change)
+            lacks_names = any(finding.code == "import-missing" for finding in obstacles)
+            outcome = self._copies.variant(patch, target, baseline, change, lacks_names=lacks_names)
             if outcome is None:
                 raise NeedsAPerson(obstacles[0].with_help)
             yield outcome
@@ -157,9 +159,11 @@ class Carrier:
 
     def _is_obstacle(self, finding: Finding, patch: Patch) -> bool:
         """Errors, drift of any kind, and any doubt that would hide drift."""
-        if finding.severity == "error" or finding.meets_edits:
+        if finding.severity == "error" or isinstance(finding.details, RepeatedEdit):
             return True
-        if finding.severity == "warning" and (finding.code == "upstream-changed" or finding.hides_drift):
+        if finding.severity == "warning" and (
+            finding.code == "upstream-changed" or isinstance(finding.details, UnknownDrift)
+        ):
             return True
         # A patch may ignore these, but a guard is not widened to a release on which it would do nothing.
         return finding.code in SKIPPING and not self._applies(patch)

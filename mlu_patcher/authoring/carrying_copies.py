@@ -21,6 +21,8 @@ from mlu_patcher.authoring.python_text import flush_left, global_names, shift, s
 from mlu_patcher.authoring.verdicts import CarryResult, NeedsAPerson, Obsolete
 from mlu_patcher.check import drift
 from mlu_patcher.check.checker import Checker
+from mlu_patcher.check.code.attribution import Attribution
+from mlu_patcher.check.findings import PatchResult
 from mlu_patcher.check.workspace import Workspace, as_written
 from mlu_patcher.editing.merge.planning import Conflict
 from mlu_patcher.editing.text import indent_of
@@ -66,7 +68,9 @@ class CopyCarrier:
         self._files: dict[Patch, Path] = {}
         self._users: Counter[Path] = Counter()  # Variants with the same code share a file.
 
-    def variant(self, patch: Patch, target: Target, baseline: Workspace, change: Change | None) -> CarryResult | None:
+    def variant(
+        self, patch: Patch, target: Target, baseline: Workspace, change: Change | None, *, lacks_names: bool
+    ) -> CarryResult | None:
         """None if there is nothing to follow or to merge."""
         ours = self.workspace.own_code(patch.replacement, patch).symbol if patch.replacement else None
         if change:
@@ -83,7 +87,7 @@ class CopyCarrier:
         if change:
             rewrite = self._merged(patch, ours, change, baseline)
             done.append("merged with upstream's changes")
-        elif ours and ours.kind != "module" and any(not gap.doubt for gap in self.checker.uses.gaps(patch)):
+        elif ours and ours.kind != "module" and lacks_names:
             rewrite = Rewrite(ours, baseline)
             done.append("follows its moved imports")
         if rewrite:
@@ -217,8 +221,11 @@ class CopyCarrier:
 
     def _helpers_still_work(self, module: str, text: str, names: set[str]) -> bool:
         """Whether the old module, and the helpers that these names take from it, run on the new release."""
-        helpers = [(module, (name,)) for name in _other_names(text, names)]
-        return not self.checker.uses.gaps_from([(module, ()), *helpers])
+        checker, model = self.checker, self.checker.subject.patches[0]
+        users = [Reference(module, (name,)) for name in ["__name__", *_other_names(text, names)]]
+        results = [PatchResult(replace(model, replacement=user, using=(), ignore=frozenset())) for user in users]
+        Attribution(checker.subject, results, checker.patched, lambda _: None).add_missing_names()
+        return not any(result.findings for result in results)
 
 
 def _require_copyable(ours: Symbol, patch: Patch, workspace: Workspace) -> None:

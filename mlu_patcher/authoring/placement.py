@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from mlu_patcher.check.subject import Subject, load_subject
+from mlu_patcher.check.loading import load_subject
+from mlu_patcher.check.subject import Subject
 from mlu_patcher.check.targets import target_key
 from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.errors import PatchError

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from mlu_patcher.check.checker import Checker
 from mlu_patcher.check.findings import Finding
-from mlu_patcher.check.subject import Subject, with_patches
+from mlu_patcher.check.subject import Subject
 from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.manifest.patch import Patch
 
@@ -22,11 +22,14 @@ class Trials(NamedTuple):
         """For each patch whose variant does not fit, the first reason."""
         if not variants:
             return {}
-        subject = with_patches(self.subject, {patch: [variant] for patch, variant in variants.items()})
-        checker = Checker(subject, self.workspace, self.baselines, ignore_guards=True)
+        subject = self.subject.with_patches({patch: [variant] for patch, variant in variants.items()})
+        checker = Checker(
+            subject.with_drafts(self.workspace.drafts), self.workspace, self.baselines, ignore_guards=True
+        )
         found: dict[Patch, Finding] = {}
+        results = checker.quick_results(variants.values())
         for patch, variant in variants.items():
-            for finding in checker.result_of(variant).findings:
+            for finding in results[variant].findings:
                 if self.is_obstacle(finding, variant):
                     found.setdefault(patch, finding)
         return found

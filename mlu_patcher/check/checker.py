@@ -1,25 +1,24 @@
 """Checking every patch of a subject against one vLLM."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 
 from mlu_patcher.check import clashes, replacements, targets
+from mlu_patcher.check.code.attribution import Attribution
 from mlu_patcher.check.drift import drift
 from mlu_patcher.check.effects import all_effects
 from mlu_patcher.check.effects.defaults.shadowed import ShadowedDefaults
-from mlu_patcher.check.findings import Finding, PatchResult, ReleaseResult
+from mlu_patcher.check.findings import Finding, PatchResult, ReleaseResult, UnknownDrift
 from mlu_patcher.check.presence import Presence
 from mlu_patcher.check.sources import modules
 from mlu_patcher.check.sources.edited import EditedSources
 from mlu_patcher.check.sources.edits import EditCheck
 from mlu_patcher.check.subject import Subject
-from mlu_patcher.check.uses import Uses
 from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.manifest.plan import Plan, source_mismatch
+from mlu_patcher.manifest.plan import source_mismatch
 from mlu_patcher.manifest.relations import TargetKey
-from mlu_patcher.manifest.settings import DISABLED
 from mlu_patcher.source.read.symbols import Answer
 
 
@@ -36,22 +35,19 @@ class Checker:
         self.subject, self.workspace, self.baselines = subject, workspace, baselines
         self.ignore_guards = ignore_guards
         self.reported = set(subject.patches)
-        self.plan = Plan(subject.with_neighbours, workspace.release.version, self._left_out)
-        shaping = self.plan.patches if edits_of_neighbours else self._reported_and_needed()
-        self.sources = sources = EditedSources(workspace, self.plan, shaping, self.reported if ignore_guards else ())
-        self.plan.skipped.update(sources.unmet_needs())
-        self.patched = sources.patched_workspace()  # `workspace` stays as upstream has it, for edits and for drift.
+        sources = EditedSources(
+            subject, workspace, ignore_guards=ignore_guards, edits_of_neighbours=edits_of_neighbours
+        )
+        self.plan = sources.plan
+        self.patched = sources.patched  # `workspace` stays as upstream has it, for edits and for drift.
         self.key: TargetKey = cache(lambda patch: targets.target_key(patch, self.patched))
-        considered = self.plan.patches if ignore_guards else self.plan.active
-        adders = [patch for patch in considered if patch.action.creates_target and not patch.shapes_module]
-        self.presence = Presence(self.patched, self.plan.relations, self.key, adders)
-        self.uses = Uses(self.patched, [patch.target for patch in adders])
-        self.defaults = ShadowedDefaults(self.patched, considered)
+        self.presence = Presence(self.patched, self.plan.relations, self.key, sources.adders)
+        self.defaults = ShadowedDefaults(self.patched, sources.considered)
         replacers = [patch for patch in self.plan.active if patch.action.discards_upstream]
-        self.edits = EditCheck(sources, self.uses, replacers, self.defaults)
+        self.edits = EditCheck(sources, replacers, self.defaults)
 
     def run(self, *, beyond_guards: bool = False) -> ReleaseResult:
-        results = {patch: self.result_of(patch, beyond_guards=beyond_guards) for patch in self.subject.patches}
+        results = {patch: self._result_of(patch, beyond_guards=beyond_guards) for patch in self.subject.patches}
         for patch, result in results.items():
             if result.skipped:
                 self.plan.skipped.setdefault(patch, result.skipped)
@@ -66,7 +62,13 @@ class Checker:
         guessed = [] if self.ignore_guards else [patch for patch in self.plan.guessed() if patch in self.reported]
         return ReleaseResult(release.version, release.label, list(results.values()), [], provenance, guessed)
 
-    def result_of(self, patch: Patch, *, beyond_guards: bool = False) -> PatchResult:
+    def quick_results(self, patches: Iterable[Patch]) -> dict[Patch, PatchResult]:
+        """Each patch by itself. Of its code, only the names that it needs from vLLM are checked."""
+        results = {patch: self._result_of(patch) for patch in patches}
+        Attribution(self.subject, list(results.values()), self.patched, self.baselines.opened).add_missing_names()
+        return results
+
+    def _result_of(self, patch: Patch, *, beyond_guards: bool = False) -> PatchResult:
         """With `beyond_guards`, a patch that is skipped is still checked, to learn whether it would fit."""
         if mismatch := source_mismatch(patch, self.workspace.stock):  # No wider `vllm` guard would change that.
             return PatchResult(patch, skipped=mismatch)
@@ -117,20 +119,6 @@ class Checker:
             if patch in self.plan.skipped and not result.skipped:
                 results[patch] = PatchResult(patch, skipped=self.plan.skipped[patch], fits=result.fits)
 
-    def _reported_and_needed(self) -> list[Patch]:
-        wanted = set(self.reported)
-        for patch in self.subject.patches:
-            wanted.update(*self.plan.relations.needs.get(patch, {}).values())
-        return [patch for patch in self.plan.patches if patch in wanted]
-
-    def _left_out(self, patch: Patch) -> str | None:
-        if patch in self.subject.disabled:
-            return DISABLED
-        can_do_without = self.ignore_guards or patch not in self.reported
-        if self.workspace.version is None and patch.version_guards and can_do_without:
-            return "the version is not known"
-        return source_mismatch(patch, self.workspace.stock)
-
     def _findings(self, patch: Patch, *, explain: bool) -> Iterator[Finding]:
         """Cheapest first: beyond its guard, a patch is only followed up to its first problem."""
         based_on = self.baselines.of(patch)
@@ -138,7 +126,6 @@ class Checker:
         of_target = self._of_source if patch.shapes_module else self._of_name
         yield from of_target(patch, based_on, baseline, explain=explain)
         yield from self._watched(patch, baseline, explain=explain)
-        yield from self.uses.findings(patch, baseline, explain=explain)
         if explain:
             yield from self._notes(patch, baseline)
 
@@ -196,7 +183,7 @@ class Checker:
                 yield from drift(patch, patch.target, self.workspace, based_on, explain=explain)
         elif based_on and (patch.watch or not patch.action.creates_target):
             message = f"cannot measure drift from `{patch.based_on}`: {based_on}"
-            yield Finding("unresolved", message, key="based_on", hides_drift=True)
+            yield Finding("unresolved", message, key="based_on", details=UnknownDrift())
 
     def _watched(self, patch: Patch, baseline: Workspace | None, *, explain: bool) -> Iterator[Finding]:
         for target in patch.watch:

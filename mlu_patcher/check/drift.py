@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mlu_patcher import syntax
-from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.findings import Finding, UnknownDrift
 from mlu_patcher.check.moves import ALIKE, Move, find_move, similar_code
 from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.errors import PatchError
@@ -106,7 +106,7 @@ def drift(
     if old is None:
         message = f"cannot measure drift: `{target}` is not in vLLM {baseline.release.label}"
         advice = "set `based_on` to the release that the patch was written for"
-        yield Finding("unresolved", message, advice, key, hides_drift=True)
+        yield Finding("unresolved", message, advice, key, details=UnknownDrift())
     elif new and (diff := difference(old, new)):
         loses_the_change = is_own and patch.action.discards_upstream
         message = f"`{target}` has changed since vLLM {baseline.release.label}"

@@ -5,13 +5,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from mlu_patcher.manifest.codes import SEVERITIES, Severity
+from mlu_patcher.manifest.codes import PATCH_CODES, Severity
+from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import Location
 from mlu_patcher.source.trees import Provenance
 
 Status = Literal["ok", "skipped", "warning", "error"]
 MOST_SEVERE_FIRST: tuple[Severity, ...] = ("error", "warning", "note")
+SEVERITIES = dict(PATCH_CODES)  # Each rule adds its own as it registers.
 _MOST_NAMED = 5
 
 
@@ -34,7 +36,37 @@ class Related(NamedTuple):
 
 
 @dataclass(frozen=True)
+class MissingName:
+    """The details of a name that code imports from vLLM, or reads from one of its modules or classes."""
+
+    name: Target
+    is_new: bool  # Else the old release lacked it too, and only a patch that runs into it is told.
+
+
+@dataclass(frozen=True)
+class ByDeclaredType:
+    """The finding rests on an object's declared type, and the object may really be of a subclass."""
+
+
+@dataclass(frozen=True)
+class UnknownDrift:
+    """Upstream may have changed the target, and there is no telling."""
+
+
+@dataclass(frozen=True)
+class RepeatedEdit:
+    """Upstream has changed what the edits change, so they may now do it twice."""
+
+
+@dataclass(frozen=True)
+class ToolFailure:
+    """An outside tool failed, so another run may find more."""
+
+
+@dataclass(frozen=True)
 class Finding:
+    """What `check` says of one place. Code decides by `code` and `details`; the texts are only for people."""
+
     code: str
     message: str
     help: str = ""
@@ -43,13 +75,11 @@ class Finding:
     related: tuple[Related, ...] = ()
     diff: str | None = None
     own_severity: Severity | None = None  # In place of the usual one for its code.
-    hides_drift: bool = False  # Upstream may have changed, and there is no telling.
-    meets_edits: bool = False  # Upstream has changed what the edits change, so they may now do it twice.
+    details: object = None  # One of the records above, or a rule's own.
     location: Location | None = None  # Finer than the line of `key`, or in the user's Python.
     name: str = ""  # The vLLM name at fault.
     cause: str = ""  # A headline that is the same for all places which one change of vLLM's breaks.
     particular: str | None = None  # What this place adds to `cause`, if that is less than `message`.
-    is_by_declared_type: bool = False  # The object may really be of a subclass.
     within: tuple[str, ...] = ()  # The path of the user's function or class that `location` is in.
     signatures: tuple[str, ...] = ()  # What `name` took in the baseline, if there is one, and what it takes now.
 
@@ -71,9 +101,9 @@ class Finding:
 
     def as_warning(self, condition: str) -> "Finding":
         """For an error that source cannot be sure of."""
-        particular = (
-            None if self.particular is None else (self.particular + condition).lstrip(",; ").removeprefix("so ")
-        )
+        particular = self.particular
+        if particular is not None:
+            particular = particular + condition if particular else condition.lstrip(",; ")
         return replace(self, message=self.message + condition, particular=particular, own_severity="warning")
 
     def reworded(self, code: str, message: str) -> "Finding":

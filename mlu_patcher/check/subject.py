@@ -1,48 +1,73 @@
-"""The patches that a command is about, and the discovered ones that they would run with."""
+"""The user's manifests and Python, as every command reads them."""
 
-import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from itertools import product
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
-from mlu_patcher.check.code.reading.finding_files import files_below
-from mlu_patcher.check.project.sets import declared_sets
+from mlu_patcher.check.code.reading.plugin import PythonFile
 from mlu_patcher.errors import PatchError
-from mlu_patcher.manifest.decoding import read_text
-from mlu_patcher.manifest.discovery import (
-    SHIPPED_SETS,
-    SUFFIXES,
-    discover,
-    manifests_in,
-    set_at,
-    set_name,
-    without_repeats,
-)
 from mlu_patcher.manifest.patch import Patch, PatchSet
-from mlu_patcher.manifest.problems import ManifestError, Problem, did_you_mean_id, short_path
-from mlu_patcher.manifest.relations import Relations
-from mlu_patcher.manifest.remembered import read_set
-from mlu_patcher.manifest.settings import Settings, read_settings
-
-_HAS_PATCHES = re.compile(r"""\bpatches["']?\s*:""")
-_NAMES_A_TARGET = re.compile(r"""\btarget["']?[ \t]*:[ \t]*["']?\w+[.:]\w""")
-_TARGETS_VLLM = re.compile(r"""\btarget["']?\s*:[\s"'>|-]*vllm[.:]\w""")
+from mlu_patcher.manifest.problems import did_you_mean_id
 
 
 @dataclass(frozen=True)
 class Subject:
-    """`patches` are reported on. Their neighbours matter only for order, overrides and conflicts."""
+    """`patches` and `checked` are reported on. The other patches and files are read for what they do to those."""
 
     patches: list[Patch]
-    with_neighbours: list[Patch]  # In the runtime's order.
+    with_neighbours: list[Patch]  # With those of the discovered sets, in the runtime's order.
     undiscovered: list[PatchSet]
-    disabled: frozenset[Patch]  # Neighbours that MLU_PATCHER_DISABLE turns off.
+    disabled: frozenset[Patch]  # Discovered patches that MLU_PATCHER_DISABLE turns off.
     based_on: str | None = None  # The vLLM that all Python under `code_paths` works with today.
     code_paths: tuple[Path, ...] = ()
     is_discovered: bool = False  # No set was named or found in the project.
+    by_path: Mapping[Path, PythonFile] = field(default_factory=dict)  # Every file that has been read.
+    checked: tuple[PythonFile, ...] = ()
+    drafts: Mapping[Path, str] = field(default_factory=dict)  # Unwritten files, which hide those on disk.
+
+    def with_patches(self, exchanged: Mapping[Patch, list[Patch]]) -> "Subject":
+        """The project as it would be with some patches exchanged for others."""
+
+        def exchange(patches: list[Patch]) -> list[Patch]:
+            return [new for patch in patches for new in exchanged.get(patch, [patch])]
+
+        return replace(self, patches=exchange(self.patches), with_neighbours=exchange(self.with_neighbours))
+
+    def with_files(self, files: Iterable[PythonFile], checked: Iterable[PythonFile]) -> "Subject":
+        """The project with more files read, and with others to report on."""
+        by_path = {file.path: file.as_drafted(self.drafts) for file in files if file.path not in self.by_path}
+        by_path = {**self.by_path, **by_path}
+        return replace(self, by_path=by_path, checked=tuple(dict.fromkeys(by_path[file.path] for file in checked)))
+
+    def with_drafts(self, drafts: Mapping[Path, str]) -> "Subject":
+        """The project as it would be once these are written. Later drafts do not change the result."""
+        by_path = {path: file.as_drafted(drafts) for path, file in self.by_path.items()}
+        checked = tuple(by_path[file.path] for file in self.checked)
+        return replace(self, by_path=by_path, checked=checked, drafts=dict(drafts))
+
+    @cached_property
+    def files(self) -> dict[str, PythonFile]:
+        """By module. A package hides a file of the same name."""
+        ordered = sorted(self.by_path.values(), key=lambda file: file.module == file.package)
+        return {file.module: file for file in ordered}
+
+    @cached_property
+    def packages(self) -> set[str]:
+        return {file.top_package for file in self.files.values()}
+
+    @cached_property
+    def stored(self) -> set[str]:
+        """The attributes that its code sets or defines, on anything."""
+        return {name for file in self.files.values() for name in file.facts.stored}
+
+    @cached_property
+    def supplied_modules(self) -> set[str]:
+        """What its code puts into `sys.modules`."""
+        return {name for file in self.files.values() for name in file.facts.supplied_modules}
 
     def covers(self, file: Path) -> bool:
+        """Whether `--based-on` is said of this file."""
         return any(path == file or path in file.parents for path in self.code_paths)
 
     def named(self, name: str) -> list[Patch]:
@@ -55,158 +80,3 @@ class Subject:
         names = {one for patch in self.patches for one in (patch.id, patch.full_id, str(patch.target))}
         advice = did_you_mean_id(name, names) or "`mlu-patcher list` shows them"
         raise PatchError(f"no patch has the id `{name}`; {advice}")
-
-
-def load_subject(
-    paths: Sequence[Path], warn: Callable[[str], None] = lambda _: None, *, default: bool = True
-) -> Subject:
-    """Read the sets at these paths, and the discovered sets beside them.
-
-    With no paths, the `default` is the project's own sets where it has any, else the discovered sets.
-    """
-    named = _own_sets() if default and not paths else list(map(set_at, paths))
-    return _subject_of(without_repeats(named), read_settings(), warn, default=default)
-
-
-def _own_sets() -> list[PatchSet]:
-    """Beside declared sets, a `patches` folder with no manifest is taken to be for something else, such as diffs."""
-    declared, folder = declared_sets(), Path("patches")
-    is_a_set = folder.is_dir() and (not declared or manifests_in(folder))
-    return [*declared, set_at(folder)] if is_a_set else declared
-
-
-def load_plugin(paths: Sequence[Path], based_on: str, warn: Callable[[str], None] = lambda _: None) -> Subject:
-    """All Python at these paths, with any manifests among it. `based_on` is the default for their patches."""
-    sets = without_repeats(filter(None, map(_manifests_among_code, paths)))
-    subject = _subject_of(sets, read_settings(), warn, default=False)
-    unbased = {patch: [replace(patch, based_on=based_on)] for patch in subject.patches if not patch.based_on}
-    code_paths = tuple(path.expanduser().resolve() for path in paths if path.suffix.lower() not in SUFFIXES)
-    return replace(with_patches(subject, unbased), based_on=based_on, code_paths=code_paths)
-
-
-def _manifests_among_code(path: Path) -> PatchSet | None:
-    real = path.expanduser().resolve()
-    if not real.is_dir():
-        return None if real.suffix == ".py" and real.exists() else set_at(path)
-    manifests = tuple(sorted(filter(_looks_like_a_manifest, files_below(real, SUFFIXES))))
-    if not manifests and not any(files_below(real, (".py",))):
-        raise PatchError(f"{path} holds no Python and no manifest")
-    return PatchSet(set_name(path), real, manifests) if manifests else None
-
-
-def _looks_like_a_manifest(path: Path) -> bool:
-    """By pattern, so that a manifest with a syntax error is still reported."""
-    try:
-        text = read_text(path)
-    except PatchError:
-        return False
-    return bool(_TARGETS_VLLM.search(text) or (_HAS_PATCHES.search(text) and _NAMES_A_TARGET.search(text)))
-
-
-def _subject_of(named: list[PatchSet], settings: Settings, warn: Callable[[str], None], *, default: bool) -> Subject:
-    if default and not named:
-        discovered = discover(settings.disabled)
-        wanted = set(_manifests_of(discovered))
-    else:
-        discovered = _as_if_installed([one for one in named if one.layout], _discover_or_warn(settings.disabled, warn))
-        wanted = set(_manifests_of(named))
-    undiscovered = without_repeats([*discovered, *named])[len(discovered) :]
-    for installed, checkout in product(discovered, undiscovered):
-        if _is_installed_from(installed, checkout):
-            warn(f"the installed set `{installed.name}` is left out, as a copy of {short_path(checkout.folder)}")
-            discovered = [other for other in discovered if other is not installed]
-    sets = [*discovered, *undiscovered]
-    patches = _read(sets, wanted)
-    neighbours = _neighbours(sets, wanted, warn)
-    ordered = _in_runtime_order([*patches, *neighbours], sets)
-    Relations(ordered)  # Built for its errors, so that a command stops on them before it fetches a release.
-    return Subject(patches, ordered, undiscovered, _turned_off(neighbours, settings), is_discovered=not named)
-
-
-def _as_if_installed(declared: list[PatchSet], discovered: list[PatchSet]) -> list[PatchSet]:
-    """The project's sets take their turn among the entry points, in place of any installed copy of themselves."""
-    installed = {patch_set.name: patch_set for patch_set in discovered if patch_set.package}
-    entry_points = installed | {patch_set.name: patch_set for patch_set in declared}
-    shipped, later = discovered[: len(SHIPPED_SETS)], discovered[len(SHIPPED_SETS) :]
-    on_the_path = [patch_set for patch_set in later if not patch_set.package]
-    return without_repeats([*shipped, *(entry_points[name] for name in sorted(entry_points)), *on_the_path])
-
-
-def _is_installed_from(installed: PatchSet, checkout: PatchSet) -> bool:
-    """Side by side, each patch would clash with its twin."""
-    is_installed = bool({"site-packages", "dist-packages"}.intersection(installed.folder.parts))
-    folders = {checkout.folder, *(manifest.parent for manifest in checkout.manifests)}
-    return is_installed and any(_has_the_manifests_of(installed, folder) for folder in folders)
-
-
-def _has_the_manifests_of(patch_set: PatchSet, folder: Path) -> bool:
-    """All by name, and one by content: the others may have been edited since."""
-    twins = {path: folder / path.relative_to(patch_set.folder) for path in patch_set.manifests}
-    if not all(twin.is_file() for twin in twins.values()):
-        return False
-    return any(path.read_bytes() == twin.read_bytes() for path, twin in twins.items())
-
-
-def _read(sets: list[PatchSet], wanted: set[Path]) -> list[Patch]:
-    """The patches of these manifests, or the problems of them all. A whole set is read through the cache."""
-    patches: list[Patch] = []
-    problems: list[Problem] = []
-    for patch_set in sets:
-        try:
-            if wanted.issuperset(patch_set.manifests):
-                patches += read_set(patch_set)
-            elif wanted.intersection(patch_set.manifests):
-                from mlu_patcher.manifest.reader import read_sets  # Its schema is slow to build.
-
-                patches += read_sets([patch_set], wanted.__contains__)
-        except ManifestError as error:
-            problems += error.problems
-    if problems:
-        raise ManifestError(problems)
-    return patches
-
-
-def _manifests_of(sets: list[PatchSet]) -> list[Path]:
-    return [path for patch_set in sets for path in patch_set.manifests]
-
-
-def _in_runtime_order(patches: list[Patch], sets: list[PatchSet]) -> list[Patch]:
-    by_manifest: dict[Path, list[Patch]] = {}
-    for patch in patches:
-        by_manifest.setdefault(patch.manifest, []).append(patch)
-    ordered: list[Patch] = []
-    for path in _manifests_of(sets):
-        ordered += by_manifest.get(path, ())
-    return ordered
-
-
-def _turned_off(patches: list[Patch], settings: Settings) -> frozenset[Patch]:
-    return frozenset(patch for patch in patches if settings.all_off or settings.disabled & patch.names)
-
-
-def with_patches(subject: Subject, exchanged: dict[Patch, list[Patch]]) -> Subject:
-    """The subject as it would be with some patches exchanged for others."""
-
-    def exchange(patches: list[Patch]) -> list[Patch]:
-        return [new for patch in patches for new in exchanged.get(patch, [patch])]
-
-    return replace(subject, patches=exchange(subject.patches), with_neighbours=exchange(subject.with_neighbours))
-
-
-def _discover_or_warn(disabled: frozenset[str], warn: Callable[[str], None]) -> list[PatchSet]:
-    try:
-        return discover(disabled)
-    except PatchError as error:
-        warn(f"the discovered sets are left out, because {error}")
-        return []
-
-
-def _neighbours(sets: list[PatchSet], wanted: set[Path], warn: Callable[[str], None]) -> list[Patch]:
-    """The patches that the command is not about. A broken set among them must not stop it."""
-    patches = []
-    for patch_set in sets:
-        try:
-            patches += _read([patch_set], set(patch_set.manifests) - wanted)
-        except PatchError as error:
-            warn(f"the discovered set `{patch_set.name}` is left out, because it has an {error}")
-    return patches

@@ -2,18 +2,20 @@
 
 import copy
 import re
-from collections.abc import Callable, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from importlib.util import resolve_name
 from pathlib import Path
+from typing import NamedTuple
 
 from mlu_patcher.check.findings import Related
 from mlu_patcher.check.project.sets import root_of
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.locate import file_below, top_level_roots
 from mlu_patcher.manifest.names import Reference, Target
-from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.patch import Edit, Patch, by_module
 from mlu_patcher.manifest.versions import parse_version
+from mlu_patcher.source.cache import fingerprint
 from mlu_patcher.source.read.entries import resolve_target
 from mlu_patcher.source.read.modules import DOT_IN_FOLDER
 from mlu_patcher.source.read.moves import Tracer
@@ -23,8 +25,16 @@ from mlu_patcher.source.releases import Release, Releases
 from mlu_patcher.source.trees import Folder
 
 
+class EditedModule(NamedTuple):
+    text: str
+    edits: Sequence[Edit]
+
+
 class Workspace:
-    """The source that a check reads. `drafts` holds unwritten files, which are read in place of those on disk."""
+    """One vLLM's source, as upstream has it or as patches leave it, with the code that those patches name.
+
+    `drafts` holds unwritten files, which are read in place of those on disk.
+    """
 
     def __init__(self, release: Release, drafts: Mapping[Path, str] | None = None) -> None:
         self.release = release
@@ -35,20 +45,59 @@ class Workspace:
         self.stock = tree.as_stock()
         self.drafts = drafts if drafts is not None else {}
         self._set_packages: dict[Path, str] = {}
-        self.upstream: Workspace | None = None  # For one that patches have reshaped.
+        self.tracer = Tracer(self.resolver)  # It searches upstream's source, also where patches have changed that.
+        self.upstream = self
+        self.added: frozenset[Target] = frozenset()  # The names that patches add.
+        self._shaping: Sequence[Patch] = ()
 
-    @cached_property
-    def tracer(self) -> Tracer:
-        return self.upstream.tracer if self.upstream else Tracer(self.resolver)
+    @property
+    def label(self) -> str:
+        return self.release.label
 
-    def reshaped(self, edited: Mapping[str, Callable[[], str]], served: Mapping[str, Patch]) -> "Workspace":
-        """The same release, where these modules have another text, and these patches' modules stand in for those."""
+    def patched(self, shaping: Sequence[Patch], text_of: Callable[[str], str], added: Iterable[Target]) -> "Workspace":
+        """The same release once these patches have edited or replaced modules. `text_of` gives an edited one."""
         other = copy.copy(self)
-        other.resolver, other.upstream = Resolver(self.resolver.trees, edited), self
-        for name, patch in served.items():
-            assert patch.replacement is not None
-            other.resolver.served[name] = other.module_of(patch.replacement, patch)
+        other.added, other._shaping = frozenset(added), shaping
+        if shaping:
+            edited = {patch.target.module: partial(text_of, patch.target.module) for patch in shaping if patch.edits}
+            other.resolver = Resolver(self.resolver.trees, edited)
+        for patch in shaping:
+            if patch.replacement:
+                other.resolver.served[patch.target.module] = other.module_of(patch.replacement, patch)
         return other
+
+    @property
+    def edited(self) -> dict[str, EditedModule]:
+        """vLLM's modules that patches have edited."""
+        editors = by_module(patch for patch in self._shaping if patch.edits and is_vllm(patch.target.module))
+        return {
+            module: EditedModule(self.resolver.text(module), [edit for patch in patches for edit in patch.edits])
+            for module, patches in editors.items()
+        }
+
+    @property
+    def served(self) -> dict[str, Path]:
+        """The project's files that stand in for vLLM's modules."""
+        resolver = self.resolver
+        return {name: resolver.location(own, 1).file for name, own in resolver.served.items() if is_vllm(name)}
+
+    @property
+    def key(self) -> str:
+        """For the cache: it differs if the source does, or what patches have done to it."""
+        added = sorted(map(repr, self.added))
+        return fingerprint(self.tracer.tree.identity, self.label, ascii([self.edited, self.served, added]))
+
+    def is_added(self, name: Target) -> bool:
+        """Whether a patch adds this name, directly or as an entry in the module's table of lazy exports."""
+        scope = self.resolver.scope(name.module)
+        tables = scope.lazy_tables if scope else []
+        for added in self.added:
+            if added.key is not None:
+                if added.module == name.module and added.name in tables and added.key == name.name:
+                    return True
+            elif added.path == name.path and (len(name.path) > 1 or added.module == name.module):
+                return True
+        return False
 
     def target(self, target: Target, patch: Patch | None = None) -> Answer:
         """Look a target up, after bringing in the packages that it names."""
@@ -123,6 +172,11 @@ class Baselines:
     def of(self, patch: Patch) -> Workspace | str | None:
         """The vLLM that the patch is based on, or why that cannot be had."""
         return self.named(patch.based_on)
+
+    def opened(self, based_on: str | None) -> Workspace | None:
+        """That vLLM, if it can be had."""
+        found = self.named(based_on)
+        return found if isinstance(found, Workspace) else None
 
     def named(self, based_on: str | None) -> Workspace | str | None:
         if based_on and based_on not in self._opened:

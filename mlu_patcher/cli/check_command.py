@@ -5,8 +5,9 @@ from pathlib import Path
 
 import click
 
+from mlu_patcher.check.loading import load_plugin, load_subject
 from mlu_patcher.check.report import CheckReport, check
-from mlu_patcher.check.subject import Subject, load_plugin, load_subject
+from mlu_patcher.check.subject import Subject
 from mlu_patcher.check.workspace import Baselines
 from mlu_patcher.cli import check_github, check_json, check_markdown, check_text, options, terminal
 from mlu_patcher.errors import PatchError

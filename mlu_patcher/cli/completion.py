@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from mlu_patcher.check.subject import load_subject
+from mlu_patcher.check.loading import load_subject
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.discovery import discover
 

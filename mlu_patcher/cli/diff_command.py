@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from mlu_patcher.check.drift import changes
-from mlu_patcher.check.subject import load_subject
+from mlu_patcher.check.loading import load_subject
 from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.cli import completion, options, terminal
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import click
 
-from mlu_patcher.check.subject import load_subject
+from mlu_patcher.check.loading import load_subject
 from mlu_patcher.cli import options, patch_rows, terminal
 from mlu_patcher.cli.check_json import identify
 from mlu_patcher.cli.check_summary import undiscovered

@@ -10,7 +10,7 @@ from mlu_patcher.authoring.rebase import rebase
 from mlu_patcher.authoring.upgrading.markers import write_markers
 from mlu_patcher.authoring.upgrading.outcome import Upgrade
 from mlu_patcher.authoring.upgrading.upgrade import upgrade
-from mlu_patcher.check.subject import load_plugin, load_subject
+from mlu_patcher.check.loading import load_plugin, load_subject
 from mlu_patcher.check.workspace import Baselines
 from mlu_patcher.cli import options, rebase_formats, rebase_text, terminal
 from mlu_patcher.cli.rebase_summary import Summary

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
+from mlu_patcher.check.loading import load_subject
 from mlu_patcher.check.shown import show
-from mlu_patcher.check.subject import load_subject
 from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.cli import completion, options, terminal
 from mlu_patcher.cli.diagnostics import diagnostic

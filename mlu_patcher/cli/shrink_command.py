@@ -7,7 +7,7 @@ import click
 
 from mlu_patcher.activity import announce
 from mlu_patcher.authoring.shrinking.shrink import Shrinker, Shrunk
-from mlu_patcher.check.subject import load_subject
+from mlu_patcher.check.loading import load_subject
 from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.cli import options, terminal
 from mlu_patcher.cli.check_json import identify

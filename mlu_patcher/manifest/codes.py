@@ -1,10 +1,13 @@
 """The finding codes, which `check` reports and the runtime refuses."""
 
+import os
+from functools import cache
 from typing import Literal
 
 Severity = Literal["error", "warning", "note"]
 
-SEVERITIES: dict[str, Severity] = {
+# Those about a patch. Each code that is only about a project's Python has its severity in its rule.
+PATCH_CODES: dict[str, Severity] = {
     "target-missing": "error",
     "target-exists": "error",
     "replacement-missing": "error",
@@ -17,13 +20,6 @@ SEVERITIES: dict[str, Severity] = {
     "no-effect": "error",
     "partly-applied": "error",
     "upstream-changed": "error",
-    "call-mismatch": "error",
-    "attribute-missing": "error",
-    "override-mismatch": "error",
-    "abstract-missing": "error",
-    "override-orphaned": "warning",
-    "type-mismatch": "warning",
-    "copy-stale": "warning",
     "guard-gap": "warning",
     "unported": "warning",
     "unresolved": "warning",
@@ -36,5 +32,16 @@ SEVERITIES: dict[str, Severity] = {
 SKIPPING = ("target-missing", "target-exists", "edit-missing")
 # The replacement does not fit its target, and the runtime refuses it unless the patch ignores that.
 MISFITS = ("signature-mismatch", "kind-mismatch", "stale-reference", "no-effect")
-# Only a running process can tell these.
-IGNORABLE = (*SEVERITIES, "displaced", "uncalled")
+_RUN_TIME_CODES = ("displaced", "uncalled")  # Only a running process can tell these.
+_RULES = os.path.join(os.path.dirname(os.path.dirname(__file__)), "check", "code", "rules")
+
+
+def rule_codes() -> list[str]:
+    """Each rule's module is named after its code, so a server knows the codes without importing any rule."""
+    modules = (name.removesuffix(".py") for name in os.listdir(_RULES))
+    return sorted(name.replace("_", "-") for name in modules if name.isidentifier() and name[0] != "_")
+
+
+@cache
+def ignorable_codes() -> list[str]:
+    return list(dict.fromkeys([*PATCH_CODES, *rule_codes(), *_RUN_TIME_CODES]))

@@ -11,7 +11,7 @@ from typing import Any, get_args
 
 from mlu_patcher.manifest import patterns
 from mlu_patcher.manifest.actions import ACTIONS
-from mlu_patcher.manifest.codes import IGNORABLE
+from mlu_patcher.manifest.codes import ignorable_codes
 from mlu_patcher.manifest.edit_reader import MAX_COUNT
 from mlu_patcher.manifest.names import MAX_NAME_LENGTH
 from mlu_patcher.manifest.patch import OPERATIONS
@@ -78,7 +78,7 @@ def _shapes() -> dict[str, Schema]:
         "needs": _one_or_many(_SCALAR),
         "overrides": _optional(_SCALAR),
         "scope": {"enum": [*get_args(PatchEntry.model_fields["scope"].annotation), None]},
-        "ignore": _one_or_many({"enum": list(IGNORABLE)}),
+        "ignore": _one_or_many({"enum": ignorable_codes()}),
         "watch": _one_or_many(_defined("Target")),
         "reason": _optional(_SCALAR),
         "link": _optional(_SCALAR),

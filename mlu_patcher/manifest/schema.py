@@ -9,7 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from mlu_patcher.manifest.actions import ACTIONS, DEFAULT
-from mlu_patcher.manifest.codes import IGNORABLE
+from mlu_patcher.manifest.codes import ignorable_codes
 from mlu_patcher.manifest.names import Mistake, parse_reference, parse_target
 from mlu_patcher.manifest.problems import did_you_mean
 from mlu_patcher.manifest.versions import parse_guard, parse_version
@@ -41,8 +41,8 @@ def _baseline(text: str) -> None:
 
 
 def _code(text: str) -> None:
-    if text not in IGNORABLE:
-        fix = did_you_mean(text, IGNORABLE) or f"the codes are {', '.join(IGNORABLE)}"
+    if text not in ignorable_codes():
+        fix = did_you_mean(text, ignorable_codes()) or f"the codes are {', '.join(ignorable_codes())}"
         raise Mistake(f"`{text}` is not a finding code", fix)
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import pickle
 import zlib
 from collections.abc import Callable
 from typing import Any
@@ -42,11 +43,27 @@ class Entry:
     def read(self) -> Any:
         """Raises LookupError if it is absent or damaged."""
         if stored := self._entry.read():
-            return json.loads(zlib.decompress(stored))
+            return self._decode(zlib.decompress(stored))
         raise LookupError(self._name)
 
     def write(self, result: object) -> Any:
         """Gives back what `read` will."""
-        encoded = json.dumps(result, separators=(",", ":"), check_circular=False).encode()
+        encoded = self._encode(result)
         self._entry.write(zlib.compress(encoded, 1))
-        return json.loads(encoded)
+        return self._decode(encoded)
+
+    def _encode(self, result: object) -> bytes:
+        return json.dumps(result, separators=(",", ":"), check_circular=False).encode()
+
+    def _decode(self, data: bytes) -> Any:
+        return json.loads(data)
+
+
+class ObjectEntry(Entry):
+    """A result that is made of our own classes. An entry is read only if its owner could have changed our code."""
+
+    def _encode(self, result: object) -> bytes:
+        return pickle.dumps(result)
+
+    def _decode(self, data: bytes) -> Any:
+        return pickle.loads(data)

@@ -7,8 +7,8 @@ import random
 
 import pytest
 
+from mlu_patcher.check.loading import load_subject
 from mlu_patcher.check.shown import show
-from mlu_patcher.check.subject import load_subject
 from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.source.read.modules import module_name

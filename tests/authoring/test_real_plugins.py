@@ -9,7 +9,7 @@ import pytest
 
 from mlu_patcher.authoring.copying import copy_function
 from mlu_patcher.authoring.rebase import rebase
-from mlu_patcher.check.subject import load_subject
+from mlu_patcher.check.loading import load_subject
 from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.source.releases import Releases
 from tests.support.ascend import download_ascend

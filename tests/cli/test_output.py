@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from mlu_patcher.manifest.codes import SEVERITIES
+from mlu_patcher.manifest.codes import PATCH_CODES, rule_codes
 from tests.support.world import ROOT, entry
 
 HOSTILE = "a|b `x` <img src=x> [l](u) \x1b[31m\n::error::injected 100%"
@@ -79,4 +79,5 @@ def test_schema(world):
 
 
 def test_every_code_is_documented():
-    assert re.findall(r"^## `(.*)`", (ROOT / "docs/findings.md").read_text(), re.MULTILINE) == list(SEVERITIES)
+    documented = re.findall(r"^##+ `(.*)`", (ROOT / "docs/findings.md").read_text(), re.MULTILINE)
+    assert set(documented) == {*PATCH_CODES, *rule_codes()}

@@ -19,7 +19,7 @@ from mlu_patcher.authoring.shrinking.removing import CopyToRemove, remove_unused
 from mlu_patcher.authoring.yaml_text import ManifestText, Uneditable
 from mlu_patcher.authoring.yaml_writing import lines_of, supply_of
 from mlu_patcher.check.checker import Checker
-from mlu_patcher.check.subject import Subject, with_patches
+from mlu_patcher.check.subject import Subject
 from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.editing.definitions import decorator_names, definitions_of
 from mlu_patcher.editing.engine import ModuleEditor
@@ -90,7 +90,7 @@ class Shrinker:
             else:
                 results.append(Shrunk(patch, draft.edited, "", draft.lines, lines))
                 copies[patch] = draft.copy
-                self._subject = with_patches(self._subject, {patch: [draft.edited]})
+                self._subject = self._subject.with_patches({patch: [draft.edited]})
         staying = remove_unused(list(copies.values()), self.changes)
         for result in results:
             if result.patch in copies and (why := staying.get(copies[result.patch])):
@@ -137,8 +137,10 @@ class Shrinker:
         return workspace
 
     def _require_clean_check(self, patch: Patch, edited: Patch, workspace: Workspace) -> None:
-        subject = with_patches(self._subject, {patch: [edited]})
-        findings = Checker(subject, workspace, self._baselines, ignore_guards=True).result_of(edited).findings
+        subject = self._subject.with_patches({patch: [edited]})
+        findings = (
+            Checker(subject, workspace, self._baselines, ignore_guards=True).quick_results([edited])[edited].findings
+        )
         for finding in findings:
             if finding.severity == "error":
                 raise LeftAlone(f"as edits, {finding.message}")

@@ -4,12 +4,12 @@ import ast
 from collections.abc import Iterator, Mapping
 
 from mlu_patcher import syntax
+from mlu_patcher.authoring.upgrading.moves import broken_names
 from mlu_patcher.authoring.upgrading.renames import heirs_of
 from mlu_patcher.check.code import tolerance
 from mlu_patcher.check.code.comparison import Comparison
 from mlu_patcher.check.code.reading.facts import Block, Import
 from mlu_patcher.check.code.reading.plugin import PythonFile
-from mlu_patcher.check.code.rules import names
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.manifest.names import Target
 
@@ -49,7 +49,7 @@ def _may_be_an_heir(owner: ast.expr, file: PythonFile, heirs: list[Block]) -> bo
 
 def lost_optional_imports(comparison: Comparison) -> Iterator[Finding]:
     """A `try` would hide that the name has moved, and the code would go without it from now on."""
-    for finding in names.findings(comparison):
+    for finding in broken_names(comparison):
         assert finding.location is not None
         file = comparison.plugin.by_path[finding.location.file]
         place = finding.location.line, file.column_of(finding.location)

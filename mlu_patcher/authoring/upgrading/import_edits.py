@@ -10,7 +10,8 @@ from mlu_patcher.authoring.import_text import Origin
 from mlu_patcher.authoring.python_text import Editor
 from mlu_patcher.authoring.upgrading.import_comments import ImportComments
 from mlu_patcher.check.code.reading.facts import Import
-from mlu_patcher.check.code.reading.plugin import Plugin, PythonFile
+from mlu_patcher.check.code.reading.plugin import PythonFile
+from mlu_patcher.check.subject import Subject
 
 Binding = tuple[str, Origin]  # A name, and where it comes from.
 
@@ -37,7 +38,7 @@ def rewrite_imports(editor: Editor, file: PythonFile, exchanged: Mapping[tuple[i
     editor.remove(emptied)
 
 
-def without_orphans(text: str, file: PythonFile, plugin: Plugin) -> str:
+def without_orphans(text: str, file: PythonFile, plugin: Subject) -> str:
     """`text` is the file's new one. The imports that only its old code used go, and those of what it now defines."""
     editor, drafted = Editor(text), file.as_drafted({file.path: text})
     unused = _mentioned(syntax.parse(file.text)) - _mentioned(editor.tree)
@@ -62,7 +63,7 @@ def _mentioned(tree: ast.Module) -> set[str]:
     return words
 
 
-def is_needed_elsewhere(name: str, file: PythonFile, plugin: Plugin) -> bool:
+def is_needed_elsewhere(name: str, file: PythonFile, plugin: Subject) -> bool:
     """Whether other code may take an imported name from this file."""
     if file.path.name == "__init__.py" or re.search(rf"""["']{name}["']""", file.text):
         return True

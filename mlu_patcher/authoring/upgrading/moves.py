@@ -11,19 +11,25 @@ from mlu_patcher.authoring.import_text import Origin
 from mlu_patcher.authoring.python_text import Editor, global_names
 from mlu_patcher.authoring.upgrading.import_edits import Binding, binding_of, is_needed_elsewhere, rewrite_imports
 from mlu_patcher.authoring.upgrading.outcome import Mend
-from mlu_patcher.check.code import tolerance
+from mlu_patcher.check.code import missing_names, tolerance
 from mlu_patcher.check.code.comparison import Comparison
 from mlu_patcher.check.code.reading.facts import Import, Quote, Use
 from mlu_patcher.check.code.reading.plugin import PythonFile
-from mlu_patcher.check.code.rules import names
-from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.code.rules import import_missing, no_effect
+from mlu_patcher.check.findings import Finding, MissingName
 from mlu_patcher.check.moves import certain_move
 from mlu_patcher.manifest.names import Target
 
 
+def broken_names(comparison: Comparison) -> list[Finding]:
+    dotted = [one for one in comparison.once(missing_names.findings) if one.code != "import-missing"]
+    found = [*import_missing.by_name(comparison), *dotted, *no_effect.find(comparison)]
+    return [one for one in found if not isinstance(one.details, MissingName) or one.details.is_new]
+
+
 def follow_moves(comparison: Comparison, changes: Changes) -> Iterator[Mend]:
     broken: dict[PythonFile, dict[tuple[int, int], Finding]] = defaultdict(dict)
-    for finding in names.findings(comparison):
+    for finding in broken_names(comparison):
         assert finding.location is not None
         file = comparison.plugin.by_path[finding.location.file]
         if finding.code != "unresolved" and tolerance.is_unguarded(finding, file, comparison.now):
@@ -167,7 +173,7 @@ class _Mover:
         imported = meanings.pop() if len(meanings) == 1 else ()
         if imported[:1] != ("vllm",):
             return None
-        wanted = names.named_by(".".join([*imported, *rest]), self._then, whole=False)
+        wanted = self._then.named_by(".".join([*imported, *rest]), whole=False)
         if wanted is None or len(_dotted_target(wanted)) <= len(imported):
             return None
         on_the_way = [one for one in imports if f"{wanted.module}.".startswith(f"{one.module}.")]
@@ -202,7 +208,7 @@ class _Mover:
         )
 
     def _string(self, quote: Quote) -> None:
-        named = names.named_by(quote.text, self._then) if _place(quote) in self._broken else None
+        named = self._then.named_by(quote.text) if _place(quote) in self._broken else None
         if named is None or named.module in self._comparison.plugin.supplied_modules:
             return
         home = self._moved(Target(named.module, named.path[:1]))

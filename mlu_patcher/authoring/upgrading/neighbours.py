@@ -16,7 +16,7 @@ from mlu_patcher.check.code.copies.stale import Stale
 from mlu_patcher.check.code.members import attributes_in, declarer_of, vllm_member
 from mlu_patcher.check.code.reading.facts import Block
 from mlu_patcher.check.code.reading.plugin import PythonFile
-from mlu_patcher.check.code.rules import constructors
+from mlu_patcher.check.code.rules.attribute_missing import constructors
 from mlu_patcher.check.workspace import is_vllm
 from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.source.read.symbols import Symbol
@@ -26,7 +26,7 @@ class Neighbours:
     def __init__(self, comparison: Comparison) -> None:
         self._comparison, self._now = comparison, comparison.now
         self._unset: set[tuple[object, str]] = set()  # What vLLM's constructors now set, and the plugin's do not.
-        for finding in constructors.findings(comparison):
+        for finding in constructors.newly_set(comparison):
             assert finding.location is not None
             self._unset.add((finding.location.file, syntax.last_name(finding.name)))
 

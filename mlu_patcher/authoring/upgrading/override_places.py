@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from mlu_patcher import syntax
 from mlu_patcher.authoring.python_text import Editor
-from mlu_patcher.check.code.reading.plugin import Plugin
+from mlu_patcher.check.subject import Subject
 
 
-def places_of_override(name: str, line: int, editor: Editor, plugin: Plugin) -> list[int]:
+def places_of_override(name: str, line: int, editor: Editor, plugin: Subject) -> list[int]:
     """Positions in the editor's text, for the class around `line`. Empty if other code may mean the member too."""
     classes = [node for node in ast.walk(editor.tree) if isinstance(node, ast.ClassDef)]
     around = [node for node in classes if node.lineno <= line <= (node.end_lineno or 0)]
@@ -43,7 +43,7 @@ def _variables(name: str, cls: ast.ClassDef) -> list[ast.Name]:
     return [node for node in syntax.walk_scope(cls.body) if isinstance(node, ast.Name) and node.id == name]
 
 
-def _mentions_as_attribute(name: str, plugin: Plugin) -> int:
+def _mentions_as_attribute(name: str, plugin: Subject) -> int:
     """After a dot, or in quotes as for `getattr`."""
     mention = re.compile(rf"""\.{name}\b|["']{name}["']""")
     return sum(len(mention.findall(file.text)) for file in plugin.files.values())
@@ -61,7 +61,7 @@ def _is_read_as_variable(name: str, cls: ast.ClassDef) -> bool:
     return any(node.id == name and isinstance(node.ctx, ast.Load) for node in names)
 
 
-def _is_a_keyword(name: str, plugin: Plugin) -> bool:
+def _is_a_keyword(name: str, plugin: Subject) -> bool:
     """It may set a field, as in a call of a dataclass or of `dataclasses.replace`."""
     files = (file for file in plugin.files.values() if name in file.text and not file.facts.problem)
     nodes = (node for file in files for node in ast.walk(syntax.parse_shared(file.text)))

@@ -9,9 +9,9 @@ from mlu_patcher import syntax
 from mlu_patcher.authoring.changes import Changes
 from mlu_patcher.authoring.python_text import Editor, is_builtin
 from mlu_patcher.authoring.upgrading.outcome import Mend
+from mlu_patcher.check.code import calls
 from mlu_patcher.check.code.comparison import Comparison
 from mlu_patcher.check.code.reading.plugin import PythonFile
-from mlu_patcher.check.code.rules import calls
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.editing.merge.inline import merged_inline
 from mlu_patcher.editing.merge.planning import Conflict

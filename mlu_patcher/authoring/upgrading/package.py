@@ -7,10 +7,10 @@ from typing import NamedTuple
 from mlu_patcher.authoring.changes import Changes
 from mlu_patcher.authoring.upgrading.outcome import Mend, Unmerged, Upgrade
 from mlu_patcher.check.code.comparison import Comparison
-from mlu_patcher.check.code.reach import Reach
-from mlu_patcher.check.code.reading.plugin import Plugin, PythonFile
-from mlu_patcher.check.code.setting import Replacement
-from mlu_patcher.check.report import files_of, setting_in
+from mlu_patcher.check.code.reach import Replacement
+from mlu_patcher.check.code.reading.plugin import PythonFile
+from mlu_patcher.check.code.upgrades import Upgrades
+from mlu_patcher.check.sources.edited import as_patched
 from mlu_patcher.check.subject import Subject
 from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.manifest.patch import Patch
@@ -30,45 +30,30 @@ class Package:
     def __init__(
         self, subject: Subject, retired: Sequence[Patch], workspace: Workspace, baselines: Baselines, changes: Changes
     ) -> None:
-        self._subject, self._baselines, self._changes = subject, baselines, changes
-        self._now = setting_in(workspace, subject, baselines)
-        self._files = files_of(subject)
-        self._reach = Reach(self._now.uses, self._files)
-        self._reached = {patch: list(self._reach.of(patch)) for patch in subject.patches}
+        self._subject, self._changes = subject, changes
+        self._upgrades = Upgrades(subject, as_patched(workspace, subject), subject.patches, retired)
         self._replacements = {
             patch: replacement
             for patch in [*subject.patches, *retired]
-            if (replacement := self._reach.replacement_of(patch))
+            if (replacement := self._upgrades.reach.replacement_of(patch))
         }
-        self._retired = self._reach.retired(Plugin(self._files, ()), retired, subject.patches) if retired else set()
-        names = dict.fromkeys([*(patch.based_on for patch in subject.patches), subject.based_on])
-        opened = {name: baselines.named(name) for name in names}
-        self._earlier = {
-            name: setting_in(baseline, subject, baselines)
-            for name, baseline in opened.items()
-            if isinstance(baseline, Workspace)
-        }
+        opened = {name: baselines.opened(name) for name in self._upgrades.baselines}
+        self._earlier = {name: as_patched(old, subject) for name, old in opened.items() if old}
 
     def shares(self) -> Iterator[Share]:
         """Each is read when its turn comes, so it has the drafts of those before it."""
         for based_on, then in self._earlier.items():
-            patches = [patch for patch in self._subject.patches if patch.based_on == based_on]
-            checked = [file for patch in patches for file in self._reached[patch]]
-            if based_on == self._subject.based_on:
-                checked += [one for one in self._files if self._subject.covers(one.path) and one not in self._retired]
-            drafted = {file: file.as_drafted(self._changes.drafts) for file in dict.fromkeys([*self._files, *checked])}
-            plugin = Plugin(
-                drafted.values(), [drafted[file] for file in dict.fromkeys(checked) if self._is_writable(file)]
-            )
+            whole = self._upgrades.of(based_on, then, self._changes.drafts)
+            writable = whole.plugin.with_files((), filter(self._is_writable, whole.plugin.checked))
+            patches = self._upgrades.patches_on(based_on)
             own = [self._replacements[patch] for patch in patches if patch in self._replacements]
             foreign = list(set(self._replacements.values()) - set(own))
-            active = [self._replacements[patch] for patch in self._subject.patches if patch in self._replacements]
-            yield Share(Comparison(plugin, self._now, then, active), own, foreign)
+            yield Share(Comparison(writable, then, self._upgrades.new, whole.replacements), own, foreign)
 
     def up_to_date_among(self, patches: Iterable[Patch], upgrade: Upgrade) -> set[Patch]:
         """Those whose replacement is a copy of its target, all of which now has upstream's changes."""
         merged = _with_holders(mend for mend in upgrade.mends if mend.kind == "copy")
-        unmerged, workspace = _with_holders(upgrade.unmerged), self._now.workspace
+        unmerged, workspace = _with_holders(upgrade.unmerged), self._upgrades.new
         found = set()
         for patch in patches:
             if not (patch.replacement and patch.action.discards_upstream):

@@ -10,7 +10,7 @@ from mlu_patcher.authoring import carrying_edits
 from mlu_patcher.authoring.trials import Trials
 from mlu_patcher.authoring.verdicts import CarryResult, NeedsAPerson, Obsolete
 from mlu_patcher.check import drift
-from mlu_patcher.check.findings import Finding, PatchResult
+from mlu_patcher.check.findings import Finding, PatchResult, RepeatedEdit, UnknownDrift
 from mlu_patcher.check.moves import certain_move
 from mlu_patcher.check.subject import Subject
 from mlu_patcher.check.workspace import Baselines, Workspace
@@ -64,7 +64,9 @@ def followed(subject: Subject, workspace: Workspace, baselines: Baselines) -> di
 
     Those that are obsolete are left out.
     """
-    trials = Trials(subject, workspace, baselines, lambda one, _: one.severity == "error" or one.meets_edits)
+    trials = Trials(
+        subject, workspace, baselines, lambda one, _: one.severity == "error" or isinstance(one.details, RepeatedEdit)
+    )
     attempts = {patch: _attempts(patch, workspace, baselines) for patch in subject.patches}
     forms: dict[Patch, _Form] = {}
     refused: Iterable[Patch] = subject.patches
@@ -137,7 +139,7 @@ def verdict_on(patch: Patch, result: PatchResult, *, applies: bool, is_merged: b
     if is_merged:
         obstacles = [one for one in obstacles if not _is_own_drift(one)]
     if patch.edits and result.patch.target != patch.target:  # Following it has compared the two already.
-        obstacles = [one for one in obstacles if not (one.hides_drift and one.key == "target")]
+        obstacles = [one for one in obstacles if not (isinstance(one.details, UnknownDrift) and one.key == "target")]
     if obstacles:
         reason = obstacles[0].with_help.partition(", or let")[0]
         advice = "" if applies else "; it is off until you run `rebase` again"
@@ -154,9 +156,11 @@ def verdict_on(patch: Patch, result: PatchResult, *, applies: bool, is_merged: b
 
 
 def _is_obstacle(finding: Finding, *, applies: bool) -> bool:
-    if finding.severity == "error" or finding.meets_edits:
+    if finding.severity == "error" or isinstance(finding.details, RepeatedEdit):
         return True
-    if finding.severity == "warning" and (finding.code == "upstream-changed" or finding.hides_drift):
+    if finding.severity == "warning" and (
+        finding.code == "upstream-changed" or isinstance(finding.details, UnknownDrift)
+    ):
         return True
     return finding.code in SKIPPING and not applies
 

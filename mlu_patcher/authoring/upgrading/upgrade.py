@@ -18,11 +18,11 @@ from mlu_patcher.authoring.upgrading.package import Package
 from mlu_patcher.authoring.upgrading.passing_on import PassingOn
 from mlu_patcher.authoring.upgrading.renames import follow_renames
 from mlu_patcher.authoring.verdicts import CarryResult
+from mlu_patcher.check.code import calls
 from mlu_patcher.check.code.comparison import Comparison
-from mlu_patcher.check.code.rules import calls
 from mlu_patcher.check.findings import Finding, ReleaseResult
 from mlu_patcher.check.report import check
-from mlu_patcher.check.subject import Subject, with_patches
+from mlu_patcher.check.subject import Subject
 from mlu_patcher.check.workspace import Baselines, Workspace
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.names import Target
@@ -121,7 +121,7 @@ class _Steps:
         exchanged = {
             patch: [self._standing[patch]] if patch in self._standing else [] for patch in self._subject.patches
         }
-        return with_patches(self._subject, exchanged)
+        return self._subject.with_patches(exchanged)
 
     def _follow_targets(self) -> list[Patch]:
         """Returns the patches that upstream has made obsolete."""
@@ -131,7 +131,9 @@ class _Steps:
 
     def _checked(self) -> ReleaseResult:
         """With the old `based_on`, since against the new one nothing would be new."""
-        return check(self._as_it_stands(), [self._release], self._baselines, drafts=self._changes.drafts).results[0]
+        return check(self._as_it_stands().with_drafts(self._changes.drafts), [self._release], self._baselines).results[
+            0
+        ]
 
     def _settle_patches(self, result: ReleaseResult, obsolete: list[Patch]) -> None:
         if not self._subject.patches:
@@ -162,7 +164,7 @@ class _Steps:
             is_left = outcomes[patch].verdict == "manual"
             self._upgrade.patches.append(replace(outcomes[patch], patch=written[patch][0] if is_left else patch))
         try:
-            Relations(with_patches(self._subject, written).with_neighbours)
+            Relations(self._subject.with_patches(written).with_neighbours)
         except ManifestError as error:
             advice = "give each patch on a target that has moved an `id`, and run again"
             raise PatchError(f"nothing was written, because then {error.problems[0].message}: {advice}") from None

@@ -1,4 +1,4 @@
-"""Checking the user's code on one release, against the right baselines, and telling each patch of its share."""
+"""Checking a project's Python on one release, and giving each patch the findings in the code that it runs."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -6,90 +6,78 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from mlu_patcher.check.code.code_check import check_code
-from mlu_patcher.check.code.reach import Reach
-from mlu_patcher.check.code.reading.plugin import Plugin, PythonFile
-from mlu_patcher.check.code.setting import Setting
-from mlu_patcher.check.findings import Finding, PatchResult, worst
+from mlu_patcher.check.code.comparison import Comparison
+from mlu_patcher.check.code.examination import findings_of, missing_names_in
+from mlu_patcher.check.code.upgrades import Upgrades
+from mlu_patcher.check.findings import Finding, MissingName, PatchResult, Related, worst
 from mlu_patcher.check.subject import Subject
-from mlu_patcher.check.workspace import Baselines, Workspace
+from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.syntax import last_name
+from mlu_patcher.manifest.problems import Location
 
 
 class Attribution:
     def __init__(
         self,
         subject: Subject,
-        files: Sequence[PythonFile],
         results: Sequence[PatchResult],
-        now: Setting,
-        setting_of: Callable[[Workspace], Setting],
+        new: Workspace,
+        old_for: Callable[[str | None], Workspace | None],
     ) -> None:
-        """`files` are those around the subject's paths. A skipped patch that fits counts for its widest guard."""
-        self._subject, self._files, self._now, self._setting_of = subject, files, now, setting_of
+        """A skipped patch that fits is followed too, for its widest guard. `old_for` opens a `based_on`."""
+        self._subject, self._new, self._old_for = subject, new, old_for
         self._results = [one for one in results if (one.fits or not one.skipped) and not _lacks_its_code(one)]
-        self._active = [result.patch for result in results if not result.skipped]
         self._skipped = [result.patch for result in results if result.skipped]
-        self._reach = Reach(now.uses, files)
+        self._upgrades = Upgrades(subject, new, [result.patch for result in self._results], self._skipped)
+        self._reach = self._upgrades.reach
 
-    def findings(self, baselines: Baselines) -> list[Finding]:
-        """Those in the user's Python. The patches' results gain theirs."""
-        groups: dict[str | None, list[PatchResult]] = {self._subject.based_on: []} if self._subject.based_on else {}
-        for result in self._results:
-            groups.setdefault(result.patch.based_on, []).append(result)
+    def findings(self) -> list[Finding]:
+        """Those in the project's Python. The patches' results gain theirs."""
+        self._add_absent_siblings()
         found: dict[object, Finding] = {}
-        for based_on, results in groups.items():
-            opened = baselines.named(based_on)
-            baseline = opened if isinstance(opened, Workspace) else None
-            is_whole = based_on is not None and based_on == self._subject.based_on
-            of_group = (
-                self._of_whole_plugin(results, baseline) if is_whole else self._of_patches(based_on, results, baseline)
-            )
-            for finding in of_group:
+        for based_on in self._upgrades.baselines:
+            for finding in self._of_baseline(based_on):
                 key = (finding.location, finding.code, finding.name, finding.severity != "note" and finding.within)
                 found[key] = worst([found.get(key, finding), finding])
         return sorted(found.values(), key=lambda finding: (finding.location, finding.code, finding.name))
 
-    def _of_whole_plugin(self, results: list[PatchResult], baseline: Workspace | None) -> Iterator[Finding]:
-        reached = [file for result in results for file in self._reach.of(result.patch)]
-        chosen = [file for file in self._files if self._subject.covers(file.path)]
-        plugin = Plugin(dict.fromkeys([*self._files, *reached]), dict.fromkeys([*chosen, *reached]))
-        retired = self._reach.retired(plugin, self._skipped, self._active)
-        for finding in self._checked(plugin, [*self._active, *(one.patch for one in results)], baseline):
-            if self._is_covered_by_drift(finding, self._subject.based_on):
+    def add_missing_names(self) -> None:
+        """The quick part alone: each patch gains the names that its code needs and cannot have."""
+        self._add_absent_siblings()
+        for based_on in self._upgrades.baselines:
+            upgrade = self._upgrades.of(based_on, self._old_for(based_on))
+            for finding in missing_names_in(upgrade):
+                self._hand_out(finding, self._reaching(finding, upgrade))
+
+    def _of_baseline(self, based_on: str | None) -> Iterator[Finding]:
+        old = self._old_for(based_on)
+        is_whole = based_on is not None and based_on == self._subject.based_on
+        is_unchanged = not is_whole and old is not None and old.tracer.tree.identity == self._new.tracer.tree.identity
+        upgrade = self._upgrades.of(based_on, None if is_unchanged else old)
+        for finding in missing_names_in(upgrade) if is_unchanged else findings_of(upgrade):
+            reaching = self._reaching(finding, upgrade)
+            if self._is_covered_by_drift(finding, based_on, [result.patch for result in reaching]):
                 continue
-            carried, file = self._hand_out(finding, self._reaching(finding)), _file_of(finding, plugin)
-            if file and carried:
+            carried = self._hand_out(finding, [one for one in reaching if is_whole or one.patch.based_on == based_on])
+            if _place_of(finding).file not in upgrade.plugin.by_path:  # It is in an edit, which only its patch carries.
+                continue
+            if carried:
                 yield replace(finding, own_severity=worst(carried).severity)
-            elif file and file not in retired and not self._is_in_skipped_replacement(finding):
+            elif is_whole and self._stands_alone(finding):
                 yield finding
 
-    def _of_patches(
-        self, based_on: str | None, results: list[PatchResult], baseline: Workspace | None
-    ) -> Iterator[Finding]:
-        """Those that share a `based_on`."""
-        if baseline and _identity(baseline) == _identity(self._now.workspace):
-            return
-        reached = dict.fromkeys(file for result in results for file in self._reach.of(result.patch))
-        plugin = Plugin(reached, reached)
-        for finding in self._checked(plugin, [result.patch for result in results], baseline):
-            if self._is_covered_by_drift(finding, based_on):
-                continue
-            carried = self._hand_out(
-                finding, [one for one in self._reaching(finding) if one.patch.based_on == based_on]
-            )
-            if carried and _file_of(finding, plugin):
-                yield replace(finding, own_severity=worst(carried).severity)
+    def _reaching(self, finding: Finding, upgrade: Comparison) -> list[PatchResult]:
+        where = _place_of(finding)
+        file = upgrade.plugin.by_path.get(where.file)
 
-    def _checked(self, plugin: Plugin, patches: list[Patch], baseline: Workspace | None) -> list[Finding]:
-        replacements = list(filter(None, map(self._reach.replacement_of, dict.fromkeys(patches))))
-        return check_code(plugin, self._now, self._setting_of(baseline) if baseline else None, replacements)
+        def reaches(patch: Patch) -> bool:
+            if file is None:
+                return any(edit.code_location == where for edit in patch.edits)
+            if isinstance(finding.details, MissingName):
+                return self._reach.runs(patch, file.path, file.run_by(where.line, file.column_of(where)))
+            return self._reach.runs(patch, file.path, finding.within)
 
-    def _reaching(self, finding: Finding) -> list[PatchResult]:
-        assert finding.location is not None
-        in_the_file = self._by_file.get(finding.location.file, ())
-        return [result for result in in_the_file if self._reach.includes(result.patch, finding)]
+        return [result for result in self._by_file.get(where.file, ()) if reaches(result.patch)]
 
     @cached_property
     def _by_file(self) -> dict[Path, list[PatchResult]]:
@@ -100,58 +88,66 @@ class Attribution:
                 found[path].append(result)
         return found
 
-    def _hand_out(self, finding: Finding, results: list[PatchResult]) -> list[Finding]:
-        """The finding as each patch that applies and reaches it now has it."""
+    def _add_absent_siblings(self) -> None:
+        for result in self._results:
+            for file, imported in self._reach.absent_siblings(result.patch):
+                name = f"{imported.relative}:{imported.name}" if imported.path else imported.relative
+                finding = Finding("import-missing", "", location=file.location(imported.line), name=name)
+                self._hand_out(_of_replacement(finding), [result])
+
+    @staticmethod
+    def _hand_out(finding: Finding, results: list[PatchResult]) -> list[Finding]:
+        """Gives the finding to each patch that applies, and returns it as each now has it."""
+        if isinstance(finding.details, MissingName):
+            finding = _of_replacement(finding)
         carried = []
         for result in results:
-            if result.skipped:
-                is_harmless = finding.severity == "note" or finding.code in result.patch.ignore
-                result.fits = result.fits and is_harmless
-            else:
-                own = next((one for one in result.findings if _says_the_same(one, finding)), None)
-                carried.append(own or result.accepted(finding))
-                result.add([] if own else [finding])
-                result.fits = result.fits and carried[-1].severity == "note"
+            accepted = result.accepted(finding)
+            result.fits = result.fits and accepted.severity == "note"
+            if not result.skipped:
+                result.add([finding])
+                carried.append(accepted)
         return carried
 
-    def _is_covered_by_drift(self, finding: Finding, based_on: str | None) -> bool:
+    def _stands_alone(self, finding: Finding) -> bool:
+        """Whether to report a finding that no patch carries: it is new, and not in code for another release."""
+        if isinstance(finding.details, MissingName) and not finding.details.is_new:
+            return False
+        path = _place_of(finding).file
+        if any(file.path == path for file in self._upgrades.retired_files):
+            return False
+        replacements = filter(None, map(self._reach.replacement_of, self._skipped))
+        return not any(one.file == path and finding.within[: len(one.path)] == one.path for one in replacements)
+
+    def _is_covered_by_drift(self, finding: Finding, based_on: str | None, patches: list[Patch]) -> bool:
         """A patch's copy of its own target has `upstream-changed`, and a copy of another release is not this one's."""
         if finding.code != "copy-stale":
             return False
-        patches = [result.patch for result in self._reaching(finding)]
         if patches and all(patch.based_on != based_on for patch in patches):
             return True
         return any(self._lies_in_target(finding.name, patch) for patch in patches if patch.action.discards_upstream)
 
     def _lies_in_target(self, name: str, patch: Patch) -> bool:
-        workspace = self._now.workspace.upstream or self._now.workspace
-        targets = {str(patch.target), str(workspace.target(patch.target, patch).symbol)}
+        targets = {str(patch.target), str(self._new.upstream.target(patch.target, patch).symbol)}
         return any(f"{name}.".startswith((f"{target}.", f"{target}:")) for target in targets)
 
-    def _is_in_skipped_replacement(self, finding: Finding) -> bool:
-        replacements = filter(None, map(self._reach.replacement_of, self._skipped))
-        assert finding.location is not None
-        return any(
-            one.file == finding.location.file and finding.within[: len(one.path)] == one.path for one in replacements
-        )
+
+def _of_replacement(finding: Finding) -> Finding:
+    """A missing name as a patch has it: at its `replacement`, and `unresolved` where it may do no harm."""
+    where = _place_of(finding)
+    related = (Related("used at", Location(where.file, where.line)),)
+    of_patch = replace(finding, key="replacement", location=None, related=related, details=None)
+    if finding.code == "unresolved" or finding.severity == "warning":
+        return replace(of_patch, code="unresolved")
+    return replace(
+        of_patch, code="import-missing", message=f"the replacement uses `{finding.name}`, which does not exist"
+    )
 
 
-def _file_of(finding: Finding, plugin: Plugin) -> PythonFile | None:
-    """None for a finding in an edit, which only its patch carries."""
+def _place_of(finding: Finding) -> Location:
     assert finding.location is not None
-    return plugin.by_path.get(finding.location.file)
+    return finding.location
 
 
 def _lacks_its_code(result: PatchResult) -> bool:
     return any(finding.code == "replacement-missing" for finding in result.findings)
-
-
-def _identity(workspace: Workspace) -> str:
-    return workspace.resolver.trees["vllm"].identity
-
-
-def _says_the_same(of_patch: Finding, finding: Finding) -> bool:
-    """A patch's own check has followed its imports, and the names after them."""
-    is_absence = finding.code in ("import-missing", "attribute-missing")
-    has_followed_it = of_patch.code in ("import-missing", "unresolved") and bool(of_patch.name)
-    return is_absence and has_followed_it and last_name(of_patch.name) == last_name(finding.name)

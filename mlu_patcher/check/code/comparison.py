@@ -1,16 +1,24 @@
 """A plugin beside the release that is checked, and beside the one that it works with today."""
 
-from collections.abc import Iterator, Sequence
+import ast
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from mlu_patcher import syntax
+from mlu_patcher.check.code.members import attributes_in
+from mlu_patcher.check.code.reach import Replacement
 from mlu_patcher.check.code.reading.facts import Block, Use
-from mlu_patcher.check.code.reading.plugin import Plugin, PythonFile
+from mlu_patcher.check.code.reading.plugin import PythonFile
 from mlu_patcher.check.code.scene import Scene
-from mlu_patcher.check.code.setting import Replacement, Setting
-from mlu_patcher.check.workspace import is_vllm
+from mlu_patcher.check.subject import Subject
+from mlu_patcher.check.workspace import Workspace, is_vllm
 from mlu_patcher.manifest.names import Target
+from mlu_patcher.source.read.code import statement_of
 from mlu_patcher.source.read.symbols import Answer, Symbol
+from mlu_patcher.syntax import last_name
+
+_Result = TypeVar("_Result")
 
 
 class StandIn(NamedTuple):
@@ -34,12 +42,22 @@ class StandIn(NamedTuple):
 class Comparison:
     """What every rule is given. `then` is None where there is no baseline."""
 
-    def __init__(self, plugin: Plugin, now: Setting, then: Setting | None, replacements: Sequence[Replacement]) -> None:
+    def __init__(
+        self, plugin: Subject, then: Workspace | None, now: Workspace, replacements: Sequence[Replacement] = ()
+    ) -> None:
         self.plugin, self.replacements = plugin, replacements
-        self.now = Scene(plugin, now, then.workspace if then else None)
-        self.then = Scene(plugin, then, now.workspace) if then else None
+        self.now = Scene(plugin, now, then)
+        self.then = Scene(plugin, then, now) if then else None
+        self._results: dict[object, Any] = {}
         self.stand_ins = cache(self._stand_ins)
         self.writes = cache(lambda scene: list(self._writes(scene)))
+
+    def once(self, analysis: Callable[["Comparison"], _Result]) -> _Result:
+        """The result of an analysis that several rules share."""
+        if analysis not in self._results:
+            self._results[analysis] = analysis(self)
+        result: _Result = self._results[analysis]
+        return result
 
     def earlier(self, file: PythonFile, line: int, column: int = 1 << 30) -> Scene | None:
         """The baseline, if this code runs there. Whatever is wrong with other code is new."""
@@ -52,6 +70,32 @@ class Comparison:
         blocks = [(file, block) for file in self.plugin.checked for block in file.facts.blocks if block.kind == "class"]
         symbols = [(file, block, self.now.symbol_of(file, block)) for file, block in blocks]
         return [(file, block, symbol) for file, block, symbol in symbols if symbol and symbol.definition.bases]
+
+    @cached_property
+    def assigned(self) -> dict[Target, tuple[PythonFile, int]]:
+        """The names of vLLM's that the project's code sets, each with the file and the line that first does."""
+        found: dict[Target, tuple[PythonFile, int]] = {}
+        for file, use, owner in self.writes(self.now):
+            found.setdefault(Target(owner.module, (*owner.path, last_name(use.chain))), (file, use.line))
+        return found
+
+    def class_holding(self, member: Target) -> Symbol | None:
+        """The class that a member's name leads through, in the new release."""
+        owner = self.now.follow(Target(member.module, member.path[:-1])).symbol
+        return owner if owner and owner.kind == "class" else None
+
+    def gives_member(self, member: Target, *, by_constructor: bool = True) -> bool:
+        """Whether a patch or an assignment gives it to its class or a base, or a replaced `__init__` sets it."""
+        now, owner = self.now, self.class_holding(member)
+        if owner is None:
+            return False
+        added = (one for one in now.workspace.added if one.key is None and one.path[-1:] == member.path[-1:])
+        given_to = [now.follow(Target(one.module, one.path[:-1])).symbol for one in added]
+        given_to += [holder for _, use, holder in self.writes(now) if last_name(use.chain) == member.name]
+        for one in self.stand_ins(now) if by_constructor else ():
+            if one.name == "__init__" and member.name in attributes_in(one.file.code_of(one.block))[0]:
+                given_to.append(one.owner)
+        return not {str(cls) for cls in now.resolver.classes.source_ancestors(owner)}.isdisjoint(map(str, given_to))
 
     def _writes(self, scene: Scene) -> Iterator[tuple[PythonFile, Use, Symbol]]:
         """The plugin's assignments into vLLM's modules and classes, each with the module or class."""
@@ -99,7 +143,7 @@ class Comparison:
 
 
 def _is_returned(file: PythonFile, inner: Block) -> bool:
-    """Whether a decorator's own lines return this function, as opposed to using it as a helper."""
-    decorator = file.blocks_at(inner.line)[-2]
-    after = file.lines[inner.last_line : decorator.last_line]
-    return any(line.lstrip().startswith("return ") and inner.path[-1] in line for line in after)
+    """Whether a decorator returns this function, as opposed to using it as a helper."""
+    decorator = statement_of(file.code_of(file.blocks_at(inner.line)[-2]))
+    returns = (node for node in syntax.walk_scope(getattr(decorator, "body", ())) if isinstance(node, ast.Return))
+    return any(syntax.dotted(node) == inner.path[-1] for statement in returns for node in ast.walk(statement))

@@ -1,12 +1,13 @@
 """Which way a plugin's tests go on one release, and so which of its code runs there."""
 
 import ast
+from collections.abc import Callable
 from functools import cache
 
 from mlu_patcher import syntax
 from mlu_patcher.check.code.reading.facts import Import, Region, Span, holds
 from mlu_patcher.check.code.reading.modules_by_name import module_given_by
-from mlu_patcher.check.code.reading.plugin import Plugin, PythonFile
+from mlu_patcher.check.code.reading.plugin import PythonFile
 from mlu_patcher.check.version_tests import truth_for
 from mlu_patcher.check.workspace import Workspace, is_vllm
 from mlu_patcher.source.read.symbols import Answer
@@ -20,8 +21,9 @@ _CATCH_A_FAILED_IMPORT = {"ImportError", "Exception", "BaseException"}
 class Conditions:
     """Reads vLLM alone: the plugin's own modules can be resolved only once their tests are settled."""
 
-    def __init__(self, plugin: Plugin, workspace: Workspace) -> None:
-        self._plugin, self._workspace = plugin, workspace
+    def __init__(self, file_of: Callable[[str], PythonFile | None], workspace: Workspace) -> None:
+        """`file_of` gives the project's file for a module's name."""
+        self._file_of, self._workspace = file_of, workspace
         self.test_of = cache(self._test_of)
         self._dead_spans = cache(self._find_dead_spans)
 
@@ -52,6 +54,8 @@ class Conditions:
         if region.kind in ("if", "unless"):
             return self.truth(file, region) is (region.kind == "unless")
         tried = file.imports_in(region.about)
+        if region.kind == "else":
+            return any(is_vllm(one.module) and self._answer(one).state == "missing" for one in tried)
         is_fallback = region.kind == "except" and bool(tried) and all(is_vllm(one.module) for one in tried)
         has_no_other_use = region.caught <= IMPORT_ERRORS or file.only_imports_in(region.about)
         return is_fallback and has_no_other_use and all(self._answer(one).state == "present" for one in tried)
@@ -99,7 +103,7 @@ class Conditions:
             if name in file.facts.constants:
                 return ast.parse(file.facts.constants[name], mode="eval").body
             module, path = _origin(file, name.removesuffix("()"))
-            holder = self._plugin.files.get(".".join([module, *path[:-1]]))
+            holder = self._file_of(".".join([module, *path[:-1]]))
             if holder is None or not path:
                 break
             file, name = holder, path[-1] + ("()" if name.endswith("()") else "")

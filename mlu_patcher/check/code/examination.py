@@ -1,83 +1,58 @@
-"""Every rule on one plugin, one release and one baseline."""
+"""Running the rules on one upgrade, and weighing what they find by the code around it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 
-from mlu_patcher.check.code import tolerance
+from mlu_patcher.check.code import missing_names, tolerance
 from mlu_patcher.check.code.comparison import Comparison
-from mlu_patcher.check.code.copies import stale
-from mlu_patcher.check.code.patching import given_subclasses, is_met_by_patches
-from mlu_patcher.check.code.reading.scanner import TOO_DEEP
-from mlu_patcher.check.code.rules import (
-    calls,
-    constructors,
-    loose_attributes,
-    names,
-    overrides,
-    set_attributes,
-    subclasses,
-)
-from mlu_patcher.check.code.typed.inference import Inference
-from mlu_patcher.check.code.typed.program import Ty
-from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.code.typed.program import find_ty
+from mlu_patcher.check.findings import Finding, MissingName, ToolFailure
+from mlu_patcher.check.rule import all_rules, rule_for
+from mlu_patcher.source.cache import ObjectEntry
 from mlu_patcher.syntax import last_name
 
-_SURE_ONLY_WITH_A_BASELINE = ("call-mismatch", "attribute-missing", "override-mismatch", "abstract-missing")
+
+def findings_of(comparison: Comparison) -> list[Finding]:
+    """Those of every rule. A repeat takes them from the cache, and imports no rule."""
+    ty, project = find_ty(), comparison.plugin
+    files = [[file.key for file in group] for group in (project.files.values(), project.checked)]
+    releases = [side.workspace.key if side else "" for side in (comparison.then, comparison.now)]
+    entry = ObjectEntry("code", *releases, ty.identity if ty else "", ascii([files, comparison.replacements]))
+    with suppress(LookupError):
+        return list(entry.read())
+    rules = all_rules()
+    findings = weighed((finding for rule in rules for finding in rule.find(comparison)), comparison)
+    if not any(isinstance(finding.details, ToolFailure) for finding in findings):
+        entry.write(findings)
+    return findings
 
 
-class Examination:
-    def __init__(self, comparison: Comparison, ty: Ty | None) -> None:
-        self._comparison = comparison
-        self.inference = Inference(comparison, ty)
+def missing_names_in(comparison: Comparison) -> list[Finding]:
+    """Only the findings about names that vLLM lacks. They need neither ty nor an old release."""
+    return weighed((one for one in missing_names.findings(comparison) if one.details), comparison)
 
-    def findings(self) -> list[Finding]:
-        # Where two find the same thing, the earlier one says it better.
-        rules: list[Callable[[Comparison], Iterable[Finding]]] = [
-            *(names.findings, calls.findings, overrides.findings, subclasses.findings, constructors.findings),
-            lambda _: self.inference.findings(),
-            *(set_attributes.findings, loose_attributes.findings, stale.findings),
-        ]
-        found: dict[object, Finding] = {}
-        for finding in [*self._unreadable_files(), *(finding for rule in rules for finding in rule(self._comparison))]:
-            assert finding.location is not None
-            key = (*finding.location[:2], _family(finding), _subject(finding))
-            if key not in found and (weighed := self._weighed(finding)):
-                found[key] = weighed
-        return list(found.values())
 
-    def _unreadable_files(self) -> Iterator[Finding]:
-        for file in self._comparison.plugin.checked:
-            if file.facts.problem:
-                line, reason = file.facts.problem
-                advice = "split the long chain or expression" if reason == TOO_DEEP else ""
-                message = f"this file is not checked, because {reason}"
-                yield Finding(
-                    "unresolved", message, advice, location=file.location(line), cause=message, own_severity="error"
-                )
-
-    def _weighed(self, finding: Finding) -> Finding | None:
-        has_baseline = self._comparison.then is not None
-        if is_met_by_patches(finding, self._comparison):
-            return None
-        finding = given_subclasses(finding, self._comparison)
-        if not has_baseline and finding.code in _SURE_ONLY_WITH_A_BASELINE:
-            finding = finding.as_warning("")
+def weighed(findings: Iterable[Finding], comparison: Comparison) -> list[Finding]:
+    """Those that the code is not ready for, one for each name on a line, with their final severity."""
+    found: dict[object, Finding] = {}
+    for finding in findings:
         assert finding.location is not None
-        file = self._comparison.plugin.by_path.get(finding.location.file)
-        if file is None:  # It is in an edit.
-            return finding
-        around = file.blocks_at(finding.location.line)
-        functions = [block for block in around if block.kind == "function"] or around[-1:]
-        placed = replace(finding, within=tuple(functions[0].path) if functions else ())
-        return tolerance.weighed(placed, file, self._comparison.now, has_baseline=has_baseline)
+        # A thing may be named by its class or by a base, and a constructor by its class.
+        key = (*finding.location[:2], finding.code, last_name(finding.name.removesuffix(".__init__")))
+        if key not in found and (kept := _in_its_place(finding, comparison)):
+            found[key] = replace(kept, own_severity=kept.severity, cause=kept.cause or finding.message)
+    return list(found.values())
 
 
-def _family(finding: Finding) -> str:
-    return "attribute-missing" if finding.code in ("target-missing", "import-missing") else finding.code
-
-
-def _subject(finding: Finding) -> str:
-    """Rules may name one thing by its class or by a base, and a constructor by its class."""
-    return (
-        last_name(finding.name.removesuffix(".__init__")) if finding.code != "call-mismatch" else str(finding.location)
-    )
+def _in_its_place(finding: Finding, comparison: Comparison) -> Finding | None:
+    assert finding.location is not None
+    file, has_baseline = comparison.plugin.by_path.get(finding.location.file), comparison.then is not None
+    around = file.blocks_at(finding.location.line) if file else []
+    if rule_for(finding.code).needs_baseline and not has_baseline and not isinstance(finding.details, MissingName):
+        finding = finding.as_warning("")
+    if file is None:  # It is in an edit.
+        return finding
+    functions = [block for block in around if block.kind == "function"] or around[-1:]
+    placed = replace(finding, within=tuple(functions[0].path) if functions else ())
+    return tolerance.weighed(placed, file, comparison.now, has_baseline=has_baseline)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from mlu_patcher.check.code import rewriting
 from mlu_patcher.check.code.conditions import Conditions
 from mlu_patcher.check.code.reading.facts import Block, Import, module_in_word
-from mlu_patcher.check.code.reading.plugin import Plugin, PythonFile
-from mlu_patcher.check.code.setting import Setting
+from mlu_patcher.check.code.reading.plugin import PythonFile
 from mlu_patcher.check.moves import likely_moves
+from mlu_patcher.check.subject import Subject
 from mlu_patcher.check.workspace import Workspace, is_vllm
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.source.cache import remember
@@ -41,10 +41,10 @@ class Scene:
     That goes both ways, since a plugin that is half upgraded uses names which the baseline had elsewhere.
     """
 
-    def __init__(self, plugin: Plugin, setting: Setting, other: Workspace | None) -> None:
-        self.plugin, self.setting, self.workspace = plugin, setting, setting.workspace
+    def __init__(self, plugin: Subject, workspace: Workspace, other: Workspace | None) -> None:
+        self.plugin, self.workspace = plugin, workspace
         self.label = self.workspace.release.label
-        self.conditions = Conditions(plugin, self.workspace)
+        self.conditions = Conditions(plugin.files.get, self.workspace)
         self.homes_of = cache(lambda wanted: likely_moves(wanted, other, self.workspace))
         self._follows_moves = other is not None
         self.splices = cache(self._splices)
@@ -58,7 +58,7 @@ class Scene:
     def served(self) -> dict[str, str]:
         """The plugin's modules that stand in for vLLM's, by the name of those."""
         files = self.plugin.by_path
-        return {name: files[path].module for name, path in self.setting.served.items() if path in files}
+        return {name: files[path].module for name, path in self.workspace.served.items() if path in files}
 
     def runs(self, file: PythonFile, line: int, column: int) -> bool:
         return self.conditions.runs(file, line, column)
@@ -96,6 +96,15 @@ class Scene:
             for home in self.homes_of(Target(wanted.module, wanted.path[:1]))[:1]:
                 return self.resolver.resolve(home.module, (*home.path, *wanted.path[1:]))
         return answer
+
+    def named_by(self, text: str, *, whole: bool = True) -> Target | None:
+        """What a dotted string is, with or without a colon. Unless `whole`, only up to the first name in a module."""
+        parts = text.replace(":", ".").split(".")
+        for length in range(len(parts), 0, -1):
+            target = Target(".".join(parts[:length]), tuple(parts[length : None if whole else length + 1]))
+            if self.resolver.exists(target.module):
+                return target if self.resolver.resolve(target.module, target.path).state == "present" else None
+        return None
 
     def hops(self, file: PythonFile, chain: str, scope: int) -> Iterator[Hop]:
         """As far as the name leads through modules and classes. What objects have, only types can say."""
@@ -192,7 +201,7 @@ class _WithPlugin(Resolver):
         return self._of_vllm.text(module) if is_vllm(module) else super().text(module)
 
 
-def _trees_of(plugin: Plugin) -> dict[str, Tree]:
+def _trees_of(plugin: Subject) -> dict[str, Tree]:
     texts: dict[str, dict[str, str]] = {package: {} for package in plugin.packages}
     for file in plugin.files.values():
         texts[file.top_package][file.path_in_package] = file.text

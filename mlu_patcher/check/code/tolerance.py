@@ -8,15 +8,10 @@ from mlu_patcher import syntax
 from mlu_patcher.check.code.reading.facts import Region, holds
 from mlu_patcher.check.code.reading.plugin import PythonFile
 from mlu_patcher.check.code.scene import Scene
-from mlu_patcher.check.findings import Finding, ignored_on
+from mlu_patcher.check.findings import Finding, MissingName, ignored_on
+from mlu_patcher.check.rule import rule_for
 from mlu_patcher.check.version_tests import truth_for
 
-_RAISES = {
-    "import-missing": ("ImportError", "ModuleNotFoundError"),
-    "attribute-missing": ("AttributeError",),
-    "call-mismatch": ("TypeError",),
-}
-_ABSENCES = ("import-missing", "attribute-missing", "target-missing")
 _ASKS_VLLM_SOMETHING = re.compile(r"vllm.*version|version.*vllm|signature\(", re.IGNORECASE)
 
 
@@ -24,8 +19,7 @@ def weighed(finding: Finding, file: PythonFile, scene: Scene, *, has_baseline: b
     """None if the code does not run on this release, or is ready for what is found."""
     assert finding.location is not None
     line, column = finding.location.line, file.column_of(finding.location)
-    is_about_the_file = finding.code in ("copy-stale", "unresolved") and line == 1
-    if not is_about_the_file and not scene.runs(file, line, column):
+    if not scene.runs(file, line, column):
         return None
     doubts = []
     for region in _regions_around(file, line, column):
@@ -36,7 +30,7 @@ def weighed(finding: Finding, file: PythonFile, scene: Scene, *, has_baseline: b
         doubts.append(_doubt(finding, region, file, scene))
     if finding.severity == "error" and (doubt := next(filter(None, doubts), None)):
         finding = finding.as_warning(f", but {doubt}")
-    return replace(finding, own_severity="note") if _is_ignored(finding.code, file, line) else finding
+    return replace(finding, own_severity="note") if _is_ignored(finding, file, line) else finding
 
 
 def is_unguarded(finding: Finding, file: PythonFile, scene: Scene) -> bool:
@@ -55,7 +49,7 @@ def _guards(finding: Finding, file: PythonFile, scene: Scene) -> set[str]:
     line, column = finding.location.line, file.column_of(finding.location)
     if not scene.runs(file, line, column):
         return {"if"}
-    if _is_ignored(finding.code, file, line):
+    if _is_ignored(finding, file, line):
         return {"comment"}
     regions = [one for one in _regions_around(file, line, column) if not _is_for_type_checkers(one, file, scene)]
     return {
@@ -65,25 +59,35 @@ def _guards(finding: Finding, file: PythonFile, scene: Scene) -> set[str]:
 
 def _regions_around(file: PythonFile, line: int, column: int) -> list[Region]:
     """A `try` does not guard the functions that it defines."""
-    around = (region for region in file.facts.regions if holds(region.span, line, column))
+    around = (one for one in file.facts.regions if one.kind not in ("except", "else") and holds(one.span, line, column))
     return [region for region in around if region.kind != "try" or not file.is_deferred(region.span, line)]
 
 
-def _is_ignored(code: str, file: PythonFile, line: int) -> bool:
-    """A comment on an import's first line covers all of its names."""
+def _is_ignored(finding: Finding, file: PythonFile, line: int) -> bool:
+    """A comment on an import's first line covers all of its names. A missing name goes by two codes."""
+    codes = {finding.code}
+    if isinstance(finding.details, MissingName):
+        codes |= {"import-missing", "attribute-missing"}
     lines = {line, *(one.statement[0] for one in file.facts.imports if one.line == line)}
-    return any(code in ignored_on("".join(file.lines[number - 1 : number])) for number in lines)
+    return any(codes.intersection(ignored_on("".join(file.lines[number - 1 : number]))) for number in lines)
+
+
+def _raised_by(finding: Finding) -> str:
+    """The exception that the code would raise, if any. A name that may be missing raises what a missing one does."""
+    may_be_missing = finding.code == "unresolved" and isinstance(finding.details, MissingName)
+    return "ImportError" if may_be_missing else rule_for(finding.code).raises
 
 
 def _is_ready_for(finding: Finding, region: Region, file: PythonFile, scene: Scene) -> bool:
     if region.kind == "try":
-        caught = region.caught
-        if finding.code == "import-missing" and caught & {"Exception", "BaseException"}:
+        caught, raised = region.caught, _raised_by(finding)
+        if raised == "ImportError" and caught & {"Exception", "BaseException"}:
             return file.only_imports_in(region.span)
-        if finding.code == "import-missing" and "ImportError" not in caught:
+        if raised == "ImportError" and raised not in caught:
             return "ModuleNotFoundError" in caught and not scene.resolver.exists(finding.name.partition(":")[0])
-        return bool(caught.intersection(_RAISES.get(finding.code, ())))
-    if region.kind == "except" or finding.code not in _ABSENCES or scene.conditions.truth(file, region) is not None:
+        return raised in caught
+    is_about_absence = rule_for(finding.code).is_about_absence or isinstance(finding.details, MissingName)
+    if not is_about_absence or scene.conditions.truth(file, region) is not None:
         return False
     assert finding.location is not None
     for owner, name in _probes_in(scene.conditions.test_of(file, region.text)):
@@ -96,9 +100,9 @@ def _is_ready_for(finding: Finding, region: Region, file: PythonFile, scene: Sce
 
 def _doubt(finding: Finding, region: Region, file: PythonFile, scene: Scene) -> str | None:
     if region.kind == "try":
-        is_broad = re.search(r"\b(Base)?Exception\b", region.text) and finding.code in _RAISES
+        is_broad = region.caught & {"Exception", "BaseException"} and _raised_by(finding)
         return "a broad `except` would hide it" if is_broad else None
-    if region.kind == "except" or scene.conditions.truth(file, region) is not None:
+    if scene.conditions.truth(file, region) is not None:
         return None
     if _is_for_type_checkers(region, file, scene):
         return "only type checkers read it"

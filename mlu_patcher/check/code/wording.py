@@ -23,6 +23,22 @@ def short(target: Target | Symbol) -> str:
     return ".".join(target.path) or target.module
 
 
+def import_missing(comparison: Comparison, wanted: Target, where: Location) -> Finding:
+    resolver, homes = comparison.now.resolver, tuple(map(str, comparison.now.homes_of(wanted)))
+    has_module = resolver.module(wanted.module).state != "missing"
+    reason = resolver.resolve(wanted.module, wanted.path).reason
+    return Finding(
+        "import-missing",
+        f"`{wanted}` does not exist" + ("" if has_module or wanted.is_module else f": {reason}"),
+        moved_to(wanted, homes),
+        suggestions=homes,
+        location=where,
+        name=str(wanted),
+        cause=absence(comparison, wanted if has_module else Target(wanted.module, ())),
+        particular="",
+    )
+
+
 def attribute_missing(comparison: Comparison, wanted: Target, where: Location, *, is_write: bool = False) -> Finding:
     owner = ".".join(wanted.path[:-1]) or wanted.module
     homes = tuple(map(str, comparison.now.homes_of(wanted))) if _is_by_name(comparison, wanted) else ()

@@ -20,7 +20,7 @@ from mlu_patcher.editing.places.headers import clauses_of
 from mlu_patcher.editing.shapes import Shapes
 from mlu_patcher.editing.text import Source
 from mlu_patcher.manifest import snippets
-from mlu_patcher.manifest.codes import SEVERITIES
+from mlu_patcher.manifest.codes import PATCH_CODES
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Edit, Patch
 from mlu_patcher.source.cache import remember
@@ -73,7 +73,7 @@ class _Comparison:
     def contains(self, edits: Sequence[Edit]) -> bool:
         editor = ModuleEditor(self._then.source.text)
         # With no `using`, the names stay as they are written.
-        if editor.apply(replace(self._patch, edits=tuple(edits), using=(), ignore=frozenset(SEVERITIES))).refusal:
+        if editor.apply(replace(self._patch, edits=tuple(edits), using=(), ignore=frozenset(PATCH_CODES))).refusal:
             return False
         edited = self._lines_of(matching.search_in(editor.source, self._patch.target.path))
         steps = SequenceMatcher(None, self._old, edited, autojunk=False).get_opcodes()

@@ -1,18 +1,20 @@
-"""One release's modules as a plan's edits leave them."""
+"""Applying a project's patches to one release's source: which of them apply, and the modules that they leave."""
 
 import copy
 from collections import defaultdict
-from collections.abc import Collection, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from mlu_patcher import syntax
 from mlu_patcher.check import clashes
+from mlu_patcher.check.subject import Subject
 from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.editing.engine import ModuleEditor
 from mlu_patcher.editing.outcomes import EditOutcome, Remark, cache_key
+from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.manifest.plan import Plan
+from mlu_patcher.manifest.plan import Plan, source_mismatch
+from mlu_patcher.manifest.settings import DISABLED
 from mlu_patcher.manifest.skips import consequent_skips
 from mlu_patcher.source.cache import remember
 
@@ -24,12 +26,25 @@ class Edited(NamedTuple):
     text: str
 
 
+def as_patched(workspace: Workspace, subject: Subject, *, ignore_guards: bool = False) -> Workspace:
+    """The release as the project's patches leave it."""
+    try:
+        return EditedSources(subject, workspace, ignore_guards=ignore_guards).patched
+    except PatchError:  # Its version is not known, so neither is which patches apply to it.
+        return workspace
+
+
 class EditedSources:
+    """`workspace` stays as upstream has it. `patched` is what the other patches, and their replacements, will find."""
+
     def __init__(
-        self, workspace: Workspace, plan: Plan, patches: Sequence[Patch], unguarded: Collection[Patch]
+        self, subject: Subject, workspace: Workspace, *, ignore_guards: bool = False, edits_of_neighbours: bool = True
     ) -> None:
-        """`patches` are those of the plan that count. The `vllm` guards of the `unguarded` ones do not."""
-        self.workspace, self._plan = workspace, plan
+        self.workspace, self._subject, self._ignore_guards = workspace, subject, ignore_guards
+        self._reported = set(subject.patches)
+        self.plan = plan = Plan(subject.with_neighbours, workspace.release.version, self._left_out)
+        patches = plan.patches if edits_of_neighbours else self._reported_and_needed()
+        unguarded = self._reported if ignore_guards else set()
         self._in_module: dict[str, list[Patch]] = defaultdict(list)
         self._shaping = [patch for patch in patches if patch.shapes_module]
         for patch in self._shaping:
@@ -41,29 +56,35 @@ class EditedSources:
         self._beyond_guards = set({patch.full_id: patch for patch in beyond}.values())  # Of variants, the last.
         self._editors: dict[Chain, ModuleEditor] = {}  # Of one module at a time, since trees are large.
 
-    def unmet_needs(self) -> dict[Patch, str]:
+        plan.skipped.update(self._unmet_needs())
+        self.considered = plan.patches if ignore_guards else plan.active
+        self.adders = [patch for patch in self.considered if patch.action.creates_target and not patch.shapes_module]
+        standing = list(filter(self._stands, self._shaping))
+        self.patched = workspace.patched(standing, self.final_text, (patch.target for patch in self.adders))
+
+    def _left_out(self, patch: Patch) -> str | None:
+        if patch in self._subject.disabled:
+            return DISABLED
+        can_do_without = self._ignore_guards or patch not in self._reported
+        if self.workspace.version is None and patch.version_guards and can_do_without:
+            return "the version is not known"
+        return source_mismatch(patch, self.workspace.stock)
+
+    def _reported_and_needed(self) -> list[Patch]:
+        wanted = set(self._reported)
+        for patch in self._subject.patches:
+            wanted.update(*self.plan.relations.needs.get(patch, {}).values())
+        return [patch for patch in self.plan.patches if patch in wanted]
+
+    def _unmet_needs(self) -> dict[Patch, str]:
         """The patches that need an edit which does not match, and says to skip it then."""
-        relations = self._plan.relations
-        out = set(self._plan.skipped)
+        relations = self.plan.relations
+        out = set(self.plan.skipped)
         for patch in filter(self._stands, self._shaping):
             if patch.edits and patch.may_yield and relations.affects_others(patch):
                 refusal = self.result_of((*self.before(patch), patch)).outcome.refusal
                 out.update([patch] if refusal and patch.is_skipped_by(refusal.code) else [])
         return {patch: str(skip) for patch, skip in consequent_skips(relations, out.__contains__, {}).items()}
-
-    @property
-    def standing(self) -> list[Patch]:
-        """The edits and modules that go in."""
-        return list(filter(self._stands, self._shaping))
-
-    def patched_workspace(self) -> Workspace:
-        """The source as the other patches, and their replacements, will find it."""
-        standing = self.standing
-        if not standing:
-            return self.workspace
-        edited = {patch.target.module for patch in standing if patch.action.edits_source}
-        served = {patch.target.module: patch for patch in standing if patch.replacement}
-        return self.workspace.reshaped({module: partial(self.final_text, module) for module in edited}, served)
 
     def final_text(self, module: str) -> str:
         """Of patches whose guards exclude each other, the first counts."""
@@ -105,24 +126,24 @@ class EditedSources:
         try:
             editor = copy.copy(self._editors[chain[:done]]) if done else ModuleEditor(text)
         except syntax.UNPARSABLE as error:
-            reason = f"cannot tell whether the edits fit: this Python cannot parse `{module}` ({error})"
+            reason = f"cannot tell whether the edits fit `{module}`: {syntax.why_unparsable(error)}"
             return EditOutcome(Remark("unresolved", reason)).as_data(), text
         outcomes = editor.apply_all(chain[done:])
         self._editors = {chain: editor}
         return outcomes[-1].as_data(), editor.source.text
 
     def _stands(self, patch: Patch) -> bool:
-        return patch in self._beyond_guards or (patch not in self._plan.skipped and patch not in self._superseded)
+        return patch in self._beyond_guards or (patch not in self.plan.skipped and patch not in self._superseded)
 
     def _goes_with(self, other: Patch, patch: Patch) -> bool:
         """A patch that is checked beyond its guard is checked with those that have the same guard."""
-        overrides = self._plan.relations.overrides
+        overrides = self.plan.relations.overrides
         takes_turns = other.is_variant and other.full_id == patch.full_id
         if takes_turns or other in overrides.get(patch, ()) or patch in overrides.get(other, ()):
             return False
-        is_fellow = patch in self._plan.wrong_version and other.version_guards == patch.version_guards
+        is_fellow = patch in self.plan.wrong_version and other.version_guards == patch.version_guards
         return (self._stands(other) or is_fellow) and not clashes.exclude_each_other(other, patch)
 
     def _is_sure(self, other: Patch, patch: Patch) -> bool:
-        needed = self._plan.relations.needs.get(patch, {}).values()
+        needed = self.plan.relations.needs.get(patch, {}).values()
         return clashes.conditions(other) <= clashes.conditions(patch) or any(other in group for group in needed)

@@ -8,13 +8,13 @@ from itertools import product
 
 from mlu_patcher import syntax
 from mlu_patcher.check import targets
+from mlu_patcher.check.code.edited_names import newly_missing
 from mlu_patcher.check.effects.defaults.shadowed import ShadowedDefaults
-from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.findings import Finding, RepeatedEdit
 from mlu_patcher.check.moves import likely_moves
 from mlu_patcher.check.sources.contained import overlap_of
 from mlu_patcher.check.sources.edited import EditedSources
 from mlu_patcher.check.sources.undefined import Undefined, newly_undefined
-from mlu_patcher.check.uses import Uses
 from mlu_patcher.check.workspace import Workspace, is_vllm
 from mlu_patcher.editing.outcomes import USING_PREFIX, Remark, using_variable
 from mlu_patcher.manifest import effects
@@ -27,11 +27,9 @@ _READ_THE_DIFF = "read the diff; then change the edits, or update `based_on`"
 
 
 class EditCheck:
-    def __init__(
-        self, sources: EditedSources, uses: Uses, replacers: Sequence[Patch], defaults: ShadowedDefaults
-    ) -> None:
-        self._sources, self._uses, self._replacers, self._defaults = sources, uses, replacers, defaults
-        self._workspace = sources.workspace
+    def __init__(self, sources: EditedSources, replacers: Sequence[Patch], defaults: ShadowedDefaults) -> None:
+        self._sources, self._replacers, self._defaults = sources, replacers, defaults
+        self._workspace, self._patched = sources.workspace, sources.patched
 
     def findings(self, patch: Patch, baseline: Workspace | None, *, explain: bool) -> Iterator[Finding]:
         workspace, target = self._workspace, patch.target
@@ -63,7 +61,9 @@ class EditCheck:
         else:
             return replace(finding, help="the edits still match", own_severity="note")
         where = [*overlap.contained, *overlap.doubtful, *patch.edits][0].location
-        return replace(finding, message=f"{finding.message}, and {what}", help=advice, location=where, meets_edits=True)
+        return replace(
+            finding, message=f"{finding.message}, and {what}", help=advice, location=where, details=RepeatedEdit()
+        )
 
     def _of_edits(self, patch: Patch, baseline: Workspace | None, *, explain: bool) -> Iterator[Finding]:
         """Earlier edits may depend on guards that `check` does not evaluate, so it is tried with and without them."""
@@ -90,7 +90,7 @@ class EditCheck:
 
     def _buries(self, other: Patch, edited: Target, patch: Patch) -> bool:
         """Whether it replaces what is edited, or its class with one that does not inherit that."""
-        workspace = self._uses.workspace
+        workspace = self._patched
         symbol = workspace.target(other.target, other).symbol
         if symbol is None or symbol.module != edited.module or symbol.path != edited.path[: len(symbol.path)]:
             return False
@@ -121,9 +121,9 @@ class EditCheck:
         for undefined in sorted(suspects):
             if not self._may_be_given(undefined, module):
                 yield _undefined_name(undefined, patch)
-        lacking = [gap.wanted for gap in self._uses.new_gaps(module, before, after)]
+        lacking = newly_missing(module, before, after, self._patched)
         for wanted in [*lacking, *self._lacking_in_used_modules(patch, after)]:
-            places = tuple(map(str, likely_moves(wanted, baseline, self._uses.workspace)))
+            places = tuple(map(str, likely_moves(wanted, baseline, self._patched)))
             advice = f"it may now be `{places[0]}`" if places else ""
             message = f"the new code uses `{wanted}`, which does not exist"
             where = _edit_with(wanted.name.rpartition(".")[2], patch).code_location
@@ -131,7 +131,7 @@ class EditCheck:
 
     def _lacking_in_used_modules(self, patch: Patch, edited_text: str) -> Iterator[Target]:
         """What the new code reads from one of vLLM's modules that `using` gives it."""
-        workspace = self._uses.workspace
+        workspace = self._patched
         modules = {
             f"{using_variable(patch)}.{name}": reference.module
             for name, reference in patch.using
@@ -144,7 +144,7 @@ class EditCheck:
                 continue
             if module := modules.get(syntax.dotted(node.value) or ""):
                 wanted = Target(module, (node.attr,))
-                if workspace.target(wanted).state == "missing" and not self._uses.is_added(wanted):
+                if workspace.target(wanted).state == "missing" and not self._patched.is_added(wanted):
                     yield wanted
 
     def _may_be_given(self, undefined: Undefined, module: str) -> bool:
@@ -155,7 +155,7 @@ class EditCheck:
             return False
         scope, wanted = self._workspace.resolver.scope(module), Target(module, (undefined.name,))
         is_starred = bool(scope and scope.stars) and self._workspace.target(wanted).state != "missing"
-        return is_starred or self._uses.is_added(wanted)
+        return is_starred or self._patched.is_added(wanted)
 
 
 def _missing(message: str) -> Finding:

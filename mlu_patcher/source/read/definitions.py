@@ -146,7 +146,7 @@ def _decorator_options(node: ast.ClassDef) -> list[str]:
             continue
         for keyword in decorator.keywords:
             if isinstance(keyword.value, ast.Constant):
-                options.append(f"{keyword.arg}={ast.unparse(keyword.value)}")
+                options.append(f"{keyword.arg}={syntax.equivalent_text(keyword.value)}")
     return options
 
 

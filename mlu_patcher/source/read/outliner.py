@@ -29,7 +29,7 @@ def outline_of(text: str, package: str, *, skims: bool = False) -> dict[str, Any
     try:
         return outline_of_tree(skimmed(text) if skims else syntax.parse_shared(text), text, package)
     except syntax.UNPARSABLE as error:
-        return {"unknown": f"this Python cannot parse it ({error})", "is_unread": True}
+        return {"unknown": syntax.why_unparsable(error), "is_unread": True}
 
 
 def outline_of_tree(tree: ast.Module, text: str, package: str) -> dict[str, Any]:
@@ -169,7 +169,7 @@ class _Outliner:
 
     def with_statement(self, node: ast.With, state: _State) -> _State | None:
         self.bind_as_values(node.items, node, state)
-        if any("suppress" in ast.unparse(item) for item in node.items):
+        if any("suppress" in syntax.equivalent_text(item.context_expr) for item in node.items):
             return _merge([self.branch(node.body, state), state])
         return self.block(node.body, state)
 

@@ -2,14 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 from mlu_patcher.check.code.comparison import Comparison
 from mlu_patcher.check.code.copies.originals import Copy, copies_in
 from mlu_patcher.check.code.members import vllm_ancestors
 from mlu_patcher.check.drift import Version, difference, locate
-from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.editing.merge.reversal import is_merged_already
 from mlu_patcher.manifest.names import Target
@@ -27,21 +25,6 @@ class Stale(NamedTuple):
     diff: str
 
 
-def findings(comparison: Comparison) -> Iterator[Finding]:
-    for copy, old, new, diff in stale_among(copies_of(comparison), comparison):
-        what = f"`{'.'.join(copy.block.path[-2:])}`" if copy.block else "this file"
-        finding = Finding(
-            "copy-stale",
-            f"{what} is a copy of `{old.target}`, which has changed",
-            location=copy.file.location(copy.block.line if copy.block else 1),
-            name=str(old.target),
-            cause=f"`{old.target}` has changed since it was copied",
-            diff=diff,
-            related=new.workspace.place("now at", new.symbols[0]),
-        )
-        yield finding if new.target == old.target else replace(finding, suggestions=(str(new.target),))
-
-
 def copies_of(comparison: Comparison) -> list[Copy]:
     readable = [file for file in comparison.plugin.checked if not file.facts.problem]
     return copies_in(readable, comparison.then.workspace.tracer) if comparison.then else []
@@ -51,7 +34,7 @@ def stale_among(copies: Iterable[Copy], comparison: Comparison) -> Iterator[Stal
     if comparison.then is None:
         return
     # Edits are the user's own changes, so it is upstream's text that counts.
-    now, then = (scene.workspace.upstream or scene.workspace for scene in (comparison.now, comparison.then))
+    now, then = (scene.workspace.upstream for scene in (comparison.now, comparison.then))
     for copy in copies:
         if _is_untouched(copy.original, now, then) or (
             copy.block and not comparison.earlier(copy.file, copy.block.line)

@@ -24,6 +24,7 @@ class Import(NamedTuple):
     scope: int
     statement: Span
     binds_root: bool = False  # `import a.b` binds `a`.
+    relative: str = ""  # The module as it is written, if that starts with a dot.
 
     @property
     def path(self) -> tuple[str, ...]:
@@ -74,6 +75,7 @@ class Block(NamedTuple):
     last_line: int
     is_local: bool  # Somewhere inside a function.
     receiver_end: Span  # For a function outside a class: where its first parameter ends, if that has no annotation.
+    body: Span
 
     def holds_any(self, lines: Iterable[int]) -> bool:
         return any(self.first_line <= line <= self.last_line for line in lines)
@@ -82,7 +84,7 @@ class Block(NamedTuple):
 class Region(NamedTuple):
     """Code that runs only under a condition."""
 
-    kind: Literal["if", "unless", "try", "except"]
+    kind: Literal["if", "unless", "try", "except", "else"]  # An `else` is that of a `try`.
     span: Span
     text: str  # The test, with the module's constants written out; or the exceptions that are caught.
     about: Span  # Where the test is; or the body of the `try`.
@@ -96,10 +98,12 @@ class Region(NamedTuple):
 class Facts:
     imports: list[Import] = field(default_factory=list)
     uses: list[Use] = field(default_factory=list)
+    reads: list[Use] = field(default_factory=list)  # The bare names that may lead to more of the project's code.
     quotes: list[Quote] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list)
     regions: list[Region] = field(default_factory=list)
+    unevaluated: list[Span] = field(default_factory=list)  # For type checkers, or for running the file as a script.
     attributes: list[tuple[str, str]] = field(default_factory=list)  # Read, each after its object's last name.
     stored: list[str] = field(default_factory=list)  # The attributes that it sets, on anything.
     supplied_modules: list[str] = field(default_factory=list)  # What it puts into `sys.modules`.
@@ -110,8 +114,18 @@ class Facts:
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> "Facts":
-        rows: dict[str, Any] = dict(imports=Import, uses=Use, quotes=Quote, calls=Call, blocks=Block, regions=Region)  # noqa: C408
-        return cls(**{**data, **{name: [kind(*row) for row in data[name]] for name, kind in rows.items()}})
+        return cls(**{**data, **{name: [kind(*row) for row in data[name]] for name, kind in _ROWS.items()}})
+
+
+_ROWS: dict[str, Any] = {
+    "imports": Import,
+    "uses": Use,
+    "reads": Use,
+    "quotes": Quote,
+    "calls": Call,
+    "blocks": Block,
+    "regions": Region,
+}
 
 
 def word_for_module(module: str) -> str:

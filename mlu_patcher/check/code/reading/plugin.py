@@ -1,7 +1,9 @@
 """A plugin's Python files, under the module names by which they import each other."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -13,6 +15,8 @@ from mlu_patcher.source.trees import read_source
 
 
 class PythonFile:
+    """One file of the project, with its facts."""
+
     def __init__(self, path: Path, top_package: str, path_in_package: str, draft: str | None = None) -> None:
         """A `draft` is read in place of the file on disk."""
         self.path, self.top_package, self.path_in_package = path, top_package, path_in_package
@@ -24,6 +28,12 @@ class PythonFile:
         if drafts.get(self.path, self.text) == self.text:
             return self
         return PythonFile(self.path, self.top_package, self.path_in_package, drafts[self.path])
+
+    @property
+    def root(self) -> Path:
+        """The folder of its top-level package, or the file itself if it is a lone module."""
+        is_lone = self.path_in_package == "__init__.py" and self.path.name != "__init__.py"
+        return self.path if is_lone else self.path.parents[self.path_in_package.count("/")]
 
     @cached_property
     def digest(self) -> str:
@@ -62,6 +72,26 @@ class PythonFile:
         """The functions and classes that hold a line, outermost first."""
         return [block for block in self.facts.blocks if block.first_line <= line <= block.last_line]
 
+    def run_by(self, line: int, column: int) -> tuple[str, ...] | None:
+        """The path of the function whose call runs this place, `()` if the import does, and None if neither does."""
+        if any(holds(span, line, column) for span in self._unevaluated_by_line.get(line, ())):
+            return None
+        functions = self._outermost_functions
+        index = bisect_right(functions, (line, column), key=lambda block: (block.body[0], block.body[1])) - 1
+        return tuple(functions[index].path) if index >= 0 and holds(functions[index].body, line, column) else ()
+
+    @cached_property
+    def _outermost_functions(self) -> list[Block]:
+        return [block for block in self.facts.blocks if block.kind == "function" and not block.is_local]
+
+    @cached_property
+    def _unevaluated_by_line(self) -> dict[int, list[Span]]:
+        spans = defaultdict(list)
+        for span in self.facts.unevaluated:
+            for line in range(span[0], span[2] + 1):
+                spans[line].append(span)
+        return spans
+
     def imports_in(self, span: Span) -> list[Import]:
         """Those that run when this code does, and not when a function in it is called."""
         inside = (one for one in self.facts.imports if holds(span, one.line, one.column))
@@ -93,31 +123,6 @@ class PythonFile:
                 blank = [""] * (block.last_line - block.body_line)
                 lines[block.body_line - 1 : block.last_line] = [*blank, first[: -len(first.lstrip())] + "pass"]
         return "\n".join(lines)
-
-
-class Plugin:
-    """`checked` are reported on. The other files are read only for what those import from them."""
-
-    def __init__(self, files: Iterable[PythonFile], checked: Iterable[PythonFile]) -> None:
-        self.files = {file.module: file for file in sorted(files, key=lambda file: file.module == file.package)}
-        self.checked = list(checked)
-
-    @cached_property
-    def packages(self) -> set[str]:
-        return {file.top_package for file in self.files.values()}
-
-    @cached_property
-    def by_path(self) -> dict[Path, PythonFile]:
-        return {file.path: file for file in [*self.files.values(), *self.checked]}
-
-    @cached_property
-    def stored(self) -> set[str]:
-        """The attributes that the plugin sets or defines, on anything."""
-        return {name for file in self.files.values() for name in file.facts.stored}
-
-    @cached_property
-    def supplied_modules(self) -> set[str]:
-        return {name for file in self.files.values() for name in file.facts.supplied_modules}
 
 
 def as_identifier(name: str) -> str:

@@ -25,6 +25,7 @@ class RegionFinder:
         module_in: Callable[[str], str | None],
     ) -> None:
         self.found: list[Region] = []
+        self.unevaluated: list[Span] = []
         self._lines, self._of_module = lines, known
         self._of_function: dict[str, ast.expr] = {}  # The variables in which it keeps a test's result.
         self._flags = {name for name, meaning in known.items() if _asks_about_vllm(meaning)}
@@ -92,6 +93,9 @@ class RegionFinder:
     def _add_test(
         self, test: ast.expr, body: Sequence[ast.stmt | ast.expr], orelse: Sequence[ast.stmt | ast.expr]
     ) -> None:
+        truth = syntax.fixed_truth(test)
+        if truth is not None and (skipped := orelse if truth else body):
+            self.unevaluated.append(span_of(*skipped))
         if not self._may_depend_on_vllm(test):
             return
         text = syntax.equivalent_text(self._written_out(test))
@@ -137,6 +141,8 @@ class RegionFinder:
             caught = syntax.equivalent_text(handler.type) if handler.type else "Exception"
             self.found.append(Region("try", body, caught, body))
             self.found.append(Region("except", span_of(*handler.body), caught, body))
+            if node.orelse:
+                self.found.append(Region("else", span_of(*node.orelse), caught, body))
 
 
 def _asks_about_vllm(test: ast.expr) -> bool:

@@ -10,7 +10,16 @@ from typing import Any, Literal
 
 from mlu_patcher import syntax
 from mlu_patcher.check.code.reading import lazy_imports, modules_by_name
-from mlu_patcher.check.code.reading.facts import Block, Call, Facts, Import, Quote, Use, module_in_word, word_for_module
+from mlu_patcher.check.code.reading.facts import (
+    Block,
+    Call,
+    Facts,
+    Import,
+    Quote,
+    Use,
+    module_in_word,
+    word_for_module,
+)
 from mlu_patcher.check.code.reading.regions import CONDITIONAL, RegionFinder, constants_of, span_of
 from mlu_patcher.check.version_tests import meanings
 from mlu_patcher.source.read.outliner import outline_of_tree
@@ -20,14 +29,13 @@ _ANNOTATION = re.compile(r"[\w.]+(\[| ?\|)[\w.\[\], |]+", re.ASCII)  # As in "li
 _SETTERS = ("setattr", "__setattr__", "register_buffer", "register_parameter", "add_module")
 _MOCKERS = ("patch.object", "monkeypatch.setattr")
 _UNRELATED_PACKAGES = {*sys.stdlib_module_names, "torch", "numpy"}
-TOO_DEEP = "it is nested too deeply"
 
 
 def scan(text: str, package: str) -> Facts:
     try:
         return _scan(text, package)
     except (RecursionError, MemoryError):
-        return Facts(problem=(1, TOO_DEEP))
+        return Facts(problem=(1, syntax.TOO_DEEP))
 
 
 def _scan(text: str, package: str) -> Facts:
@@ -79,11 +87,15 @@ class _Scanner:
         self.scopes = [_Scope([], modules=self.modules_in(tree))]
         self.stored: set[str] = set()
         self.attributes: set[tuple[str, str]] = set()
+        self.names = set(syntax.bound_names(tree.body))
+        self.own_names = self.names - {"*"}  # Until an import shows that one is another package's.
+        self.postpones_annotations = False
 
     def finish(self, tree: ast.Module, text: str) -> Facts:
         facts = self.facts
         facts.regions, facts.stored, facts.attributes = self.regions.found, sorted(self.stored), sorted(self.attributes)
-        facts.constants, facts.names = constants_of(tree, self.meanings), sorted(set(syntax.bound_names(tree.body)))
+        facts.constants, facts.names = constants_of(tree, self.meanings), sorted(self.names)
+        facts.unevaluated += self.regions.unevaluated
         facts.outline = outline_of_tree(tree, text, self.package)
         unrelated = {one.alias for one in facts.imports if one.module.partition(".")[0] in _UNRELATED_PACKAGES}
         imported = {one.alias for one in facts.imports if one.module.partition(".")[0] not in _UNRELATED_PACKAGES}
@@ -139,8 +151,10 @@ class _Scanner:
     def visit_Name(self, node: ast.Name) -> None:
         scope = self.scopes[-1]
         if not isinstance(node.ctx, ast.Store):
-            return
-        if scope.is_class:
+            may_be_own = node.id in self.own_names or "*" in self.own_names
+            if may_be_own and (binder := self.scope_of(node.id)) is not None:
+                self.facts.reads.append(Use(node.lineno, node.col_offset, node.id, binder))
+        elif scope.is_class:
             self.stored.add(node.id)
         else:
             scope.variables.add(node.id)
@@ -161,6 +175,7 @@ class _Scanner:
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> None:
         module = syntax.absolute_module(node, self.package)
+        self.postpones_annotations |= module == "__future__" and any(one.name == "annotations" for one in node.names)
         for alias in node.names:
             self.add_import(node, alias, module, alias.name, alias.asname or alias.name, binds_root=False)
 
@@ -169,8 +184,14 @@ class _Scanner:
     ) -> None:
         scope = self.scopes[-1]
         scope.imported.add(bound)
+        relative = "." * node.level + (node.module or "") if isinstance(node, ast.ImportFrom) and node.level else ""
+        if relative or module.partition(".")[0] not in ("vllm", *_UNRELATED_PACKAGES):
+            self.own_names.add(bound)
+        elif not any(one.alias == bound for one in self.facts.imports) and not scope.first_line:
+            self.own_names.discard(bound)
+        where = alias.lineno, alias.col_offset
         self.facts.imports.append(
-            Import(alias.lineno, alias.col_offset, module, name, bound, scope.first_line, span_of(node), binds_root)
+            Import(*where, module, name, bound, scope.first_line, span_of(node), binds_root, relative)
         )
 
     def visit_Attribute(self, node: ast.Attribute, value: ast.expr | None = None) -> None:
@@ -280,6 +301,7 @@ class _Scanner:
         elif first and not first.annotation:
             receiver_end = span_of(first)[2:]
         self.add_block("function", node, scope, receiver_end)
+        self.note_annotation(node.returns)
         self.visit_within(scope, node)
 
     visit_AsyncFunctionDef = visit_FunctionDef
@@ -290,10 +312,22 @@ class _Scanner:
         body = node.body[0]
         starts_its_line = not self.lines[body.lineno - 1].encode()[: body.col_offset].strip()
         lines = scope.first_line, node.lineno, syntax.first_line(body) if starts_its_line else 0, _end(node)
-        self.facts.blocks.append(Block(kind, scope.path, *lines, self.scopes[-1].is_local, receiver_end))
+        self.facts.blocks.append(
+            Block(kind, scope.path, *lines, self.scopes[-1].is_local, receiver_end, span_of(*node.body))
+        )
         self.visit_Name(ast.Name(node.name, ast.Store()))
 
+    def note_annotation(self, annotation: ast.expr | None, *, is_of_a_local: bool = False) -> None:
+        """Python evaluates none in a module that postpones them, and never that of a function's variable."""
+        if annotation and (self.postpones_annotations or is_of_a_local):
+            self.facts.unevaluated.append(span_of(annotation))
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
+        self.note_annotation(node.annotation, is_of_a_local=self.scopes[-1].is_local and not self.scopes[-1].is_class)
+        self.generic_visit(node)
+
     def visit_arg(self, node: ast.arg) -> None:
+        self.note_annotation(node.annotation)
         self.generic_visit(node)
         self.scopes[-1].variables.add(node.arg)
 

@@ -15,11 +15,12 @@ from mlu_patcher import syntax
 from mlu_patcher.check.code import rewriting
 from mlu_patcher.check.code.comparison import Comparison
 from mlu_patcher.check.code.reading.facts import Block
-from mlu_patcher.check.code.reading.plugin import Plugin, PythonFile
+from mlu_patcher.check.code.reading.plugin import PythonFile
 from mlu_patcher.check.code.reading.regions import span_of
 from mlu_patcher.check.code.scene import Scene
-from mlu_patcher.check.code.setting import EditedModule
 from mlu_patcher.check.code.typed.server import ANYTHING_ELSE
+from mlu_patcher.check.subject import Subject
+from mlu_patcher.check.workspace import EditedModule
 from mlu_patcher.manifest.patch import Edit
 from mlu_patcher.manifest.problems import Location
 from mlu_patcher.source.cache import remember
@@ -79,12 +80,12 @@ class ReleaseDocuments:
     @cached_property
     def edited(self) -> dict[str, TyDocument]:
         """By module."""
-        resolver = (self.scene.workspace.upstream or self.scene.workspace).resolver
+        resolver = self.scene.workspace.upstream.resolver
         return {
             module: TyDocument(
                 f"vllm/{path}", all_checked(edited.text), edits=dict(_new_lines(resolver.text(module), edited))
             )
-            for module, edited in self.scene.setting.edited.items()
+            for module, edited in self.scene.workspace.edited.items()
             if (path := resolver.file_of(module))
         }
 
@@ -227,7 +228,7 @@ class VisibleFiles:
     Too many files only cost time. So where a search of the text finds an import that facts do not record, all count.
     """
 
-    def __init__(self, plugin: Plugin, scenes: Sequence[Scene]) -> None:
+    def __init__(self, plugin: Subject, scenes: Sequence[Scene]) -> None:
         self._files, self._scenes = plugin.files, scenes
         self._imported_by = cache(self._find_imported)
 
@@ -260,7 +261,7 @@ class VisibleFiles:
 def _vllm_may_import_plugin(scene: Scene) -> bool:
     """As it does for some accelerators, and as an edit may make it do."""
     tree, packages = scene.workspace.resolver.trees["vllm"], sorted(scene.plugin.packages)
-    edited = (module.text.encode() for module in scene.setting.edited.values())
+    edited = (module.text.encode() for module in scene.workspace.edited.values())
     key = ("imports plugin", tree.identity, *packages)
     return _may_import(edited, packages) or remember(key, lambda: _may_import(map(tree.read, tree.paths), packages))
 

@@ -8,7 +8,7 @@ from functools import cache
 from itertools import groupby
 from pathlib import Path
 
-from mlu_patcher.check.code import stored, wording
+from mlu_patcher.check.code import wording
 from mlu_patcher.check.code.comparison import Comparison
 from mlu_patcher.check.code.members import declarer_of, may_have, vllm_ancestors
 from mlu_patcher.check.code.reading.plugin import PythonFile
@@ -24,11 +24,11 @@ from mlu_patcher.check.code.typed.queries import (
 )
 from mlu_patcher.check.code.typed.rules import ENABLED_RULES, TESTED_VERSION, misread_rules
 from mlu_patcher.check.code.typed.server import TyFailure, TySandbox
-from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.findings import ByDeclaredType, Finding, ToolFailure
 from mlu_patcher.check.workspace import is_vllm
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.problems import Location
-from mlu_patcher.source.cache import Entry, fingerprint
+from mlu_patcher.source.cache import ObjectEntry, fingerprint
 from mlu_patcher.source.read.modules import module_name
 from mlu_patcher.source.read.symbols import Symbol
 
@@ -46,7 +46,6 @@ class Inference:
         self._scenes = list(filter(None, [comparison.now, comparison.then]))
         self._visible = VisibleFiles(comparison.plugin, self._scenes)
         self._key_of_file = cache(self._find_key_of_file)
-        self.has_failed = False  # So another run may find more.
 
     def findings(self) -> Iterator[Finding]:
         files = [
@@ -59,7 +58,6 @@ class Inference:
         try:
             misread = misread_rules(self._ty) if documents else []
         except TyFailure as failure:
-            self.has_failed = True
             yield from (_failed(failure, _start_of(document)) for document in documents)
             return
         yield from self._findings_in(documents, self._ty)
@@ -67,23 +65,22 @@ class Inference:
             yield from (_not_understood(misread, _start_of(document)) for document in documents)
 
     def _findings_in(self, documents: list[TyDocument], ty: Ty) -> Iterator[Finding]:
-        shared_key = fingerprint(ty.identity, *(scene.setting.key for scene in self._scenes))
-        entries = {document.path: Entry("typed", shared_key, self._key(document)) for document in documents}
+        shared_key = fingerprint(ty.identity, *(scene.workspace.key for scene in self._scenes))
+        entries = {document.path: ObjectEntry("typed", shared_key, self._key(document)) for document in documents}
         unknown = []
         for document in documents:
             try:
-                yield from map(stored.finding_from, entries[document.path].read())
+                yield from entries[document.path].read()
             except LookupError:
                 unknown.append(document)
         outcomes = self._candidates(ty.program, unknown)
         for document in unknown:
             outcome = outcomes[document.path]
             if isinstance(outcome, TyFailure):
-                self.has_failed = True
                 yield _failed(outcome, _start_of(document))
             else:
                 found = list(FindingBuilder(self._comparison, document).findings(outcome))
-                entries[document.path].write(list(map(stored.finding_as_data, found)))
+                entries[document.path].write(found)
                 yield from found
 
     def _may_meet_vllm(self, file: PythonFile) -> bool:
@@ -138,7 +135,7 @@ def _not_understood(rules: list[str], where: Location) -> Finding:
 
 def _failed(failure: TyFailure, where: Location) -> Finding:
     message = f"ty {failure}, so {_UNSEEN} here"
-    return Finding("unresolved", message, location=where, cause=message, own_severity="error")
+    return Finding("unresolved", message, location=where, own_severity="error", details=ToolFailure())
 
 
 class FindingBuilder:
@@ -168,7 +165,7 @@ class FindingBuilder:
             return None
         reasons = list(dict.fromkeys(candidate.complaint.reason for candidate in candidates))
         finding = wording.call_mismatch(self.comparison, callee, earlier, reasons, first.where)
-        by_type = replace(finding, is_by_declared_type=True)
+        by_type = replace(finding, details=ByDeclaredType())
         # Then the object is likely to be of a subclass, whose method takes other arguments.
         return finding.as_warning("; nor did it quite fit before") if first.misfitted_before else by_type
 
@@ -192,7 +189,7 @@ class FindingBuilder:
             return finding
         if self._may_have(current, name):
             return finding.as_warning(" that source shows")
-        return replace(finding, is_by_declared_type=all(is_vllm(cls.module) for cls in classes))
+        return replace(finding, details=ByDeclaredType()) if all(is_vllm(cls.module) for cls in classes) else finding
 
     def _owner_of(self, candidate: CandidateFinding, classes: list[Symbol], name: str) -> Symbol | None:
         """The class of vLLM's that should have the attribute. None if its absence is not vLLM's doing."""
@@ -205,7 +202,7 @@ class FindingBuilder:
     def _may_have(self, cls: Symbol, name: str) -> bool:
         """The lines that an edit has brought cannot vouch for themselves."""
         upstream = self.now.workspace.upstream
-        if self.document.file or upstream is None:
+        if self.document.file:
             return may_have(self.now.resolver, cls, name)
         unedited = upstream.target(wording.target_of(cls)).symbol
         return unedited is not None and unedited.kind == "class" and may_have(upstream.resolver, unedited, name)

@@ -59,7 +59,7 @@ class ShadowedDefaults:
         """Those of upstream's that the edits leave as they are."""
         if not is_vllm(slot.holder.module):
             return []
-        upstream = self._workspace.upstream or self._workspace
+        upstream = self._workspace.upstream
         stock, read = _traced(upstream, slot)
         edited = [text for one in read if (text := self._workspace.resolver.text(one)) != upstream.resolver.text(one)]
         if not stock or not edited:

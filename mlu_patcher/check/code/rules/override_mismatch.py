@@ -1,38 +1,23 @@
-"""Methods and functions that take the place of vLLM's: in subclasses, in replacement classes and by assignment."""
+"""A method, or a function that is assigned into vLLM, that does not accept the calls which vLLM's does."""
 
 from collections.abc import Iterator
-from itertools import takewhile
 from typing import NamedTuple
 
 from mlu_patcher.check.code import wording
 from mlu_patcher.check.code.comparison import Comparison, StandIn
 from mlu_patcher.check.code.members import (
     called_like,
-    has_unread_vllm_base,
     keeps_its_signature,
-    own_member,
-    vllm_ancestors,
-    vllm_member,
 )
+from mlu_patcher.check.code.overrides import Override, earlier_stand_in, overrides_in
 from mlu_patcher.check.code.reading.facts import Block
 from mlu_patcher.check.code.reading.plugin import PythonFile
 from mlu_patcher.check.code.scene import Scene
 from mlu_patcher.check.findings import Finding
-from mlu_patcher.check.workspace import is_vllm
+from mlu_patcher.check.rule import rule
 from mlu_patcher.manifest import fit
 from mlu_patcher.manifest.fit import ParameterMismatch
 from mlu_patcher.source.read.symbols import Symbol, shape_of
-
-_OWN_BUSINESS = ("__new__", "__init_subclass__", "__post_init__")
-
-
-class _Lineage(NamedTuple):
-    """A class of the plugin's, with the class whose members it takes the place of, in each release."""
-
-    file: PythonFile
-    block: Block
-    now: Symbol
-    then: Symbol | None  # None where there is nothing to compare with.
 
 
 class _OtherKind(NamedTuple):
@@ -48,45 +33,31 @@ class _OtherKind(NamedTuple):
 _Reason = ParameterMismatch | _OtherKind
 
 
-def findings(comparison: Comparison) -> Iterator[Finding]:
-    subclasses = set()
-    for file, block, cls in comparison.classes:
-        if vllm_ancestors(comparison.now.resolver, cls):
-            subclasses.add((file, block.line))
-            then = comparison.earlier(file, block.line)
-            earlier = then.symbol_of(file, block) if then else None
-            for holder, holder_block in [(file, block), *_mixins_of(comparison, cls)]:
-                yield from _of_methods(comparison, _Lineage(holder, holder_block, cls, earlier))
+@rule("override-mismatch", "error", needs_baseline=True)
+def find(comparison: Comparison) -> Iterator[Finding]:
+    for override in comparison.once(overrides_in):
+        file, block, ours, theirs, earlier, _ = override
+        if block.path[-1] == "__init__":
+            yield from _of_constructor(comparison, override)
+        elif theirs and (reasons := _new_reasons(theirs, earlier, ours, in_class=True)):
+            yield _mismatch(comparison, theirs, earlier, reasons, file, block)
     for stand_in in comparison.stand_ins(comparison.now):
-        if stand_in.file in comparison.plugin.checked and (stand_in.file, stand_in.block.line) not in subclasses:
+        if stand_in.block.kind == "function" and stand_in.file in comparison.plugin.checked:
             yield from _of_stand_in(comparison, stand_in)
-
-
-def _mixins_of(comparison: Comparison, cls: Symbol) -> Iterator[tuple[PythonFile, Block]]:
-    """The plugin's classes that come before vLLM's among its bases, and have no base in vLLM themselves."""
-    resolver = comparison.now.resolver
-    for base in takewhile(lambda base: not is_vllm(base.module), resolver.classes.source_ancestors(cls)[1:]):
-        file = comparison.plugin.files.get(base.module)
-        if file and file in comparison.plugin.checked and not vllm_ancestors(resolver, base):
-            yield from ((file, block) for block in file.facts.blocks if block.first_line == base.definition.first_line)
 
 
 def _of_stand_in(comparison: Comparison, stand_in: StandIn) -> Iterator[Finding]:
     file, block = stand_in.file, stand_in.block
     theirs, ours = comparison.now.follow(stand_in.target).symbol, comparison.now.symbol_of(file, block)
     then = comparison.earlier(file, block.line)
-    before = [one for one in (comparison.stand_ins(then) if then else []) if one.is_same(stand_in)]
-    earlier = then.follow(before[0].target).symbol if then and before else None
+    before = earlier_stand_in(stand_in, comparison)
+    earlier = then.follow(before.target).symbol if then and before else None
     if theirs is None or ours is None:
         return
-    if theirs.kind == ours.kind == "class":
-        earlier = earlier if earlier and earlier.kind == "class" else None
-        yield from _of_methods(comparison, _Lineage(file, block, theirs, earlier))
-        return
     in_class, target = stand_in.owner.kind == "class", theirs
-    if in_class and then and earlier:
+    if in_class and then and before and earlier:
         theirs = called_like(comparison.now.resolver, stand_in.owner, theirs)
-        earlier = called_like(then.resolver, before[0].owner, earlier)
+        earlier = called_like(then.resolver, before.owner, earlier)
     if theirs is target and not stand_in.is_by_hand:  # The patch's own check has compared these two.
         return
     if reasons := _new_reasons(theirs, earlier, ours, in_class=in_class, takes_on_binding=True):
@@ -104,40 +75,16 @@ def _given_callers(finding: Finding, stand_in: StandIn, theirs: Symbol, reasons:
     return finding
 
 
-def _of_methods(comparison: Comparison, lineage: _Lineage) -> Iterator[Finding]:
-    file, now, then = lineage.file, comparison.now, comparison.then
-    cls = now.symbol_of(file, lineage.block)
-    for block in file.facts.blocks:
-        name = block.path[-1]
-        is_member = block.path[:-1] == lineage.block.path and lineage.block.line < block.line <= lineage.block.last_line
-        ours = own_member(now.resolver, cls, name) if cls and is_member and name not in _OWN_BUSINESS else None
-        if ours is None or ours.kind != "function" or ours.definition.first_line != block.first_line:
-            continue
-        theirs = vllm_member(now.resolver, lineage.now, name)
-        is_comparable = comparison.earlier(file, block.line) is not None
-        earlier = vllm_member(then.resolver, lineage.then, name) if then and lineage.then and is_comparable else None
-        if theirs and earlier and then and lineage.then:
-            theirs = called_like(now.resolver, lineage.now, theirs)
-            earlier = called_like(then.resolver, lineage.then, earlier)
-        if name == "__init__":
-            yield from _of_constructor(comparison, lineage, block, theirs, earlier, ours)
-        elif theirs and (reasons := _new_reasons(theirs, earlier, ours, in_class=True)):
-            yield _mismatch(comparison, theirs, earlier, reasons, file, block)
-        elif theirs is None and earlier and not has_unread_vllm_base(now.resolver, lineage.now):
-            yield _orphan(comparison, earlier, file, block)
-
-
-def _of_constructor(
-    comparison: Comparison, lineage: _Lineage, block: Block, theirs: Symbol | None, earlier: Symbol | None, ours: Symbol
-) -> Iterator[Finding]:
+def _of_constructor(comparison: Comparison, override: Override) -> Iterator[Finding]:
     """A subclass may take what it likes. One that took what its base did is probably made by vLLM."""
+    file, block, ours, theirs, earlier, _ = override
     if theirs is None or earlier is None:
         return
     took_the_same = all(map(_is_absorbed, _reasons(earlier, ours, in_class=True)))
     if took_the_same and (reasons := _new_reasons(theirs, earlier, ours, in_class=True)):
-        finding = _mismatch(comparison, theirs, earlier, reasons, lineage.file, block)
-        calls = (call.chain for file in comparison.plugin.files.values() for call in file.facts.calls)
-        is_made_by_plugin = any(chain.rpartition(".")[2] == lineage.block.path[-1] for chain in calls)
+        finding = _mismatch(comparison, theirs, earlier, reasons, file, block)
+        calls = (call.chain for other in comparison.plugin.files.values() for call in other.facts.calls)
+        is_made_by_plugin = any(chain.rpartition(".")[2] == block.path[-2] for chain in calls)
         yield finding.as_warning(", which matters if vLLM makes this class") if is_made_by_plugin else finding
 
 
@@ -215,11 +162,3 @@ def _mismatch(
     if all(name and not comparison.now.passes_keyword(name) for name in map(_optional_that_it_lacks, reasons)):
         return finding.as_warning(", though vLLM does not pass that by name")
     return finding if any(_is_sure(reason, ours) for reason in reasons) else finding.as_warning("")
-
-
-def _orphan(comparison: Comparison, earlier: Symbol, file: PythonFile, block: Block) -> Finding:
-    gone = wording.attribute_missing(comparison, wording.target_of(earlier), file.location(block.line))
-    message = (
-        f"`{'.'.join(block.path[-2:])}` overrode `{wording.short(earlier)}`, which is gone, so vLLM no longer calls it"
-    )
-    return gone.reworded("override-orphaned", message)

@@ -40,13 +40,18 @@ class _Constructor(NamedTuple):
     is_assigned: bool  # To vLLM's own class, whose bases it may still call.
 
 
-def findings(comparison: Comparison) -> Iterator[Finding]:
+def newly_set(comparison: Comparison) -> Iterator[Finding]:
+    """What vLLM's `__init__` has begun to set, where one of the project's runs instead."""
     if then := comparison.then:
         for constructor in [*_of_subclasses(comparison, then), *_of_patches(comparison, then)]:
             yield from _unset_attributes(comparison, then, constructor)
-        for file, block, cls in comparison.classes:
-            if earlier := comparison.earlier(file, block.line) and then.symbol_of(file, block):
-                yield from _no_longer_set(comparison, then, file, cls, earlier)
+
+
+def no_longer_set(comparison: Comparison) -> Iterator[Finding]:
+    for file, block, cls in comparison.classes:
+        then = comparison.earlier(file, block.line)
+        if then and (earlier := then.symbol_of(file, block)):
+            yield from _no_longer_set(comparison, then, file, cls, earlier)
 
 
 def _no_longer_set(
@@ -114,12 +119,15 @@ def _unset_attributes(comparison: Comparison, then: Scene, constructor: _Constru
     replaced = {str(now.follow(stand_in.target).symbol) for stand_in in comparison.stand_ins(now)}
     readers = _inherited_readers(now.resolver, cls, replaced) if unset else {}
     for name in sorted(unset):
+        member = Target(theirs.module, (*theirs.path[:-1], name))
+        if name in readers and comparison.gives_member(member, by_constructor=False):
+            continue
         finding = Finding(
             "attribute-missing",
             f"`{wording.short(theirs)}` now sets `{name}`, and `{wording.short(ours)}` neither calls it nor sets that",
             f"vLLM's `{wording.short(readers[name])}` reads `{name}`" if name in readers else "",
             location=file.location(ours.definition.first_line),
-            name=f"{theirs.module}:{'.'.join(theirs.path[:-1])}.{name}",
+            name=str(member),
             cause=f"`{theirs}` sets new attributes",
             related=now.workspace.place("defined at", theirs),
         )

@@ -1,4 +1,4 @@
-"""Attributes that a subclass sets for vLLM to read, and that its bases no longer have."""
+"""A method that overrides, or an attribute that a subclass sets for vLLM to read, which its bases no longer have."""
 
 import re
 from collections.abc import Iterator
@@ -13,15 +13,24 @@ from mlu_patcher.check.code.members import (
     vllm_ancestors,
     vllm_declarer_of,
 )
+from mlu_patcher.check.code.overrides import overrides_in
 from mlu_patcher.check.code.reading.plugin import PythonFile
 from mlu_patcher.check.code.scene import Scene
 from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.rule import rule
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.source.read.outline import Scope
 from mlu_patcher.source.read.symbols import Symbol
 
 
-def findings(comparison: Comparison) -> Iterator[Finding]:
+@rule("override-orphaned", "warning")
+def find(comparison: Comparison) -> Iterator[Finding]:
+    for file, block, _, theirs, earlier, cls in comparison.once(overrides_in):
+        is_gone = theirs is None and block.path[-1] != "__init__"
+        if is_gone and earlier and not has_unread_vllm_base(comparison.now.resolver, cls):
+            gone = wording.attribute_missing(comparison, wording.target_of(earlier), file.location(block.line))
+            overrode = f"`{'.'.join(block.path[-2:])}` overrode `{wording.short(earlier)}`"
+            yield gone.reworded("override-orphaned", f"{overrode}, which is gone, so vLLM no longer calls it")
     for file, block, cls in comparison.classes:
         then = comparison.earlier(file, block.line)
         earlier = then.symbol_of(file, block) if then else None

@@ -1,4 +1,4 @@
-"""What a base class newly asks of the plugin's subclasses."""
+"""A concrete subclass that lacks an abstract method of its base in vLLM."""
 
 from collections.abc import Iterator
 
@@ -8,6 +8,7 @@ from mlu_patcher.check.code.members import vllm_ancestors
 from mlu_patcher.check.code.reading.facts import Block
 from mlu_patcher.check.code.reading.plugin import PythonFile
 from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.rule import rule
 from mlu_patcher.check.workspace import is_vllm
 from mlu_patcher.source.read.outline import Scope
 from mlu_patcher.source.read.resolver import Resolver
@@ -15,40 +16,14 @@ from mlu_patcher.source.read.symbols import Symbol
 from mlu_patcher.syntax import last_name
 
 
-def findings(comparison: Comparison) -> Iterator[Finding]:
+@rule("abstract-missing", "error", needs_baseline=True)
+def find(comparison: Comparison) -> Iterator[Finding]:
     resolver = comparison.now.resolver
     bases = {base.name for _, _, cls in comparison.classes for base in resolver.classes.ancestors(cls)[1:]}
     for file, block, cls in comparison.classes:
         then = comparison.earlier(file, block.line)
         earlier = then.symbol_of(file, block) if then else None
-        yield from _bases_that_are_functions(comparison, file, block, cls, earlier)
         yield from _abstract_methods(comparison, file, block, cls, earlier, is_a_base=str(cls) in bases)
-
-
-def _bases_that_are_functions(
-    comparison: Comparison, file: PythonFile, block: Block, cls: Symbol, earlier: Symbol | None
-) -> Iterator[Finding]:
-    known = _function_bases(comparison.then.resolver, earlier) if comparison.then and earlier else []
-    for base in [] if known else _function_bases(comparison.now.resolver, cls):
-        message = f"`{wording.short(base)}` is a function, so `{block.path[-1]}` cannot inherit from it"
-        yield Finding(
-            "kind-mismatch",
-            message,
-            location=file.location(block.line),
-            name=str(base),
-            cause=f"`{base}` is a function, not a class",
-            related=comparison.now.workspace.place("defined at", base),
-        )
-
-
-def _function_bases(resolver: Resolver, cls: Symbol) -> list[Symbol]:
-    """A decorator could turn a function into a class."""
-    bases = [resolver.reference(cls.module, reference).symbol for reference in cls.definition.bases]
-    return [
-        base
-        for base in bases
-        if base and base.kind == "function" and is_vllm(base.module) and not base.definition.decorators
-    ]
 
 
 def _abstract_methods(

@@ -1,0 +1,55 @@
+"""The rules about a project's Python. Each is a module in `rules` that is named after its code and registers itself."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+
+from mlu_patcher.check.code.comparison import Comparison
+from mlu_patcher.check.findings import SEVERITIES, Finding
+from mlu_patcher.manifest.codes import Severity, rule_codes
+
+Finder = Callable[[Comparison], Iterable[Finding]]
+
+
+@dataclass(frozen=True)
+class Rule:
+    code: str
+    find: Finder
+    raises: str  # The exception that the code would raise, so that a `try` which catches it counts as ready for that.
+    is_about_absence: bool  # So that a `hasattr` of the name counts as ready for it.
+    needs_baseline: bool  # With none, its errors are warnings: the code may have worked like that all along.
+
+
+_RULES: dict[str, Rule] = {}
+
+
+def rule(
+    code: str, severity: Severity, *, raises: str = "", is_about_absence: bool = False, needs_baseline: bool = False
+) -> Callable[[Finder], Finder]:
+    """Registers the function that it decorates, which yields the findings with this code."""
+
+    def register(find: Finder) -> Finder:
+        if find.__module__ != _module_of(code):
+            raise ValueError(f"the rule `{code}` belongs in the module {_module_of(code)}")
+        if SEVERITIES.setdefault(code, severity) != severity:
+            raise ValueError(f"`{code}` has another severity for patches")
+        _RULES[code] = Rule(code, find, raises, is_about_absence, needs_baseline)
+        return find
+
+    return register
+
+
+@cache
+def rule_for(code: str) -> Rule:
+    import_module(_module_of(code))
+    return _RULES[code]
+
+
+def all_rules() -> list[Rule]:
+    """No rule depends on another, so their order does not matter."""
+    return list(map(rule_for, rule_codes()))
+
+
+def _module_of(code: str) -> str:
+    return f"mlu_patcher.check.code.rules.{code.replace('-', '_')}"
