@@ -13,11 +13,11 @@ from pathlib import Path
 
 from ty import find_ty_bin
 
+from mlu_patcher.analysis.names.resolver import module_name
+from mlu_patcher.analysis.release import Release
+from mlu_patcher.analysis.search import Catalog
 from mlu_patcher.cache_folder import ANALYSES, SETS
-from mlu_patcher.check.workspace import Workspace
 from mlu_patcher.manifest.names import parse_target
-from mlu_patcher.source.read.catalog import Catalog
-from mlu_patcher.source.read.modules import module_name
 from mlu_patcher.source.releases import Releases
 from tests.support.ascend import download_ascend
 from tests.support.vllm_mlu import FUNCTIONS, write_copies
@@ -143,7 +143,7 @@ def more_functions(count):
         for path, _ in catalog.blocks(file)
         if len(path) == 2 and not path[1].startswith("_")
     }
-    here = Workspace(Releases().one("0.11.2"))
+    here = Release(Releases().one("0.11.2"))
     drawn = random.Random(0).sample(sorted(found - set(FUNCTIONS)), 2 * count)
     symbols = ((target, here.target(parse_target(target)).symbol) for target in drawn)
     return list(islice((target for target, symbol in symbols if str(symbol) == target), count))

@@ -7,11 +7,11 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.runtime import IMPORT_COST, stock_import
-from mlu_patcher.authoring.templates import starting_edit
-from mlu_patcher.authoring.yaml_writing import new_manifest
-from mlu_patcher.check.workspace import Workspace
+from mlu_patcher.analysis.release import Release
+from mlu_patcher.convert.new import starting_edit
 from mlu_patcher.manifest.names import parse_target
 from mlu_patcher.source.releases import Releases
+from mlu_patcher.writing.yaml_writing import new_manifest
 from tests.real_vllm.environment import real_vllm
 from tests.support.edits import edit
 from tests.support.world import World, write_files
@@ -48,12 +48,12 @@ def calls(scratch):
 
 def write_edits(folder, targets, version):
     """Each adds a statement, and one in each manifest calls a helper of that manifest's own."""
-    workspace = Workspace(Releases().one(version))
+    release = Release(Releases().one(version))
     for part in range(MANIFESTS):
         entries = []
         for target in targets[part::MANIFESTS]:
             using = None if entries else {"helper": ".mine:helper"}
-            start = starting_edit(parse_target(target), workspace)
+            start = starting_edit(parse_target(target), release)
             change = start._replace(operation="before", code="helper()" if using else "_edited = True")
             entries.append({"target": target, "using": using, "edits": [change]})
         write_files(folder / f"part{part}", {"all.yaml": new_manifest(entries), "mine.py": "def helper(): ..."})

@@ -11,14 +11,9 @@ FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in (ROOT / "mlu_patcher").rglob("*.py")
 }
-MAY_IMPORT = {
-    "manifest": set(),
-    "editing": {"manifest"},
-    "runtime": {"manifest", "editing"},
-    "source": {"manifest"},
-    "check": {"manifest", "editing", "source"},
-    "authoring": {"manifest", "editing", "source", "check"},
-}
+_SHARED = ["pycode", "manifest", "edits"]
+_TOOLS = [*_SHARED, "merge", "source", "analysis", "check", "writing", "rebase", "convert"]
+MAY_IMPORT = {"runtime": set(_SHARED), **{package: set(_TOOLS[:index]) for index, package in enumerate(_TOOLS)}}
 
 
 def imports_of(module):

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from mlu_patcher.manifest.codes import PATCH_CODES, Severity
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.manifest.problems import Location
+from mlu_patcher.manifest.problems import Location, Related
 from mlu_patcher.source.trees import Provenance
 
 Status = Literal["ok", "skipped", "warning", "error"]
@@ -28,11 +28,6 @@ def ignored_on(line: str) -> list[str]:
     """The codes that a comment on this line of Python lowers to notes."""
     comment = re.search(r"#\s*mlu-patcher:\s*ignore\[([^]]*)]", line)
     return comment[1].replace(",", " ").split() if comment else []
-
-
-class Related(NamedTuple):
-    label: str
-    location: Location
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 
-from mlu_patcher.check.code.comparison import Comparison
+from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.findings import SEVERITIES, Finding
 from mlu_patcher.manifest.codes import Severity, rule_codes
 
-Finder = Callable[[Comparison], Iterable[Finding]]
+Finder = Callable[[Upgrade], Iterable[Finding]]
 
 
 @dataclass(frozen=True)
@@ -52,4 +52,4 @@ def all_rules() -> list[Rule]:
 
 
 def _module_of(code: str) -> str:
-    return f"mlu_patcher.check.code.rules.{code.replace('-', '_')}"
+    return f"mlu_patcher.check.rules.{code.replace('-', '_')}"

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
-from mlu_patcher.check.loading import load_plugin, load_subject
+from mlu_patcher.analysis.loading import load_plugin, load_project
+from mlu_patcher.analysis.project import Project
+from mlu_patcher.analysis.release import Baselines
 from mlu_patcher.check.report import CheckReport, check
-from mlu_patcher.check.subject import Subject
-from mlu_patcher.check.workspace import Baselines
-from mlu_patcher.cli import check_github, check_json, check_markdown, check_text, options, terminal
+from mlu_patcher.cli import check_formats, check_text, options, terminal
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.discovery import ENTRY_POINT_GROUP, NoManifest
 from mlu_patcher.source.releases import Releases
@@ -51,40 +51,44 @@ def command(
     if based_on is not None and not paths:
         raise click.UsageError("--based-on needs a PATH, such as your plugin's package")
     try:
-        report = _report(_subject(paths, based_on), specs, options.releases(offline, repo), ignore_guards)
+        report = _report(_project(paths, based_on), specs, options.releases(offline, repo), ignore_guards)
     except PatchError as error:
         if output == "github":
-            terminal.show(check_github.render_failure(error))
+            terminal.show(check_formats.failure_as_annotations(error))
         raise
     if output == "json":
-        terminal.show_json(check_json.as_json(report))
+        terminal.show_json(check_formats.as_json(report))
     else:
-        render = {"text": check_text.render, "markdown": check_markdown.render, "github": check_github.render}
+        render = {
+            "text": check_text.render,
+            "markdown": check_formats.as_markdown,
+            "github": check_formats.as_annotations,
+        }
         terminal.show(render[output](report))
     sys.exit(any(result.has("error") or (strict and result.has("warning")) for result in report.results))
 
 
-def _report(subject: Subject, specs: tuple[str, ...], releases: Releases, ignore_guards: bool) -> CheckReport:
+def _report(project: Project, specs: tuple[str, ...], releases: Releases, ignore_guards: bool) -> CheckReport:
     baselines = Baselines(releases)
-    if subject.based_on is not None:
-        baselines.open_todays(subject.based_on)
+    if project.based_on is not None:
+        baselines.open_todays(project.based_on)
     chosen = {}  # By label, so that a release that two specs name is checked once.
     for spec in specs or [None]:
-        for release in releases.select(spec, subject.patches):
+        for release in releases.select(spec, project.patches):
             chosen[release.label] = release
-    return check(subject, list(chosen.values()), baselines, ignore_guards=ignore_guards)
+    return check(project, list(chosen.values()), baselines, ignore_guards=ignore_guards)
 
 
-def _subject(paths: tuple[Path, ...], based_on: str | None) -> Subject:
+def _project(paths: tuple[Path, ...], based_on: str | None) -> Project:
     if based_on is not None:
         return load_plugin(paths, based_on, terminal.warn)
     try:
-        subject = load_subject(paths, terminal.warn)
+        project = load_project(paths, terminal.warn)
     except NoManifest as error:
         raise PatchError(f"{error}\nTo check its Python, say `--based-on` the vLLM that it works with today.") from None
-    if subject.is_discovered and all(patch.is_shipped for patch in subject.patches):
+    if project.is_discovered and all(patch.is_shipped for patch in project.patches):
         raise PatchError(
             f"there is no patch of yours to check in ./patches, in a `{ENTRY_POINT_GROUP}` entry point or on "
             "MLU_PATCHER_PATH\nGive your set's folder as a PATH."
         )
-    return subject
+    return project

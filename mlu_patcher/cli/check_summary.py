@@ -1,25 +1,120 @@
-"""A report folded for people: the parts that every readable format shows."""
+"""A report folded for people: the parts that every readable format shows, with findings gathered by their cause."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
 from mlu_patcher._other_packages import waits_for_vllm
-from mlu_patcher.check.findings import MOST_SEVERE_FIRST, Finding, ReleaseResult, listed
+from mlu_patcher.analysis.project import Project
+from mlu_patcher.check.findings import MOST_SEVERE_FIRST, Finding, ReleaseResult, listed, worst
 from mlu_patcher.check.report import CheckReport
-from mlu_patcher.check.subject import Subject
-from mlu_patcher.cli.check_causes import Cause, causes, line_of
 from mlu_patcher.cli.terminal import consecutive, counted
 from mlu_patcher.manifest.codes import MISFITS
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.plan import describe_guess
-from mlu_patcher.manifest.problems import short_path
+from mlu_patcher.manifest.problems import Location, short_path
+from mlu_patcher.pycode.syntax import last_name
 from mlu_patcher.source.trees import DEFAULT_INDEX
-from mlu_patcher.syntax import last_name
 
 _MOST_SKIPPED_NAMED = 20
+
+
+@dataclass
+class Cause:
+    """One change of vLLM's, and the places that it breaks, each as its first release has it."""
+
+    places: dict[tuple[Location, str], Finding] = field(default_factory=dict)
+    positions: list[int] = field(default_factory=list)  # Of the releases that have it.
+    patches: dict[Patch, None] = field(default_factory=dict)  # Those that reach a place.
+
+    @cached_property
+    def finding(self) -> Finding:
+        """The one that speaks for all."""
+        return worst(self.places.values())
+
+    @property
+    def headline(self) -> str:
+        return self.finding.message if len(self.places) == 1 else self.finding.cause
+
+    @property
+    def advice(self) -> str:
+        """The help, if it is the same for every place."""
+        return self.finding.help if len({one.help for one in self.places.values()}) == 1 else ""
+
+    def notes(self) -> Iterator[tuple[str, str]]:
+        """Labelled lines that say what vLLM changed."""
+        finding = self.finding
+        yield from finding.labelled_signatures
+        yield from ((label, f"{short_path(where.file)}:{where.line}") for label, where in finding.related)
+        if self.patches:
+            yield "reached by", listed((patch.id for patch in self.patches), 3)
+        if finding.code == "import-missing" and len({one.name for one in self.places.values()}) > 1:
+            yield from self._new_homes()
+        else:
+            yield from (("help", text) for text in dict.fromkeys(one.help for one in self.places.values()) if text)
+            yield from (("or", other) for other in finding.suggestions[1:])
+
+    def place_lines(self) -> Iterator[tuple[str, str]]:
+        """Where, and what is particular there. Places in one file that have nothing particular share a line."""
+        lines: dict[tuple[str, str], dict[int, None]] = {}
+        for (where, _), finding in sorted(self.places.items(), key=lambda place: place[0]):
+            lines.setdefault((short_path(where.file), self._detail(finding)), {})[where.line] = None
+        for (file, detail), numbers in lines.items():
+            yield f"{file}:{', '.join(map(str, numbers))}", detail
+
+    def _detail(self, finding: Finding) -> str:
+        particular = finding.message if finding.particular is None else finding.particular
+        if particular == finding.cause:
+            particular = ""
+        if finding.severity == self.finding.severity:
+            return particular
+        return f"{finding.severity}: {particular}" if particular else finding.severity
+
+    def _new_homes(self) -> Iterator[tuple[str, str]]:
+        """For the names of a module that is gone."""
+        names: dict[str, dict[str, None]] = {}
+        for finding in self.places.values():
+            old_name = finding.name.rpartition(":")[2]
+            module, _, new_name = "".join(finding.suggestions[:1]).partition(":")
+            label = old_name if new_name in ("", old_name) else f"{old_name}` as `{new_name}"
+            names.setdefault(module, {})[label] = None
+        for module, moved in sorted(names.items(), key=lambda item: not item[0]):
+            every = listed(moved, len(moved))
+            yield ("help", f"`{module}` now has {every}") if module else ("no new home is known for", every)
+
+
+def causes(report: CheckReport) -> list[Cause]:
+    found: dict[str, Cause] = {}
+    for position, release in enumerate(report.results):
+        carriers: dict[Location | None, list[Patch]] = {}
+        for result in release.patches:
+            for finding in result.findings:
+                carriers.setdefault(line_of(finding), []).append(result.patch)
+        for finding in release.findings:
+            assert finding.location is not None
+            cause = found.setdefault(finding.cause, Cause())
+            cause.places.setdefault((finding.location, finding.name), finding)
+            cause.positions = sorted({*cause.positions, position})
+            cause.patches.update(dict.fromkeys(carriers.get(line_of(finding), ())))
+    return list(found.values())
+
+
+def causes_among(findings: Iterable[Finding]) -> list[Cause]:
+    """For one release."""
+    found: dict[str, Cause] = {}
+    for finding in findings:
+        assert finding.location is not None
+        found.setdefault(finding.cause, Cause()).places.setdefault((finding.location, finding.name), finding)
+    return list(found.values())
+
+
+def line_of(finding: Finding) -> Location | None:
+    """The line of the user's Python that a finding is about. A patch's own check names it as a related place."""
+    where = next((where for label, where in finding.related if label == "used at"), finding.location)
+    return Location(where.file, where.line) if where else None
 
 
 @dataclass
@@ -53,7 +148,7 @@ def _folded_findings(report: CheckReport) -> list[Folded]:
     """A finding that recurs is shown once, as its first release has it. One in the user's code is shown there."""
     folded: dict[object, Folded] = {}
     in_code = [{(line_of(one), last_name(one.name)) for one in release.findings} for release in report.results]
-    for index, patch in enumerate(report.subject.patches):
+    for index, patch in enumerate(report.project.patches):
         for position, release in enumerate(report.results):
             for finding in release.patches[index].findings:
                 if (line_of(finding), last_name(finding.name)) in in_code[position]:
@@ -83,9 +178,9 @@ def _folding_key(patch: Patch, finding: Finding) -> object:
 def matrix(report: CheckReport) -> Matrix:
     """Patches against releases. Neighbouring releases on which every patch fares the same share a column."""
     groups = [list(run) for _, run in groupby(report.results, lambda release: [r.status for r in release.patches])]
-    widest, repeats = report.widest_guards, Counter(patch.id for patch in report.subject.patches)
+    widest, repeats = report.widest_guards, Counter(patch.id for patch in report.project.patches)
     rows = []
-    for index, patch in enumerate(report.subject.patches):
+    for index, patch in enumerate(report.project.patches):
         name = patch.id if repeats[patch.id] == 1 else f"{patch.id} ({patch.manifest.name}:{patch.location.line})"
         rows.append((name, [str(group[0].patches[index].status) for group in groups], widest[patch] or "none"))
     return Matrix(list(map(span, groups)), rows)
@@ -99,7 +194,7 @@ def span(releases: Sequence[ReleaseResult]) -> str:
 
 def remarks(report: CheckReport) -> Iterator[str]:
     """What a reader should know that is no finding."""
-    can_drift = [patch for patch in report.subject.patches if not patch.action.creates_target or patch.watch]
+    can_drift = [patch for patch in report.project.patches if not patch.action.creates_target or patch.watch]
     unbased = [patch for patch in can_drift if not patch.based_on]
     if unbased:
         yield f"Drift is not checked for {counted(len(unbased), 'patch')} without `based_on`."
@@ -108,9 +203,9 @@ def remarks(report: CheckReport) -> Iterator[str]:
     for release in (release for release in report.results if release.guessed):
         ids = listed(dict.fromkeys(patch.id for patch in release.guessed))
         yield describe_guess(release.label, f"the `vllm` guards of {ids}") + "."
-    if waiting := [patch.id for patch in report.subject.patches if waits_for_vllm(patch.target.package)]:
+    if waiting := [patch.id for patch in report.project.patches if waits_for_vllm(patch.target.package)]:
         yield f"Only a process that imports vLLM gets {listed(waiting)}: that package cannot start mlu-patcher."
-    yield from undiscovered(report.subject)
+    yield from undiscovered(report.project)
     sources = [report.baseline_source, *(release.provenance for release in report.results)]
     for source in filter(None, dict.fromkeys(sources)):
         how = f"as {source.installer} chooses" if source.installer else "cached, and not compared with the index"
@@ -124,20 +219,20 @@ def _skipped_in(release: ReleaseResult) -> list[str]:
     return list(dict.fromkeys(result.patch.id for result in release.patches if result.patch.full_id not in in_use))
 
 
-def undiscovered(subject: Subject) -> Iterator[str]:
-    for patch_set in subject.undiscovered:
+def undiscovered(project: Project) -> Iterator[str]:
+    for patch_set in project.undiscovered:
         first = patch_set.manifests[0]
         path = short_path(first if first.stem == patch_set.name else patch_set.folder)
         yield f"The runtime would not discover {path}: add it to MLU_PATCHER_PATH, or register it as an entry point."
 
 
 def closing_count(report: CheckReport) -> str:
-    patches, results = report.subject.patches, report.results
-    parts = [counted(report.files, "file")] if report.subject.based_on else []
+    patches, results = report.project.patches, report.results
+    parts = [counted(report.files, "file")] if report.project.based_on else []
     if patches or not parts:
         parts.append(counted(len(patches), "patch"))
     against = f"vLLM {results[0].label}" if len(results) == 1 else f"{len(results)} vLLM releases"
-    if len(results) == 1 and (patches or not report.subject.based_on):
+    if len(results) == 1 and (patches or not report.project.based_on):
         ok = sum(result.status == "ok" for result in results[0].patches)
         skipped = sum(bool(result.skipped) for result in results[0].patches)
         against += f" ({ok} ok, {skipped} skipped)"

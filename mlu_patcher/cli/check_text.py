@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.report import CheckReport
 from mlu_patcher.cli import check_summary as summary
-from mlu_patcher.cli.check_causes import Cause
+from mlu_patcher.cli.check_summary import Cause
 from mlu_patcher.cli.diagnostics import diagnostic, heading, note, place
 from mlu_patcher.cli.layout import Entry, Paragraph
 from mlu_patcher.cli.terminal import bold, coloured, conclusion, counted, diff_lines, fits, plain, prose, table
@@ -32,7 +32,7 @@ def render(report: CheckReport) -> Iterator[str]:
             yield from (*_of_code(entry, report), "")
         elif entry is brief[-1]:
             yield from (*_stale_copies(brief), "")
-    if len(report.results) > 1 and report.subject.patches:
+    if len(report.results) > 1 and report.project.patches:
         yield from (*_matrix(report), "")
     yield from map(prose, summary.remarks(report))
     yield conclusion(summary.closing_count(report))

@@ -9,20 +9,20 @@ from pathlib import Path
 
 import click
 
-from mlu_patcher.check.loading import load_subject
+from mlu_patcher.analysis.loading import load_project
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.discovery import discover
 
 
 def ids(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
     """With its set in front, an id is offered only if no bare one fits, so that each patch is listed once."""
-    patches = cache(lambda: load_subject([]).patches)
+    patches = cache(lambda: load_project([]).patches)
     bare = _starting_with(typed, lambda: [patch.id for patch in patches()])
     return bare or _starting_with(typed, lambda: [patch.full_id for patch in patches()])
 
 
 def targets(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    return _starting_with(typed, lambda: [str(patch.target) for patch in load_subject([]).patches])
+    return _starting_with(typed, lambda: [str(patch.target) for patch in load_project([]).patches])
 
 
 def sets(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
@@ -32,8 +32,8 @@ def sets(context: click.Context, parameter: click.Parameter, typed: str) -> list
 def _set_names(context: click.Context) -> list[str]:
     if "paths" in (parameter.name for parameter in context.command.params):
         paths = list(map(Path, context.args))  # Click leaves them unparsed, since `--set` has no value yet.
-        subject = load_subject(paths)
-        return [patch.patch_set.name for patch in (subject.patches if paths else subject.with_neighbours)]
+        project = load_project(paths)
+        return [patch.patch_set.name for patch in (project.patches if paths else project.all_patches)]
     if folder := context.params.get("folder"):
         from mlu_patcher.runtime.report.reports import read_reports  # Only `status` needs the runtime.
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from mlu_patcher.check.drift import changes
-from mlu_patcher.check.loading import load_subject
-from mlu_patcher.check.workspace import Baselines, Workspace
+from mlu_patcher.analysis.loading import load_project
+from mlu_patcher.analysis.release import Baselines, Release
+from mlu_patcher.check.patches.upstream_changes import changes
 from mlu_patcher.cli import completion, options, terminal
 
 
@@ -17,9 +17,9 @@ from mlu_patcher.cli import completion, options, terminal
 @options.fetching
 def command(patch_id: str, paths: tuple[Path, ...], spec: str, offline: bool, repo: Path | None) -> None:
     """Show what upstream changed in a patch's target since its based_on."""
-    patches = load_subject(paths, terminal.warn).named(patch_id)
+    patches = load_project(paths, terminal.warn).named(patch_id)
     releases = options.releases(offline, repo)
-    for remark, diff in changes(patches, Workspace(releases.one(spec)), Baselines(releases)):
+    for remark, diff in changes(patches, Release(releases.one(spec)), Baselines(releases)):
         terminal.show([terminal.prose(remark)])
         if diff:
             terminal.show(terminal.diff_lines(diff))

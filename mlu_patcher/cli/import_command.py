@@ -1,21 +1,27 @@
 """`mlu-patcher import`."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
 from mlu_patcher.activity import announce
-from mlu_patcher.authoring.backporting.backport import Backport
-from mlu_patcher.authoring.backporting.diffs import is_diff, read_diffs
-from mlu_patcher.authoring.backporting.forks import read_fork
-from mlu_patcher.authoring.changes import Changes
-from mlu_patcher.authoring.importing.convert import Conversion
-from mlu_patcher.authoring.placement import Destination, baseline_remarks
-from mlu_patcher.check.workspace import Baselines, Workspace
-from mlu_patcher.cli import import_changes, import_report, options, terminal
-from mlu_patcher.cli.terminal import prose
+from mlu_patcher.analysis.release import Baselines, Release
+from mlu_patcher.cli import options, terminal
+from mlu_patcher.cli.terminal import counted, message, prose
 from mlu_patcher.cli.writing import how_to_register, show_changes, what_was_written
+from mlu_patcher.convert.diffs.backport import Backport
+from mlu_patcher.convert.diffs.diffs import is_diff, read_diffs
+from mlu_patcher.convert.diffs.forks import read_fork
+from mlu_patcher.convert.placement import Destination, baseline_remarks
+from mlu_patcher.convert.plugins.convert import Conversion
+from mlu_patcher.convert.plugins.entries import ConvertedSite
+from mlu_patcher.manifest.problems import short_path
+from mlu_patcher.writing.changes import Changes
+
+_MOST_NOTES = _MOST_FILES = 10
+_MOST_LEFT = 40
 
 
 @click.command("import")
@@ -43,7 +49,7 @@ def command(
     if sum(map(bool, [diffs, len(sources) - len(diffs), fork])) != 1:
         raise click.UsageError("name one kind of SOURCE: a plugin's code, diffs, or --fork DIR")
     releases, changes = options.releases(offline, repo), Changes()
-    destination = Destination(out, Workspace(releases.one(spec), changes.drafts), terminal.warn)
+    destination = Destination(out, Release(releases.one(spec), changes.drafts), terminal.warn)
     if diffs or fork:
         _import_changes(diffs, fork, destination, changes, output, shows_diff=shows_diff)
         return
@@ -52,9 +58,9 @@ def command(
     conversion.run(remove_sites=write)
     written = _write(changes, output, shows_diff=shows_diff)
     if output == "json":
-        terminal.show_json(import_report.as_json(conversion))
+        terminal.show_json(_conversion_as_json(conversion))
     else:
-        terminal.show(import_report.as_text(conversion))
+        terminal.show(_conversion_as_text(conversion))
     terminal.show([written, *_next_steps(conversion, write)], to_stderr=output == "json")
 
 
@@ -70,18 +76,18 @@ def _write(changes: Changes, output: str, *, shows_diff: bool) -> str:
 def _import_changes(
     diffs: list[Path], fork: Path | None, destination: Destination, changes: Changes, output: str, *, shows_diff: bool
 ) -> None:
-    workspace = destination.workspace
-    resolver = workspace.resolver
-    files = read_fork(fork, resolver) if fork else read_diffs(diffs, resolver.trees["vllm"], workspace.release.label)
+    release = destination.release
+    resolver = release.resolver
+    files = read_fork(fork, resolver) if fork else read_diffs(diffs, resolver.trees["vllm"], release.label)
     backport = Backport(files, destination, changes, is_one_change=not fork)
     with terminal.progress("Converting", len(files.texts)) as advance:
         backport.run(advance)
     written = _write(changes, output, shows_diff=shows_diff)
-    advice = [*map(prose, baseline_remarks(workspace)), *how_to_register(destination)] if backport.converted else []
+    advice = [*map(prose, baseline_remarks(release)), *how_to_register(destination)] if backport.converted else []
     if output == "json":
-        terminal.show_json(import_changes.as_json(backport))
+        terminal.show_json(_backport_as_json(backport))
     else:
-        terminal.show(import_changes.as_text(backport))
+        terminal.show(_backport_as_text(backport))
     terminal.show([written, *advice], to_stderr=output == "json")
 
 
@@ -92,7 +98,7 @@ def _next_steps(conversion: Conversion, wrote: bool) -> Iterator[str]:
         yield prose(
             "The source is unchanged and still patches by itself: run again with --write before you turn the set on."
         )
-    yield from map(prose, baseline_remarks(conversion.workspace))
+    yield from map(prose, baseline_remarks(conversion.release))
     yield from how_to_register(conversion.destination)
     for folder in sorted(_folders_to_import_from(conversion)):
         yield prose(f"The replacements are in {folder}, which must be on Python's path.")
@@ -107,3 +113,95 @@ def _folders_to_import_from(conversion: Conversion) -> set[Path]:
             if site.module.root == path and conversion.destination.folder not in path.parents:
                 folders.add(path.parent)
     return folders
+
+
+def _backport_as_json(backport: Backport) -> dict[str, object]:
+    """The fields of a plugin's conversion. A change is a whole file's, so its line is the first."""
+    converted = [
+        {
+            "file": one.file,
+            "line": 1,
+            "target": str(one.patch.target),
+            "action": one.patch.action,
+            "remarks": one.remarks,
+        }
+        for one in backport.converted
+    ]
+    left = [{"file": file, "line": 1, "reason": reason} for file, reason in backport.left]
+    return {"converted": converted, "left": left, "remarks": backport.remarks}
+
+
+def _backport_as_text(backport: Backport) -> Iterator[str]:
+    patches = [one.patch for one in backport.converted]
+    files = counted(len({one.file for one in backport.converted}), "file")
+    edits = counted(sum(len(patch.edits) for patch in patches), "edit")
+    modules = counted(sum(not patch.edits for patch in patches), "module")
+    yield terminal.conclusion(f"Converted {files} into {edits} and {modules}; {len(backport.left)} left.")
+    for file, reason in backport.left:
+        yield message("left", f"{file}: {reason}", "warning")
+    remarks = [f"`{one.patch.target}`: {remark}" for one in backport.converted for remark in one.remarks]
+    for remark in [*backport.remarks, *remarks]:
+        yield message("note", remark)
+
+
+def _conversion_as_json(conversion: Conversion) -> dict[str, object]:
+    converted = []
+    for patch in conversion.converted:
+        for site in patch.sites:
+            where = {"file": short_path(site.module.path), "line": site.statement.lineno}
+            converted.append({**where, "target": str(patch.target), "action": patch.action, "remarks": patch.remarks})
+    left = [{"file": short_path(site.file), "line": site.line, "reason": site.reason} for site in conversion.left]
+    return {"converted": converted, "left": left, "remarks": conversion.order.remarks}
+
+
+def _conversion_as_text(conversion: Conversion) -> Iterator[str]:
+    sites = counted(sum(len(patch.sites) for patch in conversion.converted), "site")
+    patches = counted(len(conversion.converted), "patch")
+    yield terminal.conclusion(f"Converted {sites} into {patches}; {len(conversion.left)} left.")
+    yield from _misfits(conversion)
+    yield from _left(conversion)
+    notes = list(_notes(conversion))
+    for note in notes[:_MOST_NOTES]:
+        yield message("note", note)
+    if len(notes) > _MOST_NOTES:
+        yield message("note", f"--format json has {len(notes) - _MOST_NOTES} more.")
+
+
+def _misfits(conversion: Conversion) -> Iterator[str]:
+    misfits = [(patch, misfit) for patch in conversion.converted for misfit in patch.misfits]
+    if misfits:
+        yield prose(f"{counted(len(misfits), 'misfit')} had to be ignored. Each may be a real bug:")
+    for patch, misfit in misfits:
+        yield message("warning", f"{_heading(patch)}: {misfit}")
+
+
+def _left(conversion: Conversion) -> Iterator[str]:
+    """One line for all the sites of a file that stay for one reason, or in a long list for all such files."""
+    lines: dict[tuple[Path, str], list[int]] = defaultdict(list)
+    for left in conversion.left:
+        lines[left.file, left.reason].append(left.line)
+    rows: dict[object, tuple[list[str], str]] = {}
+    for (file, reason), numbers in lines.items():
+        places, _ = rows.setdefault(reason if len(lines) > _MOST_LEFT else (file, reason), ([], reason))
+        places.append(f"{short_path(file)}:{', '.join(map(str, numbers))}")
+    for places, reason in list(rows.values())[:_MOST_LEFT]:
+        more = f" and {len(places) - _MOST_FILES} more in --format json" if len(places) > _MOST_FILES else ""
+        yield message("left", f"{'; '.join(places[:_MOST_FILES])}{more}: {reason}", "warning")
+    if len(rows) > _MOST_LEFT:
+        yield message("left", f"--format json has {counted(len(rows) - _MOST_LEFT, 'more reason')}.", "warning")
+
+
+def _notes(conversion: Conversion) -> Iterator[str]:
+    yield from conversion.order.remarks
+    patches_by_remark: dict[str, list[ConvertedSite]] = defaultdict(list)
+    for patch in conversion.converted:
+        for remark in patch.remarks:
+            if remark not in patch.misfits:
+                patches_by_remark[remark].append(patch)
+    for remark, (first, *others) in patches_by_remark.items():
+        yield f"{_heading(first)} and {len(others)} more: {remark}" if others else f"{_heading(first)}: {remark}"
+
+
+def _heading(patch: ConvertedSite) -> str:
+    first = patch.sites[0]
+    return f"{short_path(first.module.path)}:{first.statement.lineno}: `{patch.target}`"

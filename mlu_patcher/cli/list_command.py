@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import click
 
-from mlu_patcher.check.loading import load_subject
+from mlu_patcher.analysis.loading import load_project
 from mlu_patcher.cli import options, patch_rows, terminal
-from mlu_patcher.cli.check_json import identify
+from mlu_patcher.cli.check_formats import identify
 from mlu_patcher.cli.check_summary import undiscovered
 from mlu_patcher.cli.layout import Entry
 from mlu_patcher.cli.terminal import coloured, counted, plain, prose
@@ -38,27 +38,27 @@ def command(
     paths: tuple[Path, ...], set_names: tuple[str, ...], spec: str | None, offline: bool, repo: Path | None, output: str
 ) -> None:
     """List patches, your own first: which would apply here, and why the others would not."""
-    subject, settings = load_subject(paths, terminal.warn), read_settings()
-    patches = subject.patches
+    project, settings = load_project(paths, terminal.warn), read_settings()
+    patches = project.patches
     if set_names:
-        candidates = subject.patches if paths else subject.with_neighbours
+        candidates = project.patches if paths else project.all_patches
         patch_rows.require_sets(set_names, {patch.patch_set.name for patch in candidates})
         patches = [patch for patch in candidates if patch.patch_set.name in set_names]
     version, releases = None, options.releases(offline, repo)
-    about = [*subject.patches, *patches]  # Narrowing must not change the answer for a patch.
+    about = [*project.patches, *patches]  # Narrowing must not change the answer for a patch.
     if spec or any(patch.version_guards for patch in about):  # Otherwise no vLLM has to be found.
         version = releases.version_of(spec, about) or ""
     source = None
-    if any(patch.has or patch.lacks for patch in _with_needs(about, subject.with_neighbours)):
+    if any(patch.has or patch.lacks for patch in _with_needs(about, project.all_patches)):
         source = _source_of(releases, spec, about)
     plan = live_plan(
-        subject.with_neighbours, version, settings, lambda one: source_mismatch(one, source) if source else None
+        project.all_patches, version, settings, lambda one: source_mismatch(one, source) if source else None
     )
     for warning in plan_warnings(plan, settings, []):
         terminal.warn(warning)
     skipped = plan.forecast()
     forecasts = [_forecast(patch, skipped, knows_source=source is not None) for patch in patches]
-    remarks = list(undiscovered(subject))
+    remarks = list(undiscovered(project))
     if output == "json":
         terminal.show_json({"vllm": version, "patches": list(map(_as_json, forecasts)), "remarks": remarks})
     else:

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import click
 
-from mlu_patcher.authoring.new import start_patch
-from mlu_patcher.authoring.placement import Destination
-from mlu_patcher.check.workspace import Workspace
+from mlu_patcher.analysis.release import Release
 from mlu_patcher.cli import options, terminal
 from mlu_patcher.cli.writing import how_to_register, show_changes
-from mlu_patcher.manifest.actions import ACTIONS, DEFAULT
+from mlu_patcher.convert.new import start_patch
+from mlu_patcher.convert.placement import Destination
+from mlu_patcher.manifest.patch import ACTIONS, DEFAULT
 
 
 @click.command("new")
@@ -31,7 +31,7 @@ from mlu_patcher.manifest.actions import ACTIONS, DEFAULT
 def command(target: str, folder: Path, action: str, spec: str | None, offline: bool, repo: Path | None) -> None:
     """Write a manifest entry and a starting replacement or edit for TARGET, such as module:Class.method."""
     name = options.target(target)
-    destination = Destination(folder, Workspace(options.releases(offline, repo).one(spec)), terminal.warn)
+    destination = Destination(folder, Release(options.releases(offline, repo).one(spec)), terminal.warn)
     started = start_patch(name, action, destination)
     show_changes(started.changes)
     started.changes.write()

@@ -6,14 +6,14 @@ from pathlib import Path
 import click
 
 from mlu_patcher.activity import announce
-from mlu_patcher.authoring.rebase import rebase
-from mlu_patcher.authoring.upgrading.markers import write_markers
-from mlu_patcher.authoring.upgrading.outcome import Upgrade
-from mlu_patcher.authoring.upgrading.upgrade import upgrade
-from mlu_patcher.check.loading import load_plugin, load_subject
-from mlu_patcher.check.workspace import Baselines
-from mlu_patcher.cli import options, rebase_formats, rebase_text, terminal
-from mlu_patcher.cli.rebase_summary import Summary
+from mlu_patcher.analysis.loading import load_plugin, load_project
+from mlu_patcher.analysis.release import Baselines
+from mlu_patcher.cli import options, rebase_report, terminal
+from mlu_patcher.cli.rebase_report import Summary
+from mlu_patcher.rebase.markers import write_markers
+from mlu_patcher.rebase.outcome import RebaseResult
+from mlu_patcher.rebase.upgrade import rebase_in_place
+from mlu_patcher.rebase.variants import rebase
 
 
 @click.command("rebase")
@@ -54,17 +54,17 @@ def command(
         raise click.UsageError("--write and --dry-run contradict each other")
     if based_on is not None and not paths:
         raise click.UsageError("--based-on needs a PATH, such as your plugin's package")
-    subject = load_subject(paths, terminal.warn) if based_on is None else load_plugin(paths, based_on, terminal.warn)
+    project = load_project(paths, terminal.warn) if based_on is None else load_plugin(paths, based_on, terminal.warn)
     releases = options.releases(offline, repo)
     release, baselines = releases.one(spec), Baselines(releases)
     if based_on is not None:
         baselines.open_todays(based_on)
     announce(f"Rebasing to vLLM {release.label}")
     if in_place:
-        result = upgrade(subject, release, baselines)
+        result = rebase_in_place(project, release, baselines)
     else:
-        rebased = rebase(subject, release, baselines)
-        result = Upgrade(rebased.changes, patches=rebased.outcomes)
+        rebased = rebase(project, release, baselines)
+        result = RebaseResult(rebased.changes, patches=rebased.outcomes)
     if markers:
         write_markers(result)
     writes = write or (in_place and not dry_run)
@@ -74,7 +74,7 @@ def command(
         result, release.label, wrote=writes, in_place=in_place, shows_diff=diff or not writes, has_markers=markers
     )
     if output == "json":
-        terminal.show_json(rebase_formats.as_json(summary))
+        terminal.show_json(rebase_report.as_json(summary))
     else:
-        terminal.show(rebase_formats.markdown(summary) if output == "markdown" else rebase_text.render(summary))
+        terminal.show(rebase_report.markdown(summary) if output == "markdown" else rebase_report.render(summary))
     sys.exit(summary.needs_a_person)

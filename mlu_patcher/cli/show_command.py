@@ -5,12 +5,12 @@ from pathlib import Path
 
 import click
 
-from mlu_patcher.check.loading import load_subject
-from mlu_patcher.check.shown import show
-from mlu_patcher.check.workspace import Baselines, Workspace
+from mlu_patcher.analysis.code import unified_diff
+from mlu_patcher.analysis.loading import load_project
+from mlu_patcher.analysis.release import Baselines, Release
+from mlu_patcher.check.show import show
 from mlu_patcher.cli import completion, options, terminal
 from mlu_patcher.cli.diagnostics import diagnostic
-from mlu_patcher.source.read.code import unified_diff
 
 
 @click.command("show")
@@ -24,9 +24,9 @@ def command(
 ) -> None:
     """Print the source of TARGET, a module:name or a module, as it will run with these patches."""
     name = options.target(target)
-    subject, releases = load_subject(paths, terminal.warn), options.releases(offline, repo)
-    release = releases.one(spec, subject.patches)
-    shown = show(name, subject, Workspace(release), Baselines(releases))
+    project, releases = load_project(paths, terminal.warn), options.releases(offline, repo)
+    release = releases.one(spec, project.patches)
+    shown = show(name, project, Release(release), Baselines(releases))
     before, after = (text.removesuffix("\n").split("\n") if text else [] for text in (shown.upstream, shown.patched))
     if not as_diff:
         terminal.show(map(terminal.source_line, after))

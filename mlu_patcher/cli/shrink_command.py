@@ -6,13 +6,13 @@ from pathlib import Path
 import click
 
 from mlu_patcher.activity import announce
-from mlu_patcher.authoring.shrinking.shrink import Shrinker, Shrunk
-from mlu_patcher.check.loading import load_subject
-from mlu_patcher.check.workspace import Baselines, Workspace
+from mlu_patcher.analysis.loading import load_project
+from mlu_patcher.analysis.release import Baselines, Release
 from mlu_patcher.cli import options, terminal
-from mlu_patcher.cli.check_json import identify
+from mlu_patcher.cli.check_formats import identify
 from mlu_patcher.cli.terminal import coloured, counted, plain
 from mlu_patcher.cli.writing import show_changes, what_was_written
+from mlu_patcher.convert.shrink.shrink import Shrinker, Shrunk
 
 
 @click.command("shrink")
@@ -25,8 +25,8 @@ def command(
     paths: tuple[Path, ...], spec: str | None, write: bool, offline: bool, repo: Path | None, output: str
 ) -> None:
     """Turn the replacements that are copies of upstream's code into edits."""
-    subject, releases = load_subject(paths, terminal.warn), options.releases(offline, repo)
-    shrinker = Shrinker(subject, Baselines(releases), cache(lambda: Workspace(releases.one(spec, subject.patches))))
+    project, releases = load_project(paths, terminal.warn), options.releases(offline, repo)
+    shrinker = Shrinker(project, Baselines(releases), cache(lambda: Release(releases.one(spec, project.patches))))
     announce("Turning copies into edits")
     results = shrinker.run()
     show_changes(shrinker.changes, to_stderr=output == "json")

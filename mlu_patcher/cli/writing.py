@@ -8,13 +8,13 @@ from pathlib import Path
 
 import click
 
-from mlu_patcher.authoring.changes import Changes
-from mlu_patcher.authoring.journal import undo_interrupted
-from mlu_patcher.authoring.placement import Destination
 from mlu_patcher.cli import terminal
 from mlu_patcher.cli.terminal import counted, plain
+from mlu_patcher.convert.placement import Destination
 from mlu_patcher.manifest.discovery import ENTRY_POINT_GROUP, discover, search_path
 from mlu_patcher.manifest.settings import read_settings
+from mlu_patcher.writing.changes import Changes
+from mlu_patcher.writing.journal import undo_interrupted
 
 _ONLY_READ = ("repo", "fork")  # Whole checkouts of vLLM, which would be slow to search.
 
@@ -55,7 +55,7 @@ def show_changes(changes: Changes, *, to_stderr: bool = False) -> None:
 def how_to_register(destination: Destination) -> Iterator[str]:
     """Advice on turning a set on, unless the runtime finds it already. It is for copying, so it is never folded."""
     folder = destination.folder
-    is_discovered = destination.manifests and not destination.subject.undiscovered
+    is_discovered = destination.manifests and not destination.project.undiscovered
     if is_discovered or folder in search_path():
         return
     yield plain(f"To turn the set on: export MLU_PATCHER_PATH={shlex.quote(os.fspath(folder))}")

@@ -33,7 +33,7 @@ SKIPPING = ("target-missing", "target-exists", "edit-missing")
 # The replacement does not fit its target, and the runtime refuses it unless the patch ignores that.
 MISFITS = ("signature-mismatch", "kind-mismatch", "stale-reference", "no-effect")
 _RUN_TIME_CODES = ("displaced", "uncalled")  # Only a running process can tell these.
-_RULES = os.path.join(os.path.dirname(os.path.dirname(__file__)), "check", "code", "rules")
+_RULES = os.path.join(os.path.dirname(os.path.dirname(__file__)), "check", "rules")
 
 
 def rule_codes() -> list[str]:

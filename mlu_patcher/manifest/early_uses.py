@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from mlu_patcher import syntax
+from mlu_patcher.pycode import syntax
 
 How = Literal[
     "refers",  # Keeps or passes on the object itself.
@@ -30,14 +30,14 @@ _COPYING_CALLEES = {
 }
 
 
-class Use(NamedTuple):
+class EarlyUse(NamedTuple):
     line: int
     how: How
     key: str | None = None  # The repr of a literal key that is looked up.
     within: str = ""  # The class whose body it is in.
 
 
-Uses = Mapping[str, Sequence[Use]]  # By dotted name from the top of the module.
+Uses = Mapping[str, Sequence[EarlyUse]]  # By dotted name from the top of the module.
 
 
 def early_uses(module: ast.Module) -> Uses:
@@ -54,15 +54,15 @@ def early_uses_in(source: bytes) -> Uses:
         return {}
 
 
-def first_use_of_value(uses: Uses, name: str) -> Use | None:
+def first_use_of_value(uses: Uses, name: str) -> EarlyUse | None:
     return next(iter(uses.get(name, ())), None)
 
 
-def first_call(uses: Uses, name: str) -> Use | None:
+def first_call(uses: Uses, name: str) -> EarlyUse | None:
     return next((use for use in uses.get(name, ()) if use.how == "calls"), None)
 
 
-def first_use_of_contents(uses: Uses, table: str, key: object = None) -> Use | None:
+def first_use_of_contents(uses: Uses, table: str, key: object = None) -> EarlyUse | None:
     """A mere reference to a table sees its new entries, so that does not count."""
     for use in uses.get(table, ()):
         if use.how == "copies" or (use.how == "looks up" and use.key == repr(key)):
@@ -85,7 +85,7 @@ class _Surroundings(NamedTuple):
 
 class _Reader:
     def __init__(self, module: ast.Module) -> None:
-        self.uses: dict[str, list[Use]] = defaultdict(list)
+        self.uses: dict[str, list[EarlyUse]] = defaultdict(list)
         self._uncalled = {node.name: node for node in module.body if isinstance(node, ast.FunctionDef)}
         self._aliases: dict[str, tuple[int, str]] = {}  # For `A = B`: from which line on `A` means `B`.
         for node in (node for node in module.body if isinstance(node, ast.Assign | ast.AnnAssign)):
@@ -136,10 +136,10 @@ class _Reader:
             return False
         name = scope.resolve(written)
         if name is not None and isinstance(node.ctx, ast.Load):
-            self._record(name, Use(node.lineno, how, key, scope.class_name))
+            self._record(name, EarlyUse(node.lineno, how, key, scope.class_name))
         return True
 
-    def _record(self, name: str, use: Use) -> None:
+    def _record(self, name: str, use: EarlyUse) -> None:
         if use in self.uses[name]:  # Aliases can lead in a circle.
             return
         self.uses[name].append(use)

@@ -3,18 +3,18 @@
 An editor gives scalars their YAML types before it validates, while the loader reads them as text. So `id: 1` and
 `reason: no` must pass. It also sees null both for an empty key, which counts as absent, and for a written `null`,
 which is a value or code. Where that matters the schema accepts either reading.
+
+Editors run the patterns in JavaScript and other tools in Python or Rust, so they use only what all of those share.
 """
 
 import json
 import keyword
 from typing import Any, get_args
 
-from mlu_patcher.manifest import patterns
-from mlu_patcher.manifest.actions import ACTIONS
 from mlu_patcher.manifest.codes import ignorable_codes
-from mlu_patcher.manifest.edit_reader import MAX_COUNT
 from mlu_patcher.manifest.names import MAX_NAME_LENGTH
-from mlu_patcher.manifest.patch import OPERATIONS
+from mlu_patcher.manifest.patch import ACTIONS, OPERATIONS
+from mlu_patcher.manifest.reader import MAX_COUNT
 from mlu_patcher.manifest.schema import FORMAT, GuardedEntry, ManifestFile, PatchEntry
 
 Schema = dict[str, Any]
@@ -23,6 +23,57 @@ _NULL = {"type": "null"}
 _SCALAR = {"type": ["string", "number", "boolean"]}
 _HAS_COLON = {"type": "string", "pattern": ":"}
 _HAS_CODE = {"pattern": r"\S"}
+
+
+def _whole(pattern: str) -> str:
+    """The loader ignores spaces around a text."""
+    return rf"^\s*(?:{pattern})\s*$"
+
+
+def _in_any_case(*words: str) -> str:
+    """A schema's patterns have no flags."""
+    return "|".join("".join(f"[{letter}{letter.upper()}]" for letter in word) for word in words)
+
+
+# Written as the ASCII that cannot be in a name, so that the letters of every script can.
+_IDENTIFIER = r"[^\x00-\x40\x5b-\x5e\x60\x7b-\x7f][^\x00-\x2f\x3a-\x40\x5b-\x5e\x60\x7b-\x7f]*"
+_DOTTED = rf"{_IDENTIFIER}(?:\.{_IDENTIFIER})*"
+_ATTRIBUTE = f"{_DOTTED}:{_DOTTED}"
+_KEY = rf"""'[^'\\]*'|"(?:[^"\\]|\\["\\/bfnrtu])*"|-?(?:0|[1-9][0-9]*)|{_ATTRIBUTE}"""
+_TARGET = rf"{_ATTRIBUTE}(?:\s*\[\s*(?:{_KEY})\s*\])?"
+
+NAME = f"^{_IDENTIFIER}$"
+TARGET = _whole(_TARGET)
+TARGET_OR_MODULE = _whole(f"{_TARGET}|{_DOTTED}")
+REFERENCE = _whole(rf"\.*{_ATTRIBUTE}")
+REFERENCE_OR_MODULE = _whole(rf"\.*{_DOTTED}(?::{_DOTTED})?")
+NAME_IN_VLLM = _whole(rf"vllm(?:\.{_DOTTED})?(?::{_DOTTED})?")
+NAMES_A_FILE = r"^[^:]*\.py(?::|\s*$)"
+
+# Versions and specifiers, as PEP 440 has them.
+_RELEASE = r"(?:[0-9]+!)?[0-9]+(?:\.[0-9]+)*"
+_NUMBERED = r"[-_.]?(?:{})[-_.]?[0-9]*"
+_PRE = _NUMBERED.format(_in_any_case("alpha", "beta", "preview", "pre", "rc", "a", "b", "c"))
+_POST = "-[0-9]+|" + _NUMBERED.format(_in_any_case("post", "rev", "r"))
+_SUFFIXES = f"(?:{_PRE})?(?:{_POST})?(?:{_NUMBERED.format(_in_any_case('dev'))})?"
+_LOCAL = r"(?:\+[A-Za-z0-9]+(?:[-_.][A-Za-z0-9]+)*)?"
+_EXACT = rf"{_RELEASE}(?:\.\*|{_SUFFIXES}{_LOCAL})"
+_CLAUSE = "|".join(
+    [
+        r"===\s*[^\s,;)]*",
+        rf"[=!]=\s*[vV]?{_EXACT}",
+        rf"(?:~=\s*[vV]?{_RELEASE}\.[0-9]+|[<>]=?\s*[vV]?{_RELEASE}){_SUFFIXES}",
+    ]
+)
+
+GUARD = rf"^\s*(?:(?:v?{_EXACT}|{_CLAUSE})\s*)?(?:,\s*(?:(?:{_CLAUSE})\s*)?)*$"
+BASELINE = rf"^git:\s*\S|{_whole(f'[vV]?{_RELEASE}{_SUFFIXES}{_LOCAL}')}"
+
+# A requirement, as PEP 508 has it. Its URL and its marker are left to the loader.
+_DISTRIBUTION = "[A-Za-z0-9](?:[-_.A-Za-z0-9]*[_A-Za-z0-9])?"
+_EXTRAS = rf"(?:\[\s*(?:{_DISTRIBUTION}\s*(?:,\s*{_DISTRIBUTION}\s*)*)?\]\s*)?"
+_CLAUSES = rf"(?:(?:{_CLAUSE})\s*,\s*)*(?:(?:{_CLAUSE})\s*)?"
+REQUIREMENT = rf"^\s*{_DISTRIBUTION}\s*{_EXTRAS}(?:@\s*\S.*|(?:\(\s*{_CLAUSES}\)\s*|{_CLAUSES})(?:;.*\S.*)?)$"
 
 
 def json_schema() -> str:
@@ -51,7 +102,7 @@ def _mapping_for(model: type[GuardedEntry]) -> Schema:
 
 def _shapes() -> dict[str, Schema]:
     """What each key of a file or of a patch can hold."""
-    name = {"pattern": patterns.NAME, "not": {"anyOf": [{"enum": keyword.kwlist}, {"pattern": "^__"}]}}
+    name = {"pattern": NAME, "not": {"anyOf": [{"enum": keyword.kwlist}, {"pattern": "^__"}]}}
     return {
         "format": {"enum": [FORMAT, str(FORMAT), None]},
         "on_mismatch": {"enum": [*get_args(ManifestFile.model_fields["on_mismatch"].annotation), None]},
@@ -91,17 +142,17 @@ def _texts() -> dict[str, Schema]:
     def text(pattern: str, example: str, *other_types: str) -> Schema:
         return {"type": ["string", *other_types], "pattern": pattern, "patternErrorMessage": f"Write {example}."}
 
-    name = {"maxLength": MAX_NAME_LENGTH, "not": {"type": "string", "pattern": patterns.NAMES_A_FILE}}
+    name = {"maxLength": MAX_NAME_LENGTH, "not": {"type": "string", "pattern": NAMES_A_FILE}}
     return {
-        "Guard": {**text(patterns.GUARD, 'a release, or a range such as ">=0.11,<0.14"', "number"), "minimum": 0},
-        "Baseline": {**text(patterns.BASELINE, 'a release such as "0.11.2", or git:REV', "number"), "minimum": 0},
-        "Requirement": {**text(patterns.REQUIREMENT, "one such as torch_mlu>=1.29", "number", "boolean"), "minimum": 0},
-        "Target": {**text(patterns.TARGET, 'module:Qual.name or module:TABLE["key"]'), **name},
-        "Reference": {**text(patterns.REFERENCE, "module:name"), **name},
-        "NameInVllm": {**text(patterns.NAME_IN_VLLM, "one of vLLM's modules, or module:name"), **name},
+        "Guard": {**text(GUARD, 'a release, or a range such as ">=0.11,<0.14"', "number"), "minimum": 0},
+        "Baseline": {**text(BASELINE, 'a release such as "0.11.2", or git:REV', "number"), "minimum": 0},
+        "Requirement": {**text(REQUIREMENT, "one such as torch_mlu>=1.29", "number", "boolean"), "minimum": 0},
+        "Target": {**text(TARGET, 'module:Qual.name or module:TABLE["key"]'), **name},
+        "Reference": {**text(REFERENCE, "module:name"), **name},
+        "NameInVllm": {**text(NAME_IN_VLLM, "one of vLLM's modules, or module:name"), **name},
         # A module may be called `on`.
-        "TargetOrModule": {**text(patterns.TARGET_OR_MODULE, "module:Qual.name, or a module", "boolean"), **name},
-        "ReferenceOrModule": {**text(patterns.REFERENCE_OR_MODULE, "module:name, or a module", "boolean"), **name},
+        "TargetOrModule": {**text(TARGET_OR_MODULE, "module:Qual.name, or a module", "boolean"), **name},
+        "ReferenceOrModule": {**text(REFERENCE_OR_MODULE, "module:name, or a module", "boolean"), **name},
     }
 
 

@@ -1,17 +1,23 @@
-"""Which patches apply, in which order, and why the others do not."""
+"""Which patches apply, in which order, and why the others do not.
+
+The plan, `check` and the runtime each know different facts about what is out and who overrides whom. All of them draw
+the consequences here.
+"""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
+from pathlib import Path
+from typing import NamedTuple
 
-from mlu_patcher.manifest import coverage
-from mlu_patcher.manifest.coverage import PartlyApplied
+from packaging.version import Version
+
 from mlu_patcher.manifest.locate import installed_vllm
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import did_you_mean_id
-from mlu_patcher.manifest.relations import Relations
+from mlu_patcher.manifest.relations import Relations, variant_group
 from mlu_patcher.manifest.settings import DISABLED, Settings, is_on
-from mlu_patcher.manifest.skips import consequent_skips
 from mlu_patcher.manifest.stock_source import InstalledFiles, StockSource
 from mlu_patcher.manifest.versions import (
     admits,
@@ -23,10 +29,130 @@ from mlu_patcher.manifest.versions import (
     require_version,
 )
 
+PARTLY_APPLIED_HELP = "make it apply, or turn the whole file off; `ignore: [unported]` lets a patch end with its guard"
 SkipRule = Callable[[Patch], str | None]
 _NO_VLLM = "vLLM is not installed"
 UNPORTED_HELP = "`mlu-patcher rebase` carries a patch over, and `ignore: [unported]` lets it end there"
 GUESSED_VERSION_HELP = "choose by `has` or `lacks`, or set MLU_PATCHER_VLLM_VERSION to the release that it is like"
+
+
+class UnmetNeed(NamedTuple):
+    need: str
+
+    def __str__(self) -> str:
+        return f"needs `{self.need}`, which does not apply"
+
+
+class Overridden(NamedTuple):
+    by: Patch
+
+    def __str__(self) -> str:
+        return f"overridden by `{self.by.full_id}`"
+
+
+Skip = UnmetNeed | Overridden
+
+
+def consequent_skips(
+    relations: Relations, is_out: Callable[[Patch], bool], overriders: Mapping[Patch, Patch]
+) -> dict[Patch, Skip]:
+    """`is_out` tells which patches are out for a reason of their own. `overriders` maps earlier to later."""
+    # An overrider can lack a need only because of another override. It then stays out, and overrides nothing.
+    idle: dict[Patch, Skip] = {}
+    while True:
+        skips = _skips_given(relations, is_out, overriders, idle)
+        standing = [skip.by for skip in skips.values() if isinstance(skip, Overridden)]
+        lacking = {later: skips[later] for later in standing if isinstance(skips.get(later), UnmetNeed)}
+        if not lacking:
+            return skips
+        idle.update(lacking)
+
+
+def _skips_given(
+    relations: Relations, is_out: Callable[[Patch], bool], overriders: Mapping[Patch, Patch], known: dict[Patch, Skip]
+) -> dict[Patch, Skip]:
+    skips = dict(known)
+
+    def is_skipped(patch: Patch) -> bool:
+        return patch in skips or is_out(patch)
+
+    def skip_unmet_needs() -> None:
+        for patch, need in relations.unmet_needs(is_skipped):
+            skips[patch] = UnmetNeed(need)
+
+    # Needs come first, because a patch that lacks one overrides nothing.
+    skip_unmet_needs()
+    overridden = {
+        earlier: Overridden(later)
+        for earlier, later in overriders.items()
+        if not is_skipped(earlier) and not is_skipped(later)
+    }
+    skips.update(overridden)
+    skip_unmet_needs()
+    return skips
+
+
+class PartlyApplied(NamedTuple):
+    """A file that says `all_or_none`, of which only some patches can apply."""
+
+    left_out: list[Patch]
+    remaining: list[Patch]
+
+    def describe(self, why_out: Callable[[Patch], object]) -> str:
+        first, others = self.left_out[0], len(self.left_out) - 1
+        more = f", nor do {others} more" if others else ""
+        return f"the manifest says `all_or_none`, but `{first.id}` does not apply ({why_out(first)}){more}"
+
+
+def alternatives(patches: Iterable[Patch]) -> Iterator[list[Patch]]:
+    """Groups of patches that do one job: variants, and those on one target that no release admits together."""
+    by_id: dict[Hashable, list[Patch]] = defaultdict(list)
+    for patch in patches:
+        by_id[variant_group(patch)].append(patch)
+    for same_id in by_id.values():
+        groups: list[list[Patch]] = []
+        for patch in same_id:
+            fitting = (group for group in groups if all(_take_turns(patch, other) for other in group))
+            if group := next(fitting, None):
+                group.append(patch)
+            else:
+                groups.append([patch])
+        yield from groups
+
+
+def last_ended(group: Sequence[Patch], version: Version) -> Patch | None:
+    """Of those whose `vllm` guard ends before this release, the one that lasts longest."""
+    ends = {patch: end for patch in group if (end := patch.end_before(version))}
+    return max(reversed(ends), key=ends.__getitem__, default=None)
+
+
+def partly_applied(
+    patches: Iterable[Patch], version: Version | None, is_out: Callable[[Patch], bool]
+) -> Iterator[PartlyApplied]:
+    """For the patches of files that say `all_or_none`. One that is meant to end with its guard is not missed."""
+    files: dict[Path, list[Patch]] = defaultdict(list)
+    for patch in patches:
+        files[patch.manifest].append(patch)
+    for members in files.values():
+        left_out = []
+        for group in (group for group in alternatives(members) if all(map(is_out, group))):
+            fitting = [patch for patch in group if version is None or patch.admits(version)]
+            ended = last_ended(group, version) if version and not fitting else None
+            absent = ended or (fitting or group)[0]
+            if "partly-applied" not in absent.ignore and not (ended and "unported" in ended.ignore):
+                left_out.append(absent)
+        remaining = [patch for patch in members if not is_out(patch)]
+        if left_out and remaining:
+            yield PartlyApplied(left_out, remaining)
+
+
+def _take_turns(first: Patch, second: Patch) -> bool:
+    if first.is_variant and second.is_variant:
+        return True
+    if {*first.has} & {*second.lacks} or {*first.lacks} & {*second.has}:
+        return True
+    probes = probes_around([*first.guard_edges, *second.guard_edges])
+    return not any(first.admits(probe) and second.admits(probe) for probe in probes)
 
 
 class Plan:
@@ -87,8 +213,8 @@ class Plan:
         off_anyway = self._off_by_own_guards.difference(self.wrong_version)
         off_anyway.update(consequent_skips(self.relations, frozenset(off_anyway).__contains__, {}))
         off_anyway.update(earlier for later in self.active for earlier in self.relations.overrides.get(later, ()))
-        groups = (group for group in coverage.alternatives(self.patches) if self._off_by_own_guards.issuperset(group))
-        ended = (coverage.last_ended([one for one in group if one not in off_anyway], version) for group in groups)
+        groups = (group for group in alternatives(self.patches) if self._off_by_own_guards.issuperset(group))
+        ended = (last_ended([one for one in group if one not in off_anyway], version) for group in groups)
         return dict.fromkeys(filter(None, ended))
 
     def partly_applied(self, is_out: Callable[[Patch], bool]) -> Iterator[PartlyApplied]:
@@ -96,7 +222,7 @@ class Plan:
         overrides = self.relations.overrides
         superseded = {earlier for later in overrides if not is_out(later) for earlier in overrides[later]}
         members = (patch for patch in self._in_whole_files if patch not in superseded)
-        return coverage.partly_applied(members, parse_version(self.version), is_out)
+        return partly_applied(members, parse_version(self.version), is_out)
 
     def guessed(self) -> list[Patch]:
         """The patches whose `vllm` guards would decide otherwise for some code that this version may stand for."""

@@ -20,6 +20,13 @@ class Location(NamedTuple):
         return f"{short_path(self.file)}:{self.line}:{self.column}"
 
 
+class Related(NamedTuple):
+    """Another place that a finding points to."""
+
+    label: str
+    location: Location
+
+
 class Problem(NamedTuple):
     location: Location
     message: str

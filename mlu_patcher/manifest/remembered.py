@@ -15,9 +15,8 @@ from mlu_patcher.manifest.patch import Patch, PatchSet
 _LARGEST_REMEMBERED = 4 << 20  # The reader refuses a larger manifest, and says why.
 # A cache can be shared, so an entry may make nothing but a patch's own data.
 _PLAIN_DATA = {
-    "mlu_patcher.manifest.actions": {"action_named"},
     "mlu_patcher.manifest.names": {"Reference", "Target"},
-    "mlu_patcher.manifest.patch": {"Edit", "Guards", "Patch", "PatchSet"},
+    "mlu_patcher.manifest.patch": {"Edit", "Guards", "Patch", "PatchSet", "action_named"},
     "mlu_patcher.manifest.problems": {"Location", "Problem"},
     "datetime": {"date", "datetime", "timedelta", "timezone"},
     type(Path()).__module__: {type(Path()).__name__},

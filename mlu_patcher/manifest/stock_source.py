@@ -7,10 +7,10 @@ from importlib.util import decode_source, resolve_name
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from mlu_patcher import syntax
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.file_facts import fact_about
 from mlu_patcher.manifest.names import Reference, guess_colon
+from mlu_patcher.pycode import syntax
 
 # The names that a module or class binds. Each has a list of what it may be: `{"import": "module:name"}`,
 # `{"alias": "dotted.name"}` or `{"bases": [...], "members": Outline}`. Star imports are under "*".

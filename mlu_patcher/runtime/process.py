@@ -11,11 +11,11 @@ from importlib.machinery import ModuleSpec
 from types import CodeType, ModuleType
 from typing import Any
 
-from mlu_patcher import syntax
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.locate import start_up_file_has_run
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.plan import Plan
+from mlu_patcher.pycode import syntax
 from mlu_patcher.runtime.hook import imports
 from mlu_patcher.runtime.hook.finder import PLATFORM_MODULE, Ask, Quarantine, Watcher, watch_platform_choice
 from mlu_patcher.runtime.hook.imports import NotReady

@@ -11,12 +11,12 @@ from importlib.util import decode_source
 from pathlib import Path
 from typing import NamedTuple
 
-from mlu_patcher import syntax
 from mlu_patcher.cache_folder import cache_folder
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.discovery import SUFFIXES
 from mlu_patcher.manifest.locate import top_level_roots
 from mlu_patcher.manifest.patch import Patch, PatchSet
+from mlu_patcher.pycode import syntax
 
 MOST_FILES = 50_000
 

@@ -1,10 +1,13 @@
 """The results of analyses, kept in the cache. They mix users' code with vLLM's, so only their owner can read them."""
 
 import hashlib
+import io
 import json
 import pickle
 import zlib
 from collections.abc import Callable
+from dataclasses import is_dataclass
+from pathlib import PurePath
 from typing import Any
 
 from mlu_patcher.cache_entries import CacheEntry, code_stamp
@@ -60,10 +63,21 @@ class Entry:
 
 
 class ObjectEntry(Entry):
-    """A result that is made of our own classes. An entry is read only if its owner could have changed our code."""
+    """A result that is made of our own records, such as findings."""
 
     def _encode(self, result: object) -> bytes:
         return pickle.dumps(result)
 
     def _decode(self, data: bytes) -> Any:
-        return pickle.loads(data)
+        return _RecordUnpickler(io.BytesIO(data)).load()
+
+
+class _RecordUnpickler(pickle.Unpickler):
+    """A cache can be shared, so an entry may make nothing but paths and records of ours."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.partition(".")[0] in ("mlu_patcher", "pathlib"):
+            found = super().find_class(module, name)
+            if isinstance(found, type) and (is_dataclass(found) or issubclass(found, tuple | PurePath)):
+                return found
+        raise LookupError(f"{module}.{name}")

@@ -114,7 +114,7 @@ def test_roots_cache_serves_another_user_who_cannot_write_it(world):
         from vllm import m
         assert m.KEY == m.f() == {SECRET!r} and {SECRET!r} in open(m.f.__code__.co_filename).read()
         assert m.f.__code__.co_filename.startswith(os.environ["MLU_PATCHER_CACHE_DIR"])
-        assert not {{"mlu_patcher.editing.engine", "mlu_patcher.manifest.reader"}} & sys.modules.keys()
+        assert not {{"mlu_patcher.edits.engine", "mlu_patcher.manifest.reader"}} & sys.modules.keys()
     """
     world.run(script)
 

@@ -47,8 +47,8 @@ SWAPS = {
     "a class of vLLM's": ("n*/vllm/m.py", "class A:\n    x", "class A:\n    z"),
     "a linked folder": ("linked/n.py", "def f", "def g"),
     "what a function assigns to a global": ("one/state.py", "V = A()", "V = B()"),
-    "our editor": ("ours/mlu_patcher/editing/outcomes.py", '"_using_"', '"_usinx_"'),
-    "our rules": ("ours/mlu_patcher/check/code/wording.py", "has no attribute", "has no ATTRIBUTE"),
+    "our editor": ("ours/mlu_patcher/pycode/__init__.py", '"_using_"', '"_usinx_"'),
+    "our rules": ("ours/mlu_patcher/check/wording.py", "has no attribute", "has no ATTRIBUTE"),
 }
 RENAMES = {
     "the set": ("one/first", "one/other"),

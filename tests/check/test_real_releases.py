@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from mlu_patcher.check.workspace import Workspace
+from mlu_patcher.analysis.names.symbols import shape_of
+from mlu_patcher.analysis.release import Release
 from mlu_patcher.manifest.names import parse_target
-from mlu_patcher.source.read.symbols import shape_of
 from mlu_patcher.source.releases import Releases
 from tests.support.vllm_mlu import ROWS, write_copies
 from tests.support.world import ROOT, codes
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.index
 
 @pytest.mark.parametrize("version", ["0.11.2", "0.13.0", "0.35.0"])
 def test_vllm_mlus_targets_are_what_real_imports_found(version):
-    here = Workspace(Releases().one(version))
+    here = Release(Releases().one(version))
     undecided = []
     for row in (row for row in ROWS if row.get("vllm", {}).get(version, {}).get("state") in ("present", "missing")):
         real, answer = row["vllm"][version], here.target(parse_target(row["target"]))

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.version import Version
 
-from mlu_patcher.check.clashes import widest_guard
+from mlu_patcher.check.patches.clashes import widest_guard
 from mlu_patcher.manifest.versions import admits, parse_guard
 
 RELEASES = [Version(text) for text in ("0.9.2", "0.10.0", "0.10.1", "0.10.1.1", "0.11.0")]

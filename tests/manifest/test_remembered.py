@@ -7,8 +7,8 @@ import pytest
 from mlu_patcher.cache_entries import CacheEntry
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest import reader, remembered
-from mlu_patcher.manifest.actions import ADD
 from mlu_patcher.manifest.discovery import set_at
+from mlu_patcher.manifest.patch import ADD
 
 MANIFEST = """
 patches:

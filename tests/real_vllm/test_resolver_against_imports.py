@@ -1,8 +1,8 @@
 import json
 from pathlib import Path
 
-from mlu_patcher.source.read.resolver import Resolver
-from mlu_patcher.source.read.symbols import shape_of
+from mlu_patcher.analysis.names.resolver import Resolver
+from mlu_patcher.analysis.names.symbols import shape_of
 from mlu_patcher.source.trees import Folder
 
 

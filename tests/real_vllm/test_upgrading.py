@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from mlu_patcher.check.workspace import Workspace
+from mlu_patcher.analysis.release import Release
 from mlu_patcher.manifest.names import parse_target
 from mlu_patcher.source.releases import Releases
 from tests.support.world import write_files
@@ -65,8 +65,8 @@ print("RESULT", json.dumps([blocks.handed_out, pool.KIND, stops, len(stopping.AS
 
 def fork(version):
     """vLLM's function, with a line of our own."""
-    workspace = Workspace(Releases().one(version))
-    lines = workspace.resolver.lines_of(workspace.target(parse_target(FORKED)).symbol)
+    release = Release(Releases().one(version))
+    lines = release.resolver.lines_of(release.target(parse_target(FORKED)).symbol)
     body = next(number for number, line in enumerate(lines) if line.endswith(":")) + 1
     imports = "import torch\n\nfrom vllm.v1.request import Request, RequestStatus\n\nASKED = []\n\n\n"
     return imports + "\n".join([*lines[:body], "    ASKED.append(max_model_len)", *lines[body:], ""])

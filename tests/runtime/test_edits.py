@@ -132,7 +132,7 @@ def test_another_users_code_in_a_shared_cache_is_not_run(world):
     world.run("import vllm.sizes")
     (compiled,) = world.root.glob("cache/edits/*/compiled")
     os.chown(compiled, 12345, -1)
-    world.run("import sys, vllm.sizes; assert 'mlu_patcher.editing.engine' in sys.modules")
+    world.run("import sys, vllm.sizes; assert 'mlu_patcher.edits.engine' in sys.modules")
 
 
 def test_python_m_and_children(world):

@@ -55,7 +55,7 @@ def test_one_import_of_vllm_prepares_every_later_start(world):
     files = sorted((world.root / "cache").rglob("*"))
     world.run("""
         import sys, vllm.later, vllm.other
-        assert vllm.later.g(0) == 2 and "mlu_patcher.editing.engine" not in sys.modules
+        assert vllm.later.g(0) == 2 and "mlu_patcher.edits.engine" not in sys.modules
     """)
     assert sorted((world.root / "cache").rglob("*")) == files
 

@@ -5,8 +5,8 @@ import os
 import pytest
 
 from mlu_patcher import cache_entries
+from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.source import cache
-from mlu_patcher.source.read.resolver import Resolver
 from mlu_patcher.source.trees import Folder
 from tests.support.world import write_files
 

@@ -5,7 +5,7 @@ from textwrap import dedent
 
 import yaml
 
-from mlu_patcher.editing.engine import ModuleEditor
+from mlu_patcher.edits.engine import ModuleEditor
 from mlu_patcher.manifest.patch import PatchSet
 from mlu_patcher.manifest.reader import read_manifest
 

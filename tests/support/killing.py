@@ -8,8 +8,8 @@ import sys
 from itertools import count
 from pathlib import Path
 
-from mlu_patcher.authoring.changes import Changes
-from mlu_patcher.authoring.journal import undo_interrupted
+from mlu_patcher.writing.changes import Changes
+from mlu_patcher.writing.journal import undo_interrupted
 
 KILLED = 137
 # Path's own methods, since on Python 3.10 they do not look those of `os` up.

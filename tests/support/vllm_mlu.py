@@ -4,9 +4,9 @@ import json
 
 import yaml
 
-from mlu_patcher.authoring.new import start_patch
-from mlu_patcher.authoring.placement import Destination
-from mlu_patcher.check.workspace import Workspace
+from mlu_patcher.analysis.release import Release
+from mlu_patcher.convert.new import start_patch
+from mlu_patcher.convert.placement import Destination
 from mlu_patcher.manifest.names import parse_target
 from mlu_patcher.source.releases import Releases
 from tests.support.world import ROOT, write_files
@@ -34,7 +34,7 @@ def write_pass_throughs(folder, targets, accepting=()):
 
 def write_copies(folder, targets=FUNCTIONS):
     """What `mlu-patcher new` writes for each target of vLLM 0.11.2."""
-    destination = Destination(folder, Workspace(Releases().one("0.11.2")), print)
+    destination = Destination(folder, Release(Releases().one("0.11.2")), print)
     for target in targets:
         start_patch(parse_target(target), "replace", destination).changes.write()
     return folder

@@ -12,7 +12,7 @@ from itertools import count
 from types import ModuleType
 from typing import Any
 
-from mlu_patcher import syntax
+from mlu_patcher.pycode import syntax
 from mlu_patcher.runtime.refusal import describe
 
 PATCH_CODE = ""  # Stands in a stack for a replacement or predicate that we are loading or calling.

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from types import CodeType
 from typing import Any
 
-from mlu_patcher import syntax
+from mlu_patcher.pycode import syntax
 
 
 def code_with_hook(

@@ -15,6 +15,7 @@ from pydantic.fields import FieldInfo
 from mlu_patcher.manifest import effects
 from mlu_patcher.manifest.effects import Field, Objection, RecordKind
 from mlu_patcher.manifest.names import mangle
+from mlu_patcher.pycode.syntax import nested_code
 from mlu_patcher.runtime.objects.descriptors import (
     binding_of,
     functions_beneath,
@@ -26,7 +27,6 @@ from mlu_patcher.runtime.objects.descriptors import (
 from mlu_patcher.runtime.objects.forwarding import new_forwarder, pristine_twins
 from mlu_patcher.runtime.objects.modules import scopes_of
 from mlu_patcher.runtime.objects.places import MISSING, LivePlace, descendants, is_class, member, members, namespace
-from mlu_patcher.syntax import nested_code
 
 _MARKS: tuple[tuple[str, RecordKind], ...] = (
     ("__struct_fields__", "msgspec struct"),

@@ -9,9 +9,20 @@ from functools import cached_property
 from types import CellType, FunctionType
 from typing import Any
 
-from mlu_patcher.manifest import fit
-from mlu_patcher.manifest.fit import Binding, Flavour, Misfit, Parameter, ParameterKind, Shape, Signature
 from mlu_patcher.manifest.names import mangle
+from mlu_patcher.pycode.signatures import (
+    NOT_CALLABLE,
+    RETURNS_NOTHING,
+    Binding,
+    Flavour,
+    Misfit,
+    Parameter,
+    ParameterKind,
+    Shape,
+    Signature,
+    misfits,
+    missing_members,
+)
 from mlu_patcher.runtime.objects.places import MISSING, LivePlace, is_class, members, namespace
 
 MAX_DECORATORS = 32
@@ -195,11 +206,11 @@ def live_misfits(original: Any, replacement: Any, *, in_class: bool, is_wrapper:
         return _class_misfits(original, replacement)
     wanted, offered = _demanded_by(original), _offered_by(replacement)
     if wanted and offered:
-        return list(fit.misfits(wanted, offered, in_class=in_class, hands_on=is_wrapper))
+        return list(misfits(wanted, offered, in_class=in_class, hands_on=is_wrapper))
     if is_wrapper and replacement is None:
-        return [fit.RETURNS_NOTHING]
+        return [RETURNS_NOTHING]
     if (callable(original) or binding_of(original) == "classmethod") and is_plain_data(replacement):
-        return [fit.NOT_CALLABLE]
+        return [NOT_CALLABLE]
     return []
 
 
@@ -254,7 +265,7 @@ def _only_passes_on(wrapper: Any, original: Any) -> bool:
 
 def _class_misfits(original: type, replacement: type) -> list[Misfit]:
     theirs, ours = members(original), members(replacement)
-    found = list(filter(None, [fit.missing_members(theirs, ours)]))
+    found = list(filter(None, [missing_members(theirs, ours)]))
     constructors = [functions_beneath(attributes["__init__"]) for attributes in (theirs, ours)]
     # A generated constructor has no source, so `check` could not agree.
     if all(chain and not is_generated(chain[-1]) for chain in constructors):

@@ -17,7 +17,7 @@ from itertools import count, takewhile
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
-from mlu_patcher.manifest.fit import Parameter, Signature
+from mlu_patcher.pycode.signatures import Parameter, Signature
 from mlu_patcher.runtime.objects.descriptors import (
     CACHE_CONTROLS,
     CacheType,

@@ -13,10 +13,10 @@ from modulefinder import ModuleFinder
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeVar, cast
 
+from mlu_patcher.pycode.syntax import UNPARSABLE, nested_code
 from mlu_patcher.runtime.objects.descriptors import functions_beneath, inner
 from mlu_patcher.runtime.objects.forwarding import is_forwarding
 from mlu_patcher.runtime.objects.places import is_class, is_module, namespace
-from mlu_patcher.syntax import UNPARSABLE, nested_code
 
 SETS_PACKAGE = "mlu_patcher._sets"
 OUR_PACKAGE = "mlu_patcher"

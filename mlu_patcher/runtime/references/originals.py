@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType, CoroutineType, FrameType, FunctionType, GeneratorType, ModuleType
 from typing import Any, NamedTuple
 
+from mlu_patcher.pycode.syntax import nested_code
 from mlu_patcher.runtime.objects.modules import (
     OUR_PACKAGE,
     Variables,
@@ -34,7 +35,6 @@ from mlu_patcher.runtime.references.search import (
     HolderSearch,
     ObjectHolder,
 )
-from mlu_patcher.syntax import nested_code
 
 MAX_DEPTH = 16
 # They lead to the rest of the process, and nobody saves a function in them.

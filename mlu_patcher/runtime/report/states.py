@@ -7,10 +7,8 @@ from types import FunctionType
 from typing import Any, Literal, NamedTuple
 
 from mlu_patcher.errors import PatchError
-from mlu_patcher.manifest.coverage import PARTLY_APPLIED_HELP
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.manifest.plan import Plan
-from mlu_patcher.manifest.skips import Skip, UnmetNeed, consequent_skips
+from mlu_patcher.manifest.plan import PARTLY_APPLIED_HELP, Plan, Skip, UnmetNeed, consequent_skips
 from mlu_patcher.manifest.versions import installed_version
 from mlu_patcher.runtime.log import logger
 from mlu_patcher.runtime.objects import descriptors

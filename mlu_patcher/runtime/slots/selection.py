@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from mlu_patcher.editing.outcomes import EditOutcome
+from mlu_patcher.edits.outcomes import EditOutcome
 from mlu_patcher.manifest import effects
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.patch import Patch

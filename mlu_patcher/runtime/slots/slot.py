@@ -9,10 +9,10 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, NamedTuple, TypeVar
 
 from mlu_patcher.errors import PatchError
-from mlu_patcher.manifest import fit
 from mlu_patcher.manifest.effects import Objection
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.pycode import signatures
 from mlu_patcher.runtime.hook.imports import NotReady
 from mlu_patcher.runtime.log import logger, warn_once
 from mlu_patcher.runtime.objects.descriptors import has_own_name, inner
@@ -301,7 +301,7 @@ class TargetSlot:
         result = call_replacement(patch, replacement, self.target.place.get())
         if isinstance(result, CoroutineType | GeneratorType | AsyncGeneratorType):
             getattr(result, "close", lambda: None)()
-            refuse(patch, *fit.NEVER_RUNS)
+            refuse(patch, *signatures.NEVER_RUNS)
         self._calls_made.add(patch)
 
 

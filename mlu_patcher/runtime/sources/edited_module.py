@@ -15,11 +15,11 @@ from importlib.util import decode_source
 from types import CodeType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mlu_patcher import syntax
 from mlu_patcher.cache_entries import CacheEntry, code_stamp, name_for
 from mlu_patcher.cache_folder import EDITS, cache_folder
-from mlu_patcher.editing.outcomes import EditOutcome, Remark, Site, cache_key, never_run, using_variable
+from mlu_patcher.edits.outcomes import EditOutcome, EditSite, Remark, cache_key, never_run, using_variable
 from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.pycode import syntax
 from mlu_patcher.runtime.objects.modules import Variables, show_source
 from mlu_patcher.runtime.refusal import describe
 from mlu_patcher.runtime.sources.live import RunEvidence, foreign_name, value_at
@@ -95,7 +95,7 @@ def edited_source_of(upstream: UpstreamModule, patches: Sequence[Patch], to_trac
 
 
 def _make(upstream: UpstreamModule, patches: Sequence[Patch], to_track: Collection[Patch], file: str) -> EditedSource:
-    from mlu_patcher.editing.engine import ModuleEditor  # A start that finds all in the cache does without it.
+    from mlu_patcher.edits.engine import ModuleEditor  # A start that finds all in the cache does without it.
 
     with syntax.without_collecting():
         editor = ModuleEditor(upstream.text(), file)
@@ -228,8 +228,8 @@ class LiveEditedModule:
 
     def tree_to_run(self) -> ast.Module:
         """The edited syntax tree, for `python -m`, which compiles the module itself."""
-        from mlu_patcher.editing.sites import reporting  # Most processes need none of the editor.
-        from mlu_patcher.editing.text import Source
+        from mlu_patcher.edits.sites import reporting  # Most processes need none of the editor.
+        from mlu_patcher.pycode.text import Source
 
         source = Source(self._ran_as[0]())
         return reporting(source, [site for one in self.patches.values() for site in one.sites]) or source.tree
@@ -280,7 +280,7 @@ class LiveEditedModule:
         changed = (value for path, value in found if value is not self._made.get(path))
         return [Overwriter(value, name) for value in changed if (name := foreign_name(value, self.scope))]
 
-    def _why_not_late(self, edited_source: EditedSource, site: Site) -> str:
+    def _why_not_late(self, edited_source: EditedSource, site: EditSite) -> str:
         if (
             self.scope
             and site.function

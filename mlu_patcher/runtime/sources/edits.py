@@ -10,7 +10,7 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-from mlu_patcher.editing.outcomes import NOTE_CALL, EditOutcome, Remark, using_variable
+from mlu_patcher.edits.outcomes import NOTE_CALL, EditOutcome, Remark, using_variable
 from mlu_patcher.manifest.locate import find_module
 from mlu_patcher.manifest.patch import Patch, by_module
 from mlu_patcher.runtime.hook import imports

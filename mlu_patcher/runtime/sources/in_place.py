@@ -6,16 +6,16 @@ from functools import cached_property, partial
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
-from mlu_patcher import syntax
-from mlu_patcher.editing.definitions import Path, all_definitions
-from mlu_patcher.editing.engine import compiled
-from mlu_patcher.editing.shapes import Shapes
+from mlu_patcher.edits.definitions import Path, all_definitions
+from mlu_patcher.edits.engine import compiled
+from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.shapes import Shapes
+from mlu_patcher.pycode.syntax import nested_code
 from mlu_patcher.runtime.objects.descriptors import CacheType
 from mlu_patcher.runtime.objects.forwarding import SORTS, is_forwarding, pristine_twins
 from mlu_patcher.runtime.objects.modules import Variables, top_package_of
 from mlu_patcher.runtime.objects.places import ancestors, is_class
 from mlu_patcher.runtime.sources.live import heading_of, links_from, value_at
-from mlu_patcher.syntax import nested_code
 
 _SUPER = "_super_"
 # Their decorators call the function that they hold. Others may have compiled its source, as Triton's does.

@@ -7,12 +7,12 @@ from functools import partial, partialmethod, singledispatchmethod
 from types import CodeType, FunctionType
 from typing import Any
 
-from mlu_patcher.editing.outcomes import RAN, Site
+from mlu_patcher.edits.outcomes import RAN, EditSite
 from mlu_patcher.manifest.names import mangle
+from mlu_patcher.pycode.syntax import nested_code
 from mlu_patcher.runtime.objects.descriptors import binding_of, filled_cells, functions_beneath, inner
 from mlu_patcher.runtime.objects.modules import Variables
 from mlu_patcher.runtime.objects.places import MISSING, ancestors, is_class, member, namespace
-from mlu_patcher.syntax import nested_code
 
 _MOST_LINKS = 200
 # Where decorators keep their function: the standard library's, Triton's, Numba's and `torch.library.custom_op`.
@@ -71,7 +71,7 @@ def _held_by(link: Any) -> list[Any]:
 class RunEvidence:
     """What running a module has shown about the statements that its edits changed."""
 
-    def __init__(self, sites: Iterable[Site]) -> None:
+    def __init__(self, sites: Iterable[EditSite]) -> None:
         self._headings = {site.heading for site in sites if site.function}
         self._codes: dict[tuple[str, int], weakref.ref[CodeType]] = {}
         self._ran: set[int] = set()
@@ -89,7 +89,7 @@ class RunEvidence:
     def read_markers(self, scope: Variables) -> None:
         self._ran = set(scope.pop(RAN, ()))
 
-    def why_not(self, site: Site, scope: Variables) -> str:
+    def why_not(self, site: EditSite, scope: Variables) -> str:
         if site.needs and site.needs not in self._ran:
             return "it is in a branch that the module did not take when it was imported"
         if any(-position in self._ran for position in site.undone_by):
@@ -98,7 +98,7 @@ class RunEvidence:
             return f"`{'.'.join(site.function)}` has become another object, and nothing holds the edited function"
         return ""
 
-    def _is_gone(self, site: Site, scope: Variables) -> bool:
+    def _is_gone(self, site: EditSite, scope: Variables) -> bool:
         """Whether the edited function has been dropped for another.
 
         Not if its name has been deleted or holds a result, since then it was there to be called on import.

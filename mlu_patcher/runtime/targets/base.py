@@ -14,8 +14,8 @@ from typing import Any, Protocol
 
 from mlu_patcher.manifest import effects
 from mlu_patcher.manifest.effects import Objection
-from mlu_patcher.manifest.fit import Misfit
 from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.pycode.signatures import Misfit
 from mlu_patcher.runtime.objects import descriptors
 from mlu_patcher.runtime.objects.classes import (
     is_undeclared_validator,

@@ -9,9 +9,9 @@ from typing import Any
 
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.effects import Objection
-from mlu_patcher.manifest.fit import Misfit
 from mlu_patcher.manifest.names import mangle
 from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.pycode.signatures import Misfit
 from mlu_patcher.runtime.objects import descriptors
 from mlu_patcher.runtime.objects.classes import bypassed_mixins, is_builtin_method, next_in_order
 from mlu_patcher.runtime.objects.descriptors import (

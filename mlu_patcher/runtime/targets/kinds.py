@@ -10,8 +10,8 @@ from weakref import WeakSet
 
 from mlu_patcher.manifest import effects
 from mlu_patcher.manifest.effects import Objection
-from mlu_patcher.manifest.fit import Misfit
 from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.pycode.signatures import Misfit
 from mlu_patcher.runtime.hook.set_modules import replacement_module_of
 from mlu_patcher.runtime.objects.classes import (
     default_of,

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from mlu_patcher.manifest import early_uses, effects
-from mlu_patcher.manifest.early_uses import Use, Uses
+from mlu_patcher.manifest.early_uses import EarlyUse, Uses
 from mlu_patcher.manifest.effects import Objection
 from mlu_patcher.manifest.file_facts import fact_about
 from mlu_patcher.manifest.patch import Patch
@@ -93,19 +93,19 @@ def _imported_from(scope: Variables, alias: str) -> tuple[Variables, str] | None
     return None
 
 
-def _objections(scope: Variables, name: str, first_use: Callable[[Uses, str], Use | None]) -> Iterator[Objection]:
+def _objections(scope: Variables, name: str, first_use: Callable[[Uses, str], EarlyUse | None]) -> Iterator[Objection]:
     # A name that only its definition mentions is not used.
     if _source_of(scope).count(name.rpartition(".")[2]) > 1 and (use := first_use(_uses_of(name, scope), name)):
         yield effects.used_early(name, _place_of(use, scope))
 
 
-def _place_of(use: Use, scope: Variables) -> str:
+def _place_of(use: EarlyUse, scope: Variables) -> str:
     package = str(scope.get("__package__")).replace(".", "/")
     return f"{os.path.join(package, os.path.basename(str(scope.get('__file__'))))}:{use.line}"
 
 
 def _uses_of(name: str, scope: Variables) -> Uses:
-    return {name: [Use(*fields) for fields in _stored_uses(scope).get(name, ())]}
+    return {name: [EarlyUse(*fields) for fields in _stored_uses(scope).get(name, ())]}
 
 
 @once_for_each_import

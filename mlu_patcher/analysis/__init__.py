@@ -1,0 +1,1 @@
+"""The one model that every command reads: a project, a release, and an upgrade from one release to another."""

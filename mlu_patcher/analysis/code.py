@@ -1,0 +1,142 @@
+"""Comparing code. Comments, docstrings and layout never count."""
+
+import ast
+import difflib
+import re
+import textwrap
+from collections import Counter
+from functools import lru_cache
+from itertools import pairwise
+
+from mlu_patcher.analysis.names.resolver import Modules
+from mlu_patcher.analysis.names.symbols import Symbol
+from mlu_patcher.pycode import syntax
+from mlu_patcher.source.cache import remember
+
+_PROSE = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'|#[^\n]*', re.DOTALL)
+_WORD = re.compile(r"\w+|[-+*/%<>=!]+", re.ASCII)
+Profile = Counter[tuple[str, str]]
+
+
+def code_lines(modules: Modules, symbol: Symbol) -> list[str]:
+    """The code to compare or copy for a symbol. Empty if source shows none."""
+    definition = symbol.definition
+    if "entry" in definition.flags:
+        return [definition.items]
+    if symbol.kind in ("external", "module") or "lazy" in definition.flags:
+        return []
+    return modules.lines_of(symbol)
+
+
+def statement_of(lines: list[str]) -> ast.stmt | None:
+    """Parse a definition at whatever depth it stands. Its line numbers then start at 2."""
+    return next(iter(_statements_of(lines)), None)
+
+
+def _statements_of(lines: list[str]) -> list[ast.stmt]:
+    is_indented = bool(lines) and lines[0][:1].isspace()
+    try:
+        body = syntax.parse("\n".join(["if True:" if is_indented else "", *lines, ""])).body
+    except syntax.UNPARSABLE:
+        return []
+    return body[0].body if is_indented and body and isinstance(body[0], ast.If) else body
+
+
+def same_code(first: list[str], second: list[str]) -> bool:
+    """Names do not count either, so that a rename is no change."""
+    if first == second:
+        return True
+    return bool(remember(("same", "\n".join(first), "\n".join(second)), lambda: _same(first, second)))
+
+
+def _same(first: list[str], second: list[str]) -> bool:
+    one, other = _statements_of(first), _statements_of(second)
+    if not one or not other:
+        return " ".join(first).split() == " ".join(second).split()
+    if len(one) == len(other) == 1:
+        return _same_tree(_unnamed(one[0]), _unnamed(other[0]))
+    return _same_tree(ast.Module(one, []), ast.Module(other, []))
+
+
+def _same_tree(first: ast.AST, second: ast.AST) -> bool:
+    # Not recursive, since a long chain of `elif` or `+` is a deep tree.
+    waiting: list[tuple[object, object]] = [(first, second)]
+    while waiting:
+        one, other = waiting.pop()
+        if type(one) is not type(other):
+            return False
+        if isinstance(one, ast.AST):
+            waiting += [(_field(one, name), _field(other, name)) for name in one._fields if name != "kind"]
+        elif isinstance(one, list) and isinstance(other, list):
+            these, those = _without_filler(one), _without_filler(other)
+            if len(these) != len(those):
+                return False
+            waiting += zip(these, those, strict=True)
+        elif one != other:
+            return False
+    return True
+
+
+def _field(node: object, name: str) -> object:
+    value = getattr(node, name, None)
+    return _type_of(value) if value and name in ("annotation", "returns") else value
+
+
+def _type_of(node: ast.expr) -> frozenset[object]:
+    """The members of a union, so that respelling `Optional[X]` as `X | None` is no change."""
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr):
+        return _type_of(node.left) | _type_of(node.right)
+    if isinstance(node, ast.Tuple | ast.List):
+        return frozenset([tuple(map(_type_of, node.elts))])
+    if not isinstance(node, ast.Subscript):
+        return frozenset([ast.unparse(node)])
+    generic = ast.unparse(node.value)
+    if generic not in ("Optional", "Union"):
+        return frozenset([(generic, _type_of(node.slice))])
+    members = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+    union = frozenset[object]().union(*map(_type_of, members))
+    return union | {"None"} if generic == "Optional" else union
+
+
+def _unnamed(statement: ast.stmt) -> ast.AST:
+    if isinstance(statement, syntax.Defining):
+        statement.name = ""
+    if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
+        return statement.value
+    return statement
+
+
+def _without_filler(nodes: list[ast.AST]) -> list[ast.AST]:
+    return [node for node in nodes if not isinstance(node, ast.Pass) and not syntax.is_text_statement(node)]
+
+
+@lru_cache(maxsize=512)
+def profile(text: str) -> Profile:
+    """Pairs of neighbouring words: enough to recognise a body, at no cost of parsing."""
+    words = _WORD.findall(_PROSE.sub("", text))
+    return Counter(pairwise(words[2:]))  # The first two are `def` and the name, which may have changed.
+
+
+def line_profile(lines: list[str]) -> Profile:
+    """Pairs of words within each line, which other lines between them do not disturb."""
+    code = without_prose("\n".join(lines)).split("\n")
+    return Counter(pair for line in code for pair in pairwise(["", *_WORD.findall(line)]))
+
+
+def without_prose(text: str) -> str:
+    return _PROSE.sub("", text)
+
+
+def words_of(lines: list[str]) -> list[str]:
+    return _WORD.findall(without_prose("\n".join(lines)))
+
+
+def likeness(first: Profile, second: Profile) -> float:
+    """From 0, for nothing in common, to 1."""
+    shared = sum(min(first[pair], second[pair]) for pair in first.keys() & second.keys())
+    return 2 * shared / ((first.total() + second.total()) or 1)
+
+
+def unified_diff(before: list[str], after: list[str], before_name: str, after_name: str) -> str:
+    old, new = (textwrap.dedent("\n".join(lines)).split("\n") if lines else [] for lines in (before, after))
+    return "\n".join(difflib.unified_diff(old, new, before_name, after_name, lineterm="")) + "\n"

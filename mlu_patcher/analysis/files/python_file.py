@@ -1,0 +1,130 @@
+"""A plugin's Python files, under the module names by which they import each other."""
+
+import re
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+
+from mlu_patcher.analysis.files.facts import Block, Facts, Import, Span, holds
+from mlu_patcher.analysis.names.resolver import module_name
+from mlu_patcher.manifest.problems import Location
+from mlu_patcher.source.cache import fingerprint, remember
+from mlu_patcher.source.trees import read_source
+
+
+class PythonFile:
+    """One file of the project, with its facts."""
+
+    def __init__(self, path: Path, top_package: str, path_in_package: str, draft: str | None = None) -> None:
+        """A `draft` is read in place of the file on disk."""
+        self.path, self.top_package, self.path_in_package = path, top_package, path_in_package
+        self.module = module_name(path_in_package, top_package)
+        self.package = self.module if path_in_package.endswith("__init__.py") else self.module.rpartition(".")[0]
+        self.text, self._unreadable = read_source(path) if draft is None else (draft, "")
+
+    def as_drafted(self, drafts: Mapping[Path, str]) -> "PythonFile":
+        if drafts.get(self.path, self.text) == self.text:
+            return self
+        return PythonFile(self.path, self.top_package, self.path_in_package, drafts[self.path])
+
+    @property
+    def root(self) -> Path:
+        """The folder of its top-level package, or the file itself if it is a lone module."""
+        is_lone = self.path_in_package == "__init__.py" and self.path.name != "__init__.py"
+        return self.path if is_lone else self.path.parents[self.path_in_package.count("/")]
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the text alone."""
+        return fingerprint(self.text, self._unreadable)
+
+    @cached_property
+    def key(self) -> str:
+        return fingerprint(str(self.path), self.module, self.digest)
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    @cached_property
+    def facts(self) -> Facts:
+        from mlu_patcher.analysis.files.scanner import scan  # A repeated check needs none of it.
+
+        if self._unreadable:
+            return Facts(problem=(1, self._unreadable))
+        return Facts.from_data(
+            remember(("facts", self.package, self.digest), lambda: vars(scan(self.text, self.package)))
+        )
+
+    def location(self, line: int, column: int | None = None) -> Location:
+        """`column` counts bytes, as facts do. With none, it is where the line's code starts."""
+        text = self.lines[line - 1] if line <= len(self.lines) else ""
+        if column is None:
+            column = len(text) - len(text.lstrip())
+        return Location(self.path, line, len(text.encode()[:column].decode("utf-8", "ignore")) + 1)
+
+    def column_of(self, location: Location) -> int:
+        return len("".join(self.lines[location.line - 1 : location.line])[: location.column - 1].encode())
+
+    def blocks_at(self, line: int) -> list[Block]:
+        """The functions and classes that hold a line, outermost first."""
+        return [block for block in self.facts.blocks if block.first_line <= line <= block.last_line]
+
+    def run_by(self, line: int, column: int) -> tuple[str, ...] | None:
+        """The path of the function whose call runs this place, `()` if the import does, and None if neither does."""
+        if any(holds(span, line, column) for span in self._unevaluated_by_line.get(line, ())):
+            return None
+        functions = self._outermost_functions
+        index = bisect_right(functions, (line, column), key=lambda block: (block.body[0], block.body[1])) - 1
+        return tuple(functions[index].path) if index >= 0 and holds(functions[index].body, line, column) else ()
+
+    @cached_property
+    def _outermost_functions(self) -> list[Block]:
+        return [block for block in self.facts.blocks if block.kind == "function" and not block.is_local]
+
+    @cached_property
+    def _unevaluated_by_line(self) -> dict[int, list[Span]]:
+        spans = defaultdict(list)
+        for span in self.facts.unevaluated:
+            for line in range(span[0], span[2] + 1):
+                spans[line].append(span)
+        return spans
+
+    def imports_in(self, span: Span) -> list[Import]:
+        """Those that run when this code does, and not when a function in it is called."""
+        inside = (one for one in self.facts.imports if holds(span, one.line, one.column))
+        return [one for one in inside if not self.is_deferred(span, one.line)]
+
+    def is_deferred(self, span: Span, line: int) -> bool:
+        """Whether a line lies in the body of a function that the span only defines."""
+        return any(block.kind == "function" and span[0] <= block.line < line for block in self.blocks_at(line))
+
+    def only_imports_in(self, span: Span) -> bool:
+        """Whether it holds imports and no call of vLLM's, as a `try` does that is there to find out if they work."""
+        calls = (call for call in self.facts.calls if holds(span, call.line, call.column))
+        return bool(self.imports_in(span)) and all(self.is_deferred(span, call.line) for call in calls)
+
+    def code_of(self, block: Block) -> list[str]:
+        return self.lines[block.first_line - 1 : block.last_line]
+
+    def is_setter_or_deleter(self, block: Block) -> bool:
+        """A property is known by its getter, which has the same name."""
+        decorators = self.lines[block.first_line - 1 : block.line - 1]
+        return any(f".{role}" in line for line in decorators for role in ("setter", "deleter"))
+
+    def without_bodies(self, text: str, keeps: Callable[[Block], bool] = lambda _: False) -> str:
+        """`text` is this file's, or a copy with the same lines. Every function keeps its first and last line."""
+        lines = text.split("\n")
+        for block in self.facts.blocks:
+            if block.kind == "function" and block.body_line and not block.is_local and not keeps(block):
+                first = self.lines[block.body_line - 1]
+                blank = [""] * (block.last_line - block.body_line)
+                lines[block.body_line - 1 : block.last_line] = [*blank, first[: -len(first.lstrip())] + "pass"]
+        return "\n".join(lines)
+
+
+def as_identifier(name: str) -> str:
+    """For a folder or file that Python could only load by its path, such as `v0.11`."""
+    return name if name.isidentifier() else "_" + re.sub(r"\W", "_", name, flags=re.ASCII) + fingerprint(name)[:4]

@@ -1,0 +1,386 @@
+"""The one pass over a file's syntax tree, which gathers its facts."""
+
+import ast
+import re
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any, Literal
+
+from mlu_patcher.analysis.files import dynamic_imports
+from mlu_patcher.analysis.files.facts import Block, Call, Facts, Import, Quote, Use, module_in_word, word_for_module
+from mlu_patcher.analysis.files.regions import CONDITIONAL, RegionFinder, constants_of, span_of
+from mlu_patcher.analysis.files.version_tests import meanings
+from mlu_patcher.analysis.names.outliner import outline_of_tree
+from mlu_patcher.pycode import syntax
+
+_VLLM_NAME = re.compile(r"(?<![\w.])vllm(\.\w+)+(:[\w.]+)?")
+_ANNOTATION = re.compile(r"[\w.]+(\[| ?\|)[\w.\[\], |]+", re.ASCII)  # As in "list[x]" and "x | None".
+_SETTERS = ("setattr", "__setattr__", "register_buffer", "register_parameter", "add_module")
+_MOCKERS = ("patch.object", "monkeypatch.setattr")
+_UNRELATED_PACKAGES = {*sys.stdlib_module_names, "torch", "numpy"}
+
+
+def scan(text: str, package: str) -> Facts:
+    try:
+        return _scan(text, package)
+    except (RecursionError, MemoryError):
+        return Facts(problem=(1, syntax.TOO_DEEP))
+
+
+def _scan(text: str, package: str) -> Facts:
+    """Only the parser may call a file unparsable: a later error is ours, and not the file's."""
+    try:
+        tree = syntax.parse(text)
+    except (SyntaxError, ValueError) as error:
+        if marker := re.search(r"^<{7} ", text, re.MULTILINE):
+            return Facts(problem=(text.count("\n", 0, marker.start()) + 1, "it has conflict markers"))
+        return Facts(problem=(getattr(error, "lineno", None) or 1, syntax.why_unparsable(error)))
+    scanner = _Scanner(tree, text, package)
+    scanner.visit(tree)
+    return scanner.finish(tree, text)
+
+
+@dataclass
+class _Scope:
+    """A function, a class or the module, as far as it has been read."""
+
+    path: list[str]
+    first_line: int = 0
+    is_class: bool = False
+    is_local: bool = False  # A function, or inside one.
+    imported: set[str] = field(default_factory=set)
+    variables: set[str] = field(default_factory=set)
+    modules: dict[str, str] = field(default_factory=dict)  # The variables that hold a module of vLLM's.
+    receiver: str = ""  # What a method calls its instance or class.
+    class_line: int = 0  # Of the class that a method is in.
+    unread_body: list[ast.stmt] = field(default_factory=list)  # A function's, until all its variables are noted.
+
+    def note_all_variables(self) -> None:
+        """A definition inside this function also sees those that are set further down."""
+        inside, self.unread_body = list(syntax.walk_scope(self.unread_body)), []
+        stored = {node.id for node in inside if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+        loops = [node.target for node in inside if isinstance(node, ast.comprehension)]
+        self.variables |= stored.difference(syntax.bound_names(loops), syntax.globals_among(inside))
+
+
+class _Scanner:
+    """Works as an `ast.NodeVisitor` does, in half the time."""
+
+    def __init__(self, tree: ast.Module, text: str, package: str) -> None:
+        self.package, self.lines = package, text.split("\n")
+        self.facts = Facts()
+        self.meanings = meanings(tree)
+        self.regions = RegionFinder(self.lines, dict(self.meanings), self.is_variable, self.module_in)
+        self.gets_modules_by_name = dynamic_imports.may_occur_in(text)
+        self.lazy_importers = dynamic_imports.importers_in(tree, self.lines)
+        self.scopes = [_Scope([], modules=self.modules_in(tree))]
+        self.stored: set[str] = set()
+        self.attributes: set[tuple[str, str]] = set()
+        self.names = set(syntax.bound_names(tree.body))
+        self.own_names = self.names - {"*"}  # Until an import shows that one is another package's.
+        self.postpones_annotations = False
+
+    def finish(self, tree: ast.Module, text: str) -> Facts:
+        facts = self.facts
+        facts.regions, facts.stored, facts.attributes = self.regions.found, sorted(self.stored), sorted(self.attributes)
+        facts.constants, facts.names = constants_of(tree, self.meanings), sorted(self.names)
+        facts.unevaluated += self.regions.unevaluated
+        facts.outline = outline_of_tree(tree, text, self.package)
+        unrelated = {one.alias for one in facts.imports if one.module.partition(".")[0] in _UNRELATED_PACKAGES}
+        imported = {one.alias for one in facts.imports if one.module.partition(".")[0] not in _UNRELATED_PACKAGES}
+        known = {*(set(facts.names) - unrelated), *imported, "self", "super()"}
+        if "*" not in known:  # Else any name could come from vLLM.
+            facts.uses = [use for use in facts.uses if _may_lead_to_vllm(use.chain, known)]
+            facts.calls = [call for call in facts.calls if _may_lead_to_vllm(call.chain, known)]
+        return facts
+
+    def scope_of(self, name: str) -> int | None:
+        """None for a variable, whose value is not known without types."""
+        for scope in reversed(self.scopes[1:]):
+            if name in scope.imported:
+                return scope.first_line
+            if name in scope.variables:
+                return None
+        return self.lazy_importers.get(name, 0)
+
+    def is_variable(self, name: str) -> bool:
+        return self.scope_of(name) is None
+
+    def modules_in(self, scope: ast.Module | syntax.Function) -> dict[str, str]:
+        return dynamic_imports.variables_in(scope) if self.gets_modules_by_name else {}
+
+    def chain_of(self, node: ast.expr) -> str | None:
+        """A dotted name, which may start at a module that the code gets by its name."""
+        if not self.gets_modules_by_name:
+            return syntax.dotted(node)
+        root, names = _root_and_attributes(node)
+        module = self.module_in(root.id) if isinstance(root, ast.Name) else dynamic_imports.module_given_by(root)
+        if module is None:
+            return syntax.dotted(node)
+        return ".".join([word_for_module(module), *names])
+
+    def module_in(self, variable: str) -> str | None:
+        for scope in reversed(self.scopes):
+            if variable in scope.modules or variable in scope.variables or variable in scope.imported:
+                return scope.modules.get(variable)
+        return None
+
+    def visit(self, node: ast.AST) -> None:
+        _VISITORS[type(node)](self, node)
+
+    def generic_visit(self, node: ast.AST) -> None:
+        if isinstance(node, CONDITIONAL):
+            self.regions.look_at(node)
+        for name in _FIELDS_WITH_CODE[type(node)]:
+            value = getattr(node, name, None)
+            for child in value if type(value) is list else (value,):
+                if visitor := _VISITORS.get(type(child)):
+                    visitor(self, child)
+
+    def visit_Name(self, node: ast.Name) -> None:
+        scope = self.scopes[-1]
+        if not isinstance(node.ctx, ast.Store):
+            may_be_own = node.id in self.own_names or "*" in self.own_names
+            if may_be_own and (binder := self.scope_of(node.id)) is not None:
+                self.facts.reads.append(Use(node.lineno, node.col_offset, node.id, binder))
+        elif scope.is_class:
+            self.stored.add(node.id)
+        else:
+            scope.variables.add(node.id)
+
+    def visit_Constant(self, node: ast.Constant) -> None:
+        if not isinstance(node.value, str) or "vllm." not in node.value:
+            return
+        if _VLLM_NAME.fullmatch(node.value):
+            self.facts.quotes.append(Quote(node.lineno, node.col_offset, node.value))
+        elif _ANNOTATION.fullmatch(node.value):
+            for name in _VLLM_NAME.finditer(node.value):
+                self.facts.quotes.append(Quote(node.lineno, node.col_offset + 1 + name.start(), name[0]))
+
+    def visit_Import(self, node: ast.Import) -> None:
+        for alias in node.names:
+            bound = alias.asname or alias.name.partition(".")[0]
+            self.add_import(node, alias, alias.name, "", bound, binds_root=not alias.asname)
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> None:
+        module = syntax.absolute_module(node, self.package)
+        self.postpones_annotations |= module == "__future__" and any(one.name == "annotations" for one in node.names)
+        for alias in node.names:
+            self.add_import(node, alias, module, alias.name, alias.asname or alias.name, binds_root=False)
+
+    def add_import(
+        self, node: ast.stmt, alias: ast.alias, module: str, name: str, bound: str, *, binds_root: bool
+    ) -> None:
+        scope = self.scopes[-1]
+        scope.imported.add(bound)
+        relative = "." * node.level + (node.module or "") if isinstance(node, ast.ImportFrom) and node.level else ""
+        if relative or module.partition(".")[0] not in ("vllm", *_UNRELATED_PACKAGES):
+            self.own_names.add(bound)
+        elif not any(one.alias == bound for one in self.facts.imports) and not scope.first_line:
+            self.own_names.discard(bound)
+        where = alias.lineno, alias.col_offset
+        self.facts.imports.append(
+            Import(*where, module, name, bound, scope.first_line, span_of(node), binds_root, relative)
+        )
+
+    def visit_Attribute(self, node: ast.Attribute, value: ast.expr | None = None) -> None:
+        is_write = isinstance(node.ctx, ast.Store)
+        if is_write:
+            self.stored.add(node.attr)
+        else:
+            self.attributes.add((getattr(node.value, "attr", None) or getattr(node.value, "id", ""), node.attr))
+        if chain := self.chain_of(node):
+            self.add_use(node, chain, is_write=is_write, value=value)
+            self.attributes.update(pairwise(chain.split(".")[:-1]))
+            if self.gets_modules_by_name:  # Then its root may be a call with a module's name in it.
+                self.visit(_root_and_attributes(node)[0])
+        else:
+            self.visit(node.value)
+
+    def add_use(
+        self,
+        node: ast.expr,
+        chain: str,
+        *,
+        is_write: bool = False,
+        value: ast.expr | None = None,
+        has_default: bool = False,
+    ) -> None:
+        scope = self.scope_of(chain.partition(".")[0])
+        if scope is not None:
+            assigned = (syntax.dotted(_unwrapped(value)) if value else None) or ""
+            self.facts.uses.append(Use(node.lineno, node.col_offset, chain, scope, is_write, assigned, has_default))
+
+    def visit_Assign(self, node: ast.Assign) -> None:
+        self.regions.note_flag(node)
+        self.visit(node.value)
+        for target in node.targets:
+            if isinstance(target, ast.Attribute):
+                self.visit_Attribute(target, node.value)
+            elif isinstance(target, ast.Subscript) and syntax.dotted(target.value) == "sys.modules":
+                self.facts.supplied_modules.append(syntax.text_of(target.slice) or "")
+                self.visit(target.slice)
+            else:
+                self.visit(target)
+
+    def visit_Call(self, node: ast.Call) -> None:
+        self.add_call(node)
+        callee = syntax.dotted(node.func) or ""
+        if callee in ("partial", "functools.partial") and node.args:
+            self.add_call(_call_through_partial(node))
+        if callee.endswith(_SETTERS):
+            self.stored.update(filter(None, map(syntax.text_of, node.args[:2])))
+        if callee == "sys.modules.setdefault" and node.args:
+            self.facts.supplied_modules.append(syntax.text_of(node.args[0]) or "")
+        if self.gets_modules_by_name and (module := dynamic_imports.relative_import_in(node)):
+            self.facts.quotes.append(Quote(node.lineno, node.col_offset, module))
+        self.add_use_by_string(node, callee)
+        self.generic_visit(node)
+
+    def add_use_by_string(self, node: ast.Call, callee: str) -> None:
+        """For `getattr(owner, "name")` and its kin."""
+        name = syntax.text_of(node.args[1]) if len(node.args) > 1 else None
+        owner = self.chain_of(node.args[0]) if name else None
+        if owner is None:
+            return
+        if callee == "setattr" and len(node.args) == 3:
+            self.add_use(node, f"{owner}.{name}", is_write=True, value=node.args[2])
+        elif callee == "getattr":
+            self.add_use(node, f"{owner}.{name}", has_default=len(node.args) == 3)
+        elif callee.endswith(_MOCKERS) and not any(one.arg in ("create", "raising") for one in node.keywords):
+            self.add_use(node, f"{owner}.{name}")
+
+    def callee_of(self, call: ast.Call) -> str:
+        """Empty unless it is a dotted name. A Triton kernel is launched as `kernel[grid](...)`."""
+        callee = call.func.value if isinstance(call.func, ast.Subscript) else call.func
+        match callee:
+            case ast.Attribute(value=ast.Call(func=ast.Name(id="super"), args=[]), attr=name):
+                return f"super().{name}"
+        name = self.chain_of(callee) or ""
+        return f"{name}.[]" if name and callee is not call.func else name
+
+    def add_call(self, node: ast.Call) -> None:
+        root, dot, rest = self.callee_of(node).partition(".")
+        method = next((scope for scope in reversed(self.scopes) if scope.receiver), None)
+        scope, class_line = self.scope_of(root), 0
+        if method and rest and "." not in rest and root in (method.receiver, "super()"):
+            root, scope, class_line = "super()" if root == "super()" else "self", 0, method.class_line
+        if root and scope is not None:
+            positional = [_argument_name(argument) for argument in node.args]
+            keywords = [keyword.arg or "**" for keyword in node.keywords]
+            chain = root + dot + rest
+            self.facts.calls.append(Call(node.lineno, node.col_offset, chain, scope, class_line, positional, keywords))
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> None:
+        outer = self.scopes[-1]
+        scope = _Scope([*outer.path, node.name], syntax.first_line(node), is_class=True, is_local=outer.is_local)
+        outer.note_all_variables()
+        self.add_block("class", node, scope, [])
+        self.visit_within(scope, node)
+
+    def visit_FunctionDef(self, node: syntax.Function) -> None:
+        outer = self.scopes[-1]
+        scope = _Scope([*outer.path, node.name], syntax.first_line(node), is_local=True, modules=self.modules_in(node))
+        scope.unread_body = node.body
+        outer.note_all_variables()
+        first = next(iter([*node.args.posonlyargs, *node.args.args]), None)
+        receiver_end: Sequence[int] = []
+        if first and outer.is_class and "staticmethod" not in map(syntax.dotted, node.decorator_list):
+            scope.receiver, scope.class_line = first.arg, outer.first_line
+        elif first and not first.annotation:
+            receiver_end = span_of(first)[2:]
+        self.add_block("function", node, scope, receiver_end)
+        self.note_annotation(node.returns)
+        self.visit_within(scope, node)
+
+    visit_AsyncFunctionDef = visit_FunctionDef
+
+    def add_block(
+        self, kind: Literal["function", "class"], node: syntax.Defining, scope: _Scope, receiver_end: Sequence[int]
+    ) -> None:
+        body = node.body[0]
+        starts_its_line = not self.lines[body.lineno - 1].encode()[: body.col_offset].strip()
+        lines = scope.first_line, node.lineno, syntax.first_line(body) if starts_its_line else 0, _end(node)
+        self.facts.blocks.append(
+            Block(kind, scope.path, *lines, self.scopes[-1].is_local, receiver_end, span_of(*node.body))
+        )
+        self.visit_Name(ast.Name(node.name, ast.Store()))
+
+    def note_annotation(self, annotation: ast.expr | None, *, is_of_a_local: bool = False) -> None:
+        """Python evaluates none in a module that postpones them, and never that of a function's variable."""
+        if annotation and (self.postpones_annotations or is_of_a_local):
+            self.facts.unevaluated.append(span_of(annotation))
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
+        self.note_annotation(node.annotation, is_of_a_local=self.scopes[-1].is_local and not self.scopes[-1].is_class)
+        self.generic_visit(node)
+
+    def visit_arg(self, node: ast.arg) -> None:
+        self.note_annotation(node.annotation)
+        self.generic_visit(node)
+        self.scopes[-1].variables.add(node.arg)
+
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> None:
+        self.scopes[-1].variables.add(node.name or "")
+        self.generic_visit(node)
+
+    def visit_Lambda(self, node: ast.expr) -> None:
+        """Also for comprehensions, whose variables are bound to the right of their first use."""
+        targets = [generator.target for generator in getattr(node, "generators", ())]
+        outer = self.scopes[-1]
+        if isinstance(node, ast.Lambda):
+            outer.note_all_variables()
+        self.visit_within(_Scope(outer.path, outer.first_line, variables=set(syntax.bound_names(targets))), node)
+
+    visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_Lambda
+
+    def visit_within(self, scope: _Scope, node: ast.AST) -> None:
+        self.scopes.append(scope)
+        with self.regions.in_function():
+            self.generic_visit(node)
+        self.scopes.pop()
+
+
+_KINDS = [kind for kind in vars(ast).values() if isinstance(kind, type) and issubclass(kind, ast.AST)]
+_VISITORS: dict[type, Callable[[_Scanner, Any], None]] = {
+    kind: getattr(_Scanner, f"visit_{kind.__name__}", _Scanner.generic_visit) for kind in _KINDS
+}
+_FIELDS_WITH_CODE = {kind: [name for name in kind._fields if name not in ("ctx", "op", "ops")] for kind in _KINDS}
+
+
+def _may_lead_to_vllm(chain: str, known_names: set[str]) -> bool:
+    root = chain.partition(".")[0]
+    return root in known_names or module_in_word(root) is not None
+
+
+def _root_and_attributes(node: ast.expr) -> tuple[ast.expr, list[str]]:
+    names = []
+    while isinstance(node, ast.Attribute):
+        names.append(node.attr)
+        node = node.value
+    return node, names[::-1]
+
+
+def _call_through_partial(node: ast.Call) -> ast.Call:
+    """`f(a, *later, b=1, **later)`, for `partial(f, a, b=1)`."""
+    function, *arguments = node.args
+    later = ast.Name("later")
+    call = ast.Call(function, [*arguments, ast.Starred(later)], [*node.keywords, ast.keyword(None, later)])
+    return ast.copy_location(call, node)
+
+
+def _argument_name(argument: ast.expr) -> str:
+    return "*" if isinstance(argument, ast.Starred) else syntax.last_name(syntax.dotted(argument) or "")
+
+
+def _unwrapped(value: ast.expr) -> ast.expr:
+    match value:
+        case ast.Call(func=ast.Name(id="staticmethod" | "classmethod" | "property"), args=[function]):
+            return function
+    return value
+
+
+def _end(node: ast.stmt) -> int:
+    return node.end_lineno or node.lineno

@@ -1,0 +1,176 @@
+"""Recognising the ways in which plugin code asks which vLLM it runs on."""
+
+import ast
+import copy
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from packaging.version import Version
+
+from mlu_patcher.manifest.versions import admits, parse_guard, parse_version
+from mlu_patcher.pycode import syntax
+
+_OPERATORS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
+_NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
+_MODULES_IN_TESTS = ("vllm", "vllm.version", "os", "importlib.util", "importlib.metadata")
+_MOST_NODES = 100  # Names defined by each other could double in size at every step.
+_VLLM_VERSION = re.compile(r"vllm(\.version)?\.__version|version\('vllm'\)|vllm_version", re.IGNORECASE)
+
+
+def meanings(tree: ast.Module) -> dict[str, ast.expr]:
+    """What the module's vLLM imports and its once-assigned names stand for."""
+    bound = Counter([*syntax.bound_names(tree.body), *_rebound_by_functions(tree)])
+    found: dict[str, ast.expr] = {}
+    for node in syntax.walk_scope(tree.body):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            found.update(_imported_meanings(node))
+        elif isinstance(node, ast.Assign):
+            name = node.targets[0]
+            if isinstance(name, ast.Name) and bound[name.id] == 1:
+                value = expand(node.value, found)
+                if len(list(ast.walk(value))) < _MOST_NODES:
+                    found[name.id] = value
+    return found
+
+
+def _rebound_by_functions(tree: ast.Module) -> Iterator[str]:
+    """The names in `global` statements. Expressions are passed over, since they are most of a tree."""
+    waiting: list[ast.AST] = [tree]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ast.Global):
+            yield from node.names
+        for part in ("body", "handlers", "cases", "orelse", "finalbody"):
+            waiting += getattr(node, part, ())
+
+
+def _imported_meanings(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, ast.expr]]:
+    for alias in node.names:
+        if isinstance(node, ast.Import):
+            if alias.asname:
+                yield alias.asname, _expression(alias.name)
+        elif node.module in _MODULES_IN_TESTS and alias.name != "*":
+            yield alias.asname or alias.name, _expression(f"{node.module}.{alias.name}")
+
+
+def expand(test: ast.expr, known: Mapping[str, ast.expr]) -> ast.expr:
+    """The test with each known name replaced by what it stands for. The original is left as it is."""
+
+    if not any(isinstance(node, ast.Name) and node.id in known for node in ast.walk(test)):
+        return test
+
+    class Expander(ast.NodeTransformer):
+        def visit_Name(self, node: ast.Name) -> ast.expr:
+            return known.get(node.id, node)
+
+    expanded: ast.expr = Expander().visit(copy.deepcopy(test))
+    return expanded
+
+
+def mentions_version(test: ast.expr) -> bool:
+    return bool(_VLLM_VERSION.search(ast.unparse(test)))
+
+
+def as_guard(test: ast.expr) -> str | None:
+    """The specifier that a test of vLLM's version amounts to."""
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        # Only a single clause has an opposite that a specifier can state.
+        clause = re.fullmatch(r"([<>=!]=?)([^,]*)", as_guard(test.operand) or "")
+        return _NEGATED[clause[1]] + clause[2] if clause else None
+    if isinstance(test, ast.Call):
+        return _call_as_guard(test)
+    if isinstance(test, ast.Compare):
+        return _comparison_as_guard(test)
+    return None
+
+
+def _call_as_guard(call: ast.Call) -> str | None:
+    """For `vllm.__version__.startswith("0.11")` and `vllm_version_is("0.11.2")`."""
+    if len(call.args) != 1 or not mentions_version(call.func):
+        return None
+    callee, release = ast.unparse(call.func), _release(call.args[0])
+    if release and callee.endswith(".startswith"):
+        return f"=={release}.*"
+    if release and callee.endswith("version_is"):
+        return f"=={release}"
+    return None
+
+
+def _comparison_as_guard(comparison: ast.Compare) -> str | None:
+    """A chain such as `a <= version < b` gives a clause for each operator."""
+    clauses = []
+    left = comparison.left
+    for operator, right in zip(comparison.ops, comparison.comparators, strict=True):
+        clause = _clause(left, operator, right)
+        if clause is None:
+            return None
+        clauses.append(clause)
+        left = right
+    return ",".join(clauses)
+
+
+def truth_for(test: ast.expr, version: Version | None) -> bool | None:
+    """What the test gives on this version of vLLM, or None if source cannot tell."""
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        inner = truth_for(test.operand, version)
+        return None if inner is None else not inner
+    if isinstance(test, ast.BoolOp):
+        return _combined_truth(test, version)
+    guard = as_guard(test)
+    if guard and version:
+        return admits(parse_guard(guard), version)
+    return syntax.fixed_truth(test)
+
+
+def _combined_truth(test: ast.BoolOp, version: Version | None) -> bool | None:
+    """One true operand settles an `or`, and one false operand an `and`, whatever the others are."""
+    values = [truth_for(value, version) for value in test.values]
+    decisive = isinstance(test.op, ast.Or)
+    if decisive in values:
+        return decisive
+    if None in values:
+        return None
+    return not decisive
+
+
+def _clause(left: ast.expr, op: ast.cmpop, right: ast.expr) -> str | None:
+    operator = _OPERATORS.get(type(op))
+    if operator and mentions_version(right):
+        left, operator, right = right, _MIRRORED[operator], left
+    release = _release(right)
+    if operator is None or release is None or not mentions_version(left):
+        return None
+    if isinstance(left, ast.Attribute) and left.attr in ("major", "minor", "micro"):
+        return None
+    if _compares_series(left, right):
+        return _series_clause(operator, release)
+    return operator + release
+
+
+def _compares_series(version: ast.expr, release: ast.expr) -> bool:
+    """As `version_tuple[:2] <= (0, 11)` does, which holds for all of 0.11."""
+    return isinstance(version, ast.Subscript) and isinstance(release, ast.Tuple) and len(release.elts) == 2
+
+
+def _series_clause(operator: str, series: str) -> str:
+    major, _, minor = series.rpartition(".")
+    following = f"{major}.{int(minor) + 1}"
+    clauses = {"==": f"=={series}.*", "!=": f"!={series}.*", "<=": f"<{following}", ">": f">={following}"}
+    return clauses.get(operator, operator + series)
+
+
+def _release(node: ast.expr) -> str | None:
+    """The release that a string or a tuple names, looking through a call such as `Version(...)`."""
+    if isinstance(node, ast.Call) and len(node.args) == 1:
+        return _release(node.args[0])
+    text = ".".join(map(ast.unparse, node.elts)) if isinstance(node, ast.Tuple) else syntax.text_of(node)
+    if not text or "+" in text:
+        return None
+    text = text.rstrip(".")
+    return text.removeprefix("v") if parse_version(text) else None
+
+
+def _expression(text: str) -> ast.expr:
+    return ast.parse(text, mode="eval").body

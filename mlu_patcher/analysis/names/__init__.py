@@ -1,0 +1,1 @@
+"""What a name in a release is, from source alone."""

@@ -1,0 +1,176 @@
+"""Applying a project's patches to one release's source: which of them apply, and the modules that they leave."""
+
+import copy
+from collections import defaultdict
+from functools import partial
+from itertools import product
+from typing import NamedTuple
+
+from mlu_patcher.analysis.project import Project
+from mlu_patcher.analysis.release import Release
+from mlu_patcher.edits.engine import ModuleEditor
+from mlu_patcher.edits.outcomes import EditOutcome, Remark, cache_key
+from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.plan import Plan, consequent_skips, source_mismatch
+from mlu_patcher.manifest.relations import TargetKey
+from mlu_patcher.manifest.settings import DISABLED, is_on
+from mlu_patcher.pycode import syntax
+from mlu_patcher.source.cache import remember
+
+Chain = tuple[Patch, ...]  # Edits of one module, in the order in which they apply.
+
+
+class Edited(NamedTuple):
+    outcome: EditOutcome  # Of the chain's last patch.
+    text: str
+
+
+def as_patched(release: Release, project: Project, *, ignore_guards: bool = False) -> Release:
+    """The release as the project's patches leave it."""
+    try:
+        return Patching(project, release, ignore_guards=ignore_guards).patched
+    except PatchError:  # Its version is not known, so neither is which patches apply to it.
+        return release
+
+
+class Patching:
+    """`release` stays as upstream has it. `patched` is what the other patches, and their replacements, will find."""
+
+    def __init__(
+        self, project: Project, release: Release, *, ignore_guards: bool = False, with_discovered_edits: bool = True
+    ) -> None:
+        self.release, self._project, self._ignore_guards = release, project, ignore_guards
+        self._reported = set(project.patches)
+        self.plan = plan = Plan(project.all_patches, release.source.version, self._left_out)
+        patches = plan.patches if with_discovered_edits else self._reported_and_needed()
+        unguarded = self._reported if ignore_guards else set()
+        self._in_module: dict[str, list[Patch]] = defaultdict(list)
+        self._shaping = [patch for patch in patches if patch.shapes_module]
+        for patch in self._shaping:
+            if patch.action.edits_source:
+                self._in_module[patch.target.module].append(patch)
+        self._superseded = surely_superseded(plan, lambda patch: patch.target)
+        in_use = {patch.full_id for patch in plan.active}
+        beyond = (patch for patch in plan.wrong_version if patch in unguarded and patch.full_id not in in_use)
+        self._beyond_guards = set({patch.full_id: patch for patch in beyond}.values())  # Of variants, the last.
+        self._editors: dict[Chain, ModuleEditor] = {}  # Of one module at a time, since trees are large.
+
+        plan.skipped.update(self._unmet_needs())
+        self.considered = plan.patches if ignore_guards else plan.active
+        self.adders = [patch for patch in self.considered if patch.action.creates_target and not patch.shapes_module]
+        standing = list(filter(self._stands, self._shaping))
+        self.patched = release.patched(standing, self.final_text, (patch.target for patch in self.adders))
+
+    def _left_out(self, patch: Patch) -> str | None:
+        if patch in self._project.disabled:
+            return DISABLED
+        can_do_without = self._ignore_guards or patch not in self._reported
+        if self.release.version is None and patch.version_guards and can_do_without:
+            return "the version is not known"
+        return source_mismatch(patch, self.release.stock)
+
+    def _reported_and_needed(self) -> list[Patch]:
+        wanted = set(self._reported)
+        for patch in self._project.patches:
+            wanted.update(*self.plan.relations.needs.get(patch, {}).values())
+        return [patch for patch in self.plan.patches if patch in wanted]
+
+    def _unmet_needs(self) -> dict[Patch, str]:
+        """The patches that need an edit which does not match, and says to skip it then."""
+        relations = self.plan.relations
+        out = set(self.plan.skipped)
+        for patch in filter(self._stands, self._shaping):
+            if patch.edits and patch.may_yield and relations.affects_others(patch):
+                refusal = self.result_of((*self.before(patch), patch)).outcome.refusal
+                out.update([patch] if refusal and patch.is_skipped_by(refusal.code) else [])
+        return {patch: str(skip) for patch, skip in consequent_skips(relations, out.__contains__, {}).items()}
+
+    def final_text(self, module: str) -> str:
+        """Of patches whose guards exclude each other, the first counts."""
+        chain: list[Patch] = []
+        for patch in filter(self._stands, self._in_module[module]):
+            if all(self._goes_with(other, patch) for other in chain):
+                chain.append(patch)
+        return self.text_after(module, tuple(chain))
+
+    def before(self, patch: Patch, *, surely: bool = False) -> Chain:
+        """The edits that may have been made when this one's turn comes, or that surely have."""
+        earlier = self._in_module[patch.target.module][: self._in_module[patch.target.module].index(patch)]
+        chain = [other for other in earlier if self._goes_with(other, patch)]
+        return tuple(other for other in chain if not surely or self._is_sure(other, patch))
+
+    def around(self, patch: Patch) -> Chain:
+        """The patch with the edits before and after it."""
+        later = self._in_module[patch.target.module][self._in_module[patch.target.module].index(patch) + 1 :]
+        return (*self.before(patch), patch, *(other for other in later if self._goes_with(other, patch)))
+
+    def text_after(self, module: str, chain: Chain) -> str:
+        return self.result_of(chain).text if chain else self.release.resolver.text(module)
+
+    def result_of(self, chain: Chain) -> Edited:
+        module = chain[-1].target.module
+        self.release.include(chain[-1].target.package, chain[-1])
+        # A refusal may name the patches and their lines.
+        names = ascii([(patch.full_id, [str(edit.location) for edit in patch.edits]) for patch in chain])
+        key = ("edited", self.release.resolver.text(module), cache_key(chain), names)
+        outcome, text = remember(key, partial(self._compute, chain))
+        return Edited(EditOutcome.from_data(outcome), text)
+
+    def _compute(self, chain: Chain) -> object:
+        module = chain[-1].target.module
+        if any(known[0].target.module != module for known in self._editors):
+            self._editors.clear()
+        done = next((length for length in range(len(chain) - 1, 0, -1) if chain[:length] in self._editors), 0)
+        text = self.release.resolver.text(module)
+        try:
+            editor = copy.copy(self._editors[chain[:done]]) if done else ModuleEditor(text)
+        except syntax.UNPARSABLE as error:
+            reason = f"cannot tell whether the edits fit `{module}`: {syntax.why_unparsable(error)}"
+            return EditOutcome(Remark("unresolved", reason)).as_data(), text
+        outcomes = editor.apply_all(chain[done:])
+        self._editors = {chain: editor}
+        return outcomes[-1].as_data(), editor.source.text
+
+    def _stands(self, patch: Patch) -> bool:
+        return patch in self._beyond_guards or (patch not in self.plan.skipped and patch not in self._superseded)
+
+    def _goes_with(self, other: Patch, patch: Patch) -> bool:
+        """A patch that is checked beyond its guard is checked with those that have the same guard."""
+        overrides = self.plan.relations.overrides
+        takes_turns = other.is_variant and other.full_id == patch.full_id
+        if takes_turns or other in overrides.get(patch, ()) or patch in overrides.get(other, ()):
+            return False
+        is_fellow = patch in self.plan.wrong_version and other.version_guards == patch.version_guards
+        return (self._stands(other) or is_fellow) and not exclude_each_other(other, patch)
+
+    def _is_sure(self, other: Patch, patch: Patch) -> bool:
+        needed = self.plan.relations.needs.get(patch, {}).values()
+        return conditions(other) <= conditions(patch) or any(other in group for group in needed)
+
+
+def surely_superseded(plan: Plan, key: TargetKey) -> dict[Patch, Patch]:
+    superseded = plan.relations.superseded(plan.active, key)
+    return {old: new for old, new in superseded.items() if conditions(new) <= conditions(old)}
+
+
+def conditions(patch: Patch) -> set[object]:
+    """The guards that `check` does not evaluate."""
+    guarded = [item for guards in patch.guards for item in (*guards.requires, *guards.env, guards.when) if item]
+    return {*guarded, *patch.needs}
+
+
+def exclude_each_other(first: Patch, second: Patch) -> bool:
+    needs_target = not first.action.creates_target and first.is_skipped_by("target-missing")
+    if needs_target and second.action.creates_target and second.is_skipped_by("target-exists"):
+        return True
+    ours = [item for guards in first.guards for item in guards.env]
+    theirs = [item for guards in second.guards for item in guards.env]
+    return any(name == other and _contradict(a, b) for (name, a), (other, b) in product(ours, theirs))
+
+
+def _contradict(first: bool | str, second: bool | str) -> bool:
+    if isinstance(first, str) and isinstance(second, str):
+        return first != second
+    switches = [value if isinstance(value, bool) else is_on(value) for value in (first, second)]
+    return switches[0] != switches[1]

@@ -1,0 +1,82 @@
+"""The user's manifests and Python, as every command reads them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from mlu_patcher.analysis.files.python_file import PythonFile
+from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.patch import Patch, PatchSet
+from mlu_patcher.manifest.problems import did_you_mean_id
+
+
+@dataclass(frozen=True)
+class Project:
+    """`patches` and `checked` are reported on. The other patches and files are read for what they do to those."""
+
+    patches: list[Patch]
+    all_patches: list[Patch]  # With those of the discovered sets, in the runtime's order.
+    undiscovered: list[PatchSet]
+    disabled: frozenset[Patch]  # Discovered patches that MLU_PATCHER_DISABLE turns off.
+    based_on: str | None = None  # The vLLM that all Python under `code_paths` works with today.
+    code_paths: tuple[Path, ...] = ()
+    is_discovered: bool = False  # No set was named or found in the project.
+    by_path: Mapping[Path, PythonFile] = field(default_factory=dict)  # Every file that has been read.
+    checked: tuple[PythonFile, ...] = ()
+    drafts: Mapping[Path, str] = field(default_factory=dict)  # Unwritten files, which hide those on disk.
+
+    def with_patches(self, exchanged: Mapping[Patch, list[Patch]]) -> "Project":
+        """The project as it would be with some patches exchanged for others."""
+
+        def exchange(patches: list[Patch]) -> list[Patch]:
+            return [new for patch in patches for new in exchanged.get(patch, [patch])]
+
+        return replace(self, patches=exchange(self.patches), all_patches=exchange(self.all_patches))
+
+    def with_files(self, files: Iterable[PythonFile], checked: Iterable[PythonFile]) -> "Project":
+        """The project with more files read, and with others to report on."""
+        by_path = {file.path: file.as_drafted(self.drafts) for file in files if file.path not in self.by_path}
+        by_path = {**self.by_path, **by_path}
+        return replace(self, by_path=by_path, checked=tuple(dict.fromkeys(by_path[file.path] for file in checked)))
+
+    def with_drafts(self, drafts: Mapping[Path, str]) -> "Project":
+        """The project as it would be once these are written. Later drafts do not change the result."""
+        by_path = {path: file.as_drafted(drafts) for path, file in self.by_path.items()}
+        checked = tuple(by_path[file.path] for file in self.checked)
+        return replace(self, by_path=by_path, checked=checked, drafts=dict(drafts))
+
+    @cached_property
+    def files(self) -> dict[str, PythonFile]:
+        """By module. A package hides a file of the same name."""
+        ordered = sorted(self.by_path.values(), key=lambda file: file.module == file.package)
+        return {file.module: file for file in ordered}
+
+    @cached_property
+    def packages(self) -> set[str]:
+        return {file.top_package for file in self.files.values()}
+
+    @cached_property
+    def stored(self) -> set[str]:
+        """The attributes that its code sets or defines, on anything."""
+        return {name for file in self.files.values() for name in file.facts.stored}
+
+    @cached_property
+    def supplied_modules(self) -> set[str]:
+        """What its code puts into `sys.modules`."""
+        return {name for file in self.files.values() for name in file.facts.supplied_modules}
+
+    def covers(self, file: Path) -> bool:
+        """Whether `--based-on` is said of this file."""
+        return any(path == file or path in file.parents for path in self.code_paths)
+
+    def named(self, name: str) -> list[Patch]:
+        """By id, or else by target."""
+        found = [patch for patch in self.patches if name in (patch.id, patch.full_id)]
+        if not found:
+            found = [patch for patch in self.patches if str(patch.target) == name]
+        if found:
+            return found
+        names = {one for patch in self.patches for one in (patch.id, patch.full_id, str(patch.target))}
+        advice = did_you_mean_id(name, names) or "`mlu-patcher list` shows them"
+        raise PatchError(f"no patch has the id `{name}`; {advice}")

@@ -1,1 +1,0 @@
-"""new, import and rebase: the only code that writes users' files."""

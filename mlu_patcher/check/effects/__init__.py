@@ -1,1 +1,0 @@
-"""The facts that source shows for the rules in `manifest.effects`. The runtime has them from live objects."""

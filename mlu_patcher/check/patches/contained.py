@@ -1,0 +1,170 @@
+"""Whether upstream has come to contain an edit, as it does a backported fix.
+
+To call an edit obsolete by mistake loses a fix, and to keep one by mistake makes it twice. So the change must be there
+with its neighbours, and the same code in another place is only a doubt, for a person to settle.
+"""
+
+import ast
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+from mlu_patcher.analysis.release import Release
+from mlu_patcher.edits import matching
+from mlu_patcher.edits.engine import ModuleEditor
+from mlu_patcher.edits.places import statements
+from mlu_patcher.edits.places.base import Search, Unfit
+from mlu_patcher.edits.places.headers import clauses_of
+from mlu_patcher.manifest.codes import PATCH_CODES
+from mlu_patcher.manifest.names import Target
+from mlu_patcher.manifest.patch import Edit, Patch
+from mlu_patcher.pycode import snippets, syntax
+from mlu_patcher.pycode.shapes import Shapes
+from mlu_patcher.pycode.text import Source
+from mlu_patcher.source.cache import remember
+
+
+class Overlap(NamedTuple):
+    """How upstream's changes since the baseline bear on a patch's edits."""
+
+    contained: list[Edit]
+    doubtful: list[Edit]  # Upstream has gained their new code, but not in their place.
+    shared_variables: list[str]  # The new code assigns to them, and now upstream does too.
+
+
+class _Line(NamedTuple):
+    """A simple statement, a header, or an item of a table."""
+
+    depth: int
+    code: Hashable
+
+
+def overlap_of(patch: Patch, target: Target, release: Release, baseline: Release) -> Overlap:
+    """`target` is where the patch's own is in the workspace."""
+    then, now = baseline.resolver.text(patch.target.module), release.resolver.text(target.module)
+    key = ("overlap", then, now, str(patch.target), str(target), ascii([edit.meaning for edit in patch.edits]))
+    contained, doubtful, variables = remember(key, lambda: _compare(patch, target, then, now))
+    return Overlap([patch.edits[index] for index in contained], [patch.edits[index] for index in doubtful], variables)
+
+
+def _compare(patch: Patch, target: Target, then: str, now: str) -> object:
+    try:
+        comparison = _Comparison(patch, Source(then), Source(now), target)
+    except syntax.UNPARSABLE:
+        return [], [], []
+    positions = list(range(len(patch.edits)))
+    if comparison.contains(patch.edits):
+        return positions, [], []
+    contained = [index for index in positions if comparison.contains(patch.edits[index : index + 1])]
+    others = [index for index in positions if index not in contained]
+    doubtful = [index for index in others if comparison.has_gained(patch.edits[index])]
+    return contained, doubtful, comparison.shared_variables([patch.edits[index] for index in others])
+
+
+class _Comparison:
+    def __init__(self, patch: Patch, then: Source, now: Source, target: Target) -> None:
+        self._patch, self._shapes = patch, Shapes()
+        self._then, self._now = matching.search_in(then, patch.target.path), matching.search_in(now, target.path)
+        self._old, self._new = self._lines_of(self._then), self._lines_of(self._now)
+        self._is_function = any(isinstance(root, syntax.Function) for root in self._then.roots)
+
+    def contains(self, edits: Sequence[Edit]) -> bool:
+        editor = ModuleEditor(self._then.source.text)
+        # With no `using`, the names stay as they are written.
+        if editor.apply(replace(self._patch, edits=tuple(edits), using=(), ignore=frozenset(PATCH_CODES))).refusal:
+            return False
+        edited = self._lines_of(matching.search_in(editor.source, self._patch.target.path))
+        steps = SequenceMatcher(None, self._old, edited, autojunk=False).get_opcodes()
+        changes = [step[1:] for step in steps if step[0] != "equal"]
+        return bool(changes) and all(self._has_change(edited, *change) for change in changes)
+
+    def has_gained(self, edit: Edit) -> bool:
+        """Whether it has more of the code that an edit adds than it had."""
+        if edit.operation == "replace":  # One that upstream has made no longer matches, which is said already.
+            return edit.find is not None and edit.find in edit.code and self._has_more(edit.code)
+        return any(map(self._has_more, _statements_of(edit.code)))
+
+    def shared_variables(self, edits: Sequence[Edit]) -> list[str]:
+        readings = filter(None, (snippets.reading(edit.code, "statements") for edit in edits))
+        assigned = {name for reading in readings for name in syntax.bound_names(reading.tree.body)}
+        then, now = (
+            {name for root in search.roots for name in syntax.bound_names(getattr(root, "body", ()))}
+            for search in (self._then, self._now)
+        )
+        return sorted(assigned & (now - then))
+
+    def _has_more(self, code: str) -> bool:
+        return len(matching.places_of(self._now, code)) > len(matching.places_of(self._then, code))
+
+    def _has_change(self, edited: list[_Line], first: int, end: int, new_first: int, new_end: int) -> bool:
+        """For one stretch of the old lines that the edits turn into a stretch of theirs."""
+        gone, come = self._old[first:end], edited[new_first:new_end]
+        if gone and self._is_still_around(gone, edited):
+            return False
+        if not come:
+            wanted = [edited[new_first - 1 : new_end + 1]]
+        elif not gone and not self._is_function and come[0].depth <= 1:  # A new member may stand anywhere.
+            wanted = [come]
+        else:
+            wanted = [edited[new_first - 1 : new_end], edited[new_first : new_end + 1]]
+        return any(_count(self._new, run) > _count(self._old, run) for run in wanted)
+
+    def _is_still_around(self, gone: list[_Line], edited: list[_Line]) -> bool:
+        """In the target, or moved to another function of its module."""
+        if any(_count(self._new, [line]) > _count(edited, [line]) for line in gone):
+            return True
+        then, now = (self._lines_of(one._replace(roots=[one.source.tree])) for one in (self._then, self._now))
+        elsewhere_then = _count(then, gone) - _count(self._old, gone)
+        return _count(now, gone) - _count(self._new, gone) > elsewhere_then
+
+    def _lines_of(self, search: Search) -> list[_Line]:
+        """Between a line for the start and one for the end, so that each has two neighbours."""
+        lines = [_Line(0, "start")]
+        items = _items_of(search)
+        if items is not None:
+            lines += [_Line(1, self._shapes.of_value(item)) for item in items]
+        else:
+            for root in search.roots:
+                nodes = root.body if isinstance(root, ast.Module) else [root]
+                lines += self._flattened(search.source, nodes, int(isinstance(root, ast.Module)))
+        return [*lines, _Line(0, "end")]
+
+    def _flattened(self, source: Source, nodes: Sequence[ast.AST], depth: int) -> Iterator[_Line]:
+        for node in nodes:
+            clauses = list(clauses_of(source, node))
+            if not clauses:
+                yield _Line(depth, self._shapes.of(node))
+            yield from (_Line(depth, ("@", self._shapes.of(one))) for one in getattr(node, "decorator_list", ()))
+            for clause in clauses:
+                yield _Line(depth, (clause.keyword, self._shapes.of_value(clause.parts)))
+                yield from self._flattened(source, clause.block, depth + 1)
+            if isinstance(node, ast.If) and node.orelse and clauses[-1].keyword != "else":
+                yield from self._flattened(source, node.orelse, depth)
+
+
+def _items_of(search: Search) -> Sequence[object] | None:
+    try:
+        end = statements.end_of(search)
+    except Unfit:
+        return None
+    return end.container.items if isinstance(end, statements.EndOfItems) else None
+
+
+def _count(lines: list[_Line], run: list[_Line]) -> int:
+    """How often a run of lines occurs, at any depth."""
+    wanted = _relative(run)
+    starts = (index for index, line in enumerate(lines) if line.code == run[0].code)
+    return sum(_relative(lines[index : index + len(run)]) == wanted for index in starts)
+
+
+def _relative(run: list[_Line]) -> list[_Line]:
+    return [line._replace(depth=line.depth - run[0].depth) for line in run]
+
+
+def _statements_of(code: str) -> list[str]:
+    """Or the code whole, if it is something else."""
+    reading = snippets.reading(code, "statements")
+    if reading is None or len(reading.tree.body) == 1:
+        return [code]
+    return [ast.unparse(node) for node in reading.tree.body if not syntax.is_text_statement(node)]

@@ -1,0 +1,155 @@
+"""The names that edited code would import or read without finding them."""
+
+import ast
+import builtins
+import dis
+import inspect
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from functools import lru_cache
+from pathlib import Path
+from types import CodeType
+from typing import Literal, NamedTuple
+
+from mlu_patcher.analysis.files.facts import Import, Use, holds
+from mlu_patcher.analysis.files.python_file import PythonFile
+from mlu_patcher.analysis.names.outliner import outline_of
+from mlu_patcher.analysis.names.symbols import Scope
+from mlu_patcher.analysis.project import Project
+from mlu_patcher.analysis.release import Release
+from mlu_patcher.analysis.upgrade import Upgrade
+from mlu_patcher.check import missing_names
+from mlu_patcher.check.findings import MissingName
+from mlu_patcher.check.running import weighed
+from mlu_patcher.edits.engine import compiled
+from mlu_patcher.manifest.names import Target
+from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.syntax import nested_code
+from mlu_patcher.source.cache import remember
+
+_LOOPS = ast.For | ast.AsyncFor | ast.While
+# Names that `site` adds, and so need not be in `builtins` here.
+_ALWAYS_THERE = {*dir(builtins), "exit", "quit", "help"}
+
+
+def newly_missing(module: str, before: str, after: str, patched: Release) -> list[Target]:
+    """Only what is new in the text is looked up, since a module of vLLM's may import a hundred others."""
+    package, path = module.partition(".")[0], patched.resolver.file_of(module) or ""
+    old, new = (PythonFile(Path(package, path), package, path, text) for text in (before, after))
+    had, has = (Counter(_key(file, fact) for fact in _facts(file)) for file in (old, new))
+    fresh = [fact for fact in _facts(new) if has[_key(new, fact)] > had[_key(new, fact)]]
+    if not fresh:
+        return []
+    upgrade = Upgrade(Project([], [], [], frozenset()).with_files([new], [new]), None, patched)
+    errors = [one for one in weighed(missing_names.among(fresh, new, upgrade), upgrade) if one.severity == "error"]
+    return list(dict.fromkeys(one.details.name for one in errors if isinstance(one.details, MissingName)))
+
+
+def _facts(file: PythonFile) -> list[Import | Use]:
+    facts: list[Import | Use] = [*file.facts.imports, *file.facts.uses]
+    return [fact for fact in facts if file.run_by(fact.line, fact.column) is not None]
+
+
+def _key(file: PythonFile, fact: Import | Use) -> Hashable:
+    """The same for code that has only moved to other lines, under the same conditions."""
+    guards = [(one.kind, one.text) for one in file.facts.regions if holds(one.span, fact.line, fact.column)]
+    named = (fact.module, fact.name) if isinstance(fact, Import) else (fact.chain, fact.is_write)
+    return named, file.run_by(fact.line, fact.column), *guards
+
+
+class Undefined(NamedTuple):
+    name: str
+    where: str  # The function or class that reads it.
+    why: Literal["unbound", "not yet bound"]
+
+
+def newly_undefined(before: str, after: str, package: str) -> set[Undefined]:
+    found = remember(("undefined", package, before, after), lambda: sorted(_newly_undefined(before, after, package)))
+    return {Undefined(*fields) for fields in found}
+
+
+def _newly_undefined(before: str, after: str, package: str) -> set[Undefined]:
+    old, new = _module(before, package), _module(after, package)
+    # Decoding a whole module's instructions is slow, and only these can have changed their answer.
+    unbound = old.bound - new.bound
+    suspects = {code.co_name for key, code in new.codes.items() if key not in old.codes or unbound & {*code.co_names}}
+    # Counted, since an earlier patch may lack the same name.
+    return set(Counter(new.undefined_in(suspects)) - Counter(old.undefined_in(suspects)))
+
+
+@lru_cache(maxsize=4)
+def _module(text: str, package: str) -> "_Module":
+    return _Module(text, package)
+
+
+class _Module:
+    """Compiled code shows exactly which names are evaluated: an annotation often is not."""
+
+    def __init__(self, text: str, package: str) -> None:
+        self.tree = syntax.parse(text)
+        self.code = compiled(self.tree, "<edited>")
+        self.scope = Scope(outline_of(text, package))
+        self.bound = {*self.scope.names, *syntax.declared_global(self.tree)}
+        self.codes = {
+            (code.co_name, code.co_code, code.co_names, code.co_varnames): code for code in nested_code(self.code)
+        }
+
+    def undefined_in(self, names: set[str]) -> Iterator[Undefined]:
+        for code in self.codes.values():
+            if code.co_name in names:
+                steps = list(dis.get_instructions(code))
+                own = {step.argval for step in steps if step.opname == "STORE_NAME"} if code is not self.code else ()
+                read = (step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+                lacking = (name for name in read if not _is_given(name) and name not in self.bound and name not in own)
+                yield from (Undefined(name, code.co_name, "unbound") for name in lacking)
+        if not self.scope.stars:
+            yield from self._read_too_early(self.code, syntax.declared_global(self.tree))
+        for node in ast.walk(self.tree):
+            if isinstance(node, syntax.Function) and node.name in names:
+                yield from (Undefined(name, node.name, "not yet bound") for name in _locals_read_too_early(node))
+
+    def _read_too_early(self, code: CodeType, bound: set[str]) -> Iterator[Undefined]:
+        """While the module is imported, which runs the bodies of its classes too."""
+        for step in dis.get_instructions(code):
+            if step.opname == "STORE_NAME":
+                bound.add(step.argval)
+            elif step.opname == "LOAD_NAME" and step.argval in self.bound - bound and not _is_given(step.argval):
+                yield Undefined(step.argval, code.co_name, "not yet bound")
+            elif isinstance(step.argval, CodeType) and not step.argval.co_flags & inspect.CO_OPTIMIZED:
+                yield from self._read_too_early(step.argval, set(bound))
+
+
+def _is_given(name: str) -> bool:
+    return name in _ALWAYS_THERE or (name.startswith("__") and name.endswith("__"))
+
+
+def _locals_read_too_early(function: syntax.Function) -> Iterator[str]:
+    """Those that are read above their first assignment, and in no loop that could come back there."""
+    nodes = list(syntax.walk_scope(function.body))
+    known = {argument.arg for argument in ast.walk(function.args) if isinstance(argument, ast.arg)}
+    for node in nodes:
+        if isinstance(node, ast.Global | ast.Nonlocal):
+            known.update(node.names)
+        elif isinstance(node, ast.comprehension | ast.NamedExpr):  # These can be read to the left of their binding.
+            known.update(syntax.bound_names([node.target]))
+    local = set(syntax.bound_names(function.body)) - known
+    for node in _in_running_order(function.body):
+        if isinstance(node, _LOOPS):
+            local -= set(syntax.bound_names(node.body))
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+            yield from {node.id} & local
+        elif isinstance(node, ast.Name | ast.alias | ast.ExceptHandler | syntax.Defining):
+            local.discard(next(syntax.bound_names([node]), ""))
+
+
+def _in_running_order(body: list[ast.stmt]) -> Iterator[ast.AST]:
+    """As `syntax.walk_scope`, but an assignment's value comes before its targets."""
+    waiting: list[ast.AST] = list(reversed(body))
+    while waiting:
+        node = waiting.pop()
+        yield node
+        children = list(ast.iter_child_nodes(node))
+        if isinstance(node, ast.Assign):
+            children = [node.value, *node.targets]
+        if not isinstance(node, syntax.Defining | ast.Lambda):
+            waiting += reversed(children)

@@ -1,0 +1,94 @@
+"""Findings about a patch that replaces or adds a whole module."""
+
+import ast
+import re
+from collections.abc import Container, Iterator
+from functools import partial
+
+from mlu_patcher.analysis.names.resolver import module_name
+from mlu_patcher.analysis.release import Release
+from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.patches import targets
+from mlu_patcher.manifest.names import no_package
+from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.relations import Relations
+from mlu_patcher.pycode import syntax
+from mlu_patcher.source.cache import remember
+
+_MOST_NAMED = 8
+
+
+def findings(
+    patch: Patch, release: Release, relations: Relations, served: Container[str], baseline: Release | None
+) -> Iterator[Finding]:
+    target = patch.target
+    answer = release.target(target, patch)
+    if answer.state == "unresolved" or (answer.symbol and answer.symbol.kind == "external"):
+        reason = answer.reason or f"`{target.package}` is not installed here"
+        yield Finding("unresolved", f"cannot tell whether `{target}` exists: {reason}")
+        return
+    problem = relations.presence_problem(patch, exists=answer.state == "present", added=False)
+    if problem == "target-exists":
+        yield targets.already_there(patch, answer, release)
+    elif problem:
+        yield targets.gone(target, answer.reason, release, baseline)
+    elif (holder := _plain_module_above(target.module, release)) and holder not in served:
+        yield Finding("target-missing", no_package(holder, target.module))
+    elif answer.state == "present" and target.package == "vllm":
+        yield from _lacking_names(patch, release)
+
+
+def _plain_module_above(module: str, release: Release) -> str | None:
+    parts, resolver = module.split("."), release.resolver
+    above = (".".join(parts[:depth]) for depth in range(1, len(parts)))
+    return next((name for name in above if resolver.package_of(name) != name), None)
+
+
+def _lacking_names(patch: Patch, release: Release) -> Iterator[Finding]:
+    assert patch.replacement is not None
+    resolver, name = release.resolver, patch.target.module
+    own = release.module_of(patch.replacement, patch)
+    if not resolver.exists(own):
+        return
+    wanted = remember(("imported from", resolver.trees["vllm"].identity, name), partial(_imported_from, name, release))
+    is_gone = {
+        one: user
+        for one, user in wanted.items()
+        if resolver.resolve(own, [one]).state == "missing" and not resolver.exists(f"{name}.{one}")
+    }
+    if is_gone:
+        listed = ", ".join(f"`{one}` (in `{user}`)" for one, user in sorted(is_gone.items())[:_MOST_NAMED])
+        advice = "define them, or change vLLM's module with `edits`"
+        yield Finding(
+            "kind-mismatch", f"the replacement module lacks what vLLM imports from it: {listed}", advice, "replacement"
+        )
+
+
+def _imported_from(module: str, release: Release) -> dict[str, str]:
+    """Each name that vLLM's other modules import from this one when they run, with one that does."""
+    tree, resolver = release.resolver.trees["vllm"], release.resolver
+    mention = re.compile(rb"\.%s import\b" % re.escape(module.rpartition(".")[2].encode()))
+    found: dict[str, str] = {}
+    for path in tree.paths:
+        user = module_name(path)
+        if user == module or not mention.search(tree.read(path)):
+            continue
+        for node in _imports_that_run(tree.text(path)):
+            if syntax.absolute_module(node, resolver.package_of(user)) == module:
+                found.update({alias.name: user for alias in node.names if alias.name != "*"})
+    return found
+
+
+def _imports_that_run(text: str) -> Iterator[ast.ImportFrom]:
+    try:
+        waiting: list[ast.AST] = [syntax.parse(text)]
+    except syntax.UNPARSABLE:
+        return
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ast.ImportFrom):
+            yield node
+        elif isinstance(node, ast.If) and syntax.fixed_truth(node.test) is False:
+            waiting += node.orelse
+        elif not isinstance(node, ast.expr):
+            waiting += ast.iter_child_nodes(node)

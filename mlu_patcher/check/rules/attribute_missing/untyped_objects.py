@@ -1,0 +1,110 @@
+"""Attributes of objects whose type nothing states, such as an unannotated parameter. These are warnings.
+
+Two things give such an attribute away: the object is called after the class that has lost it, as `cache_config` is
+after `CacheConfig`; or its name has vanished from vLLM altogether.
+"""
+
+import ast
+import re
+from collections.abc import Iterator
+from functools import cache, partial
+
+from mlu_patcher.analysis.files.python_file import PythonFile
+from mlu_patcher.analysis.members import declarer_of, may_have
+from mlu_patcher.analysis.names.resolver import module_name
+from mlu_patcher.analysis.project_on_release import ProjectOnRelease
+from mlu_patcher.analysis.upgrade import Upgrade
+from mlu_patcher.check import wording
+from mlu_patcher.check.findings import Finding
+from mlu_patcher.manifest.names import Target
+from mlu_patcher.pycode import syntax
+from mlu_patcher.source.cache import remember
+from mlu_patcher.source.trees import Tree
+
+_DECLARATION = re.compile(rb"self\.(\w+)|\n    (\w+)(?::| =)| def (\w+)\(")
+_WORD_PART = re.compile(rb"\w")
+
+
+def findings(upgrade: Upgrade) -> Iterator[Finding]:
+    if upgrade.old is None:
+        return
+    losses = _Losses(upgrade.new, upgrade.old)
+    for file in upgrade.project.checked:
+        pairs = [(receiver, name) for receiver, name in file.facts.attributes if name not in upgrade.project.stored]
+        suspects = {name for receiver, name in pairs if losses.member_behind(receiver, name)}
+        for node, receiver in _reads_of_objects(file, suspects) if suspects else ():
+            wanted = losses.member_behind(receiver, node.attr)
+            if wanted and upgrade.old_at(file, node.lineno, node.col_offset):
+                finding = wording.attribute_missing(upgrade, wanted, file.location(node.lineno, node.col_offset))
+                yield finding.as_warning(", if that is what this object is")
+
+
+def _reads_of_objects(file: PythonFile, names: set[str]) -> Iterator[tuple[ast.Attribute, str]]:
+    """Each with the last name of its object. Not `self`, whose class is known, nor what is imported."""
+    imported = {one.alias for one in file.facts.imports}
+    lines = [number for number, line in enumerate(file.lines, 1) if any(name in line for name in names)]
+    for node in ast.walk(syntax.parse(file.without_bodies(file.text, lambda block: block.holds_any(lines)))):
+        if isinstance(node, ast.Attribute) and node.attr in names and isinstance(node.ctx, ast.Load):
+            receiver = syntax.dotted(node.value) or ""
+            if receiver not in ("self", "cls") and receiver.partition(".")[0] not in imported:
+                yield node, getattr(node.value, "attr", receiver)
+
+
+class _Losses:
+    def __init__(self, new: ProjectOnRelease, old: ProjectOnRelease) -> None:
+        self._new, self._old = new, old
+        self._old_search, self._new_search = old.release.search, new.release.search
+        trees = self._old_search.tree, self._new_search.tree
+        self._dropped = remember(("dropped", *(tree.identity for tree in trees)), partial(_dropped_members, *trees))
+        self._classes: dict[str, list[tuple[str, str]]] = {}  # File and name, by the name in lower case.
+        for file, name in self._old_search.catalog.classes():
+            self._classes.setdefault(name.lower(), []).append((file, name))
+        self.member_behind = cache(self._member_behind)
+
+    def _member_behind(self, receiver: str, name: str) -> Target | None:
+        """What `receiver.name` probably was, if that is gone."""
+        candidates = list(self._classes.get(receiver.replace("_", "").lower(), ()))
+        if (file := self._dropped.get(name)) and self._has_vanished(name):
+            candidates += [(file, path[0]) for path in self._old_search.blocks(file) if len(path) == 1]
+        lost = (Target(module_name(file), (cls, name)) for file, cls in candidates if self._has_lost(file, cls, name))
+        return next(lost, None)
+
+    def _has_vanished(self, name: str) -> bool:
+        tree, word = self._new_search.tree, name.encode()
+        key = ("has the word", tree.identity, name)
+        return not remember(key, lambda: any(_has_word(tree.read(path), word) for path in tree.paths))
+
+    def _has_lost(self, file: str, cls: str, name: str) -> bool:
+        texts = (search.blocks(file).get((cls,), "") for search in (self._old_search, self._new_search))
+        had_the_word, has_the_word = (_has_word(text.encode(), name.encode()) for text in texts)
+        if has_the_word or not had_the_word:  # This spares most of the parsing.
+            return False
+        old, new = (view.follow(Target(module_name(file), (cls,))).symbol for view in (self._old, self._new))
+        if not (old and new and old.kind == new.kind == "class" and declarer_of(self._old.resolver, old, name)):
+            return False
+        return not declarer_of(self._new.resolver, new, name) and not may_have(self._new.resolver, new, name)
+
+
+def _dropped_members(old: Tree, new: Tree) -> dict[str, str]:
+    """The words that a file declared and no longer has, each with that file."""
+    dropped: dict[str, str] = {}
+    for path in old.paths:
+        if new.has_file(path) and old.content_key(path) == new.content_key(path):
+            continue
+        on_new = new.read(path) if new.has_file(path) else b""
+        removed = set(old.read(path).split(b"\n")).difference(on_new.split(b"\n"))
+        for word in sorted({b"".join(groups) for groups in _DECLARATION.findall(b"\n".join([b"", *removed]))}):
+            if not _has_word(on_new, word):
+                dropped.setdefault(word.decode(), path)
+    return dropped
+
+
+def _has_word(data: bytes, word: bytes) -> bool:
+    """A pattern for each word would take longer to compile than this does to search."""
+    start = data.find(word)
+    while start >= 0:
+        end = start + len(word)
+        if not _WORD_PART.search(data[max(0, start - 1) : start] + data[end : end + 1]):
+            return True
+        start = data.find(word, end)
+    return False

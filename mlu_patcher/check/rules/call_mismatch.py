@@ -1,0 +1,108 @@
+"""A call that does not fit the function or class of vLLM's that it calls."""
+
+from collections.abc import Iterator
+from functools import cache, partial
+
+from mlu_patcher.analysis.calls import Callee, by_position, callee_of, refusals_of
+from mlu_patcher.analysis.files.facts import Call
+from mlu_patcher.analysis.files.python_file import PythonFile
+from mlu_patcher.analysis.members import keeps_its_signature, own_member
+from mlu_patcher.analysis.names.symbols import Symbol
+from mlu_patcher.analysis.project_on_release import ProjectOnRelease
+from mlu_patcher.analysis.release import is_vllm
+from mlu_patcher.analysis.upgrade import StandIn, Upgrade
+from mlu_patcher.check import wording
+from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.rule import rule
+from mlu_patcher.check.ty import findings
+from mlu_patcher.pycode.signatures import Signature
+
+
+@rule("call-mismatch", "error", raises="TypeError", needs_baseline=True)
+def find(upgrade: Upgrade) -> Iterator[Finding]:
+    """ty sees more calls than names tell, but none beneath a decorator, nor arguments that shift."""
+    by_name = list(_by_name(upgrade))
+    places = {finding.location for finding in by_name}
+    typed = [finding for finding in findings.with_code("call-mismatch", upgrade) if finding.location not in places]
+    return (finding for finding in [*by_name, *typed] if not _calls_a_replacement(finding, upgrade))
+
+
+def _by_name(upgrade: Upgrade) -> Iterator[Finding]:
+    cached_callee = cache(callee_of)
+    for file in upgrade.project.checked:
+        for call in file.facts.calls:
+            look_up = partial(cached_callee, file=file, chain=call.chain, scope=call.scope, class_line=call.class_line)
+            if (callee := look_up(upgrade.new)) and is_vllm(callee.function.module):
+                old = upgrade.old_at(file, call.line, call.column)
+                yield from _of_call(upgrade, file, call, callee, look_up(old) if old else None)
+
+
+def _of_call(
+    upgrade: Upgrade, file: PythonFile, call: Call, callee: Callee, earlier: Callee | None
+) -> Iterator[Finding]:
+    refusals = _new_refusals(call, callee, earlier)
+    swallowed = list(_swallowed(call, earlier, callee, upgrade.new)) if earlier else []
+    if refusals or swallowed:
+        where = file.location(call.line, call.column)
+        finding = wording.call_mismatch(
+            upgrade, callee.function, earlier and earlier.function, refusals or swallowed, where
+        )
+        yield finding if refusals else finding.as_warning(", unless it reads that from its `**` parameter")
+
+
+def _new_refusals(call: Call, callee: Callee, earlier: Callee | None) -> list[str]:
+    known = set(refusals_of(call, earlier)) if earlier else set()
+    # A call that the baseline refuses has been written for the new order.
+    shifts = list(_shifts(call, earlier.signature, callee.signature))[:1] if earlier and not known else []
+    if callee.function.kind == "class":  # ty knows more of what a dataclass refuses.
+        return shifts
+    if earlier is None:
+        # A decorator may change the signature. Only a call that fitted beneath it before shows that it does not.
+        return list(refusals_of(call, callee)) if keeps_its_signature(callee.function) else []
+    return [reason for reason in refusals_of(call, callee) if reason not in known] + shifts
+
+
+def _shifts(call: Call, before: Signature, after: Signature) -> Iterator[str]:
+    """Arguments that are accepted, but by another parameter than they were. A mere rename is no shift."""
+    old, new = ([parameter.name for parameter in one.of_kind("positional", "either")] for one in (before, after))
+    for argument, was, on_new in zip(by_position(call), old, new, strict=False):
+        if was != on_new and argument != on_new and (was in new or on_new in old):
+            yield f"the argument for `{was}` lands on `{on_new}`"
+
+
+def _swallowed(call: Call, earlier: Callee, callee: Callee, new: ProjectOnRelease) -> Iterator[str]:
+    """Keywords that are accepted, but only because a `**` parameter takes anything."""
+    if not callee.signature.of_kind("**"):
+        return
+    signatures = [callee.signature, *(method.definition.signature for method in _in_bases(callee.function, new))]
+    taken = {parameter.name for signature in signatures for parameter in signature}
+    for parameter in earlier.signature.of_kind("either", "keyword"):
+        if parameter.name in call.keywords and parameter.name not in taken:
+            yield f"it has no parameter `{parameter.name}`"
+
+
+def _in_bases(function: Symbol, view: ProjectOnRelease) -> list[Symbol]:
+    """For a method, those that it may hand its keywords on to."""
+    owner = view.resolver.resolve(function.module, function.path[:-1]).symbol
+    bases = view.resolver.classes.source_ancestors(owner) if owner and owner.kind == "class" else []
+    return list(filter(None, (own_member(view.resolver, base, function.path[-1]) for base in bases)))
+
+
+def _calls_a_replacement(finding: Finding, upgrade: Upgrade) -> bool:
+    new, callee = upgrade.new, finding.name.removesuffix(".__init__")
+    for stand_in in upgrade.stand_ins(new):
+        replaced = str(new.follow(stand_in.target).symbol).removesuffix(".__init__")
+        if replaced == callee and _decides_what_fits(stand_in, finding, upgrade):
+            return True
+    return False
+
+
+def _decides_what_fits(stand_in: StandIn, finding: Finding, upgrade: Upgrade) -> bool:
+    """Not one that hands all arguments on. In a function's own file, the name is likely to be the original."""
+    assert finding.location is not None
+    ours = upgrade.new.symbol_of(stand_in.file, stand_in.block)
+    if ours and ours.kind == "function" and ours.definition.signature.passes_anything:
+        return False
+    if stand_in.file.path != finding.location.file:
+        return True
+    return stand_in.owner.kind == "class" and not stand_in.block.holds_any([finding.location.line])

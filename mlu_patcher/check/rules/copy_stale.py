@@ -1,0 +1,25 @@
+"""A function, class or file that is a copy of vLLM's, whose original has changed."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from mlu_patcher.analysis.copies import copies_of, stale_among
+from mlu_patcher.analysis.upgrade import Upgrade
+from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.rule import rule
+
+
+@rule("copy-stale", "warning")
+def find(upgrade: Upgrade) -> Iterator[Finding]:
+    for copy, old, new, diff in stale_among(copies_of(upgrade), upgrade):
+        what = f"`{'.'.join(copy.block.path[-2:])}`" if copy.block else "this file"
+        finding = Finding(
+            "copy-stale",
+            f"{what} is a copy of `{old.target}`, which has changed",
+            location=copy.file.location(copy.block.line if copy.block else 1),
+            name=str(old.target),
+            cause=f"`{old.target}` has changed since it was copied",
+            diff=diff,
+            related=new.release.place("now at", new.symbols[0]),
+        )
+        yield finding if new.target == old.target else replace(finding, suggestions=(str(new.target),))

@@ -1,0 +1,163 @@
+"""A method, or a function that is assigned into vLLM, that does not accept the calls which vLLM's does."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from mlu_patcher.analysis.files.facts import Block
+from mlu_patcher.analysis.files.python_file import PythonFile
+from mlu_patcher.analysis.members import called_like, keeps_its_signature
+from mlu_patcher.analysis.names.symbols import Symbol, shape_of
+from mlu_patcher.analysis.overrides import Override, earlier_stand_in, overrides_in
+from mlu_patcher.analysis.project_on_release import ProjectOnRelease
+from mlu_patcher.analysis.upgrade import StandIn, Upgrade
+from mlu_patcher.check import wording
+from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.rule import rule
+from mlu_patcher.pycode import signatures
+from mlu_patcher.pycode.signatures import ParameterMismatch
+
+
+class _OtherKind(NamedTuple):
+    """A property in the place of a method, or a plain function in the place of an async one."""
+
+    theirs: str
+    ours: str
+
+    def __str__(self) -> str:
+        return f"vLLM's is {self.theirs}, but this one is {self.ours}"
+
+
+_Reason = ParameterMismatch | _OtherKind
+
+
+@rule("override-mismatch", "error", needs_baseline=True)
+def find(upgrade: Upgrade) -> Iterator[Finding]:
+    for override in upgrade.once(overrides_in):
+        file, block, ours, theirs, earlier, _ = override
+        if block.path[-1] == "__init__":
+            yield from _of_constructor(upgrade, override)
+        elif theirs and (reasons := _new_reasons(theirs, earlier, ours, in_class=True)):
+            yield _mismatch(upgrade, theirs, earlier, reasons, file, block)
+    for stand_in in upgrade.stand_ins(upgrade.new):
+        if stand_in.block.kind == "function" and stand_in.file in upgrade.project.checked:
+            yield from _of_stand_in(upgrade, stand_in)
+
+
+def _of_stand_in(upgrade: Upgrade, stand_in: StandIn) -> Iterator[Finding]:
+    file, block = stand_in.file, stand_in.block
+    theirs, ours = upgrade.new.follow(stand_in.target).symbol, upgrade.new.symbol_of(file, block)
+    old = upgrade.old_at(file, block.line)
+    before = earlier_stand_in(stand_in, upgrade)
+    earlier = old.follow(before.target).symbol if old and before else None
+    if theirs is None or ours is None:
+        return
+    in_class, target = stand_in.owner.kind == "class", theirs
+    if in_class and old and before and earlier:
+        theirs = called_like(upgrade.new.resolver, stand_in.owner, theirs)
+        earlier = called_like(old.resolver, before.owner, earlier)
+    if theirs is target and not stand_in.is_by_hand:  # The patch's own check has compared these two.
+        return
+    if reasons := _new_reasons(theirs, earlier, ours, in_class=in_class, takes_on_binding=True):
+        finding = _mismatch(upgrade, theirs, earlier, reasons, file, block)
+        yield _given_callers(finding, stand_in, theirs, reasons, upgrade.new)
+
+
+def _given_callers(
+    finding: Finding, stand_in: StandIn, theirs: Symbol, reasons: list[_Reason], new: ProjectOnRelease
+) -> Finding:
+    """A name that is set in a module which only imported it is called from that module alone."""
+    module = stand_in.owner.module
+    if stand_in.owner.kind != "module" or module == theirs.module:
+        return finding
+    if all(name and name not in new.resolver.text(module) for name in map(_optional_that_it_lacks, reasons)):
+        return finding.as_warning(f", though `{module}` does not pass that by name")
+    return finding
+
+
+def _of_constructor(upgrade: Upgrade, override: Override) -> Iterator[Finding]:
+    """A subclass may take what it likes. One that took what its base did is probably made by vLLM."""
+    file, block, ours, theirs, earlier, _ = override
+    if theirs is None or earlier is None:
+        return
+    took_the_same = all(map(_is_absorbed, _reasons(earlier, ours, in_class=True)))
+    if took_the_same and (reasons := _new_reasons(theirs, earlier, ours, in_class=True)):
+        finding = _mismatch(upgrade, theirs, earlier, reasons, file, block)
+        calls = (call.chain for other in upgrade.project.files.values() for call in other.facts.calls)
+        is_made_by_plugin = any(chain.rpartition(".")[2] == block.path[-2] for chain in calls)
+        yield finding.as_warning(", which matters if vLLM makes this class") if is_made_by_plugin else finding
+
+
+def _reasons(theirs: Symbol | None, ours: Symbol, *, in_class: bool, takes_on_binding: bool = False) -> list[_Reason]:
+    """Why ours does not fit. With `takes_on_binding`, a plain function is bound as the target was."""
+    if theirs is None or theirs.kind != "function" or ours.kind != "function":
+        return []
+    wanted, offered = shape_of(theirs.definition), shape_of(ours.definition)
+    if not takes_on_binding:
+        offered = offered._replace(binding=offered.binding or "function")
+    if kinds := signatures.kind_mismatch(wanted, offered):
+        return [_OtherKind(*kinds)]
+    found = signatures.parameter_mismatches(wanted, offered, in_class=in_class)
+    if wanted.signature.of_kind("*", "**"):  # A base that takes anything leaves it to subclasses what they take.
+        found = [one for one in found if not one.is_about_variadics and one.kind != "not passed"]
+    return list(found)
+
+
+def _new_reasons(theirs: Symbol, earlier: Symbol | None, ours: Symbol, **how: bool) -> list[_Reason]:
+    """Those that the plugin has not lived with. Of arguments by position, the first that goes wrong is enough."""
+    known, found = _reasons(earlier, ours, **how), _reasons(theirs, ours, **how)
+    by_name = [one for one in found if not _is_by_position(one) and str(one) not in map(str, known)]
+    by_position = [one for one in found if _is_by_position(one) and not (by_name and _is_absorbed(one))]
+    did_fail_by_position = any(_is_by_position(one) and not _is_absorbed(one) for one in known)
+    new_by_position = [] if did_fail_by_position else [one for one in by_position if str(one) not in map(str, known)]
+    return [*by_name, *new_by_position[:1]]
+
+
+def _is_by_position(reason: _Reason) -> bool:
+    return isinstance(reason, ParameterMismatch) and reason.is_only_by_position
+
+
+def _is_absorbed(reason: _Reason) -> bool:
+    """Whether the override has no such parameter, so that it is a `**` or another reason that speaks for it."""
+    return isinstance(reason, ParameterMismatch) and reason.kind in ("renamed", "no position")
+
+
+def _optional_that_it_lacks(reason: _Reason) -> str:
+    match reason:
+        case ParameterMismatch(kind="not accepted", wanted=signatures.Parameter(name=name, optional=True)):
+            return name
+    return ""
+
+
+def _is_sure(reason: _Reason, ours: Symbol | None) -> bool:
+    """vLLM is likely to pass by keyword what is optional, and all that an override takes with `**`."""
+    if not (isinstance(reason, ParameterMismatch) and reason.is_only_by_position):
+        return True
+    takes_any_keyword = ours is not None and bool(ours.definition.signature.of_kind("**"))
+    return not takes_any_keyword and not (reason.wanted and reason.wanted.optional)
+
+
+def _mismatch(
+    upgrade: Upgrade,
+    theirs: Symbol,
+    earlier: Symbol | None,
+    reasons: list[_Reason],
+    file: PythonFile,
+    block: Block,
+) -> Finding:
+    why = "; ".join(map(str, reasons))
+    finding = Finding(
+        "override-mismatch",
+        f"`{'.'.join(block.path[-2:])}` does not fit vLLM's `{wording.short(theirs)}`: {why}",
+        location=file.location(block.line),
+        name=str(theirs),
+        cause=f"overrides do not fit `{theirs}`",
+        particular=why,
+        signatures=wording.signatures(upgrade, theirs, earlier),
+        related=upgrade.new.release.place("defined at", theirs),
+    )
+    ours = upgrade.new.symbol_of(file, block)
+    if ours and not keeps_its_signature(ours):
+        return finding.as_warning(", unless its decorator adapts the call")
+    if all(name and not upgrade.new.passes_keyword(name) for name in map(_optional_that_it_lacks, reasons)):
+        return finding.as_warning(", though vLLM does not pass that by name")
+    return finding if any(_is_sure(reason, ours) for reason in reasons) else finding.as_warning("")

@@ -1,0 +1,17 @@
+"""A value that is passed to or from vLLM, and that now has another type."""
+
+from collections.abc import Iterator
+
+from mlu_patcher.analysis.upgrade import Upgrade
+from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.rule import rule
+from mlu_patcher.check.ty import findings
+
+
+@rule("type-mismatch", "warning")
+def find(upgrade: Upgrade) -> Iterator[Finding]:
+    # A function that is assigned into vLLM is compared by `override-mismatch`.
+    assignments = {(file.path, use.line) for file, use, _ in upgrade.writes(upgrade.new) if use.value}
+    for finding in findings.with_code("type-mismatch", upgrade):
+        if finding.location and finding.location[:2] not in assignments:
+            yield finding

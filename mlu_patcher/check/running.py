@@ -1,0 +1,58 @@
+"""Running the rules on one upgrade, and weighing what they find by the code around it."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+
+from mlu_patcher.analysis.upgrade import Upgrade
+from mlu_patcher.check import guarded_code, missing_names
+from mlu_patcher.check.findings import Finding, MissingName, ToolFailure
+from mlu_patcher.check.rule import all_rules, rule_for
+from mlu_patcher.check.ty.program import find_ty
+from mlu_patcher.pycode.syntax import last_name
+from mlu_patcher.source.cache import ObjectEntry
+
+
+def findings_of(upgrade: Upgrade) -> list[Finding]:
+    """Those of every rule. A repeat takes them from the cache, and imports no rule."""
+    ty, project = find_ty(), upgrade.project
+    files = [[file.key for file in group] for group in (project.files.values(), project.checked)]
+    releases = [side.release.key if side else "" for side in (upgrade.old, upgrade.new)]
+    entry = ObjectEntry("code", *releases, ty.identity if ty else "", ascii([files, upgrade.replacements]))
+    with suppress(LookupError):
+        return list(entry.read())
+    rules = all_rules()
+    findings = weighed((finding for rule in rules for finding in rule.find(upgrade)), upgrade)
+    if not any(isinstance(finding.details, ToolFailure) for finding in findings):
+        entry.write(findings)
+    return findings
+
+
+def missing_names_in(upgrade: Upgrade) -> list[Finding]:
+    """Only the findings about names that vLLM lacks. They need neither ty nor an old release."""
+    return weighed((one for one in missing_names.findings(upgrade) if one.details), upgrade)
+
+
+def weighed(findings: Iterable[Finding], upgrade: Upgrade) -> list[Finding]:
+    """Those that the code is not ready for, one for each name on a line, with their final severity."""
+    found: dict[object, Finding] = {}
+    for finding in findings:
+        assert finding.location is not None
+        # A thing may be named by its class or by a base, and a constructor by its class.
+        key = (*finding.location[:2], finding.code, last_name(finding.name.removesuffix(".__init__")))
+        if key not in found and (kept := _in_its_place(finding, upgrade)):
+            found[key] = replace(kept, own_severity=kept.severity, cause=kept.cause or finding.message)
+    return list(found.values())
+
+
+def _in_its_place(finding: Finding, upgrade: Upgrade) -> Finding | None:
+    assert finding.location is not None
+    file, has_baseline = upgrade.project.by_path.get(finding.location.file), upgrade.old is not None
+    around = file.blocks_at(finding.location.line) if file else []
+    if rule_for(finding.code).needs_baseline and not has_baseline and not isinstance(finding.details, MissingName):
+        finding = finding.as_warning("")
+    if file is None:  # It is in an edit.
+        return finding
+    functions = [block for block in around if block.kind == "function"] or around[-1:]
+    placed = replace(finding, within=tuple(functions[0].path) if functions else ())
+    return guarded_code.weighed(placed, file, upgrade.new, has_baseline=has_baseline)

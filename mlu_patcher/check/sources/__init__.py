@@ -1,1 +1,0 @@
-"""Checking the patches that decide what source a module runs: edits, and whole modules."""

@@ -1,0 +1,181 @@
+"""Asking ty about one release: each document's complaints, and the definitions that they are about."""
+
+import ast
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TypeVar
+
+from mlu_patcher.analysis.names.resolver import module_name
+from mlu_patcher.analysis.names.symbols import Definition, Scope, Symbol
+from mlu_patcher.analysis.project_on_release import ProjectOnRelease
+from mlu_patcher.check.ty.documents import ReleaseDocuments, TyDocument
+from mlu_patcher.check.ty.rules import CANARY, Complaint, call_behind, complaints_in, end_of
+from mlu_patcher.check.ty.server import TyFailure, TySandbox, TyServer
+from mlu_patcher.manifest.problems import Location
+
+_MOST_STARTS = 3
+Result = TypeVar("Result")
+
+
+class DocumentQueries:
+    """What can be asked about one document."""
+
+    def __init__(self, server: TyServer, project: Path, view: ProjectOnRelease, document: TyDocument) -> None:
+        self._server, self._project = server, project
+        self.view, self.document = view, document
+
+    def complaints(self) -> list[Complaint]:
+        found = complaints_in(self.document, self._server.diagnostics(self._project / self.document.path))
+        file = self.document.file
+        has_star_import = file is not None and any(one.name == "*" for one in file.facts.imports)
+        return [one for one in found if one.kind != "name" or has_star_import]
+
+    def definitions(self, line: int, column: int, *, of_type: bool = False) -> Callable[[], list[Symbol]]:
+        """The innermost function or class around each definition. What lies outside the sandbox is `external`.
+
+        ty is asked now. Its answer is looked up only on demand, since the baseline explains most complaints away.
+        """
+        found = self._server.definitions(self._project / self.document.path, line, column, of_type=of_type)
+        return lambda: [self._symbol_at(path, line) for path, line in found]
+
+    def classes_around(self, line: int) -> list[Symbol]:
+        """The innermost, unless it is inside a function."""
+        inner = self._symbol_at(self._project / self.document.path, line)
+        around = self.view.resolver.resolve(inner.module, inner.path[:-1]).symbol
+        return [around] if around and around.kind == "class" else []
+
+    def _symbol_at(self, path: Path, line: int) -> Symbol:
+        if self._project not in path.parents or path.suffix == ".pyi":
+            return Symbol(path.stem, (), Definition("external", path.stem))
+        package, _, file = path.relative_to(self._project).as_posix().partition("/")
+        module = module_name(file, package)
+        symbol = Symbol(module, (), Definition("module", module))
+        scope = self.view.resolver.scope(module)
+        while scope and (inner := _definition_at(scope, line)):
+            symbol = Symbol(module, (*symbol.path, inner.name), inner)
+            scope = Scope(inner.members) if inner.kind == "class" else None
+        return symbol
+
+
+def _definition_at(scope: Scope, line: int) -> Definition | None:
+    definitions = (one for name in scope.names for one in scope.get(name) if one.kind in ("function", "class"))
+    return next((one for one in definitions if one.first_line <= line <= one.last_line), None)
+
+
+def ask_about_each(
+    program: Path,
+    sandbox: TySandbox,
+    documents: ReleaseDocuments,
+    wanted: Sequence[TyDocument],
+    ask: Callable[[DocumentQueries], Result],
+) -> dict[str, Result | TyFailure]:
+    """What `ask` gives for each wanted document, or how ty failed on it, by the document's path."""
+    if not wanted:
+        return {}
+    try:
+        project = sandbox.fill(documents.all_files())
+    except TyFailure as failure:
+        return dict.fromkeys([one.path for one in wanted], failure)
+    return dict(_with_restarts(program, project, documents.view, list(wanted), ask))
+
+
+def _with_restarts(
+    program: Path,
+    project: Path,
+    view: ProjectOnRelease,
+    waiting: list[TyDocument],
+    ask: Callable[[DocumentQueries], Result],
+) -> Iterator[tuple[str, Result | TyFailure]]:
+    """A document on which ty fails is left out, and the others get a new server."""
+    for starts_left in reversed(range(_MOST_STARTS)):
+        try:
+            with closing(TyServer(program, project.parent, project)) as server:
+                server.start({project / document.path: document.text + CANARY for document in waiting})
+                while waiting:
+                    yield waiting[0].path, ask(DocumentQueries(server, project, view, waiting[0]))
+                    del waiting[0]
+        except TyFailure as failure:
+            given_up = 1 if starts_left else len(waiting)
+            yield from ((document.path, failure) for document in waiting[:given_up])
+            del waiting[:given_up]
+        if not waiting:
+            return
+
+
+@dataclass
+class CandidateFinding:
+    """A complaint with the definitions that it is about, in each release."""
+
+    complaint: Complaint
+    where: Location  # For an argument, that of its call.
+    place: tuple[int, int] | None  # The last letter of the attribute, of the name, or of what is called.
+    find_subjects: Callable[[], list[Symbol]] = list
+    earlier: list[Symbol] = field(default_factory=list)  # What `place` was in the baseline.
+    misfitted_before: bool = False  # The baseline has another complaint about the same call.
+
+    @cached_property
+    def subjects(self) -> list[Symbol]:
+        """The class of the object, or what is called."""
+        return self.find_subjects()
+
+
+def candidates_in(queries: DocumentQueries) -> list[CandidateFinding]:
+    complaints = _complaints_of(queries)
+    lines = [complaint.span[0] for complaint in complaints if complaint.is_in_a_call]
+    tree = queries.document.tree_at(lines) if lines else ast.Module([], [])
+    return [_candidate(complaint, queries, tree) for complaint in complaints]
+
+
+def _complaints_of(queries: DocumentQueries) -> list[Complaint]:
+    """ty marks the first argument that is too many, which may be on another line in each release. Its call is not."""
+    complaints = list(queries.complaints())
+    excess = {index: one for index, one in enumerate(complaints) if one.rule == "too-many-positional-arguments"}
+    if not excess:
+        return complaints
+    tree = queries.document.tree_at([complaint.span[0] for complaint in excess.values()])
+    for index, complaint in excess.items():
+        call = call_behind(complaint, tree)
+        if call and (start := queries.document.location(call.lineno, call.col_offset)):
+            complaints[index] = complaint._replace(where=start)
+    return complaints
+
+
+def _candidate(complaint: Complaint, queries: DocumentQueries, tree: ast.Module) -> CandidateFinding:
+    _, _, line, end = complaint.span
+    if complaint.kind == "attribute":
+        before_the_dot = end - len("".join(complaint.words).encode()) - 2
+        classes: Callable[[], list[Symbol]] = list
+        if complaint.receiver == "self":  # ty does not say where that type is defined.
+            classes = partial(queries.classes_around, line)
+        elif before_the_dot >= 0:
+            classes = queries.definitions(line, before_the_dot, of_type=True)
+        return CandidateFinding(complaint, complaint.where, (line, end - 1), classes)
+    if complaint.kind == "name":
+        return CandidateFinding(complaint, complaint.where, (line, end - 1))
+    call = call_behind(complaint, tree) if complaint.is_in_a_call else None
+    if call is None:
+        return CandidateFinding(complaint, complaint.where, None)
+    start = queries.document.location(call.lineno, call.col_offset) if complaint.kind == "call" else None
+    return CandidateFinding(
+        complaint, start or complaint.where, end_of(call.func), queries.definitions(*end_of(call.func))
+    )
+
+
+def new_since(queries: DocumentQueries, candidates: list[CandidateFinding]) -> list[CandidateFinding]:
+    """Those that the baseline does not have too, with what the baseline says of each."""
+    known = {key for complaint in _complaints_of(queries) for key in complaint.keys}
+    misfitting = {one.where for one in candidates if one.complaint.kind == "call" and one.complaint.keys & known}
+    found = []
+    for candidate in candidates:
+        fresh = [word for _, _, word in sorted(candidate.complaint.keys - known, key=str)]
+        if fresh:
+            candidate.misfitted_before = candidate.where in misfitting
+            candidate.complaint = candidate.complaint._replace(words=tuple(filter(None, map(str, fresh))))
+            # In edited code the lines differ from release to release.
+            if candidate.place and queries.document.file:
+                candidate.earlier = queries.definitions(*candidate.place)()
+            found.append(candidate)
+    return found

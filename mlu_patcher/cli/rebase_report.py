@@ -1,0 +1,271 @@
+"""The outcome of `rebase`: for the terminal, for a pull request and for a program."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from mlu_patcher.check.findings import MOST_SEVERE_FIRST, Finding
+from mlu_patcher.cli import terminal
+from mlu_patcher.cli.check_formats import finding_json, from_here, identify
+from mlu_patcher.cli.check_summary import Cause, causes_among
+from mlu_patcher.cli.diagnostics import heading, place
+from mlu_patcher.cli.markdown import as_code, diff_block, prose
+from mlu_patcher.cli.terminal import coloured, conclusion, counted, plain
+from mlu_patcher.cli.writing import what_was_written
+from mlu_patcher.manifest.problems import short_path
+from mlu_patcher.pycode.syntax import last_name
+from mlu_patcher.rebase.outcome import Mend, RebaseResult, passed_over
+from mlu_patcher.rebase.verdicts import CarryResult
+
+_MEANINGS = {"widened": "ok", "variant": "ok", "moved": "ok", "obsolete": "note", "manual": "error"}
+_MOST_PLACES = 4
+_LONGEST_LIST = 25
+_MOST_WITH_DIFFS = 3  # With more patches for a person than this, their diffs are shown on request.
+
+
+@dataclass
+class Summary:
+    result: RebaseResult
+    label: str
+    wrote: bool
+    in_place: bool
+    shows_diff: bool
+    has_markers: bool
+
+    @cached_property
+    def causes(self) -> list[Cause]:
+        """Errors first, and stale copies last."""
+        found = causes_among(self.result.left)
+        return sorted(found, key=lambda one: (MOST_SEVERE_FIRST.index(one.finding.severity), bool(one.finding.diff)))
+
+    @property
+    def manual(self) -> list[CarryResult]:
+        return [outcome for outcome in self.result.patches if outcome.verdict == "manual"]
+
+    @property
+    def copies(self) -> list[Mend]:
+        return [mend for mend in self.result.mends if mend.kind == "copy"]
+
+    @property
+    def merged(self) -> list[Mend]:
+        """Other stale copies turned out to need no change."""
+        return [mend for mend in self.copies if mend.detail == "merged"]
+
+    @property
+    def still_different(self) -> list[str]:
+        """A line for each copy that has all that can be merged, and differs from upstream where that has changed."""
+        dropping = [mend for mend in self.copies if mend.passed_over]
+        said = set(map(passed_over, dropping))
+        others = [finding for finding in self.result.still_stale if finding.help not in said]
+        return [*(f"{place_of(mend)}: {passed_over(mend)}" for mend in dropping), *map(stale_line, others)]
+
+    @property
+    def needs_a_person(self) -> bool:
+        return bool(self.manual) or any(one.severity == "error" or one.code == "copy-stale" for one in self.result.left)
+
+    def opening(self) -> Iterator[str]:
+        changed = len(self.result.changes.changed)
+        if self.in_place and changed and not self.wrote:
+            written = f"Without --dry-run, this would change {counted(changed, 'file')}."
+        else:
+            written = what_was_written(changed, wrote=self.wrote)
+        verdicts = Counter(outcome.verdict for outcome in self.result.patches)
+        tally = ", ".join(f"{number} {verdict}" for verdict, number in sorted(verdicts.items()))
+        patches = counted(len(self.result.patches), "patch")
+        if not self.in_place:
+            yield f"{patches} to vLLM {self.label}: {tally or 'none is meant for it'}. {written}"
+            return
+        kinds = Counter(mend.kind for mend in self.result.mends)
+        merged = len(self.merged)
+        stale = merged + len(self.result.unmerged)
+        yield f"Rebased to vLLM {self.label}. {written}"
+        followed = (
+            f"{counted(kinds['name'], 'use')} of moved names and {counted(kinds['signature'], 'signature change')}"
+        )
+        yield f"Followed {followed}, and merged {merged} of {stale} stale {'copy' if stale == 1 else 'copies'}."
+        if verdicts:
+            yield f"{patches}: {tally}."
+        left = len(self.causes) + len(self.manual)
+        yield f"Left for you: {counted(left, 'cause')}." if left else "Nothing is left for you but to review and test."
+
+
+def stale_line(finding: Finding) -> str:
+    assert finding.location is not None
+    where = f"{short_path(finding.location.file)}:{finding.location.line}"
+    name = ".".join(finding.within[-2:]) or last_name(finding.name)
+    return f"{where}: `{name}`: {finding.help or finding.message}"
+
+
+def place_of(mend: Mend) -> str:
+    return short_path(mend.file) + (f": `{'.'.join(mend.within)}`" if mend.within else "")
+
+
+def render(summary: Summary) -> Iterator[str]:
+    yield from map(conclusion, summary.opening())
+    for section in (_manual(summary), _left(summary), _conflicts(summary), _cautions(summary), _patches(summary)):
+        if lines := list(section):
+            yield from ("", *lines)
+    for diff in summary.result.changes.diffs() if summary.shows_diff else ():
+        yield from ("", *terminal.diff_lines(diff))
+    if not summary.in_place:  # A row for every patch may have pushed it off the screen, and scripts read the last line.
+        yield from ("", *map(conclusion, summary.opening()))
+
+
+def _manual(summary: Summary) -> Iterator[str]:
+    shows_details = summary.shows_diff or len(summary.manual) <= _MOST_WITH_DIFFS
+    for outcome in summary.manual:
+        yield heading("error", "", f"needs a person: {outcome.detail}")
+        yield place(outcome.patch.location_of("target"), outcome.patch.id)
+        if shows_details:
+            details = [*map(plain, outcome.conflict.splitlines()), *terminal.diff_lines(outcome.diff or "")]
+            yield from (f"    {line}" for line in details if line)
+
+
+def _left(summary: Summary) -> Iterator[str]:
+    for cause in (cause for cause in summary.causes if not cause.finding.diff):
+        finding = cause.finding
+        yield heading(finding.severity, finding.code, "; ".join(filter(None, [cause.headline, cause.advice])))
+        yield from _places(cause)
+
+
+def _places(cause: Cause) -> Iterator[str]:
+    lines = list(cause.place_lines())
+    shown = lines if len(lines) <= _MOST_PLACES else lines[: _MOST_PLACES - 1]
+    for where, detail in shown:
+        yield place(where, detail if len(cause.places) > 1 else "")
+    if len(shown) < len(lines):
+        yield f"  --> and {len(lines) - len(shown)} more: see `--format markdown`"
+
+
+def _conflicts(summary: Summary) -> Iterator[str]:
+    lines = [line for cause in summary.causes if cause.finding.diff for line in _stale_lines(cause)]
+    advice = (
+        "search for `<<<<<<<`, which shifts the lines below"
+        if summary.has_markers
+        else "`--markers` marks the conflicts"
+    )
+    title = heading("warning", "copy-stale", f"these copies are not merged; {advice}")
+    return _list(title, lines)
+
+
+def _stale_lines(cause: Cause) -> Iterator[str]:
+    """Copies in one file that are left for the same reason share a line."""
+    alike: dict[tuple[object, str], list[Finding]] = {}
+    for (where, _), finding in sorted(cause.places.items(), key=lambda place: place[0]):
+        alike.setdefault((where.file, finding.help), []).append(finding)
+    for first, *others in alike.values():
+        yield stale_line(first) + (f" (and {len(others)} more in this file)" if others else "")
+
+
+def _cautions(summary: Summary) -> Iterator[str]:
+    copies = summary.copies
+    notes = {
+        "merged code that may be specific to CUDA": [
+            f"{place_of(one)}: {one.for_cuda}" for one in copies if one.for_cuda
+        ],
+        "these are now called in another way, so look at your own calls": [
+            place_of(one) for one in copies if one.is_called_otherwise
+        ],
+        "these classes have gained upstream's new methods, which may not suit your device": [
+            f"{place_of(one)}: {one.new_methods}" for one in copies if one.new_methods
+        ],
+        "nothing more merges into these copies, though `check` may go on calling them stale": summary.still_different,
+    }
+    for title, lines in notes.items():
+        yield from _list(heading("note", "", title), lines)
+
+
+def _list(title: str, lines: list[str]) -> Iterator[str]:
+    if lines:
+        yield title
+    yield from map(place, lines[:_LONGEST_LIST])
+    if len(lines) > _LONGEST_LIST:
+        yield f"  --> and {len(lines) - _LONGEST_LIST} more: see `--format markdown`"
+
+
+def _patches(summary: Summary) -> Iterator[str]:
+    """In place, those that only got a new guard are left out."""
+    shown = [one for one in summary.result.patches if not summary.in_place or (one.verdict != "manual" and one.detail)]
+    return terminal.table(list(map(_row, shown)))
+
+
+def _row(outcome: CarryResult) -> list[str]:
+    detail = "" if outcome.verdict == "manual" else plain(outcome.detail)  # That is shown in full above.
+    return [coloured(outcome.verdict, _MEANINGS.get(outcome.verdict)), plain(outcome.patch.id), detail]
+
+
+def as_json(summary: Summary) -> dict[str, object]:
+    result = summary.result
+    fields: dict[str, object] = {
+        "vllm": summary.label,
+        "written": summary.wrote,
+        "files": list(map(from_here, result.changes.changed)),
+        "patches": [{**identify(one.patch), "verdict": one.verdict, "detail": one.detail} for one in result.patches],
+        "mended": list(map(_mend_json, result.mends)),
+        "findings": list(map(finding_json, [*result.left, *result.still_stale])),
+    }
+    if summary.shows_diff:
+        fields["diff"] = "".join(f"{diff}\n" for diff in result.changes.diffs())
+    return fields
+
+
+def _mend_json(mend: Mend) -> dict[str, object]:
+    fields = {"kind": mend.kind, "file": from_here(mend.file), "name": mend.name, "detail": mend.detail}
+    of_copy = {"copy": ".".join(mend.within), "cuda": mend.for_cuda, "passed_over": mend.passed_over}
+    return {**fields, **of_copy} if mend.kind == "copy" else {**fields}
+
+
+def markdown(summary: Summary) -> Iterator[str]:
+    yield from (f"## Upgrade to vLLM {prose(summary.label)}", "", " ".join(map(prose, summary.opening())))
+    copies = summary.copies
+    sections = {
+        "Left to do": [*_manual_tasks(summary), *(line for cause in summary.causes for line in _task(cause))],
+        "Merged code that may be specific to CUDA": [_item(one, one.for_cuda) for one in copies if one.for_cuda],
+        "Copies into which nothing more merges, though `check` may call them stale": [
+            f"- {prose(line)}" for line in summary.still_different
+        ],
+        "Copies that are now called in another way": [
+            _item(one, "look at your own calls") for one in copies if one.is_called_otherwise
+        ],
+        "Classes that have gained upstream's new methods": [
+            _item(one, one.new_methods) for one in copies if one.new_methods
+        ],
+        "Patches": [
+            f"- {as_code(one.patch.id)}: {one.verdict}" + (f", {prose(one.detail)}" if one.detail else "")
+            for one in summary.result.patches
+            if one.verdict != "manual"
+        ],
+        "Merged copies": [_item(mend, f"from `{mend.name}`") for mend in summary.merged],
+        "Names and signatures": list(_followed(summary)),
+    }
+    for title, lines in sections.items():
+        if lines:
+            yield from ("", f"### {title}", "", *lines)
+    if summary.shows_diff:
+        yield from diff_block("\n".join(summary.result.changes.diffs()), "Diff")
+
+
+def _manual_tasks(summary: Summary) -> Iterator[str]:
+    for outcome in summary.manual:
+        manifest = as_code(short_path(outcome.patch.manifest))
+        yield f"- [ ] The patch {as_code(outcome.patch.id)} in {manifest}: {prose(outcome.detail)}"
+
+
+def _task(cause: Cause) -> Iterator[str]:
+    finding = cause.finding
+    advice = f"; {prose(cause.advice)}" if cause.advice and not finding.diff else ""
+    yield f"- [ ] **{finding.severity}** `{finding.code}`: {prose(cause.headline)}{advice}"
+    for where, detail in cause.place_lines():
+        says_more = detail and (len(cause.places) > 1 or finding.diff)
+        yield f"  - {as_code(where)}" + (f": {prose(detail)}" if says_more else "")
+
+
+def _item(mend: Mend, detail: str) -> str:
+    return f"- {prose(place_of(mend))}: {prose(detail)}"
+
+
+def _followed(summary: Summary) -> Iterator[str]:
+    counts = Counter((mend.name, mend.detail) for mend in summary.result.mends if mend.kind != "copy")
+    for (name, detail), count in sorted(counts.items()):
+        yield f"- {as_code(name)} {prose(detail)}" + (f" ({count} places)" if count > 1 else "")

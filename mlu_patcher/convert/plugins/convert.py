@@ -1,0 +1,289 @@
+"""`import`: a plugin's sites as manifest entries, in the order in which it applied them."""
+
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+
+from mlu_patcher.analysis.names.symbols import Answer
+from mlu_patcher.analysis.release import Baselines
+from mlu_patcher.check.patches import effects
+from mlu_patcher.check.patches.checker import Checker
+from mlu_patcher.check.patches.replacements import misfits
+from mlu_patcher.check.patches.targets import target_key
+from mlu_patcher.convert.placement import Destination
+from mlu_patcher.convert.plugins.context import Unconvertible
+from mlu_patcher.convert.plugins.cycles import Cycles, imports_on_loading
+from mlu_patcher.convert.plugins.definitions import Definitions
+from mlu_patcher.convert.plugins.entries import ConvertedSite, Drafter
+from mlu_patcher.convert.plugins.idioms import read_together, without_helpers_own
+from mlu_patcher.convert.plugins.lifting import is_only_a_name, lifted_for
+from mlu_patcher.convert.plugins.lookup import Lookup
+from mlu_patcher.convert.plugins.order import Order
+from mlu_patcher.convert.plugins.plugin import LeftSite, Module, read_plugin
+from mlu_patcher.convert.plugins.scanner import Scanner
+from mlu_patcher.convert.plugins.sites import Site
+from mlu_patcher.convert.plugins.starts import starts_of
+from mlu_patcher.convert.plugins.suspects import suspects
+from mlu_patcher.convert.plugins.tidying import Tidying
+from mlu_patcher.convert.plugins.together import Reasons, hold_together
+from mlu_patcher.manifest.codes import MISFITS
+from mlu_patcher.manifest.names import Target
+from mlu_patcher.manifest.patch import REPLACE, Patch
+from mlu_patcher.manifest.problems import short_path
+from mlu_patcher.manifest.reader import read_manifest
+from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.editor import snake_case
+from mlu_patcher.pycode.imports import origins_in
+from mlu_patcher.source.trees import Folder
+from mlu_patcher.writing.changes import Changes
+from mlu_patcher.writing.yaml_writing import new_manifest
+
+_MOST_AT_ONCE = 500
+_REFUSALS_OF_A_SHAPE = ("signature-mismatch", "kind-mismatch")
+
+
+class Conversion:
+    """One run of `import`. It drafts its files in `changes`, and sorts the sites into `converted` and `left`."""
+
+    def __init__(
+        self, sources: Sequence[Path], destination: Destination, baselines: Baselines, changes: Changes
+    ) -> None:
+        self.destination, self.release, self.baselines, self.changes = (
+            destination,
+            destination.release,
+            baselines,
+            changes,
+        )
+        self.modules, self.left = read_plugin(sources, changes)
+        for module in self.modules.values():
+            self.release.resolver.include(module.name.partition(".")[0], Folder(module.root))
+        self.definitions, self.lookup = Definitions(self.modules), Lookup(self.modules, self.release)
+        self.order = Order(Scanner(self.definitions, self.lookup), starts_of(sources, self.definitions))
+        self._replacement_modules = {str(patch.replacement).partition(":")[0] for patch in destination.project.patches}
+        sites = [site for site in self.order.sites if not self._is_replacement_in_set(site)]
+        sites = read_together(without_helpers_own(sites, self.definitions))
+        # A class that only names a target is no site by itself if a call elsewhere applies it.
+        applied = {site.donor for site in sites if site.donor is not site.statement}
+        self._donors = [site for site in sites if site.donor is site.statement and site.donor in applied]
+        self._sites = [site for site in sites if site.donor is not site.statement or site.donor not in applied]
+        self._lifted = lifted_for(self._sites)
+        self._suspects = suspects(self.lookup, self.order.sites)
+        self._generated: dict[tuple[str, str], str] = {}
+        self.converted: list[ConvertedSite] = []
+
+    def run(self, *, remove_sites: bool) -> None:
+        left = self._what_stays()
+        drafter = Drafter(self.lookup, self.order, self._lifted, self._name_of, self._generate)
+        self.converted = [drafter.draft(site) for site in self._sites if site.statement not in left]
+        first_sites = {site.statement: site for site in reversed(self._sites)}
+        for statement in dict.fromkeys(site.statement for site in self._sites if site.statement in left):
+            self.left.append(LeftSite(first_sites[statement].module.path, statement.lineno, left[statement]))
+        self.left += [suspect.left for suspect in self._suspects]
+        self._merge_copies()
+        fresh = self._not_yet_written()
+        self._settle_clashes(fresh)
+        self._accept_misfits(fresh)
+        self._write_manifests(fresh)
+        if remove_sites:
+            self._remove_sites()
+
+    def _is_replacement_in_set(self, site: Site) -> bool:
+        """An earlier run's generated modules lie in the plugin too, and only the runtime imports them."""
+        return self.destination.folder in site.module.path.parents and (
+            f".{site.module.path.stem}" in self._replacement_modules and not self.order.surely_can_run(site)
+        )
+
+    def _what_stays(self) -> Reasons:
+        """A trial that writes nothing. A statement is converted whole or not at all, since it is removed whole."""
+        texts: dict[str, str] = {}
+
+        def pretend(_: str, text: str) -> str:
+            name = f".trial{len(texts)}"
+            texts[name] = text
+            return name
+
+        drafter, cycles = Drafter(self.lookup, self.order, self._lifted, self._name_of, pretend), Cycles(self.lookup)
+        left: Reasons = {}
+        for site in self._sites:
+            try:
+                converted = drafter.draft(site)
+                if caller := cycles.caller_among(self._loaded_for(converted, texts), converted.target):
+                    raise Unconvertible(
+                        f"`{caller}` calls the target as it is imported, and the replacement's module imports that, "
+                        "which would be an import cycle: give the replacement a module of its own"
+                    )
+            except Unconvertible as reason:
+                left.setdefault(site.statement, str(reason))
+        hold_together(self._sites, left, self.order, self._lifted, self._place_of, self._suspects)
+        return left
+
+    def _loaded_for(self, converted: ConvertedSite, generated: dict[str, str]) -> Iterator[str]:
+        """The names that the runtime would import for a patch."""
+        for reference in filter(None, [converted.supply.replacement, converted.guards.when]):
+            name = reference.partition(":")[0]
+            if name in generated:
+                yield from imports_on_loading(syntax.parse(generated[name]), "")
+            else:
+                yield converted.sites[0].module.name if name.startswith(".") else name
+
+    def _place_of(self, site: Site) -> Hashable:
+        """The same for all the ways to write one target."""
+        if site.name and (symbol := self.lookup.symbol(f"{site.owner}.{site.name}")):
+            owner = self.lookup.symbol(site.owner)
+            if owner and owner.kind == "module" and symbol.kind in ("function", "class"):
+                return symbol.module, symbol.path[-1], None
+        key = (site.context.text(site.key) or ast.unparse(site.key)) if site.key else None
+        return str(self.lookup.symbol(site.owner) or site.owner), site.name, key
+
+    def _not_yet_written(self) -> list[ConvertedSite]:
+        """By an earlier run, for this vLLM: an entry for another would leave this one unpatched."""
+        written: dict[Target, list[Patch]] = defaultdict(list)
+        for patch in self.destination.project.patches:
+            written[patch.target].append(patch)
+        return [
+            one for one in self.converted if not any(self._is_entry_of(one, patch) for patch in written[one.target])
+        ]
+
+    def _is_entry_of(self, converted: ConvertedSite, patch: Patch) -> bool:
+        version = self.release.version if converted.based_on else None
+        if version is not None and not patch.admits(version):
+            return False
+        return (str(patch.replacement), patch.value) == (str(converted.supply.replacement), converted.supply.value)
+
+    def _merge_copies(self) -> None:
+        """One function assigned into several modules is one patch, on the place that defines it."""
+        first_of: dict[Target, ConvertedSite] = {}
+        kept = []
+        for converted in self.converted:
+            home = self._defining_place(converted.target)
+            first = first_of.get(home)
+            is_repeat = first and (first.supply, first.guards) == (converted.supply, converted.guards)
+            if first and is_repeat and not converted.action.decorates:
+                if first.target != converted.target:
+                    first.target, first.scope = home, None
+                first.sites += converted.sites
+            else:
+                first_of[home] = converted
+                kept.append(converted)
+        self.converted = kept
+
+    def _defining_place(self, target: Target) -> Target:
+        """Where a module's function or class is defined. Any other target is its own place."""
+        symbol = self.release.target(target).symbol
+        if symbol and symbol.kind in ("function", "class") and len(target.path) == 1 and target.key is None:
+            return Target(symbol.module, symbol.path)
+        return target
+
+    def _settle_clashes(self, fresh: list[ConvertedSite]) -> None:
+        """In the plugin the last assignment won. A manifest has to say so."""
+        claims: dict[Hashable, list[ConvertedSite]] = defaultdict(list)
+        for converted, patch in zip(fresh, self._as_patches(fresh), strict=True):
+            claimed = claims[target_key(patch, self.release)]
+            rivals = self.destination.rivals(patch)
+            if not converted.action.decorates:
+                earlier = [other for other in claimed if not _take_turns(other, converted)]
+                self._put_on_top(converted, earlier, rivals)
+            claimed.append(converted)
+
+    def _put_on_top(self, converted: ConvertedSite, earlier: list[ConvertedSite], rivals: list[Patch]) -> None:
+        """`earlier` are this run's patches on the same target, and `rivals` those that were there before it."""
+        if earlier and (converted.sites[0].builds_on_original or rivals):
+            converted.action, converted.may_be_new = REPLACE, False
+            converted.guards.ignore.append("conflict")
+            converted.remarks.append("it goes on top of an earlier patch on its target (ignore: conflict)")
+        elif earlier:
+            converted.overrides = str(earlier[-1].target)
+        elif rivals:
+            converted.overrides = self.destination.reference_to(rivals[-1])
+            converted.remarks.append(f"it overrides `{rivals[-1].full_id}`")
+
+    def _accept_misfits(self, fresh: list[ConvertedSite]) -> None:
+        """The plugin works with them as they are, so the runtime must not refuse them."""
+        patches, project = self._as_patches(fresh), self.destination.project
+        project = replace(project, patches=patches, all_patches=[*project.all_patches, *patches])
+        if self.release.source.as_baseline:
+            self.baselines.provide(self.release.source.as_baseline, self.release)
+        patched = Checker(project, self.release, self.baselines).patched
+        for converted, patch in zip(fresh, patches, strict=True):
+            if patch.shapes_module or not self.destination.is_for_this_vllm(patch):
+                continue
+            # A whole check would also follow each replacement's imports, which takes far longer.
+            answer = patched.target(patch.target, patch)
+            existing = answer if answer.state == "present" and not patch.action.creates_target else Answer("missing")
+            of_fit = list(misfits(patch, existing, patched))
+            if undecided := next((finding for finding in of_fit if finding.code == "unresolved"), None):
+                converted.guards.ignore += _REFUSALS_OF_A_SHAPE
+                converted.remarks.append(f"{undecided.message}, so the runtime is told to accept it as the plugin did")
+            for finding in dict.fromkeys([*of_fit, *effects.effect_findings(patch, answer.symbol, patched)]):
+                if finding.code in MISFITS:
+                    converted.guards.ignore.append(finding.code)
+                    converted.misfits.append(f"{finding.message} (ignore: {finding.code})")
+                    converted.remarks.append(converted.misfits[-1])
+
+    def _write_manifests(self, fresh: list[ConvertedSite]) -> None:
+        """One for each run of sites in a module, numbered so that they apply in the plugin's order."""
+        folder = self.destination.folder
+        runs = groupby(fresh, lambda converted: converted.sites[0].module)
+        for position, (module, run) in enumerate(runs):
+            name = (
+                f"{self.destination.next_number + 10 * position:04}_{snake_case(module.name.rpartition('.')[2])}.yaml"
+            )
+            heading = f"# Converted from {module.path.relative_to(module.root.parent).as_posix()!r}.\n"
+            self.changes.put(folder / name, heading + new_manifest([entry for one in run for entry in one.entries()]))
+
+    def _remove_sites(self) -> None:
+        tidying = Tidying(self.definitions, self.lookup, self.order, self._names_in_use())
+        sites = [site for converted in self.converted for site in converted.sites]
+        done = set(sites)
+        still_applied = {site.donor for site in self._sites if site not in done}
+        for site in [*sites, *(site for site in self._donors if site.donor not in still_applied)]:
+            tidying.remove(site.module, [site.part or site.statement])
+        for lifted in {self._lifted[site] for site in sites if site in self._lifted}:
+            last = lifted.sites[-1]
+            tidying.remove(last.module, [node for node in lifted.statements if not is_only_a_name(node, last)])
+        for module, text in tidying.texts():
+            self.changes.put(module.path, text)
+
+    def _names_in_use(self) -> dict[str, set[str]]:
+        """For each module of the plugin, the names that the manifests and the generated modules take from it."""
+        taken: dict[str, set[str]] = defaultdict(set)
+        for converted in self.converted:
+            for home, name in re.findall(r"([\w.]+):(\w+)", str(converted.entry())):
+                taken[converted.sites[0].module.name if home.startswith(".") else home].add(name)
+        for _, text in self._generated:
+            for node in ast.walk(syntax.parse(text)):
+                for _, origin in origins_in(node, ""):
+                    taken[origin.module.lstrip(".")].add(origin.name or "")
+        return taken
+
+    def _as_patches(self, converted: list[ConvertedSite]) -> list[Patch]:
+        """A few at a time, since a manifest's size is limited."""
+        patches = []
+        for start in range(0, len(converted), _MOST_AT_ONCE):
+            entries = [{**one.entry(), "overrides": None} for one in converted[start : start + _MOST_AT_ONCE]]
+            path = self.destination.folder / f"converted{start}.yaml"
+            patches += read_manifest(new_manifest(entries), path, self.destination.patch_set)
+        return patches
+
+    def _name_of(self, module: Module) -> str:
+        """A loose file under the output folder needs no packaging."""
+        if module.root == module.path and self.destination.folder in module.path.parents:
+            return "." + ".".join(module.path.relative_to(self.destination.folder).with_suffix("").parts)
+        if not all(part.isidentifier() for part in module.name.split(".")):
+            raise Unconvertible(f"{short_path(module.path)} has no name that Python could import")
+        return module.name
+
+    def _generate(self, stem: str, text: str) -> str:
+        if (stem, text) not in self._generated:
+            self._generated[stem, text] = "." + self.changes.create(self.destination.folder, stem, text).stem
+        return self._generated[stem, text]
+
+
+def _take_turns(first: ConvertedSite, second: ConvertedSite) -> bool:
+    """As the two branches of a test of the version or of a variable do."""
+    differ = any(second.guards.env.get(name, value) is (not value) for name, value in first.guards.env.items())
+    return differ or bool(first.based_on) != bool(second.based_on)

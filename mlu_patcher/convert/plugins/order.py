@@ -1,0 +1,312 @@
+"""The order in which a plugin's patches run, and the conditions under which each does."""
+
+import ast
+import re
+import sys
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Sequence
+
+from mlu_patcher.convert.plugins.context import Condition, Context, Failure, Unconvertible, Unit
+from mlu_patcher.convert.plugins.holders import called_name
+from mlu_patcher.convert.plugins.originals import Saved
+from mlu_patcher.convert.plugins.plugin import Module
+from mlu_patcher.convert.plugins.scanner import Offers, Runs, Scanner
+from mlu_patcher.convert.plugins.sites import Site
+from mlu_patcher.convert.plugins.starts import Start
+from mlu_patcher.manifest.problems import short_path
+
+Way = tuple[Condition, ...]  # All of these conditions.
+Ways = list[Way]  # Any one of these.
+_MOST_WAYS = 16
+_IMPORTERS = ("import_module", "__import__")
+_NOT_IMPORTED = "nothing that the plugin is known to run imports this file: if something does, name it as a SOURCE too"
+_ON_DEMAND = "this file is imported only on demand: to have its patches always on, name it as a SOURCE too"
+
+
+class Order:
+    """Follows a plugin's imports and calls from its starts."""
+
+    def __init__(self, scanner: Scanner, starts: Sequence[Start]) -> None:
+        self.scanner, self._modules = scanner, scanner.definitions.modules
+        self._ways: dict[Unit, Ways] = defaultdict(list)
+        self._doubts: dict[Unit, str] = {}  # Why a unit may also run in a way that no guard can say.
+        self._caught: dict[Unit, frozenset[Failure]] = defaultdict(frozenset)  # By code that imports or calls it.
+        self._first_ways: dict[Unit, Way] = {}  # In the order in which the units first run.
+        self._calls: Counter[Unit] = Counter()
+        self._imports: dict[Module, set[str]] = {}
+        self.sites: list[Site] = []
+        self.saved_before: dict[ast.stmt, list[Saved]] = defaultdict(list)  # What a site goes on to replace.
+        self.saved_after: dict[ast.stmt, list[Saved]] = defaultdict(list)  # What a site has put there.
+        self._last_sites: dict[str, Site] = {}
+        self._saved: dict[str, list[Saved]] = defaultdict(list)
+        self.remarks: list[str] = []
+        self.starts = list(starts)
+        self._begin(self.starts)
+        if not self.sites and not any(start.unit.function and not start.remark for start in starts):
+            outside = self._outside_starts()
+            self.starts += outside
+            self._begin(outside)
+        self._spread_doubts()
+        self._list_the_rest()
+
+    def ways_to(self, site: Site) -> Ways:
+        """The conditions under which the site's unit runs."""
+        unit = site.context.unit
+        if unit in self._doubts or not self._ways[unit]:
+            raise Unconvertible(self._doubts.get(unit, _NOT_IMPORTED))
+        if unit.function and unit.function in unit.module.methods and not unit.objects:
+            raise Unconvertible(f"it is in the method `{unit.function.name}`, and the moment of that may matter")
+        if reason := self._caught_before(site.context):
+            raise Unconvertible(reason)
+        needs = self._needs(site.context)
+        if unit.function is None and self._caught[unit]:
+            wanted = {package for name in unit.module.sure_imports for package in self._packages_for(name)}
+            for package in sorted(wanted.difference(need.imports for need in needs)):
+                raise Unconvertible(f"its module goes on to import `{package}`, and the plugin does without that")
+        return [(*way, *needs) for way in self._ways[unit]]
+
+    def conditions_of(self, site: Site) -> list[Condition]:
+        """All that have a say in whether it runs."""
+        return [*(condition for way in self._ways[site.context.unit] for condition in way), *site.context.conditions]
+
+    def edges(self) -> Iterator[Runs]:
+        """The imports and calls of all the code that is known to run."""
+        for unit in self._first_ways:
+            yield from self._edges(unit)
+
+    def always_imported(self, avoiding: set[Module]) -> set[Module]:
+        """The modules that run under no condition even if nothing imports these."""
+        queue = deque(start.unit for start in self.starts)
+        seen = set(queue)
+        while queue:
+            for edge in self._edges(queue.popleft()):
+                is_sure = not edge.context.conditions and not edge.context.obstacle
+                if is_sure and edge.unit not in seen and not self._leads_only_to(edge.unit, avoiding):
+                    seen.add(edge.unit)
+                    queue.append(edge.unit)
+        return {unit.module for unit in seen}
+
+    def _leads_only_to(self, unit: Unit, modules: set[Module]) -> bool:
+        """Whether it is one of these modules, or a package with one of them in it, or imports one."""
+        if unit.module in modules or any(edge.unit.module in modules for edge in self._edges(unit)):
+            return True
+        return unit.module.path.name == "__init__.py" and any(
+            unit.module.path.parent in one.path.parents for one in modules
+        )
+
+    def surely_can_run(self, site: Site) -> bool:
+        """Whether it is part of the plugin's start, unlike a site in a dead file or in some method."""
+        unit = site.context.unit
+        is_imported = unit.function is None and self._doubts.get(unit, _NOT_IMPORTED) != _NOT_IMPORTED
+        return not site.context.is_dead and (bool(self._ways[unit]) or is_imported)
+
+    def may_run(self, site: Site) -> bool:
+        """Also if it is in a function that the plugin's start may call, in a way that source does not show."""
+        module, function = site.module, site.context.unit.function
+        if self.surely_can_run(site):
+            return True
+        if function is None or site.context.is_dead or not self._ways[Unit(module)]:
+            return False
+        return bool(function.decorator_list or self.scanner.definitions.mentions[function.name])
+
+    def has_fixed_place(self, site: Site) -> bool:
+        """Whether it runs once, and at the same point of the order whenever it does."""
+        unit = site.context.unit
+        if unit.function and self._calls[unit] > 1:
+            return False
+        return [set(way) for way in self._ways[unit]] == [set(self._first_ways.get(unit, ()))]
+
+    def runs_twice(self, site: Site) -> bool:
+        return site.context.unit.function is not None and self._calls[site.context.unit] > 1
+
+    def _begin(self, starts: Sequence[Start]) -> None:
+        for start in starts:
+            count = len(self.sites)
+            way = self._way_to_platform() if start.needs_platform else ()
+            if way is None:
+                continue
+            packages = self.scanner.lookup.run_by_import(start.unit.module.name)
+            for unit in dict.fromkeys([*map(Unit, packages), start.unit]):
+                self._record_ways_from(unit, way)
+                self._visit(unit, way)
+            if start.remark and len(self.sites) > count and start.remark not in self.remarks:
+                self.remarks.append(start.remark)
+
+    def _way_to_platform(self) -> Way | None:
+        """When an entry point gives vLLM the name of the plugin's platform. None if no guard can say that."""
+        entry_points = [start.unit for start in self.starts if start.unit.function and not start.needs_platform]
+        offers = [event for unit in entry_points for event in self.scanner.events(unit) if isinstance(event, Offers)]
+        ways = {(*offer.context.conditions, *self._needs(offer.context)) for offer in offers}
+        if len(ways) > 1 or any(offer.context.obstacle or self._caught_before(offer.context) for offer in offers):
+            return None
+        return next(iter(ways), ())
+
+    def _outside_starts(self) -> list[Start]:
+        """A package that applies no patch by itself is there for other code to import."""
+        modules = [module for module in self._modules.values() if not module.is_test]
+        units = [Unit(module, function) for module in modules for function in [None, *module.functions]]
+        imported = {edge.unit for unit in units for edge in self._edges(unit)}
+        events = (event for unit in units for event in self.scanner.events(unit))
+        imported |= {event.unit for event in events if isinstance(event, Runs) and event.context.is_dead}
+        unused = [module for module in modules if Unit(module) not in imported and Unit(module) not in self._first_ways]
+        # A name in a comment or a string is of a file that was switched off, or that is loaded on demand.
+        texts = [module.editor.text for module in modules]
+        asides = {
+            word for text in texts for line in re.findall(r"#.*import.*", text) for word in re.findall(r"\w+", line)
+        }
+        asides |= {part for word in self.scanner.definitions.mentions if "." in word for part in re.split("[.:]", word)}
+        unused = [module for module in unused if module.name.rpartition(".")[2] not in asides]
+        if any(map(_picks_modules_as_it_runs, modules)):
+            return []
+        gathering = [module for module in unused if any(map(self._leads_to_sites, self._edges(Unit(module))))]
+        remark = "nothing in the plugin imports `{}`, so other code is assumed to"
+        return [Start(Unit(module), remark.format(module.name)) for module in gathering or unused]
+
+    def _leads_to_sites(self, edge: Runs) -> bool:
+        is_other_module = edge.unit.function is None
+        return is_other_module and any(isinstance(event, Site) for event in self.scanner.events(edge.unit))
+
+    def _edges(self, unit: Unit) -> Iterator[Runs]:
+        if unit.module.is_test:  # What a test imports says nothing about how the plugin runs.
+            return
+        for event in self.scanner.events(unit):
+            if isinstance(event, Runs) and not event.context.is_dead:
+                is_own_package = f"{unit.module.name}.".startswith(f"{event.unit.module.name}.")
+                if event.unit.function or not is_own_package:
+                    yield event
+
+    def _visit(self, unit: Unit, way: Way) -> None:
+        """Depth first, as Python runs it."""
+        self._calls[unit] += 1
+        if unit in self._first_ways:
+            return
+        self._first_ways[unit] = way
+        edges = set(map(id, self._edges(unit)))
+        for event in self.scanner.events(unit):
+            if isinstance(event, Site):
+                self.sites.append(event)
+                self.saved_before[event.statement] += self._saved.pop(f"{event.owner}.{event.name}", [])
+                self._last_sites[f"{event.owner}.{event.name}"] = event
+            elif isinstance(event, Saved):
+                self._saved[event.full_name].append(event)
+                if last := self._last_sites.get(event.full_name):
+                    self.saved_after[last.statement].append(event)
+            elif isinstance(event, Runs) and id(event) in edges and not event.context.obstacle:
+                self._visit(event.unit, self._along(way, event))
+
+    def _along(self, way: Way, edge: Runs) -> Way:
+        return tuple(dict.fromkeys([*way, *edge.context.conditions, *self._needs(edge.context)]))
+
+    def _needs(self, context: Context) -> list[Condition]:
+        """Where a failed import is caught further out, the packages imported so far are conditions."""
+        if not context.is_forgiving and not self._caught[context.unit]:
+            return []
+        packages = {package for name in context.imported for package in self._packages_for(name)}
+        return [Condition(context.unit.module, imports=package) for package in sorted(packages)]
+
+    def _caught_before(self, context: Context) -> str | None:
+        """Why an error that the plugin catches may keep it from getting here."""
+        caught = self._caught[context.unit]
+        if lines := [line for failure, line in context.may_fail if failure in caught]:
+            return f"it runs only if line {min(lines)} raises no error"
+        for imported in context.imported if caught or context.is_forgiving else ():
+            for name in sorted(self._imports_behind(imported)):
+                if lacking := self.scanner.lookup.who_lacks(name):
+                    return f"it runs only if `{name}` can be imported, and {lacking} lacks that"
+        return None
+
+    def _packages_for(self, full_name: str) -> set[str]:
+        """The optional packages without which an import fails."""
+        packages = {name.partition(".")[0] for name in self._imports_behind(full_name)}
+        return packages - {"", "vllm", "mlu_patcher", *sys.stdlib_module_names, *self.scanner.lookup.own_packages}
+
+    def _imports_behind(self, full_name: str) -> set[str]:
+        """An import, and those that the plugin's modules on its way make under no condition."""
+        names = {full_name}
+        for module in self.scanner.lookup.run_by_import(full_name):
+            if module not in self._imports:
+                self._imports[module] = set()  # For modules that import each other.
+                self._imports[module] = {one for name in module.sure_imports for one in self._imports_behind(name)}
+            names |= self._imports[module]
+        return names
+
+    def _record_ways_from(self, start: Unit, first_way: Way) -> None:
+        """A way that needs all that another needs, and more, adds nothing."""
+        queue: deque[tuple[Unit, Way, frozenset[Failure]]] = deque([(start, first_way, frozenset())])
+        while queue:
+            unit, way, caught = queue.popleft()
+            if self._is_covered(unit, way):
+                continue
+            others = [other for other in self._ways[unit] if not set(way) <= set(other)]
+            if len(others) >= _MOST_WAYS:
+                self._doubts[unit] = "it runs under too many different conditions"
+                continue
+            self._ways[unit] = [*others, way]
+            self._caught[unit] |= caught
+            for edge in self._edges(unit):
+                if reason := self._caught_before(edge.context):
+                    self._doubts[edge.unit] = _reason_at(edge, reason)
+                elif not edge.context.obstacle:
+                    queue.append((edge.unit, self._along(way, edge), caught | edge.context.caught))
+
+    def _is_covered(self, unit: Unit, way: Way) -> bool:
+        return any(set(other) <= set(way) for other in self._ways[unit])
+
+    def _spread_doubts(self) -> None:
+        """First the reasons that say most: a condition that cannot be kept, then code that nothing is seen to run."""
+        crowded, self._doubts = self._doubts, {}
+        for unit, reason in crowded.items():
+            self._doubt(unit, (), reason)
+        for unit, ways in list(self._ways.items()):
+            for edge in self._edges(unit) if ways else ():
+                for way in ways if edge.context.obstacle else ():
+                    self._doubt(edge.unit, self._along(way, edge), _reason_at(edge, edge.context.obstacle))
+        called = {unit.function for unit in self._first_ways}
+        for module in self._modules.values():
+            for function in [function for function in module.functions if function not in called]:
+                reason = (
+                    f"it is in the function `{function.name}`, and only running the plugin tells when that is called"
+                )
+                for way in self._ways[Unit(module)] or [()]:
+                    self._doubt(Unit(module, function), way, reason)
+        strings = [word.replace(":", ".") for word in self.scanner.definitions.mentions if "." in word]
+        named = {*strings, *(string.rpartition(".")[0] for string in strings)}
+        for module in self._modules.values():
+            if not self._ways[Unit(module)]:
+                self._doubt(Unit(module), (), _ON_DEMAND if module.name in named else _NOT_IMPORTED)
+
+    def _doubt(self, start: Unit, first_way: Way, first_reason: str) -> None:
+        queue = deque([(start, first_way, first_reason)])
+        while queue:
+            unit, way, reason = queue.popleft()
+            if unit in self._doubts or self._is_covered(unit, way):
+                continue
+            self._doubts[unit] = reason
+            # However a function comes to be called, its module has been imported.
+            of_module = self._ways[Unit(unit.module)] if Unit(unit.module) not in self._doubts else []
+            carried = of_module[0] if len(of_module) == 1 else ()
+            for edge in self._edges(unit):
+                is_passed_on = reason in (_NOT_IMPORTED, _ON_DEMAND) or reason.startswith("it runs by way of")
+                onward = reason if is_passed_on else _reason_at(edge, edge.context.obstacle or reason)
+                queue.append((edge.unit, (*carried, *edge.context.conditions), onward))
+
+    def _list_the_rest(self) -> None:
+        for unit in self._doubts:
+            if unit not in self._first_ways:
+                self.sites += [event for event in self.scanner.events(unit) if isinstance(event, Site)]
+
+
+def _picks_modules_as_it_runs(module: Module) -> bool:
+    """Whether it imports files of the plugin's by names that it computes."""
+    if not any(name in module.mentions for name in _IMPORTERS):
+        return False
+    if "pkgutil" in module.origins:
+        return True
+    own = re.compile(rf"""__name__|__package__|['"]({re.escape(module.name.partition(".")[0])})?\.""")
+    calls = (node for node in module.nodes if isinstance(node, ast.Call) and called_name(node) in _IMPORTERS)
+    computed = (call for call in calls if call.args and not isinstance(call.args[0], ast.Constant))
+    return any(own.search(ast.unparse(call)) for call in computed)
+
+
+def _reason_at(edge: Runs, reason: str) -> str:
+    return f"it runs by way of {short_path(edge.context.unit.module.path)}:{edge.node.lineno}, where {reason}"

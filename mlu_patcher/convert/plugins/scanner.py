@@ -1,0 +1,336 @@
+"""Walking a plugin's code as Python would run it, to find its sites, what else it runs, and their conditions."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from mlu_patcher.convert.plugins import attempts, calls, exits, hooks, loops
+from mlu_patcher.convert.plugins.branches import under
+from mlu_patcher.convert.plugins.context import SOME_MODULE, Context, Unit
+from mlu_patcher.convert.plugins.definitions import Definitions
+from mlu_patcher.convert.plugins.failures import Failures, caught_by
+from mlu_patcher.convert.plugins.helpers.uses import helper_sites
+from mlu_patcher.convert.plugins.lookup import Lookup
+from mlu_patcher.convert.plugins.originals import Saved, saved_by
+from mlu_patcher.convert.plugins.sites import Site, sites_in
+from mlu_patcher.convert.plugins.state import State
+from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.imports import origins_in
+
+
+class Runs(NamedTuple):
+    """An import or a call of more of the plugin's code."""
+
+    unit: Unit
+    context: Context
+    node: ast.stmt | ast.expr
+    is_direct: bool = True  # The node does nothing but run the unit.
+
+
+class Offers(NamedTuple):
+    """A `return` of the dotted name of one of the plugin's classes, as a platform's entry point makes."""
+
+    context: Context
+
+
+Event = Site | Runs | Saved | Offers
+
+
+class Scanner:
+    """Finds the events of each unit, once."""
+
+    def __init__(self, definitions: Definitions, lookup: Lookup) -> None:
+        self.definitions, self.lookup = definitions, lookup
+        self.state = State(definitions)
+        self._failures = Failures(definitions, lookup)
+        self._events: dict[Unit, list[Event]] = {}
+        self._first_contexts: dict[Unit, Context] = {}  # Their tables of names end up as the unit leaves them.
+
+    def events(self, unit: Unit) -> list[Event]:
+        if unit not in self._events:
+            context = self._first_contexts[unit] = self._context_of(unit)
+            self._events[unit] = list(self.block((unit.function or unit.module.tree).body, context))
+        return self._events[unit]
+
+    def _context_of(self, unit: Unit) -> Context:
+        """A function sees the names around it, but for those that its own hide."""
+        module, function = unit.module, unit.function
+        obstacle = "it is in a test" if module.is_test else ""
+        if function is None:
+            return Context(unit, obstacle=obstacle)
+        around = Unit(module, module.functions[function])
+        self.events(around)
+        outer = self._first_contexts[around]
+        parameters = [parameter.name for parameter in syntax.signature_of(function.args)]
+        own_names = {*parameters, *syntax.bound_names(function.body)} - module.variables
+        hidden = own_names | module.variables
+        aliases = {name: meaning for name, meaning in outer.aliases.items() if name not in own_names}
+        constants = {name: value for name, value in outer.constants.items() if name not in hidden}
+        for name in constants.keys() - module.assigned.keys() - outer.local_names:
+            del constants[name]  # It is assigned more than once, and the call may come at any time.
+            if aliases.get(name, "").startswith("vllm"):
+                aliases[name] = SOME_MODULE
+        for name in module.imported_anew & aliases.keys() - outer.local_names:
+            if aliases.pop(name).startswith("vllm"):
+                aliases[name] = SOME_MODULE
+        aliases.update(dict.fromkeys(hooks.module_parameters(function, module), SOME_MODULE))
+        aliases.update(unit.objects)
+        constants.update((name, ast.parse(source, mode="eval").body) for name, source in unit.literals)
+        local_imports = {name: origin for name, origin in outer.local_imports.items() if name not in own_names}
+        local_names = outer.local_names | own_names
+        return Context(unit, aliases, constants, local_names, local_imports, obstacle=obstacle)
+
+    def block(self, statements: Sequence[ast.stmt], context: Context) -> Iterator[Event]:
+        for node in statements:
+            yield from self.statement(node, context)
+            context = self.after(node, context)
+
+    def after(self, node: ast.stmt, context: Context) -> Context:
+        """What it takes to get past a statement."""
+        if isinstance(node, ast.Return | ast.Raise):
+            return replace(context.obstructed("it comes after a `return` or `raise`"), is_dead=True)
+        if context.caught:
+            context = attempts.past_what_may_fail(node, context, self.definitions, self.lookup)
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            names = (origin.full_name for _, origin in origins_in(node, context.unit.module.package))
+            context = replace(context, imported=(*context.imported, *names))
+        may_return = context.unit.function is not None and exits.returns_in([node])
+        if isinstance(node, ast.If) and (test := exits.condition_after(node)):
+            inner = under(test, context, self.state)
+            # Code that raises for a bad argument is not meant to go on without its patches.
+            if may_return or not inner.obstacle:
+                onward = node.orelse if exits.always_leaves(node.body) else node.body
+                return inner.past(self._failures.of([node.test, *onward], context), node.lineno)
+        context = context.past(self._failures.of([node], context), node.lineno)
+        if not may_return:
+            return context
+        if (attempt := syntax.try_parts(node)) and attempts.only_tries_imports(attempt):
+            return self.forgiving(attempt, context)
+        return context.obstructed(f"the `return` under line {node.lineno} may come first")
+
+    def statement(self, node: ast.stmt, context: Context) -> Iterator[Event]:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            yield from self.imports(node, context)
+        elif isinstance(node, ast.If):
+            yield from self.mentions(node.test, context)
+            yield from self.branches(node, context)
+        elif attempt := syntax.try_parts(node):
+            yield from self.attempt(attempt, context)
+        elif isinstance(node, ast.For):
+            yield from self.loop(node, context)
+        elif isinstance(node, syntax.Defining):
+            yield from self.definition(node, context)
+        elif body := _statements_inside(node):
+            keyword = type(node).__name__.lower()
+            inner = context.obstructed(f"it is inside a `{keyword}` block")
+            for item in getattr(node, "items", ()):
+                yield from self.simple_statement(ast.copy_location(ast.Expr(item.context_expr), node), inner)
+                for name in syntax.bound_names([item]):
+                    context.forget(name)
+            yield from self.block(body, inner)
+        else:
+            yield from self.simple_statement(node, context)
+
+    def definition(self, node: syntax.Defining, context: Context) -> Iterator[Event]:
+        yield from helper_sites(node, context, self.definitions, self.lookup)
+        for decorator in node.decorator_list:
+            use = ast.copy_location(ast.Expr(decorator), decorator)
+            yield from self.own_sites(use, context.obstructed("it is in a decorator"))
+        for unit in hooks.registered_by(node, context, self.definitions):
+            yield Runs(unit, context, node, is_direct=False)
+        context.forget(node.name)
+        context.defined.add(node.name)
+        if isinstance(node, ast.ClassDef):  # Names bound in a class stay in it.
+            yield from self.block(node.body, context.obstructed("it is inside a `class` block").snapshot())
+
+    def imports(self, node: ast.Import | ast.ImportFrom, context: Context) -> Iterator[Runs]:
+        module = context.unit.module
+        for alias, origin in origins_in(node, module.package):
+            if alias == "*":
+                for name in self.lookup.starred(origin.module, module):
+                    context.aliases[name] = f"{origin.module}.{name}"
+            else:
+                binds_root = origin.name is None and alias == origin.package  # `import a.b` binds `a`.
+                context.aliases[alias] = alias if binds_root else origin.full_name
+                context.constants.pop(alias, None)
+                if context.unit.function:
+                    context.local_imports[alias] = origin
+            yield from self.import_of(origin.full_name, context, node)
+            for name in self.lookup.exported_submodules(origin.module) if alias == "*" else ():
+                yield from self.import_of(name, context, node)
+            context = replace(context, imported=(*context.imported, origin.full_name))
+
+    def import_of(self, full_name: str, context: Context, node: ast.stmt) -> Iterator[Runs]:
+        for module in self.lookup.run_by_import(full_name):
+            if module is not context.unit.module:
+                yield Runs(Unit(module), context, node)
+
+    def branches(self, node: ast.If, context: Context) -> Iterator[Event]:
+        """A name that the branches give different meanings has none after them."""
+        tested = context.past(self._failures.of([node.test], context), node.lineno)
+        taken, other = (under(test, tested, self.state) for test in (node.test, exits.negation(node.test)))
+        if not (bound := set(syntax.bound_names([node]))):
+            yield from self.block(node.body, taken)
+            yield from self.block(node.orelse, other)
+            return
+        ends = []
+        for body, inner in ((node.body, taken.snapshot()), (node.orelse, other.snapshot())):
+            yield from self.block(body, inner)
+            if not inner.is_dead and not exits.always_leaves(body):
+                ends.append(inner)
+        for name in bound:
+            self.join(name, ends, context)
+
+    def join(self, name: str, ends: list[Context], context: Context) -> None:
+        meanings = {end.aliases[name] for end in ends if name in end.aliases}
+        if any(end.has_other_value(name) for end in ends):
+            meanings = {SOME_MODULE for meaning in meanings if meaning.startswith("vllm")}
+        origins = {end.local_imports.get(name) for end in ends}
+        values = {end.constants.get(name) for end in ends}
+        for table in (context.aliases, context.constants, context.local_imports):
+            table.pop(name, None)
+        if meaning := self.lookup.common_meaning(meanings):
+            context.aliases[name] = meaning
+        if len(values) == 1 and (value := values.pop()):
+            context.constants[name] = value
+        if len(origins) == 1 and (origin := origins.pop()):
+            context.local_imports[name] = origin
+
+    def attempt(self, node: ast.Try, context: Context) -> Iterator[Event]:
+        inner = _inside(node, context)
+        for statement in node.body:
+            yield from self.statement(statement, inner)
+            inner = self.after(statement, inner)
+        yield from self.block(node.orelse, replace(inner, caught=context.caught))
+        for handler in node.handlers:
+            after_error = replace(context.snapshot(), obstacle="it runs only after an error")
+            yield from self.block(handler.body, after_error)
+            for name in set(syntax.bound_names(handler.body)):
+                if not exits.always_leaves(handler.body):
+                    self.fall_back(name, after_error, context)
+        yield from self.block(node.finalbody, context)
+
+    def fall_back(self, name: str, after_error: Context, context: Context) -> None:
+        """For a name that a handler binds. Only of an import from vLLM does source show whether it works."""
+        tried, fallback = context.aliases.get(name), after_error.aliases.get(name)
+        context.constants.pop(name, None)
+        context.local_imports.pop(name, None)
+        if tried is None or (tried.startswith("vllm.") and self.lookup.who_lacks(tried)):
+            meaning = fallback or tried
+        elif tried.startswith("vllm") or tried == fallback or not (fallback or after_error.has_other_value(name)):
+            meaning = tried
+        else:
+            meaning = SOME_MODULE if (fallback or "").startswith("vllm") else None
+        context.aliases.pop(name, None)
+        if meaning:
+            context.aliases[name] = meaning
+
+    def forgiving(self, node: ast.Try, context: Context) -> Context:
+        """What follows a `try` whose handlers return."""
+        inner = _inside(node, context)
+        for statement in node.body:
+            inner = self.after(statement, inner)
+        return replace(inner, caught=context.caught)
+
+    def loop(self, node: ast.For, context: Context) -> Iterator[Event]:
+        """A loop over a literal is unrolled. In any other, sites are only reported."""
+        rounds = loops.rounds_of(node, context, self.definitions)
+        if rounds is not None:
+            inner = replace(context, local_names=context.local_names | set(syntax.bound_names([node])))
+            for variables in rounds:
+                for name, value in variables.items():
+                    self.assign_name(name, value, inner)
+                yield from self.block(node.body, inner)
+            return
+        yield from self.mentions(node.iter, context)
+        is_over_vllm = loops.is_over_vllm(node, context)
+        for name in syntax.bound_names([node.target]):
+            context.forget(name)
+            if is_over_vllm:
+                context.aliases[name] = SOME_MODULE
+        yield from self.block([*node.body, *node.orelse], context.obstructed("it is in a loop"))
+
+    def simple_statement(self, node: ast.stmt, context: Context) -> Iterator[Event]:
+        value = getattr(node, "value", None)
+        call = value if isinstance(value, ast.Call) else None
+        callee = calls.callee_of(call, context, self.definitions) if call else None
+        sites = list(self.own_sites(node, context))
+        if not sites:
+            sites = list(helper_sites(node, context, self.definitions, self.lookup))
+            if callee and callee.objects and calls.is_for_its_arguments(callee, sites, self.definitions):
+                sites = []
+            elif callee:
+                callee = callee._replace(objects=())
+        yield from saved_by(node, context, self.lookup)
+        yield from sites
+        if isinstance(node, ast.Return) and node.value:
+            yield from self.offers(node.value, context)
+        yield from self.hook(node, context)
+        if callee and call:
+            yield Runs(callee, context, node)
+        elif call and (name := calls.imported_by(call, context)):
+            yield from self.import_of(name, context, node)
+        is_for_hook = hooks.is_table_of_hook(value, context.unit.module)
+        if not is_for_hook and not hooks.registered_by(node, context, self.definitions):
+            for part in [*call.args, *call.keywords] if callee and call else [node]:
+                yield from self.mentions(part, context)
+        targets = node.targets if isinstance(node, ast.Assign) else [getattr(node, "target", None)]
+        for target in filter(None, targets):
+            if isinstance(target, ast.Name) and value is not None and not isinstance(node, ast.AugAssign):
+                self.assign_name(target.id, value, context)
+            else:
+                for name in syntax.bound_names([target]):
+                    context.forget(name)
+
+    def offers(self, value: ast.expr, context: Context) -> Iterator[Offers]:
+        if isinstance(value, ast.IfExp):
+            yield from self.offers(value.body, under(value.test, context, self.state))
+            yield from self.offers(value.orelse, under(exits.negation(value.test), context, self.state))
+        elif self.definitions.named((context.text(value) or "").replace(":", ".")):
+            yield Offers(context)
+
+    def own_sites(self, node: ast.stmt, context: Context) -> Iterator[Site]:
+        if any(site.is_hijack or self.lookup.is_foreign(site.owner) for site in sites_in(node, context)):
+            for site in sites_in(node, context.snapshot()):
+                if site.is_hijack or self.lookup.is_foreign(site.owner):
+                    failures = self._failures.of([site.value] if site.value else [], context)
+                    yield replace(site, context=site.context.past(failures, node.lineno))
+
+    def hook(self, node: ast.stmt, context: Context) -> Iterator[Event]:
+        yield from hooks.sites_of(node, context, self.definitions)
+        for unit in hooks.registered_by(node, context, self.definitions):
+            yield Runs(unit, context, node, is_direct=False)
+
+    def mentions(self, node: ast.AST, context: Context) -> Iterator[Runs]:
+        """A function that is passed on, or called within an expression, may run at any time."""
+        for part in ast.walk(node):
+            if not isinstance(part, ast.Name | ast.Attribute):
+                continue
+            found = self.definitions.at(part, context)
+            if found and isinstance(found.node, syntax.Function):
+                inner = context.obstructed(f"`{found.node.name}` is not plainly called")
+                yield Runs(Unit(found.module, found.node), inner, part)
+
+    def assign_name(self, name: str, value: ast.expr, context: Context) -> None:
+        meaning, text = context.full_name(value), context.text(value)
+        context.aliases.pop(name, None)
+        context.local_imports.pop(name, None)
+        if meaning:
+            context.aliases[name] = meaning
+        context.constants[name] = value if text is None else ast.Constant(text)
+
+
+def _inside(node: ast.Try, context: Context) -> Context:
+    caught = caught_by(node)
+    return replace(context, is_forgiving=True, caught=context.caught | caught) if caught else context
+
+
+def _statements_inside(node: ast.stmt) -> list[ast.stmt]:
+    statements = []
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.stmt):
+            statements.append(child)
+        elif isinstance(child, ast.match_case):
+            statements += child.body
+    return statements

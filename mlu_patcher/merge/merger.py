@@ -1,0 +1,266 @@
+"""Making upstream's changes in a copied function, or in what a copied class or file has besides its definitions."""
+
+import ast
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from mlu_patcher.merge import brackets, clauses, remarks
+from mlu_patcher.merge.clauses import Clause
+from mlu_patcher.merge.inline import merged_inline
+from mlu_patcher.merge.members import members_of, with_common_definitions
+from mlu_patcher.merge.moved import Moves
+from mlu_patcher.merge.planning import Insertion, MergeConflict, Planner
+from mlu_patcher.merge.statements import Side, Statement, always_exits, can_swap, is_filler
+from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.text import Splice
+
+
+class Merger:
+    """Gathers the splices for the copy's text. Raises Conflict at the first change that needs a person."""
+
+    def __init__(self, base: Statement, ours: Statement, theirs: Statement) -> None:
+        self._roots = base, ours, theirs
+        self._side, self._moves = ours.side, Moves(base, ours, theirs)
+        self._code: list[Splice] = []
+        self._remarks: list[Splice] = []
+        self.moot: list[str] = []  # Upstream's changes to parts that the copy has dropped.
+        self._old_comments = set(brackets.comments_in(base.text))
+
+    @property
+    def splices(self) -> list[Splice]:
+        """Comments alone are no reason to change a file."""
+        return [*self._code, *self._remarks] if self._code else []
+
+    def function(self) -> None:
+        """The copy keeps its name."""
+        self._compound(*self._roots)
+
+    def whole_text(self) -> None:
+        """For texts that are each a module, with all that is in their definitions."""
+        old, mine, new = (_plain(root.side, root.node.body) for root in self._roots)
+        self._block(old, mine, new, self._roots[1].node.body)
+
+    def remainder(self, renamed: Mapping[str, str]) -> None:
+        """`renamed` gives upstream's name for each definition that has another in the copy."""
+        base, ours, theirs = self._roots
+        if isinstance(ours.node, ast.ClassDef):
+            self._decorators(base, ours, theirs)
+            self._heading(*(clauses.clauses_of(one)[0] for one in self._roots))
+            self._remarks += remarks.docstring(base, ours, theirs)
+        sides = members_of(base, {}), members_of(ours, renamed), members_of(theirs, {})
+        self._block(*with_common_definitions(*sides), ours.node.body)
+
+    def _block(self, old: list[Statement], mine: list[Statement], new: list[Statement], nodes: list[ast.stmt]) -> None:
+        """`nodes` is all of the copy's block."""
+        plan = Planner(old, mine, new, self._moves.likeness).plan()
+        self._moves.require_absent(statement.node for statement in plan.absent)
+        self._moves.require_neighbours(plan, old, mine, new)
+        self.moot += [statement.excerpt for statement in plan.moot]
+        for statements in [*plan.revised, *plan.unchanged]:
+            self._statement(*statements)
+        for was, statement in plan.removed:
+            self._remove(was, statement)
+        as_upstreams = [ours for was, ours, _ in plan.revised if was.key == ours.key]
+        touched = [*as_upstreams, *(ours for _, ours in plan.removed)]
+        for insertion in plan.inserted:
+            insertion.items = [item for item in insertion.items if not self._moves.stays_dropped(item)]
+            for item in insertion.items:
+                self._moves.require_new(item)
+            if insertion.items:
+                _require_room(insertion, mine, touched)
+                self._insert(insertion, mine, nodes)
+
+    def _statement(self, base: Statement, ours: Statement, theirs: Statement) -> None:
+        if ours.name:
+            return
+        self._remarks += remarks.above(base, ours, theirs)
+        if ours.is_written_like(base):
+            self._take(base, ours, theirs)
+        elif theirs.key == ours.key != base.key:
+            return
+        elif base.key != ours.key and isinstance(ours.node, ast.Import | ast.ImportFrom):
+            _require_the_new_names(base, ours, theirs)
+        else:
+            self._piece_by_piece(base, ours, theirs)
+
+    def _take(self, base: Statement, ours: Statement, theirs: Statement) -> None:
+        """Upstream's text, for a statement in which the author has changed no code."""
+        text = theirs.text_for(ours, theirs.start, theirs.end)
+        if theirs.key != base.key:
+            self._put(ours.start, ours.end, text)
+        elif text != ours.text:
+            self._remarks.append(Splice(ours.start, ours.end, text))
+        self._remarks += remarks.beside(base, ours, theirs)
+
+    def _piece_by_piece(self, base: Statement, ours: Statement, theirs: Statement) -> None:
+        code, remarked = len(self._code), len(self._remarks)
+        try:
+            if not ours.is_compound:
+                self._simple(base, ours, theirs)
+            elif not theirs.is_written_like(base):
+                self._compound(base, ours, theirs)
+        except MergeConflict:
+            if base.key != ours.key:
+                raise
+            del self._code[code:], self._remarks[remarked:]
+            self._take(base, ours, theirs)
+
+    def _simple(self, base: Statement, ours: Statement, theirs: Statement) -> None:
+        self._remarks += remarks.beside(base, ours, theirs)
+        if theirs.key == base.key:
+            return
+        new = theirs.text_for(ours, theirs.start, theirs.end)
+        text = merged_inline(base.text, ours.text, new, is_signature=False)
+        if base.key == ours.key and not _says(text, theirs):
+            raise MergeConflict(f"`{base.excerpt}` cannot be merged piece by piece")
+        if text == ours.text:
+            raise MergeConflict(f"you and upstream have both changed `{base.excerpt}`")
+        self._put(ours.start, ours.end, text)
+
+    def _compound(self, base: Statement, ours: Statement, theirs: Statement) -> None:
+        self._decorators(base, ours, theirs)
+        self._remarks += remarks.docstring(base, ours, theirs)
+        old, mine, new = map(clauses.clauses_of, (base, ours, theirs))
+        plan = Planner(old, mine, new, clauses.likeness).plan()
+        clauses.require_the_same_cases(plan, old, mine)
+        self._moves.require_absent(node for clause in plan.absent for node in clause.body)
+        self.moot += [clause.excerpt for clause in plan.moot]
+        for matched in [*plan.revised, *plan.unchanged]:
+            self._heading(*matched)
+            self._body(*matched)
+        for start, end, text in clauses.rearranged(plan, mine):
+            self._put(start, end, text)
+
+    def _body(self, base: Clause, ours: Clause, theirs: Clause) -> None:
+        old, mine, new = (_plain(one.statement.side, one.body) for one in (base, ours, theirs))
+        was, own, now = ([one.key for one in side] for side in (old, mine, new))
+        if now == was or now != own:  # Else the copy has the change already.
+            self._block(old, mine, new, ours.body)
+
+    def _heading(self, base: Clause, ours: Clause, theirs: Clause) -> None:
+        if theirs.heading_key in (base.heading_key, ours.heading_key):
+            return
+        old = _spelled_as(ours, base.heading[len(base.keyword) :], base)
+        new = _spelled_as(ours, theirs.statement.text_for(ours.statement, theirs.after_keyword, theirs.colon), theirs)
+        try:
+            text = merged_inline(old, ours.heading, new, is_signature=isinstance(ours.statement.node, syntax.Function))
+        except MergeConflict:
+            if base.heading_key != ours.heading_key:
+                raise
+            text = new
+        self._put(ours.after_keyword, ours.colon, text.removeprefix(ours.keyword))
+
+    def _decorators(self, base: Statement, ours: Statement, theirs: Statement) -> None:
+        old, mine, new = (getattr(one.node, "decorator_list", []) for one in (base, ours, theirs))
+        if theirs.side.key_of(new) in (base.side.key_of(old), ours.side.key_of(mine)):
+            return
+        if base.side.key_of(old) != ours.side.key_of(mine):
+            raise MergeConflict("you and upstream have both changed its decorators")
+        texts = [theirs.text_for(ours, *theirs.source.decorator_span(one)) for one in new]
+        self._put(ours.start, ours.heading_span[0], "".join(f"{text}\n{ours.indent}" for text in texts))
+
+    def _remove(self, base: Statement, ours: Statement) -> None:
+        if ours.name:
+            return  # The plugin may call a definition that upstream no longer does.
+        if not ours.has_its_lines:
+            raise MergeConflict(f"upstream has removed `{base.excerpt}`, which shares its line")
+        self._remarks += remarks.above_removed(base, ours)
+        self._put(*ours.source.line_span(ours.node), "", indent=ours.indent)
+
+    def _insert(self, insertion: Insertion[Statement], mine: list[Statement], block: list[ast.stmt]) -> None:
+        if insertion.position:
+            neighbour = _with_its_docstring(mine[insertion.position - 1], block)
+        else:
+            neighbour = mine[0] if mine else Statement(self._side, block[-1])
+        if not neighbour.has_its_lines:
+            raise MergeConflict(
+                f"upstream has added `{insertion.items[0].excerpt}` where your copy has a one-line block"
+            )
+        start, end = neighbour.source.line_span(neighbour.node)
+        goes_before = bool(mine) and not insertion.position
+        place = start - len("".join(neighbour.lines_above())) if goes_before else end
+        text = "".join(_lines_of(item, neighbour) for item in insertion.items)
+        self._code.append(Splice(place, place, text if neighbour.source.text[:place][-1:] in "\n" else "\n" + text))
+
+    def _put(self, start: int, end: int, text: str, indent: str | None = None) -> None:
+        """The author's own comments in what goes are kept, above it."""
+        source = self._side.source
+        own = [one for one in brackets.comments_in(source.text[start:end]) if one not in self._old_comments]
+        lost = [one for one in own if one not in text]
+        line = source.start_of_line(start)
+        margin = source.indent_at(start) if indent is None else indent
+        self._code += [Splice(line, line, f"{margin}{comment}\n") for comment in lost]
+        self._code.append(Splice(start, end, text))
+
+
+def _require_room(insertion: Insertion[Statement], mine: list[Statement], touched: list[Statement]) -> None:
+    """`touched` are those of the copy's statements that the merge removes, or makes as upstream has them."""
+    before, after = mine[: insertion.position], mine[insertion.position :]
+    if before and before[-1] not in touched and always_exits(before[-1].node):
+        raise MergeConflict(f"upstream has added `{insertion.items[0].excerpt}` where your copy has already returned")
+    defined = {own.node.name for own in mine if isinstance(own.node, syntax.Defining) and own not in touched}
+    for item in insertion.items:
+        if clash := next((own for own in insertion.beside if not can_swap(item, own)), None):
+            raise MergeConflict(f"upstream has added `{item.excerpt}` where you have `{clash.excerpt}`")
+        if getattr(item.node, "name", None) in defined:
+            raise MergeConflict(f"you and upstream have both added `{item.excerpt}`")
+        fields = (own for own in (after if _is_field(item) and item.node.value else ()) if own not in touched)
+        if required := next((own for own in fields if _is_field(own) and not own.node.value), None):
+            raise MergeConflict(
+                f"upstream's `{item.excerpt}` would come before your `{required.excerpt}`, with no default"
+            )
+
+
+def _require_the_new_names(base: Statement, ours: Statement, theirs: Statement) -> None:
+    """The copy keeps an import that it has changed, since it may have its own source for the names."""
+    old, mine, new = (
+        {(alias.name, alias.asname) for alias in getattr(one.node, "names", ())} for one in (base, ours, theirs)
+    )
+    if isinstance(theirs.node, ast.ImportFrom) and new - old - mine:
+        raise MergeConflict(f"you and upstream have both changed `{base.excerpt}`")
+
+
+def _plain(side: Side, nodes: Sequence[ast.stmt]) -> list[Statement]:
+    return [Statement(side, node) for node in nodes if not is_filler(node)]
+
+
+def _with_its_docstring(statement: Statement, block: Sequence[ast.stmt]) -> Statement:
+    """A field's docstring follows it."""
+    following = block[block.index(statement.node) + 1 :][:1]
+    is_documented = isinstance(statement.node, ast.AnnAssign) and any(map(syntax.is_text_statement, following))
+    return Statement(statement.side, following[0]) if is_documented else statement
+
+
+def _lines_of(statement: Statement, place: Statement) -> str:
+    """With the comments and blank lines above it, for another place."""
+    source, indent = statement.source, place.indent
+    if not statement.has_its_lines:
+        return f"{indent}{statement.text_for(place, statement.start, statement.end)}\n"
+    last = (
+        _with_its_docstring(statement, getattr(source.parent(statement.node), "body", []))
+        if _is_field(statement)
+        else statement
+    )
+    above = "".join(indent + line.lstrip() if line.strip() else "\n" for line in statement.lines_above())
+    text = statement.text_for(place, statement.start, source.end_of_line(last.end))
+    return f"{above}{indent}{text}\n"
+
+
+def _is_field(statement: Statement) -> bool:
+    return isinstance(statement.node, ast.AnnAssign) and isinstance(
+        statement.source.parent(statement.node), ast.ClassDef
+    )
+
+
+def _spelled_as(ours: Clause, after_keyword: str, upstreams: Clause) -> str:
+    """Upstream's heading with the copy's keyword, `if` or `elif`, and with the copy's name for a definition."""
+    old_name, name = (getattr(one.statement.node, "name", "") for one in (upstreams, ours))
+    return ours.keyword + (re.sub(rf"\b{old_name}\b", name, after_keyword, count=1) if name else after_keyword)
+
+
+def _says(text: str, statement: Statement) -> bool:
+    with suppress(*syntax.UNPARSABLE):
+        side = Side(text)
+        return side.key_of(side.source.tree.body) == (statement.key,)
+    return False

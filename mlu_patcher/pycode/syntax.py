@@ -1,0 +1,215 @@
+"""Small questions about Python syntax trees."""
+
+import ast
+import copy
+import gc
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from types import CodeType
+
+from mlu_patcher.pycode.signatures import Parameter, Signature
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+Defining = Function | ast.ClassDef
+TOO_DEEP = "it is nested too deeply"
+UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
+_CONVERSIONS = {ord("s"): "str", ord("r"): "repr", ord("a"): "ascii"}
+_MOST_BITS = 2000  # Python may refuse to print an integer of more than 640 digits.
+
+
+@contextmanager
+def without_collecting() -> Iterator[None]:
+    """A tree has no cycles, and collecting while it grows costs a third of the time."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+def parse(text: str) -> ast.Module:
+    """The same under -OO, where `ast.parse` drops docstrings from Python 3.14."""
+    with without_collecting(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Other people's invalid escapes are not our output.
+        tree = compile(text, "<unknown>", "exec", ast.PyCF_ONLY_AST, dont_inherit=True, optimize=0)
+    assert isinstance(tree, ast.Module)
+    return tree
+
+
+@lru_cache(maxsize=128)
+def parse_shared(text: str) -> ast.Module:
+    """For readers that leave the tree as it is."""
+    return parse(text)
+
+
+def why_unparsable(error: Exception) -> str:
+    """A reason that is true whether the text is wrong or is written for a later Python."""
+    if isinstance(error, RecursionError | MemoryError):
+        return TOO_DEEP
+    python, reason = "Python {}.{}".format(*sys.version_info), getattr(error, "msg", error)
+    return f"{python} cannot parse it ({reason}); if it needs a later Python, run mlu-patcher with that one"
+
+
+def equivalent_text(node: ast.expr) -> str:
+    """Source with the same meaning, for storing and parsing again.
+
+    `ast.unparse` cannot write every tree: before Python 3.12, an f-string's fields may hold no backslash and only
+    some quotes. So this text has no f-strings, and any expression may later be put into any part of its tree.
+    """
+    if any(isinstance(part, ast.JoinedStr) or _is_huge_integer(part) for part in ast.walk(node)):
+        node = _AsCalls().visit(copy.deepcopy(node))
+    return ast.unparse(node)
+
+
+class _AsCalls(ast.NodeTransformer):
+    """Turns the literals that `ast.unparse` may fail on into calls that give the same value."""
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
+        parts = ast.List([self.visit(value) for value in node.values], ast.Load())
+        return ast.Call(ast.Attribute(ast.Constant(""), "join", ast.Load()), [parts], [])
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
+        value = self.visit(node.value)
+        if node.conversion in _CONVERSIONS:
+            value = _call(_CONVERSIONS[node.conversion], value)
+        return _call("format", value, self.visit(node.format_spec or ast.Constant("")))
+
+    def visit_Constant(self, node: ast.Constant) -> ast.expr:
+        return _call("int", ast.Constant(format(node.value, "x")), ast.Constant(16)) if _is_huge_integer(node) else node
+
+
+def _is_huge_integer(node: ast.AST) -> bool:
+    return isinstance(node, ast.Constant) and isinstance(node.value, int) and node.value.bit_length() > _MOST_BITS
+
+
+def _call(function: str, *arguments: ast.expr) -> ast.Call:
+    return ast.Call(ast.Name(function, ast.Load()), list(arguments), [])
+
+
+def dotted(node: ast.AST) -> str | None:
+    """`a.b.c` for a chain of attributes on a name."""
+    parts = []
+    while isinstance(node, ast.Attribute):
+        parts.append(node.attr)
+        node = node.value
+    return ".".join([node.id, *parts[::-1]]) if isinstance(node, ast.Name) else None
+
+
+def last_name(reference: str) -> str:
+    """`c`, for `a.b.c` or `a:b.c`."""
+    return reference.rpartition(":")[2].rpartition(".")[2]
+
+
+def text_of(node: ast.AST | None) -> str | None:
+    """The value of a string literal."""
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
+
+
+def is_text_statement(node: ast.AST) -> bool:
+    """A docstring, or a string that is used as a comment."""
+    return isinstance(node, ast.Expr) and text_of(node.value) is not None
+
+
+def first_line(node: ast.stmt | ast.expr) -> int:
+    """Where a statement starts, counting its decorators."""
+    return min([node.lineno, *(decorator.lineno for decorator in getattr(node, "decorator_list", ()))])
+
+
+def fixed_truth(test: ast.expr) -> bool | None:
+    """The value that a test has whenever the module is imported, if the source says."""
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        inner = fixed_truth(test.operand)
+        return None if inner is None else not inner
+    if isinstance(test, ast.Constant):
+        return bool(test.value)
+    is_main = isinstance(test, ast.Compare) and dotted(test.left) == "__name__" and _is_equal_to_main(test)
+    return False if is_main or last_name(dotted(test) or "") == "TYPE_CHECKING" else None
+
+
+def never_runs(node: ast.stmt) -> bool:
+    """When its module is imported, as with `if TYPE_CHECKING`."""
+    return isinstance(node, ast.If) and fixed_truth(node.test) is False and not node.orelse
+
+
+def _is_equal_to_main(test: ast.Compare) -> bool:
+    return isinstance(test.ops[0], ast.Eq) and text_of(test.comparators[0]) == "__main__"
+
+
+def absolute_module(node: ast.ImportFrom, package: str) -> str:
+    """`package` is the one that the importing module is in, or is."""
+    if not node.level:
+        return node.module or ""
+    parts = package.split(".")
+    base = ".".join(parts[: max(1, len(parts) - node.level + 1)])
+    return f"{base}.{node.module}" if node.module else base
+
+
+def signature_of(arguments: ast.arguments) -> Signature:
+    positional = [*arguments.posonlyargs, *arguments.args]
+    required = len(positional) - len(arguments.defaults)
+    parameters = []
+    for index, argument in enumerate(positional):
+        is_positional_only = index < len(arguments.posonlyargs)
+        parameters.append(Parameter(argument.arg, "positional" if is_positional_only else "either", index >= required))
+    if arguments.vararg:
+        parameters.append(Parameter(arguments.vararg.arg, "*"))
+    for argument, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True):
+        parameters.append(Parameter(argument.arg, "keyword", default is not None))
+    if arguments.kwarg:
+        parameters.append(Parameter(arguments.kwarg.arg, "**"))
+    return Signature(parameters)
+
+
+def walk_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """Like `ast.walk`, in source order, and not into the functions and classes that it meets."""
+    waiting = list(nodes)[::-1]
+    while waiting:
+        node = waiting.pop()
+        yield node
+        if not isinstance(node, Defining | ast.Lambda):
+            waiting += list(ast.iter_child_nodes(node))[::-1]
+
+
+def bound_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    """The names that these statements bind in their own scope, once for each binding."""
+    for node in walk_scope(nodes):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            yield node.id
+        elif isinstance(node, Defining):
+            yield node.name
+        elif isinstance(node, ast.alias):
+            yield node.asname or node.name.partition(".")[0]
+        elif isinstance(node, ast.ExceptHandler) and node.name:
+            yield node.name
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from nested_code(constant)
+
+
+def declared_global(tree: ast.AST) -> set[str]:
+    """Anywhere in it, also by nested functions."""
+    return globals_among(ast.walk(tree))
+
+
+def globals_among(nodes: Iterable[ast.AST]) -> set[str]:
+    """The names in those of the nodes that are `global` statements."""
+    return {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
+
+
+def is_none_or_absent(value: ast.expr | None) -> bool:
+    """As in `return None` and `return`."""
+    return value is None or (isinstance(value, ast.Constant) and value.value is None)
+
+
+def try_parts(node: ast.AST) -> ast.Try | None:
+    """`try`, with or without the star that Python 3.10 does not know."""
+    return node if type(node).__name__ in ("Try", "TryStar") else None  # type: ignore[return-value]

@@ -1,0 +1,91 @@
+"""The variants that could carry a patch's edits to another vLLM."""
+
+import ast
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from mlu_patcher.analysis import drift
+from mlu_patcher.analysis.release import Release
+from mlu_patcher.check.patches.contained import overlap_of
+from mlu_patcher.edits import matching
+from mlu_patcher.edits.definitions import definitions_of
+from mlu_patcher.edits.deriving.derive import Underivable, edits_of_target
+from mlu_patcher.edits.engine import ModuleEditor
+from mlu_patcher.manifest.names import Target
+from mlu_patcher.manifest.patch import Edit, Patch
+from mlu_patcher.merge.planning import MergeConflict
+from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.editor import flush_left
+from mlu_patcher.pycode.shapes import Shapes
+from mlu_patcher.pycode.text import Source
+from mlu_patcher.rebase.heirs import require_same_self
+from mlu_patcher.rebase.merging import merge
+from mlu_patcher.rebase.verdicts import Obsolete
+
+
+def variants_of(patch: Patch, target: Target, release: Release, baseline: Release) -> Iterator[tuple[Patch, str]]:
+    """Each with what was done for it, the surest first. `target` is the patch's own, followed if it has moved."""
+    old, new = drift.locate(patch.target, baseline, release), drift.locate(target, release, baseline)
+    if old is None or new is None:
+        return
+    home, move = _new_home(patch, old, new)
+    overlap = overlap_of(patch, home.target, release, baseline)
+    if len(overlap.contained) == len(patch.edits):
+        raise Obsolete
+    moves = [move] if home.target != patch.target else []
+    moved = replace(patch, target=home.target, based_on=release.source.as_baseline)
+    if overlap.doubtful or overlap.shared_variables:
+        return
+    if overlap.contained:
+        rest = tuple(edit for edit in patch.edits if edit not in overlap.contained)
+        yield replace(moved, edits=rest), " and ".join([*moves, "drops the edits that upstream now contains"])
+    elif moves:
+        yield moved, move
+    with suppress(Underivable, *syntax.UNPARSABLE):
+        if edits := _merged_edits(patch, old, home):
+            yield replace(moved, edits=tuple(edits)), " and ".join([*moves, "merged with upstream's changes"])
+
+
+def _new_home(patch: Patch, old: drift.TargetSource, new: drift.TargetSource) -> tuple[drift.TargetSource, str]:
+    """What is left in a delegate is only the way to the logic, even if a `find` matches there."""
+    name = drift.logic_went_to(old, new)
+    if heir := name and drift.locate(name, new.release, old.release):
+        require_same_self("\n".join(edit.code for edit in patch.edits), old, heir)
+        return heir, f"follows its code into `{heir.target}`"
+    # A name that its old module still imports, or a method that is now inherited, is edited where it is written.
+    defined = Target(new.symbols[0].module, new.symbols[0].path)
+    return new._replace(target=defined), f"follows the move to `{defined}`"
+
+
+def may_be_there_already(patch: Patch, release: Release) -> bool:
+    """Whether upstream has the code that an edit would add. With no baseline, it may have gained that."""
+    search = matching.search_in(Source(release.resolver.text(patch.target.module)), patch.target.path)
+    return any(edit.operation != "replace" and matching.places_of(search, edit.code) for edit in patch.edits)
+
+
+def _merged_edits(patch: Patch, old: drift.TargetSource, home: drift.TargetSource) -> list[Edit]:
+    """By a three-way merge of the edited code, for edits whose `find` has changed where the edit does not."""
+    editor = ModuleEditor(old.release.resolver.text(patch.target.module))
+    upstream = Source(home.release.resolver.text(home.target.module))
+    base = _text_of(editor.source, patch.target)
+    # The `using` names stay as they are written.
+    if editor.apply(replace(patch, using=())).refusal:
+        return []
+    theirs = _text_of(upstream, home.target)
+    try:
+        merged = merge(base, _text_of(editor.source, patch.target), theirs)
+    except MergeConflict:
+        return []
+    edits = edits_of_target(Source(theirs), Source(merged), home.target.path[-1:], Shapes)
+    # A merge also takes a deletion as done where upstream has only moved that code away.
+    deletions = [sum(not edit.code for edit in some) for some in (patch.edits, edits)]
+    return edits if deletions[1] >= deletions[0] else []
+
+
+def _text_of(source: Source, target: Target) -> str:
+    """With no margin."""
+    if target.is_module:
+        return source.text
+    nodes = (node for node in definitions_of(source.tree, target.path) if isinstance(node, ast.stmt))
+    return "".join(flush_left(source.text[slice(*source.line_span(node))].rstrip("\n").split("\n")) for node in nodes)

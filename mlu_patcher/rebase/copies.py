@@ -1,0 +1,293 @@
+"""Merging upstream's changes into all the stale copies of each file."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import cache
+from itertools import groupby
+from typing import NamedTuple
+
+from mlu_patcher.analysis import code
+from mlu_patcher.analysis.copies import Copy, Stale, copies_of, stale_among
+from mlu_patcher.analysis.copying import copy_function
+from mlu_patcher.analysis.drift import TargetSource
+from mlu_patcher.analysis.files.python_file import PythonFile
+from mlu_patcher.analysis.names.symbols import shape_of
+from mlu_patcher.analysis.upgrade import Upgrade
+from mlu_patcher.check.findings import listed
+from mlu_patcher.manifest.names import Target
+from mlu_patcher.merge.merger import Merger
+from mlu_patcher.merge.planning import MergeConflict
+from mlu_patcher.merge.reversal import is_merged_already
+from mlu_patcher.merge.statements import Side, Statement
+from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.editor import flush_left
+from mlu_patcher.pycode.imports import with_imports
+from mlu_patcher.pycode.text import Splice
+from mlu_patcher.rebase.callers import takes_the_same_calls
+from mlu_patcher.rebase.carrying_copies import is_copy_of
+from mlu_patcher.rebase.import_edits import Binding, without_orphans
+from mlu_patcher.rebase.needs import Draft, Needs, added_functions
+from mlu_patcher.rebase.neighbours import Neighbours
+from mlu_patcher.rebase.outcome import Mend, RebaseResult, Unmerged
+from mlu_patcher.rebase.package import Share
+from mlu_patcher.rebase.spelling import respelled, respelled_after_a_merge
+
+_RECOGNISABLE = 0.2
+_SUBSTANTIAL = 200  # Pairs of words.
+_REWRITTEN = "upstream has rewritten it, or its class, beyond recognition"
+_FOR_CUDA = re.compile(
+    r"[\w.]*(?:cuda(?!_?graph)|nvidia|nvtx|nvml|nccl|cublas|cudnn|cutlass|flashinfer|flash_attn|deep_gemm)[\w.]*"
+    r"|\bops\.[\w.]+|\w*device_capability\w*",
+    re.IGNORECASE,
+)
+_NEEDS_ITS_CLASS = re.compile(r"\bsuper\(\s*\)|\b__class__\b|\.__\w*[^_\W]_?\b")
+
+
+class _Merge(NamedTuple):
+    draft: Draft
+    splices: list[Splice]
+    imports: list[Binding]
+    moot: list[str]
+
+
+def merge_copies(share: Share, outcome: RebaseResult) -> None:
+    copies = _copies_in(share)
+    outcome.whole_copies.update(
+        (copy.file.path, _within(copy)) for copy in copies if not copy.block or copy.block.kind == "class"
+    )
+    by_file: dict[PythonFile, list[Stale]] = defaultdict(list)
+    for stale in stale_among(copies, share.upgrade):
+        block = stale.copy.block
+        if block is None or share.upgrade.new.runs(stale.copy.file, block.line, 1 << 30):
+            by_file[stale.copy.file].append(stale)
+    neighbours = Neighbours(share.upgrade)
+    of_file = {
+        file: list(some) for file, some in groupby(sorted(copies, key=lambda one: one.file.path), lambda one: one.file)
+    }
+    for file, stales in by_file.items():
+        _FileMerge(share.upgrade, neighbours, of_file[file], outcome).run(file, stales)
+
+
+def _copies_in(share: Share) -> list[Copy]:
+    """A replacement is a copy of its own target before it is one of anything else, however short it is."""
+    candidates = [*copies_of(share.upgrade), *_copied_replacements(share)]
+    copies = {(copy.file.path, _within(copy), copy.block and copy.block.line): copy for copy in candidates}.values()
+    functions = {(copy.file.path, _within(copy)) for copy in copies if copy.block and copy.block.kind == "function"}
+    foreign = {(one.file, one.path) for one in share.foreign} - {(one.file, one.path) for one in share.own}
+
+    def is_merged_elsewhere(copy: Copy) -> bool:
+        """With the function around it, or from another patch's `based_on`."""
+        path = _within(copy)
+        from_the_outside_in = [(copy.file.path, path[: depth + 1]) for depth in range(len(path))]
+        return bool(functions.intersection(from_the_outside_in[:-1]) or foreign.intersection(from_the_outside_in))
+
+    return [copy for copy in copies if not is_merged_elsewhere(copy)]
+
+
+def _copied_replacements(share: Share) -> Iterator[Copy]:
+    project, old = share.upgrade.project, share.upgrade.old
+    assert old is not None
+    for replacement in share.own:
+        file, original = project.by_path.get(replacement.file), old.follow(replacement.target).symbol
+        if file is None or file not in project.checked or replacement.decorates or original is None:
+            continue
+        theirs = "\n".join(old.resolver.lines_of(original))
+        for block in file.facts.blocks:
+            is_the_replacement = tuple(block.path) == replacement.path and block.kind == original.kind == "function"
+            if is_the_replacement and is_copy_of(theirs, "\n".join(file.code_of(block))):
+                yield Copy(file, block, replacement.target)
+
+
+class _FileMerge:
+    def __init__(self, upgrade: Upgrade, neighbours: Neighbours, copies: list[Copy], outcome: RebaseResult) -> None:
+        self._upgrade, self._neighbours, self._copies, self._outcome = upgrade, neighbours, copies, outcome
+
+    def run(self, file: PythonFile, stales: list[Stale]) -> None:
+        ours, needs = Side(file.text), Needs(self._upgrade, file, self._copies)
+        merges: list[_Merge] = []
+        # A file's and a class's own additions first, since their functions may need those.
+        for stale in sorted(stales, key=lambda one: (bool(one.copy.block), one.copy.block and one.copy.block.kind)):
+            try:
+                merges.append(self._merge(stale, ours, needs))
+            except MergeConflict as conflict:
+                self._leave(stale, str(conflict))
+        while refusal := self._neighbours.first_misfit([merge.draft for merge in merges], stales):
+            draft, reason = refusal
+            self._leave(draft.stale, reason)
+            merges = [merge for merge in merges if merge.draft is not draft]
+        if splices := [splice for merge in merges for splice in merge.splices]:
+            text = ours.source.spliced(splices)
+            imports = list(dict.fromkeys(binding for merge in merges for binding in merge.imports))
+            self._outcome.changes.put(
+                file.path, with_imports(without_orphans(text, file, self._upgrade.project), imports)
+            )
+        self._outcome.mends += [_mend(merge) for merge in merges]
+
+    def _merge(self, stale: Stale, side: Side, needs: Needs) -> _Merge:
+        block = stale.copy.block
+        ours = side.definition_at(block.first_line) if block else Statement(side, side.source.tree)
+        self._require_mergeable(stale)
+        base, theirs = (self._original(version, stale, ours) for version in (stale.old, stale.new))
+        try:
+            return self._merge_texts(stale, base, ours, theirs, needs)
+        except MergeConflict:
+            if not (block and block.kind == "function"):
+                raise
+        if _has_the_change(base, ours, theirs, needs):
+            return self._merge_texts(stale, theirs, ours, theirs, needs)
+        base, theirs, passed_over = respelled(base, ours, theirs, needs.has_source)
+        merge = self._merge_texts(stale, base, ours, theirs, needs)
+        return merge._replace(moot=[*merge.moot, *passed_over])
+
+    def _require_mergeable(self, stale: Stale) -> None:
+        file, block = stale.copy.file, stale.copy.block
+        if len(stale.old.symbols) + len(stale.new.symbols) > 2:
+            raise MergeConflict("upstream defines it in several ways")
+        is_assigned = block and not isinstance(code.statement_of(stale.new.lines), syntax.Defining)
+        if is_assigned or stale.old.symbols[0].kind != stale.new.symbols[0].kind:
+            raise MergeConflict(f"the original is no longer a {stale.old.symbols[0].kind}")
+        if reason := self._outcome.vetoes.get((stale.copy.file.path, _within(stale.copy))):
+            raise MergeConflict(reason)
+        namesakes = (other for other in file.facts.blocks if block and other.path == block.path)
+        if sum(not file.is_setter_or_deleter(other) for other in namesakes) > 1:
+            raise MergeConflict("your code defines it more than once")
+        if not stale.new.is_certain:
+            raise MergeConflict(f"the original is gone, and `{stale.new.target}` only looks like it")
+        if _is_rewritten(stale):
+            raise MergeConflict(_REWRITTEN)
+
+    def _merge_texts(self, stale: Stale, base: Statement, ours: Statement, theirs: Statement, needs: Needs) -> _Merge:
+        merger = self._merger(stale, base, ours, theirs)
+        if merger.splices and merger.moot:
+            raise MergeConflict(f"part of upstream's change, `{merger.moot[0]}`, is in code that your copy has dropped")
+        start, end = ours.source.line_span(ours.node) if stale.copy.block else (0, len(ours.source.text))
+        shifted = [Splice(one.start - start, one.end - start, one.text) for one in merger.splices]
+        before = ours.source.text[start:end]
+        after = _applied(before, shifted)
+        draft = Draft(
+            stale,
+            *map(_without_margin, (before, after)),
+            *(_without_margin(one.indent + one.text) for one in (base, theirs)),
+        )
+        self._require_settled(draft, base, theirs)
+        return _Merge(draft, merger.splices, needs.imports_for(draft), merger.moot)
+
+    def _merger(self, stale: Stale, base: Statement, ours: Statement, theirs: Statement) -> Merger:
+        merger, block = Merger(base, ours, theirs), stale.copy.block
+        if block and block.kind == "function":
+            merger.function()
+        else:
+            inner = [one for one in self._copies if one.block and one.block.path[:-1] == (block.path if block else [])]
+            merger.remainder({one.block.path[-1]: one.original.name for one in inner if one.block})
+        return merger
+
+    def _require_settled(self, draft: Draft, base: Statement, theirs: Statement) -> None:
+        """A second run must not make the change again."""
+        side = Side(draft.after)
+        again = Statement(side, side.source.tree.body[0] if draft.stale.copy.block else side.source.tree)
+        try:
+            splices = self._merger(draft.stale, base, again, theirs).splices
+        except MergeConflict:
+            return
+        if side.source.spliced(splices) != draft.after:
+            raise MergeConflict("upstream's change fits your copy in more than one place")
+
+    def _original(self, version: TargetSource, stale: Stale, ours: Statement) -> Statement:
+        """In the form that the copy has: outside its class, or with the module's variables as `upstream.name`."""
+        symbol, resolver = version.symbols[0], version.release.resolver
+        if symbol.kind == "module":
+            side = _side_of(resolver.text(symbol.module))
+            return Statement(side, side.source.tree)
+        assert stale.copy.block is not None
+        own = self._upgrade.new.symbol_of(stale.copy.file, stale.copy.block)
+        is_detached = len(symbol.path) > 1 and not ours.indent
+        needs_its_class = any(_NEEDS_ITS_CLASS.search("\n".join(one.lines)) for one in (stale.old, stale.new))
+        if symbol.kind == "function" and ((is_detached and needs_its_class) or "upstream." in ours.text):
+            keeps_kind = bool(own and shape_of(own.definition).binding)
+            copy = copy_function(
+                resolver, symbol, symbol.path[-1], stays_in_class=not is_detached, keeps_kind=keeps_kind
+            )
+            return Side(copy.code).definition_at(1)
+        return _side_of(resolver.text(symbol.module)).definition_at(symbol.definition.first_line)
+
+    def _leave(self, stale: Stale, reason: str) -> None:
+        (file, block, _), original = stale.copy, stale.old.target
+        versions = _closest_text(stale.old, stale.copy), _closest_text(stale.new, stale.copy)
+        namesakes = sum(one.path == block.path and one.line < block.line for one in file.facts.blocks) if block else 0
+        whole = Target(original.module, original.path[:1])
+        cause = f"`{whole}` has been rewritten since it was copied" if reason == _REWRITTEN else ""
+        unmerged = Unmerged(file.path, _within(stale.copy), str(original), reason, versions, namesakes, cause)
+        self._outcome.unmerged.append(unmerged)
+
+
+def _closest_text(original: TargetSource, copy: Copy) -> str:
+    """Of those that upstream has for the name."""
+    ours = code.profile("\n".join(copy.file.code_of(copy.block)) if copy.block else "")
+    texts = ["\n".join(lines) + "\n" for lines in original.parts]
+    return max(texts, key=lambda text: code.likeness(ours, code.profile(text)))
+
+
+def _has_the_change(base: Statement, ours: Statement, theirs: Statement, needs: Needs) -> bool:
+    """From an earlier run or by hand."""
+    old, new = respelled_after_a_merge(base, ours, theirs, needs.has_source)
+    return is_merged_already(*(one.indent + one.text for one in (old, ours, new)))
+
+
+def _is_rewritten(stale: Stale) -> bool:
+    """Then the name has gone to other code, which the copy's author did not choose."""
+    texts = []
+    for version in (stale.old, stale.new):
+        resolver, symbol = version.release.resolver, version.symbols[0]
+        outermost = resolver.resolve(symbol.module, symbol.path[:1]).symbol
+        texts.append("\n".join(resolver.lines_of(outermost) if outermost and symbol.path else version.lines))
+    old, new = map(code.profile, texts)
+    return new.total() >= _SUBSTANTIAL and code.likeness(old, new) < _RECOGNISABLE
+
+
+@cache
+def _side_of(text: str) -> Side:
+    return Side(text)
+
+
+def _applied(text: str, splices: list[Splice]) -> str:
+    parts, position = [], 0
+    for start, end, new in sorted(splices, key=lambda one: (one.start, one.end)):
+        if start < position:
+            raise MergeConflict("two of upstream's changes fall on one place in your copy")
+        parts += [text[position:start], new]
+        position = end
+    return "".join([*parts, text[position:]])
+
+
+def _without_margin(text: str) -> str:
+    try:
+        flush = flush_left(text.removesuffix("\n").split("\n")) if text[:1] in " \t" else text
+        syntax.parse(flush)
+    except syntax.UNPARSABLE as error:
+        raise MergeConflict(f"the merged code would not parse: {getattr(error, 'msg', error)}") from None
+    return flush
+
+
+def _within(copy: Copy) -> tuple[str, ...]:
+    return tuple(copy.block.path) if copy.block else ()
+
+
+def _mend(merge: _Merge) -> Mend:
+    draft, copy = merge.draft, merge.draft.stale.copy
+    before, after = (Counter(_FOR_CUDA.findall(code.without_prose(text))) for text in (draft.before, draft.after))
+    detail = "merged" if draft.before != draft.after else "nothing to merge"
+    name, for_cuda = str(draft.stale.old.target), listed(after - before)
+    is_called_otherwise = bool(copy.block and copy.block.kind == "function") and not takes_the_same_calls(draft)
+    is_a_class = copy.block is not None and copy.block.kind == "class"
+    return Mend(
+        "copy",
+        copy.file.path,
+        name,
+        detail,
+        _within(copy),
+        for_cuda,
+        passed_over="".join(merge.moot[:1]),
+        is_called_otherwise=is_called_otherwise,
+        new_methods=listed(added_functions(draft)) if is_a_class else "",
+    )

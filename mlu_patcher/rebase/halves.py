@@ -1,0 +1,112 @@
+"""Upstream's change may span several functions. One half of it does harm without the other."""
+
+import ast
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from mlu_patcher.analysis.code import statement_of, without_prose
+from mlu_patcher.analysis.copies import Stale
+from mlu_patcher.analysis.members import attributes_in
+from mlu_patcher.pycode import syntax
+from mlu_patcher.rebase.callers import needs_the_new_signature
+from mlu_patcher.rebase.needs import Draft
+
+_TELLING_NAME = re.compile(r"\.(_?[a-z]+_\w+)|(?<![\w.])(?<!def )(_?[a-z]+_\w+)\(")
+_MEMBER_OF_AN_ATTRIBUTE = re.compile(r"\bself\.(\w+)\.(\w+)")
+
+
+class _Change(NamedTuple):
+    """A function's text before it and after it."""
+
+    old: str
+    new: str
+
+
+def missing_halves(draft: Draft, drafts: list[Draft], unmerged: list[Stale]) -> Iterator[str]:
+    """Why a merge cannot be made with only `drafts`, while the file's `unmerged` copies stay as they are."""
+    ours, block = _Change(draft.before, draft.after), draft.stale.copy.block
+    for stale in unmerged:
+        other = stale.copy.block
+        if other is None or other.kind != "function":
+            continue
+        left = _Change(*("\n".join(version.lines) for version in (stale.old, stale.new)))
+        shared = _changed_in_both(ours, left)
+        if block and block.kind == "function" and block.path[:-1] == other.path[:-1]:
+            shared |= (_set_otherwise(ours) & _used_otherwise(left)) | (_used_otherwise(ours) & _set_otherwise(left))
+        for name in sorted(shared):
+            yield f"upstream's change to `{name}` goes with that to `{other.path[-1]}`, which is not merged"
+        if block and block.kind == "function" and len(block.path) == len(other.path) == 1 and _are_twins(ours, left):
+            yield f"upstream has changed its parameters along with those of `{other.path[0]}`, which is not merged"
+    yield from _unmerged_callees(draft, unmerged)
+    yield from _moved_here(draft, drafts)
+
+
+def _changed_in_both(merged: _Change, left: _Change) -> set[str]:
+    before, after = map(_telling_names, merged)
+    old, new = map(_telling_names, left)
+    is_set, is_read = attributes_in(merged.new.split("\n"))
+    ahead_of_need = is_set - is_read - before.keys()  # To set what nothing reads yet does no harm.
+    return (before.keys() ^ after.keys()) & {*(old - new), *((new - old).keys() - ahead_of_need)}
+
+
+def _set_otherwise(change: _Change) -> set[str]:
+    """The attributes of `self` that now get another value, which may be of another class."""
+    old, new = map(_values_of_attributes, change)
+    return {name for name in old.keys() & new.keys() if old[name] != new[name]}
+
+
+@cache
+def _values_of_attributes(text: str) -> dict[str, set[str]]:
+    values = defaultdict(set)
+    for node in ast.walk(statement_of(text.split("\n")) or ast.Pass()):
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                if isinstance(target, ast.Attribute) and syntax.dotted(target.value) == "self":
+                    values[target.attr].add(ast.dump(node.value))
+    return values
+
+
+def _used_otherwise(change: _Change) -> set[str]:
+    """The attributes of `self` of which other members are now used."""
+    old, new = (set(_MEMBER_OF_AN_ATTRIBUTE.findall(without_prose(text))) for text in change)
+    return {name for name, _ in old ^ new}
+
+
+def _are_twins(merged: _Change, left: _Change) -> bool:
+    """Whether both go from the same parameters to the same others, as a custom operator and its fake do."""
+    (old, new), theirs = ([_parameters(text) for text in change] for change in (merged, left))
+    return old != new and [old, new] == theirs
+
+
+def _parameters(text: str) -> list[str]:
+    function = statement_of(text.split("\n"))
+    return [one.name for one in syntax.signature_of(function.args)] if isinstance(function, syntax.Function) else []
+
+
+def _unmerged_callees(draft: Draft, unmerged: list[Stale]) -> Iterator[str]:
+    """By name, since the class of the object that is called is seldom known."""
+    for stale in unmerged:
+        if stale.copy.block and needs_the_new_signature(draft, stale):
+            yield f"upstream's new call is for the new `{'.'.join(stale.copy.block.path)}`, which is not merged"
+
+
+def _moved_here(draft: Draft, drafts: list[Draft]) -> Iterator[str]:
+    """What upstream took from another place would be done twice, unless the merges take it from there too."""
+    before, after = _telling_names(draft.before), _telling_names(draft.after)
+    old, new = (
+        _telling_names(one.release.resolver.text(one.symbols[0].module)) for one in (draft.stale.old, draft.stale.new)
+    )
+    in_the_file = _telling_names(draft.stale.copy.file.text)
+    for name in sorted(after.keys() - before.keys()):
+        gained = sum(_telling_names(other.after)[name] - _telling_names(other.before)[name] for other in drafts)
+        if new[name] <= old[name] and in_the_file[name] and gained > 0:
+            yield f"upstream has moved `{name}` here, and your file has it in another place"
+
+
+@cache
+def _telling_names(text: str) -> Counter[str]:
+    """Attributes and called functions with a name of several words, which is unlikely to recur by chance."""
+    return Counter(map("".join, _TELLING_NAME.findall(without_prose(text))))

@@ -1,0 +1,150 @@
+"""Writing the copies that did not merge with conflict markers, as git does."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from mlu_patcher.analysis.files.facts import Block
+from mlu_patcher.analysis.files.scanner import scan
+from mlu_patcher.pycode.editor import flush_left, shift, with_step_of
+from mlu_patcher.pycode.text import indent_of
+from mlu_patcher.rebase.conflict_text import with_markers
+from mlu_patcher.rebase.outcome import RebaseResult, Unmerged
+
+_NAME_IN_A_HEADING = re.compile(r"^((?:async\s+)?(?:def|class)\s+)\w+", re.MULTILINE)
+
+
+class _Place(NamedTuple):
+    """Which definition in a file. A path alone does not say, as a property's getter and setter share one."""
+
+    path: tuple[str, ...]
+    namesakes_before: int
+
+
+_Originals = Mapping[_Place, tuple[str, str]]
+
+
+def write_markers(outcome: RebaseResult) -> None:
+    by_file: dict[Path, list[Unmerged]] = defaultdict(list)
+    for unmerged in outcome.unmerged:
+        by_file[unmerged.file].append(unmerged)
+    for path, copies in by_file.items():
+        text = outcome.changes.read(path)
+        originals = {_Place(copy.within, copy.namesakes_before): copy.versions for copy in copies}
+        marked = _marked(_Part.of_file(text), originals)
+        outcome.changes.put(path, marked if text.endswith("\n") else marked.removesuffix("\n"))
+
+
+class _Part:
+    """A file, or a definition in it."""
+
+    def __init__(self, lines: list[str], blocks: Mapping[_Place, Block], place: _Place) -> None:
+        self._lines, self._blocks, self.place = lines, blocks, place
+        self.path, self.block = place.path, blocks.get(place)
+        self._start, self._end = (self.block.first_line - 1, self.block.last_line) if self.block else (0, len(lines))
+
+    @classmethod
+    def of_file(cls, text: str) -> "_Part":
+        blocks: dict[_Place, Block] = {}
+        seen: Counter[tuple[str, ...]] = Counter()
+        for block in scan(text, "").blocks:
+            path = tuple(block.path)
+            blocks[_Place(path, seen[path])] = block
+            seen[path] += 1
+        return cls([f"{line}\n" for line in text.removesuffix("\n").split("\n")], blocks, _Place((), 0))
+
+    @property
+    def text(self) -> str:
+        return "".join(self._lines[self._start : self._end])
+
+    @property
+    def name(self) -> str:
+        return self.path[-1]
+
+    @property
+    def is_first_of_its_name(self) -> bool:
+        """A setter is not, and so counts as a part of its class."""
+        return self.place.namesakes_before == 0
+
+    def places_inside(self) -> list[_Place]:
+        """With its own."""
+        return [place for place, block in self._blocks.items() if self._start < block.line <= self._end]
+
+    def members(self) -> list["_Part"]:
+        return [_Part(self._lines, self._blocks, one) for one in self.places_inside() if one.path[:-1] == self.path]
+
+    def gaps(self, members: list["_Part"]) -> list[str]:
+        """What stands before the first of these, and after each."""
+        starts = [self._start, *(member._end for member in members)]
+        ends = [*(member._start for member in members), self._end]
+        return ["".join(self._lines[start:end]) for start, end in zip(starts, ends, strict=True)]
+
+
+def _marked(ours: _Part, originals: _Originals) -> str:
+    """A class or a file is marked between its definitions, since each of those is merged or marked by itself."""
+    if ours.place not in originals:
+        members = ours.members()
+        return _joined(ours.gaps(members), members, originals)
+    old, new = (_in_place_of(ours, version) for version in originals[ours.place])
+    if ours.block and ours.block.kind == "function":
+        return with_markers(old, ours.text, new)
+    base, theirs = _as_part(old, ours), _as_part(new, ours)
+    upstreams = {member.name for version in (base, theirs) for member in version.members()}
+    members = [
+        member
+        for member in ours.members()
+        if (member.name in upstreams and member.is_first_of_its_name) or originals.keys() & member.places_inside()
+    ]
+    return _joined(_marked_gaps(ours, members, base, theirs), members, originals)
+
+
+def _joined(gaps: list[str], members: list[_Part], originals: _Originals) -> str:
+    return gaps[0] + "".join(_marked(member, originals) + gap for member, gap in zip(members, gaps[1:], strict=True))
+
+
+def _marked_gaps(ours: _Part, members: list[_Part], base: _Part, theirs: _Part) -> list[str]:
+    own = [member.name for member in members]
+    dropped = {member.name for member in base.members()}.difference(own)
+    old_gaps, new_gaps = (_gaps_by_name(version, own, dropped) for version in (base, theirs))
+    gaps = []
+    for name, mine in zip(["", *own], ours.gaps(members), strict=True):
+        was, new = old_gaps.pop(name, ""), new_gaps.pop(name, "")
+        needs_nothing = _filled_lines(new) in (_filled_lines(was), _filled_lines(mine))
+        gaps.append(mine if needs_nothing else with_markers(was, mine, new))
+    return gaps
+
+
+def _filled_lines(text: str) -> list[str]:
+    return [line for line in text.split("\n") if line.strip()]
+
+
+def _gaps_by_name(original: _Part, own: Collection[str], dropped: Collection[str]) -> dict[str, str]:
+    """Each under the name of the last definition before it that the copy has too. New definitions stay in the text."""
+    members = [
+        one for one in original.members() if one.name in dropped or (one.name in own and one.is_first_of_its_name)
+    ]
+    first, *others = original.gaps(members)
+    name, gaps = "", {"": first}
+    for member, gap in zip(members, others, strict=True):
+        name = member.name if member.name in own else name
+        gaps[name] = gaps.get(name, "") + gap
+    return gaps
+
+
+def _as_part(original: str, ours: _Part) -> _Part:
+    """A class may have become a mere assignment, which has no members."""
+    if ours.block is None:
+        return _Part.of_file(original)
+    definitions = _Part.of_file(f"if True:\n{original}" if indent_of(original) else original).members()
+    return definitions[0] if definitions else _Part.of_file(original)
+
+
+def _in_place_of(ours: _Part, original: str) -> str:
+    """With the copy's name and indentation."""
+    if ours.block is None:
+        return with_step_of(ours.text, original)
+    flush, own = (flush_left(text.removesuffix("\n").split("\n")) for text in (original, ours.text))
+    renamed = _NAME_IN_A_HEADING.sub(rf"\g<1>{ours.name}", flush, count=1)
+    return shift(with_step_of(own, renamed), "", indent_of(ours.text))

@@ -1,0 +1,49 @@
+"""The three-way merge for variants, and what any merged function must keep true of its variables."""
+
+import ast
+from collections import Counter
+
+from mlu_patcher.merge.merger import Merger
+from mlu_patcher.merge.planning import MergeConflict
+from mlu_patcher.merge.statements import Side, Statement
+from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.editor import global_names
+
+
+def merge(base: str, ours: str, theirs: str) -> str:
+    """Of three texts with no margin. Raises Conflict where a person is needed."""
+    try:
+        old, mine, new = (Statement(side, side.source.tree) for side in map(Side, (base, ours, theirs)))
+        merger = Merger(old, mine, new)
+        merger.whole_text()
+        merged = mine.source.spliced(merger.splices)
+        lost = global_names(merged) - global_names(ours) - global_names(theirs)
+    except syntax.UNPARSABLE as error:
+        raise MergeConflict(f"the merged code would not parse: {getattr(error, 'msg', error)}") from None
+    if merger.moot:
+        raise MergeConflict(f"part of upstream's change, `{merger.moot[0]}`, is in code that your copy has dropped")
+    if lost:
+        raise MergeConflict(f"the merged code would use `{min(lost)}` without setting it")
+    if all(isinstance(node, syntax.Function) for node in mine.node.body):
+        require_same_variables(base, ours, merged)
+    return merged
+
+
+def require_same_variables(base: str, ours: str, merged: str) -> None:
+    """The copy's own lines rely on what a variable holds, and upstream's on what a name means."""
+    old, before, after = map(_Variables, (base, ours, merged))
+    for name in sorted(before.assignments - after.assignments):
+        if before.mentions[name] > old.mentions[name] and after.mentions[name]:
+            raise MergeConflict(f"upstream has changed what `{name}` holds, and your own lines use it")
+    for name in sorted(after.mentions - before.mentions):
+        if before.assignments[name] and not old.assignments[name]:
+            raise MergeConflict(f"upstream's new code uses `{name}`, which is a variable of your own")
+
+
+class _Variables:
+    def __init__(self, text: str) -> None:
+        nodes = list(ast.walk(syntax.parse(text)))
+        names = [node for node in nodes if isinstance(node, ast.Name)]
+        self.mentions = Counter(node.id for node in names)
+        self.assignments = Counter(node.id for node in names if isinstance(node.ctx, ast.Store))
+        self.assignments.update(node.arg for node in nodes if isinstance(node, ast.arg))

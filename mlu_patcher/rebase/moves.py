@@ -1,0 +1,251 @@
+"""Rewriting the uses of names that have moved or were renamed: imports, dotted names and strings."""
+
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from mlu_patcher.analysis.files.facts import Import, Quote, Use
+from mlu_patcher.analysis.files.python_file import PythonFile
+from mlu_patcher.analysis.moves import certain_move
+from mlu_patcher.analysis.upgrade import Upgrade
+from mlu_patcher.check import guarded_code, missing_names
+from mlu_patcher.check.findings import Finding, MissingName
+from mlu_patcher.check.rules import import_missing, no_effect
+from mlu_patcher.manifest.names import Target
+from mlu_patcher.pycode.editor import Editor, global_names
+from mlu_patcher.pycode.imports import Origin
+from mlu_patcher.rebase.import_edits import Binding, binding_of, is_needed_elsewhere, rewrite_imports
+from mlu_patcher.rebase.outcome import Mend
+from mlu_patcher.writing.changes import Changes
+
+
+def broken_names(upgrade: Upgrade) -> list[Finding]:
+    dotted = [one for one in upgrade.once(missing_names.findings) if one.code != "import-missing"]
+    found = [*import_missing.by_name(upgrade), *dotted, *no_effect.find(upgrade)]
+    return [one for one in found if not isinstance(one.details, MissingName) or one.details.is_new]
+
+
+def follow_moves(upgrade: Upgrade, changes: Changes) -> Iterator[Mend]:
+    broken: dict[PythonFile, dict[tuple[int, int], Finding]] = defaultdict(dict)
+    for finding in broken_names(upgrade):
+        assert finding.location is not None
+        file = upgrade.project.by_path[finding.location.file]
+        if finding.code != "unresolved" and guarded_code.is_unguarded(finding, file, upgrade.new):
+            broken[file][finding.location.line, file.column_of(finding.location)] = finding
+    for file, findings in broken.items():
+        mover = _Mover(upgrade, file, findings)
+        changes.put(file.path, mover.result())
+        yield from mover.mends
+
+
+class _Dotted(NamedTuple):
+    """A dotted name, as far as it names something of vLLM's."""
+
+    source: Import  # What makes it work.
+    wanted: Target
+    words: list[str]  # As it is written.
+
+
+class _Mover:
+    """For one file. `broken` has what `check` reports there, by line and column."""
+
+    def __init__(self, upgrade: Upgrade, file: PythonFile, broken: dict[tuple[int, int], Finding]) -> None:
+        assert upgrade.old is not None
+        self._upgrade, self._new, self._old = upgrade, upgrade.new, upgrade.old
+        self._file, self._broken, self._imports = file, broken, file.facts.imports
+        self._editor = Editor(file.text)
+        self._exchanged: dict[tuple[int, int], list[Binding]] = {}
+        self._beside: dict[tuple[int, int], list[Binding]] = defaultdict(list)  # What dotted names now need.
+        self._has_served: set[tuple[int, int]] = set()  # Imports of modules, of which a dotted name has moved.
+        self._still_used: set[tuple[int, int]] = set()  # Imports of modules, that a dotted name is left to rely on.
+        self.mends: list[Mend] = []
+
+    def result(self) -> str:
+        failing = [
+            one for one in self._file.facts.imports if _place(one) in self._broken and one.module.startswith("vllm")
+        ]
+        homes = {_place(one): self._moved(_target(one)) for one in failing}
+        for use in self._file.facts.uses:
+            self._dotted_name(use, homes)
+        for imported in failing:
+            self._import(imported, homes[_place(imported)])
+        for quote in self._file.facts.quotes:
+            self._string(quote)
+        for imported in self._file.facts.imports:
+            if more := self._beside.get(_place(imported)):
+                self._exchanged[_place(imported)] = [
+                    *self._exchanged.get(_place(imported), [binding_of(imported)]),
+                    *more,
+                ]
+        rewrite_imports(self._editor, self._file, self._exchanged)
+        return self._editor.result()
+
+    def _moved(self, name: Target) -> Target | None:
+        return certain_move(name, self._old.release, self._new.release)
+
+    def _import(self, imported: Import, home: Target | None) -> None:
+        place, wanted = _place(imported), _target(imported)
+        has_served = place in self._has_served and place not in self._still_used
+        if imported.binds_root and place in self._still_used:
+            return
+        if home and not (has_served and imported.binds_root):
+            self._exchanged[place] = [self._binding(imported, home)]
+            self._note(wanted, f"is now `{home}`")
+        elif has_served and (imported.binds_root or self._is_only_a_prefix(imported.alias)):
+            self._exchanged[place] = []
+        elif imported.path and self._is_idle(imported.alias):
+            self._exchanged[place] = []
+            self._note(wanted, "is gone, and nothing used it")
+
+    def _binding(self, imported: Import, home: Target) -> Binding:
+        if imported.name == "*":
+            return "*", Origin(home.module, "*")
+        if home.is_module and not imported.name:
+            return imported.alias, Origin(home.module)
+        module, _, name = (home.module if home.is_module else f"{home.module}.{home.name}").rpartition(".")
+        if name != imported.name == imported.alias and self._renames(imported.alias, name):
+            return name, Origin(module, name)
+        return imported.alias, Origin(module, name)
+
+    def _renames(self, old: str, new: str) -> bool:
+        """Gives all uses the new name, if each mention is one. Otherwise the import keeps the old name with `as`."""
+        uses = [node for node in ast.walk(self._editor.tree) if isinstance(node, ast.Name) and node.id == old]
+        mentions = len(re.findall(rf"\b{old}\b", self._file.text))
+        is_plain = all(isinstance(node.ctx, ast.Load) and self._editor.source(node) == old for node in uses)
+        if not is_plain or mentions != len(uses) + 1 or re.search(rf"\b{new}\b", self._file.text):
+            return False
+        if is_needed_elsewhere(old, self._file, self._upgrade.project):
+            return False
+        for node in uses:
+            self._editor.replace(node, new)
+        return True
+
+    def _is_idle(self, name: str) -> bool:
+        is_used = name in global_names(self._file.text) or any(
+            isinstance(node, ast.Name) and node.id == name for node in ast.walk(self._editor.tree)
+        )
+        return not is_used and not is_needed_elsewhere(name, self._file, self._upgrade.project)
+
+    def _is_only_a_prefix(self, alias: str) -> bool:
+        count = sum(isinstance(node, ast.Name) and node.id == alias for node in ast.walk(self._editor.tree))
+        is_all = count == sum(use.chain.startswith(f"{alias}.") for use in self._file.facts.uses)
+        return is_all and not is_needed_elsewhere(alias, self._file, self._upgrade.project)
+
+    def _dotted_name(self, use: Use, homes: dict[tuple[int, int], Target | None]) -> None:
+        """`module.name` stays a dotted name, so that it still sees what patches later put there."""
+        dotted = self._read_dotted(use)
+        if dotted is None:
+            return
+        source, wanted, words = dotted
+        home = self._home_of_dotted(use, dotted, homes.get(_place(source)))
+        written = self._match(use, r"\s*\.\s*".join(words) + r"\b")
+        if not (home and written and self._may_spell_out(use, source, wanted)):
+            self._still_used.update(map(_place, self._alternatives(source)))
+            return
+        self._editor.splice(*written.span(), ".".join(_dotted_target(home)))
+        for alternative in self._alternatives(source):
+            if not self._imports_already(home.module, use):
+                self._beside[_place(alternative)].append((home.package, Origin(home.module)))
+            self._has_served.add(_place(alternative))
+        self._note(wanted, f"is now `{home}`")
+
+    def _alternatives(self, source: Import) -> list[Import]:
+        """The same import may stand in several branches, of which any one runs."""
+        same = (one for one in self._imports if (one.alias, one.scope) == (source.alias, source.scope))
+        return [one for one in same if _dotted(one) == _dotted(source) and self._runs(one)]
+
+    def _runs(self, imported: Import) -> bool:
+        return self._new.runs(self._file, imported.line, imported.column)
+
+    def _imports_already(self, module: str, use: Use) -> bool:
+        """With a plain `import` at the top of the file."""
+        unconditional = (one for one in self._imports if one.binds_root and one.statement[1] == 0)
+        return not use.scope and any(one.module == module and one.line < use.line for one in unconditional)
+
+    def _read_dotted(self, use: Use) -> _Dotted | None:
+        """None unless it goes from an import of vLLM's to a name beyond what that imports."""
+        root, *rest = use.chain.split(".")
+        imports = [one for one in self._imports if (one.alias, one.scope) == (root, use.scope)]
+        imports = list(filter(self._runs, imports))
+        meanings = {(root,) if one.binds_root else tuple(_dotted(one)) for one in imports}
+        imported = meanings.pop() if len(meanings) == 1 else ()
+        if imported[:1] != ("vllm",):
+            return None
+        wanted = self._old.named_by(".".join([*imported, *rest]), whole=False)
+        if wanted is None or len(_dotted_target(wanted)) <= len(imported):
+            return None
+        on_the_way = [one for one in imports if f"{wanted.module}.".startswith(f"{one.module}.")]
+        source = max(on_the_way, key=lambda one: len(one.module), default=imports[0])
+        return _Dotted(source, wanted, [root, *rest[: len(_dotted_target(wanted)) - len(imported)]])
+
+    def _home_of_dotted(self, use: Use, dotted: _Dotted, home_of_module: Target | None) -> Target | None:
+        """None if it still works, or will once its import has followed the module."""
+        source, wanted, _ = dotted
+        is_broken = _place(use) in self._broken or _place(source) in self._broken
+        if not is_broken or self._new.release.target(wanted).state != "missing":
+            return None
+        home = self._moved(wanted)
+        follows_its_module = home_of_module is not None and home == Target(home_of_module.module, wanted.path)
+        return None if follows_its_module and not source.binds_root else home
+
+    def _may_spell_out(self, use: Use, source: Import, wanted: Target) -> bool:
+        """A patch on an importer's name has no new place.
+
+        `import vllm.x` in a function hides the module's `vllm` there. It is also of no use to another function, which
+        may have had the old module through `global`.
+        """
+        if use.is_write and str(self._old.release.target(wanted).symbol) != str(wanted):
+            return False
+        for node in ast.walk(self._editor.tree):
+            if getattr(node, "arg", None) == "vllm" or (getattr(node, "id", "") == "vllm" and _is_stored(node)):
+                return False
+        others = [one for one in self._file.facts.uses if one.chain.startswith("vllm.") and one.scope != source.scope]
+        functions = [block for block in self._file.facts.blocks if block.first_line == source.scope]
+        return all(
+            block.holds_any([use.line]) and not block.holds_any(one.line for one in others) for block in functions
+        )
+
+    def _string(self, quote: Quote) -> None:
+        named = self._old.named_by(quote.text) if _place(quote) in self._broken else None
+        if named is None or named.module in self._upgrade.project.supplied_modules:
+            return
+        home = self._moved(Target(named.module, named.path[:1]))
+        written = self._match(quote, rf"""(?:\w*["'])?({re.escape(quote.text)})(?![\w.])""")
+        if home is None or written is None:
+            return
+        moved = Target(home.module, (*home.path, *named.path[1:]))
+        text = str(moved) if ":" in quote.text else ".".join(_dotted_target(moved))
+        # A file that has both spellings is ready for both releases, or maps one to the other.
+        has_both = any(other.text == text for other in self._file.facts.quotes)
+        if self._new.release.target(moved).state == "present" and not has_both:
+            self._editor.splice(*written.span(1), text)
+            self._note(named, f"is now `{moved}`")
+
+    def _match(self, place: Use | Quote, pattern: str) -> re.Match[str] | None:
+        start = self._editor.line_starts[place.line - 1] + self._file.location(place.line, place.column).column - 1
+        return re.compile(pattern).match(self._editor.text, start)
+
+    def _note(self, wanted: Target, detail: str) -> None:
+        self.mends.append(Mend("name", self._file.path, str(wanted), detail))
+
+
+def _is_stored(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Store)
+
+
+def _place(one: Import | Use | Quote) -> tuple[int, int]:
+    return one.line, one.column
+
+
+def _target(imported: Import) -> Target:
+    return Target(imported.module, imported.path)
+
+
+def _dotted(imported: Import) -> list[str]:
+    return _dotted_target(_target(imported))
+
+
+def _dotted_target(target: Target) -> list[str]:
+    return [*target.module.split("."), *target.path]

@@ -1,0 +1,189 @@
+"""Whether merges leave the code around them working: the attributes that they share, and their callers."""
+
+import ast
+import re
+from collections.abc import Iterator
+from functools import cache
+from itertools import chain
+
+from mlu_patcher.analysis.copies import Stale
+from mlu_patcher.analysis.files.facts import Block
+from mlu_patcher.analysis.files.python_file import PythonFile
+from mlu_patcher.analysis.members import attributes_in, declarer_of, vllm_member
+from mlu_patcher.analysis.names.symbols import Symbol
+from mlu_patcher.analysis.release import is_vllm
+from mlu_patcher.analysis.upgrade import Upgrade
+from mlu_patcher.check.rules.attribute_missing import constructors
+from mlu_patcher.manifest.problems import short_path
+from mlu_patcher.pycode import syntax
+from mlu_patcher.rebase.callers import takes_the_same_calls, unsuited_calls
+from mlu_patcher.rebase.halves import missing_halves
+from mlu_patcher.rebase.needs import Draft
+from mlu_patcher.rebase.other_class import ClassesOfCopy, other_meanings
+
+
+class Neighbours:
+    def __init__(self, upgrade: Upgrade) -> None:
+        self._upgrade, self._new = upgrade, upgrade.new
+        self._unset: set[tuple[object, str]] = set()  # What vLLM's constructors now set, and the plugin's do not.
+        for finding in constructors.newly_set(upgrade):
+            assert finding.location is not None
+            self._unset.add((finding.location.file, syntax.last_name(finding.name)))
+
+    def first_misfit(self, drafts: list[Draft], stales: list[Stale]) -> tuple[Draft, str] | None:
+        """Of one file's merges, one that cannot be made with the others, and why. `stales` are all of the file's."""
+        gained = {name for draft in drafts for name in _from_the_start(draft)}
+        merged = [draft.stale for draft in drafts]
+        unmerged = [stale for stale in stales if not any(stale is other for other in merged)]
+        for draft in (draft for draft in drafts if draft.before != draft.after):
+            reasons = chain(
+                self._lacking(draft, gained),
+                self._other_meanings(draft),
+                self._lost(draft, drafts, gained),
+                self._callers(draft, drafts),
+                self._switched(draft),
+                _not_passed_on(draft),
+                missing_halves(draft, drafts, unmerged),
+            )
+            if reason := next(reasons, None):
+                return draft, reason
+        return None
+
+    def _lacking(self, draft: Draft, gained: set[str]) -> Iterator[str]:
+        owner, upstream = self._owners(draft)
+        for name in sorted(_attributes(draft.after)[1] - _attributes(draft.before)[1] - gained):
+            sets_it_first = re.search(rf"\bself\.{name}\b(\s*(:[^=\n]+)?=[^=])?", draft.after)
+            if sets_it_first and sets_it_first[1]:
+                continue
+            if owner and upstream and declarer_of(self._new.resolver, upstream, name):
+                is_unset = (draft.stale.copy.file.path, name) in self._unset
+                if is_unset or not declarer_of(self._new.resolver, owner, name):
+                    yield f"upstream's new code uses `self.{name}`, which your class lacks"
+                elif self._lacks_the_override(owner, upstream, name):
+                    yield f"upstream's new code uses its own `self.{name}`, where your class has only a base's"
+
+    def _other_meanings(self, draft: Draft) -> Iterator[str]:
+        cls, (owner, upstream) = _class_around(draft), self._owners(draft)
+        if cls and owner and upstream:
+            yield from other_meanings(draft, ClassesOfCopy(cls, owner, upstream), self._upgrade)
+
+    def _lacks_the_override(self, owner: Symbol, upstream: Symbol, name: str) -> bool:
+        resolver = self._new.resolver
+        ours, theirs = (resolver.classes.member(cls, name).symbol for cls in (owner, upstream))
+        if not (ours and theirs and theirs.kind == "function" and is_vllm(ours.module)):
+            return False
+        bases = {str(base) for base in resolver.classes.source_ancestors(owner)}
+        return str(declarer_of(resolver, upstream, name)) not in bases
+
+    def _lost(self, draft: Draft, drafts: list[Draft], gained: set[str]) -> Iterator[str]:
+        file, cls, (owner, _) = draft.stale.copy.file, _class_around(draft), self._owners(draft)
+        bases = self._new.resolver.classes.source_ancestors(owner)[1:] if owner else []
+        still_set = {name for other in drafts for name in _attributes(other.after)[0]}
+        for name in sorted(_attributes(draft.before)[0] - still_set - gained):
+            use = re.compile(rf"\bself\.{name}\b")
+            going = sum(len(use.findall(other.before)) - len(use.findall(other.after)) for other in drafts)
+            is_used = len(use.findall("\n".join(file.code_of(cls)) if cls else file.text)) > going
+            if is_used and not any(declarer_of(self._new.resolver, base, name) for base in bases):
+                yield f"upstream no longer sets `self.{name}`, which your code uses"
+
+    def _switched(self, draft: Draft) -> Iterator[str]:
+        """A class says with such a flag what it supports, and what holds for upstream's may not for the copy."""
+        block, (owner, _) = draft.stale.copy.block, self._owners(draft)
+        if owner is None or block is None or block.kind != "class":
+            return
+        for name in sorted(_flags(draft.after) - _members(draft.before)):
+            if vllm_member(self._new.resolver, owner, name):
+                yield f"upstream now sets the flag `{name}`, which may not hold for your class"
+
+    def _callers(self, draft: Draft, drafts: list[Draft]) -> Iterator[str]:
+        """A function that vLLM calls must follow vLLM. One that only the plugin calls must suit its callers."""
+        file, block = draft.stale.copy.file, draft.stale.copy.block
+        if block is None or block.kind != "function":
+            return
+        if takes_the_same_calls(draft) or self._is_called_by_vllm(draft, block):
+            return
+        name, merged = _name_in_calls(block), _merged_functions(drafts)
+        for other in self._files_that_may_call(name, file):
+            for line in unsuited_calls(name, draft, other):
+                is_merged_too = other is file and any(function.holds_any([line]) for function in merged)
+                if not is_merged_too:
+                    yield f"upstream has changed how it is called, and {short_path(other.path)} has a call of your own"
+
+    def _files_that_may_call(self, name: str, home: PythonFile) -> Iterator[PythonFile]:
+        for file in self._upgrade.project.files.values():
+            if file is home or any(one.module == home.module or one.name == name for one in file.facts.imports):
+                yield file
+
+    def _is_called_by_vllm(self, draft: Draft, block: Block) -> bool:
+        cls = _class_around(draft)
+        symbol = self._new.symbol_of(draft.stale.copy.file, cls) if cls else None
+        overrides = symbol is not None and vllm_member(self._new.resolver, symbol, block.path[-1]) is not None
+        return overrides or any(one.block in (block, cls) for one in self._upgrade.stand_ins(self._new))
+
+    def _owners(self, draft: Draft) -> tuple[Symbol | None, Symbol | None]:
+        """The class of `self` in the copy, and in the original. A free function takes the original's place."""
+        copy, original = draft.stale.copy, draft.stale.new.symbols[0]
+        path = original.path[:-1] if original.kind == "function" else original.path
+        upstream = self._new.resolver.resolve(original.module, path).symbol
+        if copy.block is None or upstream is None or upstream.kind != "class":
+            return None, None
+        for stand_in in self._upgrade.stand_ins(self._new):
+            if stand_in.block is copy.block and stand_in.owner.kind == "class":
+                return stand_in.owner, upstream
+        cls = _class_around(draft)
+        return self._new.symbol_of(copy.file, cls) if cls else upstream, upstream
+
+
+def _name_in_calls(function: Block) -> str:
+    """A constructor is called by its class's name."""
+    *outer, name = function.path
+    return outer[-1] if outer and name == "__init__" else name
+
+
+def _merged_functions(drafts: list[Draft]) -> list[Block]:
+    blocks = (draft.stale.copy.block for draft in drafts if draft.before != draft.after)
+    return [block for block in blocks if block and block.kind == "function"]
+
+
+def _from_the_start(draft: Draft) -> set[str]:
+    """The attributes that the merged code gives every object."""
+    block = draft.stale.copy.block
+    is_constructor = block is not None and draft.stale.copy.original.path[-1:] in (("__init__",), ("__post_init__",))
+    return _attributes(draft.after)[0] if is_constructor else _members(draft.after)
+
+
+def _not_passed_on(draft: Draft) -> Iterator[str]:
+    """An override that calls the original would swallow a new parameter."""
+    block = draft.stale.copy.block
+    if block and block.kind == "function" and f"super().{block.path[-1]}(" in draft.after:
+        old, new = (syntax.parse(text).body[0] for text in (draft.before, draft.after))
+        had = {node.arg for node in ast.walk(old) if isinstance(node, ast.arg)}
+        used = {node.id for node in ast.walk(new) if isinstance(node, ast.Name)}
+        for node in ast.walk(new):
+            if isinstance(node, ast.arg) and node.arg not in had | used:
+                yield f"upstream's new parameter `{node.arg}` would not reach the method that yours calls"
+
+
+def _class_around(draft: Draft) -> Block | None:
+    file, block = draft.stale.copy.file, draft.stale.copy.block
+    classes = [one for one in file.blocks_at(block.line) if one.kind == "class"] if block else []
+    return classes[-1] if classes else None
+
+
+@cache
+def _attributes(text: str) -> tuple[set[str], set[str]]:
+    return attributes_in(text.split("\n"))
+
+
+def _flags(text: str) -> set[str]:
+    """The attributes that a class's body sets to True or False."""
+    cls = syntax.parse(text).body[0]
+    assignments = (node for node in getattr(cls, "body", ()) if isinstance(node, ast.Assign | ast.AnnAssign))
+    flags = [one for one in assignments if isinstance(one.value, ast.Constant) and isinstance(one.value.value, bool)]
+    return set(syntax.bound_names(flags))
+
+
+@cache
+def _members(text: str) -> set[str]:
+    classes = [node for node in syntax.parse(text).body if isinstance(node, ast.ClassDef)]
+    return {name for cls in classes for name in syntax.bound_names(cls.body)}

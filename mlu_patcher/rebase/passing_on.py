@@ -1,0 +1,267 @@
+"""Overrides that only hand a parameter to vLLM's method, and so can gain, lose or rename it as that has."""
+
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import takewhile
+
+from mlu_patcher.analysis.code import statement_of
+from mlu_patcher.analysis.copying import HomeModule
+from mlu_patcher.analysis.files.facts import Block
+from mlu_patcher.analysis.files.python_file import PythonFile
+from mlu_patcher.analysis.members import vllm_member
+from mlu_patcher.analysis.names.symbols import Symbol
+from mlu_patcher.analysis.upgrade import Upgrade
+from mlu_patcher.merge.brackets import wrapped
+from mlu_patcher.merge.inline import merged_inline
+from mlu_patcher.merge.planning import MergeConflict
+from mlu_patcher.merge.statements import Side, Statement
+from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.editor import Editor, is_builtin
+from mlu_patcher.pycode.imports import with_imports
+from mlu_patcher.rebase.evidence import new_name_of
+from mlu_patcher.rebase.import_edits import Binding, without_orphans
+from mlu_patcher.rebase.outcome import Mend
+from mlu_patcher.rebase.own_calls import OwnCalls, rewritten_call
+from mlu_patcher.writing.changes import Changes
+
+
+class PassingOn:
+    """Runs in rounds: once a constructor has lost a parameter, its caller may only be passing that on too."""
+
+    def __init__(self, changes: Changes, own_calls: OwnCalls) -> None:
+        self._changes, self._own_calls = changes, own_calls
+
+    def overrides(self, upgrade: Upgrade) -> Iterator[Mend]:
+        by_file: dict[PythonFile, list[tuple[Block, Symbol, Symbol]]] = defaultdict(list)
+        for file, block, old, new in _overrides_of_changed_methods(upgrade):
+            by_file[file].append((block, old, new))
+        for file, methods in by_file.items():
+            side, editor, mends = Side(file.text), Editor(file.text), []
+            imports: list[Binding] = []
+            for block, old, new in methods:
+                assert upgrade.old is not None
+                if _is_called_by_position(upgrade, block, old, new):
+                    continue
+                override = _Override(
+                    side.definition_at(block.first_line), editor, partial(_imports_for, upgrade, file, new)
+                )
+                if done := override.follow(upgrade.old.resolver.lines_of(old), upgrade.new.resolver.lines_of(new)):
+                    self._own_calls.note(f"{file.module}:{'.'.join(block.path)}", override.new_names)
+                    imports += override.imports
+                    mends.append(Mend("signature", file.path, str(old), f"{done}, and so has `{'.'.join(block.path)}`"))
+            if mends:
+                text = without_orphans(editor.result(), file, upgrade.project)
+                self._changes.put(file.path, with_imports(text, imports))
+                yield from mends
+
+
+def _overrides_of_changed_methods(upgrade: Upgrade) -> Iterator[tuple[PythonFile, Block, Symbol, Symbol]]:
+    on_new = upgrade.new
+    for file, block, cls in upgrade.classes:
+        on_old = upgrade.old_at(file, block.line)
+        earlier = on_old.symbol_of(file, block) if on_old else None
+        for method in file.facts.blocks:
+            if on_old and earlier and method.path[:-1] == block.path and block.holds_any([method.line]):
+                name = method.path[-1]
+                old, new = vllm_member(on_old.resolver, earlier, name), vllm_member(on_new.resolver, cls, name)
+                owners = (
+                    base
+                    for base in on_new.resolver.classes.source_ancestors(cls)[1:]
+                    if name in base.definition.members["names"]
+                )
+                calls_vllm = all(base.module not in upgrade.project.files for base in owners)
+                if old and new and calls_vllm and method.kind == "function" and _has_other_parameters(old, new):
+                    yield file, method, old, new
+
+
+def _has_other_parameters(old: Symbol, new: Symbol) -> bool:
+    return old.kind == new.kind == "function" and old.definition.signature != new.definition.signature
+
+
+def _is_called_by_position(upgrade: Upgrade, method: Block, old: Symbol, new: Symbol) -> bool:
+    """Whether the plugin passes an argument by position to a parameter that would then be another."""
+    orders = [[one.name for one in symbol.definition.signature.without_self()] for symbol in (old, new)]
+    settled = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(*orders, strict=False))))
+    cls, name = method.path[-2:]
+    for file in upgrade.project.files.values():
+        if cls not in file.text and (name == "__init__" or name not in file.text):
+            continue
+        for node in ast.walk(syntax.parse_shared(file.text)) if not file.facts.problem else ():
+            if isinstance(node, ast.Call) and _passes_more_than(settled, node) and _may_call(node, file, cls, name):
+                return True
+    return False
+
+
+def _passes_more_than(count: int, call: ast.Call) -> bool:
+    return len(call.args) > count or any(isinstance(one, ast.Starred) for one in call.args)
+
+
+def _may_call(call: ast.Call, file: PythonFile, cls: str, name: str) -> bool:
+    callee = ast.unparse(call.func)
+    if callee == f"super().{name}":
+        classes = [block for block in file.blocks_at(call.lineno) if block.kind == "class"]
+        return bool(classes) and bool(
+            re.search(rf"[(,]\s*[\w.]*\b{cls}\b", " ".join(file.lines[classes[-1].line - 1 : classes[-1].body_line]))
+        )
+    return syntax.last_name(callee) == (cls if name == "__init__" else name)
+
+
+def _imports_for(upgrade: Upgrade, file: PythonFile, method: Symbol, default: ast.expr) -> list[Binding]:
+    """What gives a default of vLLM's method the same value in the plugin's file."""
+    resolver, imports = upgrade.new.resolver, []
+    for name in {node.id for node in ast.walk(default) if isinstance(node, ast.Name) and not is_builtin(node.id)}:
+        theirs, ours = (resolver.reference(module, name).symbol for module in (method.module, file.module))
+        if theirs is None or (name in file.facts.names and str(ours) != str(theirs)):
+            raise MergeConflict("its default would mean something else here")
+        if name not in file.facts.names:
+            imports += [pair for pair in HomeModule(resolver, method.module).imports_for({name}) if pair[0] == name]
+    return imports
+
+
+class _Override:
+    def __init__(self, function: Statement, editor: Editor, imports_for: Callable[[ast.expr], list[Binding]]) -> None:
+        self._function, self._editor, self._imports_for = function, editor, imports_for
+        self.imports: list[Binding] = []
+        self._parameters = _names(function.node)
+        self._nodes = [node for statement in function.node.body for node in ast.walk(statement)]
+        self.new_names: dict[str, str | None] = {}  # Of its parameters. None for one that it has lost.
+
+    def follow(self, old_lines: list[str], new_lines: list[str]) -> str:
+        """What vLLM's method has done, if the override could do the same. Else it is left as it is."""
+        old, new, node = statement_of(old_lines), statement_of(new_lines), self._function.node
+        takes_anything = node.args.kwarg or node.args.vararg
+        if takes_anything or not (isinstance(old, syntax.Function) and isinstance(new, syntax.Function)):
+            return ""
+        removed = [name for name in _only_in(old, new) if name in self._parameters]
+        added = [name for name in _only_in(new, old) if name not in self._parameters]
+        if self._uses_any(added):
+            return ""
+        if removed and added:
+            renamed = {name: new_name_of(name, old_lines, new_lines) or "" for name in removed}
+            # Unless they are renames, one may have taken the other's job, with another meaning.
+            return self._rename(renamed) if set(renamed.values()) == set(added) else ""
+        return self._gain_or_lose(old, new, removed, added)
+
+    def _uses_any(self, names: list[str]) -> bool:
+        return any(isinstance(node, ast.Name) and node.id in names for node in self._nodes)
+
+    def _gain_or_lose(self, old: syntax.Function, new: syntax.Function, removed: list[str], added: list[str]) -> str:
+        if not (removed or added):
+            return ""
+        try:
+            self._exchange(old, new, removed, added)
+        except MergeConflict:
+            return ""
+        self.new_names.update(dict.fromkeys(removed))
+        return f"has {'lost' if removed else 'gained'} `{'`, `'.join(removed or added)}`"
+
+    def _rename(self, renamed: dict[str, str]) -> str:
+        parameters = [node for node in ast.walk(self._function.node.args) if isinstance(node, ast.arg)]
+        uses = [node for node in self._nodes if isinstance(node, ast.Name) and node.id in renamed]
+        is_shadowed = any(isinstance(node, ast.arg) and node.arg in renamed for node in self._nodes)
+        if is_shadowed or any(self._editor.source(node) != node.id for node in uses):
+            return ""
+        keywords = [keyword for call in self._calls_of_the_base() for keyword in call.keywords]
+        named: list[ast.arg | ast.keyword] = [*parameters, *keywords]
+        for node, name in [*((one, one.id) for one in uses), *((one, one.arg) for one in named)]:
+            if name in renamed:
+                start = self._editor.span(node)[0]
+                self._editor.splice(start, start + len(name), renamed[name])
+        self.new_names.update(renamed)
+        return "has renamed " + ", ".join(f"`{old}` to `{new}`" for old, new in renamed.items())
+
+    def _exchange(self, old: syntax.Function, new: syntax.Function, removed: list[str], added: list[str]) -> None:
+        call = self._plain_call_of_the_base()
+        given = dict(zip(_by_position(old)[1:], call.args, strict=False))
+        given.update((str(keyword.arg), keyword.value) for keyword in call.keywords)
+        for name in removed:
+            self._require_only_passed_on(name, given.pop(name, None))
+        if added and not set(_names(old)[1:]) <= set(self._parameters):
+            raise MergeConflict("it takes other parameters than vLLM's")
+        by_position = [name for name in _by_position(old)[1 : len(call.args) + 1] if name not in removed]
+        given.update((name, ast.Name(name)) for name in added)
+        new_call = rewritten_call(self._editor.source(call), call, _call_with(call.func, given, by_position, new))
+        start, end = self._function.heading_span
+        name = self._function.node.name
+        heading = merged_inline(
+            _heading(old, name, []), self._editor.text[start:end], _heading(new, name, added), is_signature=True
+        )
+        if statement_of([f"{heading}: pass"]) is None:
+            raise MergeConflict("a parameter with no default would follow one with")
+        defaults = [default for parameter, default in _with_defaults(new) if parameter.arg in added and default]
+        self.imports = [binding for default in defaults for binding in self._imports_for(default)]
+        self._editor.splice(start, end, wrapped(heading, self._function.indent))
+        self._editor.replace(call, wrapped(new_call, self._editor.indent_at(self._editor.span(call)[0])))
+
+    def _plain_call_of_the_base(self) -> ast.Call:
+        found = self._calls_of_the_base()
+        if len(found) != 1:
+            raise MergeConflict("it does not call vLLM's once")
+        call = found[0]
+        if any(isinstance(one, ast.Starred) for one in call.args) or any(one.arg is None for one in call.keywords):
+            raise MergeConflict("its arguments are not spelled out")
+        return call
+
+    def _require_only_passed_on(self, name: str, argument: ast.expr | None) -> None:
+        """`argument` is what vLLM's method gets for the parameter."""
+        uses = [node for node in self._nodes if syntax.dotted(node) == name]
+        if uses != ([argument] if argument else []):
+            raise MergeConflict("it uses the parameter itself")
+
+    def _calls_of_the_base(self) -> list[ast.Call]:
+        callee = f"super().{self._function.node.name}"
+        return [node for node in self._nodes if isinstance(node, ast.Call) and ast.unparse(node.func) == callee]
+
+
+def _call_with(
+    callee: ast.expr, given: dict[str, ast.expr], by_position: list[str], method: syntax.Function
+) -> ast.Call:
+    """What went by position still does, along with any new parameter before it."""
+    order = _by_position(method)[1:]
+    leading = order[: max((order.index(name) + 1 for name in by_position if name in order), default=0)]
+    if not set(by_position) <= set(leading) <= set(given):
+        raise MergeConflict("its arguments would land elsewhere")
+    keywords = [ast.keyword(name, value) for name, value in given.items() if name not in leading]
+    return ast.Call(callee, [given[name] for name in leading], keywords)
+
+
+def _heading(function: syntax.Function, name: str, added: list[str]) -> str:
+    """Bare names, but for the new parameters. Those keep their default, and an annotation that needs no import."""
+    arguments, parts = function.args, []
+    for parameter, default in _with_defaults(function):
+        if arguments.kwonlyargs[:1] == [parameter]:
+            parts.append("*")
+        is_new = parameter.arg in added
+        annotation = (
+            parameter.annotation if is_new and parameter.annotation and _needs_no_import(parameter.annotation) else None
+        )
+        text = f"{parameter.arg}: {ast.unparse(annotation)}" if annotation else parameter.arg
+        parts.append(f"{text}{' = ' if annotation else '='}{ast.unparse(default)}" if is_new and default else text)
+    return f"def {name}({', '.join(parts)})"
+
+
+def _with_defaults(function: syntax.Function) -> list[tuple[ast.arg, ast.expr | None]]:
+    arguments = function.args
+    positional = [*arguments.posonlyargs, *arguments.args]
+    defaults = [*[None] * (len(positional) - len(arguments.defaults)), *arguments.defaults, *arguments.kw_defaults]
+    return list(zip([*positional, *arguments.kwonlyargs], defaults, strict=True))
+
+
+def _needs_no_import(annotation: ast.expr) -> bool:
+    """By its words, since it may be in quotes."""
+    return all(map(is_builtin, re.findall(r"\w+", ast.unparse(annotation))))
+
+
+def _only_in(function: syntax.Function, other: syntax.Function) -> list[str]:
+    return [name for name in _names(function) if name not in _names(other)]
+
+
+def _by_position(function: syntax.Function) -> list[str]:
+    return [one.arg for one in [*function.args.posonlyargs, *function.args.args]]
+
+
+def _names(function: syntax.Function) -> list[str]:
+    return [*_by_position(function), *(one.arg for one in function.args.kwonlyargs)]

@@ -1,0 +1,1 @@
+"""Writing users' files: drafts, the undo file, and edits of YAML that keep its layout."""

@@ -1,0 +1,239 @@
+"""A manifest's patch goes in at another time than its site did. Where that would show, the site is left."""
+
+from textwrap import indent
+
+import pytest
+
+from tests.convert.test_import_idioms import MODULE, assert_same_behaviour, reasons
+from tests.convert.test_import_unusual import HEADING
+
+MORE = """
+TABLE, ITEMS, SIZE, OTHER = {}, [], 1, 1
+def h(x): return "other"
+class Base:
+    heirs = []
+    def __init_subclass__(cls): Base.heirs.append(cls.__name__)
+class D(C):
+    def __p(self): return "stock"
+    def p(self): return self.__p()
+"""
+OBSERVE = """
+import importlib, os
+names = ["vllm." + name for name in {names}]
+for name in names if os.getenv("VLLM_FIRST") else ():
+    importlib.import_module(name)
+import plug
+{start}
+for v in map(importlib.import_module, names):
+    print(v.f(0), v.h(0), v.C().m(0), v.D().p(), v.D.__base__.__name__, v.Base.heirs)
+    print(v.TABLE, v.ITEMS, v.SIZE, v.OTHER, v.SIZE is v.OTHER)
+"""
+SETTINGS = [{}, {"VLLM_FIRST": "1"}]
+LIBRARY = "def probe(): raise RuntimeError\ndef g(x): return 'library'"
+FIRST = "def first(x): return 'first'\n"
+
+
+def convert_cases(world, cases, files=None, start=""):
+    """Each case is a module of one plugin, and patches its namesake in vLLM. `files` come on top."""
+    world.install(dict.fromkeys(cases, MODULE + MORE))
+    world.write({"site/library.py": LIBRARY, "site/plug/__init__.py": "".join(f"from . import {n}\n" for n in cases)})
+    world.write({f"site/plug/{name}.py": HEADING.format(name) + code for name, code in cases.items()})
+    world.write({f"site/plug/{name}.py": code for name, code in (files or {}).items()})
+    return assert_same_behaviour(world, OBSERVE.format(names=list(cases), start=start), SETTINGS)[0]
+
+
+def assert_all_left(world, cases, files=None):
+    """Each case is its code, and words from the reason of one of its sites."""
+    result = convert_cases(world, {name: code for name, (code, _) in cases.items()}, files)
+    assert result["converted"] == []
+    for name, (_, words) in cases.items():
+        said = [site["reason"] for site in result["left"] if site["file"].endswith(f"/{name}.py")]
+        assert any(words in reason for reason in said), (name, said)
+
+
+def tried(code, error="Exception", fallback="pass"):
+    return f"try:\n{indent(code, '    ')}\nexcept {error}:\n    {fallback}\n"
+
+
+def called_and_caught(code):
+    return f"def go():\n{indent(code, '    ')}\n    v.f = new\n" + tried("go()")
+
+
+def test_a_site_after_an_error_that_is_caught(world):
+    raises, unsure = "def no(): raise RuntimeError\n", "raises no error"
+    cases = {
+        "deep": (raises + "def need(): no()\n" + called_and_caught("need()"), unsure),
+        "probed": (called_and_caught("import library\nlibrary.probe()"), unsure),
+        "variable": (called_and_caught("os.environ['ABSENT']"), unsure),
+        "looped": (called_and_caught("for _ in 'a': raise RuntimeError"), unsure),
+        "returning": (raises + called_and_caught("if no(): return"), unsure),
+        "tested": (raises + tried("if no():\n    v.f = new"), unsure),
+        "computed": ("import library\n" + tried("v.f = library.probe()"), unsure),
+        "lacking": (tried("v.f = v.gone", "AttributeError"), "this vLLM lacks"),
+    }
+    assert_all_left(world, cases)
+
+
+def test_a_site_after_an_import_that_fails_and_is_caught(world):
+    cases = {
+        "raising": ("from . import raises", "raises no error"),
+        "branch": ("if os.sep:\n    import absent", "raises no error"),
+        "inner": ("from . import imports_in_branch", "raises no error"),
+        "called": ("def need(): import absent\nneed()", "raises no error"),
+        "newer": ("def need(): from vllm.newer import gone\nneed()", "raises no error"),
+        "behind": ("from . import imports_gone", "this vLLM lacks"),
+        "compiled": ("from . import _C", "the plugin's source lacks"),
+        "standard": ("import winreg", "this Python lacks"),
+    }
+    files = {
+        "raises": "raise ImportError",
+        "imports_in_branch": "import os\nif os.sep:\n    import absent",
+        "imports_gone": "from vllm.behind import gone",
+    }
+    cases = {name: (tried(f"{code}\nv.f = new", "ImportError"), words) for name, (code, words) in cases.items()}
+    assert_all_left(world, cases, files)
+
+
+def test_a_site_before_an_import_that_fails_and_is_caught(world):
+    files = {"__init__": tried("from . import a", "ImportError")}
+    assert_all_left(world, {"a": ("v.f = new\nimport absent", "goes on to import `absent`")}, files)
+
+
+def test_what_cannot_fail_keeps_no_site_back(world):
+    cases = {
+        "logged": "import logging\nlog = logging.getLogger()\n" + called_and_caught("log.debug('Patching')"),
+        "helped": "def put(o, n, x): setattr(o, n, x)\n" + tried("put(v, 'f', new)\nput(v, 'h', new)"),
+        "otherwise": tried("import library", "ImportError") + "else:\n    v.f = new",
+        "uncaught": "def need(): assert os.sep\nneed()\nv.f = new",
+    }
+    result = convert_cases(world, cases)
+    assert (len(result["converted"]), result["left"]) == (5, [])
+
+
+def test_a_replacement_whose_name_is_bound_in_two_ways(world):
+    own = "def g(x): return 'own'"
+    cases = {
+        "branch": f"if not os.sep:\n    from library import g\nelse:\n    {own}\nv.f = g",
+        "fallback": tried("from absent import g", "ImportError", own) + "v.f = g",
+        "second": tried("from .broken import g", "ImportError", "from .whole import g") + "v.f = g",
+        "moved": tried("from vllm.gone import C", "ImportError", "from vllm.moved import C") + "C.m = lambda s, x: 1",
+    }
+    result = convert_cases(world, cases, {"broken": "import absent\ndef g(x): ...", "whole": own})
+    assert (len(result["converted"]), result["left"]) == (4, [])
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "if not os.sep:\n    from vllm.a import C\nelse:\n    class C: ...\nC.m = new",
+        "if not os.sep:\n    from vllm.a import C\nelse:\n    C = type('C', (), {})\nC.m = new",
+        "import library as w\ndef go(): w.f = new\ngo()\nimport vllm.a as w",
+    ],
+)
+def test_an_owner_whose_name_is_bound_in_two_ways(world, code):
+    assert_all_left(world, {"a": (code, "the owner is computed")})
+
+
+def test_a_function_whose_name_is_bound_in_two_ways(world):
+    either = "import os\nif not os.sep:\n    from .a import go\nelse:\n    from .b import go\ngo()"
+    cases = {"a": ("def go(): v.f = new", "only running"), "b": ("def go(): v.f = new", "only running")}
+    assert_all_left(world, cases, {"__init__": either})
+
+
+def test_a_value_or_a_condition_that_depends_on_the_moment(world):
+    nested = "def go():\n    n = O[0]\n    def f(x): return n\n    v.f = f\ngo()"
+    cases = {
+        "table": ("O = [2]\nv.SIZE = O[0]\nO[0] = 3", "sets itself"),
+        "nested": (f"O = [2]\n{nested}\nO[0] = 3", "sets itself"),
+        "variable": ("v.SIZE = os.getenv('X')\nos.environ['X'] = '1'", "sets itself"),
+        "named": ("from .flags import on\nos.environ['Y'] = '1'\nif on(): v.f = new", "sets itself"),
+        "looped": ("for k in ['ZZ']: os.environ[k] = '1'\nif os.getenv('ZZ') == '1': v.f = new", "sets itself"),
+        "anew": ("from library import g\nv.SIZE = [g(0)]\nfrom .flags import g", "means something else"),
+        "after": ("for _ in range(1): v.SIZE = 5\nv.OTHER = v.SIZE + 1", "patches what this one reads"),
+    }
+    assert_all_left(world, cases, {"flags": "import os\nK = 'Y'\ndef on(): return os.getenv(K)\ndef g(x): ..."})
+
+
+def test_what_is_saved_around_a_site(world):
+    cases = {
+        "operand": ("OLD = v.SIZE + 1\nv.SIZE = 5", "saves the original"),
+        "inside": ("OLD = {0: [v.SIZE]}\nv.SIZE = 5", "saves the original"),
+        "moved": ("v.h = v.f\nv.f = new", "saves the original"),
+        "after": ("v.f = new\nkept = v.f", "saves the patch"),
+    }
+    assert_all_left(world, cases)
+
+
+def test_what_a_manifest_would_read_in_another_way(world):
+    module = "class M(type(v)):\n    SIZE = property(lambda self: 7)\nv.__class__ = M"
+    hook = "import importlib.machinery as m\nrun = m.SourceFileLoader.exec_module\nm.SourceFileLoader.exec_module = "
+    cases = {
+        "named": ("v.f = lambda x: __name__", "`__name__`"),
+        "tested": ("if __name__.endswith('.tested'): v.f = new", "`__name__`"),
+        "shared": ("v.SIZE = v.OTHER = []", "share one new object"),
+        "bases": ("v.D.__bases__ = (v.Base,)", "`__bases__`"),
+        "kind": (module, "`__class__`"),
+        "private": ("v.D.__p = lambda self: 'new'", "private name"),
+        "hook": (hook + "lambda self, module: run(self, module)", "how Python imports"),
+    }
+    assert_all_left(world, cases)
+
+
+def test_an_annotation_is_no_site(world):
+    assert convert_cases(world, {"a": "v.SIZE: int"})["converted"] == []
+
+
+def test_a_site_that_had_the_last_word_over_code_that_stays(world):
+    earlier = {
+        "returned": "def find(): return v\nfind().f = first",
+        "computed": "for n in 'f'.split(): setattr(v, n, first)",
+        "namespace": "vars(v)['f'] = first",
+        "mocked": "from unittest import mock\nmock.patch('vllm.mocked.f', first).start()",
+        "handed": "from unittest import mock\nmock.patch.object(v, 'f', first).start()",
+        "callback": "def go(): v.f = first\nfor one in list([go]): one()",
+        "decorated": "def now(f): f()\n@now\ndef go(): v.f = first",
+    }
+    cases = {name: f"{FIRST}{code}\nv.f = new" for name, code in earlier.items()}
+    cases |= {"items": "v.ITEMS.append(1)\nv.ITEMS = [5]", "table": "v.TABLE.update(dict(a=1))\nv.TABLE['a'] = 2"}
+    apart = "def locate(): return v\nlocate().h = new\nv.f = new"
+    result = convert_cases(world, {**cases, "apart": apart})
+    assert [site["target"] for site in result["converted"]] == ["vllm.apart:f"]
+
+
+@pytest.mark.parametrize(
+    "earlier",
+    [
+        "for name in 'vllm.a'.split(): sys.modules[name].f = first",
+        "for name, member in zip('vllm.a'.split(), 'f'): setattr(sys.modules[name], member, first)",
+    ],
+)
+def test_a_site_that_had_the_last_word_over_a_computed_owner(world, earlier):
+    assert_all_left(world, {"a": (f"{FIRST}{earlier}\nv.f = new", "may patch the same target first")})
+
+
+@pytest.mark.parametrize(("test", "converted"), [("os.getenv('VLLM_FIRST') == '1'", 1), ("'absent' in sys.modules", 0)])
+def test_a_platform_patches_only_if_its_entry_point_offers_it(world, test, converted):
+    world.install({"platforms.interface": "class Platform: ..."})
+    world.write({"pyproject.toml": '[project.entry-points."vllm.platform_plugins"]\nplug = "plug:register"'})
+    platform = "from vllm.platforms.interface import Platform\nclass P(Platform): ...\nv.f = new"
+    files = {"__init__": f"import os, sys\ndef register(): return 'plug.a.P' if {test} else None"}
+    result = convert_cases(world, {"a": platform}, files, start="if plug.register(): import plug.a")
+    assert (len(result["converted"]), len(result["left"])) == (converted, 1 - converted)
+
+
+def test_files_that_the_plugin_picks_as_it_runs_stay_off(world):
+    picking = (
+        "import importlib, os\nfor name in os.getenv('PARTS', '').split(): importlib.import_module(f'plug.{name}')"
+    )
+    result = convert_cases(world, {"a": "v.f = new"}, {"__init__": picking, "part": "from . import a"})
+    assert result["converted"] == [] and "a" in reasons(result)
+
+
+def test_an_import_stays_if_vllm_notices_a_subclass_in_it(world):
+    assert len(convert_cases(world, {"a": "class Ours(v.Base): ...\nv.SIZE = 2"})["converted"]) == 1
+
+
+def test_an_import_stays_if_a_base_further_up_notices_a_subclass_in_it(world):
+    world.write({"site/vllm/middle.py": "from vllm.a import Base\nclass Middle(Base): ..."})
+    ours = "from vllm.middle import Middle\nclass Ours(Middle): ...\nv.SIZE = 2"
+    assert len(convert_cases(world, {"a": ours})["converted"]) == 1
