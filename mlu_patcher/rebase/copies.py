@@ -12,6 +12,7 @@ from mlu_patcher.analysis.copies import Copy, Stale, copies_of, stale_among
 from mlu_patcher.analysis.copying import copy_function
 from mlu_patcher.analysis.drift import TargetSource
 from mlu_patcher.analysis.files.python_file import PythonFile
+from mlu_patcher.analysis.import_edits import Binding, without_orphans
 from mlu_patcher.analysis.names.symbols import shape_of
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.findings import listed
@@ -26,7 +27,6 @@ from mlu_patcher.pycode.imports import with_imports
 from mlu_patcher.pycode.text import Splice
 from mlu_patcher.rebase.callers import takes_the_same_calls
 from mlu_patcher.rebase.carrying_copies import is_copy_of
-from mlu_patcher.rebase.import_edits import Binding, without_orphans
 from mlu_patcher.rebase.needs import Draft, Needs, added_functions
 from mlu_patcher.rebase.neighbours import Neighbours
 from mlu_patcher.rebase.outcome import Mend, RebaseResult, Unmerged

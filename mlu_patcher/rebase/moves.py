@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from mlu_patcher.analysis.files.facts import Import, Quote, Use
 from mlu_patcher.analysis.files.python_file import PythonFile
+from mlu_patcher.analysis.import_edits import Binding, binding_of, is_needed_elsewhere, rewrite_imports
 from mlu_patcher.analysis.moves import certain_move
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check import guarded_code, missing_names
@@ -16,7 +17,6 @@ from mlu_patcher.check.rules import import_missing, no_effect
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.pycode.editor import Editor, global_names
 from mlu_patcher.pycode.imports import Origin
-from mlu_patcher.rebase.import_edits import Binding, binding_of, is_needed_elsewhere, rewrite_imports
 from mlu_patcher.rebase.outcome import Mend
 from mlu_patcher.writing.changes import Changes
 

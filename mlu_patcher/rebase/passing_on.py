@@ -11,6 +11,7 @@ from mlu_patcher.analysis.code import statement_of
 from mlu_patcher.analysis.copying import HomeModule
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
+from mlu_patcher.analysis.import_edits import Binding, without_orphans
 from mlu_patcher.analysis.members import vllm_member
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.upgrade import Upgrade
@@ -22,7 +23,6 @@ from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import Editor, is_builtin
 from mlu_patcher.pycode.imports import with_imports
 from mlu_patcher.rebase.evidence import new_name_of
-from mlu_patcher.rebase.import_edits import Binding, without_orphans
 from mlu_patcher.rebase.outcome import Mend
 from mlu_patcher.rebase.own_calls import OwnCalls, rewritten_call
 from mlu_patcher.writing.changes import Changes

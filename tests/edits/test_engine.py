@@ -147,7 +147,11 @@ REFUSALS = [
     ("C.size", ("if total > LIMIT:", ""), "cannot be deleted without its block"),
     ("C.size", at("if total > LIMIT:", "after", "break"), "does not compile: 'break' outside loop"),
     ("C.size", at("if total > LIMIT:", "before", "else:\n  f()"), "does not compile"),
-    ("C.size", ("def size(self, scale=1):", "def size(self, scale):"), "it requires `scale`, which callers may leave out"),
+    (
+        "C.size",
+        ("def size(self, scale=1):", "def size(self, scale):"),
+        "it requires `scale`, which callers may leave out",
+    ),
     ("C.size", ("def size(self, scale=1):", "async def size(self, scale=1):"), "the edited function is an async"),
     ("Choice", append("int8"), """write '"int8"'"""),
     ("Choice", append('["int8"]'), "leave out the brackets"),
