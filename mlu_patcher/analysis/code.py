@@ -11,9 +11,11 @@ from itertools import pairwise
 from mlu_patcher.analysis.names.resolver import Modules
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.shapes import Shapes
 from mlu_patcher.source.cache import remember
 
-_PROSE = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'|#[^\n]*', re.DOTALL)
+# Strings on one line are matched too, and kept, so that a `#` in one starts no comment.
+_PROSE = re.compile(r"""(?s:\"{3}.*?\"{3}|'{3}.*?'{3})|#.*|("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')""")
 _WORD = re.compile(r"\w+|[-+*/%<>=!]+", re.ASCII)
 Profile = Counter[tuple[str, str]]
 
@@ -53,49 +55,10 @@ def _same(first: list[str], second: list[str]) -> bool:
     one, other = _statements_of(first), _statements_of(second)
     if not one or not other:
         return " ".join(first).split() == " ".join(second).split()
+    shapes = Shapes(with_filler=False, annotations="as types")
     if len(one) == len(other) == 1:
-        return _same_tree(_unnamed(one[0]), _unnamed(other[0]))
-    return _same_tree(ast.Module(one, []), ast.Module(other, []))
-
-
-def _same_tree(first: ast.AST, second: ast.AST) -> bool:
-    # Not recursive, since a long chain of `elif` or `+` is a deep tree.
-    waiting: list[tuple[object, object]] = [(first, second)]
-    while waiting:
-        one, other = waiting.pop()
-        if type(one) is not type(other):
-            return False
-        if isinstance(one, ast.AST):
-            waiting += [(_field(one, name), _field(other, name)) for name in one._fields if name != "kind"]
-        elif isinstance(one, list) and isinstance(other, list):
-            these, those = _without_filler(one), _without_filler(other)
-            if len(these) != len(those):
-                return False
-            waiting += zip(these, those, strict=True)
-        elif one != other:
-            return False
-    return True
-
-
-def _field(node: object, name: str) -> object:
-    value = getattr(node, name, None)
-    return _type_of(value) if value and name in ("annotation", "returns") else value
-
-
-def _type_of(node: ast.expr) -> frozenset[object]:
-    """The members of a union, so that respelling `Optional[X]` as `X | None` is no change."""
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr):
-        return _type_of(node.left) | _type_of(node.right)
-    if isinstance(node, ast.Tuple | ast.List):
-        return frozenset([tuple(map(_type_of, node.elts))])
-    if not isinstance(node, ast.Subscript):
-        return frozenset([ast.unparse(node)])
-    generic = ast.unparse(node.value)
-    if generic not in ("Optional", "Union"):
-        return frozenset([(generic, _type_of(node.slice))])
-    members = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
-    union = frozenset[object]().union(*map(_type_of, members))
-    return union | {"None"} if generic == "Optional" else union
+        return shapes.same(_unnamed(one[0]), _unnamed(other[0]))
+    return shapes.same(one, other)
 
 
 def _unnamed(statement: ast.stmt) -> ast.AST:
@@ -106,14 +69,10 @@ def _unnamed(statement: ast.stmt) -> ast.AST:
     return statement
 
 
-def _without_filler(nodes: list[ast.AST]) -> list[ast.AST]:
-    return [node for node in nodes if not isinstance(node, ast.Pass) and not syntax.is_text_statement(node)]
-
-
 @lru_cache(maxsize=512)
 def profile(text: str) -> Profile:
     """Pairs of neighbouring words: enough to recognise a body, at no cost of parsing."""
-    words = _WORD.findall(_PROSE.sub("", text))
+    words = _WORD.findall(without_prose(text))
     return Counter(pairwise(words[2:]))  # The first two are `def` and the name, which may have changed.
 
 
@@ -124,7 +83,8 @@ def line_profile(lines: list[str]) -> Profile:
 
 
 def without_prose(text: str) -> str:
-    return _PROSE.sub("", text)
+    """Without comments and strings in triple quotes."""
+    return "".join(filter(None, _PROSE.split(text)))
 
 
 def words_of(lines: list[str]) -> list[str]:

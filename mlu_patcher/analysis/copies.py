@@ -20,8 +20,10 @@ from mlu_patcher.manifest.names import Target
 from mlu_patcher.merge.reversal import is_merged_already
 from mlu_patcher.source.cache import Entry, remember
 
+# A copy is known by one measure, its likeness to the original. The more else is known, the less of that it takes.
 _ALIKE = 0.6
 _ALIKE_BY_NAME = 0.5  # Enough for one that has kept its name.
+_ALIKE_TO_TARGET = 0.4  # Enough for a replacement, whose manifest says what it stands for.
 _SMALLEST = 20  # Pairs of words. Anything smaller looks like too much else.
 _TELLING_LINE = 24  # Bytes. A shorter line could be anywhere.
 _MOST_HOMES = 12  # A line or a name that more files have says nothing of where it is from.
@@ -44,6 +46,11 @@ class Copy(NamedTuple):
 class _Candidate(NamedTuple):
     score: float
     original: Target
+
+
+def is_copy_of_target(original: str, replacement: str) -> bool:
+    """Whether a replacement was made from its target's code, and not written afresh."""
+    return code.likeness(code.profile(original), code.profile(replacement)) >= _ALIKE_TO_TARGET
 
 
 def copies_in(files: Sequence[PythonFile], release: ReleaseSearch) -> list[Copy]:

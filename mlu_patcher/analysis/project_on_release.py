@@ -154,7 +154,7 @@ class ProjectOnRelease:
     def _onward(self, hop: Hop) -> Answer:
         return self.follow(hop.wanted) if hop.answer.state == "missing" and hop.owner.kind == "module" else hop.answer
 
-    def _splices(self, file: PythonFile) -> list[rewriting.Splice]:
+    def _splices(self, file: PythonFile) -> list[rewriting.Rewrite]:
         """The changes that make a file read as it will run here, once its imports are mended."""
         tests = [region for region in file.facts.regions if region.kind in ("if", "unless")]
         settled = rewriting.settled_tests((region.about, self.conditions.truth(file, region)) for region in tests)
@@ -169,7 +169,7 @@ class ProjectOnRelease:
         return Scope(file.facts.outline) if file and file.facts.outline and not self.splices(file) else None
 
     def _settled_text(self, file: PythonFile) -> str:
-        return rewriting.spliced(file.text, self.splices(file))
+        return rewriting.rewritten(file.text, self.splices(file))
 
     def _find_locals(self, file: PythonFile) -> list[Definition]:
         lines = [block.line for block in file.facts.blocks if block.is_local]

@@ -48,8 +48,8 @@ def misfits(before: ast.Module, after: ast.Module, touched: Collection[Path]) ->
     for path in touched:
         # A function that an edit removes or adds has no counterpart.
         for old, new in zip(_shapes(before, path), _shapes(after, path), strict=False):
-            for code, message in signatures.misfits(old, new, in_class=len(path) > 1) if old != new else ():
-                message = message.replace("the replacement", "the edited function")
+            found = signatures.misfits(old, new, in_class=len(path) > 1, subject="the edited function")
+            for code, message in found if old != new else ():
                 advice = f"keep the calls of `{'.'.join(path)}` working, or edit them too and say `ignore: [{code}]`"
                 yield Remark(code, message, advice)
 

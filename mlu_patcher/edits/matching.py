@@ -69,7 +69,7 @@ def _unfolded(source: Source, splices: list[Splice]) -> Source:
 def _changed(source: Source, changes: list[TextChange], owner: Hashable = None) -> Source:
     # Two places in one statement or f-string give one splice.
     splices = list(dict.fromkeys(splice for change in changes for splice in change.splices))
-    result = Source(source.spliced(splices))
+    result = Source(source.spliced(splices, drops_inner=True))
     result.marks = [*(mark.after(splices) for mark in source.marks), *(_marks(source, splices, owner) if owner else ())]
     if not is_as_intended(source, result, changes):
         advice = "let `find` be the whole statement or header, and write all of it in the new code"

@@ -4,8 +4,9 @@ import ast
 from collections.abc import Mapping
 
 from mlu_patcher.edits.definitions import decorator_names
-from mlu_patcher.merge.statements import Statement, is_filler
+from mlu_patcher.merge.statements import Statement
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.shapes import is_filler
 
 
 def members_of(holder: Statement, renamed: Mapping[str, str]) -> list[Statement]:

@@ -11,8 +11,9 @@ from mlu_patcher.merge.inline import merged_inline
 from mlu_patcher.merge.members import members_of, with_common_definitions
 from mlu_patcher.merge.moved import Moves
 from mlu_patcher.merge.planning import Insertion, MergeConflict, Planner
-from mlu_patcher.merge.statements import Side, Statement, always_exits, can_swap, is_filler
+from mlu_patcher.merge.statements import Side, Statement, always_exits, can_swap
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.shapes import is_filler
 from mlu_patcher.pycode.text import Splice
 
 

@@ -8,6 +8,7 @@ from itertools import chain, pairwise
 from mlu_patcher.merge import statements
 from mlu_patcher.merge.planning import MergeConflict, MergePlan
 from mlu_patcher.merge.statements import Side, Statement
+from mlu_patcher.pycode.shapes import is_filler
 
 
 class Moves:
@@ -81,6 +82,6 @@ def _added_beside_old(
 
 
 def _statements_in(root: ast.AST) -> Iterable[ast.stmt]:
-    nodes = [node for node in ast.walk(root) if isinstance(node, ast.stmt) and not statements.is_filler(node)]
+    nodes = [node for node in ast.walk(root) if isinstance(node, ast.stmt) and not is_filler(node)]
     branches = set(map(statements.elif_of, nodes))
     return (node for node in nodes if node not in branches)

@@ -10,10 +10,12 @@ from typing import Any
 
 from mlu_patcher.merge import brackets
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.shapes import Shapes
 from mlu_patcher.pycode.text import Source, indent_of, lines_inside_data
 
 _EXITS = (ast.Return, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom, ast.Raise)
 _MAY_PASS_AN_ASSERT = (ast.Assert, ast.Assign, ast.AnnAssign)
+_SHARED_NUMBERS = Shapes()  # So that the keys of any two sides can be compared.
 _SHARING_A_TEST = 0.8  # How alike that makes two headings.
 _ORDER_DOES_NOT_MATTER = ("logger",)  # What is called on these changes nothing.
 
@@ -23,18 +25,11 @@ class Side:
 
     def __init__(self, text: str) -> None:
         self.source = Source(text)
-        self._keys: dict[ast.AST, Hashable] = {}
+        self._shapes = Shapes(with_filler=False, like=_SHARED_NUMBERS)
 
     def key_of(self, node: object) -> Hashable:
         """Docstrings, marker strings and `pass` do not count."""
-        if isinstance(node, list):
-            return tuple(self.key_of(one) for one in node if not is_filler(one))
-        if not isinstance(node, ast.AST):
-            return repr(node)
-        if node not in self._keys:
-            fields = (getattr(node, name, None) for name in node._fields if name not in ("kind", "ctx"))
-            self._keys[node] = (type(node).__name__, *map(self.key_of, fields))
-        return self._keys[node]
+        return self._shapes.of_value(node)
 
     def definition_at(self, first_line: int) -> "Statement":
         waiting: list[ast.AST] = [self.source.tree]
@@ -205,10 +200,6 @@ def _whole_names(nodes: list[ast.AST]) -> Iterator[str]:
     """`a.b`, and not the `a` in it."""
     inner = {node.value for node in nodes if isinstance(node, ast.Attribute)}
     return filter(None, (syntax.dotted(node) for node in nodes if node not in inner))
-
-
-def is_filler(node: object) -> bool:
-    return isinstance(node, ast.AST) and (isinstance(node, ast.Pass) or syntax.is_text_statement(node))
 
 
 def _assigned(statement: ast.stmt) -> Iterator[str]:

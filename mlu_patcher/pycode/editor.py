@@ -99,7 +99,7 @@ class Editor(Source):
 
     def result(self) -> str:
         """The text with the edits made."""
-        return self.spliced(self._edits)
+        return self.spliced(self._edits, drops_inner=True)
 
 
 def shift(text: str, old_indent: str, new_indent: str) -> str:

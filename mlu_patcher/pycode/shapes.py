@@ -3,18 +3,24 @@
 import ast
 import re
 from collections.abc import Hashable
+from typing import Literal
 
 from mlu_patcher.pycode import USING_PREFIX, syntax
 
 _USING_VARIABLE = re.compile(USING_PREFIX + "[0-9a-f]{8}")
+Annotations = Literal["as written", "as types", "ignored"]  # Only those of signatures can be ignored.
 _NOT_SYNTAX = {"ctx", "kind", "type_comment", "type_ignores"}
 
 
 class Shapes:
     """Gives each node a number, the same for the same code. A docstring's indentation and wrapping do not count."""
 
-    def __init__(self) -> None:
-        self._numbers: dict[Hashable, int] = {}
+    def __init__(
+        self, *, with_filler: bool = True, annotations: Annotations = "as written", like: "Shapes | None" = None
+    ) -> None:
+        """Filler is `pass`, docstrings and other bare strings. `like` is one whose numbers these are compared with."""
+        self._with_filler, self._annotations = with_filler, annotations
+        self._numbers: dict[Hashable, int] = like._numbers if like else {}
         self._known: dict[ast.AST, int] = {}
 
     def of(self, node: ast.AST) -> int:
@@ -50,17 +56,45 @@ class Shapes:
             return self.of_prose(prose)
         if isinstance(node, ast.Attribute) and is_using_variable(node.value):
             return ast.Name, repr(node.attr)  # As its author wrote it.
-        return type(node), *(self.of_value(getattr(node, name, None)) for name in self.fields(node))
+        return type(node), *(self._of_field(node, name) for name in self.fields(node))
+
+    def _of_field(self, node: ast.AST, name: str) -> Hashable:
+        value = getattr(node, name, None)
+        if name in ("annotation", "returns") and self._annotations == "as types" and value:
+            return _type_of(value)
+        return self.of_value(value)
 
     def of_prose(self, text: str) -> Hashable:
         return tuple(text.split())
 
     def fields(self, node: ast.AST) -> list[str]:
-        return [name for name in node._fields if name not in _NOT_SYNTAX]
+        annotation = "annotation" if isinstance(node, ast.arg) else "returns"
+        ignored = annotation if self._annotations == "ignored" else None
+        return [name for name in node._fields if name not in _NOT_SYNTAX and name != ignored]
 
     def counts(self, member: object) -> bool:
         """For a member of a list."""
-        return True
+        return self._with_filler or not is_filler(member)
+
+
+def is_filler(node: object) -> bool:
+    return isinstance(node, ast.Pass) or (isinstance(node, ast.AST) and syntax.is_text_statement(node))
+
+
+def _type_of(node: ast.expr) -> frozenset[object]:
+    """The members of a union, so that respelling `Optional[X]` as `X | None` is no change."""
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr):
+        return _type_of(node.left) | _type_of(node.right)
+    if isinstance(node, ast.Tuple | ast.List):
+        return frozenset([tuple(map(_type_of, node.elts))])
+    if not isinstance(node, ast.Subscript):
+        return frozenset([ast.dump(node)])
+    generic = syntax.dotted(node.value)
+    if generic not in ("Optional", "Union"):
+        return frozenset([(generic, _type_of(node.slice))])
+    members = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+    union = frozenset[object]().union(*map(_type_of, members))
+    return union | _type_of(ast.Constant(None)) if generic == "Optional" else union
 
 
 def is_using_variable(node: ast.AST) -> bool:

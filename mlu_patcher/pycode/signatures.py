@@ -113,18 +113,20 @@ NEVER_RUNS = Misfit("kind-mismatch", "the function is async or a generator, so a
 NOT_CALLABLE = Misfit("kind-mismatch", "the target can be called, but the value cannot")
 
 
-def misfits(target: Shape, replacement: Shape, *, in_class: bool, hands_on: bool = False) -> Iterator[Misfit]:
+def misfits(
+    target: Shape, replacement: Shape, *, in_class: bool, hands_on: bool = False, subject: str = "the replacement"
+) -> Iterator[Misfit]:
     """Why a manifest's replacement cannot take the target's place. One parameter is enough to act on.
 
     `hands_on` says that a plain replacement may just return what the target gives it.
     """
     kinds = kind_mismatch(target, replacement, hands_on=hands_on)
     if kinds:
-        yield Misfit("kind-mismatch", f"the target is {kinds[0]}, but the replacement is {kinds[1]}")
+        yield Misfit("kind-mismatch", f"the target is {kinds[0]}, but {subject} is {kinds[1]}")
     if _is_property(target) == _is_property(replacement, like=target):
         for first in parameter_mismatches(target, replacement, in_class=in_class)[:1]:
             both = f"{replacement.signature} does not fit the target's {target.signature}"
-            yield Misfit("signature-mismatch", f"the replacement's {both}: {first}")
+            yield Misfit("signature-mismatch", f"{subject}'s {both}: {first}")
 
 
 def kind_mismatch(target: Shape, replacement: Shape, *, hands_on: bool = False) -> tuple[str, str] | None:

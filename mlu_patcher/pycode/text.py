@@ -21,6 +21,23 @@ class Splice(NamedTuple):
         return len(self.text) - (self.end - self.start)
 
 
+class OverlapError(ValueError):
+    """Two changes fall on one stretch of a text."""
+
+
+def spliced(text: str, splices: Iterable[tuple[int, int, str]], *, drops_inner: bool = False) -> str:
+    """The text with these changes. One that starts inside another is an error, unless it is to be dropped."""
+    parts, position = [], 0
+    # Of those that start together, insertions go first and then the longest.
+    for start, end, new in sorted(splices, key=lambda one: (one[0], one[1] > one[0], -one[1])):
+        if start >= position:
+            parts += [text[position:start], new]
+            position = end
+        elif not drops_inner:
+            raise OverlapError("two changes fall on one place")
+    return "".join([*parts, text[position:]])
+
+
 class Mark(NamedTuple):
     """A stretch of a text, which is followed through its changes."""
 
@@ -114,15 +131,8 @@ class Source:
     def bound_names(self) -> set[str]:
         return set(syntax.bound_names(self.tree.body))
 
-    def spliced(self, splices: Iterable[Splice]) -> str:
-        """The text with these changes. One that lies inside another is dropped."""
-        parts, position = [], 0
-        # Of those that start together, insertions go first and then the longest, which swallows the others.
-        for start, end, text in sorted(splices, key=lambda one: (one.start, one.end > one.start, -one.end)):
-            if start >= position:
-                parts += [self.text[position:start], text]
-                position = end
-        return "".join([*parts, self.text[position:]])
+    def spliced(self, splices: Iterable[Splice], *, drops_inner: bool = False) -> str:
+        return spliced(self.text, splices, drops_inner=drops_inner)
 
     def _offset(self, line: int, byte: int) -> int:
         text = self.lines[line - 1]

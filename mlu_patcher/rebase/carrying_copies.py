@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mlu_patcher.analysis import code, drift
+from mlu_patcher.analysis.copies import is_copy_of_target
 from mlu_patcher.analysis.copying import FunctionCopy, copy_function
 from mlu_patcher.analysis.names.symbols import Symbol, shape_of
 from mlu_patcher.analysis.release import Release, as_written
@@ -31,8 +32,6 @@ from mlu_patcher.rebase.pruning import only_what_is_needed
 from mlu_patcher.rebase.verdicts import CarryResult, NeedsAPerson, Obsolete
 from mlu_patcher.writing.changes import Changes
 
-_SHARED_WITH_A_COPY = 0.4  # A replacement that has less of upstream's code than this was written afresh.
-
 
 class Change(NamedTuple):
     """A target as it was and as it is, where they differ."""
@@ -42,7 +41,7 @@ class Change(NamedTuple):
     is_heir: bool = False  # `new` is another function, which has taken over the logic.
 
 
-class Rewrite(NamedTuple):
+class NewModule(NamedTuple):
     """What a replacement's new module is made from. With no `function`, only its imports change."""
 
     ours: Symbol
@@ -63,7 +62,7 @@ class CopyCarrier:
 
     def __init__(self, checker: Checker, changes: Changes) -> None:
         self.checker, self.release, self.changes = checker, checker.release, changes
-        self.rewrites: dict[Patch, Rewrite] = {}
+        self.rewrites: dict[Patch, NewModule] = {}
         self._files: dict[Patch, Path] = {}
         self._users: Counter[Path] = Counter()  # Variants with the same code share a file.
 
@@ -87,7 +86,7 @@ class CopyCarrier:
             rewrite = self._merged(patch, ours, change, baseline)
             done.append("merged with upstream's changes")
         elif ours and ours.kind != "module" and lacks_names:
-            rewrite = Rewrite(ours, baseline)
+            rewrite = NewModule(ours, baseline)
             done.append("follows its moved imports")
         if rewrite:
             _require_copyable(rewrite.ours, variant, self.release)
@@ -154,7 +153,7 @@ class CopyCarrier:
         if is_unedited:
             raise NeedsAPerson(f"it keeps vLLM {based_on}'s code in later releases, and a merge would undo that")
 
-    def _merged(self, patch: Patch, ours: Symbol | None, change: Change, baseline: Release) -> Rewrite:
+    def _merged(self, patch: Patch, ours: Symbol | None, change: Change, baseline: Release) -> NewModule:
         """The replacement with upstream's changes in it, and upstream's imports then and now."""
         resolver = self.release.resolver
         old, new, is_heir = change
@@ -169,7 +168,7 @@ class CopyCarrier:
         indent = indent_of(lines[0])
         mine = flush_left(lines)
         base, theirs = _copy_in_style_of(ours, old), _copy_in_style_of(ours, new)
-        if not is_copy_of(base.code, mine):
+        if not is_copy_of_target(base.code, mine):
             raise no_copy
         is_edited = not _same(mine, base.code)
         if is_edited and _same(mine, theirs.code):
@@ -188,9 +187,9 @@ class CopyCarrier:
             raise Obsolete
         if is_heir:
             require_same_self("\n".join(set(merged.split("\n")) - set(theirs.code.split("\n"))), old, new)
-        return Rewrite(ours, baseline, shift(merged, "", indent).removesuffix("\n"), base.imports, theirs.imports)
+        return NewModule(ours, baseline, shift(merged, "", indent).removesuffix("\n"), base.imports, theirs.imports)
 
-    def _draft_module(self, rewrites: list[Rewrite], names: set[str]) -> Path:
+    def _draft_module(self, rewrites: list[NewModule], names: set[str]) -> Path:
         """A module beside the old one, with these of its top-level names."""
         resolver, module = self.release.resolver, rewrites[0].ours.module
         file = resolver.location(module, 1).file
@@ -238,7 +237,7 @@ def _not_copyable(replacement: Reference | Symbol) -> NeedsAPerson:
     return NeedsAPerson(f"`{as_written(str(replacement))}` is not in a module of its own that rebase could copy")
 
 
-def _with_merges(text: str, rewrites: list[Rewrite]) -> str:
+def _with_merges(text: str, rewrites: list[NewModule]) -> str:
     merged: dict[tuple[int, int], str] = {}
     for ours, _, function, *_ in rewrites:
         span = ours.definition.first_line - 1, ours.definition.last_line
@@ -266,12 +265,6 @@ def _copy_in_style_of(ours: Symbol, upstream: drift.TargetSource) -> FunctionCop
         stays_in_class=len(ours.path) > 1,
         keeps_kind=bool(shape_of(ours.definition).binding),
     )
-
-
-def is_copy_of(original: str, replacement: str) -> bool:
-    profile = code.profile(original)
-    shared = profile & code.profile(replacement)
-    return shared.total() >= _SHARED_WITH_A_COPY * profile.total()
 
 
 def _same(first: str, second: str) -> bool:

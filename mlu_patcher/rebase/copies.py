@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from mlu_patcher.analysis import code
-from mlu_patcher.analysis.copies import Copy, Stale, copies_of, stale_among
+from mlu_patcher.analysis.copies import Copy, Stale, copies_of, is_copy_of_target, stale_among
 from mlu_patcher.analysis.copying import copy_function
 from mlu_patcher.analysis.drift import TargetSource
 from mlu_patcher.analysis.files.python_file import PythonFile
@@ -24,9 +24,8 @@ from mlu_patcher.merge.statements import Side, Statement
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import flush_left
 from mlu_patcher.pycode.imports import with_imports
-from mlu_patcher.pycode.text import Splice
+from mlu_patcher.pycode.text import OverlapError, Splice, spliced
 from mlu_patcher.rebase.callers import takes_the_same_calls
-from mlu_patcher.rebase.carrying_copies import is_copy_of
 from mlu_patcher.rebase.needs import Draft, Needs, added_functions
 from mlu_patcher.rebase.neighbours import Neighbours
 from mlu_patcher.rebase.outcome import Mend, RebaseResult, Unmerged
@@ -95,7 +94,7 @@ def _copied_replacements(share: Share) -> Iterator[Copy]:
         theirs = "\n".join(old.resolver.lines_of(original))
         for block in file.facts.blocks:
             is_the_replacement = tuple(block.path) == replacement.path and block.kind == original.kind == "function"
-            if is_the_replacement and is_copy_of(theirs, "\n".join(file.code_of(block))):
+            if is_the_replacement and is_copy_of_target(theirs, "\n".join(file.code_of(block))):
                 yield Copy(file, block, replacement.target)
 
 
@@ -164,7 +163,10 @@ class _FileMerge:
         start, end = ours.source.line_span(ours.node) if stale.copy.block else (0, len(ours.source.text))
         shifted = [Splice(one.start - start, one.end - start, one.text) for one in merger.splices]
         before = ours.source.text[start:end]
-        after = _applied(before, shifted)
+        try:
+            after = spliced(before, shifted)
+        except OverlapError:
+            raise MergeConflict("two of upstream's changes fall on one place in your copy") from None
         draft = Draft(
             stale,
             *map(_without_margin, (before, after)),
@@ -190,7 +192,7 @@ class _FileMerge:
             splices = self._merger(draft.stale, base, again, theirs).splices
         except MergeConflict:
             return
-        if side.source.spliced(splices) != draft.after:
+        if side.source.spliced(splices, drops_inner=True) != draft.after:
             raise MergeConflict("upstream's change fits your copy in more than one place")
 
     def _original(self, version: TargetSource, stale: Stale, ours: Statement) -> Statement:
@@ -248,16 +250,6 @@ def _is_rewritten(stale: Stale) -> bool:
 @cache
 def _side_of(text: str) -> Side:
     return Side(text)
-
-
-def _applied(text: str, splices: list[Splice]) -> str:
-    parts, position = [], 0
-    for start, end, new in sorted(splices, key=lambda one: (one.start, one.end)):
-        if start < position:
-            raise MergeConflict("two of upstream's changes fall on one place in your copy")
-        parts += [text[position:start], new]
-        position = end
-    return "".join([*parts, text[position:]])
 
 
 def _without_margin(text: str) -> str:

@@ -11,7 +11,7 @@ import yaml
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest import document
 from mlu_patcher.manifest.problems import ManifestError, Problem, short_path
-from mlu_patcher.pycode.text import Splice
+from mlu_patcher.pycode.text import OverlapError, Splice, spliced
 from mlu_patcher.writing.file_text import with_lf
 from mlu_patcher.writing.yaml_layout import (
     NULL,
@@ -269,15 +269,10 @@ class ManifestText:
         return splices
 
     def _spliced(self, layout: Layout, splices: Iterable[Splice]) -> Layout:
-        pieces, position = [], 0
-        for start, end, text in sorted(splices, key=lambda splice: splice[:2]):
-            pieces += [layout.text[position:start], text]
-            position = end
-        if not pieces:
-            return layout
         try:
-            return Layout("".join([*pieces, layout.text[position:]]))
-        except yaml.YAMLError:
+            text = spliced(layout.text, splices)
+            return layout if text == layout.text else Layout(text)
+        except (OverlapError, yaml.YAMLError):
             self._refuse("the result would not be valid YAML")
 
     def _accept(self, layout: Layout) -> None:

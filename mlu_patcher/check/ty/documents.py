@@ -69,7 +69,7 @@ class ReleaseDocuments:
     def of_file(self, file: PythonFile) -> TyDocument:
         if file not in self._made:
             splices, imports = self._typed_receivers(file)
-            text = rewriting.spliced(file.text, [*self.view.splices(file), *splices])
+            text = rewriting.rewritten(file.text, [*self.view.splices(file), *splices])
             text = all_checked(text) + "".join(imports)
             self._made[file] = TyDocument(f"{file.top_package}/{file.path_in_package}", text, file)
         return self._made[file]
@@ -117,9 +117,9 @@ class ReleaseDocuments:
                 classes.append((one.owner, binding == "classmethod"))
         return found
 
-    def _typed_receivers(self, file: PythonFile) -> tuple[list[rewriting.Splice], list[str]]:
+    def _typed_receivers(self, file: PythonFile) -> tuple[list[rewriting.Rewrite], list[str]]:
         """An annotation for each `self`, and the imports that those need, which go at the file's end."""
-        splices: list[rewriting.Splice] = []
+        splices: list[rewriting.Rewrite] = []
         imports: list[str] = []
         for block, classes in self._receivers.get(file, {}).values():
             types = []
@@ -128,7 +128,7 @@ class ReleaseDocuments:
                 imports.append(f"\nfrom {cls.module} import {cls.path[0]} as {alias}")
                 name = ".".join([alias, *cls.path[1:]])
                 types.append(f"type[{name}]" if gets_class else name)
-            splices.append(rewriting.Splice([*block.receiver_end, *block.receiver_end], f': "{" | ".join(types)}"'))
+            splices.append(rewriting.Rewrite([*block.receiver_end, *block.receiver_end], f': "{" | ".join(types)}"'))
         return splices, imports
 
 
@@ -168,10 +168,10 @@ def _all_reachable(text: str, names: tuple[str, ...] = _NAMES) -> str:
     if not any(name in text for name in names):
         return text
     found = remember(("reachable", text, *names), lambda: list(_splices(text, names)))
-    return rewriting.spliced(text, [rewriting.Splice(*one) for one in found])
+    return rewriting.rewritten(text, [rewriting.Rewrite(*one) for one in found])
 
 
-def _splices(text: str, names: tuple[str, ...]) -> Iterator[rewriting.Splice]:
+def _splices(text: str, names: tuple[str, ...]) -> Iterator[rewriting.Rewrite]:
     try:
         nodes = list(ast.walk(syntax.parse(text)))
     except syntax.UNPARSABLE:  # Whoever reads the file reports that.
@@ -187,7 +187,7 @@ def _splices(text: str, names: tuple[str, ...]) -> Iterator[rewriting.Splice]:
         if name in names and (name != _VERSION_INFO or _may_be_from_sys(node, aliases)):
             _, _, line, end = span_of(node)
             width = len(written.encode())
-            yield rewriting.Splice([line, end - width, line, end], _UNKNOWN_LETTER * width)
+            yield rewriting.Rewrite([line, end - width, line, end], _UNKNOWN_LETTER * width)
 
 
 def _may_be_from_sys(node: ast.Name | ast.Attribute, aliases: list[ast.alias]) -> bool:

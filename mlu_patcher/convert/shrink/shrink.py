@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from mlu_patcher.analysis import code
+from mlu_patcher.analysis.copies import is_copy_of_target
 from mlu_patcher.analysis.copying import KIND_DECORATORS
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.project import Project
@@ -33,7 +33,6 @@ from mlu_patcher.writing.changes import Changes
 from mlu_patcher.writing.yaml_text import ManifestText, Uneditable
 from mlu_patcher.writing.yaml_writing import lines_of, supply_of
 
-_SHARED_WITH_UPSTREAM = 0.5  # Of a replacement's code. With less, it is mostly its own.
 _SHORT = 12  # Lines. So few edits are worth having even in the place of a shorter copy.
 
 
@@ -53,21 +52,6 @@ class _Draft(NamedTuple):
     comments: list[str]  # The author's, for which the edits have no place.
     copy: CopyToRemove
     lines: int
-
-
-class _AsItRuns(Shapes):
-    """A copy often drops docstrings and annotations, which would need imports."""
-
-    def __init__(self, *, with_annotations: bool) -> None:
-        super().__init__()
-        self._with_annotations = with_annotations
-
-    def counts(self, member: object) -> bool:
-        return not (isinstance(member, ast.Pass) or (isinstance(member, ast.AST) and syntax.is_text_statement(member)))
-
-    def fields(self, node: ast.AST) -> list[str]:
-        ignored = "annotation" if isinstance(node, ast.arg) else "returns"
-        return [name for name in super().fields(node) if name != ignored or self._with_annotations]
 
 
 class Shrinker:
@@ -102,12 +86,13 @@ class Shrinker:
         copy, original = flush_left(resolver.lines_of(ours)), flush_left(resolver.lines_of(theirs))
         _require_no_effects_of_import(patch, ours, release)
         text, using = rehome(patch, ours, theirs, release)
-        own = code.profile(text)
-        if (own & code.profile(original)).total() < _SHARED_WITH_UPSTREAM * own.total():
+        if not is_copy_of_target(original, text):
             raise LeftAlone("it is mostly its own code")
         upstream = Source(resolver.text(theirs.module))
         goal = _in_place_of(upstream, theirs.path, text)
-        shapes = partial(_AsItRuns, with_annotations=_may_read_annotations(text))
+        shapes = partial(
+            Shapes, with_filler=False, annotations="as written" if _may_read_annotations(text) else "ignored"
+        )
         try:
             edits = edits_of_target(upstream, goal, theirs.path, shapes)
         except Underivable:

@@ -56,7 +56,7 @@ def _derive_inside_out(old: Source, new: Source, path: Path, full_path: Path, fo
         found.update(inner)
         for node, result in zip(before, definitions_of(edited.tree, (name,)), strict=True):
             splices.append(Splice(*old.line_span(node), edited.text[slice(*edited.line_span(result))]))  # type: ignore[arg-type]
-    descent = _Descent(Source(old.spliced(splices)) if splices else old, new, path, shapes)
+    descent = _Descent(Source(old.spliced(splices, drops_inner=True)) if splices else old, new, path, shapes)
     if edits := descent.run():
         found[full_path] = edits
     return descent.source
