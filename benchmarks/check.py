@@ -26,10 +26,10 @@ from tests.support.world import ROOT
 OLD, NEW, FIRST_RELEASE, ROUNDS = "0.13.0", "0.14.0", "281f4e7", 5
 CHANGED_FILES = ("worker/model_runner_v1.py", "utils.py", "attention/mla_v1.py", "ops/linear.py", "platform.py")
 DOWNLOAD = """
-from mlu_patcher.source.fetch.downloads import RemoteFile
+from mlu_patcher.source.fetch.downloads import WheelSource
 from mlu_patcher.source.releases import Releases
-get_range, spans = RemoteFile._get_range, []
-RemoteFile._get_range = lambda *args: spans.append(get_range(*args)) or spans[-1]
+get_range, spans = WheelSource._get_range, []
+WheelSource._get_range = lambda *args: spans.append(get_range(*args)) or spans[-1]
 Releases().one("0.35.0").open()
 fetched, size = sum(len(data) for data, _ in spans), spans[0][1]
 print(f"download: {fetched / 1e6:.1f} MB of a {size / 1e6:.0f} MB wheel, {fetched / size:.1%}")

@@ -21,7 +21,8 @@ def command(action: str) -> None:
         clear()
         terminal.show([f"Cleared {folder}"])
         return
-    releases = sorted((version, path) for path in our_files(RELEASES) if (version := parse_version(path.stem)))
+    packs = (path for path in our_files(RELEASES) if path.suffix == ".pack")
+    releases = sorted((version, path) for path in packs if (version := parse_version(path.stem)))
     groups: list[tuple[str, Iterable[Path]]] = [
         *((f"vLLM {version}", [path]) for version, path in releases),
         ("local archives and git", our_files(ARCHIVES)),

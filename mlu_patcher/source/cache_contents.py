@@ -23,7 +23,7 @@ from mlu_patcher.errors import PatchError
 _MARK = re.escape(ENTRY_MARK)
 # For each folder: the paths in it, and how such a file starts. After `|` is how release 0.1.0 started it.
 _FORMS = {
-    RELEASES: (r"[0-9a-f]{12}/[^/]+\.pack", rb"mlupack\d"),
+    RELEASES: (r"[0-9a-f]{12}/[^/]+\.pack|answers/[0-9a-f]{32}", rb"mlupack\d|" + _MARK),
     ARCHIVES: (r"[0-9a-f]{32,64}\.pack", rb"mlupack\d"),
     ANALYSES: (r"[0-9a-f]/[0-9a-f]{32}", _MARK + rb"|\x78\x01"),
     SETS: (r"[0-9a-f]{32}", _MARK + rb"|.{32}\x80.*mlu_patcher\.manifest\.patch"),

@@ -1,10 +1,10 @@
-"""The cache's file format for the source of one vLLM."""
+"""The cache's file format for the source of one vLLM, and which files go into it."""
 
 import json
 import struct
 import zlib
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -12,10 +12,21 @@ from typing import NamedTuple
 from mlu_patcher.cache_entries import store
 from mlu_patcher.errors import PatchError
 from mlu_patcher.source.cache import fingerprint
-from mlu_patcher.source.trees import Provenance, Tree, stamp_of
+from mlu_patcher.source.trees import BINARY_SUFFIXES, MAX_FILE_BYTES, Provenance, Tree, stamp_of
+
+MAX_FILES = 100_000
+MAX_SOURCE_BYTES = 512 << 20
 
 _HEADER = struct.Struct("<8sII")  # The magic, the CRC of all that follows, and the length of the listing.
-_MAGIC = b"mlupack1"  # Change it with the format, so that older packs are rebuilt.
+_MAGIC = b"mlupack2"  # Change it with the format, so that older packs are rebuilt.
+
+# Called with a label and the total of bytes. Its context gives a function to call with each amount that is done.
+Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
+
+
+@contextmanager
+def no_progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    yield lambda _: None
 
 
 class Contents(NamedTuple):
@@ -25,7 +36,6 @@ class Contents(NamedTuple):
     version: str | None
     inflated: Mapping[str, bytes] = {}  # What checking a wheel has unpacked already, to save doing it twice.
     provenance: Provenance | None = None
-    stamp: str | None = None  # What the file on the index looked like, to tell when it is published anew.
 
 
 class Pack(Tree):
@@ -41,7 +51,6 @@ class Pack(Tree):
             raise ValueError("corrupt pack")
         listing = json.loads(bytes(rest[:listing_length]))
         self.version: str | None = listing["version"]
-        self.stamp: str | None = listing.get("stamp")
         self.provenance = Provenance(*listing["from"]) if listing.get("from") else None
         self._extents: dict[str, list[int]] = listing["files"]
         self._body = rest[listing_length:]
@@ -67,9 +76,7 @@ class Pack(Tree):
             end = start + len(contents.deflated[name])
             extents[name] = [start, end]
             start = end
-        origin = contents.provenance and contents.provenance._replace(installer=None)
-        about = {"version": contents.version, "from": origin, "stamp": contents.stamp}
-        listing = json.dumps({**about, "files": extents}).encode()
+        listing = json.dumps({"version": contents.version, "from": contents.provenance, "files": extents}).encode()
         rest = b"".join([listing, *(contents.deflated[name] for name in extents)])
         data = _HEADER.pack(_MAGIC, zlib.crc32(rest), len(listing)) + rest
         store(path, data, is_shared=is_shared)
@@ -114,3 +121,23 @@ def deflate(data: bytes) -> bytes:
 def inflate(data: bytes | memoryview) -> bytes:
     # Like `zipfile`, and unlike `zlib.decompress`, this accepts a stream that lacks its end marker.
     return zlib.decompressobj(-zlib.MAX_WBITS).decompress(data)
+
+
+def package_path(member: str, strip: int) -> str | None:
+    """The path inside the `vllm` package, for the files that we keep. `strip` folders come before the package."""
+    parts = member.removeprefix("./").split("/")[strip:]
+    is_plain = not {"", ".", ".."} & set(parts) and "\\" not in member
+    if len(parts) > 2 and parts[0].endswith(".data") and parts[1] in ("purelib", "platlib"):
+        parts = parts[2:]  # A wheel's other places for what goes into site-packages.
+    if parts[:1] == ["vllm"] and is_plain and member.endswith((".py", *BINARY_SUFFIXES)):
+        return "/".join(parts[1:])
+    return None
+
+
+def check_limits(name: str, sizes: list[tuple[str, int]]) -> None:
+    """Refuse source files, given by name and size, before any of them is unpacked."""
+    for member, size in sizes:
+        if size > MAX_FILE_BYTES:
+            raise PatchError(f"{name}: {member} is past the limit of 16 MiB for a source file")
+    if len(sizes) > MAX_FILES or sum(size for _, size in sizes) > MAX_SOURCE_BYTES:
+        raise PatchError(f"{name} is past the limit of {MAX_FILES:,} source files or 512 MiB of source")

@@ -16,16 +16,14 @@ from mlu_patcher.manifest.locate import installed_vllm
 from mlu_patcher.manifest.names import Mistake
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.settings import running_vllm_version, version_override
-from mlu_patcher.manifest.versions import admits, parse_guard, parse_version, version_in_source, version_of_folder
+from mlu_patcher.manifest.versions import parse_guard, parse_version, version_in_source, version_of_folder
 from mlu_patcher.source.cache import fingerprint
 from mlu_patcher.source.fetch import git
-from mlu_patcher.source.fetch.progress import Progress, no_progress
-from mlu_patcher.source.pack import Contents, Pack, file_stamp, inflate
+from mlu_patcher.source.pack import Contents, Pack, Progress, file_stamp, inflate, no_progress
 from mlu_patcher.source.trees import Folder, Tree
 
 if TYPE_CHECKING:
-    from mlu_patcher.source.fetch.cached import Found
-    from mlu_patcher.source.fetch.fetcher import Fetcher
+    from mlu_patcher.source.fetch.fetcher import Fetcher, Found
 
 _SPEC_FORMS = "installed, latest, a release, a range, a source folder, a wheel, an sdist or git:REV"
 
@@ -69,9 +67,15 @@ class Releases:
         self.repo = repo
         self.progress = progress
         self.warn = warn
+        self._selected: list[Version] = []
 
     def select(self, spec: str | None, patches: Sequence[Patch] = ()) -> list[Release]:
         """With no `spec`: the installed vLLM, or else the newest that `patches` are meant for."""
+        releases = self._named_by(spec, patches)
+        self._selected += filter(None, (parse_version(release.version) for release in releases))
+        return releases
+
+    def _named_by(self, spec: str | None, patches: Sequence[Patch]) -> list[Release]:
         if spec is None or spec == "installed":
             if package := installed_vllm():
                 return [Release(running_vllm_version() or None, lambda: Folder(package), "installed")]
@@ -110,17 +114,18 @@ class Releases:
         return self.baseline(spec) if spec.startswith("git:") else self.one(spec)
 
     def published(self, *, may_ask: bool) -> list[Version] | None:
-        """Every release but the pre-releases, as the index lists them or last did. None if that is not known."""
-        return self._fetcher.published(may_ask=may_ask)
+        """The releases from the oldest that was selected to the newest, but for pre-releases. None if not known."""
+        if not self._selected:
+            return None
+        oldest, newest = min(self._selected).base_version, max(self._selected).base_version
+        return self._fetcher.published(parse_guard(f">={oldest},<={newest}"), may_ask=may_ask)
 
     def _instead_of_installed(self, spec: str | None, patches: Sequence[Patch]) -> list[Release]:
         if override := version_override():
             return self.select(override)
         if spec == "installed":
             raise PatchError("vLLM is not installed here: name a release, such as `--vllm latest`")
-        release = self._newest_for(patches)
-        self._fetcher.warn_of_a_lock(Version(str(release.version)))
-        return [release]
+        return [self._newest_for(patches)]
 
     @cached_property
     def _fetcher(self) -> "Fetcher":
@@ -130,21 +135,16 @@ class Releases:
 
     def _newest_for(self, patches: Sequence[Patch]) -> Release:
         """The newest release that some patch's guard admits, or else the newest of all."""
-        guarded = [patch for patch in patches if patch.version_guards]
-        found = self._fetcher.newest(lambda version: any(patch.admits(version) for patch in guarded))
-        if found := found or self._fetcher.newest(lambda _: True):
+        if found := self._fetcher.newest([patch.version_guards for patch in patches if patch.version_guards]):
             return _as_release(found)
-        raise PatchError("the cache holds no vLLM release" if self.offline else "every vLLM release is yanked")
+        raise PatchError("the cache holds no vLLM release")
 
     def _in_range(self, spec: str) -> list[Release]:
         try:
             guard = parse_guard(spec)
         except Mistake as mistake:
             raise PatchError(f"{mistake}: {mistake.fix}") from None
-        found = self._fetcher.releases(
-            lambda version: admits(guard, version) and (bool(guard.prereleases) or not version.is_prerelease)
-        )
-        if not found:
+        if not (found := self._fetcher.releases(guard)):
             where = "cache" if self.offline else "index"
             raise PatchError(f"the {where} has no vLLM release in `{spec}`")
         if self.offline:

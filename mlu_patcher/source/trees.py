@@ -41,7 +41,7 @@ class Provenance(NamedTuple):
     """Which file a release was read from, and where that was found. It holds no credentials."""
 
     file: str
-    index_label: str
+    index_label: str  # The host of the file's address, or its folder on this machine.
     digest: str | None  # As the index states it.
     installer: str | None = None  # The one that would take this file now. None if no index was asked.
 

@@ -129,7 +129,7 @@ def test_a_download_shows_a_bar_that_fits_and_then_goes(world, ignores_ranges):
     name = "vllm-0.11.2+a.vendors.build.with.a.long.name-cp38-abi3-manylinux_2_28_x86_64.whl"
     world.patch(entry("a:size", "f"), code="def f(x): ...")
     with IndexServer() as index:
-        index.files[name] = write_wheel(world.root / name, "0.11.2", SOURCE, padding=200_000).read_bytes()
+        index.files[name] = write_wheel(world.root / name, name.split("-")[1], SOURCE, padding=200_000).read_bytes()
         index.ignores_ranges = ignores_ranges
         settings = {"PIP_INDEX_URL": index.url, "PIP_NO_INDEX": None, "PIP_FIND_LINKS": None}
         screen = in_terminal(world, "check", "--vllm", "latest", **settings)

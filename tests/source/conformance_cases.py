@@ -34,7 +34,7 @@ class Case:
     uv: str | None = None
     version: str | None = V  # None for the newest.
     folder: str = "."
-    reported: str | None = None  # The index that the report names, if that is not the file's place.
+    wheel: str | None = None  # What mlu-patcher reads instead, since it sets `no-binary` aside and allows no sdist.
     as_dependency: bool = False  # uv installs the project's dependencies, so that its sources count.
 
 
@@ -54,7 +54,8 @@ def project(sources, *indexes, more=""):
 
 def uv_formats(name, variables, settings, taken):
     """Whether uv takes the wheel, the sdist or None."""
-    return Case(name, {"a": [V, SDIST]}, variables, {"uv.toml": settings}, uv=f"a {taken}" if taken else REFUSES)
+    outcome = f"a {taken}" if taken else REFUSES
+    return Case(name, {"a": [V, SDIST]}, variables, {"uv.toml": settings}, uv=outcome, wheel=f"a {V}")
 
 
 def uv_pin(name, variables, settings, place):
@@ -97,16 +98,23 @@ FILES = [
         {"a": [SDIST, f"{V}-9-py3-none-any", *(NATIVE.replace("-", f"-{n}-", 1) for n in (2, 10)), NATIVE]},
         **both("a " + NATIVE.replace("-", "-10-", 1)),
     ),
-    Case("an sdist before a foreign wheel", {"a": Place([f"{V}-py3-none-win32", SDIST], gzips=True)}, pip=f"a {SDIST}"),
-    Case("a local sdist before a wheel", {"a": [V, f"{V}+m.tar.gz"]}, uv=f"a {V}+m.tar.gz"),
+    Case(
+        "an sdist before a foreign wheel",
+        {"a": Place([f"{V}-py3-none-win32", SDIST], gzips=True)},
+        pip=f"a {SDIST}",
+        wheel=REFUSES,
+    ),
+    Case("a local sdist before a wheel", {"a": [V, f"{V}+m.tar.gz"]}, uv=f"a {V}+m.tar.gz", wheel=f"a {V}"),
     Case("prefer-binary", {"a": [V, f"{V}+m.tar.gz"]}, {"PIP_PREFER_BINARY": "yes"}, pip=f"a {V}"),
     Case(
         "no-binary",
         {"a": [V, SDIST]},
         {"PIP_NO_BINARY": "numpy,vLLM"},
-        {"pip.conf": "[global]\nonly-binary = :all:", "uv.toml": "[pip]\nno-binary = ['vllm']"},
-        **both(f"a {SDIST}"),
+        {"pip.conf": "[global]\nonly-binary = :all:"},
+        pip=f"a {SDIST}",
+        wheel=f"a {V}",
     ),
+    uv_formats("no-binary", {}, "[pip]\nno-binary = ['vllm']", SDIST),
     Case("only-binary", {"a": [SDIST]}, {"PIP_ONLY_BINARY": ":all:"}, {"uv.toml": "no-build = true"}, **both(REFUSES)),
     Case(
         "yanked, and for another Python",
@@ -290,7 +298,6 @@ INDEXES = [
         {"a": [V], "local/vllm": [V, f"{V}+m"]},
         extras("file://<root>/local"),
         {"local/vllm/index.html": f"<!DOCTYPE html><a href='{File(V).filename}'>{File(V).filename}</a>"},
-        reported="local",
         **both(f"local/vllm {V}"),
     ),
     Case(
@@ -339,6 +346,7 @@ INDEXES = [
         {"a": [V], "b": [SDIST]},
         {**extras("<b>"), "UV_INDEX_STRATEGY": "unsafe-best-match"},
         uv=f"b {SDIST}",
+        wheel=f"a {V}",
     ),
     Case(
         "the best match does not fit",
@@ -401,7 +409,7 @@ INDEXES = [
         folder="sub",
         uv=f"b {V}",
     ),
-    Case("no-binary-package", {"a": [V, SDIST]}, files={"uv.toml": "no-binary-package=['vllm']"}, uv=f"a {SDIST}"),
+    uv_formats("no-binary-package", {}, "no-binary-package=['vllm']", SDIST),
     Case(
         "no wheels but vLLM's",
         {"a": [V, SDIST]},
@@ -413,6 +421,7 @@ INDEXES = [
         {"a": [V, SDIST]},
         files={"uv.toml": "[pip]\nonly-binary=[':all:']\nno-binary=['vllm']"},
         uv=f"a {SDIST}",
+        wheel=f"a {V}",
     ),
     Case("UV_OFFLINE", ABC, {"UV_OFFLINE": "1"}, uv=REFUSES),
     Case(
@@ -654,9 +663,7 @@ SERVERS = [
         {**main("<me@a>"), "UV_KEYRING_PROVIDER": "subprocess"},
         uv=f"a {V}",
     ),
-    Case(
-        "netrc, and an index that passes strangers on", FORWARDING, files=NETRC, reported="a", pip=f"a {V}", uv=f"b {V}"
-    ),
+    Case("netrc, and an index that passes strangers on", FORWARDING, files=NETRC, pip=f"a {V}", uv=f"b {V}"),
     Case(
         "netrc, and an index that hides from strangers",
         {"a": Place([V], login=ME, login_status=404)},
@@ -718,8 +725,9 @@ SERVERS = [
     Case(
         "a trusted host redirects",
         {"a": Place([V], moved_to="<tls-by-name>")},
-        {**main("<tls>/a/simple"), "PIP_TRUSTED_HOST": "127.0.0.1"},
-        pip=REFUSES,  # uv does extend its trust, and we do not follow it there.
+        {**main("<tls>/a/simple"), "PIP_TRUSTED_HOST": "127.0.0.1", "UV_INSECURE_HOST": "127.0.0.1"},
+        pip=REFUSES,
+        uv=f"a {V}",
     ),
     Case(
         "a proxy's tunnel",

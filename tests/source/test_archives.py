@@ -10,7 +10,8 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from mlu_patcher.errors import PatchError
-from mlu_patcher.source.fetch import archives, limits, ranges
+from mlu_patcher.source import pack
+from mlu_patcher.source.fetch import archives
 from mlu_patcher.source.fetch.archives import read_archive, read_zip
 from mlu_patcher.source.pack import Pack, inflate
 
@@ -52,9 +53,9 @@ def read(data, name=WHEEL):
 def test_a_wheels_files_come_back_from_the_cache(tmp_path, method):
     files = {**FILES, "vllm/_C.abi3.so": b"binary", "vllm-1.0.dist-info/METADATA": b""}
     Pack.create(tmp_path / "pack", read(wheel(files, method)))
-    pack = Pack.open(tmp_path / "pack")
-    assert pack.version == "1.0"
-    assert {path: pack.read(path) for path in pack.paths} == {
+    opened = Pack.open(tmp_path / "pack")
+    assert opened.version == "1.0"
+    assert {path: opened.read(path) for path in opened.paths} == {
         "__init__.py": b"",
         "a.py": CODE,
         "b.py": CODE,
@@ -124,12 +125,12 @@ def test_a_method_with_no_limit_on_inflating_is_refused():
 @pytest.mark.parametrize(
     ("name", "module", "limit", "value", "words"),
     [
-        (WHEEL, limits, "MAX_FILE_BYTES", len(CODE) - 1, "for a source file"),
-        (WHEEL, limits, "MAX_FILES", len(FILES) - 1, "source files"),
-        (WHEEL, limits, "MAX_SOURCE_BYTES", 2 * len(CODE) - 1, "of source"),
-        (WHEEL, ranges, "MAX_DIRECTORY_BYTES", 100, "its directory is larger"),
-        (SDIST, limits, "MAX_FILE_BYTES", len(CODE) - 1, "for a source file"),
-        (SDIST, limits, "MAX_SOURCE_BYTES", 2 * len(CODE) - 1, "of source"),
+        (WHEEL, pack, "MAX_FILE_BYTES", len(CODE) - 1, "for a source file"),
+        (WHEEL, pack, "MAX_FILES", len(FILES) - 1, "source files"),
+        (WHEEL, pack, "MAX_SOURCE_BYTES", 2 * len(CODE) - 1, "of source"),
+        (WHEEL, archives, "MAX_DIRECTORY_BYTES", 100, "its directory is larger"),
+        (SDIST, pack, "MAX_FILE_BYTES", len(CODE) - 1, "for a source file"),
+        (SDIST, pack, "MAX_SOURCE_BYTES", 2 * len(CODE) - 1, "of source"),
         (SDIST, archives, "MAX_UNPACKED_BYTES", 1000, "unpacked"),
         (SDIST, archives, "MAX_TAR_ENTRIES", 1, "entries"),
     ],
@@ -159,7 +160,7 @@ def test_an_interrupt_does_not_wait_for_a_stalled_request():
         may_end.wait(30)
         daemons.clear()
 
-    with pytest.raises(KeyboardInterrupt), ranges.fetching([ranges.Run(0, 1, [])] * 3, stall, threads=1):
+    with pytest.raises(KeyboardInterrupt), archives.fetching([archives.Run(0, 1, [])] * 3, stall, threads=1):
         has_begun.wait(30)
         raise KeyboardInterrupt
     assert daemons == [True]

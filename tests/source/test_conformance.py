@@ -1,4 +1,4 @@
-"""Real pip, real uv and mlu-patcher on the same loopback indexes: they take the same file, or refuse."""
+"""Real pip, real uv and mlu-patcher on the same loopback indexes: it reads the wheel that they install, or refuses."""
 
 import json
 import re
@@ -32,6 +32,7 @@ DEFAULTS = {
     "PIP_RETRIES": "0",
     "UV_DEFAULT_INDEX": "<a>",
     "UV_HTTP_RETRIES": "0",
+    "UV_CACHE_DIR": "<root>/uv-cache",
     "XDG_CONFIG_DIRS": "<root>/nowhere",
     "HOME": "<root>/home",
     "PATH": "<root>/bin:/usr/bin:/bin",
@@ -81,7 +82,7 @@ def mlu_patcher():
         yield forker
 
 
-class Scene:
+class Setup:
     """A case, set up for one installer. The other's variables and files are left out."""
 
     def __init__(self, case, installer, root, network):
@@ -91,6 +92,7 @@ class Scene:
         others = "UV_" if installer == "pip" else "PIP_"
         variables = {**DEFAULTS, **case.variables}
         self.env = {key: self.fill(value) for key, value in variables.items() if value and not key.startswith(others)}
+        self.env["MLU_PATCHER_INSTALLER"] = installer
         suffix = ".toml" if installer == "pip" else ".conf"
         write_files(root, {name: self.fill(text) for name, text in case.files.items() if not name.endswith(suffix)})
         write_files(root, {"bin/keyring": KEYRING})
@@ -129,6 +131,11 @@ class Scene:
             done = subprocess.run(command, env=self.env, cwd=self.folder, capture_output=True, text=True, timeout=120)
         return REFUSES if done.returncode else (self.root / "got/vllm/__init__.py").read_text().split()[0], done.stderr
 
+    def lock(self):
+        """A pin is known from the project's lock. One that uv does not manage has none."""
+        command = [find_uv_bin(), "lock", "--python", sys.executable]
+        subprocess.run(command, env=self.env, cwd=self.folder, capture_output=True, timeout=120)
+
     def check(self, expected_mark, mlu_patcher):
         """Its one patch fits no file but the one with that mark."""
         write_files(self.root, {"set/set.yaml": f"patches:\n  - {{target: 'vllm:{expected_mark}', value: 2}}"})
@@ -144,6 +151,11 @@ class Scene:
                     yield zlib.decompress(path.read_bytes())
 
 
+def mark_of(outcome):
+    place, _, name = outcome.partition(" ")
+    return mark(place, File(name).filename) if name else REFUSES
+
+
 @pytest.mark.parametrize(
     ("case", "installer"),
     [
@@ -154,18 +166,21 @@ class Scene:
     ],
 )
 def test_the_same_file_or_none(case, installer, tmp_path, network, pip, mlu_patcher):
-    scene = Scene(case, installer, tmp_path, network)
-    place, _, name = getattr(case, installer).partition(" ")
-    expected = mark(place, File(name).filename) if name else REFUSES
-    installed, said = scene.install(installer, pip)
-    assert installed == expected, said
+    setup = Setup(case, installer, tmp_path, network)
+    outcome = getattr(case, installer)
+    installed, said = setup.install(installer, pip)
+    assert installed == mark_of(outcome), said
 
-    done = scene.check(expected, mlu_patcher)
+    outcome = case.wheel or outcome
+    expected, (place, _, name) = mark_of(outcome), outcome.partition(" ")
+    if case.as_dependency:
+        setup.lock()
+    done = setup.check(expected, mlu_patcher)
     output = done.stdout + done.stderr
     assert done.returncode == (2 if expected == REFUSES else 0) and "Traceback" not in output, output
     if expected != REFUSES:
         source = json.loads(done.stdout)["results"][0]["source"]
         assert (source["file"], source["installer"]) == (File(name).filename, installer)
-        assert f"/{case.reported or place}/" in source["index"] + "/"
+        assert re.fullmatch(rf"[\w.]+(:\d+)?|{re.escape(str(tmp_path / place))}", source["index"])
     assert SECRET not in output
-    assert not any(SECRET.encode() in data for data in scene.cached_bytes())
+    assert not any(SECRET.encode() in data for data in setup.cached_bytes())

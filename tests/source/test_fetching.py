@@ -48,14 +48,12 @@ def sdist(files):
 
 
 @pytest.mark.parametrize("html", [False, True])
-def test_ranges_fetch_little_and_the_cache_is_only_compared(world, index, html):
+def test_ranges_fetch_little_and_a_repeat_nothing(world, index, html):
     index.html = html
     check(world)
     assert index.bytes_sent < len(index.files[WHEEL]) / 10
-    index.bytes_sent = 0
-    check(world)
-    assert index.bytes_sent < 70_000  # The page, and the wheel's directory.
     index.requests.clear()
+    check(world)
     check(world, "--offline", PIP_INDEX_URL=None)
     assert index.requests == []
 
@@ -76,21 +74,20 @@ def test_a_mirror_that_ignores_ranges(world, index):
     assert "ignores range requests" in check(world).stderr
 
 
-@pytest.mark.parametrize("where", ["page", "file"])
-@pytest.mark.parametrize("fault", [429, 500, 503, "cut", "stall"])
-def test_passing_faults_are_retried(world, index, where, fault):
-    index.faults[where] = [fault, fault]
-    check(world, PIP_TIMEOUT="0.5" if fault == "stall" else None)
-    assert index.faults[where] == []
+@pytest.mark.parametrize("fault", [429, 503, "cut"])
+def test_a_range_that_fails_is_asked_for_again(world, index, fault):
+    index.files[WHEEL] = write_wheel(world.root / WHEEL, "0.11.2", TOY, padding=17 << 20).read_bytes()
+    index.states_hashes = True  # So that uv itself asks for no file.
+    index.faults["file"] = [None, fault, fault]
+    assert check(world, UV_DEFAULT_INDEX=index.url, MLU_PATCHER_INSTALLER="uv").stderr == ""
+    assert index.faults["file"] == []
 
 
 @pytest.mark.parametrize("where", ["page", "file"])
-@pytest.mark.parametrize(
-    ("fault", "words"), [(404, "HTTP 404"), (401, "credentials"), (429, "HTTP 429"), (502, "HTTP 502"), ("cut", "cut")]
-)
+@pytest.mark.parametrize(("fault", "words"), [(401, "wants a login"), (403, "403"), (502, "502")])
 def test_lasting_faults_are_named_and_leave_nothing_behind(world, index, where, fault, words):
-    index.faults[where] = [fault] * 3
-    assert words in check(world, exits=2).stderr
+    index.faults[where] = [fault] * 9
+    assert words in check(world, exits=2, PIP_RETRIES="0").stderr
     index.faults[where] = []
     check(world)
 
@@ -98,44 +95,14 @@ def test_lasting_faults_are_named_and_leave_nothing_behind(world, index, where, 
 @pytest.mark.parametrize("ignores_ranges", [False, True])
 def test_a_truncated_archive(world, index, ignores_ranges):
     index.files[WHEEL], index.ignores_ranges = index.files[WHEEL][:-200], ignores_ranges
-    assert "damaged or truncated" in check(world, exits=2).stderr
+    uv = {"UV_DEFAULT_INDEX": index.url, "MLU_PATCHER_INSTALLER": "uv"}  # pip itself refuses the file.
+    assert "damaged or truncated" in check(world, exits=2, **uv).stderr
 
 
 def test_no_server(world, index):
     index.shutdown()
     index.server_close()
-    assert "connection failed" in check(world, exits=2).stderr
-
-
-@pytest.mark.parametrize("source", ["url", "pip.conf", "netrc", "uv variables", "uv.toml"])
-def test_credentials_are_used_but_never_shown_or_stored(world, index, source):
-    index.login = "me:s3cret"
-    secret_url = index.url.replace("//", "//me:s3cret@")
-    world.write(
-        {
-            "pip.conf": f"[global]\nindex_url = {secret_url}\n",
-            "netrc": "machine 127.0.0.1 login me password s3cret\n",
-            "uv.toml": f"[[index]]\nname = 'corp'\nurl = '{index.url}'\ndefault = true\n",
-        }
-    )
-    uv = {"PIP_INDEX_URL": None, "UV_INDEX_CORP_USERNAME": "me", "UV_INDEX_CORP_PASSWORD": "s3cret"}
-    variables = {
-        "url": {"PIP_INDEX_URL": secret_url},
-        "pip.conf": {"PIP_INDEX_URL": None, "PIP_CONFIG_FILE": "pip.conf"},
-        "netrc": {"NETRC": "netrc"},
-        "uv variables": {**uv, "UV_DEFAULT_INDEX": f"corp={index.url}"},
-        "uv.toml": {**uv, "UV_CONFIG_FILE": "uv.toml"},
-    }[source]
-    index.faults["file"] = [403]
-    results = [check(world, exits=2, **variables), check(world, **variables)]
-    stored = [path.read_bytes() + bytes(path) for path in (world.root / "cache").rglob("*") if path.is_file()]
-    assert stored and not any(b"s3cret" in data for data in stored)
-    assert not any("s3cret" in result.stdout + result.stderr for result in results)
-
-
-def test_pips_proxy_setting(world, index):
-    check(world, PIP_INDEX_URL="http://localhost/simple", PIP_PROXY=index.url.removesuffix("/simple"))
-    assert index.requests[0] == "http://localhost/simple/vllm/"
+    assert "Connection refused" in check(world, exits=2, PIP_RETRIES="0").stderr
 
 
 def test_yanked_and_pre_releases_only_when_named(world, index):
@@ -148,7 +115,7 @@ def test_yanked_and_pre_releases_only_when_named(world, index):
     assert labels(world, "0.12.0", "v0.13.0rc1") == ["0.12.0", "0.13.0rc1"]
     world.patch(entry("a:f", "f"), code="def f(): ...", vllm="<0.11.2")
     assert labels(world) == ["0.11.0"]
-    assert "the nearest: 0.11.0 and 0.11.2" in world.cli("check", "--vllm", "0.11.1", exits=2).stderr
+    assert "from versions: 0.11.0, 0.11.2" in world.cli("check", "--vllm", "0.11.1", exits=2).stderr
 
 
 def test_the_cache_survives_corruption_and_company_and_can_be_cleared(world, index):
@@ -165,10 +132,10 @@ def test_the_cache_survives_corruption_and_company_and_can_be_cleared(world, ind
     assert "not in the cache" in check(world, "--offline", exits=2).stderr
 
 
-def test_an_sdist_is_read_but_never_run_or_extracted(world, index):
+def test_an_sdist_named_by_its_path_is_read_but_never_run_or_extracted(world, index):
     files = {**toy_files("0.11.2", TOY), "setup.py": "open('ran', 'w')", "vllm/../../../escaped.py": ""}
-    index.files = {"vllm-0.11.2.tar.gz": sdist(files)}
-    check(world)
+    (world.root / "vllm-0.11.2.tar.gz").write_bytes(sdist(files))
+    assert "1 ok" in world.cli("check", "--vllm", "vllm-0.11.2.tar.gz").stdout
     assert not [*world.root.parent.rglob("escaped.py"), *world.root.rglob("ran")]
 
 

@@ -1,19 +1,17 @@
 """vllm-ascend's Python, from the package index."""
 
-import io
+import subprocess
+import sys
+import tempfile
 import zipfile
-
-from mlu_patcher.source.fetch.index import default_index_url
-from mlu_patcher.source.fetch.links import parse_page
-from mlu_patcher.source.fetch.settings.followed import read_installers
-from mlu_patcher.source.fetch.web import Client
+from pathlib import Path
 
 
 def download_ascend(version, folder):
-    installer = read_installers(print)[0]
-    client = Client(installer)
-    page = (installer.indexes[0].url or default_index_url()).rstrip("/") + "/vllm-ascend/"
-    files = client.get(page, {}, lambda got: parse_page(got.url, got.read(1 << 26), got.header("Content-Type")))
-    url = next(file.url for file in files if file.filename.startswith(f"vllm_ascend-{version}-"))
-    with zipfile.ZipFile(io.BytesIO(client.get(url, {}, lambda answer: answer.read(1 << 30)))) as wheel:
-        wheel.extractall(folder, [name for name in wheel.namelist() if name.endswith(".py")])
+    options = ["--no-deps", "--only-binary", ":all:", "--python-version", "3.11"]
+    options += [f"--platform=manylinux_2_{minor}_x86_64" for minor in range(17, 40)]
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [sys.executable, "-m", "pip", "download", "-q", f"vllm-ascend=={version}", "-d", scratch, *options]
+        subprocess.run(command, check=True)
+        with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
+            wheel.extractall(folder, [name for name in wheel.namelist() if name.endswith(".py")])

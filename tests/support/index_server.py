@@ -1,19 +1,21 @@
 """A package index on loopback that can misbehave."""
 
 import base64
+import hashlib
 import json
 import re
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
 
 class IndexServer(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.files, self.yanked = {}, set()
-        self.html = self.ignores_ranges = False
-        self.login, self.file_headers = None, {}
+        self.html = self.ignores_ranges = self.states_hashes = False
+        self.login = None
         self.faults = {"page": [], "file": []}  # Each is used once: a status, "cut" or "stall".
         self.requests, self.bytes_sent = [], 0
         self.url = f"http://127.0.0.1:{self.server_port}/simple"
@@ -28,7 +30,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        server, name = self.server, self.path.partition("?")[0].rpartition("/")[2]
+        server, name = self.server, unquote(self.path.partition("?")[0].rpartition("/")[2])
         server.requests.append(self.path)
         faults = server.faults["file" if name else "page"]
         self.fault = faults.pop(0) if faults else None
@@ -46,11 +48,15 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self.answer(404)
 
+    do_HEAD = do_GET
+
     def page(self):
         files = [
             {"filename": n, "url": f"../../files/{n}", "hashes": {}, "yanked": n in self.server.yanked}
             for n in self.server.files
         ]
+        for file in files if self.server.states_hashes else ():
+            file["hashes"] = {"sha256": hashlib.sha256(self.server.files[file["filename"]]).hexdigest()}
         if self.server.html:
             links = "".join(f"<a href='{f['url']}'{' data-yanked' * f['yanked']}>{f['filename']}</a>" for f in files)
             self.answer(200, links.encode(), **{"Content-Type": "text/html"})
@@ -61,13 +67,10 @@ class _Handler(BaseHTTPRequestHandler):
     def file(self, data):
         span = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
         if span and not self.server.ignores_ranges:
-            self.answer(
-                206,
-                data[int(span[1]) : int(span[2]) + 1],
-                **{"Content-Range": f"bytes {span[1]}-{span[2]}/{len(data)}"},
-            )
+            start, last = int(span[1]), min(int(span[2]), len(data) - 1)
+            self.answer(206, data[start : last + 1], **{"Content-Range": f"bytes {start}-{last}/{len(data)}"})
         else:
-            self.answer(200, data, **self.server.file_headers)
+            self.answer(200, data, **{"Accept-Ranges": "none" if self.server.ignores_ranges else "bytes"})
 
     def answer(self, status, body=b"", **headers):
         if self.fault == "stall":
@@ -76,5 +79,6 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in {"Content-Length": len(body), **headers}.items():
             self.send_header(name, value)
         self.end_headers()
-        self.server.bytes_sent += len(body)
-        self.wfile.write(body[: len(body) // 2] if self.fault == "cut" else body)
+        if self.command != "HEAD":
+            self.server.bytes_sent += len(body)
+            self.wfile.write(body[: len(body) // 2] if self.fault == "cut" else body)

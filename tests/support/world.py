@@ -44,7 +44,10 @@ def write_wheel(path, version, modules, padding=0):
         for name, text in toy_files(version, modules).items():
             wheel.writestr(name, dedent(text).lstrip("\n"))
         wheel.writestr("vllm/_C.abi3.so", bytes(padding), zipfile.ZIP_STORED)
-        wheel.writestr(f"vllm-{version}.dist-info/METADATA", f"Name: vllm\nVersion: {version}\n")
+        info = f"vllm-{version}.dist-info"
+        wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: vllm\nVersion: {version}\n")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: false\n")
+        wheel.writestr(f"{info}/RECORD", "".join(f"{name},,\n" for name in [*wheel.namelist(), f"{info}/RECORD"]))
     return path
 
 

@@ -1,22 +1,25 @@
-"""vLLM's Python files out of a wheel or an sdist, within limits."""
+"""vLLM's Python files out of a wheel or an sdist, within limits. Of a zip, only their byte ranges are read."""
 
 import hashlib
 import io
 import re
 import tarfile
+import threading
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Container, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import IO
 
 from mlu_patcher.errors import PatchError
+from mlu_patcher.source import pack
 from mlu_patcher.source.cache import fingerprint
-from mlu_patcher.source.fetch import limits
-from mlu_patcher.source.fetch.limits import check_limits, package_path
-from mlu_patcher.source.fetch.progress import Progress, no_progress
-from mlu_patcher.source.fetch.ranges import RangeFile, ReadRange, fetching, plan_runs
-from mlu_patcher.source.pack import Contents, deflate
+from mlu_patcher.source.pack import Contents, Progress, check_limits, deflate, no_progress, package_path
+from mlu_patcher.source.trees import Folder
 
 # A tar file has no directory, so even the entries that we do not keep must be unpacked to get past them.
 MAX_UNPACKED_BYTES = 4 << 30
@@ -26,19 +29,127 @@ _VERSIONED_FOLDER = re.compile(r"vllm-(\d[^-/]*?)(\.dist-info|\.data)?/", re.IGN
 # `zipfile` raises RuntimeError for a member that claims to be encrypted, or to need a feature that it lacks.
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, OSError, ValueError, RuntimeError)
 
+MAX_DIRECTORY_BYTES = 64 << 20
+_TAIL_BYTES = 66 << 10  # A zip's end record, with the longest comment that it can have.
+_LARGEST_HEADER = 132 << 10  # A member's header, with the longest name and extra field.
+_LARGEST_GAP = 64 << 10  # Cheaper to download than to ask twice.
+_LARGEST_RUN = 4 << 20
 
-def read_verified(stream: IO[bytes], name: str, digest: str | None) -> Contents:
-    """Read a whole file, if it has the hash that its index states."""
-    if digest:
-        algorithm, _, stated = digest.partition(":")
-        actual = hashlib.new(algorithm, usedforsecurity=False)
-        stream.seek(0)
-        while chunk := stream.read(1 << 20):
-            actual.update(chunk)
-        if actual.hexdigest() != stated:
-            raise PatchError(f"{name} is damaged or truncated: its {algorithm} hash is not the one in the index")
+ReadRange = Callable[[int, int], bytes]
+
+
+@dataclass
+class Run:
+    """Members that lie close enough together to be fetched in one request."""
+
+    start: int
+    end: int
+    members: list[zipfile.ZipInfo]
+
+    def can_take(self, start: int, end: int) -> bool:
+        return start - self.end <= _LARGEST_GAP and end - self.start <= _LARGEST_RUN
+
+
+def plan_runs(archive: zipfile.ZipFile, wanted: Container[zipfile.ZipInfo]) -> list[Run]:
+    """A few byte ranges that hold the wanted members, in the order of the file."""
+    members = sorted(archive.infolist(), key=lambda member: member.header_offset)
+    # The directory does not say how long a member's header is, so a member is taken to end where the next starts.
+    next_starts = [member.header_offset for member in members[1:]] + [archive.start_dir]
+    runs: list[Run] = []
+    for member, next_start in zip(members, next_starts, strict=False):
+        if member not in wanted:
+            continue
+        start = member.header_offset
+        end = min(next_start, start + _LARGEST_HEADER + member.compress_size)
+        if runs and runs[-1].can_take(start, end):
+            runs[-1].members.append(member)
+            runs[-1].end = end
+        else:
+            runs.append(Run(start, end, [member]))
+    return runs
+
+
+@contextmanager
+def fetching(runs: list[Run], read: ReadRange, threads: int) -> Iterator[Iterator[bytes]]:
+    """Gives the bytes of each run in turn. Python's own pool would make Ctrl-C wait for a stalled server."""
+    results: deque[Future[bytes]] = deque(Future() for _ in runs)
+    waiting = deque(zip(runs, results, strict=True))
+
+    def work() -> None:
+        with suppress(IndexError):  # Nothing is waiting any more.
+            while True:
+                run, result = waiting.popleft()
+                try:
+                    result.set_result(read(run.start, run.end))
+                except BaseException as error:
+                    result.set_exception(error)
+
+    try:
+        for _ in range(threads):
+            threading.Thread(target=work, daemon=True).start()
+        yield (results.popleft().result() for _ in runs)
+    finally:
+        waiting.clear()
+
+
+class RangeFile(io.BytesIO):
+    """A file for `zipfile` to read, of which only one range is in memory.
+
+    At first that is the tail, and the rest of the directory is fetched on demand. After `serve`, nothing is fetched.
+    """
+
+    def __init__(self, fetch: ReadRange, size: int) -> None:
+        super().__init__()
+        self._fetch: ReadRange | None = fetch
+        self._size = size
+        self._position = 0
+        self._held_start = max(0, size - _TAIL_BYTES)
+        self._held = fetch(self._held_start, size) if size else b""
+
+    def serve(self, start: int, data: bytes) -> None:
+        """Answer reads from these bytes alone, so that a damaged member cannot cause more requests."""
+        self._fetch = None
+        self._held_start = start
+        self._held = data
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}
+        self._position = max(0, origins[whence] + offset)
+        return self._position
+
+    def read(self, size: int | None = -1) -> bytes:
+        start = self._position
+        end = self._size if size is None or size < 0 else min(self._size, start + size)
+        if end - start > MAX_DIRECTORY_BYTES:
+            raise zipfile.BadZipFile("its directory is larger than 64 MiB")
+        data = self._held[max(0, start - self._held_start) : max(0, end - self._held_start)]
+        if start < (gap_end := min(end, self._held_start)):
+            if self._fetch is None:
+                raise zipfile.BadZipFile("a member is not where its directory says")
+            data = self._fetch(start, gap_end) + data
+        self._position += len(data)
+        return data
+
+
+def has_digest(stream: IO[bytes], digest: str) -> bool:
+    """Whether the whole file has this hash, such as `sha256:0a1b...`."""
+    algorithm, _, stated = digest.partition(":")
+    actual = hashlib.new(algorithm, usedforsecurity=False)
     stream.seek(0)
-    return read_archive(stream, name)
+    while chunk := stream.read(1 << 20):
+        actual.update(chunk)
+    return actual.hexdigest() == stated
+
+
+def read_installed(folder: Path, name: str) -> Contents:
+    """Read a wheel that an installer has unpacked into `folder`."""
+    package = Folder(folder / "vllm")
+    check_limits(name, [(path, package.file(path).stat().st_size) for path in package.paths if path.endswith(".py")])
+    deflated = {path: deflate(package.read(path)) for path in package.paths}
+    return _contents(deflated, name, [f"{entry.name}/" for entry in folder.iterdir()])
 
 
 def read_archive(stream: IO[bytes], name: str) -> Contents:
@@ -122,7 +233,7 @@ def _read_tar(stream: IO[bytes], name: str) -> Contents:
                 continue
             check_limits(name, [(member.name, member.size)])
             source_bytes += member.size
-            if source_bytes > limits.MAX_SOURCE_BYTES:
+            if source_bytes > pack.MAX_SOURCE_BYTES:
                 raise PatchError(f"{name} is past the limit of 512 MiB of source")
             content = archive.extractfile(member)
             deflated[path] = deflate(content.read() if content else b"")

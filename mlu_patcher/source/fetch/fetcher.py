@@ -1,210 +1,271 @@
-"""Releases from the user's indexes, by way of the cache."""
+"""Releases from the user's indexes, by way of their installer and the cache."""
 
-from collections.abc import Callable
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from mlu_patcher.cache_entries import CacheEntry, code_stamp
+from mlu_patcher.cache_folder import RELEASES, cache_folder
 from mlu_patcher.errors import PatchError
 from mlu_patcher.files import is_public
-from mlu_patcher.manifest.versions import parse_version
-from mlu_patcher.source.cache import Entry, fingerprint
-from mlu_patcher.source.fetch import choice
-from mlu_patcher.source.fetch.cached import CachedReleases, Found
-from mlu_patcher.source.fetch.choice import Offer
-from mlu_patcher.source.fetch.failures import Unreachable
-from mlu_patcher.source.fetch.fit import misfit
-from mlu_patcher.source.fetch.index import Index
-from mlu_patcher.source.fetch.progress import Progress
-from mlu_patcher.source.fetch.settings.followed import doubts, read_installers
-from mlu_patcher.source.fetch.settings.uv_lock import locked_releases, locks_another_file
-from mlu_patcher.source.fetch.urls import local_path
-from mlu_patcher.source.pack import Contents, Pack, file_stamp
-from mlu_patcher.source.trees import Provenance
+from mlu_patcher.manifest.versions import admits, parse_version
+from mlu_patcher.source.cache import fingerprint
+from mlu_patcher.source.fetch.installers import VARIABLE, Installer, InstallerFailed, Wheel, installer_in_use
+from mlu_patcher.source.pack import Pack, Progress
+from mlu_patcher.source.trees import Provenance, stamp_of
+
+ANSWER_SECONDS = 600
+_INDEX_VARIABLE = re.compile(rf"(PIP|UV)_.*|{VARIABLE}")
+_OTHER_VARIABLE = re.compile(r"(?i)(XDG_CONFIG|SSL)_.*|.*_(PROXY|BUNDLE)|HOME|PATH|NETRC|VIRTUAL_ENV|CONDA_PREFIX")
+
+
+class Found(NamedTuple):
+    """A release, and the function that downloads it or takes it from the cache."""
+
+    version: Version
+    open: Callable[[], Pack]
+
+
+class _Choice(NamedTuple):
+    """What is remembered of an installer's choice. It has no address."""
+
+    pack: str  # Below the cache's folder of releases.
+    installer: str
+    warnings: Sequence[str]
+    local_file: str | None
+    local_stamp: str | None
+
+    @property
+    def path(self) -> Path:
+        return Path(cache_folder(), RELEASES, self.pack)
+
+
+class Answers:
+    """What the installer last said, with these variables and in this folder."""
+
+    def __init__(self) -> None:
+        self._key = [os.getcwd(), *_variables(_INDEX_VARIABLE)]
+        self._settings = fingerprint(sys.executable, *_variables(_OTHER_VARIABLE), *map(_stamp, _settings_files()))
+
+    def recent(self, question: str) -> Any:
+        """None unless the answer is young and the settings are as they were."""
+        if stored := self._entry(question).read():
+            given_at, settings, answer = json.loads(stored)
+            if 0 <= time.time() - given_at < ANSWER_SECONDS and settings == self._settings:
+                return answer
+        return None
+
+    def last(self, question: str) -> Any:
+        """The answer however old it is, or None."""
+        stored = self._entry(question).read()
+        return json.loads(stored)[2] if stored else None
+
+    def write(self, question: str, answer: object) -> None:
+        self._entry(question).write(json.dumps([time.time(), self._settings, answer]).encode())
+
+    def _entry(self, question: str) -> CacheEntry:
+        path = f"{cache_folder()}/{RELEASES}/answers/{fingerprint(question, *self._key)}"
+        return CacheEntry(path, code_stamp())
 
 
 class Fetcher:
-    """A cached release is used only if it is of the very file that the installer would take now, or if offline."""
+    """A cached release is used only if it is of the very file that the installer chose, or if offline."""
 
     def __init__(self, offline: bool, progress: Progress, warn: Callable[[str], None]) -> None:
         self._offline = offline
         self._progress = progress
         self._show_warning = warn
         self._warnings: set[str] = set()
-        self._installers = read_installers(self._warn)
-        self._cache = CachedReleases(self._installers[0].sources, offline)
-        self._index: Index | None = None
-        self._is_cut_off = False
+        self._answers = Answers()
+        self._installer_warnings: list[str] = []  # About which of the two is asked. Each choice repeats them.
+        self._has_failed = False
 
     def release(self, version: Version) -> Found:
-        """What `vllm==version` gives."""
-        cached = self._cache.build_of(version)
+        """What `vllm==version` gives, which may be a local build such as 0.11.2+cpu."""
+        last = self._last_release(version)
         if self._offline:
-            if cached is None:
+            builds = [found for found in _every_cached() if SpecifierSet(f"=={version}").contains(found.version, True)]
+            if not (last or builds):
                 raise PatchError(f"vLLM {version} is not in the cache: run once without --offline")
-            return cached
-        if cached and self._is_index_unreachable(cached):
-            self._warn("the cached vLLM is used and may be out of date, since its index cannot be reached")
-            return cached
-        offer = self._index_in_use().offer_for(version)
-        self._cache.note_choice(version, offer.version)
-        return self._found(offer)
+            return last or builds[-1]
+        if last and self._has_failed:
+            return last
+        try:
+            return self._chosen(f"=={version}")
+        except InstallerFailed as failure:
+            if last is None:
+                raise
+            self._has_failed = True  # Its retries take long, so it is not asked again for what is cached.
+            self._warn(f"{failure}\nSo the cached vLLM is used, and may be out of date.")
+            return last
 
     def past_release(self, version: Version) -> Found:
         """One that patches were written against. It stays of use after its index has dropped it."""
         try:
             return self.release(version)
         except PatchError as error:
-            if not (cached := self._cache.build_of(version)):
+            if not (last := self._last_release(version)):
                 raise
-            self._warn(f"{error}\nSo the cached vLLM {cached.version} stands for `based_on`.")
-            return cached
+            self._warn(f"{error}\nSo the cached vLLM {last.version} stands for `based_on`.")
+            return last
 
-    def releases(self, admits: Callable[[Version], bool]) -> list[Found]:
-        """Each version and each local build, oldest first, but for yanked ones."""
-        if self._offline:
-            return [found for found in self._cache.every() if admits(found.version)]
-        by_version: dict[Version, list[Offer]] = {}
-        for offer in self._unyanked(admits):
-            by_version.setdefault(offer.version, []).append(offer)
-        installer = self._index_in_use().installer
-        return [self._found(choice.best(by_version[version], installer)) for version in sorted(by_version)]
+    def releases(self, guard: SpecifierSet) -> list[Found]:
+        """Each version and each local build, oldest first, but for yanked ones. Pre-releases only if one is named."""
+        prereleases = bool(guard.prereleases)
+        found = _every_cached() if self._offline else map(self._build, self._listed(_bounds(guard), prereleases))
+        return [one for one in found if admits(guard, one.version) and (prereleases or not one.version.is_prerelease)]
 
-    def newest(self, admits: Callable[[Version], bool]) -> Found | None:
-        """What `vllm` gives. Pre-releases count only if there is nothing else, or the settings ask for them."""
+    def newest(self, guards: Sequence[Sequence[SpecifierSet]]) -> Found | None:
+        """The newest release that passes all the guards of some one group. Failing that, what `vllm` gives."""
+
+        def is_wanted(version: Version) -> bool:
+            return any(all(admits(guard, version) for guard in group) for group in guards)
+
         if self._offline:
-            cached = self.releases(lambda _: True)
+            cached = _every_cached()
             finals = [one for one in cached if not one.version.is_prerelease] or cached
-            return next((one for one in reversed(finals) if admits(one.version)), None)
-        offers, installer = self._unyanked(lambda _: True), self._index_in_use().installer
-        if not installer.takes_prereleases:
-            offers = choice.without_needless_prereleases(offers, installer)
-        if not (offers := [offer for offer in offers if admits(offer.version)]):
-            return None
-        chosen, latest = choice.best(offers, installer), max(offers, key=lambda offer: offer.version)
-        if latest.version > chosen.version:
-            self._warn(f"vLLM {latest.version} is on offer, but here {installer.name} would take {chosen.version}")
-        return self._found(chosen)
+            return next(reversed([one for one in finals if is_wanted(one.version)] or finals), None)
+        question = f"the newest for {sorted({str(sorted(map(str, group))) for group in guards})}"
+        if (answer := self._answers.recent(question)) is None:
+            listed = self._installer.versions("", prereleases=False) if guards else ()
+            answer = next((str(version) for version in listed if is_wanted(version)), "")
+            self._answers.write(question, answer)
+        return self._build(Version(answer)) if answer else self._chosen("")
 
-    def warn_of_a_lock(self, version: Version) -> None:
-        """For a release that the user did not name."""
-        lock = self._installers[0].lock_file
-        locked = locked_releases(lock) if lock else []
-        if locked and version.public not in locked:
-            self._warn(f"{lock} has vLLM {locked[0]}, but {version} is used: to use that, give `--vllm {locked[0]}`")
-
-    def published(self, *, may_ask: bool) -> list[Version] | None:
-        """Every release but the pre-releases, as the index lists them or last did. None if that is not known."""
-        listing = Entry("published", self._cache.folder.name)
-        if may_ask and not self._offline and not self._is_cut_off:
+    def published(self, guard: SpecifierSet, *, may_ask: bool) -> list[Version] | None:
+        """Its releases but the pre-releases, as the installer lists them or last did. None if that is not known."""
+        bounds = _bounds(guard)
+        if may_ask and not self._offline and not self._has_failed:
             with suppress(PatchError):
-                listed = sorted({one.version for one in self._index_in_use().offers() if not one.version.is_prerelease})
-                listing.write(list(map(str, listed)))
-                return listed or None
-        with suppress(LookupError):
-            return list(map(Version, listing.read())) or None
-        return None
+                return self._listed(bounds, prereleases=False) or None
+        return sorted(map(Version, self._answers.last(_listing_question(bounds, False)) or ())) or None
 
-    def _warn(self, message: str) -> None:
-        if message not in self._warnings:
-            self._warnings.add(message)
-            self._show_warning(message)
+    @cached_property
+    def _installer(self) -> Installer:
+        installer = installer_in_use(self._installer_warnings.append)
+        self._warn(*self._installer_warnings)
+        return installer
 
-    def _index_in_use(self, *, patient: bool = True) -> Index:
-        """The followed installer's indexes. If they give no vLLM at all, the other's, where it has any."""
-        if self._index:
-            return self._index
-        for doubt in doubts(self._installers):
-            self._warn(doubt)
-        first, *others = (Index(installer, self._warn) for installer in self._installers)
-        try:
-            first.offers(patient=patient)
-            self._index = first
-        except PatchError as error:
-            if isinstance(error, Unreachable) or not (others and _has_vllm_of_its_own(others[0])):
-                raise
-            self._warn(f"{error}\nSo {others[0].installer.name}'s settings are followed instead.")
-            self._index = others[0]
-        return self._index
+    def _warn(self, *messages: str) -> None:
+        for message in messages:
+            if message not in self._warnings:
+                self._warnings.add(message)
+                self._show_warning(message)
 
-    def _is_index_unreachable(self, cached: Found) -> bool:
-        """Whether the index that it came from, or one that the installer cannot do without, gives no answer."""
-        if not (self._index or self._is_cut_off):
-            try:
-                self._index_in_use(patient=False)
-            except Unreachable as error:
-                self._warn(str(error))
-                self._is_cut_off = True
-        if self._index is None:
-            return True
-        if not self._index.unreachable:
-            return False
-        provenance = cached.open().provenance
-        return provenance is None or provenance.index_label in self._index.unreachable
+    def _listed(self, bounds: str, prereleases: bool) -> list[Version]:
+        question = _listing_question(bounds, prereleases)
+        if not (answer := self._answers.recent(question)):
+            answer = list(map(str, self._installer.versions(bounds, prereleases=prereleases)))
+            self._answers.write(question, answer)
+        return sorted(map(Version, answer))
 
-    def _unyanked(self, admits: Callable[[Version], bool]) -> list[Offer]:
-        return [offer for offer in self._index_in_use().offers() if not offer.link.yanked and admits(offer.version)]
+    def _build(self, version: Version) -> Found:
+        """That very build. The installer is asked for its file only when it is opened."""
+        return Found(version, lambda: self._chosen(f"==={version}").open())
 
-    def _found(self, offer: Offer) -> Found:
-        return Found(offer.version, lambda: self._open(offer))
+    def _chosen(self, specifier: str) -> Found:
+        if answer := self._answers.recent(specifier):
+            choice = _Choice(*answer)
+            if choice.local_stamp == _local_stamp(choice.local_file) and (pack := self._open(choice)):
+                return Found(Version(choice.path.stem), lambda: pack)
+        wheel = self._installer.choose(specifier)
+        return Found(wheel.version, lambda: self._fetch(wheel))
 
-    def _open(self, offer: Offer) -> Pack:
-        link, installer = offer.link, self._index_in_use().installer
-        if link.yanked:
-            self._warn(f"vLLM {offer.version} is yanked")
-        if reason := misfit(link, installer):
-            self._warn(f"{installer.name} would not install {link.filename} here: {reason}")
-        if (lock := installer.lock_file) and locks_another_file(lock, offer.version, link.filename, link.digest):
-            self._warn(f"{lock} is not honoured, and `uv sync` would install another file than {link.filename}")
-        stamp = self._stamp(offer)
-        provenance = Provenance(link.filename, offer.source.label, link.digest, installer.name)
-        path = self._cache.path_of(offer.version)
-        is_shared = _is_open_to_all(offer)
-        pack = Pack.open(path, is_shared=is_shared)
-        if not (pack and stamp and pack.stamp == stamp):
-            contents = self._download(offer)._replace(provenance=provenance, stamp=stamp)
-            pack = Pack.create(path, contents, is_shared=is_shared)
-        if link.is_wheel and parse_version(pack.version) not in (None, offer.version):
-            self._warn(f"{link.filename} holds vLLM {pack.version}, so {installer.name} may refuse it or take another")
-        pack.provenance = provenance
+    def _open(self, choice: _Choice) -> Pack | None:
+        pack = Pack.open(choice.path, is_shared=bool(choice.local_file and is_public(choice.local_file)))
+        if pack and pack.provenance:
+            pack.provenance = pack.provenance._replace(installer=choice.installer)
+            self._warn(*choice.warnings)
         return pack
 
-    def _stamp(self, offer: Offer) -> str | None:
-        """Changes when the file does. None if only downloading it would tell."""
-        link = offer.link
-        if local := local_path(link.url):
-            stamp: str | None = f"{file_stamp(local)} {link.digest}"
-        elif link.digest:
-            stamp = link.digest
-        else:
-            from mlu_patcher.source.fetch.downloads import RemoteFile
+    def _fetch(self, wheel: Wheel) -> Pack:
+        from mlu_patcher.source.fetch.downloads import WheelSource  # Slow to import, and a repeat needs none of it.
 
-            stamp = RemoteFile(link, self._index_in_use().client).stamp()
-        return stamp and fingerprint(link.filename, offer.source.label, stamp)
+        source, name = WheelSource(wheel, self._installer, self._progress, self._warn), self._installer.name
+        local_stamp = _local_stamp(source.local_file)
+        is_shared = bool(source.local_file and is_public(source.local_file))  # Any server may be a private one.
+        relative = f"{fingerprint(source.label, wheel.filename, source.stamp())[:12]}/{wheel.version}.pack"
+        provenance = Provenance(wheel.filename, source.label, wheel.digest)
+        path = Path(cache_folder(), RELEASES, relative)
+        pack = Pack.open(path, is_shared=is_shared) or Pack.create(
+            path, source.contents._replace(provenance=provenance), is_shared=is_shared
+        )
+        if parse_version(pack.version) not in (None, wheel.version):
+            raise PatchError(f"{wheel.filename} holds vLLM {pack.version}, so an installer would refuse it")
+        pack.provenance = provenance._replace(installer=name)
+        self._warn(*wheel.warnings)
+        warnings = [*self._installer_warnings, *wheel.warnings]
+        self._answers.write(wheel.specifier, _Choice(relative, name, warnings, source.local_file, local_stamp))
+        return pack
 
-    def _download(self, offer: Offer) -> Contents:
-        # Slow to import, and a cached release needs none of it.
-        from mlu_patcher.source.fetch.archives import read_verified
-        from mlu_patcher.source.fetch.downloads import RemoteFile
-
-        link = offer.link
-        if local := local_path(link.url):
-            with local.open("rb") as stream:
-                return read_verified(stream, link.filename, link.digest)
-        return RemoteFile(link, self._index_in_use().client).download(self._progress, self._warn)
-
-
-def _is_open_to_all(offer: Offer) -> bool:
-    """Any index but the default one may be private, by a login, a certificate or just an address that few know."""
-    local = local_path(offer.link.url)
-    return is_public(local) if local else not offer.source.url
+    def _last_release(self, version: Version) -> Found | None:
+        """The installer's last choice for that number, or else that very build, if it is still in the cache."""
+        answer = self._answers.last(f"=={version}") or self._answers.last(f"==={version}")
+        return _cached(path) if answer and (path := _Choice(*answer).path).is_file() else None
 
 
-def _has_vllm_of_its_own(index: Index) -> bool:
-    """The default index does not count: a private index that fails must not lead to the public vLLM."""
-    try:
-        installer = index.installer
-        has_sources = any(source.url for source in installer.sources)
-        return has_sources and all(offer.source.url for offer in index.offers())
-    except PatchError:
-        return False
+def _every_cached() -> list[Found]:
+    """Oldest first. Of one version's packs, from whichever index, the last that was written."""
+    paths = [path for path in Path(cache_folder(), RELEASES).glob("*/*.pack") if os.access(path, os.R_OK)]
+    newest = {version: path for path in sorted(paths, key=os.path.getmtime) if (version := parse_version(path.stem))}
+    return [_cached(newest[version]) for version in sorted(newest)]
+
+
+def _cached(path: Path) -> Found:
+    def open_pack() -> Pack:
+        if pack := Pack.open(path):
+            return pack
+        raise PatchError(f"vLLM {path.stem} is damaged in the cache, or in an old format: run once with its index")
+
+    return Found(Version(path.stem), open_pack)
+
+
+def _listing_question(bounds: str, prereleases: bool) -> str:
+    return f"the releases in `{bounds}`, {'with' if prereleases else 'without'} pre-releases"
+
+
+def _bounds(guard: SpecifierSet) -> str:
+    """A specifier that covers the guard. To a guard, 0.8.5.post1 is 0.8.5, and to an installer it is above it."""
+    clauses = []
+    for clause in guard:
+        if clause.operator == "<=":
+            clauses.append(f"<{Version(clause.version).base_version}.0.0.1")
+        elif clause.operator in (">=", ">", "<", "~=") or clause.version.endswith("*"):
+            clauses.append(str(clause))
+    return ",".join(sorted(clauses))
+
+
+def _variables(pattern: re.Pattern[str]) -> list[str]:
+    return sorted(f"{name}={value}" for name, value in os.environ.items() if pattern.fullmatch(name))
+
+
+def _settings_files() -> Iterator[str | Path]:
+    """The usual files of settings, and local find-links. They are never read: a change only makes us ask again."""
+    for name in ("PIP_CONFIG_FILE", "UV_CONFIG_FILE", "PIP_FIND_LINKS", "UV_FIND_LINKS"):
+        yield from re.split(r"[\s,]+", os.environ.get(name, ""))
+    for folder in (os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "/etc/xdg", "/etc"):
+        yield from (f"{folder}/pip/pip.conf", f"{folder}/uv/uv.toml")
+    yield from ("/etc/pip.conf", os.path.expanduser("~/.pip/pip.conf"), f"{sys.prefix}/pip.conf")
+    for project in (Path.cwd(), *Path.cwd().parents):
+        yield from (project / name for name in ("uv.toml", "pyproject.toml", "uv.lock"))
+
+
+def _stamp(path: str | Path) -> str:
+    with suppress(OSError):
+        return stamp_of(path)
+    return ""
+
+
+def _local_stamp(file: str | None) -> str | None:
+    """Changes when the wheel does, or when another is put beside it."""
+    return file and f"{_stamp(file)} {_stamp(os.path.dirname(file))}"

@@ -10,8 +10,7 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from mlu_patcher.errors import PatchError
-from mlu_patcher.source.fetch.limits import check_limits, package_path
-from mlu_patcher.source.pack import deflate
+from mlu_patcher.source.pack import check_limits, deflate, package_path
 
 
 class _Blob(NamedTuple):

@@ -1,1 +1,0 @@
-"""What pip and uv are set to do on this machine."""
