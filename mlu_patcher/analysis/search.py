@@ -40,7 +40,7 @@ class Catalog:
 
     def files_defining(self, name: str) -> list[tuple[str, tuple[str, ...]]]:
         """Each file, with the path of the definition in it."""
-        return [(file, (cls, name) if cls else (name,)) for file, cls in self._homes.get(name, ())]
+        return [(file, (cls, name) if cls else (name,)) for file, cls in self._definitions.get(name, ())]
 
     def classes(self) -> Iterator[tuple[str, str]]:
         """The file and name of each top-level class."""
@@ -72,14 +72,14 @@ class Catalog:
         return remember(("catalog", self.tree.identity), self._scan)  # type: ignore[no-any-return]
 
     @cached_property
-    def _homes(self) -> dict[str, list[tuple[str, str]]]:
-        homes = defaultdict(list)
+    def _definitions(self) -> dict[str, list[tuple[str, str]]]:
+        definitions = defaultdict(list)
         for file, classes in self._files.items():
             for cls, (_, members) in classes.items():
-                home = (file, cls)
+                place = (file, cls)
                 for name in set(members.split()):
-                    homes[name].append(home)
-        return homes
+                    definitions[name].append(place)
+        return definitions
 
     @cached_property
     def _children(self) -> dict[str, list[tuple[str, str]]]:

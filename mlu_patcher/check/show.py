@@ -1,4 +1,4 @@
-"""A target's source as it will run with a subject's patches."""
+"""A target's source as it will run with a project's patches."""
 
 import ast
 from collections.abc import Iterator

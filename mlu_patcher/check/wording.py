@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from mlu_patcher.analysis.members import signature_for_callers
+from mlu_patcher.analysis.moves import certain_move
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.project_on_release import ProjectOnRelease
 from mlu_patcher.analysis.upgrade import Upgrade
@@ -10,7 +11,6 @@ from mlu_patcher.check.findings import Finding
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.problems import Location
 from mlu_patcher.pycode.signatures import Signature
-from mlu_patcher.pycode.syntax import last_name
 
 _MOST_PARAMETERS = 8
 
@@ -24,14 +24,14 @@ def short(target: Target | Symbol) -> str:
 
 
 def import_missing(upgrade: Upgrade, wanted: Target, where: Location) -> Finding:
-    resolver, homes = upgrade.new.resolver, tuple(map(str, upgrade.new.likely_moves(wanted)))
+    resolver, places = upgrade.new.resolver, tuple(map(str, upgrade.new.likely_moves(wanted)))
     has_module = resolver.module(wanted.module).state != "missing"
     reason = resolver.resolve(wanted.module, wanted.path).reason
     return Finding(
         "import-missing",
         f"`{wanted}` does not exist" + ("" if has_module or wanted.is_module else f": {reason}"),
-        moved_to(wanted, homes),
-        suggestions=homes,
+        _moved_to(upgrade, wanted, places),
+        suggestions=places,
         location=where,
         name=str(wanted),
         cause=absence(upgrade, wanted if has_module else Target(wanted.module, ())),
@@ -41,12 +41,12 @@ def import_missing(upgrade: Upgrade, wanted: Target, where: Location) -> Finding
 
 def attribute_missing(upgrade: Upgrade, wanted: Target, where: Location, *, is_write: bool = False) -> Finding:
     owner = ".".join(wanted.path[:-1]) or wanted.module
-    homes = tuple(map(str, upgrade.new.likely_moves(wanted))) if _is_by_name(upgrade, wanted) else ()
+    places = tuple(map(str, upgrade.new.likely_moves(wanted))) if _is_by_name(upgrade, wanted) else ()
     finding = Finding(
         "attribute-missing",
         f"`{owner}` has no attribute `{wanted.name}`",
-        moved_to(wanted, homes),
-        suggestions=homes,
+        _moved_to(upgrade, wanted, places),
+        suggestions=places,
         location=where,
         name=str(wanted),
         cause=absence(upgrade, wanted),
@@ -56,7 +56,7 @@ def attribute_missing(upgrade: Upgrade, wanted: Target, where: Location, *, is_w
 
 
 def _is_by_name(upgrade: Upgrade, wanted: Target) -> bool:
-    """What only instances have cannot be traced, and a member's namesake in another class is no evidence."""
+    """What only instances have cannot be traced, and a member of that name in another class is no evidence."""
     if len(wanted.path) == 1 or upgrade.old is None:
         return len(wanted.path) == 1
     return upgrade.old.release.target(wanted).state == "present"
@@ -69,11 +69,11 @@ def absence(upgrade: Upgrade, wanted: Target) -> str:
     return f"there is no `{wanted}`"
 
 
-def moved_to(wanted: Target, homes: Sequence[str]) -> str:
-    if not homes:
+def _moved_to(upgrade: Upgrade, wanted: Target, places: Sequence[str]) -> str:
+    if not places:
         return ""
-    is_sure = len(homes) == 1 and last_name(homes[0]) == last_name(str(wanted))
-    return f"it is now `{homes[0]}`" if is_sure else f"it may now be `{homes[0]}`"
+    is_certain = upgrade.old and certain_move(wanted, upgrade.old.release, upgrade.new.release)
+    return f"it is now `{places[0]}`" if is_certain else f"it may now be `{places[0]}`"
 
 
 def call_mismatch(

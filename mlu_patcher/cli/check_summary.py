@@ -52,7 +52,7 @@ class Cause:
         if self.patches:
             yield "reached by", listed((patch.id for patch in self.patches), 3)
         if finding.code == "import-missing" and len({one.name for one in self.places.values()}) > 1:
-            yield from self._new_homes()
+            yield from self._moves()
         else:
             yield from (("help", text) for text in dict.fromkeys(one.help for one in self.places.values()) if text)
             yield from (("or", other) for other in finding.suggestions[1:])
@@ -73,7 +73,7 @@ class Cause:
             return particular
         return f"{finding.severity}: {particular}" if particular else finding.severity
 
-    def _new_homes(self) -> Iterator[tuple[str, str]]:
+    def _moves(self) -> Iterator[tuple[str, str]]:
         """For the names of a module that is gone."""
         names: dict[str, dict[str, None]] = {}
         for finding in self.places.values():
@@ -83,7 +83,7 @@ class Cause:
             names.setdefault(module, {})[label] = None
         for module, moved in sorted(names.items(), key=lambda item: not item[0]):
             every = listed(moved, len(moved))
-            yield ("help", f"`{module}` now has {every}") if module else ("no new home is known for", every)
+            yield ("help", f"`{module}` now has {every}") if module else ("no new place is known for", every)
 
 
 def causes(report: CheckReport) -> list[Cause]:

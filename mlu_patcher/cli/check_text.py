@@ -51,12 +51,14 @@ def _matrix(report: CheckReport) -> Iterator[str]:
     entries = []
     for index, ((name, statuses, _), row) in enumerate(zip(rows, cells, strict=True)):
         worst = min(statuses, key=_WORST_FIRST.index)
-        entries.append(Entry(coloured(worst), plain(name), [_fates(index, report), f"widest clean guard: {row[-1]}"]))
+        entries.append(
+            Entry(coloured(worst), plain(name), [_statuses_in_words(index, report), f"widest clean guard: {row[-1]}"])
+        )
     yield from table([titles, *cells], entries)
     yield from (Paragraph(f"{mark} {guard}", len(mark) + 1) for guard, mark in footnotes.items())
 
 
-def _fates(index: int, report: CheckReport) -> str:
+def _statuses_in_words(index: int, report: CheckReport) -> str:
     """One patch's row in words, such as "ok on 0.11.0 to 0.13.0; error on 0.14.0"."""
     positions: dict[str, list[int]] = {}
     for position, release in enumerate(report.results):

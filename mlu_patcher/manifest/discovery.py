@@ -7,12 +7,11 @@ from pathlib import Path
 
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.locate import find_module
-from mlu_patcher.manifest.patch import MLU_FOLDERS, PatchSet
+from mlu_patcher.manifest.patch import MLU_FOLDERS, OWN_PACKAGE, PatchSet
 
 ENTRY_POINT_GROUP = "mlu_patcher.patches"
 SHIPPED_SETS = ("core", "mlu")
 SUFFIXES = (".yaml", ".yml")
-_PACKAGE = Path(__file__).resolve().parent.parent
 
 
 class NoManifest(PatchError):
@@ -45,7 +44,7 @@ def discover(disabled: frozenset[str] = frozenset()) -> list[PatchSet]:
 def shipped_sets() -> Iterator[PatchSet]:
     """The framework's own set, and the MLU set, which a wheel and a checkout keep in different places."""
     in_wheel, in_checkout = MLU_FOLDERS
-    folders = (_PACKAGE / "_core", in_wheel if in_wheel.is_dir() else in_checkout)
+    folders = (OWN_PACKAGE / "_core", in_wheel if in_wheel.is_dir() else in_checkout)
     for name, folder in zip(SHIPPED_SETS, folders, strict=True):
         yield PatchSet(name, folder, manifests_in(folder))
 

@@ -142,7 +142,7 @@ def original_kept_in(holder: str) -> Objection:
     return _no_effect(message, "use `action: wrap`, which is handed the original")
 
 
-def buried(name: str, by: str) -> Objection:
+def hidden_edit(name: str, by: str) -> Objection:
     message = f"an edit changes `{name}`, which `{by}` replaces"
     return _no_effect(
         message, "make that change in the replacement, or say `ignore: [no-effect]` if it calls the original"

@@ -17,8 +17,8 @@ from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.problems import Location, Problem
 from mlu_patcher.manifest.versions import admits, end_before, parse_guard, parse_version
 
-_PACKAGE = Path(__file__).resolve().parent.parent
-MLU_FOLDERS = (_PACKAGE / "_mlu", _PACKAGE.parent / "patches")  # In a wheel, and in a checkout.
+OWN_PACKAGE = Path(__file__).resolve().parent.parent
+MLU_FOLDERS = (OWN_PACKAGE / "_mlu", OWN_PACKAGE.parent / "patches")  # In a wheel, and in a checkout.
 _MLU_MANIFESTS = {folder / name for folder in MLU_FOLDERS for name in ("config.yaml", "device.yaml")}
 
 

@@ -99,9 +99,9 @@ class Relations:
             beneath = claims[key(patch)]
             found = {conflict.earlier: conflict for conflict in _conflicts_on_target(beneath, patch)}
             if patch.is_variant:
-                namesakes = variants[variant_group(patch)]
-                found.update({other: Conflict(other, patch, "id") for other in namesakes})
-                namesakes.append(patch)
+                same_id = variants[variant_group(patch)]
+                found.update({other: Conflict(other, patch, "id") for other in same_id})
+                same_id.append(patch)
             if patch.action.installs or patch.action.edits_source:
                 beneath.append(patch)
             for earlier, conflict in found.items():

@@ -91,12 +91,12 @@ class _Journal(NamedTuple):
 
     def as_bytes(self) -> bytes:
         """One line. Paths are relative, since the next command may see the project under another name."""
-        home = self.file.parent
+        base = self.file.parent
         steps = []
         for step in self.steps:
             old = None if step.old is None else base64.b64encode(step.old).decode()
-            steps.append([os.path.relpath(step.path, home), old, step.new_digest, step.mode, step.owner])
-        folders = [os.path.relpath(folder, home) for folder in self.new_folders]
+            steps.append([os.path.relpath(step.path, base), old, step.new_digest, step.mode, step.owner])
+        folders = [os.path.relpath(folder, base) for folder in self.new_folders]
         return json.dumps({"steps": steps, "new_folders": folders}).encode() + b"\n"
 
 
@@ -105,7 +105,7 @@ def write_together(files: Mapping[Path, bytes | None]) -> None:
     contents = {_absolute(path): data for path, data in files.items()}
     steps = [_step(path, data) for path, data in contents.items()]
     new_folders = {folder for path in contents for folder in path.parents if not folder.exists()}
-    journal = _Journal(_home_for(list(contents)) / f"{_PREFIX}{os.urandom(6).hex()}", steps, sorted(new_folders))
+    journal = _Journal(_folder_for(list(contents)) / f"{_PREFIX}{os.urandom(6).hex()}", steps, sorted(new_folders))
     with _create(journal.file, 0o600) as stream:
         _lock(stream)
         try:
@@ -217,7 +217,7 @@ def _journals_around(place: Path) -> Iterator[Path]:
     yield from (path for path in _folders_and_journals(place) if path.name.startswith(_PREFIX))
 
 
-def _home_for(paths: list[Path]) -> Path:
+def _folder_for(paths: list[Path]) -> Path:
     """The folder that holds all the files, or else that of a manifest, which the command's arguments lead to."""
     with suppress(ValueError):  # Windows has no folder above two drives.
         common = nearest_existing(Path(os.path.commonpath([path.parent for path in paths])))

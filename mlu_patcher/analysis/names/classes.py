@@ -117,20 +117,20 @@ class Classes:
 
     def member(self, cls: Symbol, name: str) -> Answer:
         """What `getattr` on the class would find."""
-        doubt = None
+        undecided = None
         for position, ancestor in enumerate(self.ancestors(cls)):
             answer = self._member_in(ancestor, name)
             if answer is None:
                 continue
             if answer.state == "present":
-                return _with_doubt(answer, doubt)._replace(inherited=position > 0)
-            if answer.state == "unresolved" and doubt is None:
-                doubt = answer
+                return _with_reason(answer, undecided)._replace(inherited=position > 0)
+            if answer.state == "unresolved" and undecided is None:
+                undecided = answer
         if name in _OF_EVERY_CLASS:
             return present(Symbol("builtins", ("type", name), Definition("value", name)))._replace(inherited=True)
-        doubt = doubt or self._may_be_added(cls, name)
-        if doubt:
-            return doubt._replace(reason=f"`{cls.path[-1]}` may have `{name}`: {doubt.reason}")
+        undecided = undecided or self._may_be_added(cls, name)
+        if undecided:
+            return undecided._replace(reason=f"`{cls.path[-1]}` may have `{name}`: {undecided.reason}")
         return self._absent(cls, name)
 
     def names(self, cls: Symbol) -> set[str]:
@@ -227,8 +227,8 @@ class Classes:
         if has_bases and _MADE_BY_ENUM_OR_TYPING.fullmatch(name):
             return unresolved("enum and typing make such names")
         for ancestor in self.source_ancestors(cls):
-            if doubt := self._may_gain(ancestor, name):
-                return doubt
+            if undecided := self._may_gain(ancestor, name):
+                return undecided
         return None
 
     def _may_gain(self, cls: Symbol, name: str) -> Answer | None:
@@ -277,8 +277,8 @@ class Classes:
         return [Ancestor(str(symbol or reference).replace(":", ".")), *standard_line(object)]
 
 
-def _with_doubt(answer: Answer, doubt: Answer | None) -> Answer:
+def _with_reason(answer: Answer, undecided: Answer | None) -> Answer:
     """An unread base that comes earlier may define it too, which matters only where there is a signature."""
-    if doubt and any(symbol.kind != "value" for symbol in answer.symbols):
-        return answer._replace(reason=doubt.reason)
+    if undecided and any(symbol.kind != "value" for symbol in answer.symbols):
+        return answer._replace(reason=undecided.reason)
     return answer

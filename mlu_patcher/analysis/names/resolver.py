@@ -292,7 +292,7 @@ class Resolver(Modules):
 
     def _from_stars(self, scope: Scope, name: str, after: int) -> Answer | None:
         """What the star imports below the line `after` make of a name. The last that surely binds it wins."""
-        doubt = None
+        undecided = None
         for origin, line, always_runs in reversed(scope.stars):
             if line < after:
                 break
@@ -301,8 +301,8 @@ class Resolver(Modules):
                 continue
             if answer.state == "present" and always_runs:
                 return answer
-            doubt = unresolved(f"`{name}` may come from `from {origin} import *`")
-        return doubt
+            undecided = unresolved(f"`{name}` may come from `from {origin} import *`")
+        return undecided
 
     def _star_export(self, origin: str, name: str) -> Answer | None:
         """What `from origin import *` binds the name to. None if it surely does not bind it."""

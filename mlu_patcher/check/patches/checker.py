@@ -1,4 +1,4 @@
-"""Checking every patch of a subject against one vLLM."""
+"""Checking every patch of a project against one vLLM."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace

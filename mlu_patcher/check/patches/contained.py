@@ -1,7 +1,7 @@
 """Whether upstream has come to contain an edit, as it does a backported fix.
 
 To call an edit obsolete by mistake loses a fix, and to keep one by mistake makes it twice. So the change must be there
-with its neighbours, and the same code in another place is only a doubt, for a person to settle.
+with its neighbours, and the same code in another place is left for a person to settle.
 """
 
 import ast

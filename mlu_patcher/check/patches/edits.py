@@ -76,18 +76,18 @@ class EditCheck:
         for refusal in refusals:
             yield _as_finding(refusal, patch).as_warning(", depending on the guards of the edits before it")
         yield from (_as_finding(remark, patch) for remark in trials[before].warnings)
-        yield from self._burials(patch, trials[before].touched)
+        yield from self._hidden_by_replacements(patch, trials[before].touched)
         texts = (self._sources.text_after(patch.target.module, chain) for chain in (before, (*before, patch)))
         yield from self._of_names(patch, *texts, baseline=baseline if explain else None)
         yield from self._defaults.of_edits(patch, trials[before].defaults)
 
-    def _burials(self, patch: Patch, touched: Sequence[tuple[str, ...]]) -> Iterator[Finding]:
+    def _hidden_by_replacements(self, patch: Patch, touched: Sequence[tuple[str, ...]]) -> Iterator[Finding]:
         for path, other in product(touched, self._replacers):
-            if other.target.name in path and self._buries(other, Target(patch.target.module, path), patch):
-                objection = effects.buried(".".join(path), other.full_id)
+            if other.target.name in path and self._hides(other, Target(patch.target.module, path), patch):
+                objection = effects.hidden_edit(".".join(path), other.full_id)
                 yield Finding(objection.code, objection.message, objection.advice)
 
-    def _buries(self, other: Patch, edited: Target, patch: Patch) -> bool:
+    def _hides(self, other: Patch, edited: Target, patch: Patch) -> bool:
         """Whether it replaces what is edited, or its class with one that does not inherit that."""
         release = self._patched
         symbol = release.target(other.target, other).symbol

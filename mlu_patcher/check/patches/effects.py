@@ -32,8 +32,8 @@ def _of_classes(facts: PatchFacts) -> Iterator[Finding]:
         return
     for finding in _obstacles(facts, old):
         # A decorator may return the class that it was given, and then nothing is left behind.
-        is_doubtful = patch.action.decorates and finding.severity == "error"
-        yield finding.as_warning(", unless the decorator returns that very class") if is_doubtful else finding
+        is_unsure = patch.action.decorates and finding.severity == "error"
+        yield finding.as_warning(", unless the decorator returns that very class") if is_unsure else finding
 
 
 def _obstacles(facts: PatchFacts, old: Symbol) -> Iterator[Finding]:
@@ -71,8 +71,8 @@ def _definitions_in(module: str, resolver: Resolver) -> list[Definition]:
 
 def _subclasses_in(module: str, old: Symbol, resolver: Resolver) -> Iterator[str]:
     for definition in _definitions_in(module, resolver):
-        namesakes = [base for base in definition.bases if syntax.last_name(base) == old.path[-1]]
-        if any(str(resolver.reference(module, base).symbol) == str(old) for base in namesakes):
+        same_name = [base for base in definition.bases if syntax.last_name(base) == old.path[-1]]
+        if any(str(resolver.reference(module, base).symbol) == str(old) for base in same_name):
             yield f"{module}:{definition.name}"
 
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from mlu_patcher.analysis.code import code_lines, same_code
-from mlu_patcher.analysis.moves import find_move, find_moves
+from mlu_patcher.analysis.moves import Move, find_move, find_moves
 from mlu_patcher.analysis.names.entries import canonical_key
 from mlu_patcher.analysis.names.symbols import Answer, Scope, Symbol, missing, unresolved
 from mlu_patcher.analysis.release import Release
@@ -48,11 +48,11 @@ def gone(target: Target, reason: str, release: Release, baseline: Release | None
     rest = target.path[len(sought.path) :]
     suggestions = tuple(str(replace(place, path=place.path + rest)) for place in places)
     if moves:
-        advice = f"{_how_it_moved(sought, moves[0].target, release, baseline)} `{suggestions[0]}`"
+        advice = f"{_how_it_moved(sought, moves[0], release, baseline)} `{suggestions[0]}`"
     elif suggestions:
         advice = f"did you mean `{suggestions[0]}`?"
     else:
-        advice = _advice_without_lead(target, release, baseline)
+        advice = _advice_without_a_move(target, release, baseline)
     return Finding("target-missing", f"`{target}` does not exist: {reason}", advice, suggestions=suggestions)
 
 
@@ -63,21 +63,16 @@ def _with_a_colon(dotted: str, release: Release) -> list[Target]:
     return [target for target in splits if release.target(target).state == "present"][:1]
 
 
-def _how_it_moved(old_place: Target, new_place: Target, release: Release, baseline: Release | None) -> str:
-    old = baseline.target(old_place).symbol if baseline else None
-    new = release.target(new_place).symbol
-    if (
-        baseline
-        and old
-        and new
-        and old.path
-        and same_code(code_lines(baseline.resolver, old), code_lines(release.resolver, new))
-    ):
+def _how_it_moved(name: Target, move: Move, release: Release, baseline: Release | None) -> str:
+    if baseline is None or move.evidence != "certain":
+        return "it may now be"
+    old, new = baseline.target(name).symbol, release.target(move.target).symbol
+    if old and new and old.path and same_code(code_lines(baseline.resolver, old), code_lines(release.resolver, new)):
         return "it moved unchanged to"
-    return "it is now at" if new_place.path == old_place.path else "it may now be"
+    return "it is now at"
 
 
-def _advice_without_lead(target: Target, release: Release, baseline: Release | None) -> str:
+def _advice_without_a_move(target: Target, release: Release, baseline: Release | None) -> str:
     if target.is_module and baseline is None:
         return f"if this is no module, {guess_colon(target.module)}"
     if len(target.path) > 1 and owner_of(target, release).state == "missing":
@@ -185,7 +180,7 @@ class Presence:
         elif answer.state == "unresolved" and baseline and has_left_its_class(target, release, baseline):
             answer = missing(f"`{target.path[-2]}` no longer defines `{target.name}`")
         if answer.state == "unresolved":
-            advice = "`mlu-patcher status` tells, where vLLM is installed; `ignore: [unresolved]` accepts the doubt"
+            advice = "`mlu-patcher status` tells, where vLLM is installed; `ignore: [unresolved]` accepts that"
             yield Finding("unresolved", f"cannot tell whether `{target}` exists: {answer.reason}", advice)
         elif is_unbound_submodule(target, answer.symbol, release):
             message = f"`{target}` names the module `{answer.symbol}`, which is no variable of `{target.module}`"

@@ -27,10 +27,10 @@ def drift(patch: Patch, target: Target, release: Release, baseline: Release, *, 
         if loses_the_change and not target.is_module:
             advice += ", or let `mlu-patcher rebase` merge it"
         suggestions: tuple[str, ...] = ()
-        if explain and (heir := logic_went_to(old, new)):
-            message += f", and its logic is now in `{heir}`"
-            advice = f"add a variant that patches `{heir}`, since other code may read it directly"
-            suggestions = (str(heir),)
+        if explain and (delegate := logic_went_to(old, new)):
+            message += f", and its logic is now in `{delegate}`"
+            advice = f"add a variant that patches `{delegate}`, since other code may read it directly"
+            suggestions = (str(delegate),)
         yield Finding(
             "upstream-changed",
             message,
@@ -73,6 +73,6 @@ def _change(target: Target, release: Release, baseline: Release) -> tuple[str, s
     remark = f"`{target}` {'has changed' if diff else 'is unchanged'} from {on_old} to {on_new}."
     if old.target != new.target:
         remark += f" It moved from `{old.target}` to `{new.target}`."
-    if heir := logic_went_to(old, new):
-        remark += f" Its logic is now in `{heir}`."
+    if delegate := logic_went_to(old, new):
+        remark += f" Its logic is now in `{delegate}`."
     return remark, diff

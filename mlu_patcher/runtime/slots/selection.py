@@ -39,7 +39,7 @@ class HiddenEdits:
         for edit, outcome in self._edits_in(name.module).items():
             is_inside = name.path in outcome.touched and name.path != edit.target.path  # On the same, they conflict.
             if is_inside and self._states.applies(edit):
-                raise_or_warn(edit, [effects.buried(".".join(name.path), patch.full_id)])
+                raise_or_warn(edit, [effects.hidden_edit(".".join(name.path), patch.full_id)])
 
     def reconsider(self) -> None:
         """Have the replaced targets checked again, since an edit that came late may be on one of them."""
