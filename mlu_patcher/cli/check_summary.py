@@ -17,7 +17,6 @@ from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.plan import describe_guess
 from mlu_patcher.manifest.problems import Location, short_path
 from mlu_patcher.pycode.syntax import last_name
-from mlu_patcher.source.trees import DEFAULT_INDEX
 
 _MOST_SKIPPED_NAMED = 20
 
@@ -209,8 +208,7 @@ def remarks(report: CheckReport) -> Iterator[str]:
     sources = [report.baseline_source, *(release.provenance for release in report.results)]
     for source in filter(None, dict.fromkeys(sources)):
         how = f"as {source.installer} chooses" if source.installer else "cached, and not compared with the index"
-        place = source.index_label if source.index_label == DEFAULT_INDEX else f"`{source.index_label}`"
-        yield f"Read `{source.file}` from {place} ({how})."
+        yield f"Read `{source.file}` from `{source.index_label}` ({how})."
 
 
 def _skipped_in(release: ReleaseResult) -> list[str]:

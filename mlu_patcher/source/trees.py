@@ -12,7 +12,6 @@ from typing import NamedTuple
 from mlu_patcher.manifest.stock_source import InstalledFiles, StockSource
 from mlu_patcher.source.cache import fingerprint
 
-DEFAULT_INDEX = "the default index"  # Its label, where the others have their address.
 MAX_FILE_BYTES = 16 << 20
 BINARY_SUFFIXES = (".so", ".pyd")
 
