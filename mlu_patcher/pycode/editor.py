@@ -4,15 +4,13 @@ import ast
 import builtins
 import io
 import re
-import symtable
 import tokenize
-import warnings
 from bisect import bisect_left, bisect_right
-from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.scopes import global_names as global_names
 from mlu_patcher.pycode.text import Source, Splice, indent_of, lines_inside_data
 
 Placed = ast.stmt | ast.expr
@@ -135,31 +133,6 @@ def _lines_inside_data(text: str, *, is_indented: bool) -> set[int]:
     # Either way one line is put in front, so a node's line number is its index plus two.
     source = Source("if True:\n" + text if is_indented else "\n" + text)
     return {line - 2 for line in lines_inside_data(source)}
-
-
-def global_names(text: str) -> set[str]:
-    """The names that this code looks up in its module, those in annotations included."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        queue = deque([symtable.symtable(text, "<copy>", "exec")])
-    names: set[str] = set()
-    while queue:
-        table = queue.popleft()
-        queue.extend(table.get_children())
-        for symbol in table.get_symbols():
-            if symbol.is_declared_global() or (symbol.is_global() and symbol.is_referenced()):
-                names.add(symbol.get_name())
-    return names | _names_in_annotations(text)
-
-
-def _names_in_annotations(text: str) -> set[str]:
-    """Read from their text, since the symbol table misses those in quotes."""
-    names: set[str] = set()
-    for node in ast.walk(syntax.parse(text)):
-        for annotation in filter(None, (getattr(node, "annotation", None), getattr(node, "returns", None))):
-            without_literals = re.sub(r"Literal\[[^]]*", "Literal", ast.unparse(annotation))
-            names.update(re.findall(r"(?<![\w.])[A-Za-z_]\w*", without_literals))
-    return names
 
 
 def is_builtin(name: str) -> bool:

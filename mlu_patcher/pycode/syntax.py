@@ -5,19 +5,32 @@ import copy
 import gc
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from types import CodeType
+from typing import get_args
 
 from mlu_patcher.pycode.signatures import Parameter, Signature
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Defining = Function | ast.ClassDef
+Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+SCOPES = frozenset(get_args(Defining | ast.Lambda | Comprehension))
 TOO_DEEP = "it is nested too deeply"
 UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 _CONVERSIONS = {ord("s"): "str", ord("r"): "repr", ord("a"): "ascii"}
 _MOST_BITS = 2000  # Python may refuse to print an integer of more than 640 digits.
+_FIELD_WITH_BOUND_NAME: dict[type, str] = {
+    **dict.fromkeys([*get_args(Defining), ast.ExceptHandler, ast.MatchAs, ast.MatchStar], "name"),
+    ast.MatchMapping: "rest",
+    ast.arg: "arg",
+}
+_CHILD_FIELDS_BACKWARDS = {
+    kind: [field for field in reversed(kind._fields) if field not in ("ctx", "op", "ops", "attr")]
+    for kind in vars(ast).values()
+    if isinstance(kind, type) and issubclass(kind, ast.AST) and kind not in (ast.Name, ast.Constant, ast.arg)
+}
 
 
 @contextmanager
@@ -177,15 +190,78 @@ def walk_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
 
 def bound_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
     """The names that these statements bind in their own scope, once for each binding."""
-    for node in walk_scope(nodes):
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-            yield node.id
-        elif isinstance(node, Defining):
-            yield node.name
-        elif isinstance(node, ast.alias):
-            yield node.asname or node.name.partition(".")[0]
-        elif isinstance(node, ast.ExceptHandler) and node.name:
-            yield node.name
+    return filter(None, map(name_bound_by, nodes_in_scope(nodes)))
+
+
+def name_bound_by(node: ast.AST) -> str | None:
+    """The name that this very node binds or deletes. For a star import that is `*`."""
+    if type(node) is ast.Name:
+        return None if type(node.ctx) is ast.Load else node.id
+    if type(node) is ast.alias:
+        return node.asname or node.name.partition(".")[0]
+    field = _FIELD_WITH_BOUND_NAME.get(type(node))
+    return getattr(node, field) if field else None
+
+
+def nodes_in_scope(nodes: Iterable[ast.AST], without: Collection[ast.AST] = ()) -> Iterator[ast.AST]:
+    """The nodes that belong to the scope of these, in source order. Of a nested scope, that is only its heading."""
+    waiting = list(nodes)[::-1]
+    while waiting:
+        node = waiting.pop()
+        if node in without:
+            continue
+        yield node
+        if type(node) in SCOPES:
+            waiting += reversed(split_scope(node)[0])
+            continue
+        for field in _CHILD_FIELDS_BACKWARDS.get(type(node), ()):
+            value = getattr(node, field, None)
+            if type(value) is list:
+                waiting += [child for child in reversed(value) if isinstance(child, ast.AST)]
+            elif isinstance(value, ast.AST):
+                waiting.append(value)
+
+
+def split_scope(node: ast.AST) -> tuple[list[ast.AST], list[ast.AST]]:
+    """The parts of a node in `SCOPES`, or of a module: those that belong to the scope around it, and its own."""
+    if isinstance(node, Function | ast.Lambda):
+        outside = [*getattr(node, "decorator_list", ()), *node.args.defaults, *filter(None, node.args.kw_defaults)]
+        if isinstance(node, ast.Lambda):
+            return outside, [*parameters_of(node), node.body]
+        return [*outside, *_without_type_parameters(annotations_of(node), node)], [*parameters_of(node), *node.body]
+    if isinstance(node, ast.ClassDef):
+        return [*node.decorator_list, *_without_type_parameters([*node.bases, *node.keywords], node)], [*node.body]
+    if isinstance(node, ast.Module):
+        return [], [*node.body]
+    assert isinstance(node, Comprehension)
+    first, *later = node.generators
+    results = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
+    own: list[ast.AST] = [first.target, *first.ifs, *later, *results]
+    return [first.iter, *_targets_of_walruses(own)], own
+
+
+def _targets_of_walruses(parts: list[ast.AST]) -> Iterator[ast.Name]:
+    """A `:=` in a comprehension binds its name in the scope around that."""
+    return (node.target for node in walk_scope(parts) if type(node) is ast.NamedExpr)
+
+
+def _without_type_parameters(parts: Sequence[ast.AST], node: Defining) -> Sequence[ast.AST]:
+    """The heading of `def f[T: Bound](x: list[T])`, as the names `Bound` and `list` that it needs from outside."""
+    own = getattr(node, "type_params", ())
+    if not own:
+        return parts
+    names = (one for part in [*own, *parts] for one in ast.walk(part) if isinstance(one, ast.Name))
+    return [name for name in names if all(name.id != parameter.name for parameter in own)]
+
+
+def parameters_of(function: Function | ast.Lambda) -> list[ast.arg]:
+    one = function.args
+    return [node for node in [*one.posonlyargs, *one.args, one.vararg, *one.kwonlyargs, one.kwarg] if node]
+
+
+def annotations_of(function: Function) -> list[ast.expr]:
+    """Those of its parameters and of its result."""
+    return [node for node in [*(one.annotation for one in parameters_of(function)), function.returns] if node]
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
