@@ -28,8 +28,9 @@ from mlu_patcher.manifest.patch import ACTIONS, Action, Edit, Guards, Patch
 from mlu_patcher.manifest.problems import Location
 from mlu_patcher.manifest.reader import read_manifest
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.editor import global_names, snake_case
+from mlu_patcher.pycode.editor import snake_case
 from mlu_patcher.pycode.imports import Origin, import_block, with_absolute_imports
+from mlu_patcher.pycode.scopes import global_names
 from mlu_patcher.pycode.signatures import Signature
 from mlu_patcher.pycode.text import Source
 from mlu_patcher.writing.changes import Changes

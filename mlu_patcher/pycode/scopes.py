@@ -135,10 +135,11 @@ def _names_in_quotes(node: ast.AST, *, is_quoted: bool = False) -> Iterator[str]
             yield from _names_in_quotes(child, is_quoted=is_quoted)
 
 
-def global_names(code: str | ast.AST) -> set[str]:
+def global_names(code: str | ast.stmt | ast.expr) -> set[str]:
     """The names that this code looks up in its module, or assigns there by `global`. Annotations count."""
-    tree = syntax.parse(code) if isinstance(code, str) else code
-    return LexicalScope(tree if isinstance(tree, ast.Module) else ast.Module([tree], [])).free_names  # type: ignore[list-item]
+    if isinstance(code, str):
+        return LexicalScope(syntax.parse(code)).free_names
+    return LexicalScope(ast.Module([code if isinstance(code, ast.stmt) else ast.Expr(code)], [])).free_names
 
 
 class LocalVariables(NamedTuple):

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable
 from mlu_patcher.convert.plugins.context import Condition, Unconvertible
 from mlu_patcher.convert.plugins.plugin import Module
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.editor import global_names, is_builtin, snake_case
+from mlu_patcher.pycode.editor import is_builtin, snake_case
 from mlu_patcher.pycode.imports import Origin
+from mlu_patcher.pycode.scopes import global_names
 
 Generate = Callable[[str, str], str]  # Takes a module's name and text; returns how a manifest names the module.
 Imports = list[tuple[str, Origin]]

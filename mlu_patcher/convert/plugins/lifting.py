@@ -5,11 +5,11 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from mlu_patcher.convert.plugins.context import Unconvertible, Unit, names_in
-from mlu_patcher.convert.plugins.idle import is_idle
+from mlu_patcher.convert.plugins.context import Unconvertible, Unit
 from mlu_patcher.convert.plugins.sites import Site
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.editor import flush_left, global_names
+from mlu_patcher.pycode.editor import flush_left
+from mlu_patcher.pycode.scopes import global_names
 
 
 @dataclass(eq=False)
@@ -44,7 +44,7 @@ def local_needs(site: Site) -> set[str]:
     while waiting:
         node = waiting.pop()
         if isinstance(node, ast.Lambda | ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp):
-            names |= global_names(ast.unparse(node))
+            names |= global_names(node)
         elif isinstance(node, ast.Name) and not site.is_target(node):
             names.add(node.id)
         elif not (isinstance(node, ast.expr) and site.is_target(node)):
@@ -179,13 +179,10 @@ def _is_movable(node: ast.stmt) -> bool:
 def _reads(node: ast.stmt) -> set[str]:
     """The names that a statement needs, but not those of the blocks in it."""
     if isinstance(node, syntax.Defining):
-        if any(isinstance(part, ast.Nonlocal) for part in ast.walk(node)):
-            return names_in(node)
-        return global_names(ast.unparse(node))
-    if is_idle(node) and syntax.is_text_statement(node):
-        return set()
-    parts = [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr | ast.withitem)]
-    return {name for part in parts for name in names_in(part)} - set(syntax.bound_names(parts))
+        return global_names(node)
+    parts = [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
+    parts += [item.context_expr for item in getattr(node, "items", ())]
+    return {name for part in parts for name in global_names(part)} - set(syntax.bound_names(parts))
 
 
 def _marks(node: ast.stmt, name: str, binder: ast.stmt) -> bool:

@@ -18,8 +18,9 @@ from mlu_patcher.convert.plugins.plugin import Module
 from mlu_patcher.convert.plugins.sites import Site
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.editor import global_names, is_builtin, snake_case
+from mlu_patcher.pycode.editor import is_builtin, snake_case
 from mlu_patcher.pycode.imports import Origin, import_block
+from mlu_patcher.pycode.scopes import global_names
 
 
 class Supply(NamedTuple):
@@ -198,13 +199,12 @@ class Interpreter:
 
     def _refuse_unstable_names(self, site: Site, value: ast.expr) -> None:
         """A manifest sees the module's names as they are once it has run, not as they were at the site."""
-        inner = {node.arg for node in ast.walk(value) if isinstance(node, ast.arg)} | set(syntax.bound_names([value]))
-        mentioned = {node.id for node in ast.walk(value) if isinstance(node, ast.Name)}
+        mentioned = global_names(value) - set(syntax.bound_names([value]))
         is_in_function = site.context.unit.function is not None
         known = {name for name in mentioned if COMPUTED not in site.context.aliases.get(name, COMPUTED)}
         if not syntax.dotted(value):  # Generated code would take such a name from the module.
             known -= site.module.imported_anew
-        for name in sorted(mentioned - inner - known):
+        for name in sorted(mentioned - known):
             if name in site.context.local_names:
                 if site not in self.lifted:
                     raise Unconvertible(f"`{name}` is a local name, which a manifest cannot reach")

@@ -15,8 +15,9 @@ from mlu_patcher.edits.places.expressions import expressions_in, rewritten
 from mlu_patcher.manifest.names import Reference, mangle
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.editor import Editor, flush_left, global_names, is_builtin
+from mlu_patcher.pycode.editor import Editor, flush_left, is_builtin
 from mlu_patcher.pycode.imports import Origin, origins_in
+from mlu_patcher.pycode.scopes import global_names
 
 
 class LeftAlone(Exception):

@@ -14,7 +14,8 @@ from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.discovery import SUFFIXES
 from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.editor import Editor, global_names
+from mlu_patcher.pycode.editor import Editor
+from mlu_patcher.pycode.scopes import global_names
 from mlu_patcher.writing.changes import Changes
 
 
