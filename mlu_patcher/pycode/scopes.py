@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from mlu_patcher.pycode import syntax
 
+_PLAIN = {ast.Attribute, ast.Call, ast.Constant, ast.keyword, ast.Assign, ast.Subscript, ast.BinOp, ast.Tuple}
+
 
 class LexicalScope:
     """A module, class, function, lambda or comprehension, with the names that its own code binds and reads."""
@@ -29,12 +31,13 @@ class LexicalScope:
         if isinstance(node, syntax.Comprehension):  # The targets of its `:=` stand in both parts.
             without = {*without, *outside} if len(outside) > 1 else without
         for part in syntax.nodes_in_scope(own, without):
-            self._note(part)
+            if type(part) is ast.Name and type(part.ctx) is not ast.Store:
+                self.reads.setdefault(part.id, []).append(part)
+            if type(part) not in _PLAIN:  # Most nodes are, and a whole project is read this way.
+                self._note(part)
 
     def _note(self, node: ast.AST) -> None:
-        if type(node) is ast.Name and type(node.ctx) is not ast.Store:
-            self.reads.setdefault(node.id, []).append(node)
-        elif type(node) is ast.AugAssign and type(node.target) is ast.Name:
+        if type(node) is ast.AugAssign and type(node.target) is ast.Name:
             self.reads.setdefault(node.target.id, []).append(node.target)
         elif type(node) is ast.Global:
             self.declared_global.update(node.names)

@@ -19,17 +19,17 @@ Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 SCOPES = frozenset(get_args(Defining | ast.Lambda | Comprehension))
 TOO_DEEP = "it is nested too deeply"
 UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
-_CONVERSIONS = {ord("s"): "str", ord("r"): "repr", ord("a"): "ascii"}
 _MOST_BITS = 2000  # Python may refuse to print an integer of more than 640 digits.
 _FIELD_WITH_BOUND_NAME: dict[type, str] = {
     **dict.fromkeys([*get_args(Defining), ast.ExceptHandler, ast.MatchAs, ast.MatchStar], "name"),
     ast.MatchMapping: "rest",
     ast.arg: "arg",
 }
-_CHILD_FIELDS_BACKWARDS = {
-    kind: [field for field in reversed(kind._fields) if field not in ("ctx", "op", "ops", "attr")]
+_FIELDS_WITHOUT_CODE = ("ctx", "op", "ops", "attr", "id")
+FIELDS_WITH_CODE = {  # A parameter's annotation belongs to the scope around its function: see `split_scope`.
+    kind: [field for field in kind._fields if field not in _FIELDS_WITHOUT_CODE and kind not in (ast.Constant, ast.arg)]
     for kind in vars(ast).values()
-    if isinstance(kind, type) and issubclass(kind, ast.AST) and kind not in (ast.Name, ast.Constant, ast.arg)
+    if isinstance(kind, type) and issubclass(kind, ast.AST)
 }
 
 
@@ -87,21 +87,19 @@ class _AsCalls(ast.NodeTransformer):
         return ast.Call(ast.Attribute(ast.Constant(""), "join", ast.Load()), [parts], [])
 
     def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
-        value = self.visit(node.value)
-        if node.conversion in _CONVERSIONS:
-            value = _call(_CONVERSIONS[node.conversion], value)
-        return _call("format", value, self.visit(node.format_spec or ast.Constant("")))
+        """By a method, since the code around it may have a variable called `format` or `repr`."""
+        template = "{:{}}" if node.conversion == -1 else "{!" + chr(node.conversion) + ":{}}"
+        arguments = [self.visit(node.value), self.visit(node.format_spec or ast.Constant(""))]
+        return ast.Call(ast.Attribute(ast.Constant(template), "format", ast.Load()), arguments, [])
 
     def visit_Constant(self, node: ast.Constant) -> ast.expr:
-        return _call("int", ast.Constant(format(node.value, "x")), ast.Constant(16)) if _is_huge_integer(node) else node
+        if not _is_huge_integer(node):
+            return node
+        return ast.Call(ast.Name("int", ast.Load()), [ast.Constant(format(node.value, "x")), ast.Constant(16)], [])
 
 
 def _is_huge_integer(node: ast.AST) -> bool:
     return isinstance(node, ast.Constant) and isinstance(node.value, int) and node.value.bit_length() > _MOST_BITS
-
-
-def _call(function: str, *arguments: ast.expr) -> ast.Call:
-    return ast.Call(ast.Name(function, ast.Load()), list(arguments), [])
 
 
 def dotted(node: ast.AST) -> str | None:
@@ -211,10 +209,12 @@ def nodes_in_scope(nodes: Iterable[ast.AST], without: Collection[ast.AST] = ()) 
         if node in without:
             continue
         yield node
+        if type(node) is ast.Name:
+            continue
         if type(node) in SCOPES:
             waiting += reversed(split_scope(node)[0])
             continue
-        for field in _CHILD_FIELDS_BACKWARDS.get(type(node), ()):
+        for field in reversed(FIELDS_WITH_CODE.get(type(node), ())):
             value = getattr(node, field, None)
             if type(value) is list:
                 waiting += [child for child in reversed(value) if isinstance(child, ast.AST)]
@@ -246,12 +246,18 @@ def _targets_of_walruses(parts: list[ast.AST]) -> Iterator[ast.Name]:
 
 
 def _without_type_parameters(parts: Sequence[ast.AST], node: Defining) -> Sequence[ast.AST]:
-    """The heading of `def f[T: Bound](x: list[T])`, as the names `Bound` and `list` that it needs from outside."""
+    """The parts of a heading, and the bounds of its type parameters, split up so that they name none of those."""
     own = getattr(node, "type_params", ())
     if not own:
         return parts
-    names = (one for part in [*own, *parts] for one in ast.walk(part) if isinstance(one, ast.Name))
-    return [name for name in names if all(name.id != parameter.name for parameter in own)]
+    names, kept, waiting = {parameter.name for parameter in own}, [], [*own, *parts]
+    while waiting:
+        part = waiting.pop(0)
+        if part in own or any(isinstance(one, ast.Name) and one.id in names for one in ast.walk(part)):
+            waiting += ast.iter_child_nodes(part)
+        elif isinstance(part, ast.expr):
+            kept.append(part)
+    return kept
 
 
 def parameters_of(function: Function | ast.Lambda) -> list[ast.arg]:
@@ -272,13 +278,8 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
 
 
 def declared_global(tree: ast.AST) -> set[str]:
-    """Anywhere in it, also by nested functions."""
-    return globals_among(ast.walk(tree))
-
-
-def globals_among(nodes: Iterable[ast.AST]) -> set[str]:
-    """The names in those of the nodes that are `global` statements."""
-    return {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
+    """The names in all of its `global` statements, also in nested functions."""
+    return {name for node in ast.walk(tree) if isinstance(node, ast.Global) for name in node.names}
 
 
 def is_none_or_absent(value: ast.expr | None) -> bool:

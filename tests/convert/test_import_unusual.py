@@ -176,3 +176,16 @@ def test_many_files_that_stay_for_one_reason_share_a_line(world):
     write_cases(world, {f"m{number}": "v.SIZE += 1" for number in range(60)})
     lines = world.cli("import", "site/plug", "--out", "out").stdout.splitlines()
     assert len(lines) < 5 and "m0.py:3" in lines[1] and "and 50 more" in lines[1]
+
+
+def test_a_condition_with_an_f_string_that_python_cannot_write_again(world):
+    code = r"""
+format = None
+def go():
+    gap = "\t"
+    if f"{os.sep!s}{gap:>2}" == "/ \t":
+        v.f = new
+go()
+"""
+    result, seen = assert_same_behaviour(world, write_cases(world, {"a": code}))
+    assert [site["target"] for site in result["converted"]] == ["vllm.a:f"] and "new" in seen

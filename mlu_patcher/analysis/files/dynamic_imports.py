@@ -1,44 +1,27 @@
 """Imports that no top-level statement shows: through `global`, `import_module` or `sys.modules`."""
 
 import ast
-import math
-import re
 from collections import Counter
-from collections.abc import Iterator
 from keyword import iskeyword
 
 from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.scopes import LexicalScope
 
-_GLOBAL = re.compile(r"(^|[:;])\s*global \w")
 
-
-def importers_in(tree: ast.Module, lines: list[str]) -> dict[str, int]:
-    """For each such name that is otherwise only given `None`, the first line of the function that imports it."""
-    declaring = [number for number, line in enumerate(lines, 1) if "global " in line and _GLOBAL.search(line)]
-    functions = {one: syntax.globals_among(syntax.walk_scope(one.body)) for one in _functions_around(declaring, tree)}
-    importers = {
+def importers_in(module: LexicalScope) -> dict[str, int]:
+    """For each global that is otherwise only given `None`, the first line of the function that imports it."""
+    functions = {scope.node: scope.declared_global for scope in module.walk() if scope.declared_global}
+    binders = Counter(_names_given_something(module.node) if functions else ())
+    for function, shared in functions.items():
+        binders.update(shared & _names_given_something(function))
+    return {
         name: syntax.first_line(function)
         for function, shared in functions.items()
-        if _only_imports(shared, function)
+        if isinstance(function, syntax.Function) and _only_imports(shared, function)
         for name in shared
+        if binders[name] == 1
     }
-    if not importers:
-        return {}
-    binders = Counter(_names_given_something(tree.body))
-    for function, shared in functions.items():
-        binders.update(shared & _names_given_something(function.body))
-    return {name: line for name, line in importers.items() if binders[name] == 1}
-
-
-def _functions_around(lines: list[int], node: ast.AST) -> Iterator[syntax.Function]:
-    """Those that hold one of the lines. Walking whole files would cost a first check several percent."""
-    for child in ast.iter_child_nodes(node):
-        first, last = getattr(child, "lineno", 1), getattr(child, "end_lineno", math.inf)
-        if inside := [line for line in lines if first <= line <= last]:
-            if isinstance(child, syntax.Function):
-                yield child
-            yield from _functions_around(inside, child)
 
 
 def _only_imports(shared: set[str], function: syntax.Function) -> bool:
@@ -48,7 +31,8 @@ def _only_imports(shared: set[str], function: syntax.Function) -> bool:
     return shared.issubset(syntax.bound_names(imports)) and not any(map(syntax.try_parts, inside))
 
 
-def _names_given_something(body: list[ast.stmt]) -> set[str]:
+def _names_given_something(scope: ast.AST) -> set[str]:
+    body = syntax.split_scope(scope)[1]
     placeholders = (node for node in syntax.walk_scope(body) if _is_a_placeholder(node))
     return set(Counter(syntax.bound_names(body)) - Counter(syntax.bound_names(placeholders)))
 
@@ -86,21 +70,16 @@ def relative_import_in(call: ast.Call) -> str | None:
     return syntax.absolute_module(ast.ImportFrom(name[dots:], [], dots), package)
 
 
-def variables_in(scope: ast.Module | syntax.Function) -> dict[str, str]:
+def variables_in(scope: LexicalScope) -> dict[str, str]:
     """The module of each variable that is given one, and never anything else."""
     modules = {}
-    for node in syntax.walk_scope(scope.body):
+    for node in syntax.nodes_in_scope(syntax.split_scope(scope.node)[1]):
         match node:
             case ast.Assign(targets=[ast.Name(id=name)], value=value) | ast.NamedExpr(ast.Name(id=name), value):
                 if module := module_given_by(value):
                     modules[name] = module
-    if not modules:
-        return {}
-    bindings = Counter(syntax.bound_names(scope.body))
-    bindings.update(syntax.declared_global(scope))
-    if not isinstance(scope, ast.Module):
-        bindings.update(parameter.name for parameter in syntax.signature_of(scope.args))
-    return {name: module for name, module in modules.items() if bindings[name] == 1}
+    given_once = (name for name in modules if len(scope.bindings[name]) == 1 and name not in scope.assigned_globals)
+    return {name: modules[name] for name in given_once}
 
 
 def _calls_import_module(call: ast.Call) -> bool:

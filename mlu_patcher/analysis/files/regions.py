@@ -50,7 +50,7 @@ class RegionFinder:
 
     @contextmanager
     def in_function(self) -> Iterator[None]:
-        """Its flags end with it."""
+        """Forgets the variables that hold a test's result once the function has been read."""
         outer = dict(self._of_function)
         yield
         self._of_function = outer

@@ -14,6 +14,7 @@ from mlu_patcher.analysis.files.regions import CONDITIONAL, RegionFinder, consta
 from mlu_patcher.analysis.files.version_tests import meanings
 from mlu_patcher.analysis.names.outliner import outline_of_tree
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.scopes import LexicalScope
 
 _VLLM_NAME = re.compile(r"(?<![\w.])vllm(\.\w+)+(:[\w.]+)?")
 _ANNOTATION = re.compile(r"[\w.]+(\[| ?\|)[\w.\[\], |]+", re.ASCII)  # As in "list[x]" and "x | None".
@@ -44,25 +45,16 @@ def _scan(text: str, package: str) -> Facts:
 
 @dataclass
 class _Scope:
-    """A function, a class or the module, as far as it has been read."""
+    """Where the pass is: the module, or a class, function, lambda or comprehension."""
 
+    names: LexicalScope
     path: list[str]
     first_line: int = 0
     is_class: bool = False
     is_local: bool = False  # A function, or inside one.
-    imported: set[str] = field(default_factory=set)
-    variables: set[str] = field(default_factory=set)
     modules: dict[str, str] = field(default_factory=dict)  # The variables that hold a module of vLLM's.
     receiver: str = ""  # What a method calls its instance or class.
     class_line: int = 0  # Of the class that a method is in.
-    unread_body: list[ast.stmt] = field(default_factory=list)  # A function's, until all its variables are noted.
-
-    def note_all_variables(self) -> None:
-        """A definition inside this function also sees those that are set further down."""
-        inside, self.unread_body = list(syntax.walk_scope(self.unread_body)), []
-        stored = {node.id for node in inside if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-        loops = [node.target for node in inside if isinstance(node, ast.comprehension)]
-        self.variables |= stored.difference(syntax.bound_names(loops), syntax.globals_among(inside))
 
 
 class _Scanner:
@@ -71,14 +63,15 @@ class _Scanner:
     def __init__(self, tree: ast.Module, text: str, package: str) -> None:
         self.package, self.lines = package, text.split("\n")
         self.facts = Facts()
-        self.meanings = meanings(tree)
+        module = LexicalScope(tree)
+        self.meanings = meanings(module)
         self.regions = RegionFinder(self.lines, dict(self.meanings), self.is_variable, self.module_in)
         self.gets_modules_by_name = dynamic_imports.may_occur_in(text)
-        self.lazy_importers = dynamic_imports.importers_in(tree, self.lines)
-        self.scopes = [_Scope([], modules=self.modules_in(tree))]
+        self.lazy_importers = dynamic_imports.importers_in(module)
+        self.scopes = [_Scope(module, [], modules=self.modules_in(module))]
         self.stored: set[str] = set()
         self.attributes: set[tuple[str, str]] = set()
-        self.names = set(syntax.bound_names(tree.body))
+        self.names = set(module.bindings)
         self.own_names = self.names - {"*"}  # Until an import shows that one is another package's.
         self.postpones_annotations = False
 
@@ -98,17 +91,20 @@ class _Scanner:
 
     def scope_of(self, name: str) -> int | None:
         """None for a variable, whose value is not known without types."""
+        owner = self.scopes[-1].names.owner_of(name)
         for scope in reversed(self.scopes[1:]):
-            if name in scope.imported:
+            is_global_here = owner is None and name in scope.names.declared_global
+            bindings = scope.names.bindings.get(name, ()) if scope.names is owner or is_global_here else ()
+            if any(type(node) is ast.alias for node in bindings):
                 return scope.first_line
-            if name in scope.variables:
+            if bindings and not scope.is_class and not is_global_here:
                 return None
         return self.lazy_importers.get(name, 0)
 
     def is_variable(self, name: str) -> bool:
         return self.scope_of(name) is None
 
-    def modules_in(self, scope: ast.Module | syntax.Function) -> dict[str, str]:
+    def modules_in(self, scope: LexicalScope) -> dict[str, str]:
         return dynamic_imports.variables_in(scope) if self.gets_modules_by_name else {}
 
     def chain_of(self, node: ast.expr) -> str | None:
@@ -122,10 +118,8 @@ class _Scanner:
         return ".".join([word_for_module(module), *names])
 
     def module_in(self, variable: str) -> str | None:
-        for scope in reversed(self.scopes):
-            if variable in scope.modules or variable in scope.variables or variable in scope.imported:
-                return scope.modules.get(variable)
-        return None
+        owner = self.scopes[-1].names.owner_of(variable)
+        return next((scope for scope in self.scopes if scope.names is owner), self.scopes[0]).modules.get(variable)
 
     def visit(self, node: ast.AST) -> None:
         _VISITORS[type(node)](self, node)
@@ -133,7 +127,7 @@ class _Scanner:
     def generic_visit(self, node: ast.AST) -> None:
         if isinstance(node, CONDITIONAL):
             self.regions.look_at(node)
-        for name in _FIELDS_WITH_CODE[type(node)]:
+        for name in syntax.FIELDS_WITH_CODE[type(node)]:
             value = getattr(node, name, None)
             for child in value if type(value) is list else (value,):
                 if visitor := _VISITORS.get(type(child)):
@@ -147,8 +141,6 @@ class _Scanner:
                 self.facts.reads.append(Use(node.lineno, node.col_offset, node.id, binder))
         elif scope.is_class:
             self.stored.add(node.id)
-        else:
-            scope.variables.add(node.id)
 
     def visit_Constant(self, node: ast.Constant) -> None:
         if not isinstance(node.value, str) or "vllm." not in node.value:
@@ -174,7 +166,6 @@ class _Scanner:
         self, node: ast.stmt, alias: ast.alias, module: str, name: str, bound: str, *, binds_root: bool
     ) -> None:
         scope = self.scopes[-1]
-        scope.imported.add(bound)
         relative = "." * node.level + (node.module or "") if isinstance(node, ast.ImportFrom) and node.level else ""
         if relative or module.partition(".")[0] not in ("vllm", *_UNRELATED_PACKAGES):
             self.own_names.add(bound)
@@ -275,16 +266,15 @@ class _Scanner:
 
     def visit_ClassDef(self, node: ast.ClassDef) -> None:
         outer = self.scopes[-1]
-        scope = _Scope([*outer.path, node.name], syntax.first_line(node), is_class=True, is_local=outer.is_local)
-        outer.note_all_variables()
+        scope = _Scope(outer.names.children[node], [*outer.path, node.name], syntax.first_line(node))
+        scope.is_class, scope.is_local = True, outer.is_local
         self.add_block("class", node, scope, [])
         self.visit_within(scope, node)
 
     def visit_FunctionDef(self, node: syntax.Function) -> None:
         outer = self.scopes[-1]
-        scope = _Scope([*outer.path, node.name], syntax.first_line(node), is_local=True, modules=self.modules_in(node))
-        scope.unread_body = node.body
-        outer.note_all_variables()
+        scope = _Scope(outer.names.children[node], [*outer.path, node.name], syntax.first_line(node), is_local=True)
+        scope.modules = self.modules_in(scope.names)
         first = next(iter([*node.args.posonlyargs, *node.args.args]), None)
         receiver_end: Sequence[int] = []
         if first and outer.is_class and "staticmethod" not in map(syntax.dotted, node.decorator_list):
@@ -292,7 +282,8 @@ class _Scanner:
         elif first and not first.annotation:
             receiver_end = span_of(first)[2:]
         self.add_block("function", node, scope, receiver_end)
-        self.note_annotation(node.returns)
+        for annotation in syntax.annotations_of(node):
+            self.note_annotation(annotation)
         self.visit_within(scope, node)
 
     visit_AsyncFunctionDef = visit_FunctionDef
@@ -317,37 +308,27 @@ class _Scanner:
         self.note_annotation(node.annotation, is_of_a_local=self.scopes[-1].is_local and not self.scopes[-1].is_class)
         self.generic_visit(node)
 
-    def visit_arg(self, node: ast.arg) -> None:
-        self.note_annotation(node.annotation)
-        self.generic_visit(node)
-        self.scopes[-1].variables.add(node.arg)
-
-    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> None:
-        self.scopes[-1].variables.add(node.name or "")
-        self.generic_visit(node)
-
     def visit_Lambda(self, node: ast.expr) -> None:
-        """Also for comprehensions, whose variables are bound to the right of their first use."""
-        targets = [generator.target for generator in getattr(node, "generators", ())]
         outer = self.scopes[-1]
-        if isinstance(node, ast.Lambda):
-            outer.note_all_variables()
-        self.visit_within(_Scope(outer.path, outer.first_line, variables=set(syntax.bound_names(targets))), node)
+        self.visit_within(_Scope(outer.names.children[node], outer.path, outer.first_line), node)
 
     visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_Lambda
 
     def visit_within(self, scope: _Scope, node: ast.AST) -> None:
+        outside, own = syntax.split_scope(node)
+        for part in outside:
+            self.visit(part)
         self.scopes.append(scope)
         with self.regions.in_function():
-            self.generic_visit(node)
+            self.regions.look_at(node)
+            for part in own:
+                self.visit(part)
         self.scopes.pop()
 
 
-_KINDS = [kind for kind in vars(ast).values() if isinstance(kind, type) and issubclass(kind, ast.AST)]
 _VISITORS: dict[type, Callable[[_Scanner, Any], None]] = {
-    kind: getattr(_Scanner, f"visit_{kind.__name__}", _Scanner.generic_visit) for kind in _KINDS
+    kind: getattr(_Scanner, f"visit_{kind.__name__}", _Scanner.generic_visit) for kind in syntax.FIELDS_WITH_CODE
 }
-_FIELDS_WITH_CODE = {kind: [name for name in kind._fields if name not in ("ctx", "op", "ops")] for kind in _KINDS}
 
 
 def _may_lead_to_vllm(chain: str, known_names: set[str]) -> bool:

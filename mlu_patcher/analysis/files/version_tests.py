@@ -3,13 +3,13 @@
 import ast
 import copy
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from packaging.version import Version
 
 from mlu_patcher.manifest.versions import admits, parse_guard, parse_version
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.scopes import LexicalScope
 
 _OPERATORS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
@@ -19,31 +19,20 @@ _MOST_NODES = 100  # Names defined by each other could double in size at every s
 _VLLM_VERSION = re.compile(r"vllm(\.version)?\.__version|version\('vllm'\)|vllm_version", re.IGNORECASE)
 
 
-def meanings(tree: ast.Module) -> dict[str, ast.expr]:
+def meanings(module: LexicalScope) -> dict[str, ast.expr]:
     """What the module's vLLM imports and its once-assigned names stand for."""
-    bound = Counter([*syntax.bound_names(tree.body), *_rebound_by_functions(tree)])
+    constant = {name for name, bindings in module.bindings.items() if len(bindings) == 1} - module.assigned_globals
     found: dict[str, ast.expr] = {}
-    for node in syntax.walk_scope(tree.body):
+    for node in syntax.nodes_in_scope(syntax.split_scope(module.node)[1]):
         if isinstance(node, ast.Import | ast.ImportFrom):
             found.update(_imported_meanings(node))
         elif isinstance(node, ast.Assign):
             name = node.targets[0]
-            if isinstance(name, ast.Name) and bound[name.id] == 1:
+            if isinstance(name, ast.Name) and name.id in constant:
                 value = expand(node.value, found)
                 if len(list(ast.walk(value))) < _MOST_NODES:
                     found[name.id] = value
     return found
-
-
-def _rebound_by_functions(tree: ast.Module) -> Iterator[str]:
-    """The names in `global` statements. Expressions are passed over, since they are most of a tree."""
-    waiting: list[ast.AST] = [tree]
-    while waiting:
-        node = waiting.pop()
-        if isinstance(node, ast.Global):
-            yield from node.names
-        for part in ("body", "handlers", "cases", "orelse", "finalbody"):
-            waiting += getattr(node, part, ())
 
 
 def _imported_meanings(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, ast.expr]]:
@@ -70,7 +59,7 @@ def expand(test: ast.expr, known: Mapping[str, ast.expr]) -> ast.expr:
 
 
 def mentions_version(test: ast.expr) -> bool:
-    return bool(_VLLM_VERSION.search(ast.unparse(test)))
+    return bool(_VLLM_VERSION.search(syntax.equivalent_text(test)))
 
 
 def as_guard(test: ast.expr) -> str | None:

@@ -24,6 +24,7 @@ from mlu_patcher.check.running import weighed
 from mlu_patcher.edits.engine import compiled
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.scopes import LexicalScope
 from mlu_patcher.pycode.syntax import nested_code
 from mlu_patcher.source.cache import remember
 
@@ -89,7 +90,8 @@ class _Module:
         self.tree = syntax.parse(text)
         self.code = compiled(self.tree, "<edited>")
         self.scope = Scope(outline_of(text, package))
-        self.bound = {*self.scope.names, *syntax.declared_global(self.tree)}
+        self.names = LexicalScope(self.tree)
+        self.bound = {*self.scope.names, *self.names.assigned_globals}
         self.codes = {
             (code.co_name, code.co_code, code.co_names, code.co_varnames): code for code in nested_code(self.code)
         }
@@ -103,10 +105,10 @@ class _Module:
                 lacking = (name for name in read if not _is_given(name) and name not in self.bound and name not in own)
                 yield from (Undefined(name, code.co_name, "unbound") for name in lacking)
         if not self.scope.stars:
-            yield from self._read_too_early(self.code, syntax.declared_global(self.tree))
-        for node in ast.walk(self.tree):
-            if isinstance(node, syntax.Function) and node.name in names:
-                yield from (Undefined(name, node.name, "not yet bound") for name in _locals_read_too_early(node))
+            yield from self._read_too_early(self.code, set(self.names.assigned_globals))
+        for scope in self.names.walk():
+            if isinstance(node := scope.node, syntax.Function) and node.name in names:
+                yield from (Undefined(name, node.name, "not yet bound") for name in _locals_read_too_early(node, scope))
 
     def _read_too_early(self, code: CodeType, bound: set[str]) -> Iterator[Undefined]:
         """While the module is imported, which runs the bodies of its classes too."""
@@ -123,33 +125,25 @@ def _is_given(name: str) -> bool:
     return name in _ALWAYS_THERE or (name.startswith("__") and name.endswith("__"))
 
 
-def _locals_read_too_early(function: syntax.Function) -> Iterator[str]:
+def _locals_read_too_early(function: syntax.Function, scope: LexicalScope) -> Iterator[str]:
     """Those that are read above their first assignment, and in no loop that could come back there."""
-    nodes = list(syntax.walk_scope(function.body))
-    known = {argument.arg for argument in ast.walk(function.args) if isinstance(argument, ast.arg)}
-    for node in nodes:
-        if isinstance(node, ast.Global | ast.Nonlocal):
-            known.update(node.names)
-        elif isinstance(node, ast.comprehension | ast.NamedExpr):  # These can be read to the left of their binding.
-            known.update(syntax.bound_names([node.target]))
-    local = set(syntax.bound_names(function.body)) - known
-    for node in _in_running_order(function.body):
+    nodes = list(syntax.nodes_in_scope(function.body))
+    walruses = {node.target.id for node in nodes if isinstance(node, ast.NamedExpr)}  # May be read to their left.
+    unset = scope.local_names - walruses - {parameter.arg for parameter in syntax.parameters_of(function)}
+    for node in _values_before_targets(nodes):
         if isinstance(node, _LOOPS):
-            local -= set(syntax.bound_names(node.body))
+            unset -= set(syntax.bound_names(node.body))
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
-            yield from {node.id} & local
-        elif isinstance(node, ast.Name | ast.alias | ast.ExceptHandler | syntax.Defining):
-            local.discard(next(syntax.bound_names([node]), ""))
+            yield from {node.id} & unset
+        else:
+            unset.discard(syntax.name_bound_by(node) or "")
 
 
-def _in_running_order(body: list[ast.stmt]) -> Iterator[ast.AST]:
-    """As `syntax.walk_scope`, but an assignment's value comes before its targets."""
-    waiting: list[ast.AST] = list(reversed(body))
-    while waiting:
-        node = waiting.pop()
-        yield node
-        children = list(ast.iter_child_nodes(node))
-        if isinstance(node, ast.Assign):
-            children = [node.value, *node.targets]
-        if not isinstance(node, syntax.Defining | ast.Lambda):
-            waiting += reversed(children)
+def _values_before_targets(nodes: list[ast.AST]) -> Iterator[ast.AST]:
+    """The nodes, with each assignment's value moved to the front, as Python computes that first."""
+    done: set[ast.AST] = set()
+    for node in nodes:
+        for part in syntax.nodes_in_scope([node.value]) if isinstance(node, ast.Assign) else [node]:
+            if part not in done:
+                done.add(part)
+                yield part

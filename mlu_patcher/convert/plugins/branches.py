@@ -1,13 +1,11 @@
 """What a test says about the code under it: a condition that a guard can keep, or an obstacle."""
 
 import ast
-from collections import Counter
 from dataclasses import replace
 
 from mlu_patcher.analysis.files.version_tests import expand
 from mlu_patcher.convert.plugins import exits
 from mlu_patcher.convert.plugins.context import Condition, Context, names_in
-from mlu_patcher.convert.plugins.plugin import Module
 from mlu_patcher.convert.plugins.state import State
 from mlu_patcher.pycode import syntax
 
@@ -19,7 +17,7 @@ def under(test: ast.expr, context: Context, state: State) -> Context:
     module, function = context.unit.module, context.unit.function
     if function and exits.is_first_call(test, function, module):
         return context
-    written, test = ast.unparse(test), _without_locals(test, context)
+    written, test = syntax.equivalent_text(test), _without_locals(test, context)
     truth = syntax.fixed_truth(test)
     if truth is False:
         return replace(context.obstructed(f"`{written}` is false when the plugin runs"), is_dead=True)
@@ -30,7 +28,7 @@ def under(test: ast.expr, context: Context, state: State) -> Context:
     if changed := state.read_by(expand(test, module.meanings), context) or state.read_by(test, context):
         return context.obstructed(f"its condition `{written}` reads `{changed}`, which the plugin sets itself")
     local_imports = tuple(pair for pair in context.local_imports.items() if pair[0] in names_in(test))
-    condition = Condition(module, ast.unparse(test), local_imports=local_imports)
+    condition = Condition(module, syntax.equivalent_text(test), local_imports=local_imports)
     return replace(context, conditions=(*context.conditions, condition))
 
 
@@ -43,19 +41,13 @@ def _without_locals(test: ast.expr, context: Context) -> ast.expr:
         known = {name: context.constants[name] for name in names_in(test) & context.local_names & {*context.constants}}
         if not known or len(list(ast.walk(test))) > _MOST_NODES:
             break
-        bindings = _bindings_in(function, context.unit.module)
-        stable = {name: value for name, value in known.items() if bindings[name] <= 1 and _is_scalar(value)}
+        bindings = context.unit.module.scopes[function].bindings
+        stable = {name: one for name, one in known.items() if len(bindings.get(name, ())) <= 1 and _is_scalar(one)}
         if not stable:
             break
         # Parsed anew, since the expansion shares its nodes with the module's tree.
-        test = ast.parse(ast.unparse(expand(test, stable)), mode="eval").body
+        test = ast.parse(syntax.equivalent_text(expand(test, stable)), mode="eval").body
     return test
-
-
-def _bindings_in(function: syntax.Function, module: Module) -> Counter[str]:
-    if function not in module.local_bindings:
-        module.local_bindings[function] = Counter(syntax.bound_names(function.body))
-    return module.local_bindings[function]
 
 
 def _is_scalar(value: ast.expr) -> bool:

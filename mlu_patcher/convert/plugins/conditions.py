@@ -14,7 +14,7 @@ from mlu_patcher.convert.plugins.order import Ways
 from mlu_patcher.convert.plugins.plugin import Module
 from mlu_patcher.convert.plugins.sites import Site
 from mlu_patcher.manifest.settings import TRUE_WORDS
-from mlu_patcher.pycode.syntax import dotted, text_of
+from mlu_patcher.pycode.syntax import dotted, equivalent_text, text_of
 
 _READS_VARIABLE = r"os\.(?:getenv|environ\.get)\('(?P<name>\w+)'(?:, '(?P<default>[^']*)')?\)"
 
@@ -118,7 +118,7 @@ def _package_needed(test: ast.expr) -> str | None:
 def _without_is_not_none(test: ast.expr) -> ast.expr:
     if not isinstance(test, ast.Compare) or not isinstance(test.ops[0], ast.IsNot):
         return test
-    return test.left if ast.unparse(test.comparators[0]) == "None" else test
+    return test.left if equivalent_text(test.comparators[0]) == "None" else test
 
 
 def _env_guard(test: ast.expr) -> tuple[str, bool | str] | None:
@@ -128,7 +128,7 @@ def _env_guard(test: ast.expr) -> tuple[str, bool | str] | None:
         if guard and isinstance(guard[1], bool):
             return guard[0], not guard[1]
         return None
-    if number := re.fullmatch(rf"(?:bool\()?int\({_READS_VARIABLE}\)\)?(?: == 1)?", ast.unparse(test)):
+    if number := re.fullmatch(rf"(?:bool\()?int\({_READS_VARIABLE}\)\)?(?: == 1)?", equivalent_text(test)):
         return (number["name"], True) if number["default"] == "0" else None
     if isinstance(test, ast.Compare) and len(test.ops) == 1:
         return _env_comparison(test)
@@ -137,7 +137,7 @@ def _env_guard(test: ast.expr) -> tuple[str, bool | str] | None:
 
 def _env_comparison(test: ast.Compare) -> tuple[str, bool | str] | None:
     """For tests such as `os.getenv("X") == "a"` and `os.getenv("X", "").lower() in ("1", "true")`."""
-    read = re.fullmatch(rf"{_READS_VARIABLE}(?P<tidied>(?:\.(?:lower|strip)\(\))*)", ast.unparse(test.left))
+    read = re.fullmatch(rf"{_READS_VARIABLE}(?P<tidied>(?:\.(?:lower|strip)\(\))*)", equivalent_text(test.left))
     values = _texts_in(test.comparators[0])
     if read is None or values is None:
         return None

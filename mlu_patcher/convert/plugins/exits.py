@@ -46,10 +46,9 @@ def is_first_call(test: ast.expr, function: syntax.Function, module: Module) -> 
 
 def _is_own_global_flag(name: str, function: syntax.Function, module: Module) -> bool:
     initial = module.assigned.get(name)
-    if not isinstance(initial, ast.Constant) or initial.value or name not in syntax.declared_global(function):
+    if not isinstance(initial, ast.Constant) or initial.value or name not in module.scopes[function].assigned_globals:
         return False
-    stores = [node for node in ast.walk(module.tree) if isinstance(node, ast.Name) and node.id == name]
-    stores = [node for node in stores if isinstance(node.ctx, ast.Store)]
+    stores = [node for scope in module.scopes.values() for node in scope.bindings.get(name, ())]
     return len(stores) == 2 and any(target in stores for target in _set_to_true(function))
 
 

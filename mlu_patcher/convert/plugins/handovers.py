@@ -3,7 +3,6 @@
 import ast
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
 
 from mlu_patcher.convert.plugins.holders import (
     Argument,
@@ -33,7 +32,6 @@ class Handovers:
     def __init__(self) -> None:
         self._given: dict[Holder, list[HolderPlace]] = defaultdict(list)
         self._heirs: dict[str, list[str]] = defaultdict(list)  # The subclasses that have no constructor of their own.
-        self._own_names = cache(_own_names)
 
     def given_to(self, holder: Holder) -> Sequence[HolderPlace]:
         given = self._given.get(holder, [])
@@ -44,7 +42,7 @@ class Handovers:
     def variable(self, name: str, scope: HolderScope) -> Variable:
         """What a name means in a scope: a variable of the innermost function that binds it, or of the module."""
         function = scope.function
-        while function and name not in self._own_names(function, scope.module):
+        while function and name not in scope.module.scopes[function].local_names:
             function = scope.module.functions[function]
         return Variable(name, HolderScope(scope.module, function))
 
@@ -165,8 +163,3 @@ def _callees_of(call: ast.Call, scope: HolderScope) -> list[str]:
 
 def _base_names(node: ast.ClassDef) -> list[str]:
     return [syntax.last_name(ast.unparse(base).partition("[")[0]) for base in node.bases]
-
-
-def _own_names(function: syntax.Function, module: Module) -> set[str]:
-    parameters = (parameter.name for parameter in syntax.signature_of(function.args))
-    return {*parameters, *syntax.bound_names(function.body)} - module.variables

@@ -194,8 +194,7 @@ class _Hook:
         for node in reversed(nodes):
             if isinstance(node, ast.Assign) and tested.intersection(syntax.bound_names([node])):
                 tested |= names_in(node.value)
-        local = {node.arg for node in ast.walk(code) if isinstance(node, ast.arg)}
-        local |= {node.id for node in ast.walk(code) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+        local = {name for scope in self.module.scopes[code].walk() for name in scope.local_names}
         reads_settings = any(getattr(node, "attr", "") in ("environ", "getenv", "argv") for node in nodes)
         return not reads_settings and all(map(self._is_about_imports, tested - local))
 

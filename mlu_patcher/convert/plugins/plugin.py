@@ -4,7 +4,7 @@ import ast
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from mlu_patcher.errors import PatchError
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import Editor
 from mlu_patcher.pycode.imports import Origin, origins_in
+from mlu_patcher.pycode.scopes import LexicalScope
 from mlu_patcher.source.trees import MAX_FILE_BYTES
 from mlu_patcher.writing.changes import Changes
 
@@ -26,7 +27,6 @@ class Module:
     root: Path  # Its top-level package's folder, or its own file.
     editor: Editor
     is_test: bool
-    local_bindings: dict[ast.AST, Counter[str]] = field(default_factory=dict)  # By function, filled on demand.
 
     @property
     def tree(self) -> ast.Module:
@@ -37,30 +37,26 @@ class Module:
         return self.name if self.path.name == "__init__.py" else self.name.rpartition(".")[0]
 
     @cached_property
-    def meanings(self) -> dict[str, ast.expr]:
-        return {name: value for name, value in meanings(self.tree).items() if name not in self.variables}
+    def scopes(self) -> dict[ast.AST, LexicalScope]:
+        """Its own scope and those inside it, by their nodes."""
+        return {scope.node: scope for scope in LexicalScope(self.tree).walk()}
 
     @cached_property
+    def meanings(self) -> dict[str, ast.expr]:
+        return {name: value for name, value in meanings(self.scopes[self.tree]).items() if name not in self.variables}
+
+    @property
     def variables(self) -> set[str]:
         """Names that functions rebind, so that they have no one value."""
-        return syntax.globals_among(self.nodes)
+        return self.scopes[self.tree].assigned_globals
 
     @cached_property
     def bindings(self) -> Counter[str]:
         """How often the module binds each name."""
-        return Counter(syntax.bound_names(self.tree.body))
+        return Counter({name: len(nodes) for name, nodes in self.scopes[self.tree].bindings.items()})
 
     def is_rebound_after(self, name: str, line: int) -> bool:
-        return self.bindings[name] > 1 and self._last_bindings[name] > line
-
-    @cached_property
-    def _last_bindings(self) -> dict[str, int]:
-        """The line of each name's last binding."""
-        lines = {}
-        for node in syntax.walk_scope(self.tree.body):
-            if isinstance(node, ast.Name | ast.alias | ast.ExceptHandler | syntax.Defining):
-                lines.update(dict.fromkeys(syntax.bound_names([node]), node.lineno))
-        return lines
+        return self.bindings[name] > 1 and getattr(self.scopes[self.tree].bindings[name][-1], "lineno", 0) > line
 
     @cached_property
     def nodes(self) -> list[ast.AST]:
@@ -149,15 +145,7 @@ class Module:
     @cached_property
     def functions(self) -> dict[syntax.Function, syntax.Function | None]:
         """Every function and method, with the function that it is nested in."""
-        found: dict[syntax.Function, syntax.Function | None] = {}
-        waiting: list[tuple[ast.AST, syntax.Function | None]] = [(self.tree, None)]
-        while waiting:
-            node, around = waiting.pop()
-            if isinstance(node, syntax.Function):
-                found[node], around = around, node
-            children = [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)]
-            waiting += [(child, around) for child in reversed(children)]
-        return found
+        return {node: _function_around(one) for node, one in self.scopes.items() if isinstance(node, syntax.Function)}
 
     def defaults_at(self, name: ast.expr | None) -> list[ast.expr]:
         """The defaults of the function that an expression names."""
@@ -168,13 +156,19 @@ class Module:
 
     @cached_property
     def methods(self) -> dict[ast.stmt, ast.ClassDef]:
-        return {member: node for node in self.nodes if isinstance(node, ast.ClassDef) for member in node.body}
+        return {member: node for node in self.scopes if isinstance(node, ast.ClassDef) for member in node.body}
 
     @cached_property
     def generators(self) -> set[syntax.Function]:
         yields = ast.Yield | ast.YieldFrom
         candidates = self.functions if "yield" in self.editor.text else ()
         return {one for one in candidates if any(isinstance(node, yields) for node in syntax.walk_scope(one.body))}
+
+
+def _function_around(scope: LexicalScope) -> syntax.Function | None:
+    if scope.parent is None:
+        return None
+    return scope.parent.node if isinstance(scope.parent.node, syntax.Function) else _function_around(scope.parent)
 
 
 def words_in(node: ast.AST) -> Counter[str]:

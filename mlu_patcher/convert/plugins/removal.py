@@ -11,6 +11,7 @@ from mlu_patcher.convert.plugins.plugin import Module
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import Editor
 from mlu_patcher.pycode.imports import Origin, origins_in
+from mlu_patcher.pycode.scopes import LexicalScope
 
 Scope = ast.Module | syntax.Function
 _LINTER_COMMENT = re.compile(r"\s*#\s*(noqa|type:|pylint:|isort:)[^\n]*\s*")
@@ -32,7 +33,7 @@ class Removal:
         return was_changed and all(map(_is_filler, self.remaining(function.body)))
 
     def names_used(self, scope: Scope) -> set[str]:
-        return _names_read(scope, self.gone)
+        return _names_needed(scope, self.gone)
 
     def tidy(self, may_drop: Callable[[Origin, bool], bool]) -> bool:
         """One round. `may_drop` is asked about each unused import, and whether it has only now become unused."""
@@ -45,13 +46,14 @@ class Removal:
 
     def _tidy_scope(self, scope: Scope, may_drop: Callable[[Origin, bool], bool]) -> None:
         if scope not in self._names_before:
-            self._names_before[scope] = _names_read(scope, set())
+            self._names_before[scope] = _names_needed(scope, set())
         before = self._names_before[scope]
         used = self.names_used(scope) if self.gone else before
 
         def is_unused(name: str) -> bool:
-            is_global = scope is self.module.tree or name in self.module.variables
-            return name not in used and not (is_global and self._is_needed_elsewhere(name))
+            if scope is not self.module.tree and name not in self.module.scopes[scope].local_names:
+                return False  # Other functions see what it assigns by `global` or `nonlocal`.
+            return name not in used and not (scope is self.module.tree and self._is_needed_elsewhere(name))
 
         def unneeded(node: ast.stmt) -> Iterator[ast.AST]:
             for alias, (name, origin) in zip(
@@ -99,7 +101,7 @@ class Removal:
         scope = self.module.editor.parent(node) if names else self.module.tree
         while not isinstance(scope, Scope):
             scope = self.module.editor.parent(scope)
-        return bool(names) and not names.isdisjoint(_names_read(scope, {*self.gone, node}))
+        return bool(names) and not names.isdisjoint(_names_needed(scope, {*self.gone, node}))
 
     def _is_hollow(self, statements: list[ast.stmt]) -> bool:
         remaining = self.remaining(statements)
@@ -218,22 +220,10 @@ def _only_returns(block: list[ast.stmt]) -> bool:
     return isinstance(last, ast.Return) and last.value is None and all(map(_is_filler, block[:-1]))
 
 
-def _names_read(scope: Scope, gone: set[ast.AST]) -> set[str]:
-    """Also those in the strings of annotations and of `__all__`."""
-    names: set[str] = set()
-    waiting: list[ast.AST] = list(scope.body)
-    while waiting:
-        node = waiting.pop()
-        if node in gone:
-            continue
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
-            names.add(node.id)
-        elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-            names.add(node.target.id)
-        quoted = [getattr(node, "annotation", None), getattr(node, "returns", None)]
+def _names_needed(scope: Scope, gone: set[ast.AST]) -> set[str]:
+    """The names that a scope still needs once these nodes are gone. Those that `__all__` lists count."""
+    names = LexicalScope(scope, without=gone).names_read
+    for node in syntax.nodes_in_scope(scope.body, gone):
         if isinstance(node, ast.Assign | ast.AugAssign) and "__all__" in syntax.bound_names([node]):
-            quoted.append(node.value)
-        for text in (syntax.text_of(part) for one in filter(None, quoted) for part in ast.walk(one)):
-            names.update(re.findall(r"\w+", text or ""))
-        waiting += ast.iter_child_nodes(node)
+            names.update(filter(None, map(syntax.text_of, ast.walk(node.value))))
     return names

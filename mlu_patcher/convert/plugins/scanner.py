@@ -62,8 +62,7 @@ class Scanner:
         around = Unit(module, module.functions[function])
         self.events(around)
         outer = self._first_contexts[around]
-        parameters = [parameter.name for parameter in syntax.signature_of(function.args)]
-        own_names = {*parameters, *syntax.bound_names(function.body)} - module.variables
+        own_names = module.scopes[function].local_names
         hidden = own_names | module.variables
         aliases = {name: meaning for name, meaning in outer.aliases.items() if name not in own_names}
         constants = {name: value for name, value in outer.constants.items() if name not in hidden}

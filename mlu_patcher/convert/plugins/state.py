@@ -64,9 +64,9 @@ class State:
         changers: dict[str, set[ast.AST]] = defaultdict(set)
         for module in self._modules:
             for scope in [module.tree, *module.functions]:
-                nodes = list(syntax.walk_scope(scope.body))
+                nodes, names = list(syntax.walk_scope(scope.body)), module.scopes[scope]
                 local = dict(pair for node in nodes for pair in origins_in(node, module.package))
-                for name in _changed_among(nodes):
+                for name in [*names.declared_global & names.bindings.keys(), *_changed_among(nodes)]:
                     root, dot, rest = name.partition(".")
                     full_name = local[root].full_name + dot + rest if root in local else _full_name(name, module)
                     if full_name.partition(".")[0] == module.name.partition(".")[0]:
@@ -106,9 +106,7 @@ def _full_name(name: str, module: Module) -> str:
 
 def _changed_among(nodes: list[ast.AST]) -> Iterator[str]:
     for node in nodes:
-        if isinstance(node, ast.Global):
-            yield from set(node.names).intersection(syntax.bound_names(nodes))
-        elif isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
+        if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
             yield syntax.dotted(node if isinstance(node, ast.Attribute) else node.value) or ""
         elif isinstance(node, ast.Call) and getattr(node.func, "attr", "") in ("update", *MUTATORS):
             yield (syntax.dotted(node.func) or "").rpartition(".")[0]

@@ -17,7 +17,7 @@ from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import Editor, flush_left, is_builtin
 from mlu_patcher.pycode.imports import Origin, origins_in
-from mlu_patcher.pycode.scopes import global_names
+from mlu_patcher.pycode.scopes import LexicalScope, global_names
 
 
 class LeftAlone(Exception):
@@ -124,7 +124,8 @@ class _Names:
         self._patch, self._ours, self._theirs, self._release = patch, ours, theirs, release
         self._resolver, self._upstreams = release.resolver, upstreams
         self.original_text = "\n".join(self._resolver.lines_of(theirs))
-        self._own_tree = syntax.parse(self._resolver.text(ours.module))
+        self._own_tree = syntax.parse_shared(self._resolver.text(ours.module))
+        self._own_names = LexicalScope(self._own_tree)
         self.using: dict[str, Reference] = {}
 
     def means(self, dotted: str, path: tuple[str, ...]) -> bool:
@@ -133,14 +134,16 @@ class _Names:
         return symbol is not None and (symbol.module, symbol.path) == (self._theirs.module, path)
 
     def respelled(self, text: str) -> str:
-        editor, free = Editor(text), global_names(text)
+        editor = Editor(text)
+        module = LexicalScope(editor.tree)
+        free, local = module.free_names, {name for scope in list(module.walk())[1:] for name in scope.local_names}
         in_f_strings: dict[ast.JoinedStr, dict[ast.expr, ast.expr]] = {}
         done: set[ast.AST] = set()
         for found, f_string in expressions_in([editor.tree]):
             node = found.value if isinstance(found, ast.Expr) else found
             if not isinstance(node, ast.Name | ast.Attribute) or node in done:
                 continue
-            spelling = self._spelling(node, free, text)
+            spelling = self._spelling(node, free, local, text)
             if spelling is None or spelling == syntax.dotted(node):
                 continue
             done.update(ast.walk(node))
@@ -152,7 +155,7 @@ class _Names:
             editor.replace(f_string, rewritten(f_string, changes))
         return editor.result()
 
-    def _spelling(self, node: ast.Name | ast.Attribute, free: set[str], text: str) -> str | None:
+    def _spelling(self, node: ast.Name | ast.Attribute, free: set[str], local: set[str], text: str) -> str | None:
         dotted = syntax.dotted(node) or ""
         root = dotted.partition(".")[0]
         if root not in free or not isinstance(node.ctx, ast.Load):
@@ -163,7 +166,7 @@ class _Names:
             is_bare_there = node.attr in self._upstreams and self._is_same(dotted, node.attr)
             is_read_as_written = re.search(rf"(?<![\w.]){re.escape(dotted)}\b", self.original_text)
             return node.attr if is_bare_there and not is_read_as_written else None
-        if root in self._locals_of(text):
+        if root in local:
             return self._for_a_shadowed_name(root)
         return self._spelling_of(root, text)
 
@@ -193,7 +196,7 @@ class _Names:
         """One that its module assigns a plain value to, so that other code may assign another."""
         scope = self._resolver.scope(self._ours.module)
         is_assigned = any(one.kind == "value" and not one.refers for one in scope.get(name)) if scope else False
-        return is_assigned or name in {"__name__", "__file__", *syntax.declared_global(self._own_tree)}
+        return is_assigned or name in {"__name__", "__file__", *self._own_names.assigned_globals}
 
     def _own_module(self) -> str:
         """As the manifest names it."""
@@ -209,12 +212,6 @@ class _Names:
         if not self._is_same(name, name):
             raise LeftAlone(f"`{name}` is both a global and a local variable in it")
         return name
-
-    @staticmethod
-    def _locals_of(text: str) -> set[str]:
-        nodes = list(ast.walk(syntax.parse(text)))
-        assigned = {node.id for node in nodes if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)}
-        return assigned | {node.arg for node in nodes if isinstance(node, ast.arg)}
 
     def _is_saved_original(self, dotted: str) -> bool:
         is_own_name = (dotted,) == self._ours.path
@@ -237,7 +234,7 @@ class _Names:
 
     def _reference_to(self, name: str) -> Reference:
         """Where the copy's module imports it from, so that the module need not stay for that."""
-        bindings = list(syntax.bound_names(self._own_tree.body)).count(name)
+        bindings = len(self._own_names.bindings.get(name, ()))
         if is_builtin(name) and not bindings:
             return Reference("builtins", (name,))
         origins = [origin for node in self._own_tree.body for alias, origin in _absolute_imports(node) if alias == name]
