@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import chain, groupby
 
-from mlu_patcher.analysis.files.facts import Import
+from mlu_patcher.analysis.files.facts import Import, holds
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.project import Project
-from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import Editor
 from mlu_patcher.pycode.imports import Imports, Origin, import_statements
+from mlu_patcher.pycode.scopes import global_names
 from mlu_patcher.pycode.text import Source
 
 Binding = tuple[str, Origin]  # A name, and where it comes from.
@@ -22,7 +22,7 @@ def binding_of(imported: Import) -> Binding:
 
 
 def rewrite_imports(editor: Editor, file: PythonFile, exchanged: Mapping[tuple[int, int], Sequence[Binding]]) -> None:
-    """`exchanged` gives what takes the place of a name, by its line and column. A statement is split as it must be."""
+    """Change or drop imported names. `exchanged` gives what takes the place of each, by its line and column."""
     nodes = {
         (node.lineno, node.col_offset): node
         for node in ast.walk(editor.tree)
@@ -31,19 +31,20 @@ def rewrite_imports(editor: Editor, file: PythonFile, exchanged: Mapping[tuple[i
     emptied = []
     for span, group in groupby(file.facts.imports, lambda one: one.statement):
         names, node = list(group), nodes[span[0], span[1]]
-        heirs = [exchanged.get((one.line, one.column), [binding_of(one)]) for one in names]
-        if not any(heirs):
+        new_imports = [exchanged.get((one.line, one.column), [binding_of(one)]) for one in names]
+        if not any(new_imports):
             emptied.append(node)
-        elif heirs != [[binding_of(one)] for one in names]:
-            _rewrite(editor, node, list(map(binding_of, names)), heirs)
+        elif new_imports != [[binding_of(one)] for one in names]:
+            _rewrite(editor, node, list(map(binding_of, names)), new_imports)
     editor.remove(emptied)
 
 
 def without_orphans(text: str, file: PythonFile, project: Project) -> str:
-    """`text` is the file's new one. The imports that only its old code used go, and those of what it now defines."""
+    """A file's new `text` without the imports that only its old code used, or whose names it now defines."""
     editor, drafted = Editor(text), file.as_drafted({file.path: text})
-    unused = _mentioned(syntax.parse(file.text)) - _mentioned(editor.tree)
-    going = [one for one in drafted.facts.imports if one.alias in unused and not _is_for_its_effect(one)]
+    in_strings = {name[0] for name in drafted.names_in_strings}  # As in `cast("list[Name]", value)`.
+    unused = global_names(file.text) - global_names(text) - in_strings
+    going = [one for one in drafted.facts.imports if one.alias in unused and not _is_for_its_effect(one, drafted)]
     going = [one for one in going if not is_needed_elsewhere(one.alias, file, project)]
     defined = [{block.path[0] for block in one.facts.blocks} for one in (file, drafted)]
     going += [one for one in drafted.facts.imports if one.alias in defined[1] - defined[0] and not one.scope]
@@ -51,38 +52,23 @@ def without_orphans(text: str, file: PythonFile, project: Project) -> str:
     return editor.result()
 
 
-def _is_for_its_effect(imported: Import) -> bool:
-    """`import a.b` may be. A function's own imports are merged with its other statements."""
-    return bool(imported.scope) or (imported.binds_root and "." in imported.module)
-
-
-def _mentioned(tree: ast.Module) -> set[str]:
-    """Also the words in strings, which may be annotations."""
-    words: set[str] = set()
-    for node in ast.walk(tree):
-        words.update([node.id] if isinstance(node, ast.Name) else re.findall(r"\w+", syntax.text_of(node) or ""))
-    return words
+def _is_for_its_effect(imported: Import, file: PythonFile) -> bool:
+    """Whether it may be: `import a.b`, or an import that is tried. A function's own are left to that function."""
+    is_tried = any(one.kind == "try" and holds(one.span, imported.line, imported.column) for one in file.facts.regions)
+    return is_tried or bool(imported.scope) or (imported.binds_root and "." in imported.module)
 
 
 def is_needed_elsewhere(name: str, file: PythonFile, project: Project) -> bool:
-    """Whether other code may take an imported name from this file."""
-    if file.path.name == "__init__.py" or re.search(rf"""["']{name}["']""", file.text):
-        return True
-    stem = file.module.rpartition(".")[2]
-    for other in project.files.values():
-        if any(one.module == file.module and one.name in (name, "*") for one in other.facts.imports):
-            return True
-        if stem in other.text and f".{name}" in other.text and other is not file:
-            return True
-    return False
+    """Whether a file offers a name to other projects, or another file of this one may use it."""
+    return file.path.name == "__init__.py" or (name,) in file.names_in_strings or any(project.users_of(file, name))
 
 
 def _rewrite(
-    editor: Editor, node: ast.Import | ast.ImportFrom, before: list[Binding], heirs: list[Sequence[Binding]]
+    editor: Editor, node: ast.Import | ast.ImportFrom, before: list[Binding], new_imports: list[Sequence[Binding]]
 ) -> None:
-    """`heirs` has what takes the place of each name."""
+    """Rewrite one statement. `new_imports` has what takes the place of each name."""
     start, end = editor.span(node)
-    after = list(dict.fromkeys(chain.from_iterable(heirs)))
+    after = list(dict.fromkeys(chain.from_iterable(new_imports)))
     modules = {origin.module for _, origin in after}
     only_the_module_differs = [(alias, origin.name) for alias, origin in before] == [
         (alias, origin.name) for alias, origin in after
@@ -95,16 +81,17 @@ def _rewrite(
             start, end, _realigned(text, f"from {modules.pop()}{text[heading.end() :]}", editor.indent_at(start))
         )
         return
+    if isinstance(node, ast.ImportFrom) and node.level:  # It stays as it was written.
+        written, module = "." * node.level + (node.module or ""), before[0][1].module
+        after = [(alias, one._replace(module=written) if one.module == module else one) for alias, one in after]
     indent, rest_of_line = editor.indent_at(start), editor.text[end : editor.end_of_line(end)]
     if not editor.starts_line(start) or rest_of_line.strip()[:1] not in ("", "#"):
         editor.splice(start, end, "; ".join(origin.statement(alias) for alias, origin in after))
         return
-    comments = ImportComments(editor, node, heirs)
-    if isinstance(node, ast.ImportFrom) and node.level:  # It stays as it was written.
-        after = [(alias, origin._replace(module="." * node.level + (node.module or ""))) for alias, origin in after]
+    comments = ImportComments(editor, node, new_imports)
     statements = comments.statements(after, indent)
     # A comment such as `noqa` was meant for all of the names.
-    lines = [*comments.homeless, *(one + rest_of_line for one in statements[:-1]), statements[-1]]
+    lines = [*comments.unattached, *(one + rest_of_line for one in statements[:-1]), statements[-1]]
     editor.splice(start, end, f"\n{indent}".join(lines))
 
 
@@ -115,15 +102,15 @@ def _realigned(old: str, new: str, indent: str) -> str:
 
 
 class ImportComments:
-    """`heirs` has what takes the place of each of the statement's names."""
+    """The comments in an import statement, each with the new import that it belongs to."""
 
-    def __init__(self, source: Source, node: ast.Import | ast.ImportFrom, heirs: Sequence[Imports]) -> None:
-        self.homeless: list[str] = []  # Those of names that are gone, and those after the last name.
+    def __init__(self, source: Source, node: ast.Import | ast.ImportFrom, new_imports: Sequence[Imports]) -> None:
+        self.unattached: list[str] = []  # Those of names that are gone, and those after the last name.
         self._of_all = ""
         self._above: dict[str, list[str]] = defaultdict(list)
         self._beside: dict[str, str] = {}
         aliases: dict[int, list[str]] = defaultdict(list)
-        for name, bindings in zip(node.names, heirs, strict=True):
+        for name, bindings in zip(node.names, new_imports, strict=True):
             aliases[name.lineno] += [alias for alias, _ in bindings]
         waiting: list[str] = []
         for number, line in enumerate(source.source(node).split("\n"), node.lineno):
@@ -135,7 +122,7 @@ class ImportComments:
                 self._beside.update(dict.fromkeys(aliases[number] if comment else [], comment))
             elif comment:
                 waiting.append(comment)
-        self.homeless = waiting
+        self.unattached = waiting
 
     def statements(self, imports: Imports, indent: str) -> list[str]:
         by_module: dict[tuple[str, bool], Imports] = defaultdict(list)

@@ -60,6 +60,15 @@ def load_plugin(paths: Sequence[Path], based_on: str, warn: Callable[[str], None
     return project.with_files(files, checked=[file for file in files if project.covers(file.path)])
 
 
+def with_code_at(project: Project, paths: Sequence[Path]) -> Project:
+    """The project with all the Python and YAML of the packages at these paths. Those below the paths are checked."""
+    files = {file.path: file for path in paths for file in files_around(path, as_on_path=True)}.values()
+    folders = {path for path in [*paths, *(file.root for file in files)] if path.is_dir()}
+    yaml = {path for folder in folders for path in files_below(folder, SUFFIXES)}
+    checked = [file for file in files if any(map(file.path.is_relative_to, paths))]
+    return replace(project.with_files(files, checked), other_yaml=tuple(sorted({*project.other_yaml, *yaml})))
+
+
 def _manifests_among_code(path: Path) -> PatchSet | None:
     real = path.expanduser().resolve()
     if not real.is_dir():

@@ -1,12 +1,15 @@
 """The user's manifests and Python, as every command reads them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from mlu_patcher.analysis.files.python_file import PythonFile
+from mlu_patcher.analysis.users import UserSearch
 from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.decoding import read_text
 from mlu_patcher.manifest.patch import Patch, PatchSet
 from mlu_patcher.manifest.problems import did_you_mean_id
 
@@ -25,6 +28,7 @@ class Project:
     by_path: Mapping[Path, PythonFile] = field(default_factory=dict)  # Every file that has been read.
     checked: tuple[PythonFile, ...] = ()
     drafts: Mapping[Path, str] = field(default_factory=dict)  # Unwritten files, which hide those on disk.
+    other_yaml: tuple[Path, ...] = ()  # Beside the manifests of `all_patches`. It may name the project's code too.
 
     def with_patches(self, exchanged: Mapping[Patch, list[Patch]]) -> "Project":
         """The project as it would be with some patches exchanged for others."""
@@ -65,6 +69,18 @@ class Project:
     def supplied_modules(self) -> set[str]:
         """What its code puts into `sys.modules`."""
         return {name for file in self.files.values() for name in file.facts.supplied_modules}
+
+    def users_of(self, file: PythonFile, *path: str) -> Iterator[Path]:
+        """The other files that may use a definition or variable of this one, or with no path the module itself."""
+        return self._user_search.users_of(file, path)
+
+    @cached_property
+    def _user_search(self) -> UserSearch:
+        texts = {}
+        for path in {*(patch.manifest for patch in self.all_patches), *self.other_yaml}:
+            with suppress(PatchError):  # What cannot be read names nothing at run time either.
+                texts[path] = self.drafts[path] if path in self.drafts else read_text(path)
+        return UserSearch(self.by_path.values(), texts)
 
     def covers(self, file: Path) -> bool:
         """Whether `--based-on` is said of this file."""

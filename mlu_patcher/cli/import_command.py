@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from mlu_patcher.activity import announce
-from mlu_patcher.analysis.release import Baselines, Release
+from mlu_patcher.analysis.release import Release
 from mlu_patcher.cli import options, terminal
 from mlu_patcher.cli.terminal import counted, message, prose
 from mlu_patcher.cli.writing import how_to_register, show_changes, what_was_written
@@ -53,7 +53,7 @@ def command(
     if diffs or fork:
         _import_changes(diffs, fork, destination, changes, output, shows_diff=shows_diff)
         return
-    conversion = Conversion(sources, destination, Baselines(releases), changes)
+    conversion = Conversion(sources, destination, changes)
     announce("Converting")
     conversion.run(remove_sites=write)
     written = _write(changes, output, shows_diff=shows_diff)

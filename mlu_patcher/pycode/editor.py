@@ -19,8 +19,8 @@ Placed = ast.stmt | ast.expr
 class Editor(Source):
     """Collects replacements of nodes; one inside another is dropped."""
 
-    def __init__(self, text: str) -> None:
-        super().__init__(text)
+    def __init__(self, text: str, tree: ast.Module | None = None) -> None:
+        super().__init__(text, tree)
         self._edits: list[Splice] = []
 
     def splice(self, start: int, end: int, text: str) -> None:

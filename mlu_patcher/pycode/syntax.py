@@ -17,6 +17,7 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef
 Defining = Function | ast.ClassDef
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 SCOPES = frozenset(get_args(Defining | ast.Lambda | Comprehension))
+_WITH_OWN_BODY = get_args(Defining | ast.Lambda)
 TOO_DEEP = "it is nested too deeply"
 UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 _MOST_BITS = 2000  # Python may refuse to print an integer of more than 640 digits.
@@ -182,7 +183,7 @@ def walk_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     while waiting:
         node = waiting.pop()
         yield node
-        if not isinstance(node, Defining | ast.Lambda):
+        if not isinstance(node, _WITH_OWN_BODY):
             waiting += list(ast.iter_child_nodes(node))[::-1]
 
 

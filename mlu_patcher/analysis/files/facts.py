@@ -27,6 +27,10 @@ class Import(NamedTuple):
     relative: str = ""  # The module as it is written, if that starts with a dot.
 
     @property
+    def full_name(self) -> str:
+        return f"{self.module}.{self.name}" if self.name else self.module
+
+    @property
     def path(self) -> tuple[str, ...]:
         """What it needs to find in the module."""
         return (self.name,) if self.name not in ("", "*") else ()

@@ -15,8 +15,12 @@ _IMPORTED_PACKAGE = re.compile(r"^[ \t]*(?:from|import) +(\w+(?:\.\w+)?)", re.MU
 _BUILD_PRODUCTS = ("build", "dist", "site-packages", "node_modules")
 
 
-def files_around(path: Path) -> list[PythonFile]:
-    """All Python under a path, with the rest of the package if the path lies inside one."""
+def files_around(path: Path, *, as_on_path: bool = False) -> list[PythonFile]:
+    """All Python under a path, with the rest of the package if the path lies inside one.
+
+    Files that no import gives a name are modules of their folder, so that relative imports work. With `as_on_path`
+    they are named as if the folder of each loose file or outermost package were on Python's path.
+    """
     top = path if path.is_dir() else path.parent
     while top.parent != top and (_is_package(top.parent) or _is_in_a_namespace(top)):
         top = top.parent
@@ -24,10 +28,14 @@ def files_around(path: Path) -> list[PythonFile]:
     found = sorted(files_below(top, (".py",))) if path.is_dir() or is_in_a_package else []
     if path.is_file() and path not in found:
         found.append(path)
-    if is_in_a_package:
+    if is_in_a_package and (top.name.isidentifier() or not as_on_path):
         return [file_in(top, file) for file in found]
-    imported = _imported_by(found)
-    return [file_in(_root_of(file, top, imported), file) for file in found]
+    # On the path, a folder that is no package needs more evidence than its name, which a library may have too.
+    imported, files = {name for name in _imported_by(found) if "." in name or not as_on_path}, []
+    for file in found:
+        fallback = _outermost_package(file, top) if as_on_path else top
+        files.append(file_in(_imported_root(file, top, imported) or fallback, file))
+    return files
 
 
 def file_in(root: Path, path: Path, *, is_importable: bool = True) -> PythonFile:
@@ -41,7 +49,8 @@ def file_in(root: Path, path: Path, *, is_importable: bool = True) -> PythonFile
 
 def files_below(folder: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
     """Leaves out what is hidden, built or installed, and copies of vLLM."""
-    visited = {os.path.realpath(folder)}
+    start = os.path.realpath(folder)
+    visited = {start}
     for parent, folders, files in os.walk(folder, followlinks=True, onerror=_refuse_unreadable):
         # Keyed by real path, so that a link can neither repeat a folder nor make a loop.
         in_package = any(
@@ -49,7 +58,9 @@ def files_below(folder: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
         )
         names = _own_folders(Path(parent), folders, in_package=in_package)
         own = {os.path.realpath(os.path.join(parent, name)): name for name in names}
-        folders[:] = [name for real, name in own.items() if real not in visited]
+        folders[:] = [
+            name for real, name in own.items() if real not in visited and not Path(start).is_relative_to(real)
+        ]
         visited.update(own)
         for name in files:
             path = Path(parent, name)
@@ -68,8 +79,14 @@ def _own_folders(parent: Path, names: Iterable[str], *, in_package: bool) -> Ite
             yield name
 
 
-def _root_of(file: Path, top: Path, imported: set[str]) -> Path:
-    """The outermost folder that is imported by its name. Failing that `top`, beneath which relative imports work."""
+def _outermost_package(file: Path, top: Path) -> Path:
+    """The folder at or below `top`, or the file itself if it is in no package."""
+    folders = (folder for folder in reversed(file.parents) if folder.is_relative_to(top))
+    return next((folder for folder in folders if _is_package(folder) and folder.name.isidentifier()), file)
+
+
+def _imported_root(file: Path, top: Path, imported: set[str]) -> Path | None:
+    """The outermost folder that is imported by its name."""
     folders = [folder for folder in reversed(file.parents) if folder == top or top in folder.parents]
     for folder in folders:
         is_checkout = _is_package(folder / folder.name) and not _is_package(folder)
@@ -79,7 +96,7 @@ def _root_of(file: Path, top: Path, imported: set[str]) -> Path:
             return folder
         if _is_package(folder):
             break
-    return top
+    return None
 
 
 def _is_in_a_namespace(folder: Path) -> bool:

@@ -1,5 +1,6 @@
 """A plugin's Python files, under the module names by which they import each other."""
 
+import ast
 import re
 from bisect import bisect_right
 from collections import defaultdict
@@ -10,8 +11,11 @@ from pathlib import Path
 from mlu_patcher.analysis.files.facts import Block, Facts, Import, Span, holds
 from mlu_patcher.analysis.names.resolver import module_name
 from mlu_patcher.manifest.problems import Location
+from mlu_patcher.pycode import syntax
 from mlu_patcher.source.cache import fingerprint, remember
 from mlu_patcher.source.trees import read_source
+
+_MAY_BE_CODE = re.compile(r"import |[\[|]")  # A statement for `exec`, or a type.
 
 
 class PythonFile:
@@ -22,7 +26,7 @@ class PythonFile:
         self.path, self.top_package, self.path_in_package = path, top_package, path_in_package
         self.module = module_name(path_in_package, top_package)
         self.package = self.module if path_in_package.endswith("__init__.py") else self.module.rpartition(".")[0]
-        self.text, self._unreadable = read_source(path) if draft is None else (draft, "")
+        self.text, self.unreadable = read_source(path) if draft is None else (draft, "")
 
     def as_drafted(self, drafts: Mapping[Path, str]) -> "PythonFile":
         if drafts.get(self.path, self.text) == self.text:
@@ -35,10 +39,30 @@ class PythonFile:
         is_lone = self.path_in_package == "__init__.py" and self.path.name != "__init__.py"
         return self.path if is_lone else self.path.parents[self.path_in_package.count("/")]
 
+    @property
+    def stem(self) -> str:
+        """The last part of its module's name, as it is on disk."""
+        return self.path.parent.name if self.path.name == "__init__.py" else self.path.stem
+
+    @cached_property
+    def words(self) -> set[str]:
+        """All the words of its text, by which a search can pass over most files."""
+        return set(re.findall(r"\w+", self.text))
+
+    @cached_property
+    def names_in_strings(self) -> set[tuple[str, ...]]:
+        """The words and dotted names in its strings, apart from docstrings, sentences and vLLM's names."""
+        if self.facts.problem:
+            return dotted_names_in(self.text)
+        nodes = list(ast.walk(syntax.parse(self.text)))
+        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        texts = (text for node in nodes if node not in docstrings and (text := syntax.text_of(node)))
+        return dotted_names_in(" ".join(text for text in texts if " " not in text or _MAY_BE_CODE.search(text)))
+
     @cached_property
     def digest(self) -> str:
         """Of the text alone."""
-        return fingerprint(self.text, self._unreadable)
+        return fingerprint(self.text, self.unreadable)
 
     @cached_property
     def key(self) -> str:
@@ -52,8 +76,8 @@ class PythonFile:
     def facts(self) -> Facts:
         from mlu_patcher.analysis.files.scanner import scan  # A repeated check needs none of it.
 
-        if self._unreadable:
-            return Facts(problem=(1, self._unreadable))
+        if self.unreadable:
+            return Facts(problem=(1, self.unreadable))
         return Facts.from_data(
             remember(("facts", self.package, self.digest), lambda: vars(scan(self.text, self.package)))
         )
@@ -123,6 +147,12 @@ class PythonFile:
                 blank = [""] * (block.last_line - block.body_line)
                 lines[block.body_line - 1 : block.last_line] = [*blank, first[: -len(first.lstrip())] + "pass"]
         return "\n".join(lines)
+
+
+def dotted_names_in(text: str) -> set[tuple[str, ...]]:
+    """The parts of each word, `a.b` or `.a:b` in a text, unless it starts with `vllm`."""
+    names = {tuple(re.split("[.:]", name)) for name in set(re.findall(r"\.?\w+(?:[.:]\w+)*", text))}
+    return {name for name in names if name[0] != "vllm"}
 
 
 def as_identifier(name: str) -> str:

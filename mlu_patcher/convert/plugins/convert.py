@@ -1,17 +1,17 @@
 """`import`: a plugin's sites as manifest entries, in the order in which it applied them."""
 
 import ast
-import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
+from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.names.symbols import Answer
-from mlu_patcher.analysis.release import Baselines
+from mlu_patcher.analysis.patching import as_patched
+from mlu_patcher.analysis.project import Project
 from mlu_patcher.check.patches import effects
-from mlu_patcher.check.patches.checker import Checker
 from mlu_patcher.check.patches.replacements import misfits
 from mlu_patcher.check.patches.targets import target_key
 from mlu_patcher.convert.placement import Destination
@@ -37,9 +37,9 @@ from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.manifest.reader import read_manifest
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import snake_case
-from mlu_patcher.pycode.imports import origins_in
 from mlu_patcher.source.trees import Folder
 from mlu_patcher.writing.changes import Changes
+from mlu_patcher.writing.file_text import is_python
 from mlu_patcher.writing.yaml_writing import new_manifest
 
 _MOST_AT_ONCE = 500
@@ -49,19 +49,13 @@ _REFUSALS_OF_A_SHAPE = ("signature-mismatch", "kind-mismatch")
 class Conversion:
     """One run of `import`. It drafts its files in `changes`, and sorts the sites into `converted` and `left`."""
 
-    def __init__(
-        self, sources: Sequence[Path], destination: Destination, baselines: Baselines, changes: Changes
-    ) -> None:
-        self.destination, self.release, self.baselines, self.changes = (
-            destination,
-            destination.release,
-            baselines,
-            changes,
-        )
-        self.modules, self.left = read_plugin(sources, changes)
+    def __init__(self, sources: Sequence[Path], destination: Destination, changes: Changes) -> None:
+        self.destination, self.release, self.changes = destination, destination.release, changes
+        self.project, self.modules, self.left = read_plugin(sources, destination.project, changes)
         for module in self.modules.values():
             self.release.resolver.include(module.name.partition(".")[0], Folder(module.root))
-        self.definitions, self.lookup = Definitions(self.modules), Lookup(self.modules, self.release)
+        self.lookup = Lookup(self.modules, self.release)
+        self.definitions = Definitions(self.project, self.lookup)
         self.order = Order(Scanner(self.definitions, self.lookup), starts_of(sources, self.definitions))
         self._replacement_modules = {str(patch.replacement).partition(":")[0] for patch in destination.project.patches}
         sites = [site for site in self.order.sites if not self._is_replacement_in_set(site)]
@@ -205,9 +199,7 @@ class Conversion:
         """The plugin works with them as they are, so the runtime must not refuse them."""
         patches, project = self._as_patches(fresh), self.destination.project
         project = replace(project, patches=patches, all_patches=[*project.all_patches, *patches])
-        if self.release.source.as_baseline:
-            self.baselines.provide(self.release.source.as_baseline, self.release)
-        patched = Checker(project, self.release, self.baselines).patched
+        patched = as_patched(self.release, project)
         for converted, patch in zip(fresh, patches, strict=True):
             if patch.shapes_module or not self.destination.is_for_this_vllm(patch):
                 continue
@@ -229,14 +221,12 @@ class Conversion:
         folder = self.destination.folder
         runs = groupby(fresh, lambda converted: converted.sites[0].module)
         for position, (module, run) in enumerate(runs):
-            name = (
-                f"{self.destination.next_number + 10 * position:04}_{snake_case(module.name.rpartition('.')[2])}.yaml"
-            )
+            name = f"{self.destination.next_number + 10 * position:04}_{snake_case(module.file.stem)}.yaml"
             heading = f"# Converted from {module.path.relative_to(module.root.parent).as_posix()!r}.\n"
             self.changes.put(folder / name, heading + new_manifest([entry for one in run for entry in one.entries()]))
 
     def _remove_sites(self) -> None:
-        tidying = Tidying(self.definitions, self.lookup, self.order, self._names_in_use())
+        tidying = Tidying(self.definitions, self.lookup, self.order, self._drafted_project())
         sites = [site for converted in self.converted for site in converted.sites]
         done = set(sites)
         still_applied = {site.donor for site in self._sites if site not in done}
@@ -248,17 +238,13 @@ class Conversion:
         for module, text in tidying.texts():
             self.changes.put(module.path, text)
 
-    def _names_in_use(self) -> dict[str, set[str]]:
-        """For each module of the plugin, the names that the manifests and the generated modules take from it."""
-        taken: dict[str, set[str]] = defaultdict(set)
-        for converted in self.converted:
-            for home, name in re.findall(r"([\w.]+):(\w+)", str(converted.entry())):
-                taken[converted.sites[0].module.name if home.startswith(".") else home].add(name)
-        for _, text in self._generated:
-            for node in ast.walk(syntax.parse(text)):
-                for _, origin in origins_in(node, ""):
-                    taken[origin.module.lstrip(".")].add(origin.name or "")
-        return taken
+    def _drafted_project(self) -> Project:
+        """The project with the manifests and modules that this run writes."""
+        drafts = self.changes.drafts
+        generated = [PythonFile(path, path.stem, "__init__.py", drafts[path]) for path in drafts if is_python(path)]
+        manifests = [path for path in drafts if not is_python(path)]
+        project = replace(self.project, other_yaml=(*self.project.other_yaml, *manifests))
+        return project.with_drafts(drafts).with_files(generated, project.checked)
 
     def _as_patches(self, converted: list[ConvertedSite]) -> list[Patch]:
         """A few at a time, since a manifest's size is limited."""
@@ -273,7 +259,8 @@ class Conversion:
         """A loose file under the output folder needs no packaging."""
         if module.root == module.path and self.destination.folder in module.path.parents:
             return "." + ".".join(module.path.relative_to(self.destination.folder).with_suffix("").parts)
-        if not all(part.isidentifier() for part in module.name.split(".")):
+        parts = module.path.relative_to(module.root.parent).with_suffix("").parts
+        if ".".join(parts).removesuffix(".__init__") != module.name:
             raise Unconvertible(f"{short_path(module.path)} has no name that Python could import")
         return module.name
 

@@ -2,16 +2,15 @@
 
 import ast
 from collections import Counter
-from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
+from mlu_patcher.analysis.project import Project
 from mlu_patcher.convert.plugins.context import Context
+from mlu_patcher.convert.plugins.lookup import Lookup
 from mlu_patcher.convert.plugins.plugin import Module, words_in
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.imports import origins_in
 
-_MOST_HOPS = 16
 _CLASS_HOOKS = ("__class_getitem__", "__init_subclass__")
 
 
@@ -21,8 +20,10 @@ class Defined(NamedTuple):
 
 
 class Definitions:
-    def __init__(self, modules: Mapping[str, Module]) -> None:
-        self.modules = modules
+    """The syntax trees behind the plugin's names. The release's resolver follows the imports."""
+
+    def __init__(self, project: Project, lookup: Lookup) -> None:
+        self.project, self.modules, self._lookup = project, lookup.modules, lookup
         self._patches: dict[ast.AST, bool] = {}
 
     @cached_property
@@ -39,7 +40,7 @@ class Definitions:
 
     def is_used_once(self, name: str, module: Module) -> bool:
         """Whether a module's variable is read in one place, and no other module takes it."""
-        return module.mentions[name] == 1 and f"{module.name}.{name}" not in self._imported
+        return module.mentions[name] == 1 and not any(self.project.users_of(module.file, name))
 
     def at(self, node: ast.expr, context: Context) -> Defined | None:
         """What an expression names at some point of the plugin."""
@@ -49,21 +50,24 @@ class Definitions:
             return self.in_module(context.unit.module, node.id)
         return None
 
-    def named(self, full_name: str, hops: int = 0) -> Defined | None:
-        home, _, name = full_name.rpartition(".")
-        if home not in self.modules or hops > _MOST_HOPS:
-            return None
-        return self.in_module(self.modules[home], name, hops + 1)
+    def named(self, full_name: str) -> Defined | None:
+        """The function or class that a full name leads to."""
+        module, _, name = full_name.rpartition(".")
+        return self.in_module(self.modules[module], name) if module in self.modules else None
 
-    def in_module(self, module: Module, name: str, hops: int = 0) -> Defined | None:
+    def in_module(self, module: Module, name: str) -> Defined | None:
+        """The function or class that a module defines or imports under this name, if the name has one meaning."""
         if name in module.definitions:
             return Defined(module, module.definitions[name])
-        if name in module.origins and name not in module.with_rivals:
-            return self.named(module.origins[name].full_name, hops)
-        for star in reversed(module.stars if not module.bindings[name] else []):
-            if found := self.named(f"{star}.{name}", hops):
-                return found
-        return None
+        origin = module.origins.get(name)
+        is_imported = origin.package in self._lookup.own_packages if origin else not module.bindings[name]
+        if not is_imported or name in module.with_rivals or not (origin or module.stars):
+            return None
+        answer = self._lookup.release.resolver.resolve(module.name, [name])
+        symbol = answer.symbol if len(answer.symbols) == 1 else None
+        defining = self.modules.get(symbol.module) if symbol and len(symbol.path) == 1 else None
+        node = defining.definitions.get(symbol.path[0]) if symbol and defining else None
+        return Defined(defining, node) if defining and node else None
 
     def behind(self, node: ast.expr, context: Context) -> Defined | None:
         """The function or class that `helper(a)(b)`, `Helper[a].apply()` or `instance.patch(a)` goes back to."""
@@ -102,22 +106,6 @@ class Definitions:
             return None
         found = self.in_module(module, syntax.dotted(call.func) or "")
         return (module, call) if found and isinstance(found.node, ast.ClassDef) else None
-
-    def is_read(self, name: str, module: Module) -> bool:
-        """Whether any code uses a top-level name of the module."""
-        if f"{module.name}.{name}" in self._imported:
-            return True
-        return any(isinstance(node, ast.Name) and node.id == name for node in module.nodes)
-
-    @cached_property
-    def _imported(self) -> set[str]:
-        names = set()
-        for module in self.modules.values():
-            names |= module.dotted_uses
-            names.update(
-                one.full_name for node in module.import_statements for _, one in origins_in(node, module.package)
-            )
-        return names
 
     def may_patch(self, defined: Defined) -> bool:
         """Whether it, or a function of the plugin's that it uses, sets attributes of what it is given."""

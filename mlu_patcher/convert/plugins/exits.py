@@ -7,7 +7,8 @@ from mlu_patcher.pycode import syntax
 
 
 def returns_in(statements: list[ast.stmt]) -> bool:
-    return any(isinstance(node, ast.Return) for node in syntax.walk_scope(statements))
+    compound = (node for node in statements if not isinstance(node, ast.Assign | ast.Expr))  # These are most.
+    return any(isinstance(node, ast.Return) for node in syntax.nodes_in_scope(compound))
 
 
 def always_leaves(statements: list[ast.stmt]) -> bool:

@@ -60,8 +60,9 @@ class Failures:
             yield from self._of_call(node, context)
         elif _reads_what_may_be_unset(node, context):
             yield Failure.PROBE
-        children = list(ast.iter_child_nodes(node))
-        if self._import_may_fail(children, context.unit.module):  # No guard stands for an import inside a block.
+        children = [] if isinstance(node, ast.Name | ast.Constant) else list(ast.iter_child_nodes(node))
+        # No guard stands for an import inside a block.
+        if not isinstance(node, ast.expr) and self._import_may_fail(children, context.unit.module):
             yield Failure.RAISED
         for child in children:
             yield from self._of_node(child, context)

@@ -164,7 +164,7 @@ class Interpreter:
             imports = imports_for(code, site.module, self.name_of, local)
             imports += [(name, origin) for name, origin in local if name in wanted and name in dict(unit.objects)]
             imports += [pair for pair in site.module.top_level_imports if pair[1].module == "__future__"]
-            stem = snake_case(site.module.name.rpartition(".")[2], unit.function.name)
+            stem = snake_case(site.module.file.stem, unit.function.name)
             self._lifted_modules[lifted] = stem, f"{import_block(imports)}\n\n{code}".lstrip()
         return self.generate(*self._lifted_modules[lifted])
 

@@ -155,7 +155,7 @@ class Order:
             word for text in texts for line in re.findall(r"#.*import.*", text) for word in re.findall(r"\w+", line)
         }
         asides |= {part for word in self.scanner.definitions.mentions if "." in word for part in re.split("[.:]", word)}
-        unused = [module for module in unused if module.name.rpartition(".")[2] not in asides]
+        unused = [module for module in unused if module.file.stem not in asides]
         if any(map(_picks_modules_as_it_runs, modules)):
             return []
         gathering = [module for module in unused if any(map(self._leads_to_sites, self._edges(Unit(module))))]

@@ -1,40 +1,35 @@
 """A plugin's modules, read but never run."""
 
 import ast
-import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.files.version_tests import meanings
+from mlu_patcher.analysis.loading import with_code_at
+from mlu_patcher.analysis.project import Project
 from mlu_patcher.errors import PatchError
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import Editor
 from mlu_patcher.pycode.imports import Origin, origins_in
 from mlu_patcher.pycode.scopes import LexicalScope
-from mlu_patcher.source.trees import MAX_FILE_BYTES
 from mlu_patcher.writing.changes import Changes
 
 
 @dataclass(eq=False)
 class Module:
-    """One file of the plugin. `editor` holds its text, its tree and the edits to it."""
+    """One file of the plugin with its syntax tree, which `editor` holds."""
 
-    name: str
-    path: Path
-    root: Path  # Its top-level package's folder, or its own file.
+    file: PythonFile
     editor: Editor
     is_test: bool
 
-    @property
-    def tree(self) -> ast.Module:
-        return self.editor.tree
-
-    @property
-    def package(self) -> str:
-        return self.name if self.path.name == "__init__.py" else self.name.rpartition(".")[0]
+    def __post_init__(self) -> None:
+        self.name, self.path, self.root, self.tree = self.file.module, self.file.path, self.file.root, self.editor.tree
+        self.package = "" if self.root == self.path else self.file.package
 
     @cached_property
     def scopes(self) -> dict[ast.AST, LexicalScope]:
@@ -77,17 +72,6 @@ class Module:
     @cached_property
     def import_statements(self) -> list[ast.Import | ast.ImportFrom]:
         return [node for node in self.nodes if isinstance(node, ast.Import | ast.ImportFrom)]
-
-    @cached_property
-    def dotted_uses(self) -> set[str]:
-        """The full names that it reaches as attributes of what it imports from its own package."""
-        origins = dict(pair for node in self.import_statements for pair in origins_in(node, self.package))
-        uses = set()
-        for node in self.nodes:
-            root, _, rest = (syntax.dotted(node) or "" if isinstance(node, ast.Attribute) else "").partition(".")
-            if root in origins and origins[root].package != "vllm":
-                uses.add(f"{root if root == origins[root].package else origins[root].full_name}.{rest}")
-        return uses
 
     @cached_property
     def for_types_only(self) -> set[str]:
@@ -197,72 +181,36 @@ class LeftSite:
     reason: str
 
 
-def read_plugin(sources: Sequence[Path], changes: Changes) -> tuple[dict[str, Module], list[LeftSite]]:
-    """The modules by name, and the files that cannot be read. A second file of one name goes by its path."""
+def read_plugin(
+    sources: Sequence[Path], project: Project, changes: Changes
+) -> tuple[Project, dict[str, Module], list[LeftSite]]:
+    """The project with the plugin's code, the modules by name, and the files that cannot be read."""
+    for source in sources:
+        if not source.exists():
+            raise PatchError(f"{source} does not exist")
+    project = with_code_at(project, [source.resolve() for source in sources])
     modules: dict[str, Module] = {}
     unread = []
     for source in sources:
-        for path in _files_in(source):
-            root = _root_of(path, source.resolve())
-            parts = path.relative_to(root.parent).with_suffix("").parts
-            name = ".".join(parts).removesuffix(".__init__")
-            is_test = source.is_dir() and bool({"test", "tests"} & set(path.relative_to(source.resolve()).parts))
+        folder = source.resolve()
+        files = [file for file in project.checked if file.path.is_relative_to(folder) and file.path.suffix == ".py"]
+        if not files:
+            raise PatchError(f"{source} holds no Python source")
+        for file in sorted(files, key=_packages_first):
+            is_test = bool({"test", "tests"} & set(file.path.relative_to(folder).parts))
             try:
-                if path.stat().st_size > MAX_FILE_BYTES:
-                    raise PatchError("it is larger than 16 MiB")
-                module = Module(name, path, root, Editor(changes.read(path)), is_test)
+                if file.unreadable:
+                    raise PatchError(file.unreadable)
+                module = Module(file, Editor(changes.read(file.path)), is_test)
             except (PatchError, *syntax.UNPARSABLE) as error:
-                unread.append(LeftSite(path, getattr(error, "lineno", None) or 1, f"the file cannot be read: {error}"))
+                line = getattr(error, "lineno", None) or 1
+                unread.append(LeftSite(file.path, line, f"the file cannot be read: {error}"))
             else:
-                is_namesake = name in modules and modules[name].path != path
-                modules[str(path) if is_namesake else name] = module
-    return modules, unread
+                is_taken = file.module in modules and modules[file.module].path != file.path
+                modules[str(file.path) if is_taken else file.module] = module
+    return project, modules, unread
 
 
-def _files_in(source: Path) -> list[Path]:
-    if not source.exists():
-        raise PatchError(f"{source} does not exist")
-    resolved = source.resolve()
-    found = sorted(_walk(resolved), key=_packages_first) if resolved.is_dir() else [resolved]
-    files = [path for path in found if _is_plugin_code(path, resolved)]
-    if not files:
-        raise PatchError(f"{source} holds no Python source")
-    return files
-
-
-def _walk(source: Path) -> Iterator[Path]:
-    """A link to a folder is followed if Python can import it from a package, unless it leads to code already read."""
-    followed = [source]
-    for parent, folders, files in os.walk(source, followlinks=True):
-        folders.sort()
-        for link in [path for path in (Path(parent, name) for name in folders) if path.is_symlink()]:
-            real = link.resolve()
-            is_new = not any(real.is_relative_to(one) or one.is_relative_to(real) for one in followed)
-            if is_new and "__init__.py" in files and link.name.isidentifier():
-                followed.append(real)
-            else:
-                folders.remove(link.name)
-        yield from (Path(parent, name) for name in files if name.endswith(".py"))
-
-
-def _packages_first(path: Path) -> tuple[str, ...]:
+def _packages_first(file: PythonFile) -> tuple[str, ...]:
     """Sorts an `__init__.py` before the other files of its package."""
-    return path.parent.parts if path.name == "__init__.py" else path.parts
-
-
-def _is_plugin_code(path: Path, source: Path) -> bool:
-    """Hidden folders and virtual environments hold other people's code."""
-    if any(part.startswith(".") or part == "site-packages" for part in path.relative_to(source).parts):
-        return False
-    return path.suffix == ".py" and path.is_file()
-
-
-def _root_of(path: Path, source: Path) -> Path:
-    """Inside the source, a folder without `__init__.py` can still be part of the package above it."""
-    root = path
-    for folder in path.parents:
-        if (folder / "__init__.py").is_file() and folder.name.isidentifier():
-            root = folder
-        elif source not in folder.parents:
-            break
-    return root
+    return file.path.parent.parts if file.path.name == "__init__.py" else file.path.parts

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 
+from mlu_patcher.analysis.import_edits import rewrite_imports
 from mlu_patcher.convert.plugins import exits
 from mlu_patcher.convert.plugins.idle import is_harmless, is_idle
 from mlu_patcher.convert.plugins.plugin import Module
@@ -125,10 +126,12 @@ class Removal:
                 self.gone.add(last)
 
     def text(self) -> str:
-        editor = Editor(self.module.editor.text)
-        editor.tree = self.module.tree
+        editor = Editor(self.module.editor.text, self.module.tree)
         statements = [node for node in self.gone if isinstance(node, ast.stmt)]
         editor.remove(statements)
+        names = (name for node in self.module.import_statements if node not in self.gone for name in node.names)
+        if dropped := [(name.lineno, name.col_offset) for name in names if name in self.gone]:
+            rewrite_imports(editor, self.module.file, dict.fromkeys(dropped, ()))
         for node in self.module.nodes:
             if isinstance(node, ast.stmt):
                 self._edit(node, editor)
@@ -140,8 +143,6 @@ class Removal:
     def _edit(self, node: ast.stmt, editor: Editor) -> None:
         if node in self.gone:
             self._drop_linter_comment(node, editor)
-        elif isinstance(node, ast.Import | ast.ImportFrom) and not self.gone.isdisjoint(node.names):
-            self._shorten_import(node, editor)
         elif isinstance(node, ast.If) and node.orelse:
             self._drop_empty_branch(node, editor)
         elif isinstance(node, syntax.Defining):
@@ -156,30 +157,6 @@ class Removal:
             block = next(one for _, one in ast.iter_fields(parent) if isinstance(one, list) and node in one)
             is_needed = node is block[-1] and parent is not editor.tree and not self.remaining(block)
             editor.splice(line_start, line_end, editor.text[line_start:start] + "pass\n" if is_needed else "")
-
-    def _shorten_import(self, node: ast.Import | ast.ImportFrom, editor: Editor) -> None:
-        """Each name goes with the comma after it, or those at the end with the comma before them."""
-        if editor.comments_between(*editor.span(node)):
-            self._shorten_around_comments(node, editor)
-            return
-        last_kept = max(position for position, alias in enumerate(node.names) if alias not in self.gone)
-        for position, alias in enumerate(node.names[:last_kept]):
-            if alias in self.gone:
-                editor.splice(editor.span(alias)[0], editor.span(node.names[position + 1])[0], "")
-        editor.splice(editor.span(node.names[last_kept])[1], editor.span(node.names[-1])[1], "")
-
-    def _shorten_around_comments(self, node: ast.Import | ast.ImportFrom, editor: Editor) -> None:
-        """Such an import is in brackets, so it may end with a comma."""
-        for alias in filter(self.gone.__contains__, node.names):
-            start, end = editor.span(alias)
-            if comma := re.compile(r"[ \t]*,[ \t]*").match(editor.text, end):
-                end = comma.end()
-            elif alias is not node.names[-1]:
-                position = editor.find_in_code(",", end)
-                editor.splice(position, position + 1, "")
-            if editor.starts_line(start) and editor.text[end] == "\n":
-                start, end = editor.start_of_line(start), end + 1
-            editor.splice(start, end, "")
 
     def _drop_empty_branch(self, node: ast.If, editor: Editor) -> None:
         body_end = editor.line_span(node.body[-1])[1]

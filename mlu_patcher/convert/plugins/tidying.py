@@ -7,6 +7,8 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from functools import partial
 
+from mlu_patcher.analysis.files.finding import file_in
+from mlu_patcher.analysis.project import Project
 from mlu_patcher.convert.plugins.context import Context, Unit
 from mlu_patcher.convert.plugins.definitions import Definitions
 from mlu_patcher.convert.plugins.idle import is_harmless, is_harmless_function, is_idle
@@ -22,16 +24,15 @@ _WITHOUT_EFFECT = {"vllm", "mlu_patcher", *sys.stdlib_module_names}
 
 
 class Tidying:
-    """`named` holds the words of the manifests and generated modules, by the plugin's module that they refer to."""
+    """Removes sites, and then what only they needed. `project` has the new manifests and generated modules."""
 
-    def __init__(self, definitions: Definitions, lookup: Lookup, order: Order, named: dict[str, set[str]]) -> None:
-        self._definitions, self._lookup, self._order, self._named = definitions, lookup, order, named
+    def __init__(self, definitions: Definitions, lookup: Lookup, order: Order, project: Project) -> None:
+        self._definitions, self._lookup, self._order, self._project = definitions, lookup, order, project
         modules = [module for module in definitions.modules.values() if not module.is_test]
         self._removals = {module: Removal(module, partial(self._is_needed_elsewhere, module)) for module in modules}
         self._starts = {start.unit.function for start in order.starts}
         self._spent: set[Module] = set()  # Importing these applied patches, and now does nothing.
         self._inert: set[Module] = set()
-        self._taken: set[str] = set()
         self._importers: dict[Module, set[Module]] = defaultdict(set)
         for edge in order.edges():
             self._importers[edge.unit.module].add(edge.context.unit.module)
@@ -43,7 +44,8 @@ class Tidying:
         changed = {module for module, removal in self._removals.items() if removal.gone}
         anchored = self._order.always_imported(avoiding=changed)
         while changed:
-            self._taken = self._taken_from_others()
+            texts = {module.path: self._removals[module].text() for module in changed}
+            self._project = self._project.with_drafts({**self._project.drafts, **texts})
             self._find_spent(anchored)
             touched = {module for module, removal in self._removals.items() if removal.gone}
             touched |= {importer for module in touched for importer in self._importers[module]}
@@ -51,24 +53,10 @@ class Tidying:
             changed |= {module for module in touched if self._removals[module].tidy(partial(self._may_drop, module))}
         for module, removal in self._removals.items():
             if removal.gone:
-                yield module, removal.text()
-
-    def _taken_from_others(self) -> set[str]:
-        """The full names that modules import from the plugin, or reach through one of its modules."""
-        taken = set()
-        for module in self._definitions.modules.values():
-            gone = self._removals[module].gone if module in self._removals else set()
-            taken |= module.dotted_uses
-            for node in module.import_statements:
-                for alias, (_, origin) in zip(node.names, origins_in(node, module.package), strict=True):
-                    if alias not in gone and origin.name and origin.full_name not in self._definitions.modules:
-                        taken.add(origin.full_name)
-        return taken
+                yield module, self._project.drafts[module.path]
 
     def _is_needed_elsewhere(self, module: Module, name: str) -> bool:
-        if name in self._named.get(module.name, ()) or f"{module.name}.{name}" in self._taken:
-            return True
-        return f"{module.name}.*" in self._taken and self._definitions.mentions[name] > module.mentions[name]
+        return any(self._project.users_of(module.file, name))
 
     def _may_drop(self, importer: Module, origin: Origin, is_orphaned: bool) -> bool:
         if origin.package not in self._lookup.own_packages:
@@ -77,7 +65,15 @@ class Tidying:
         if is_orphaned:
             return self._inert.issuperset(run)
         module = self._definitions.modules.get(origin.full_name)
-        return module in self._spent and self._inert.issuperset(run) and origin.full_name not in self._taken
+        return module in self._spent and self._inert.issuperset(run) and not self._is_attribute_somewhere(module)
+
+    def _is_attribute_somewhere(self, module: Module) -> bool:
+        """Whether code gets it as an attribute of its package, which works only once something has imported it."""
+        folder = module.path.parent.parent if module.path.name == "__init__.py" else module.path.parent
+        if not folder.is_relative_to(module.root):
+            return False
+        package = self._project.by_path.get(folder / "__init__.py") or file_in(module.root, folder / "__init__.py")
+        return any(self._project.users_of(package, module.file.stem))
 
     def _is_reached_by_dots(self, origin: Origin, importer: Module) -> bool:
         """After `import a`, the name `a.b` works only because some import has loaded that."""

@@ -1,4 +1,4 @@
-"""Turning each copy of a subject into edits, and writing them in its place."""
+"""Turning each copy of a project into edits, and writing them in its place."""
 
 import ast
 import re
@@ -74,14 +74,14 @@ class Shrinker:
                 results.append(Shrunk(patch, draft.edited, "", draft.lines, lines))
                 copies[patch] = draft.copy
                 self._project = self._project.with_patches({patch: [draft.edited]})
-        staying = remove_unused(list(copies.values()), self.changes)
+        staying = remove_unused(list(copies.values()), self._project, self.changes)
         for result in results:
             if result.patch in copies and (why := staying.get(copies[result.patch])):
                 result.detail = f"the copy stays, since {why}"
         return results
 
     def _draft(self, patch: Patch) -> _Draft:
-        release = self._workspace_for(patch)
+        release = self._release_for(patch)
         resolver, (ours, theirs) = release.resolver, _sides(patch, release)
         copy, original = flush_left(resolver.lines_of(ours)), flush_left(resolver.lines_of(theirs))
         _require_no_effects_of_import(patch, ours, release)
@@ -111,7 +111,7 @@ class Shrinker:
         comments = [comment for comment in comments_in(text) if comment not in known]
         return _Draft(edited, comments, _copy_at(patch, ours, release), copy.count("\n"))
 
-    def _workspace_for(self, patch: Patch) -> Release:
+    def _release_for(self, patch: Patch) -> Release:
         baseline = self._baselines.of(patch)
         if isinstance(baseline, str):
             raise LeftAlone(f"its `based_on` cannot be had: {baseline}")

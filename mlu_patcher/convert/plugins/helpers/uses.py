@@ -66,8 +66,7 @@ class _Uses:
             else:
                 decorated = function_of(node, HelperScope(module), name, ignored=patching)
             result = follower.call(follower.use(decorator), [decorated], {})
-            is_unused = patching == 1 and not self.definitions.is_read(node.name, module)
-            if result is not decorated and not is_unused:
+            if result is not decorated and (patching != 1 or self._is_used(node.name)):
                 raise Unconvertible(f"it gives `{node.name}` another meaning")
 
         yield from self._sites(decorator, decorator, decorate)
@@ -172,6 +171,11 @@ class _Uses:
             is_called = method.name.startswith("__") or not self.definitions.is_private_to(method.name, [method])
             if has_a_say and is_called:
                 raise Unconvertible(f"`{method.name}` uses what that keeps")
+
+    def _is_used(self, name: str) -> bool:
+        module = self.context.unit.module
+        is_read_here = any(name in scope.reads for scope in module.scopes.values())
+        return is_read_here or any(self.definitions.project.users_of(module.file, name))
 
     def _left(self, use: ast.expr, part: ast.expr | None, reason: str) -> Site:
         may_patch = tuple(self._possible_targets(use))
