@@ -11,9 +11,8 @@ from mlu_patcher.analysis.release import Release
 from mlu_patcher.cli import options, terminal
 from mlu_patcher.cli.terminal import counted, message, prose
 from mlu_patcher.cli.writing import how_to_register, show_changes, what_was_written
-from mlu_patcher.convert.diffs.backport import Backport
-from mlu_patcher.convert.diffs.diffs import is_diff, read_diffs
-from mlu_patcher.convert.diffs.forks import read_fork
+from mlu_patcher.convert.backport import Backport
+from mlu_patcher.convert.diffs import is_diff, read_diffs, read_fork
 from mlu_patcher.convert.placement import Destination, baseline_remarks
 from mlu_patcher.convert.plugins.convert import Conversion
 from mlu_patcher.convert.plugins.entries import ConvertedSite

@@ -1,21 +1,141 @@
-"""What a test says about the code under it: a condition that a guard can keep, or an obstacle."""
+"""What it takes to get past a test or a statement that may fail: a condition that a guard can keep, or an obstacle."""
 
 import ast
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
 
 from mlu_patcher.analysis.files.version_tests import expand
-from mlu_patcher.convert.plugins import exits
-from mlu_patcher.convert.plugins.context import Condition, Context, names_in
-from mlu_patcher.convert.plugins.state import State
+from mlu_patcher.convert.plugins import statements
+from mlu_patcher.convert.plugins.lookup import Definitions, Lookup
+from mlu_patcher.convert.plugins.plugin import Condition, Context, Failure, Module, Unit, names_in
+from mlu_patcher.convert.plugins.sites import MUTATORS, sites_in
+from mlu_patcher.convert.plugins.statements import is_harmless_function, is_logging
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.imports import Origin, origins_in
 
+_VARIABLE = re.compile("[A-Z][A-Z0-9_]+")
 _MOST_NODES = 200  # Names defined by each other could double in size at every step.
+_IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError"}
+_ALWAYS_THERE = {"", "vllm", "torch", "mlu_patcher", *sys.stdlib_module_names}
+_NO_PROBES = {"setattr", "isinstance", "issubclass", "callable", "type", "update", "items", "apply_hijack", *MUTATORS}
+
+
+class _Use(NamedTuple):
+    node: ast.expr
+    may_be_called: bool
+
+
+class State:
+    def __init__(self, definitions: Definitions) -> None:
+        self._definitions = definitions
+        self._modules = [module for module in definitions.modules.values() if not module.is_test]
+
+    def read_by(self, test: ast.expr, context: Context) -> str | None:
+        """A name that the test reads, also in the functions that it names, and that other code changes."""
+        return self._changed_under(test, context, _all_names)
+
+    def read_for(self, value: ast.expr, context: Context) -> str | None:
+        """The same for computing a value. To name a function is not to run it, nor to name a table to read it."""
+        return None if isinstance(value, ast.Name) else self._changed_under(value, context, _names_evaluated)
+
+    def _changed_under(
+        self, start: ast.expr, context: Context, uses_in: Callable[[ast.AST], Iterator[_Use]]
+    ) -> str | None:
+        waiting: list[tuple[Module, ast.AST]] = [(context.unit.module, start)]
+        code: set[ast.AST] = set()
+        read: list[str] = []
+        while waiting:
+            module, node = waiting.pop()
+            for part, may_be_called in uses_in(node):
+                name = syntax.dotted(part)
+                if (text := syntax.text_of(module.assigned.get(name or "", part))) in self._variables_set:
+                    return text
+                if not name:
+                    continue
+                full_name = (context.full_name(part) if node is start else None) or _full_name(name, module)
+                read.append(full_name)
+                found = self._definitions.named(full_name) if may_be_called else None
+                if found and isinstance(found.node, syntax.Function) and found.node not in code:
+                    code.add(found.node)
+                    waiting.append(found)
+        # What its own code sets is a cache, which gives the same answer at any time.
+        return next((name for name in read if self._changers.get(name, set()) - code), None)
+
+    @cached_property
+    def _changers(self) -> dict[str, set[ast.AST]]:
+        """For each of the plugin's variables, tables and attributes, the functions and modules that change it."""
+        changers: dict[str, set[ast.AST]] = defaultdict(set)
+        for module in self._modules:
+            for scope in [module.tree, *module.functions]:
+                nodes, names = list(syntax.walk_scope(scope.body)), module.scopes[scope]
+                local = dict(pair for node in nodes for pair in origins_in(node, module.package))
+                for name in [*names.declared_global & names.bindings.keys(), *_changed_among(nodes)]:
+                    root, dot, rest = name.partition(".")
+                    full_name = local[root].full_name + dot + rest if root in local else _full_name(name, module)
+                    if full_name.partition(".")[0] == module.name.partition(".")[0]:
+                        changers[full_name].add(scope)
+        return changers
+
+    @cached_property
+    def _variables_set(self) -> set[str]:
+        """The environment variables that the plugin sets or removes."""
+        names: set[str] = set()
+        for module in self._modules:
+            nodes = module.nodes if "environ" in module.editor.text else []
+            written = {name for node in nodes for name in _variables_set_by(node)}
+            names.update(filter(None, written))
+            if None in written:  # A computed name may be any that the module spells out.
+                names.update(text for text in map(syntax.text_of, nodes) if text and _VARIABLE.fullmatch(text))
+        return names
+
+
+def _all_names(code: ast.AST) -> Iterator[_Use]:
+    return (_Use(node, may_be_called=True) for node in ast.walk(code) if isinstance(node, ast.expr))
+
+
+def _names_evaluated(code: ast.AST) -> Iterator[_Use]:
+    """Not those in the functions and lambdas that it only defines."""
+    nodes = list(syntax.walk_scope(code.body if isinstance(code, syntax.Function) else [code]))
+    called = {node.func for node in nodes if isinstance(node, ast.Call)}
+    return (_Use(node, node in called) for node in nodes if isinstance(node, ast.expr))
+
+
+def _full_name(name: str, module: Module) -> str:
+    root, dot, rest = name.partition(".")
+    if origin := module.origins.get(root):
+        return name if root == origin.package else origin.full_name + dot + rest
+    return f"{module.name}.{name}" if module.bindings[root] or root in module.variables else ""
+
+
+def _changed_among(nodes: list[ast.AST]) -> Iterator[str]:
+    for node in nodes:
+        if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
+            yield syntax.dotted(node if isinstance(node, ast.Attribute) else node.value) or ""
+        elif isinstance(node, ast.Call) and getattr(node.func, "attr", "") in ("update", *MUTATORS):
+            yield (syntax.dotted(node.func) or "").rpartition(".")[0]
+
+
+def _variables_set_by(node: ast.AST) -> Iterator[str | None]:
+    if isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load):
+        if syntax.last_name(syntax.dotted(node.value) or "") == "environ":
+            yield syntax.text_of(node.slice)
+    elif isinstance(node, ast.Call):
+        method = (syntax.dotted(node.func) or "").partition("environ.")[2]
+        if method in ("setdefault", "pop", "update"):
+            yield from (keyword.arg for keyword in node.keywords)
+            for first in node.args[:1]:
+                yield from map(syntax.text_of, first.keys if isinstance(first, ast.Dict) else [first])
 
 
 def under(test: ast.expr, context: Context, state: State) -> Context:
     """The context of code that runs only if the test is true."""
     module, function = context.unit.module, context.unit.function
-    if function and exits.is_first_call(test, function, module):
+    if function and statements.is_first_call(test, function, module):
         return context
     written, test = syntax.equivalent_text(test), _without_locals(test, context)
     truth = syntax.fixed_truth(test)
@@ -64,3 +184,144 @@ def _depends_on_the_moment(test: ast.expr, context: Context) -> bool:
         return True
     line = getattr(test, "lineno", 0)
     return any(module.is_rebound_after(name, line) for name in names if context.unit.function is None)
+
+
+def caught_by(node: ast.Try) -> set[Failure]:
+    """The failures after which the program goes on. The plugin may raise an error of any class."""
+    caught = set()
+    for handler in node.handlers:
+        if not isinstance(handler.body[-1], ast.Raise):
+            caught.add(Failure.RAISED)
+            classes = handler.type.elts if isinstance(handler.type, ast.Tuple) else [handler.type]
+            if not all(one and syntax.dotted(one) in _IMPORT_ERRORS for one in classes):
+                caught.add(Failure.PROBE)
+    return caught
+
+
+class Failures:
+    """Reads each function and module of the plugin once."""
+
+    def __init__(self, definitions: Definitions, lookup: Lookup) -> None:
+        self._definitions, self._lookup = definitions, lookup
+        self._of_units: dict[Unit, set[Failure]] = {}
+        self._contexts: dict[Module, Context] = {}
+
+    def of(self, code: Sequence[ast.AST], context: Context) -> set[Failure]:
+        """How it may fail, also in the plugin's functions that it calls and in its modules that it imports."""
+        return {failure for node in code for failure in self._of_node(node, context)}
+
+    def _of_node(self, node: ast.AST, context: Context) -> Iterator[Failure]:
+        if isinstance(node, syntax.Defining | ast.Lambda):
+            return
+        if attempt := syntax.try_parts(node):
+            yield from self.of(attempt.body, context) - caught_by(attempt)
+            yield from self.of([*attempt.handlers, *attempt.orelse, *attempt.finalbody], context)
+            return
+        if isinstance(node, ast.If) and syntax.fixed_truth(node.test) is False:
+            yield from self.of(node.orelse, context)
+            return
+        if isinstance(node, ast.Raise | ast.Assert):
+            yield Failure.RAISED
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            yield from self._of_import(node, context)
+        elif isinstance(node, ast.Call):
+            yield from self._of_call(node, context)
+        elif _reads_what_may_be_unset(node, context):
+            yield Failure.PROBE
+        children = [] if isinstance(node, ast.Name | ast.Constant) else list(ast.iter_child_nodes(node))
+        # No guard stands for an import inside a block.
+        if not isinstance(node, ast.expr) and self._import_may_fail(children, context.unit.module):
+            yield Failure.RAISED
+        for child in children:
+            yield from self._of_node(child, context)
+
+    def _of_import(self, node: ast.Import | ast.ImportFrom, context: Context) -> Iterator[Failure]:
+        importer = context.unit.module
+        for _, origin in origins_in(node, importer.package):
+            for module in self._lookup.run_by_import(origin.full_name):
+                if not f"{importer.name}.".startswith(f"{module.name}."):  # Its own packages have run already.
+                    yield from self._of_unit(Unit(module))
+
+    def _of_call(self, call: ast.Call, context: Context) -> Iterator[Failure]:
+        found = self._definitions.at(call.func, context)
+        if found is None:
+            name = syntax.last_name(ast.unparse(call.func))
+            if not is_harmless_function(call.func) and not is_logging(call) and name not in _NO_PROBES:
+                yield Failure.PROBE
+        elif isinstance(found.node, syntax.Function):
+            failures = self._of_unit(Unit(found.module, found.node))
+            # What a helper does to find and set its target is not meant to fail.
+            yield from failures - {Failure.PROBE} if self._definitions.may_patch(found) else failures
+
+    def _of_unit(self, unit: Unit) -> set[Failure]:
+        if unit not in self._of_units:
+            self._of_units[unit] = set()  # For code that uses itself.
+            body = (unit.function or unit.module.tree).body
+            failures = self.of(body, self._context_of(unit.module))
+            # A module's own imports are not counted, since they become guards.
+            if unit.function and self._import_may_fail(body, unit.module):
+                failures.add(Failure.RAISED)
+            self._of_units[unit] = failures
+        return self._of_units[unit]
+
+    def _import_may_fail(self, nodes: Sequence[ast.AST], module: Module) -> bool:
+        imports = (node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom))
+        return any(self._may_be_absent(origin) for node in imports for _, origin in origins_in(node, module.package))
+
+    def _may_be_absent(self, origin: Origin) -> bool:
+        is_optional = origin.package not in _ALWAYS_THERE and origin.package not in self._lookup.own_packages
+        return is_optional or self._lookup.who_lacks(origin.full_name) is not None
+
+    def _context_of(self, module: Module) -> Context:
+        """With the imports of all its functions too, which is near enough to tell whose code a call runs."""
+        if module not in self._contexts:
+            context = self._contexts[module] = Context.at_top_of(module)
+            for node in module.import_statements:
+                for name, origin in origins_in(node, module.package):
+                    if not module.bindings[name]:
+                        context.aliases[name] = name if name == origin.package else origin.full_name
+        return self._contexts[module]
+
+
+def _reads_what_may_be_unset(node: ast.AST, context: Context) -> bool:
+    if not isinstance(node, ast.Subscript) or not isinstance(node.ctx, ast.Load):
+        return False
+    return context.full_name(node.value) in ("os.environ", "sys.modules")
+
+
+def past_what_may_fail(node: ast.stmt, context: Context, definitions: Definitions, lookup: Lookup) -> Context:
+    """In a `try` that forgives, each statement is a condition of those after it."""
+    module = context.unit.module
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        packages = {origin.package for _, origin in origins_in(node, module.package)}
+        optional = sorted(packages - {"", *lookup.own_packages, *sys.stdlib_module_names})
+        needs = (Condition(module, imports=package) for package in optional)
+        parts = (
+            Condition(module, imports=origin.package, statement=origin.statement(alias))
+            for alias, origin in origins_in(node, module.package)
+            if origin.package in optional and origin.full_name != origin.package and alias != "*"
+        )
+        return replace(context, conditions=(*context.conditions, *needs, *parts))
+    if _is_probe(node, context, definitions, lookup):
+        return context.obstructed(f"it runs only if line {node.lineno} raises no error")
+    return context
+
+
+def _is_probe(node: ast.stmt, context: Context, definitions: Definitions, lookup: Lookup) -> bool:
+    """Whether a statement may be there to find out if it fails."""
+    if not isinstance(node, ast.Expr | ast.Assign) or any(sites_in(node, context)):
+        return False
+    if not isinstance(node.value, ast.Call):
+        name = context.full_name(node.value) or ""
+        is_absent = name.startswith("vllm.") and lookup.answer(name).state == "missing"
+        return is_absent or (isinstance(node, ast.Expr) and not syntax.is_text_statement(node))
+    if definitions.at(node.value.func, context):
+        return False  # `Failures` reads the plugin's own functions.
+    is_own_import = (context.full_name(node.value) or "").partition(".")[0] in ("vllm", *lookup.own_packages)
+    return not is_own_import and "log" not in ast.unparse(node.value.func).lower()
+
+
+def only_tries_imports(node: ast.Try) -> bool:
+    if node.orelse or node.finalbody or not all(statements.always_leaves(handler.body) for handler in node.handlers):
+        return False
+    return all(isinstance(statement, ast.Import | ast.ImportFrom) for statement in node.body)

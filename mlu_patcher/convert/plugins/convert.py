@@ -15,21 +15,16 @@ from mlu_patcher.check.patches import effects
 from mlu_patcher.check.patches.replacements import misfits
 from mlu_patcher.check.patches.targets import target_key
 from mlu_patcher.convert.placement import Destination
-from mlu_patcher.convert.plugins.context import Unconvertible
-from mlu_patcher.convert.plugins.cycles import Cycles, imports_on_loading
-from mlu_patcher.convert.plugins.definitions import Definitions
+from mlu_patcher.convert.plugins.dependencies import Reasons, hold_together, read_together, without_helpers_own
 from mlu_patcher.convert.plugins.entries import ConvertedSite, Drafter
-from mlu_patcher.convert.plugins.idioms import read_together, without_helpers_own
 from mlu_patcher.convert.plugins.lifting import is_only_a_name, lifted_for
-from mlu_patcher.convert.plugins.lookup import Lookup
-from mlu_patcher.convert.plugins.order import Order
-from mlu_patcher.convert.plugins.plugin import LeftSite, Module, read_plugin
+from mlu_patcher.convert.plugins.lookup import Cycles, Definitions, Lookup, imports_on_loading
+from mlu_patcher.convert.plugins.order import Order, starts_of
+from mlu_patcher.convert.plugins.plugin import LeftSite, Module, Unconvertible, read_plugin
+from mlu_patcher.convert.plugins.removal import Tidying
 from mlu_patcher.convert.plugins.scanner import Scanner
 from mlu_patcher.convert.plugins.sites import Site
-from mlu_patcher.convert.plugins.starts import starts_of
 from mlu_patcher.convert.plugins.suspects import suspects
-from mlu_patcher.convert.plugins.tidying import Tidying
-from mlu_patcher.convert.plugins.together import Reasons, hold_together
 from mlu_patcher.manifest.codes import MISFITS
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import REPLACE, Patch

@@ -1,23 +1,316 @@
-"""One site as a manifest's entry: its target, what it brings, its action and its guards."""
+"""One site as a manifest's entry: its target, what it puts there, its action and its guards."""
 
+import ast
+import copy
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from mlu_patcher.analysis.names.symbols import Answer
+from mlu_patcher.analysis.names.symbols import Answer, Symbol, shape_of
 from mlu_patcher.check.patches.targets import owner_of
+from mlu_patcher.convert.new import short_name
 from mlu_patcher.convert.placement import guard_for
-from mlu_patcher.convert.plugins.conditions import DraftGuards, guards_for
-from mlu_patcher.convert.plugins.context import Unconvertible
-from mlu_patcher.convert.plugins.generated import Generate
-from mlu_patcher.convert.plugins.lifting import Lifted
-from mlu_patcher.convert.plugins.lookup import Lookup
-from mlu_patcher.convert.plugins.meaning import Interpreter, Supply
+from mlu_patcher.convert.plugins.guards import DraftGuards, Generate, Imports, guards_for, imports_for
+from mlu_patcher.convert.plugins.lifting import Lifted, local_needs
+from mlu_patcher.convert.plugins.lookup import Lookup, imports_on_loading
 from mlu_patcher.convert.plugins.order import Order
-from mlu_patcher.convert.plugins.plugin import Module
+from mlu_patcher.convert.plugins.plugin import COMPUTED, Module, Unconvertible, names_in
 from mlu_patcher.convert.plugins.sites import Site
-from mlu_patcher.manifest.names import Target
+from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.patch import ADD, REPLACE, WRAP, Action
 from mlu_patcher.manifest.versions import admits, end_before, parse_guard
+from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.editor import is_builtin, snake_case
+from mlu_patcher.pycode.imports import Origin, import_block
+from mlu_patcher.pycode.scopes import global_names
+
+
+class Supply(NamedTuple):
+    """A replacement, or with None the literal `value`."""
+
+    replacement: str | None
+    value: object = None
+    is_wrap: bool = False
+
+
+class Interpreter:
+    """Reads a site's two sides against the source of vLLM and of the plugin."""
+
+    def __init__(
+        self, lookup: Lookup, lifted: Mapping[Site, Lifted], name_of: Callable[[Module], str], generate: Generate
+    ) -> None:
+        self.modules, self.release, self.own_packages = lookup.modules, lookup.release, lookup.own_packages
+        self.symbol, self.lifted, self.name_of, self.generate = lookup.symbol, lifted, name_of, generate
+        self._who_lacks = lookup.who_lacks
+        self._lifted_modules: dict[Lifted, tuple[str, str]] = {}
+
+    def target(self, site: Site) -> Target:
+        """What the site patches."""
+        if obstacle := site.context.obstacle or site.obstacle:
+            raise Unconvertible(obstacle)
+        if site.has_computed_owner:
+            raise Unconvertible("the owner is computed")
+        if site.stand_in:
+            return Target(site.owner, ())
+        if site.owner.startswith("importlib."):
+            raise Unconvertible("it changes how Python imports, so source does not show all that it patches")
+        self._require_source(site.owner.partition(".")[0])
+        owner = self._reference(site.owner)
+        if site.name is not None:
+            if not site.name.isidentifier():
+                raise Unconvertible(f"`{site.name}` is not a name that a manifest can hold")
+            if site.name in ("__bases__", "__class__"):
+                raise Unconvertible(f"it sets `{site.name}`, which is no member: write an `action: call` patch")
+            if owner.path and site.name.startswith("__") and not site.name.endswith("__"):
+                raise Unconvertible(f"outside its class `{site.name}` is not the private name that a manifest means")
+            return Target(owner.module, (*owner.path, site.name))
+        assert site.key is not None
+        if not owner.path:
+            raise Unconvertible(f"`{site.owner}` is a module, not a table")
+        return Target(owner.module, owner.path, self._key(site, site.key))
+
+    def supply(self, site: Site, target: Target) -> Supply:
+        """What the site puts there."""
+        if site.stand_in:
+            return self._whole_module(site)
+        value = site.value
+        assert value is not None
+        if isinstance(value, ast.Name) and value.id in site.context.unknown_locals and not local_needs(site):
+            value = site.context.constants.get(value.id, value)  # A variable of a loop that was unrolled.
+            site = replace(site, value=value)
+        if _is_yaml_literal(value):
+            return Supply(None, ast.literal_eval(value))
+        self._refuse_unstable_names(site, value)
+        existing = self.release.target(target).symbol
+        binding = shape_of(existing.definition).binding if existing else None
+        if decorator := _decorator_of_target(value, site, binding):
+            return Supply(self._named(site, decorator), is_wrap=True)
+        self._refuse_change_of_kind(site, value, binding)
+        self._refuse_bound_classmethod(site, value)
+        value = _without_binding(value, site, binding)
+        if not syntax.dotted(value):
+            return self._generated(site, target, value, binding)
+        is_vllms = (site.context.full_name(value) or "").startswith("vllm.")
+        if is_vllms and site.context.caught and self._who_lacks(site.context.full_name(value) or ""):
+            raise Unconvertible(f"it runs only if `{ast.unparse(value)}` exists, and this vLLM lacks that")
+        if is_vllms and self.release.target(target).state != "present":
+            raise Unconvertible("it keeps one of vLLM's own objects under another name, which works as it is")
+        return Supply(self._named(site, value))
+
+    def _whole_module(self, site: Site) -> Supply:
+        module = self.modules.get(site.stand_in)
+        if module is None:
+            raise Unconvertible(f"it replaces a whole module with `{site.stand_in}`, which is no file of the plugin")
+        if any(f"{name}.".startswith(f"{site.owner}.") for name in imports_on_loading(module.tree, module.package)):
+            raise Unconvertible(f"`{module.name}` imports the module that it replaces: write edits")
+        return Supply(self.name_of(module))
+
+    def _refuse_change_of_kind(self, site: Site, value: ast.expr, binding: str | None) -> None:
+        """In a manifest a plain function takes on its target's kind, and in an assignment it does not."""
+        if binding and isinstance(value, ast.Call) and self._own_definition(site, value.func) and not site.is_hijack:
+            raise Unconvertible(
+                f"source does not show what it puts in place of a {binding}, which a manifest would keep"
+            )
+        function = value if isinstance(value, ast.Lambda) else self._own_definition(site, value)
+        if not isinstance(function, ast.Lambda | syntax.Function) or getattr(function, "decorator_list", None):
+            return
+        if binding is None or site.is_hijack:
+            return
+        # A function in a static method's place gets the same arguments, unless it is called on an instance.
+        if binding != "staticmethod" or [one.arg for one in function.args.args[:1]] == ["self"]:
+            raise Unconvertible(f"it turns a {binding} into a method, and a manifest would keep it a {binding}")
+
+    def _refuse_bound_classmethod(self, site: Site, value: ast.expr) -> None:
+        """After `Theirs.m = Ours.m` its `cls` is `Ours`, and a manifest would make that `Theirs`."""
+        if not isinstance(value, ast.Attribute) or site.helpers or site.is_hijack:
+            return
+        holder = self._own_definition(site, value.value)
+        for member in holder.body if isinstance(holder, ast.ClassDef) else ():
+            if isinstance(member, syntax.Function) and member.name == value.attr and member.args.args:
+                is_classmethod = "classmethod" in map(syntax.dotted, member.decorator_list)
+                if is_classmethod and member.args.args[0].arg in names_in(member):
+                    raise Unconvertible(f"`{ast.unparse(value)}` uses its own class, and a manifest would pass vLLM's")
+
+    def _own_definition(self, site: Site, value: ast.expr) -> syntax.Defining | None:
+        name, around = syntax.dotted(value) or "", site.context.unit.function
+        home, _, imported = (site.context.full_name(value) or "").rpartition(".")
+        if home in self.modules:
+            return self.modules[home].definitions.get(imported)
+        if around and name in site.context.local_names:
+            nested = (one for one in syntax.walk_scope(around.body) if isinstance(one, syntax.Defining))
+            return next((one for one in nested if one.name == name), None)
+        return site.module.definitions.get(name)
+
+    def _local_imports(self, site: Site) -> Imports:
+        """Where generated code gets the names that are local to the site's function."""
+        unit = site.context.unit
+        imports = list(site.context.local_imports.items())
+        for name, full_name in unit.objects:
+            reference = self._reference(full_name)
+            if len(reference.path) > 1:
+                raise Unconvertible(f"`{name}` is a local name, which a manifest cannot reach")
+            imports.append((name, Origin(reference.module, next(iter(reference.path), None))))
+        return imports
+
+    def _lifted_module(self, site: Site) -> str:
+        """The generated module with the local names that the site needs."""
+        lifted, unit = self.lifted[site], site.context.unit
+        if lifted.obstacle:
+            raise Unconvertible(lifted.obstacle)
+        if lifted not in self._lifted_modules:
+            assert unit.function is not None
+            code = lifted.text() if lifted.statements else ""
+            wanted = global_names(code).union(*map(local_needs, lifted.sites))
+            code = "".join(f"{name} = {source}\n" for name, source in unit.literals if name in wanted) + code
+            local = [pair for one in lifted.sites for pair in self._local_imports(one)]
+            imports = imports_for(code, site.module, self.name_of, local)
+            imports += [(name, origin) for name, origin in local if name in wanted and name in dict(unit.objects)]
+            imports += [pair for pair in site.module.top_level_imports if pair[1].module == "__future__"]
+            stem = snake_case(site.module.file.stem, unit.function.name)
+            self._lifted_modules[lifted] = stem, f"{import_block(imports)}\n\n{code}".lstrip()
+        return self.generate(*self._lifted_modules[lifted])
+
+    def _require_source(self, package: str) -> None:
+        if package == "vllm" or package in self.own_packages:
+            return
+        self.release.include(package, None)
+        if package not in self.release.resolver.trees:
+            raise Unconvertible(f"it patches `{package}`, which is not vLLM and is not installed here")
+
+    def _reference(self, full_name: str) -> Reference:
+        """By its defining name: a patch on a re-export would wait for the re-exporting module."""
+        parts = full_name.split(".")
+        for length in range(len(parts), 0, -1):
+            symbol = self.symbol(".".join(parts[:length]))
+            if symbol and symbol.kind != "external" and (length == len(parts) or symbol.kind == "value"):
+                return Reference(symbol.module, (*symbol.path, *parts[length:]))
+        raise Unconvertible(f"`{full_name}` cannot be found in the source of vLLM {self.release.label}")
+
+    def _key(self, site: Site, key: ast.expr) -> str | int | Reference:
+        if (text := site.context.text(key)) is not None:
+            return text
+        if isinstance(key, ast.Constant) and type(key.value) is int:
+            return key.value
+        name = syntax.dotted(key)
+        if not name or name.partition(".")[0] in site.context.unknown_locals:
+            raise Unconvertible("the key is computed")
+        module, _, path = self._named(site, key).partition(":")
+        if module.startswith("."):
+            raise Unconvertible("the key is defined in a file that has no importable name")
+        return Reference(module, tuple(path.split(".")))
+
+    def _refuse_unstable_names(self, site: Site, value: ast.expr) -> None:
+        """A manifest sees the module's names as they are once it has run, not as they were at the site."""
+        mentioned = global_names(value) - set(syntax.bound_names([value]))
+        is_in_function = site.context.unit.function is not None
+        known = {name for name in mentioned if COMPUTED not in site.context.aliases.get(name, COMPUTED)}
+        if not syntax.dotted(value):  # Generated code would take such a name from the module.
+            known -= site.module.imported_anew
+        for name in sorted(mentioned - known):
+            if name in site.context.local_names:
+                if site not in self.lifted:
+                    raise Unconvertible(f"`{name}` is a local name, which a manifest cannot reach")
+            elif name in site.module.variables:
+                raise Unconvertible(f"`{name}` is a variable that functions assign to")
+            elif site.module.is_rebound_after(name, 0 if is_in_function else site.statement.end_lineno or 0):
+                raise Unconvertible(
+                    f"`{name}` means something else by the end of the module: give it a name of its own"
+                )
+
+    def _named(self, site: Site, node: ast.expr) -> str:
+        """Where it is defined, if it is a function or class; else the name as the site's module has it."""
+        written, full_name = syntax.dotted(node) or "", site.context.full_name(node)
+        symbol = self.symbol(full_name) if full_name else None
+        if symbol and _can_be_named_at_home(symbol, written):
+            home = self.modules.get(symbol.module)
+            return f"{self.name_of(home) if home else symbol.module}:{'.'.join(symbol.path)}"
+        root = written.partition(".")[0]
+        if root in local_needs(site):
+            return f"{self._lifted_module(site)}:{written}"
+        if root in site.context.local_names and full_name:
+            return str(self._reference(full_name))
+        is_own = site.module.bindings[root] or (site.module.stars and not is_builtin(root))
+        return f"{self.name_of(site.module)}:{written}" if is_own else f"builtins:{written}"
+
+    def _generated(self, site: Site, target: Target, value: ast.expr, binding: str | None) -> Supply:
+        """An expression gets a module of its own; one that uses the target is a wrap."""
+        uses = []
+
+        class Original(ast.NodeTransformer):
+            def visit(self, node: ast.AST) -> ast.AST:
+                if isinstance(node, ast.expr) and site.is_target(node):
+                    uses.append(node)
+                    return ast.Name("property(original)" if binding == "property" else "original")
+                return self.generic_visit(node)
+
+        expression, name = ast.unparse(Original().visit(copy.deepcopy(value))), short_name(target)
+        if uses and (binding in ("classmethod", "cached_property") or re.search(r"\.(fset|fdel|setter)\b", expression)):
+            raise Unconvertible(f"it builds on the original {binding} itself: write an `action: wrap` patch")
+        code = f"def {name}(original):\n    return {expression}\n" if uses else f"replacement = {expression}\n"
+        # The function is renamed for this, so that it does not hide a name of the plugin's that it uses.
+        unnamed = code.replace(f"def {name}", "def _").replace("replacement = ", "", 1)
+        local = [
+            *self._local_imports(site),
+            *((one, Origin(self._lifted_module(site), one)) for one in local_needs(site) & global_names(unnamed)),
+        ]
+        for unknown in sorted(global_names(unnamed) & site.context.local_names - dict(local).keys()):
+            raise Unconvertible(f"`{unknown}` is a local name, which a manifest cannot reach")
+        imports = imports_for(unnamed, site.module, self.name_of, local)
+        if name in dict(imports):
+            code, name = code.replace(f"def {name}", f"def wrap_{name}"), f"wrap_{name}"
+        heading = import_block(imports)
+        module = self.generate(f"{name}_patch", f"{heading}\n\n{code}".lstrip())
+        return Supply(f"{module}:{name if uses else 'replacement'}", is_wrap=bool(uses))
+
+
+def _as_simple_call(value: ast.expr) -> ast.Call | None:
+    """The value if it has the form `name(argument)`."""
+    if isinstance(value, ast.Call) and len(value.args) == 1 and not value.keywords and syntax.dotted(value.func):
+        return value
+    return None
+
+
+def _decorator_of_target(value: ast.expr, site: Site, binding: str | None) -> ast.expr | None:
+    """The `decorate` of `target = decorate(target)`, if `action: wrap` would call it in the same way."""
+    call = _as_simple_call(value)
+    if call is None or not site.is_target(call.args[0]) or binding not in (None, "staticmethod"):
+        return None
+    if syntax.last_name(ast.unparse(call.func)) in ("staticmethod", "classmethod", "property"):
+        return None
+    return call.func
+
+
+def _without_binding(value: ast.expr, site: Site, binding: str | None) -> ast.expr:
+    """The `f` of `classmethod(f)` on a classmethod, and so on: a replacement takes on its target's kind."""
+    call = _as_simple_call(value)
+    if call is None or site.is_target(call.args[0]):
+        return value
+    if syntax.last_name(ast.unparse(call.func)) == binding and syntax.dotted(call.args[0]):
+        return call.args[0]
+    return value
+
+
+def _can_be_named_at_home(symbol: Symbol, written: str) -> bool:
+    if not symbol.path:
+        return False
+    if symbol.kind == "external":
+        return True
+    return symbol.kind in ("function", "class") and symbol.path[-1] == written.rpartition(".")[2]
+
+
+def _is_yaml_literal(node: ast.expr | None) -> bool:
+    """Whether a manifest's `value` can hold it and give back the same types."""
+    if isinstance(node, ast.List):
+        return all(map(_is_yaml_literal, node.elts))
+    if isinstance(node, ast.Dict):
+        has_plain_keys = all(isinstance(key, ast.Constant) for key in node.keys)
+        return has_plain_keys and all(map(_is_yaml_literal, [*node.keys, *node.values]))
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+        return isinstance(node.operand, ast.Constant) and isinstance(node.operand.value, int | float)
+    if re.search("[\ud800-\udfff]", syntax.text_of(node) or ""):  # YAML has no lone surrogates.
+        return False
+    return isinstance(node, ast.Constant) and (node.value is None or isinstance(node.value, str | int | float))
 
 
 @dataclass(eq=False)

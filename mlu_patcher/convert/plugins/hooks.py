@@ -5,11 +5,10 @@ import builtins
 from collections import deque
 from collections.abc import Iterator
 
-from mlu_patcher.convert.plugins.context import Context, Unit, names_in
-from mlu_patcher.convert.plugins.definitions import Definitions
-from mlu_patcher.convert.plugins.idle import is_logging
-from mlu_patcher.convert.plugins.plugin import Module
+from mlu_patcher.convert.plugins.lookup import Definitions
+from mlu_patcher.convert.plugins.plugin import Context, Module, Unit, names_in
 from mlu_patcher.convert.plugins.sites import Site
+from mlu_patcher.convert.plugins.statements import is_logging
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.syntax import dotted, text_of
 

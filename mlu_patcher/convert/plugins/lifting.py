@@ -5,7 +5,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from mlu_patcher.convert.plugins.context import Unconvertible, Unit
+from mlu_patcher.convert.plugins.plugin import Unconvertible, Unit
 from mlu_patcher.convert.plugins.sites import Site
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import flush_left

@@ -1,14 +1,19 @@
-"""Taking statements out of one module, with the names and blocks that only they needed."""
+"""What `--write` takes out of a plugin: the converted sites, and the names, imports and calls that only they needed."""
 
 import ast
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
+from mlu_patcher.analysis.files.finding import file_in
 from mlu_patcher.analysis.import_edits import rewrite_imports
-from mlu_patcher.convert.plugins import exits
-from mlu_patcher.convert.plugins.idle import is_harmless, is_idle
-from mlu_patcher.convert.plugins.plugin import Module
+from mlu_patcher.analysis.project import Project
+from mlu_patcher.convert.plugins.lookup import Definitions, Lookup
+from mlu_patcher.convert.plugins.order import Order
+from mlu_patcher.convert.plugins.plugin import Context, Module, Unit
+from mlu_patcher.convert.plugins.statements import is_harmless, is_harmless_function, is_idle, negation
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import Editor
 from mlu_patcher.pycode.imports import Origin, origins_in
@@ -16,6 +21,8 @@ from mlu_patcher.pycode.scopes import LexicalScope
 
 Scope = ast.Module | syntax.Function
 _LINTER_COMMENT = re.compile(r"\s*#\s*(noqa|type:|pylint:|isort:)[^\n]*\s*")
+_CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
+_WITHOUT_EFFECT = {"vllm", "mlu_patcher", *sys.stdlib_module_names}
 
 
 class Removal:
@@ -166,7 +173,7 @@ class Removal:
             between = editor.text[body_end : editor.span(node.orelse[0])[0]]
             if heading := re.search(r"^[ \t]*else[ \t]*:", between, re.MULTILINE):
                 keyword = "elif" if editor.source(node).startswith("elif") else "if"
-                opposite = ast.unparse(exits.negation(node.test))
+                opposite = ast.unparse(negation(node.test))
                 editor.splice(editor.span(node)[0], body_end + heading.end(), f"{keyword} {opposite}:")
 
     def _trim_heading(self, node: syntax.Defining, editor: Editor) -> None:
@@ -204,3 +211,196 @@ def _names_needed(scope: Scope, gone: set[ast.AST]) -> set[str]:
         if isinstance(node, ast.Assign | ast.AugAssign) and "__all__" in syntax.bound_names([node]):
             names.update(filter(None, map(syntax.text_of, ast.walk(node.value))))
     return names
+
+
+class Tidying:
+    """Removes sites, and then what only they needed. `project` has the new manifests and generated modules."""
+
+    def __init__(self, definitions: Definitions, lookup: Lookup, order: Order, project: Project) -> None:
+        self._definitions, self._lookup, self._order, self._project = definitions, lookup, order, project
+        modules = [module for module in definitions.modules.values() if not module.is_test]
+        self._removals = {module: Removal(module, partial(self._is_needed_elsewhere, module)) for module in modules}
+        self._starts = {start.unit.function for start in order.starts}
+        self._spent: set[Module] = set()  # Importing these applied patches, and now does nothing.
+        self._inert: set[Module] = set()
+        self._importers: dict[Module, set[Module]] = defaultdict(set)
+        for edge in order.edges():
+            self._importers[edge.unit.module].add(edge.context.unit.module)
+
+    def remove(self, module: Module, nodes: Iterable[ast.AST]) -> None:
+        self._removals[module].gone.update(nodes)
+
+    def texts(self) -> Iterator[tuple[Module, str]]:
+        changed = {module for module, removal in self._removals.items() if removal.gone}
+        anchored = self._order.always_imported(avoiding=changed)
+        while changed:
+            texts = {module.path: self._removals[module].text() for module in changed}
+            self._project = self._project.with_drafts({**self._project.drafts, **texts})
+            self._find_spent(anchored)
+            touched = {module for module, removal in self._removals.items() if removal.gone}
+            touched |= {importer for module in touched for importer in self._importers[module]}
+            changed = self._drop_idle_calls()
+            changed |= {module for module in touched if self._removals[module].tidy(partial(self._may_drop, module))}
+        for module, removal in self._removals.items():
+            if removal.gone:
+                yield module, self._project.drafts[module.path]
+
+    def _is_needed_elsewhere(self, module: Module, name: str) -> bool:
+        return any(self._project.users_of(module.file, name))
+
+    def _may_drop(self, importer: Module, origin: Origin, is_orphaned: bool) -> bool:
+        if origin.package not in self._lookup.own_packages:
+            return is_orphaned and origin.package in _WITHOUT_EFFECT and not self._is_reached_by_dots(origin, importer)
+        run = self._run_by(origin.full_name, importer)
+        if is_orphaned:
+            return self._inert.issuperset(run)
+        module = self._definitions.modules.get(origin.full_name)
+        return module in self._spent and self._inert.issuperset(run) and not self._is_attribute_somewhere(module)
+
+    def _is_attribute_somewhere(self, module: Module) -> bool:
+        """Whether code gets it as an attribute of its package, which works only once something has imported it."""
+        folder = module.path.parent.parent if module.path.name == "__init__.py" else module.path.parent
+        if not folder.is_relative_to(module.root):
+            return False
+        package = self._project.by_path.get(folder / "__init__.py") or file_in(module.root, folder / "__init__.py")
+        return any(self._project.users_of(package, module.file.stem))
+
+    def _is_reached_by_dots(self, origin: Origin, importer: Module) -> bool:
+        """After `import a`, the name `a.b` works only because some import has loaded that."""
+        if not origin.name or origin.package not in importer.origins:
+            return False
+        if origin.package not in self._removals[importer].names_used(importer.tree):
+            return False
+        return any(isinstance(node, ast.Attribute) and syntax.dotted(node) == origin.module for node in importer.nodes)
+
+    def _run_by(self, full_name: str, importer: Module) -> list[Module]:
+        """But for the importer's own packages, which have run already."""
+        modules = self._lookup.run_by_import(full_name)
+        return [module for module in modules if not f"{importer.name}.".startswith(f"{module.name}.")]
+
+    def _find_spent(self, anchored: set[Module]) -> None:
+        """A module is inert if nobody would notice that it was not imported here."""
+        busy = deque(module for module in self._removals if module not in anchored and not self._only_defines(module))
+        self._inert = self._removals.keys() - set(busy)
+        needing: dict[Module, list[Module]] = defaultdict(list)
+        for module in self._inert - anchored:
+            for name in self._remaining_imports(module):
+                for other in self._run_by(name, module):
+                    needing[other].append(module)
+        while busy:
+            for module in needing[busy.popleft()]:
+                if module in self._inert:
+                    self._inert.remove(module)
+                    busy.append(module)
+        self._spent = {module for module in self._inert - anchored if self._removals[module].gone}
+
+    def _remaining_imports(self, module: Module) -> Iterator[str]:
+        gone = self._removals[module].gone
+        for node in module.top_level_import_statements:
+            for alias, (_, origin) in zip(node.names, origins_in(node, module.package), strict=True):
+                if alias not in gone:
+                    yield origin.full_name
+
+    def _only_defines(self, module: Module) -> bool:
+        return all(self._is_definition(node, module) for node in module.tree.body)
+
+    def _is_definition(self, node: ast.stmt, module: Module) -> bool:
+        gone = self._removals[module].gone
+        if node in gone or is_idle(node):
+            return True
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            # Another package that is imported and not used is there for what importing it does.
+            pairs = origins_in(node, module.package)
+            known = _WITHOUT_EFFECT | self._lookup.own_packages
+            return all(origin.package in known or module.mentions[name] for name, origin in pairs)
+        if isinstance(node, ast.Assign | ast.AnnAssign):
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            is_own = all(isinstance(target, ast.Name) for target in targets)
+            return is_own and (node.value is None or is_harmless(node.value) or _makes_plain_object(node.value, module))
+        if isinstance(node, syntax.Defining):
+            if not all(one in gone or is_harmless_function(one) for one in node.decorator_list):
+                return False
+            return not isinstance(node, ast.ClassDef) or self._is_plain_class(node, module)
+        if isinstance(node, ast.If) or syntax.try_parts(node):
+            inner = [one for part in ("body", "orelse", "finalbody") for one in getattr(node, part, ())]
+            inner += [one for handler in getattr(node, "handlers", ()) for one in handler.body]
+            return all(self._is_definition(one, module) for one in inner)
+        return False
+
+    def _is_plain_class(self, node: ast.ClassDef, module: Module) -> bool:
+        """A base of the plugin's or a metaclass may register it, and `__subclasses__` finds it."""
+        bases = [base for base in node.bases if base not in self._removals[module].gone]
+        if len(bases) == len(node.bases) and node.keywords:
+            return False
+        mentions = self._definitions.mentions
+        for base in bases:
+            found = self._definitions.in_module(module, re.split(r"\W", ast.unparse(base))[0])
+            if found and ("__init_subclass__" in found.module.editor.text or mentions["__subclasses__"]):
+                return False
+            if self._may_notice_subclasses(base, module):
+                return False
+        return all(self._is_definition(member, module) for member in node.body)
+
+    def _may_notice_subclasses(self, base: ast.expr, module: Module) -> bool:
+        """By the words in the file of any class that it comes from, vLLM's or the plugin's."""
+        written = base.value if isinstance(base, ast.Subscript) else base
+        name = Context.at_top_of(module).full_name(written) or f"{module.name}.{syntax.dotted(written)}"
+        cls, resolver = self._lookup.symbol(name), self._lookup.release.resolver
+        if cls is None or cls.kind != "class":
+            return name.startswith("vllm.")
+        texts = (resolver.text(ancestor.module) for ancestor in resolver.classes.source_ancestors(cls))
+        return any("__init_subclass__" in text or "__subclasses__" in text for text in texts)
+
+    def _drop_idle_calls(self) -> set[Module]:
+        """Calls of functions that are now empty, those functions, and `import_module` of spent modules."""
+        changed, busy = set(), set()
+        idle: dict[ast.stmt, Module] = {}
+        for edge in self._order.edges():
+            node, caller = edge.node, edge.context.unit.module
+            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+                is_plain = all(map(is_harmless, [*node.value.args, *(one.value for one in node.value.keywords)]))
+                if is_plain and edge.is_direct and self._does_nothing(edge.unit):
+                    idle[node] = caller
+                elif edge.unit.function or edge.unit.module not in self._inert:
+                    busy.add(node)
+        for node, caller in idle.items():
+            if node not in busy and node not in self._removals[caller].gone:
+                self._removals[caller].gone.add(node)
+                changed.add(caller)
+        return changed | {module for module in self._removals if self._drop_empty_functions(module)}
+
+    def _does_nothing(self, unit: Unit) -> bool:
+        if unit.function is None:
+            return unit.module in self._spent
+        return unit.module in self._removals and self._removals[unit.module].is_emptied(unit.function)
+
+    def _drop_empty_functions(self, module: Module) -> bool:
+        """An entry point stays, and so does what a package offers its users."""
+        removal = self._removals[module]
+        functions = [node for node in removal.remaining(module.tree.body) if isinstance(node, ast.FunctionDef)]
+        empty = [node for node in functions if removal.is_emptied(node) and node not in self._starts]
+        used = removal.names_used(module.tree) if empty else set()
+        count = len(removal.gone)
+        for node in empty:
+            is_offered = module.path.name == "__init__.py" and not node.name.startswith("_")
+            if node.name not in used and not is_offered and not self._is_needed_elsewhere(module, node.name):
+                removal.gone.add(node)
+        return len(removal.gone) > count
+
+
+def _makes_plain_object(value: ast.expr, module: Module) -> bool:
+    """Whether it calls a class of the module's whose constructor only fills in attributes."""
+    if not isinstance(value, ast.Call):
+        return False
+    made = module.definitions.get(syntax.dotted(value.func) or "")
+    if not isinstance(made, ast.ClassDef) or made.bases:
+        return False
+    constructors = [one for one in made.body if isinstance(one, ast.FunctionDef) and one.name in _CONSTRUCTORS]
+    for node in [*value.args, *value.keywords, *(statement for one in constructors for statement in one.body)]:
+        for part in ast.walk(node):
+            is_store = isinstance(part, ast.Attribute | ast.Subscript) and not isinstance(part.ctx, ast.Load)
+            if isinstance(part, ast.Global) or (is_store and syntax.dotted(getattr(part, "value", part)) != "self"):
+                return False
+            if isinstance(part, ast.Call) and not is_harmless_function(part.func):
+                return False
+    return True

@@ -5,16 +5,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from mlu_patcher.convert.plugins import attempts, calls, exits, hooks, loops
-from mlu_patcher.convert.plugins.branches import under
-from mlu_patcher.convert.plugins.context import SOME_MODULE, Context, Unit
-from mlu_patcher.convert.plugins.definitions import Definitions
-from mlu_patcher.convert.plugins.failures import Failures, caught_by
+from mlu_patcher.convert.plugins import branches, hooks
+from mlu_patcher.convert.plugins.branches import Failures, State, caught_by, under
 from mlu_patcher.convert.plugins.helpers.uses import helper_sites
-from mlu_patcher.convert.plugins.lookup import Lookup
-from mlu_patcher.convert.plugins.originals import Saved, saved_by
-from mlu_patcher.convert.plugins.sites import Site, sites_in
-from mlu_patcher.convert.plugins.state import State
+from mlu_patcher.convert.plugins.lookup import Definitions, Lookup
+from mlu_patcher.convert.plugins.plugin import SOME_MODULE, Context, Unit
+from mlu_patcher.convert.plugins.sites import Saved, Site, saved_by, sites_in
+from mlu_patcher.convert.plugins.statements import (
+    always_leaves,
+    callee_of,
+    condition_after,
+    imported_by,
+    is_for_its_arguments,
+    is_over_vllm,
+    negation,
+    returns_in,
+    rounds_of,
+)
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.imports import origins_in
 
@@ -90,21 +97,21 @@ class Scanner:
         if isinstance(node, ast.Return | ast.Raise):
             return replace(context.obstructed("it comes after a `return` or `raise`"), is_dead=True)
         if context.caught:
-            context = attempts.past_what_may_fail(node, context, self.definitions, self.lookup)
+            context = branches.past_what_may_fail(node, context, self.definitions, self.lookup)
         if isinstance(node, ast.Import | ast.ImportFrom):
             names = (origin.full_name for _, origin in origins_in(node, context.unit.module.package))
             context = replace(context, imported=(*context.imported, *names))
-        may_return = context.unit.function is not None and exits.returns_in([node])
-        if isinstance(node, ast.If) and (test := exits.condition_after(node)):
+        may_return = context.unit.function is not None and returns_in([node])
+        if isinstance(node, ast.If) and (test := condition_after(node)):
             inner = under(test, context, self.state)
             # Code that raises for a bad argument is not meant to go on without its patches.
             if may_return or not inner.obstacle:
-                onward = node.orelse if exits.always_leaves(node.body) else node.body
+                onward = node.orelse if always_leaves(node.body) else node.body
                 return inner.past(self._failures.of([node.test, *onward], context), node.lineno)
         context = context.past(self._failures.of([node], context), node.lineno)
         if not may_return:
             return context
-        if (attempt := syntax.try_parts(node)) and attempts.only_tries_imports(attempt):
+        if (attempt := syntax.try_parts(node)) and branches.only_tries_imports(attempt):
             return self.forgiving(attempt, context)
         return context.obstructed(f"the `return` under line {node.lineno} may come first")
 
@@ -168,7 +175,7 @@ class Scanner:
     def branches(self, node: ast.If, context: Context) -> Iterator[Event]:
         """A name that the branches give different meanings has none after them."""
         tested = context.past(self._failures.of([node.test], context), node.lineno)
-        taken, other = (under(test, tested, self.state) for test in (node.test, exits.negation(node.test)))
+        taken, other = (under(test, tested, self.state) for test in (node.test, negation(node.test)))
         if not (bound := set(syntax.bound_names([node]))):
             yield from self.block(node.body, taken)
             yield from self.block(node.orelse, other)
@@ -176,7 +183,7 @@ class Scanner:
         ends = []
         for body, inner in ((node.body, taken.snapshot()), (node.orelse, other.snapshot())):
             yield from self.block(body, inner)
-            if not inner.is_dead and not exits.always_leaves(body):
+            if not inner.is_dead and not always_leaves(body):
                 ends.append(inner)
         for name in bound:
             self.join(name, ends, context)
@@ -206,7 +213,7 @@ class Scanner:
             after_error = replace(context.snapshot(), obstacle="it runs only after an error")
             yield from self.block(handler.body, after_error)
             for name in set(syntax.bound_names(handler.body)):
-                if not exits.always_leaves(handler.body):
+                if not always_leaves(handler.body):
                     self.fall_back(name, after_error, context)
         yield from self.block(node.finalbody, context)
 
@@ -234,7 +241,7 @@ class Scanner:
 
     def loop(self, node: ast.For, context: Context) -> Iterator[Event]:
         """A loop over a literal is unrolled. In any other, sites are only reported."""
-        rounds = loops.rounds_of(node, context, self.definitions)
+        rounds = rounds_of(node, context, self.definitions)
         if rounds is not None:
             inner = replace(context, local_names=context.local_names | set(syntax.bound_names([node])))
             for variables in rounds:
@@ -243,21 +250,21 @@ class Scanner:
                 yield from self.block(node.body, inner)
             return
         yield from self.mentions(node.iter, context)
-        is_over_vllm = loops.is_over_vllm(node, context)
+        may_be_vllms = is_over_vllm(node, context)
         for name in syntax.bound_names([node.target]):
             context.forget(name)
-            if is_over_vllm:
+            if may_be_vllms:
                 context.aliases[name] = SOME_MODULE
         yield from self.block([*node.body, *node.orelse], context.obstructed("it is in a loop"))
 
     def simple_statement(self, node: ast.stmt, context: Context) -> Iterator[Event]:
         value = getattr(node, "value", None)
         call = value if isinstance(value, ast.Call) else None
-        callee = calls.callee_of(call, context, self.definitions) if call else None
+        callee = callee_of(call, context, self.definitions) if call else None
         sites = list(self.own_sites(node, context))
         if not sites:
             sites = list(helper_sites(node, context, self.definitions, self.lookup))
-            if callee and callee.objects and calls.is_for_its_arguments(callee, sites, self.definitions):
+            if callee and callee.objects and is_for_its_arguments(callee, sites, self.definitions):
                 sites = []
             elif callee:
                 callee = callee._replace(objects=())
@@ -268,7 +275,7 @@ class Scanner:
         yield from self.hook(node, context)
         if callee and call:
             yield Runs(callee, context, node)
-        elif call and (name := calls.imported_by(call, context)):
+        elif call and (name := imported_by(call, context)):
             yield from self.import_of(name, context, node)
         is_for_hook = hooks.is_table_of_hook(value, context.unit.module)
         if not is_for_hook and not hooks.registered_by(node, context, self.definitions):
@@ -285,7 +292,7 @@ class Scanner:
     def offers(self, value: ast.expr, context: Context) -> Iterator[Offers]:
         if isinstance(value, ast.IfExp):
             yield from self.offers(value.body, under(value.test, context, self.state))
-            yield from self.offers(value.orelse, under(exits.negation(value.test), context, self.state))
+            yield from self.offers(value.orelse, under(negation(value.test), context, self.state))
         elif self.definitions.named((context.text(value) or "").replace(":", ".")):
             yield Offers(context)
 

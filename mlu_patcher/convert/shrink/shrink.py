@@ -14,7 +14,7 @@ from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import Baselines, Release
 from mlu_patcher.check.patches.checker import Checker
-from mlu_patcher.convert.shrink.rehoming import LeftAlone, rehome
+from mlu_patcher.convert.shrink.adapting import LeftAlone, rehome
 from mlu_patcher.convert.shrink.removing import CopyToRemove, remove_unused
 from mlu_patcher.edits.definitions import decorator_names, definitions_of
 from mlu_patcher.edits.deriving.derive import Underivable, edits_of_target

@@ -3,25 +3,24 @@
 import ast
 from typing import NamedTuple
 
-from mlu_patcher.convert.plugins import loops
-from mlu_patcher.convert.plugins.context import Context, Unconvertible
-from mlu_patcher.convert.plugins.definitions import Defined, Definitions
-from mlu_patcher.convert.plugins.helpers import library
+from mlu_patcher.convert.plugins.helpers import expressions
 from mlu_patcher.convert.plugins.helpers.expressions import Expressions
-from mlu_patcher.convert.plugins.helpers.objects import Effect, Objects
-from mlu_patcher.convert.plugins.helpers.values import (
+from mlu_patcher.convert.plugins.helpers.objects import (
     Class,
+    Effect,
     Function,
     HelperScope,
     Instance,
+    Objects,
     Opaque,
     Outside,
     Raised,
     Value,
     function_of,
 )
-from mlu_patcher.convert.plugins.idle import is_idle
-from mlu_patcher.convert.plugins.plugin import Module
+from mlu_patcher.convert.plugins.lookup import Defined, Definitions
+from mlu_patcher.convert.plugins.plugin import Context, Module, Unconvertible
+from mlu_patcher.convert.plugins.statements import defaults_of, is_idle
 from mlu_patcher.manifest.names import mangle
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.imports import origins_in
@@ -139,9 +138,9 @@ class Follower(Expressions):
 
     def call(self, function: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:
         if isinstance(function, Outside) and not keywords:
-            return library.call(function.name, arguments, self.objects)
+            return expressions.call(function.name, arguments, self.objects)
         if function == Outside("builtins.__import__"):
-            return library.call("__import__", [arguments[0], None, None, keywords.get("fromlist")], self.objects)
+            return expressions.call("__import__", [arguments[0], None, None, keywords.get("fromlist")], self.objects)
         if not isinstance(function, Function) or function.is_decorated or self._depth > _MOST_DEPTH:
             raise Unconvertible("it calls something that source does not show")
         node = function.node
@@ -161,7 +160,7 @@ class Follower(Expressions):
         parameters = function.node.args
         positional = [one.arg for one in [*parameters.posonlyargs, *parameters.args]]
         named = [*positional, *(one.arg for one in parameters.kwonlyargs)]
-        variables = {name: self.value(node, function.scope) for name, node in loops.defaults_of(parameters).items()}
+        variables = {name: self.value(node, function.scope) for name, node in defaults_of(parameters).items()}
         variables.update(zip(positional, arguments, strict=False))
         variables.update((name, value) for name, value in keywords.items() if name in named)
         if parameters.vararg:

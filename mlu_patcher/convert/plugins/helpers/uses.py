@@ -6,13 +6,20 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from mlu_patcher.convert.plugins.context import Context, Unconvertible
-from mlu_patcher.convert.plugins.definitions import Defined, Definitions
 from mlu_patcher.convert.plugins.helpers.follower import Follower
-from mlu_patcher.convert.plugins.helpers.objects import Effect, Objects, expression_of
-from mlu_patcher.convert.plugins.helpers.values import Class, Function, HelperScope, Outside, Raised, function_of
-from mlu_patcher.convert.plugins.lookup import Lookup
-from mlu_patcher.convert.plugins.plugin import words_in
+from mlu_patcher.convert.plugins.helpers.objects import (
+    Class,
+    Effect,
+    Function,
+    HelperScope,
+    Objects,
+    Outside,
+    Raised,
+    expression_of,
+    function_of,
+)
+from mlu_patcher.convert.plugins.lookup import Defined, Definitions, Lookup
+from mlu_patcher.convert.plugins.plugin import Context, Unconvertible, words_in
 from mlu_patcher.convert.plugins.sites import Site
 from mlu_patcher.pycode import syntax
 

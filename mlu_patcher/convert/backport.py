@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from mlu_patcher.analysis.names.resolver import module_name
-from mlu_patcher.convert.diffs.file_changes import FileChanges, LeftChange
+from mlu_patcher.convert.diffs import FileChanges, LeftChange
 from mlu_patcher.convert.placement import Destination, guard_for
 from mlu_patcher.edits.deriving.derive import ExactShapes, Underivable, edits_by_definition
 from mlu_patcher.edits.engine import ModuleEditor, compiled

@@ -1,22 +1,123 @@
-"""Sites that have to stay because others do. Half of a pair would behave differently from both."""
+"""Sites that have to stay because of other sites. To convert half of a pair would change what the plugin does."""
 
 import ast
 import re
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from mlu_patcher.convert.plugins.lifting import Lifted
+from mlu_patcher.convert.plugins.lookup import Definitions, Lookup
 from mlu_patcher.convert.plugins.order import Order
-from mlu_patcher.convert.plugins.originals import stays_original
-from mlu_patcher.convert.plugins.overtaking import Targets
-from mlu_patcher.convert.plugins.sites import Site
+from mlu_patcher.convert.plugins.plugin import COMPUTED, SOME_MODULE, Condition
+from mlu_patcher.convert.plugins.sites import Site, stays_original
 from mlu_patcher.convert.plugins.suspects import Suspect
 from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.pycode import syntax
 
 Reasons = dict[ast.stmt, str]
+
+
+def read_together(sites: Sequence[Site]) -> list[Site]:
+    """The same sites, with an obstacle on each flag and each temporary patch."""
+    undone = {_place(site) for site in sites if site.restores_original}
+    flags = _flags(sites)
+    flag_sites = set(flags.values())
+    result = []
+    redirecting = {site.module for site in sites if isinstance(site.part, ast.Dict)}
+    for site in sites:
+        if site.module in redirecting and site.stand_in == site.owner == SOME_MODULE:
+            continue  # The hook's own statement, for which the entries of its table stand.
+        if _place(site) in undone:
+            site = replace(site, obstacle="the original is put back, so the patch is temporary")
+        elif site in flag_sites:
+            site = replace(site, obstacle="it is an already-patched flag, which works as it is", is_flag=True)
+        # The runtime applies a patch once, so such a flag is no condition of it.
+        conditions = tuple(condition for condition in site.context.conditions if condition not in flags)
+        result.append(replace(site, context=replace(site.context, conditions=conditions)))
+    return result
+
+
+def without_helpers_own(sites: Sequence[Site], definitions: Definitions) -> list[Site]:
+    """A helper's own `setattr` is no site of its own if every use of the helper has been followed."""
+    uses = {(site.statement, site.part): site.helpers for site in sites if site.helpers}
+    counts = Counter(helpers[0] for helpers in uses.values())
+    followed: set[ast.AST] = set()
+    for helpers in uses.values():
+        if definitions.mentions[getattr(helpers[0], "name", "")] <= counts[helpers[0]]:
+            followed.update(helpers)
+    return [site for site in sites if not (site.has_computed_owner and site.context.unit.function in followed)]
+
+
+def _flags(sites: Sequence[Site]) -> dict[Condition, Site]:
+    """Each test of an "already patched" flag, with the site that sets the flag. It guards other sites too."""
+    guarded = Counter(condition for site in sites for condition in site.context.conditions)
+    flags = {}
+    for site in sites:
+        for condition in site.context.conditions:
+            if guarded[condition] > 1 and _sets_what_is_tested(site, condition):
+                flags[condition] = site
+    return flags
+
+
+def _place(site: Site) -> object:
+    return site.module, site.owner, site.name
+
+
+def _sets_what_is_tested(site: Site, condition: Condition) -> bool:
+    tested = re.fullmatch(r"not (?:has|get)attr\([\w.]+, '(\w+)'(?:, (?:False|None))?\)", condition.test)
+    return tested is not None and tested[1] == site.name and isinstance(site.value, ast.Constant)
+
+
+class Targets:
+    """The sites that are known to run, by the targets that other code may change first.
+
+    A manifest's patch goes in before any of the plugin's code runs. Such code would then overwrite it, where the site
+    used to have the last word.
+    """
+
+    def __init__(self, running: Sequence[Site], lookup: Lookup, definitions: Definitions) -> None:
+        self._lookup = lookup
+        self._positions = {site: position for position, site in enumerate(running)}
+        self._by_owner: dict[str, list[Site]] = defaultdict(list)
+        self._by_name: dict[str, list[Site]] = defaultdict(list)
+        self._spelled_out: list[Site] = []
+        for site in running:
+            if site.has_computed_owner or not (site.name or site.key):
+                continue
+            self._by_owner[self._key(site.owner)].append(site)
+            if site.name:
+                self._by_name[site.name].append(site)
+                # To change a list or a table in place is to change what such a site replaces.
+                self._by_owner[self._key(f"{site.owner}.{site.name}")].append(site)
+            strings = (site.owner, f"{site.owner}.{site.name}", f"{site.owner}:{site.name}")
+            if not site.helpers and any(definitions.mentions[one] for one in strings if "." in one):
+                self._spelled_out.append(site)
+
+    def reached_by(self, owner: str, name: str | None) -> list[Site]:
+        """Those whose target may be an attribute of `owner`. With no `name` it may be any attribute or entry."""
+        if COMPUTED in owner:
+            return self._by_name.get(name, []) if name else self._spelled_out
+        sites = self._by_owner.get(self._key(owner), [])
+        return [site for site in sites if name is None or site.name == name]
+
+    def overtaking(self, first: Site) -> Iterator[Site]:
+        """The sites that may run after this one and on its target, where that is not known for sure."""
+        position = self._positions.get(first, -1)
+        key = first.context.text(first.key) if first.key else None
+        is_exact = not first.has_computed_owner and (first.name or key is not None)
+        if first.owner == "vllm" and not first.name:  # A helper that was not followed, which has `may_patch`.
+            return
+        if first.stand_in or (is_exact and position >= 0):
+            return
+        for site in self.reached_by(first.owner, first.name):
+            other_key = site.context.text(site.key) if site.key else None
+            if self._positions[site] > position and (key is None or other_key in (None, key)):
+                yield site
+
+    def _key(self, full_name: str) -> str:
+        return str(self._lookup.symbol(full_name) or full_name)
 
 
 class _Tie(NamedTuple):
