@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from mlu_patcher.analysis.names.resolver import module_name
-from mlu_patcher.convert.diffs import FileChanges, LeftChange
+from mlu_patcher.convert.diffs import FileChanges, UnconvertedChange
 from mlu_patcher.convert.placement import Destination, guard_for
 from mlu_patcher.edits.deriving.derive import ExactShapes, Underivable, edits_by_definition
 from mlu_patcher.edits.engine import ModuleEditor, compiled
@@ -38,7 +38,7 @@ class Converted:
 
 
 class Backport:
-    """`is_one_change`: the files change together, as in a diff. A fork's modules each get a manifest."""
+    """The manifests for changed files: one if they are one change, as a diff is, and else one for each module."""
 
     def __init__(self, files: FileChanges, destination: Destination, changes: Changes, *, is_one_change: bool) -> None:
         self._is_one_change = is_one_change
@@ -54,7 +54,7 @@ class Backport:
                 with self._changes.attempt():
                     self._convert(path)
             except _Unconvertible as reason:
-                self.left.append(LeftChange(f"vllm/{path}", str(reason)))
+                self.left.append(UnconvertedChange(f"vllm/{path}", str(reason)))
             advance(1)
         if self._is_one_change and self._fresh and self._write_as_one():
             return
@@ -125,7 +125,7 @@ class Backport:
         return converted
 
     def _is_written(self, patch: Patch) -> bool:
-        """By an earlier run."""
+        """Whether an earlier run has written it."""
         others = filter(self._destination.is_for_this_vllm, self._destination.project.patches)
         return any(_meaning(other) == _meaning(patch) for other in others if other.target == patch.target)
 

@@ -28,7 +28,7 @@ _MAIL_HEADING = re.compile(r"^From [0-9a-f]{40,64} .*?(?=^diff --git |\Z)", re.M
 _KERNELS = "csrc"  # Beside the package, in a checkout.
 
 
-class LeftChange(NamedTuple):
+class UnconvertedChange(NamedTuple):
     """A change that cannot be converted."""
 
     file: str
@@ -39,7 +39,7 @@ class LeftChange(NamedTuple):
 class FileChanges:
     texts: dict[str, str] = field(default_factory=dict)  # Each Python file's new text, by its path in the package.
     origins: dict[str, Path] = field(default_factory=dict)  # The diff or the fork that changes it.
-    left: list[LeftChange] = field(default_factory=list)
+    left: list[UnconvertedChange] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
 
     def put(self, path: str, text: str, origin: Path) -> None:
@@ -169,7 +169,7 @@ class _Diff:
             self._apply_to(file)
         for folder, name in only_in:
             self._changes.left.append(
-                LeftChange(f"{folder}/{name}", "the diff lacks its text: make it with `diff -ruN`")
+                UnconvertedChange(f"{folder}/{name}", "the diff lacks its text: make it with `diff -ruN`")
             )
 
     def _apply_to(self, file: PatchedFile) -> None:
@@ -177,10 +177,10 @@ class _Diff:
         is_deleted = _name(file.target_file) == _NO_FILE or self._is_dated_as_absent(file)
         if path is None:
             self._changes.left.append(
-                LeftChange(_name(file.source_file if is_deleted else file.target_file), NOT_IN_PACKAGE)
+                UnconvertedChange(_name(file.source_file if is_deleted else file.target_file), NOT_IN_PACKAGE)
             )
         elif not path.endswith(".py") or file.is_binary_file or file.is_symlink:
-            self._changes.left.append(LeftChange(f"vllm/{path}", NOT_PYTHON))
+            self._changes.left.append(UnconvertedChange(f"vllm/{path}", NOT_PYTHON))
         elif is_deleted:
             self._delete(path)
         elif len(file) or base != path:  # Otherwise only its mode changes.
@@ -218,7 +218,7 @@ class _Diff:
     def _delete(self, path: str) -> None:
         """A file that an earlier diff of the series has added simply goes."""
         if self._changes.texts.pop(path, None) is None or self._tree.has_file(path):
-            self._changes.left.append(LeftChange(f"vllm/{path}", DELETED))
+            self._changes.left.append(UnconvertedChange(f"vllm/{path}", DELETED))
 
     def _text_of(self, path: str) -> str | None:
         if path in self._changes.texts:
@@ -227,7 +227,7 @@ class _Diff:
 
     @staticmethod
     def _is_dated_as_absent(file: PatchedFile) -> bool:
-        """As `diff -N` marks a deleted file."""
+        """Whether it has the date by which `diff -N` marks a deleted file."""
         return bool(file.is_removed_file and re.match(r"1970-01-01|1969-12-31", file.target_timestamp or ""))
 
     def _in_package(self, written: str) -> str | None:
@@ -266,7 +266,7 @@ def _read(path: Path) -> str:
 
 
 def _name(written: str) -> str:
-    """git writes a name with unusual letters in quotes, and its bytes as escapes."""
+    """A file's name. git writes one with unusual letters in quotes, and its bytes as escapes."""
     name = written.strip()
     if not name.startswith('"'):
         return name
@@ -289,7 +289,7 @@ def read_fork(folder: Path, upstream: Modules) -> FileChanges:
             changes.put(path, fork.text(path), folder)
     for path in filter(_is_python, tree.paths):
         if not fork.has_file(path) and not upstream.may_be_built(module_name(path)):
-            changes.left.append(LeftChange(f"vllm/{path}", DELETED))
+            changes.left.append(UnconvertedChange(f"vllm/{path}", DELETED))
     changes.left += _other_files(fork.root, tree)
     return changes
 
@@ -298,26 +298,26 @@ def _is_python(path: str) -> bool:
     return path.endswith(".py")
 
 
-def _other_files(package: Path, tree: Tree) -> Iterator[LeftChange]:
+def _other_files(package: Path, tree: Tree) -> Iterator[UnconvertedChange]:
     """Of a release, only the Python is at hand. Its other files can be compared if it is a folder too."""
     for name, folder in (("vllm", package), (_KERNELS, package.parent / _KERNELS)):
         files = [path for path in _files_in(folder) if path.suffix != ".py"]
         if isinstance(tree, Folder):
             other = tree.root if name == "vllm" else tree.root.parent / name
             changed = (path for path in files if not _is_same(folder / path, other / path))
-            yield from (LeftChange(f"{name}/{path.as_posix()}", NOT_PYTHON) for path in changed)
+            yield from (UnconvertedChange(f"{name}/{path.as_posix()}", NOT_PYTHON) for path in changed)
         else:
             yield from _not_compared(name, files)
 
 
-def _not_compared(folder: str, files: list[Path]) -> Iterator[LeftChange]:
+def _not_compared(folder: str, files: list[Path]) -> Iterator[UnconvertedChange]:
     by_suffix: dict[str, list[Path]] = {}
     for path in files:
         by_suffix.setdefault(path.suffix, []).append(path)
     for suffix, paths in sorted(by_suffix.items()):
         more = f", like {len(paths) - 1} more `*{suffix}` there" if len(paths) > 1 else ""
         reason = f"{NOT_PYTHON}{more}; name upstream's folder with `--vllm` to see if it has changed"
-        yield LeftChange(f"{folder}/{paths[0].as_posix()}", reason)
+        yield UnconvertedChange(f"{folder}/{paths[0].as_posix()}", reason)
 
 
 def _files_in(folder: Path) -> Iterator[Path]:

@@ -142,7 +142,7 @@ def _manifest_for(target: Target, rivals: list[Patch], destination: Destination)
 
 
 def _has_guards(manifest: Path) -> bool:
-    """A file's own guards would hold for a new entry too, even if it has no other."""
+    """Whether the file has guards of its own, which would hold for a new entry too."""
     root = document.parse(read_text(manifest), manifest, []) if manifest.is_file() else None
     guards = [root.get(key) for key in Guards._fields] if root else []
     return any(not guard.is_null and (guard.text or guard.items or guard.entries) for guard in guards if guard)
@@ -231,9 +231,9 @@ def _copy(name: str, target: Target, symbol: Symbol, release: Release) -> Starte
     value = getattr(statement, "value", None)
     if value is None:
         raise PatchError(f"`{target}` has no source to copy: use `--action wrap`, or write its entry by hand")
-    home = HomeModule(release.resolver, symbol.module)
+    module = HomeModule(release.resolver, symbol.module)
     code = f"{name} = {ast.unparse(value)}\n"
-    return Starter(name, _module(home.licence, home.imports_for(global_names(code) - {name}), code))
+    return Starter(name, _module(module.licence, module.imports_for(global_names(code) - {name}), code))
 
 
 def short_name(target: Target) -> str:

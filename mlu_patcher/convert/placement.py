@@ -27,11 +27,11 @@ class Destination:
 
     @property
     def next_number(self) -> int:
-        """For the name of a manifest that is to apply after the numbered ones."""
+        """The number for a manifest that is to apply after the numbered ones."""
         return 10 + max((int(head) for path in self.manifests if (head := path.name[:4]).isdecimal()), default=0)
 
     def is_for_this_vllm(self, patch: Patch) -> bool:
-        """On a vLLM of unknown version, any patch may be."""
+        """Whether the patch applies to this vLLM. On one of unknown version, any patch may."""
         admits = self.release.version is None or patch.admits(self.release.version)
         return admits and not source_mismatch(patch, self.release.stock)
 
@@ -52,7 +52,7 @@ class Destination:
 
 
 def guard_for(release: Release) -> str | None:
-    """A new entry admits only the release that it was written for."""
+    """The version guard of a new entry, which admits only the release that it was written for."""
     return f"=={release.version.base_version}" if release.version else None
 
 

@@ -30,7 +30,9 @@ class _Use(NamedTuple):
     may_be_called: bool
 
 
-class State:
+class ChangingState:
+    """What a plugin changes as it runs. A test of that has another answer when a guard asks it."""
+
     def __init__(self, definitions: Definitions) -> None:
         self._definitions = definitions
         self._modules = [module for module in definitions.modules.values() if not module.is_test]
@@ -99,7 +101,7 @@ def _all_names(code: ast.AST) -> Iterator[_Use]:
 
 
 def _names_evaluated(code: ast.AST) -> Iterator[_Use]:
-    """Not those in the functions and lambdas that it only defines."""
+    """The expressions that code evaluates: not those in the functions and lambdas that it only defines."""
     nodes = list(syntax.walk_scope(code.body if isinstance(code, syntax.Function) else [code]))
     called = {node.func for node in nodes if isinstance(node, ast.Call)}
     return (_Use(node, node in called) for node in nodes if isinstance(node, ast.expr))
@@ -132,10 +134,10 @@ def _variables_set_by(node: ast.AST) -> Iterator[str | None]:
                 yield from map(syntax.text_of, first.keys if isinstance(first, ast.Dict) else [first])
 
 
-def under(test: ast.expr, context: Context, state: State) -> Context:
+def under(test: ast.expr, context: Context, state: ChangingState) -> Context:
     """The context of code that runs only if the test is true."""
     module, function = context.unit.module, context.unit.function
-    if function and statements.is_first_call(test, function, module):
+    if function and statements.is_first_call_test(test, function, module):
         return context
     written, test = syntax.equivalent_text(test), _without_locals(test, context)
     truth = syntax.fixed_truth(test)
@@ -171,12 +173,12 @@ def _without_locals(test: ast.expr, context: Context) -> ast.expr:
 
 
 def _is_scalar(value: ast.expr) -> bool:
-    """A collection may have been filled since it was assigned."""
+    """Whether it is no collection, which may have been filled since it was assigned."""
     return not isinstance(value, ast.List | ast.Dict | ast.Set)
 
 
 def _depends_on_the_moment(test: ast.expr, context: Context) -> bool:
-    """A predicate is asked at another time, and sees a module's names as they are once it has run."""
+    """Whether a predicate, which is asked later and sees a module's final names, could get another answer."""
     module, names = context.unit.module, names_in(test)
     if names & module.variables or names & context.local_names - context.local_imports.keys():
         return True
@@ -199,7 +201,7 @@ def caught_by(node: ast.Try) -> set[Failure]:
 
 
 class Failures:
-    """Reads each function and module of the plugin once."""
+    """The ways in which the plugin's code may fail. Each function and module is read once."""
 
     def __init__(self, definitions: Definitions, lookup: Lookup) -> None:
         self._definitions, self._lookup = definitions, lookup
@@ -273,7 +275,7 @@ class Failures:
         return is_optional or self._lookup.who_lacks(origin.full_name) is not None
 
     def _context_of(self, module: Module) -> Context:
-        """With the imports of all its functions too, which is near enough to tell whose code a call runs."""
+        """The module's imports with those of all its functions, which is near enough to tell whose code a call runs."""
         if module not in self._contexts:
             context = self._contexts[module] = Context.at_top_of(module)
             for node in module.import_statements:
@@ -290,7 +292,7 @@ def _reads_what_may_be_unset(node: ast.AST, context: Context) -> bool:
 
 
 def past_what_may_fail(node: ast.stmt, context: Context, definitions: Definitions, lookup: Lookup) -> Context:
-    """In a `try` that forgives, each statement is a condition of those after it."""
+    """The context after a statement in a `try` that forgives, where it is a condition of those after it."""
     module = context.unit.module
     if isinstance(node, ast.Import | ast.ImportFrom):
         packages = {origin.package for _, origin in origins_in(node, module.package)}

@@ -15,13 +15,18 @@ from mlu_patcher.check.patches import effects
 from mlu_patcher.check.patches.replacements import misfits
 from mlu_patcher.check.patches.targets import target_key
 from mlu_patcher.convert.placement import Destination
-from mlu_patcher.convert.plugins.dependencies import Reasons, hold_together, read_together, without_helpers_own
+from mlu_patcher.convert.plugins.dependencies import (
+    Reasons,
+    leave_dependent_sites,
+    with_flags_and_undoing_marked,
+    without_sites_inside_helpers,
+)
 from mlu_patcher.convert.plugins.entries import ConvertedSite, Drafter
 from mlu_patcher.convert.plugins.lifting import is_only_a_name, lifted_for
 from mlu_patcher.convert.plugins.lookup import Cycles, Definitions, Lookup, imports_on_loading
 from mlu_patcher.convert.plugins.order import Order, starts_of
-from mlu_patcher.convert.plugins.plugin import LeftSite, Module, Unconvertible, read_plugin
-from mlu_patcher.convert.plugins.removal import Tidying
+from mlu_patcher.convert.plugins.plugin import Module, UnconvertedSite, Unconvertible, read_plugin
+from mlu_patcher.convert.plugins.removal import PluginCleanup
 from mlu_patcher.convert.plugins.scanner import Scanner
 from mlu_patcher.convert.plugins.sites import Site
 from mlu_patcher.convert.plugins.suspects import suspects
@@ -54,7 +59,7 @@ class Conversion:
         self.order = Order(Scanner(self.definitions, self.lookup), starts_of(sources, self.definitions))
         self._replacement_modules = {str(patch.replacement).partition(":")[0] for patch in destination.project.patches}
         sites = [site for site in self.order.sites if not self._is_replacement_in_set(site)]
-        sites = read_together(without_helpers_own(sites, self.definitions))
+        sites = with_flags_and_undoing_marked(without_sites_inside_helpers(sites, self.definitions))
         # A class that only names a target is no site by itself if a call elsewhere applies it.
         applied = {site.donor for site in sites if site.donor is not site.statement}
         self._donors = [site for site in sites if site.donor is site.statement and site.donor in applied]
@@ -70,7 +75,7 @@ class Conversion:
         self.converted = [drafter.draft(site) for site in self._sites if site.statement not in left]
         first_sites = {site.statement: site for site in reversed(self._sites)}
         for statement in dict.fromkeys(site.statement for site in self._sites if site.statement in left):
-            self.left.append(LeftSite(first_sites[statement].module.path, statement.lineno, left[statement]))
+            self.left.append(UnconvertedSite(first_sites[statement].module.path, statement.lineno, left[statement]))
         self.left += [suspect.left for suspect in self._suspects]
         self._merge_copies()
         fresh = self._not_yet_written()
@@ -81,13 +86,13 @@ class Conversion:
             self._remove_sites()
 
     def _is_replacement_in_set(self, site: Site) -> bool:
-        """An earlier run's generated modules lie in the plugin too, and only the runtime imports them."""
+        """Whether it is in a module that an earlier run generated, which only the runtime imports."""
         return self.destination.folder in site.module.path.parents and (
             f".{site.module.path.stem}" in self._replacement_modules and not self.order.surely_can_run(site)
         )
 
     def _what_stays(self) -> Reasons:
-        """A trial that writes nothing. A statement is converted whole or not at all, since it is removed whole."""
+        """The statements that cannot be converted, found by a trial. Each is converted whole or not at all."""
         texts: dict[str, str] = {}
 
         def pretend(_: str, text: str) -> str:
@@ -107,7 +112,7 @@ class Conversion:
                     )
             except Unconvertible as reason:
                 left.setdefault(site.statement, str(reason))
-        hold_together(self._sites, left, self.order, self._lifted, self._place_of, self._suspects)
+        leave_dependent_sites(self._sites, left, self.order, self._lifted, self._place_of, self._suspects)
         return left
 
     def _loaded_for(self, converted: ConvertedSite, generated: dict[str, str]) -> Iterator[str]:
@@ -129,7 +134,7 @@ class Conversion:
         return str(self.lookup.symbol(site.owner) or site.owner), site.name, key
 
     def _not_yet_written(self) -> list[ConvertedSite]:
-        """By an earlier run, for this vLLM: an entry for another would leave this one unpatched."""
+        """The patches that no earlier run has written for this vLLM."""
         written: dict[Target, list[Patch]] = defaultdict(list)
         for patch in self.destination.project.patches:
             written[patch.target].append(patch)
@@ -148,15 +153,15 @@ class Conversion:
         first_of: dict[Target, ConvertedSite] = {}
         kept = []
         for converted in self.converted:
-            home = self._defining_place(converted.target)
-            first = first_of.get(home)
+            place = self._defining_place(converted.target)
+            first = first_of.get(place)
             is_repeat = first and (first.supply, first.guards) == (converted.supply, converted.guards)
             if first and is_repeat and not converted.action.decorates:
                 if first.target != converted.target:
-                    first.target, first.scope = home, None
+                    first.target, first.scope = place, None
                 first.sites += converted.sites
             else:
-                first_of[home] = converted
+                first_of[place] = converted
                 kept.append(converted)
         self.converted = kept
 
@@ -168,7 +173,7 @@ class Conversion:
         return target
 
     def _settle_clashes(self, fresh: list[ConvertedSite]) -> None:
-        """In the plugin the last assignment won. A manifest has to say so."""
+        """Make the last patch on each target win, as the last assignment did in the plugin."""
         claims: dict[Hashable, list[ConvertedSite]] = defaultdict(list)
         for converted, patch in zip(fresh, self._as_patches(fresh), strict=True):
             claimed = claims[target_key(patch, self.release)]
@@ -179,7 +184,7 @@ class Conversion:
             claimed.append(converted)
 
     def _put_on_top(self, converted: ConvertedSite, earlier: list[ConvertedSite], rivals: list[Patch]) -> None:
-        """`earlier` are this run's patches on the same target, and `rivals` those that were there before it."""
+        """Order a patch after this run's `earlier` ones on its target, and after the `rivals` from before the run."""
         if earlier and (converted.sites[0].builds_on_original or rivals):
             converted.action, converted.may_be_new = REPLACE, False
             converted.guards.ignore.append("conflict")
@@ -221,16 +226,16 @@ class Conversion:
             self.changes.put(folder / name, heading + new_manifest([entry for one in run for entry in one.entries()]))
 
     def _remove_sites(self) -> None:
-        tidying = Tidying(self.definitions, self.lookup, self.order, self._drafted_project())
+        cleanup = PluginCleanup(self.definitions, self.lookup, self.order, self._drafted_project())
         sites = [site for converted in self.converted for site in converted.sites]
         done = set(sites)
         still_applied = {site.donor for site in self._sites if site not in done}
         for site in [*sites, *(site for site in self._donors if site.donor not in still_applied)]:
-            tidying.remove(site.module, [site.part or site.statement])
+            cleanup.remove(site.module, [site.part or site.statement])
         for lifted in {self._lifted[site] for site in sites if site in self._lifted}:
             last = lifted.sites[-1]
-            tidying.remove(last.module, [node for node in lifted.statements if not is_only_a_name(node, last)])
-        for module, text in tidying.texts():
+            cleanup.remove(last.module, [node for node in lifted.statements if not is_only_a_name(node, last)])
+        for module, text in cleanup.texts():
             self.changes.put(module.path, text)
 
     def _drafted_project(self) -> Project:
@@ -242,7 +247,10 @@ class Conversion:
         return project.with_drafts(drafts).with_files(generated, project.checked)
 
     def _as_patches(self, converted: list[ConvertedSite]) -> list[Patch]:
-        """A few at a time, since a manifest's size is limited."""
+        """The entries as the manifest reader gives them.
+
+        A few are read at a time, since a manifest's size is limited.
+        """
         patches = []
         for start in range(0, len(converted), _MOST_AT_ONCE):
             entries = [{**one.entry(), "overrides": None} for one in converted[start : start + _MOST_AT_ONCE]]
@@ -251,7 +259,7 @@ class Conversion:
         return patches
 
     def _name_of(self, module: Module) -> str:
-        """A loose file under the output folder needs no packaging."""
+        """The module's name in a manifest. A loose file under the output folder needs no packaging."""
         if module.root == module.path and self.destination.folder in module.path.parents:
             return "." + ".".join(module.path.relative_to(self.destination.folder).with_suffix("").parts)
         parts = module.path.relative_to(module.root.parent).with_suffix("").parts
@@ -266,6 +274,6 @@ class Conversion:
 
 
 def _take_turns(first: ConvertedSite, second: ConvertedSite) -> bool:
-    """As the two branches of a test of the version or of a variable do."""
+    """Whether only one of them applies, as with the two branches of a test of the version or of a variable."""
     differ = any(second.guards.env.get(name, value) is (not value) for name, value in first.guards.env.items())
     return differ or bool(first.based_on) != bool(second.based_on)

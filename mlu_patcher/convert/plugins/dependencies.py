@@ -19,7 +19,7 @@ from mlu_patcher.pycode import syntax
 Reasons = dict[ast.stmt, str]
 
 
-def read_together(sites: Sequence[Site]) -> list[Site]:
+def with_flags_and_undoing_marked(sites: Sequence[Site]) -> list[Site]:
     """The same sites, with an obstacle on each flag and each temporary patch."""
     undone = {_place(site) for site in sites if site.restores_original}
     flags = _flags(sites)
@@ -39,8 +39,8 @@ def read_together(sites: Sequence[Site]) -> list[Site]:
     return result
 
 
-def without_helpers_own(sites: Sequence[Site], definitions: Definitions) -> list[Site]:
-    """A helper's own `setattr` is no site of its own if every use of the helper has been followed."""
+def without_sites_inside_helpers(sites: Sequence[Site], definitions: Definitions) -> list[Site]:
+    """The sites without a helper's own `setattr`, if every use of that helper has been followed."""
     uses = {(site.statement, site.part): site.helpers for site in sites if site.helpers}
     counts = Counter(helpers[0] for helpers in uses.values())
     followed: set[ast.AST] = set()
@@ -70,7 +70,7 @@ def _sets_what_is_tested(site: Site, condition: Condition) -> bool:
     return tested is not None and tested[1] == site.name and isinstance(site.value, ast.Constant)
 
 
-class Targets:
+class SitesByTarget:
     """The sites that are known to run, by the targets that other code may change first.
 
     A manifest's patch goes in before any of the plugin's code runs. Such code would then overwrite it, where the site
@@ -102,7 +102,7 @@ class Targets:
         sites = self._by_owner.get(self._key(owner), [])
         return [site for site in sites if name is None or site.name == name]
 
-    def overtaking(self, first: Site) -> Iterator[Site]:
+    def may_run_after(self, first: Site) -> Iterator[Site]:
         """The sites that may run after this one and on its target, where that is not known for sure."""
         position = self._positions.get(first, -1)
         key = first.context.text(first.key) if first.key else None
@@ -120,15 +120,15 @@ class Targets:
         return str(self._lookup.symbol(full_name) or full_name)
 
 
-class _Tie(NamedTuple):
-    """If `site` is left, so are the `dependents`."""
+class _Dependency(NamedTuple):
+    """A site, and the `dependents` that have to stay if it does."""
 
     site: Site
     dependents: Sequence[Site]
     reason: str
 
 
-def hold_together(
+def leave_dependent_sites(
     sites: Sequence[Site],
     left: Reasons,
     order: Order,
@@ -143,50 +143,50 @@ def hold_together(
         if site.name or site.key or site.stand_in:
             stacks[place_of(site)].append(site)
     unsure = [*_unsure_stacks(stacks, order), *_tested_by_others(running, order), *_on_replaced_owners(running)]
-    targets = Targets(running, order.scanner.lookup, order.scanner.definitions)
+    targets = SitesByTarget(running, order.scanner.lookup, order.scanner.definitions)
     unsure += [*_saved_at_another_time(running, order, lifted), *_reached_by_suspects(suspects, targets)]
     for site, reason in unsure:
         left.setdefault(site.statement, reason)
-    ties = list(_ties_by_target(running, stacks, place_of))
+    dependencies = list(_dependencies_by_target(running, stacks, place_of))
     for site in filter(order.may_run, sites):
-        ties.append(_Tie(site, list(targets.overtaking(site)), "may patch the same target first"))
-    ties += _ties_by_reading(running, stacks, place_of)
-    ties += [_Tie(site, code.sites, "shares local names with it") for site, code in lifted.items()]
-    _leave_dependents(left, ties)
+        dependencies.append(_Dependency(site, list(targets.may_run_after(site)), "may patch the same target first"))
+    dependencies += _dependencies_by_reading(running, stacks, place_of)
+    dependencies += [_Dependency(site, code.sites, "shares local names with it") for site, code in lifted.items()]
+    _leave_dependents(left, dependencies)
 
 
-def _ties_by_target(
+def _dependencies_by_target(
     running: Sequence[Site], stacks: Mapping[Hashable, list[Site]], place_of: Callable[[Site], Hashable]
-) -> Iterator[_Tie]:
+) -> Iterator[_Dependency]:
     for stack in stacks.values():
         for site in stack:
-            yield _Tie(site, stack, "patches the same target")
+            yield _Dependency(site, stack, "patches the same target")
     for site in running:
         for owner, _, name in (full_name.rpartition(".") for full_name in site.may_patch):
             stack = stacks.get(place_of(replace(site, owner=owner, name=name)), []) if owner else []
-            yield _Tie(site, stack, "may patch the same target")
+            yield _Dependency(site, stack, "may patch the same target")
 
 
-def _ties_by_reading(
+def _dependencies_by_reading(
     running: Sequence[Site], stacks: Mapping[Hashable, list[Site]], place_of: Callable[[Site], Hashable]
-) -> Iterator[_Tie]:
+) -> Iterator[_Dependency]:
     for site in running:
         for owner, _, name in (full_name.rpartition(".") for full_name in site.reads):
             for other in stacks.get(place_of(replace(site, owner=owner, name=name, key=None)), []):
-                yield _Tie(other, [site], "patches what this one reads")
+                yield _Dependency(other, [site], "patches what this one reads")
 
 
-def _leave_dependents(left: Reasons, ties: Sequence[_Tie]) -> None:
-    """And theirs in turn. Each gets the reason of the first tie that reaches it."""
-    by_statement: dict[ast.stmt, list[_Tie]] = defaultdict(list)
-    for tie in ties:
-        by_statement[tie.site.statement].append(tie)
+def _leave_dependents(left: Reasons, dependencies: Sequence[_Dependency]) -> None:
+    """Add the dependents of what is left, and theirs in turn. Each gets the first reason that reaches it."""
+    by_statement: dict[ast.stmt, list[_Dependency]] = defaultdict(list)
+    for dependency in dependencies:
+        by_statement[dependency.site.statement].append(dependency)
     queue = deque(left)
     while queue:
-        for tie in by_statement[queue.popleft()]:
-            for other in tie.dependents:
+        for dependency in by_statement[queue.popleft()]:
+            for other in dependency.dependents:
                 if other.statement not in left:
-                    left[other.statement] = f"{_where(tie.site)} is left, and {tie.reason}"
+                    left[other.statement] = f"{_where(dependency.site)} is left, and {dependency.reason}"
                     queue.append(other.statement)
 
 
@@ -227,7 +227,7 @@ def _saved_at_another_time(
                 yield site, f"{saved.where} saves the patch, and would get the original: name the replacement there"
 
 
-def _reached_by_suspects(suspects: Sequence[Suspect], targets: Targets) -> Iterator[tuple[Site, str]]:
+def _reached_by_suspects(suspects: Sequence[Suspect], targets: SitesByTarget) -> Iterator[tuple[Site, str]]:
     for left, owners, name in suspects:
         for owner in sorted(owners):
             for site in targets.reached_by(owner, name):
@@ -235,7 +235,7 @@ def _reached_by_suspects(suspects: Sequence[Suspect], targets: Targets) -> Itera
 
 
 def _on_replaced_owners(sites: Sequence[Site]) -> Iterator[tuple[Site, str]]:
-    """After `module.Class = Ours`, a site on `module.Class` means ours, and one on an imported `Class` vLLM's."""
+    """The sites on a class that another site replaces, where it is unclear if the old or the new one is meant."""
     replaced: dict[str, Site] = {}
     for site in sites:
         if site.name and (first := replaced.get(site.owner)):
@@ -246,7 +246,7 @@ def _on_replaced_owners(sites: Sequence[Site]) -> Iterator[tuple[Site, str]]:
 
 
 def _share_saved_original(site: Site, later: Site) -> bool:
-    """Sites in the two branches of a test do not, since only one of them runs."""
+    """Whether both build on one saved original. Those in two branches of a test do not, since only one runs."""
     if site is later or (site.context.unit, site.owner) != (later.context.unit, later.owner):
         return False
     ours, theirs = set(site.context.conditions), set(later.context.conditions)
@@ -258,7 +258,7 @@ def _share_saved_original(site: Site, later: Site) -> bool:
 
 
 def _tested_by_others(sites: Sequence[Site], order: Order) -> Iterator[tuple[Site, str]]:
-    """A condition that looks at a patched name has another answer once that patch goes in at another time."""
+    """The sites whose condition looks at a patched name, and those that patch it: the answer would change."""
     by_name: dict[str, list[Site]] = defaultdict(list)
     for site in sites:
         if site.name or site.key:

@@ -34,7 +34,7 @@ class Supply(NamedTuple):
     is_wrap: bool = False
 
 
-class Interpreter:
+class SiteReader:
     """Reads a site's two sides against the source of vLLM and of the plugin."""
 
     def __init__(
@@ -134,9 +134,9 @@ class Interpreter:
 
     def _own_definition(self, site: Site, value: ast.expr) -> syntax.Defining | None:
         name, around = syntax.dotted(value) or "", site.context.unit.function
-        home, _, imported = (site.context.full_name(value) or "").rpartition(".")
-        if home in self.modules:
-            return self.modules[home].definitions.get(imported)
+        module_name, _, imported = (site.context.full_name(value) or "").rpartition(".")
+        if module_name in self.modules:
+            return self.modules[module_name].definitions.get(imported)
         if around and name in site.context.local_names:
             nested = (one for one in syntax.walk_scope(around.body) if isinstance(one, syntax.Defining))
             return next((one for one in nested if one.name == name), None)
@@ -179,7 +179,7 @@ class Interpreter:
             raise Unconvertible(f"it patches `{package}`, which is not vLLM and is not installed here")
 
     def _reference(self, full_name: str) -> Reference:
-        """By its defining name: a patch on a re-export would wait for the re-exporting module."""
+        """A full name by where it is defined, since a patch on a re-export would wait for the re-exporting module."""
         parts = full_name.split(".")
         for length in range(len(parts), 0, -1):
             symbol = self.symbol(".".join(parts[:length]))
@@ -222,9 +222,9 @@ class Interpreter:
         """Where it is defined, if it is a function or class; else the name as the site's module has it."""
         written, full_name = syntax.dotted(node) or "", site.context.full_name(node)
         symbol = self.symbol(full_name) if full_name else None
-        if symbol and _can_be_named_at_home(symbol, written):
-            home = self.modules.get(symbol.module)
-            return f"{self.name_of(home) if home else symbol.module}:{'.'.join(symbol.path)}"
+        if symbol and _can_be_named_where_defined(symbol, written):
+            defining = self.modules.get(symbol.module)
+            return f"{self.name_of(defining) if defining else symbol.module}:{'.'.join(symbol.path)}"
         root = written.partition(".")[0]
         if root in local_needs(site):
             return f"{self._lifted_module(site)}:{written}"
@@ -234,7 +234,7 @@ class Interpreter:
         return f"{self.name_of(site.module)}:{written}" if is_own else f"builtins:{written}"
 
     def _generated(self, site: Site, target: Target, value: ast.expr, binding: str | None) -> Supply:
-        """An expression gets a module of its own; one that uses the target is a wrap."""
+        """A generated module for an expression. One that uses the target is a wrap."""
         uses = []
 
         class Original(ast.NodeTransformer):
@@ -291,7 +291,7 @@ def _without_binding(value: ast.expr, site: Site, binding: str | None) -> ast.ex
     return value
 
 
-def _can_be_named_at_home(symbol: Symbol, written: str) -> bool:
+def _can_be_named_where_defined(symbol: Symbol, written: str) -> bool:
     if not symbol.path:
         return False
     if symbol.kind == "external":
@@ -366,12 +366,12 @@ class Drafter:
     ) -> None:
         self.release, self.order, self.name_of, self.generate = lookup.release, order, name_of, generate
         self.lifted = lifted
-        self.interpreter = Interpreter(lookup, lifted, name_of, generate)
+        self.reader = SiteReader(lookup, lifted, name_of, generate)
 
     def draft(self, site: Site) -> ConvertedSite:
         ways = [] if site.module.is_test else self.order.ways_to(site)
-        target = self.interpreter.target(site)
-        supply = self.interpreter.supply(site, target)
+        target = self.reader.target(site)
+        supply = self.reader.supply(site, target)
         self._refuse_changing_state(site)
         guards = guards_for(site, ways, self.name_of, self.generate)
         answer = self.release.target(target)
@@ -411,7 +411,7 @@ class Drafter:
         return True
 
     def _choose_action(self, converted: ConvertedSite, answer: Answer, *, is_for_this_vllm: bool) -> None:
-        """A test of whether the target exists shows what the plugin meant, whatever this vLLM has."""
+        """Set the action. A test of whether the target exists shows what the plugin meant, whatever this vLLM has."""
         ignored = converted.guards.ignore
         if converted.supply.is_wrap:
             converted.action = WRAP

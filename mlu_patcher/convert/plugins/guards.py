@@ -140,15 +140,15 @@ def _env_guard(test: ast.expr) -> tuple[str, bool | str] | None:
 
 
 def _env_comparison(test: ast.Compare) -> tuple[str, bool | str] | None:
-    """For tests such as `os.getenv("X") == "a"` and `os.getenv("X", "").lower() in ("1", "true")`."""
-    read = re.fullmatch(rf"{_READS_VARIABLE}(?P<tidied>(?:\.(?:lower|strip)\(\))*)", equivalent_text(test.left))
+    """The guard for a test such as `os.getenv("X") == "a"` or `os.getenv("X", "").lower() in ("1", "true")`."""
+    read = re.fullmatch(rf"{_READS_VARIABLE}(?P<methods>(?:\.(?:lower|strip)\(\))*)", equivalent_text(test.left))
     values = _texts_in(test.comparators[0])
     if read is None or values is None:
         return None
     lowered = set(map(str.lower, values))
     if read["default"] is not None and read["default"].lower() in lowered:
         return None
-    if isinstance(test.ops[0], ast.Eq) and not read["tidied"]:
+    if isinstance(test.ops[0], ast.Eq) and not read["methods"]:
         return read["name"], values[0]
     if lowered.issubset(TRUE_WORDS) and {"1", "true"} <= lowered:
         return read["name"], isinstance(test.ops[0], ast.In | ast.Eq)
@@ -192,7 +192,7 @@ def imports_for(
 
 
 def _with_submodules(name: str, origin: Origin, module: Module) -> list[Origin]:
-    """`import a.b` and `import a.c` both bind `a`, and code may need either."""
+    """The imports behind a name: `import a.b` and `import a.c` both bind `a`, and code may need either."""
     if origin.name or name != origin.package:
         return [origin]
     statements = [node for node in module.import_statements if isinstance(node, ast.Import)]
@@ -230,7 +230,7 @@ def predicate_for(
 
 
 def _existing_predicate(condition: Condition, name_of: Callable[[Module], str]) -> str | None:
-    """A test that only calls a function with no arguments can name that function."""
+    """The function to name in `when`, if the test only calls one with no arguments."""
     test = condition.parse() if condition.test else None
     if not isinstance(test, ast.Call) or test.args or test.keywords:
         return None

@@ -126,7 +126,7 @@ class _Body:
         return binder
 
     def _can_be_repeated(self, node: ast.stmt, site: Site) -> bool:
-        """A constant, or another name for something that no site changes."""
+        """Whether it assigns a constant, or another name for something that no site changes."""
         value = getattr(node, "value", None)
         if value is None or not any(syntax.bound_names([node])):
             return False
@@ -134,7 +134,7 @@ class _Body:
         return isinstance(value, ast.Constant) or (meaning is not None and meaning not in self.targets)
 
     def _obstacle_to(self, lifted: Lifted) -> str:
-        """Code that stays in the function must not need the objects that move."""
+        """Why the statements cannot move, such as that code which stays in the function needs them. Else empty."""
         blocks = {self.blocks[node] for node in lifted.statements if not isinstance(node, syntax.Defining)}
         if len(blocks) > 1 and len({site.context.conditions for site in lifted.sites}) > 1:
             return "it shares local names with a site that has other conditions"

@@ -26,6 +26,8 @@ _CALL_ON_IMPORT = re.compile(r"^(?:@|[\w.]+(?:: *[^=\n]+)? *= *)?(?:\w+\.)*(\w+)
 
 
 class Lookup:
+    """What full dotted names lead to, in vLLM and in the plugin."""
+
     def __init__(self, modules: Mapping[str, Module], release: Release) -> None:
         self.modules, self.release = modules, release
         self.own_packages = {module.name.partition(".")[0] for module in modules.values()}
@@ -46,9 +48,11 @@ class Lookup:
             return None if package in sys.modules or find_spec(package) else "this Python"
         if package not in ("vllm", *self.own_packages) or full_name in self.modules:
             return None
-        home, _, name = full_name.rpartition(".")
+        module_name, _, name = full_name.rpartition(".")
         # A package's own `from . import name` only looks like a definition.
-        is_only_imported = home in self.modules and self.modules[home].origins.get(name) == Origin(home, name)
+        is_only_imported = module_name in self.modules and self.modules[module_name].origins.get(name) == Origin(
+            module_name, name
+        )
         if not is_only_imported and self.answer(full_name.removesuffix(".*")).state != "missing":
             return None
         return "this vLLM" if package == "vllm" else "the plugin's source"
@@ -66,7 +70,7 @@ class Lookup:
         return symbol is None or symbol.kind == "external" or word in self.release.resolver.text(symbol.module)
 
     def common_meaning(self, meanings: set[str]) -> str | None:
-        """For a name that branches bind differently. Of an old and a new place, this vLLM has one."""
+        """The meaning of a name that branches bind differently. Of an old and a new place, this vLLM has one."""
         if len(meanings) <= 1:
             return next(iter(meanings), None)
         existing = {str(self.symbol(name)): name for name in sorted(meanings) if self.answer(name).state != "missing"}
@@ -89,7 +93,7 @@ class Lookup:
         return [word for word in public if self.answer(f"{origin}.{word}").symbols]
 
     def exported_submodules(self, package: str) -> list[str]:
-        """A star import loads the submodules that `__all__` lists."""
+        """The submodules that `__all__` lists, which a star import loads."""
         listing = self.modules[package].assigned.get("__all__") if package in self.modules else None
         items = listing.elts if isinstance(listing, ast.List | ast.Tuple) else []
         return [f"{package}.{syntax.text_of(item)}" for item in items]
@@ -142,7 +146,7 @@ class Definitions:
             return Defined(module, module.definitions[name])
         origin = module.origins.get(name)
         is_imported = origin.package in self._lookup.own_packages if origin else not module.bindings[name]
-        if not is_imported or name in module.with_rivals or not (origin or module.stars):
+        if not is_imported or name in module.ambiguous_names or not (origin or module.stars):
             return None
         answer = self._lookup.release.resolver.resolve(module.name, [name])
         symbol = answer.symbol if len(answer.symbols) == 1 else None
@@ -164,9 +168,9 @@ class Definitions:
 
     def _behind_variable(self, name: str, context: Context) -> Defined | None:
         module, value = context.unit.module, context.constants.get(name)
-        home, _, variable = context.aliases.get(name, "").rpartition(".")
-        if home in self.modules:
-            module, value = self.modules[home], self.modules[home].assigned.get(variable)
+        module_name, _, variable = context.aliases.get(name, "").rpartition(".")
+        if module_name in self.modules:
+            module, value = self.modules[module_name], self.modules[module_name].assigned.get(variable)
         if name in context.local_names and not isinstance(value, ast.Name):
             return None
         maker = value.func if isinstance(value, ast.Call) else value
@@ -176,10 +180,10 @@ class Definitions:
         """The call that gives a module's variable its one value, if that makes an instance of the plugin's."""
         module, name = context.unit.module, syntax.dotted(node) or ""
         if full_name := context.full_name(node):
-            home, _, name = full_name.rpartition(".")
-            if home not in self.modules:
+            module_name, _, name = full_name.rpartition(".")
+            if module_name not in self.modules:
                 return None
-            module = self.modules[home]
+            module = self.modules[module_name]
         elif name in context.local_names:
             return None
         call = module.assigned.get(name)
@@ -209,7 +213,10 @@ class Definitions:
 
 
 def _sets_attributes(definition: syntax.Defining) -> bool:
-    """A class's methods set attributes of their arguments for many reasons, so there only `setattr` counts."""
+    """Whether it sets attributes of what it is given.
+
+    Methods do so for many reasons, so there only `setattr` counts.
+    """
     parameters = {node.arg for node in ast.walk(definition) if isinstance(node, ast.arg)}
     for node in ast.walk(definition):
         if isinstance(node, ast.Call) and syntax.dotted(node.func) == "setattr":
@@ -226,6 +233,8 @@ def _sets_attributes(definition: syntax.Defining) -> bool:
 
 
 class Cycles:
+    """The import cycle that a patch makes when vLLM calls its target while importing what the replacement needs."""
+
     def __init__(self, lookup: Lookup) -> None:
         self._lookup, self._resolver = lookup, lookup.release.resolver
         self._imports: dict[str, list[str]] = {}
@@ -252,9 +261,9 @@ class Cycles:
                 queue.extend(fresh)
         return None
 
-    def _may_mean(self, module: str, name: str, home: str) -> bool:
+    def _may_mean(self, module: str, name: str, defining: str) -> bool:
         symbol = self._resolver.resolve(module, [name]).symbol
-        return symbol.module == home if symbol else syntax.last_name(home) in self._resolver.text(module)
+        return symbol.module == defining if symbol else syntax.last_name(defining) in self._resolver.text(module)
 
     @cached_property
     def _callers(self) -> dict[str, set[str]]:

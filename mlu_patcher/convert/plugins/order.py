@@ -45,9 +45,9 @@ def starts_of(sources: Sequence[Path], definitions: Definitions) -> list[Start]:
     starts = [Start(Unit(module)) for module in modules.values() if _is_named(module, named)]
     declared = declared_entry_points(modules)
     for reference in declared:
-        home, _, name = reference.partition(":")
-        starts.append(Start(Unit(modules[home])))
-        if (found := definitions.in_module(modules[home], name)) and isinstance(found.node, ast.FunctionDef):
+        module_name, _, name = reference.partition(":")
+        starts.append(Start(Unit(modules[module_name])))
+        if (found := definitions.in_module(modules[module_name], name)) and isinstance(found.node, ast.FunctionDef):
             starts.append(Start(Unit(found.module, found.node)))
     if not declared:
         starts += _assumed_entry_points(modules)
@@ -61,7 +61,10 @@ def _is_named(module: Module, named: set[Path]) -> bool:
 
 
 def declared_entry_points(modules: Mapping[str, Module]) -> list[str]:
-    """As `module:function`. The checkout's own files count before what is installed, which may be older."""
+    """Each entry point as `module:function`.
+
+    The checkout's files count before what is installed, which may be older.
+    """
     texts = []
     for root in dict.fromkeys(module.root for module in modules.values()):
         files = [folder / name for folder in root.parents[:2] for name in _PROJECT_FILES]
@@ -80,12 +83,12 @@ def _references(group: str, text: str) -> Iterator[str]:
         rest = text[heading.end() :]
         is_setup_cfg = re.match(r"\s*=[ \t]*\n", rest)
         section = re.split(r"\n(?=\S)" if is_setup_cfg else r"""\n\s*\[[\w"]|[\]}]|["']\s*:""", rest.lstrip("\"': "))[0]
-        for home, name in re.findall(r"""=\s*["']?([\w.]+)\s*:\s*(\w+)""", section):
-            yield f"{home}:{name}"
+        for module_name, name in re.findall(r"""=\s*["']?([\w.]+)\s*:\s*(\w+)""", section):
+            yield f"{module_name}:{name}"
 
 
 def _assumed_entry_points(modules: Mapping[str, Module]) -> Iterator[Start]:
-    """An installed copy comes without its project's files, so vLLM's convention for their names has to do."""
+    """The functions named by vLLM's convention, for an installed copy that comes without its project's files."""
     for module in modules.values():
         if module.path != module.root / "__init__.py":
             continue
@@ -99,7 +102,7 @@ def _assumed_entry_points(modules: Mapping[str, Module]) -> Iterator[Start]:
 
 
 def _is_called_in(module: Module, name: str) -> bool:
-    """A function that imports a namesake and calls that does not call itself."""
+    """Whether the rest of the module uses the function. Inside it, the name may be that of an import."""
     others = [node for node in module.tree.body if node is not module.definitions[name]]
     return any(isinstance(node, ast.Name) and node.id == name for other in others for node in ast.walk(other))
 
@@ -136,7 +139,7 @@ class Order:
     def __init__(self, scanner: Scanner, starts: Sequence[Start]) -> None:
         self.scanner, self._modules = scanner, scanner.definitions.modules
         self._ways: dict[Unit, Ways] = defaultdict(list)
-        self._doubts: dict[Unit, str] = {}  # Why a unit may also run in a way that no guard can say.
+        self._unknown_reasons: dict[Unit, str] = {}  # Why a unit may also run in a way that no guard can say.
         self._caught: dict[Unit, frozenset[Failure]] = defaultdict(frozenset)  # By code that imports or calls it.
         self._first_ways: dict[Unit, Way] = {}  # In the order in which the units first run.
         self._calls: Counter[Unit] = Counter()
@@ -153,14 +156,14 @@ class Order:
             outside = self._outside_starts()
             self.starts += outside
             self._begin(outside)
-        self._spread_doubts()
+        self._mark_all_unknown()
         self._list_the_rest()
 
     def ways_to(self, site: Site) -> Ways:
         """The conditions under which the site's unit runs."""
         unit = site.context.unit
-        if unit in self._doubts or not self._ways[unit]:
-            raise Unconvertible(self._doubts.get(unit, _NOT_IMPORTED))
+        if unit in self._unknown_reasons or not self._ways[unit]:
+            raise Unconvertible(self._unknown_reasons.get(unit, _NOT_IMPORTED))
         if unit.function and unit.function in unit.module.methods and not unit.objects:
             raise Unconvertible(f"it is in the method `{unit.function.name}`, and the moment of that may matter")
         if reason := self._caught_before(site.context):
@@ -204,11 +207,11 @@ class Order:
     def surely_can_run(self, site: Site) -> bool:
         """Whether it is part of the plugin's start, unlike a site in a dead file or in some method."""
         unit = site.context.unit
-        is_imported = unit.function is None and self._doubts.get(unit, _NOT_IMPORTED) != _NOT_IMPORTED
+        is_imported = unit.function is None and self._unknown_reasons.get(unit, _NOT_IMPORTED) != _NOT_IMPORTED
         return not site.context.is_dead and (bool(self._ways[unit]) or is_imported)
 
     def may_run(self, site: Site) -> bool:
-        """Also if it is in a function that the plugin's start may call, in a way that source does not show."""
+        """Whether it can run, also in a function that the plugin's start may call in a way that source hides."""
         module, function = site.module, site.context.unit.function
         if self.surely_can_run(site):
             return True
@@ -240,7 +243,7 @@ class Order:
                 self.remarks.append(start.remark)
 
     def _way_to_platform(self) -> Way | None:
-        """When an entry point gives vLLM the name of the plugin's platform. None if no guard can say that."""
+        """The conditions under which an entry point gives vLLM the plugin's platform. None if no guard can say them."""
         entry_points = [start.unit for start in self.starts if start.unit.function and not start.needs_platform]
         offers = [event for unit in entry_points for event in self.scanner.events(unit) if isinstance(event, Offers)]
         ways = {(*offer.context.conditions, *self._needs(offer.context)) for offer in offers}
@@ -249,7 +252,7 @@ class Order:
         return next(iter(ways), ())
 
     def _outside_starts(self) -> list[Start]:
-        """A package that applies no patch by itself is there for other code to import."""
+        """The modules that other code is assumed to import, in a package that applies no patch by itself."""
         modules = [module for module in self._modules.values() if not module.is_test]
         units = [Unit(module, function) for module in modules for function in [None, *module.functions]]
         imported = {edge.unit for unit in units for edge in self._edges(unit)}
@@ -258,11 +261,13 @@ class Order:
         unused = [module for module in modules if Unit(module) not in imported and Unit(module) not in self._first_ways]
         # A name in a comment or a string is of a file that was switched off, or that is loaded on demand.
         texts = [module.editor.text for module in modules]
-        asides = {
+        only_mentioned = {
             word for text in texts for line in re.findall(r"#.*import.*", text) for word in re.findall(r"\w+", line)
         }
-        asides |= {part for word in self.scanner.definitions.mentions if "." in word for part in re.split("[.:]", word)}
-        unused = [module for module in unused if module.file.stem not in asides]
+        only_mentioned |= {
+            part for word in self.scanner.definitions.mentions if "." in word for part in re.split("[.:]", word)
+        }
+        unused = [module for module in unused if module.file.stem not in only_mentioned]
         if any(map(_picks_modules_as_it_runs, modules)):
             return []
         gathering = [module for module in unused if any(map(self._leads_to_sites, self._edges(Unit(module))))]
@@ -283,7 +288,7 @@ class Order:
                     yield event
 
     def _visit(self, unit: Unit, way: Way) -> None:
-        """Depth first, as Python runs it."""
+        """List a unit's sites, and those of what it runs, in the order in which Python would."""
         self._calls[unit] += 1
         if unit in self._first_ways:
             return
@@ -338,7 +343,7 @@ class Order:
         return names
 
     def _record_ways_from(self, start: Unit, first_way: Way) -> None:
-        """A way that needs all that another needs, and more, adds nothing."""
+        """Note the ways to all that a start runs. One that needs all that another needs, and more, adds nothing."""
         queue: deque[tuple[Unit, Way, frozenset[Failure]]] = deque([(start, first_way, frozenset())])
         while queue:
             unit, way, caught = queue.popleft()
@@ -346,28 +351,28 @@ class Order:
                 continue
             others = [other for other in self._ways[unit] if not set(way) <= set(other)]
             if len(others) >= _MOST_WAYS:
-                self._doubts[unit] = "it runs under too many different conditions"
+                self._unknown_reasons[unit] = "it runs under too many different conditions"
                 continue
             self._ways[unit] = [*others, way]
             self._caught[unit] |= caught
             for edge in self._edges(unit):
                 if reason := self._caught_before(edge.context):
-                    self._doubts[edge.unit] = _reason_at(edge, reason)
+                    self._unknown_reasons[edge.unit] = _reason_at(edge, reason)
                 elif not edge.context.obstacle:
                     queue.append((edge.unit, self._along(way, edge), caught | edge.context.caught))
 
     def _is_covered(self, unit: Unit, way: Way) -> bool:
         return any(set(other) <= set(way) for other in self._ways[unit])
 
-    def _spread_doubts(self) -> None:
-        """First the reasons that say most: a condition that cannot be kept, then code that nothing is seen to run."""
-        crowded, self._doubts = self._doubts, {}
+    def _mark_all_unknown(self) -> None:
+        """Note why units may run in unknown ways: first a test that cannot be kept, then that nothing runs them."""
+        crowded, self._unknown_reasons = self._unknown_reasons, {}
         for unit, reason in crowded.items():
-            self._doubt(unit, (), reason)
+            self._mark_unknown(unit, (), reason)
         for unit, ways in list(self._ways.items()):
             for edge in self._edges(unit) if ways else ():
                 for way in ways if edge.context.obstacle else ():
-                    self._doubt(edge.unit, self._along(way, edge), _reason_at(edge, edge.context.obstacle))
+                    self._mark_unknown(edge.unit, self._along(way, edge), _reason_at(edge, edge.context.obstacle))
         called = {unit.function for unit in self._first_ways}
         for module in self._modules.values():
             for function in [function for function in module.functions if function not in called]:
@@ -375,22 +380,22 @@ class Order:
                     f"it is in the function `{function.name}`, and only running the plugin tells when that is called"
                 )
                 for way in self._ways[Unit(module)] or [()]:
-                    self._doubt(Unit(module, function), way, reason)
+                    self._mark_unknown(Unit(module, function), way, reason)
         strings = [word.replace(":", ".") for word in self.scanner.definitions.mentions if "." in word]
         named = {*strings, *(string.rpartition(".")[0] for string in strings)}
         for module in self._modules.values():
             if not self._ways[Unit(module)]:
-                self._doubt(Unit(module), (), _ON_DEMAND if module.name in named else _NOT_IMPORTED)
+                self._mark_unknown(Unit(module), (), _ON_DEMAND if module.name in named else _NOT_IMPORTED)
 
-    def _doubt(self, start: Unit, first_way: Way, first_reason: str) -> None:
+    def _mark_unknown(self, start: Unit, first_way: Way, first_reason: str) -> None:
         queue = deque([(start, first_way, first_reason)])
         while queue:
             unit, way, reason = queue.popleft()
-            if unit in self._doubts or self._is_covered(unit, way):
+            if unit in self._unknown_reasons or self._is_covered(unit, way):
                 continue
-            self._doubts[unit] = reason
+            self._unknown_reasons[unit] = reason
             # However a function comes to be called, its module has been imported.
-            of_module = self._ways[Unit(unit.module)] if Unit(unit.module) not in self._doubts else []
+            of_module = self._ways[Unit(unit.module)] if Unit(unit.module) not in self._unknown_reasons else []
             carried = of_module[0] if len(of_module) == 1 else ()
             for edge in self._edges(unit):
                 is_passed_on = reason in (_NOT_IMPORTED, _ON_DEMAND) or reason.startswith("it runs by way of")
@@ -398,7 +403,7 @@ class Order:
                 queue.append((edge.unit, (*carried, *edge.context.conditions), onward))
 
     def _list_the_rest(self) -> None:
-        for unit in self._doubts:
+        for unit in self._unknown_reasons:
             if unit not in self._first_ways:
                 self.sites += [event for event in self.scanner.events(unit) if isinstance(event, Site)]
 

@@ -104,7 +104,7 @@ class Module:
         return {name for name, count in counts.items() if count > 1}
 
     @cached_property
-    def with_rivals(self) -> set[str]:
+    def ambiguous_names(self) -> set[str]:
         """The imported names that another import, or a definition, may bind to something else."""
         counts = Counter(name for name, _ in set(self.top_level_imports))
         counts.update(node.name for node in syntax.walk_scope(self.tree.body) if isinstance(node, syntax.Defining))
@@ -179,7 +179,7 @@ def _words(nodes: Iterable[ast.AST]) -> Counter[str]:
 
 
 @dataclass(frozen=True)
-class LeftSite:
+class UnconvertedSite:
     """A site that stays as it is."""
 
     file: Path
@@ -189,7 +189,7 @@ class LeftSite:
 
 def read_plugin(
     sources: Sequence[Path], project: Project, changes: Changes
-) -> tuple[Project, dict[str, Module], list[LeftSite]]:
+) -> tuple[Project, dict[str, Module], list[UnconvertedSite]]:
     """The project with the plugin's code, the modules by name, and the files that cannot be read."""
     for source in sources:
         if not source.exists():
@@ -210,7 +210,7 @@ def read_plugin(
                 module = Module(file, Editor(changes.read(file.path)), is_test)
             except (PatchError, *syntax.UNPARSABLE) as error:
                 line = getattr(error, "lineno", None) or 1
-                unread.append(LeftSite(file.path, line, f"the file cannot be read: {error}"))
+                unread.append(UnconvertedSite(file.path, line, f"the file cannot be read: {error}"))
             else:
                 is_taken = file.module in modules and modules[file.module].path != file.path
                 modules[str(file.path) if is_taken else file.module] = module
@@ -273,7 +273,7 @@ class Context:
 
     @classmethod
     def at_top_of(cls, module: Module) -> "Context":
-        """With no more than the module's imports."""
+        """A context that knows no more than the module's imports."""
         origins = module.origins.items()
         return cls(Unit(module), {name: name if name == one.package else one.full_name for name, one in origins})
 
@@ -306,7 +306,7 @@ class Context:
         self.constants.pop(name, None)
 
     def snapshot(self) -> "Context":
-        """With the names as they are now, since later statements go on to change them."""
+        """A copy with the names as they are now, since later statements go on to change them."""
         return replace(
             self, aliases=dict(self.aliases), constants=dict(self.constants), local_imports=dict(self.local_imports)
         )

@@ -13,7 +13,7 @@ from mlu_patcher.analysis.project import Project
 from mlu_patcher.convert.plugins.lookup import Definitions, Lookup
 from mlu_patcher.convert.plugins.order import Order
 from mlu_patcher.convert.plugins.plugin import Context, Module, Unit
-from mlu_patcher.convert.plugins.statements import is_harmless, is_harmless_function, is_idle, negation
+from mlu_patcher.convert.plugins.statements import has_no_effect, is_harmless, is_harmless_function, negation
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import Editor
 from mlu_patcher.pycode.imports import Origin, origins_in
@@ -25,8 +25,8 @@ _CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
 _WITHOUT_EFFECT = {"vllm", "mlu_patcher", *sys.stdlib_module_names}
 
 
-class Removal:
-    """`gone` holds statements, single names of imports, decorators, base classes and tables."""
+class ModuleCleanup:
+    """What goes from one module: statements, single names of imports, decorators, base classes and tables."""
 
     def __init__(self, module: Module, is_needed_elsewhere: Callable[[str], bool]) -> None:
         self.module, self._is_needed_elsewhere = module, is_needed_elsewhere
@@ -43,16 +43,16 @@ class Removal:
     def names_used(self, scope: Scope) -> set[str]:
         return _names_needed(scope, self.gone)
 
-    def tidy(self, may_drop: Callable[[Origin, bool], bool]) -> bool:
+    def drop_unneeded(self, may_drop: Callable[[Origin, bool], bool]) -> bool:
         """One round. `may_drop` is asked about each unused import, and whether it has only now become unused."""
         count = len(self.gone)
         scopes: list[Scope] = [self.module.tree, *self.module.functions]
         for scope in scopes:
             if scope not in self.gone:
-                self._tidy_scope(scope, may_drop)
+                self._clean_scope(scope, may_drop)
         return len(self.gone) > count
 
-    def _tidy_scope(self, scope: Scope, may_drop: Callable[[Origin, bool], bool]) -> None:
+    def _clean_scope(self, scope: Scope, may_drop: Callable[[Origin, bool], bool]) -> None:
         if scope not in self._names_before:
             self._names_before[scope] = _names_needed(scope, set())
         before = self._names_before[scope]
@@ -74,49 +74,49 @@ class Removal:
                 if all(isinstance(one, ast.Name) and one.id in before and is_unused(one.id) for one in targets):
                     yield node
 
-        self._tidy_block(scope.body, unneeded)
+        self._clean_block(scope.body, unneeded)
         if not isinstance(scope, ast.Module):
             self._drop_last_guard(scope)
 
-    def _tidy_block(self, block: list[ast.stmt], unneeded: Callable[[ast.stmt], Iterator[ast.AST]]) -> None:
+    def _clean_block(self, block: list[ast.stmt], unneeded: Callable[[ast.stmt], Iterator[ast.AST]]) -> None:
         for node in self.remaining(block):
             if attempt := syntax.try_parts(node):
-                self._tidy_attempt(attempt, unneeded)
+                self._clean_try(attempt, unneeded)
             elif isinstance(node, ast.If | ast.For):
-                self._tidy_block(node.body, unneeded)
-                self._tidy_block(node.orelse, unneeded)
-                if self._is_hollow([*node.body, *node.orelse]) and not self._binds_what_is_used(node):
+                self._clean_block(node.body, unneeded)
+                self._clean_block(node.orelse, unneeded)
+                if self._is_emptied_block([*node.body, *node.orelse]) and not self._binds_what_is_used(node):
                     self.gone.add(node)
             else:
                 self.gone.update(unneeded(node))
                 if isinstance(node, ast.Import | ast.ImportFrom) and self.gone.issuperset(node.names):
                     self.gone.add(node)
 
-    def _tidy_attempt(self, node: ast.Try, unneeded: Callable[[ast.stmt], Iterator[ast.AST]]) -> None:
+    def _clean_try(self, node: ast.Try, unneeded: Callable[[ast.stmt], Iterator[ast.AST]]) -> None:
         """An import that may fail is a condition of what follows it, so it goes only with the whole `try`."""
-        self._tidy_block(node.orelse, unneeded)
+        self._clean_block(node.orelse, unneeded)
         before = set(self.gone)
-        self._tidy_block(node.body, unneeded)
-        handlers_are_idle = all(is_idle(one) for handler in node.handlers for one in handler.body)
-        if handlers_are_idle and not node.finalbody and self._is_hollow([*node.body, *node.orelse]):
+        self._clean_block(node.body, unneeded)
+        handlers_do_nothing = all(has_no_effect(one) for handler in node.handlers for one in handler.body)
+        if handlers_do_nothing and not node.finalbody and self._is_emptied_block([*node.body, *node.orelse]):
             self.gone.add(node)
         else:
             self.gone.intersection_update(before)
 
     def _binds_what_is_used(self, node: ast.If | ast.For) -> bool:
-        """A loop's variable, or the name of a `:=`, outlasts the statement."""
+        """Whether other code uses the loop's variable, or the name of a `:=` in the test."""
         names = set(syntax.bound_names([node.test if isinstance(node, ast.If) else node.target]))
         scope = self.module.editor.parent(node) if names else self.module.tree
         while not isinstance(scope, Scope):
             scope = self.module.editor.parent(scope)
         return bool(names) and not names.isdisjoint(_names_needed(scope, {*self.gone, node}))
 
-    def _is_hollow(self, statements: list[ast.stmt]) -> bool:
+    def _is_emptied_block(self, statements: list[ast.stmt]) -> bool:
         remaining = self.remaining(statements)
         return len(remaining) < len(statements) and all(map(_is_filler, remaining))
 
     def _drop_last_guard(self, function: syntax.Function) -> None:
-        """An early return with nothing left after it."""
+        """Drop an early return that has nothing left after it."""
         remaining = self.remaining(function.body)
         if not remaining or function.body[-1] not in self.gone:
             return
@@ -213,36 +213,40 @@ def _names_needed(scope: Scope, gone: set[ast.AST]) -> set[str]:
     return names
 
 
-class Tidying:
+class PluginCleanup:
     """Removes sites, and then what only they needed. `project` has the new manifests and generated modules."""
 
     def __init__(self, definitions: Definitions, lookup: Lookup, order: Order, project: Project) -> None:
         self._definitions, self._lookup, self._order, self._project = definitions, lookup, order, project
         modules = [module for module in definitions.modules.values() if not module.is_test]
-        self._removals = {module: Removal(module, partial(self._is_needed_elsewhere, module)) for module in modules}
+        self._cleanups = {
+            module: ModuleCleanup(module, partial(self._is_needed_elsewhere, module)) for module in modules
+        }
         self._starts = {start.unit.function for start in order.starts}
-        self._spent: set[Module] = set()  # Importing these applied patches, and now does nothing.
-        self._inert: set[Module] = set()
+        self._emptied: set[Module] = set()  # Importing these applied patches, and now does nothing.
+        self._without_effect: set[Module] = set()
         self._importers: dict[Module, set[Module]] = defaultdict(set)
         for edge in order.edges():
             self._importers[edge.unit.module].add(edge.context.unit.module)
 
     def remove(self, module: Module, nodes: Iterable[ast.AST]) -> None:
-        self._removals[module].gone.update(nodes)
+        self._cleanups[module].gone.update(nodes)
 
     def texts(self) -> Iterator[tuple[Module, str]]:
-        changed = {module for module, removal in self._removals.items() if removal.gone}
-        anchored = self._order.always_imported(avoiding=changed)
+        changed = {module for module, cleanup in self._cleanups.items() if cleanup.gone}
+        always_imported = self._order.always_imported(avoiding=changed)
         while changed:
-            texts = {module.path: self._removals[module].text() for module in changed}
+            texts = {module.path: self._cleanups[module].text() for module in changed}
             self._project = self._project.with_drafts({**self._project.drafts, **texts})
-            self._find_spent(anchored)
-            touched = {module for module, removal in self._removals.items() if removal.gone}
+            self._find_modules_without_effect(always_imported)
+            touched = {module for module, cleanup in self._cleanups.items() if cleanup.gone}
             touched |= {importer for module in touched for importer in self._importers[module]}
-            changed = self._drop_idle_calls()
-            changed |= {module for module in touched if self._removals[module].tidy(partial(self._may_drop, module))}
-        for module, removal in self._removals.items():
-            if removal.gone:
+            changed = self._drop_empty_calls()
+            changed |= {
+                module for module in touched if self._cleanups[module].drop_unneeded(partial(self._may_drop, module))
+            }
+        for module, cleanup in self._cleanups.items():
+            if cleanup.gone:
                 yield module, self._project.drafts[module.path]
 
     def _is_needed_elsewhere(self, module: Module, name: str) -> bool:
@@ -253,9 +257,13 @@ class Tidying:
             return is_orphaned and origin.package in _WITHOUT_EFFECT and not self._is_reached_by_dots(origin, importer)
         run = self._run_by(origin.full_name, importer)
         if is_orphaned:
-            return self._inert.issuperset(run)
+            return self._without_effect.issuperset(run)
         module = self._definitions.modules.get(origin.full_name)
-        return module in self._spent and self._inert.issuperset(run) and not self._is_attribute_somewhere(module)
+        return (
+            module in self._emptied
+            and self._without_effect.issuperset(run)
+            and not self._is_attribute_somewhere(module)
+        )
 
     def _is_attribute_somewhere(self, module: Module) -> bool:
         """Whether code gets it as an attribute of its package, which works only once something has imported it."""
@@ -266,36 +274,38 @@ class Tidying:
         return any(self._project.users_of(package, module.file.stem))
 
     def _is_reached_by_dots(self, origin: Origin, importer: Module) -> bool:
-        """After `import a`, the name `a.b` works only because some import has loaded that."""
+        """Whether code says `a.b` after `import a`, which works only because some import has loaded that."""
         if not origin.name or origin.package not in importer.origins:
             return False
-        if origin.package not in self._removals[importer].names_used(importer.tree):
+        if origin.package not in self._cleanups[importer].names_used(importer.tree):
             return False
         return any(isinstance(node, ast.Attribute) and syntax.dotted(node) == origin.module for node in importer.nodes)
 
     def _run_by(self, full_name: str, importer: Module) -> list[Module]:
-        """But for the importer's own packages, which have run already."""
+        """The plugin's modules that an import runs, but for the importer's own packages, which have run already."""
         modules = self._lookup.run_by_import(full_name)
         return [module for module in modules if not f"{importer.name}.".startswith(f"{module.name}.")]
 
-    def _find_spent(self, anchored: set[Module]) -> None:
-        """A module is inert if nobody would notice that it was not imported here."""
-        busy = deque(module for module in self._removals if module not in anchored and not self._only_defines(module))
-        self._inert = self._removals.keys() - set(busy)
+    def _find_modules_without_effect(self, always_imported: set[Module]) -> None:
+        """Find the modules of which nobody would notice that they were not imported here."""
+        with_effect = deque(
+            module for module in self._cleanups if module not in always_imported and not self._only_defines(module)
+        )
+        self._without_effect = self._cleanups.keys() - set(with_effect)
         needing: dict[Module, list[Module]] = defaultdict(list)
-        for module in self._inert - anchored:
+        for module in self._without_effect - always_imported:
             for name in self._remaining_imports(module):
                 for other in self._run_by(name, module):
                     needing[other].append(module)
-        while busy:
-            for module in needing[busy.popleft()]:
-                if module in self._inert:
-                    self._inert.remove(module)
-                    busy.append(module)
-        self._spent = {module for module in self._inert - anchored if self._removals[module].gone}
+        while with_effect:
+            for module in needing[with_effect.popleft()]:
+                if module in self._without_effect:
+                    self._without_effect.remove(module)
+                    with_effect.append(module)
+        self._emptied = {module for module in self._without_effect - always_imported if self._cleanups[module].gone}
 
     def _remaining_imports(self, module: Module) -> Iterator[str]:
-        gone = self._removals[module].gone
+        gone = self._cleanups[module].gone
         for node in module.top_level_import_statements:
             for alias, (_, origin) in zip(node.names, origins_in(node, module.package), strict=True):
                 if alias not in gone:
@@ -305,8 +315,8 @@ class Tidying:
         return all(self._is_definition(node, module) for node in module.tree.body)
 
     def _is_definition(self, node: ast.stmt, module: Module) -> bool:
-        gone = self._removals[module].gone
-        if node in gone or is_idle(node):
+        gone = self._cleanups[module].gone
+        if node in gone or has_no_effect(node):
             return True
         if isinstance(node, ast.Import | ast.ImportFrom):
             # Another package that is imported and not used is there for what importing it does.
@@ -328,8 +338,8 @@ class Tidying:
         return False
 
     def _is_plain_class(self, node: ast.ClassDef, module: Module) -> bool:
-        """A base of the plugin's or a metaclass may register it, and `__subclasses__` finds it."""
-        bases = [base for base in node.bases if base not in self._removals[module].gone]
+        """Whether defining it has no effect. A base or a metaclass may register it, and `__subclasses__` finds it."""
+        bases = [base for base in node.bases if base not in self._cleanups[module].gone]
         if len(bases) == len(node.bases) and node.keywords:
             return False
         mentions = self._definitions.mentions
@@ -342,7 +352,7 @@ class Tidying:
         return all(self._is_definition(member, module) for member in node.body)
 
     def _may_notice_subclasses(self, base: ast.expr, module: Module) -> bool:
-        """By the words in the file of any class that it comes from, vLLM's or the plugin's."""
+        """Whether a base may, by the words in the file of any class that it comes from."""
         written = base.value if isinstance(base, ast.Subscript) else base
         name = Context.at_top_of(module).full_name(written) or f"{module.name}.{syntax.dotted(written)}"
         cls, resolver = self._lookup.symbol(name), self._lookup.release.resolver
@@ -351,41 +361,41 @@ class Tidying:
         texts = (resolver.text(ancestor.module) for ancestor in resolver.classes.source_ancestors(cls))
         return any("__init_subclass__" in text or "__subclasses__" in text for text in texts)
 
-    def _drop_idle_calls(self) -> set[Module]:
-        """Calls of functions that are now empty, those functions, and `import_module` of spent modules."""
-        changed, busy = set(), set()
-        idle: dict[ast.stmt, Module] = {}
+    def _drop_empty_calls(self) -> set[Module]:
+        """Drop the calls of functions that are now empty, those functions, and `import_module` of emptied modules."""
+        changed, with_effect = set(), set()
+        empty_calls: dict[ast.stmt, Module] = {}
         for edge in self._order.edges():
             node, caller = edge.node, edge.context.unit.module
             if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
                 is_plain = all(map(is_harmless, [*node.value.args, *(one.value for one in node.value.keywords)]))
                 if is_plain and edge.is_direct and self._does_nothing(edge.unit):
-                    idle[node] = caller
-                elif edge.unit.function or edge.unit.module not in self._inert:
-                    busy.add(node)
-        for node, caller in idle.items():
-            if node not in busy and node not in self._removals[caller].gone:
-                self._removals[caller].gone.add(node)
+                    empty_calls[node] = caller
+                elif edge.unit.function or edge.unit.module not in self._without_effect:
+                    with_effect.add(node)
+        for node, caller in empty_calls.items():
+            if node not in with_effect and node not in self._cleanups[caller].gone:
+                self._cleanups[caller].gone.add(node)
                 changed.add(caller)
-        return changed | {module for module in self._removals if self._drop_empty_functions(module)}
+        return changed | {module for module in self._cleanups if self._drop_empty_functions(module)}
 
     def _does_nothing(self, unit: Unit) -> bool:
         if unit.function is None:
-            return unit.module in self._spent
-        return unit.module in self._removals and self._removals[unit.module].is_emptied(unit.function)
+            return unit.module in self._emptied
+        return unit.module in self._cleanups and self._cleanups[unit.module].is_emptied(unit.function)
 
     def _drop_empty_functions(self, module: Module) -> bool:
-        """An entry point stays, and so does what a package offers its users."""
-        removal = self._removals[module]
-        functions = [node for node in removal.remaining(module.tree.body) if isinstance(node, ast.FunctionDef)]
-        empty = [node for node in functions if removal.is_emptied(node) and node not in self._starts]
-        used = removal.names_used(module.tree) if empty else set()
-        count = len(removal.gone)
+        """Drop those that nothing uses. An entry point stays, and so does what a package offers its users."""
+        cleanup = self._cleanups[module]
+        functions = [node for node in cleanup.remaining(module.tree.body) if isinstance(node, ast.FunctionDef)]
+        empty = [node for node in functions if cleanup.is_emptied(node) and node not in self._starts]
+        used = cleanup.names_used(module.tree) if empty else set()
+        count = len(cleanup.gone)
         for node in empty:
             is_offered = module.path.name == "__init__.py" and not node.name.startswith("_")
             if node.name not in used and not is_offered and not self._is_needed_elsewhere(module, node.name):
-                removal.gone.add(node)
-        return len(removal.gone) > count
+                cleanup.gone.add(node)
+        return len(cleanup.gone) > count
 
 
 def _makes_plain_object(value: ast.expr, module: Module) -> bool:

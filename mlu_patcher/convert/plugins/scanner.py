@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from mlu_patcher.convert.plugins import branches, hooks
-from mlu_patcher.convert.plugins.branches import Failures, State, caught_by, under
+from mlu_patcher.convert.plugins.branches import ChangingState, Failures, caught_by, under
 from mlu_patcher.convert.plugins.helpers.uses import helper_sites
 from mlu_patcher.convert.plugins.lookup import Definitions, Lookup
 from mlu_patcher.convert.plugins.plugin import SOME_MODULE, Context, Unit
@@ -49,19 +49,19 @@ class Scanner:
 
     def __init__(self, definitions: Definitions, lookup: Lookup) -> None:
         self.definitions, self.lookup = definitions, lookup
-        self.state = State(definitions)
+        self.state = ChangingState(definitions)
         self._failures = Failures(definitions, lookup)
         self._events: dict[Unit, list[Event]] = {}
         self._first_contexts: dict[Unit, Context] = {}  # Their tables of names end up as the unit leaves them.
 
     def events(self, unit: Unit) -> list[Event]:
         if unit not in self._events:
-            context = self._first_contexts[unit] = self._context_of(unit)
+            context = self._first_contexts[unit] = self._first_context(unit)
             self._events[unit] = list(self.block((unit.function or unit.module.tree).body, context))
         return self._events[unit]
 
-    def _context_of(self, unit: Unit) -> Context:
-        """A function sees the names around it, but for those that its own hide."""
+    def _first_context(self, unit: Unit) -> Context:
+        """The context at the start of a unit. A function sees the names around it, but for those that its own hide."""
         module, function = unit.module, unit.function
         obstacle = "it is in a test" if module.is_test else ""
         if function is None:
@@ -173,7 +173,7 @@ class Scanner:
                 yield Runs(Unit(module), context, node)
 
     def branches(self, node: ast.If, context: Context) -> Iterator[Event]:
-        """A name that the branches give different meanings has none after them."""
+        """The events of an `if`. A name that the branches give different meanings has none after them."""
         tested = context.past(self._failures.of([node.test], context), node.lineno)
         taken, other = (under(test, tested, self.state) for test in (node.test, negation(node.test)))
         if not (bound := set(syntax.bound_names([node]))):
@@ -218,7 +218,7 @@ class Scanner:
         yield from self.block(node.finalbody, context)
 
     def fall_back(self, name: str, after_error: Context, context: Context) -> None:
-        """For a name that a handler binds. Only of an import from vLLM does source show whether it works."""
+        """Settle a name that a handler binds. Only of an import from vLLM does source show whether it works."""
         tried, fallback = context.aliases.get(name), after_error.aliases.get(name)
         context.constants.pop(name, None)
         context.local_imports.pop(name, None)
@@ -240,7 +240,7 @@ class Scanner:
         return replace(inner, caught=context.caught)
 
     def loop(self, node: ast.For, context: Context) -> Iterator[Event]:
-        """A loop over a literal is unrolled. In any other, sites are only reported."""
+        """The events of a loop. One over a literal is unrolled, and in any other, sites are only reported."""
         rounds = rounds_of(node, context, self.definitions)
         if rounds is not None:
             inner = replace(context, local_names=context.local_names | set(syntax.bound_names([node])))
@@ -309,7 +309,7 @@ class Scanner:
             yield Runs(unit, context, node, is_direct=False)
 
     def mentions(self, node: ast.AST, context: Context) -> Iterator[Runs]:
-        """A function that is passed on, or called within an expression, may run at any time."""
+        """The functions that are passed on, or called within an expression, and so may run at any time."""
         for part in ast.walk(node):
             if not isinstance(part, ast.Name | ast.Attribute):
                 continue

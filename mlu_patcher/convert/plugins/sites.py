@@ -137,7 +137,7 @@ def _assignment(site: Site, target: ast.Attribute | ast.Subscript) -> Iterator[S
 
 
 def _redirection(site: Site, name: str) -> Site:
-    """For `sys.modules[name] = module`."""
+    """The site of `sys.modules[name] = module`."""
     stand_in = site.context.full_name(site.value) if site.value else None
     site = replace(site, owner=name, stand_in=stand_in or SOME_MODULE)
     if COMPUTED in name + site.stand_in:
@@ -179,7 +179,7 @@ def _mentions_vllm(call: ast.Call, context: Context) -> bool:
 
 
 def _setattr(site: Site, call: ast.Call) -> Iterator[Site]:
-    """For `setattr` and `delattr`."""
+    """The site of a `setattr` or `delattr`."""
     owner = site.context.full_name(call.args[0]) if call.args else None
     if not owner:
         return
@@ -221,7 +221,7 @@ def _through_library(site: Site, call: ast.Call) -> Iterator[Site]:
 
 
 def _hijack(site: Site, call: ast.Call) -> Site:
-    """For vllm-mlu's `apply_hijack(obj, org_func, hijack_func)`."""
+    """The site of vllm-mlu's `apply_hijack(obj, org_func, hijack_func)`."""
     site = replace(site, is_hijack=True)
     given = dict(zip(_HIJACK_PARAMETERS, call.args, strict=False))
     for keyword in call.keywords:
@@ -242,7 +242,7 @@ def _hijack(site: Site, call: ast.Call) -> Site:
 
 
 class Saved(NamedTuple):
-    """A statement that puts something of vLLM's in a place that outlasts it."""
+    """A statement that keeps something of vLLM's. With a manifest the patch is in first, so it may get the patch."""
 
     full_name: str
     statement: ast.stmt
@@ -303,6 +303,6 @@ def stays_original(saved: Saved, site: Site, lookup: Lookup) -> bool:
         return False
     full_name = site.context.full_name(site.value)
     symbol = lookup.symbol(full_name) if full_name else None
-    home = lookup.modules.get(symbol.module, site.module) if symbol else site.module
-    imported = (module for name in home.sure_imports for module in lookup.run_by_import(name)[-1:])
-    return saved.unit.module is home or saved.unit.module in imported
+    defining = lookup.modules.get(symbol.module, site.module) if symbol else site.module
+    imported = (module for name in defining.sure_imports for module in lookup.run_by_import(name)[-1:])
+    return saved.unit.module is defining or saved.unit.module in imported

@@ -26,8 +26,8 @@ def is_logging(call: ast.Call) -> bool:
     return bool(_LOGGING.fullmatch(ast.unparse(call.func)))
 
 
-def is_idle(node: ast.stmt) -> bool:
-    """`pass`, `...`, a docstring or a message."""
+def has_no_effect(node: ast.stmt) -> bool:
+    """Whether it is `pass`, `...`, a docstring or a message."""
     if isinstance(node, ast.Expr):
         return is_logging(node.value) if isinstance(node.value, ast.Call) else isinstance(node.value, ast.Constant)
     return isinstance(node, ast.Pass)
@@ -69,7 +69,7 @@ def condition_after(node: ast.stmt) -> ast.expr | None:
     return None
 
 
-def is_first_call(test: ast.expr, function: syntax.Function, module: Module) -> bool:
+def is_first_call_test(test: ast.expr, function: syntax.Function, module: Module) -> bool:
     """Whether the test is that a flag is not yet set, where nothing but this function sets it."""
     if not isinstance(test, ast.UnaryOp) or not isinstance(test.op, ast.Not):
         return False
@@ -131,7 +131,7 @@ def _items(node: ast.expr, context: Context, definitions: Definitions) -> list[a
 
 
 def _literal(node: ast.expr, context: Context, definitions: Definitions) -> ast.expr | None:
-    """A named list or table counts only if nothing else uses it, since that might change it."""
+    """The literal behind an expression. A named list or table counts only if nothing else uses, and may change, it."""
     if not isinstance(node, ast.Name):
         return node
     value = context.constants.get(node.id)
@@ -210,7 +210,7 @@ def imported_by(call: ast.Call, context: Context) -> str | None:
 
 
 def _runs_when_called(found: Defined) -> bool:
-    """A generator does not, and a decorator other than a cache may do anything."""
+    """Whether a call runs its body. A generator's does not, and a decorator other than a cache may do anything."""
     if not isinstance(found.node, ast.FunctionDef):
         return False
     decorators = [ast.unparse(getattr(node, "func", node)) for node in found.node.decorator_list]

@@ -20,38 +20,38 @@ from mlu_patcher.pycode.imports import Origin, origins_in
 from mlu_patcher.pycode.scopes import LexicalScope, global_names
 
 
-class LeftAlone(Exception):
+class NotShrinkable(Exception):
     """Why the patch stays as it is."""
 
 
-class Rehomed(NamedTuple):
+class AdaptedCopy(NamedTuple):
     text: str  # With no margin.
     using: dict[str, Reference]
 
 
-def rehome(patch: Patch, ours: Symbol, theirs: Symbol, release: Release) -> Rehomed:
+def adapt_to_upstream(patch: Patch, ours: Symbol, theirs: Symbol, release: Release) -> AdaptedCopy:
     resolver = release.resolver
     copy, original = flush_left(resolver.lines_of(ours)), flush_left(resolver.lines_of(theirs))
     _require_same_meaning_there(syntax.parse(copy).body[0], ours, theirs)
     names = _Names(patch, ours, theirs, release, global_names(original))
     text = _with_upstreams_heading(copy, original)
     text = _attached_to_class(text, theirs, names) if len(theirs.path) > 1 else text
-    return Rehomed(_markers_as_comments(names.respelled(text), original), names.using)
+    return AdaptedCopy(_markers_as_comments(names.respelled(text), original), names.using)
 
 
 def _require_same_meaning_there(copy: ast.stmt, ours: Symbol, theirs: Symbol) -> None:
     for node in ast.walk(copy):
         if isinstance(node, ast.Global):
-            raise LeftAlone(f"it assigns to its own module's `{node.names[0]}`")
+            raise NotShrinkable(f"it assigns to its own module's `{node.names[0]}`")
         if isinstance(node, ast.ImportFrom) and node.level:
-            raise LeftAlone("its relative import would mean another module there")
+            raise NotShrinkable("its relative import would mean another module there")
         if isinstance(copy, ast.ClassDef):
             continue
         if isinstance(node, ast.Call) and syntax.dotted(node.func) == "super" and not node.args:
-            raise LeftAlone("its bare `super()` would mean another class there")
+            raise NotShrinkable("its bare `super()` would mean another class there")
         is_private = isinstance(node, ast.Attribute) and mangle(node.attr, "C") != node.attr
         if is_private and ours.path[:-1] != theirs.path[:-1]:
-            raise LeftAlone(f"its `{vars(node)['attr']}` would mean another private name there")
+            raise NotShrinkable(f"its `{vars(node)['attr']}` would mean another private name there")
 
 
 def _with_upstreams_heading(copy: str, original: str) -> str:
@@ -94,7 +94,7 @@ def _attached_to_class(text: str, theirs: Symbol, names: "_Names") -> str:
 
 
 def _markers_as_comments(text: str, original: str) -> str:
-    """Some plugins mark their changes with strings."""
+    """The copy with comments in place of the strings with which some plugins mark their changes."""
     editor = Editor(text)
     upstreams = {" ".join(prose.split()) for _, prose in _prose_in(syntax.parse(original))}
     for node, prose in _prose_in(editor.tree):
@@ -161,7 +161,7 @@ class _Names:
         if root not in free or not isinstance(node.ctx, ast.Load):
             return None
         if self._is_saved_original(dotted):
-            raise LeftAlone(f"it calls or extends the original, as `{dotted}`")
+            raise NotShrinkable(f"it calls or extends the original, as `{dotted}`")
         if isinstance(node, ast.Attribute):  # `module.name`, where upstream says `name`.
             is_bare_there = node.attr in self._upstreams and self._is_same(dotted, node.attr)
             is_read_as_written = re.search(rf"(?<![\w.]){re.escape(dotted)}\b", self.original_text)
@@ -186,7 +186,7 @@ class _Names:
         return spelling
 
     def _unused_name(self, wanted: str, present: str, text: str) -> str:
-        """Upstream's own uses of a name must differ from the copy's, or no edit would be made for them."""
+        """A name that upstream's code does not use, since no edit would be made for a use that stays the same."""
         name = wanted if wanted.isidentifier() else "own"
         while name in self._upstreams or (name != present and re.search(rf"\b{name}\b", text)):
             name = f"own_{name}"
@@ -199,18 +199,18 @@ class _Names:
         return is_assigned or name in {"__name__", "__file__", *self._own_names.assigned_globals}
 
     def _own_module(self) -> str:
-        """As the manifest names it."""
+        """The copy's module, as the manifest names it."""
         replacement = self._patch.replacement
         assert replacement is not None
         if self._ours.module == self._release.module_of(replacement, self._patch):
             return replacement.module
         if self._ours.module.startswith("<"):
-            raise LeftAlone(f"`{replacement}` only imports it from another module")
+            raise NotShrinkable(f"`{replacement}` only imports it from another module")
         return self._ours.module
 
     def _for_a_shadowed_name(self, name: str) -> str:
         if not self._is_same(name, name):
-            raise LeftAlone(f"`{name}` is both a global and a local variable in it")
+            raise NotShrinkable(f"`{name}` is both a global and a local variable in it")
         return name
 
     def _is_saved_original(self, dotted: str) -> bool:

@@ -56,7 +56,7 @@ def _user_of(file: PythonFile, path: tuple[str, ...], project: Project) -> Path 
 
 
 def _mentions(tree: ast.Module, path: tuple[str, ...]) -> bool:
-    """As a variable, as an attribute of its class, or in `__all__`."""
+    """Whether the code has it as a variable, as an attribute of its class, or in `__all__`."""
     for node in ast.walk(tree):
         is_read = isinstance(node, ast.Name) and node.id == path[0]
         is_member = len(path) > 1 and isinstance(node, ast.Attribute) and node.attr == path[-1]
@@ -84,9 +84,9 @@ def _is_emptied(node: ast.ClassDef, doomed: list[ast.stmt]) -> bool:
 def _is_empty(text: str) -> bool:
     """Whether it has only comments, and imports that run none of the plugin's code."""
 
-    def is_inert(node: ast.stmt) -> bool:
+    def does_nothing(node: ast.stmt) -> bool:
         is_future = isinstance(node, ast.ImportFrom) and node.module in ("__future__", "typing")
         is_vllm = isinstance(node, ast.Import) and all(alias.name.startswith("vllm.") for alias in node.names)
         return syntax.is_text_statement(node) or syntax.never_runs(node) or is_future or is_vllm
 
-    return all(map(is_inert, syntax.parse(text).body))
+    return all(map(does_nothing, syntax.parse(text).body))

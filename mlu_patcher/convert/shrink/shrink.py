@@ -14,7 +14,7 @@ from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import Baselines, Release
 from mlu_patcher.check.patches.checker import Checker
-from mlu_patcher.convert.shrink.adapting import LeftAlone, rehome
+from mlu_patcher.convert.shrink.adapting import NotShrinkable, adapt_to_upstream
 from mlu_patcher.convert.shrink.removing import CopyToRemove, remove_unused
 from mlu_patcher.edits.definitions import decorator_names, definitions_of
 from mlu_patcher.edits.deriving.derive import Underivable, edits_of_target
@@ -68,7 +68,7 @@ class Shrinker:
             try:
                 draft = self._draft(patch)
                 lines = self._write(patch, draft)
-            except LeftAlone as reason:
+            except NotShrinkable as reason:
                 results.append(Shrunk(patch, detail=str(reason)))
             else:
                 results.append(Shrunk(patch, draft.edited, "", draft.lines, lines))
@@ -85,9 +85,9 @@ class Shrinker:
         resolver, (ours, theirs) = release.resolver, _sides(patch, release)
         copy, original = flush_left(resolver.lines_of(ours)), flush_left(resolver.lines_of(theirs))
         _require_no_effects_of_import(patch, ours, release)
-        text, using = rehome(patch, ours, theirs, release)
+        text, using = adapt_to_upstream(patch, ours, theirs, release)
         if not is_copy_of_target(original, text):
-            raise LeftAlone("it is mostly its own code")
+            raise NotShrinkable("it is mostly its own code")
         upstream = Source(resolver.text(theirs.module))
         goal = _in_place_of(upstream, theirs.path, text)
         shapes = partial(
@@ -96,15 +96,15 @@ class Shrinker:
         try:
             edits = edits_of_target(upstream, goal, theirs.path, shapes)
         except Underivable:
-            raise LeftAlone("no unambiguous edits give its code") from None
+            raise NotShrinkable("no unambiguous edits give its code") from None
         if not edits:
-            raise LeftAlone("it is the same as upstream's code, so the patch can go")
+            raise NotShrinkable("it is the same as upstream's code, so the patch can go")
         new_code = "\n".join(edit.code for edit in edits)
         needed = tuple((name, reference) for name, reference in using.items() if re.search(rf"\b{name}\b", new_code))
         target = Target(theirs.module, theirs.path)
         edited = replace(patch, target=target, action=EDIT, replacement=None, edits=tuple(edits), using=needed)
         if len(lines_of(supply_of(edited))) > max(copy.count("\n"), _SHORT):
-            raise LeftAlone("its edits would be longer than it is")
+            raise NotShrinkable("its edits would be longer than it is")
         _require_same_code(edited, upstream, goal, shapes())
         self._require_clean_check(patch, edited, release)
         known = {*comments_in(original), *(line.strip() for line in re.findall(r"#.*", new_code))}
@@ -114,10 +114,10 @@ class Shrinker:
     def _release_for(self, patch: Patch) -> Release:
         baseline = self._baselines.of(patch)
         if isinstance(baseline, str):
-            raise LeftAlone(f"its `based_on` cannot be had: {baseline}")
+            raise NotShrinkable(f"its `based_on` cannot be had: {baseline}")
         release = baseline or self._default()
         if release.version and not patch.admits(release.version):
-            raise LeftAlone(f"it is not for vLLM {release.version}, so it is no copy of what it replaces")
+            raise NotShrinkable(f"it is not for vLLM {release.version}, so it is no copy of what it replaces")
         return release
 
     def _require_clean_check(self, patch: Patch, edited: Patch, release: Release) -> None:
@@ -127,7 +127,7 @@ class Shrinker:
         )
         for finding in findings:
             if finding.severity == "error":
-                raise LeftAlone(f"as edits, {finding.message}")
+                raise NotShrinkable(f"as edits, {finding.message}")
 
     def _write(self, patch: Patch, draft: _Draft) -> int:
         """Returns the number of lines that it has written."""
@@ -145,11 +145,11 @@ class Shrinker:
                 text.set_in_patch(index, "target", str(edited.target))
             after = read_manifest(text.text, path, patch.patch_set)
         except Uneditable as refusal:
-            raise LeftAlone(str(refusal).partition("\n")[0]) from None
+            raise NotShrinkable(str(refusal).partition("\n")[0]) from None
         except ManifestError:
             after = []
         if list(map(_meaning, after)) != list(map(_meaning, [*before[:index], edited, *before[index + 1 :]])):
-            raise LeftAlone("its entry shares keys with others through an anchor")
+            raise NotShrinkable("its entry shares keys with others through an anchor")
         self.changes.put(path, text.text)
         return len(lines_of(keys)) + len(draft.comments)
 
@@ -159,20 +159,20 @@ def _sides(patch: Patch, release: Release) -> tuple[Symbol, Symbol]:
     assert patch.replacement is not None
     answer, ours = release.target(patch.target, patch), release.own_code(patch.replacement, patch)
     if answer.symbol is None or ours.symbol is None:
-        raise LeftAlone(answer.reason if answer.symbol is None else ours.reason)
+        raise NotShrinkable(answer.reason if answer.symbol is None else ours.reason)
     theirs = answer.symbol
     if patch.target.key is not None or theirs.kind not in ("function", "class") or ours.symbol.kind != theirs.kind:
-        raise LeftAlone("it is no copy of a function or class")
+        raise NotShrinkable("it is no copy of a function or class")
     if answer.inherited or patch.scope != "everywhere" or theirs.path[-1] != patch.target.name:
-        raise LeftAlone("an edit would change the definition for others that share it")
+        raise NotShrinkable("an edit would change the definition for others that share it")
     if "conflict" in patch.ignore:
-        raise LeftAlone("it lies on top of another replacement")
+        raise NotShrinkable("it lies on top of another replacement")
     for symbol in (ours.symbol, theirs):
         found = definitions_of(syntax.parse_shared(release.resolver.text(symbol.module)), symbol.path)
         if len(found) != 1 or len(answer.symbols) > 1 or not isinstance(found[0], syntax.Defining):
-            raise LeftAlone(f"`{'.'.join(symbol.path)}` is not one plain definition")
+            raise NotShrinkable(f"`{'.'.join(symbol.path)}` is not one plain definition")
     if ours.symbol.module.partition(".")[0] == patch.target.package:
-        raise LeftAlone("the replacement is upstream's own code")
+        raise NotShrinkable("the replacement is upstream's own code")
     return ours.symbol, theirs
 
 
@@ -183,11 +183,11 @@ def _require_no_effects_of_import(patch: Patch, ours: Symbol, release: Release) 
     for node in syntax.walk_scope(body) if patch.replacement.module.startswith(".") else ():
         is_call = isinstance(node, ast.Expr) and not syntax.is_text_statement(node)
         if is_call or (isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load)):
-            raise LeftAlone(f"importing its module also runs line {vars(node)['lineno']}, which an edit would not")
+            raise NotShrinkable(f"importing its module also runs line {vars(node)['lineno']}, which an edit would not")
 
 
 def _may_read_annotations(text: str) -> bool:
-    """As the decorators of Triton and of torch's operators do."""
+    """Whether it has a decorator that may, as those of Triton and of torch's operators do."""
     names = (name for node in ast.walk(syntax.parse(text)) for name in decorator_names(node))
     return not KIND_DECORATORS.issuperset(names)
 
@@ -195,13 +195,13 @@ def _may_read_annotations(text: str) -> bool:
 def _require_same_code(edited: Patch, upstream: Source, goal: Source, shapes: Shapes) -> None:
     editor = ModuleEditor(upstream.text)
     if refusal := editor.apply(edited).refusal:
-        raise LeftAlone(f"as edits, {refusal.message}")
+        raise NotShrinkable(f"as edits, {refusal.message}")
     if not shapes.same(editor.source.tree, goal.tree):
-        raise LeftAlone("the edited code would not equal it")
+        raise NotShrinkable("the edited code would not equal it")
     using = dict(edited.using)
     for name in _using_names_read_on_import(editor.source.tree):
         if using[name].module.partition(".")[0] not in sys.stdlib_module_names:
-            raise LeftAlone(f"as edits, it would need `{using[name]}` while vLLM is half imported")
+            raise NotShrinkable(f"as edits, it would need `{using[name]}` while vLLM is half imported")
 
 
 def _using_names_read_on_import(node: ast.AST) -> Iterator[str]:

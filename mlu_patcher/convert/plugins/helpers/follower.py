@@ -20,7 +20,7 @@ from mlu_patcher.convert.plugins.helpers.objects import (
 )
 from mlu_patcher.convert.plugins.lookup import Defined, Definitions
 from mlu_patcher.convert.plugins.plugin import Context, Module, Unconvertible
-from mlu_patcher.convert.plugins.statements import defaults_of, is_idle
+from mlu_patcher.convert.plugins.statements import defaults_of, has_no_effect
 from mlu_patcher.manifest.names import mangle
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.imports import origins_in
@@ -118,7 +118,7 @@ class Follower(Expressions):
         return made
 
     def _add_member(self, made: Class, node: ast.stmt, scope: HelperScope) -> None:
-        if is_idle(node) or (isinstance(node, ast.AnnAssign) and not node.value):
+        if has_no_effect(node) or (isinstance(node, ast.AnnAssign) and not node.value):
             return
         names = list(syntax.bound_names([node]))
         if len(names) != 1 or not isinstance(node, syntax.Function | ast.Assign | ast.AnnAssign):
@@ -215,7 +215,7 @@ class Follower(Expressions):
             return node.orelse
         if _only_refuses(node.orelse):
             return node.body
-        if all(map(is_idle, [*node.body, *node.orelse])):
+        if all(map(has_no_effect, [*node.body, *node.orelse])):
             return []
         raise Unconvertible(f"it depends on `{ast.unparse(node.test)}`")
 
@@ -276,7 +276,7 @@ class Follower(Expressions):
 
 
 def _only_refuses(block: list[ast.stmt]) -> bool:
-    return bool(block) and isinstance(block[-1], ast.Raise) and all(map(is_idle, block[:-1]))
+    return bool(block) and isinstance(block[-1], ast.Raise) and all(map(has_no_effect, block[:-1]))
 
 
 def _updates_copies(loop: ast.For) -> bool:
