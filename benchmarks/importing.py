@@ -10,29 +10,31 @@ from tests.support.world import World
 SIZES, SITES_IN_A_MODULE, ROUNDS = (150, 1500), 10, 3
 HELPER = """
 import importlib
-def instead_of(home, name):
+def instead_of(module, name):
     def decorate(new):
-        setattr(importlib.import_module(home), name, new)
+        setattr(importlib.import_module(module), name, new)
         return new
     return decorate
 """
 # An assignment, a conditional one, a decorator, and a replacement that is nested in a function.
 IDIOMS = (
-    "def f{n}(x): return x\nvllm.{home}.f{n} = f{n}\n",
-    "def f{n}(x): return x\nif os.getenv('MODE') == 'fast':\n    vllm.{home}.f{n} = f{n}\n",
-    "@instead_of('vllm.{home}', 'f{n}')\ndef f{n}(x): return x\n",
-    "def go{n}():\n    old = vllm.{home}.f{n}\n    def new(x): return old(x)\n    vllm.{home}.f{n} = new\ngo{n}()\n",
+    "def f{n}(x): return x\nvllm.{module}.f{n} = f{n}\n",
+    "def f{n}(x): return x\nif os.getenv('MODE') == 'fast':\n    vllm.{module}.f{n} = f{n}\n",
+    "@instead_of('vllm.{module}', 'f{n}')\ndef f{n}(x): return x\n",
+    "def go{n}():\n    old = vllm.{module}.f{n}\n    def new(x): return old(x)\n    vllm.{module}.f{n} = new\ngo{n}()\n",
 )
 
 
 def write_plugin(world: World, sites: int) -> None:
     numbers = range(SITES_IN_A_MODULE)
-    homes = [f"m{index}" for index in range(sites // SITES_IN_A_MODULE)]
-    world.install(dict.fromkeys(homes, "".join(f"def f{n}(x): return {n}\n" for n in numbers)))
-    files = {"plug/__init__.py": "".join(f"from . import {home}\n" for home in homes), "plug/helper.py": HELPER}
-    for home in homes:
-        heading = f"import os\nimport vllm.{home}\nfrom .helper import instead_of\n"
-        files[f"plug/{home}.py"] = heading + "".join(IDIOMS[n % len(IDIOMS)].format(n=n, home=home) for n in numbers)
+    modules = [f"m{index}" for index in range(sites // SITES_IN_A_MODULE)]
+    world.install(dict.fromkeys(modules, "".join(f"def f{n}(x): return {n}\n" for n in numbers)))
+    files = {"plug/__init__.py": "".join(f"from . import {module}\n" for module in modules), "plug/helper.py": HELPER}
+    for module in modules:
+        heading = f"import os\nimport vllm.{module}\nfrom .helper import instead_of\n"
+        files[f"plug/{module}.py"] = heading + "".join(
+            IDIOMS[n % len(IDIOMS)].format(n=n, module=module) for n in numbers
+        )
     world.write(files)
 
 

@@ -12,6 +12,7 @@ from types import CodeType
 from typing import Literal, NamedTuple
 
 from mlu_patcher.analysis.files.facts import Import, Use, holds
+from mlu_patcher.analysis.files.finding import file_in
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.names.outliner import outline_of
 from mlu_patcher.analysis.names.symbols import Scope
@@ -27,6 +28,7 @@ from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.scopes import LexicalScope
 from mlu_patcher.pycode.syntax import nested_code
 from mlu_patcher.source.cache import remember
+from mlu_patcher.source.trees import Folder
 
 _LOOPS = ast.For | ast.AsyncFor | ast.While
 # Names that `site` adds, and so need not be in `builtins` here.
@@ -41,9 +43,18 @@ def newly_missing(module: str, before: str, after: str, patched: Release) -> lis
     fresh = [fact for fact in _facts(new) if has[_key(new, fact)] > had[_key(new, fact)]]
     if not fresh:
         return []
-    upgrade = Upgrade(Project([], [], [], frozenset()).with_files([new], [new]), None, patched)
+    upgrade = Upgrade(Project([], [], [], frozenset()).with_files([new, *_served_files(patched)], [new]), None, patched)
     errors = [one for one in weighed(missing_names.among(fresh, new, upgrade), upgrade) if one.severity == "error"]
     return list(dict.fromkeys(one.details.name for one in errors if isinstance(one.details, MissingName)))
+
+
+def _served_files(patched: Release) -> Iterator[PythonFile]:
+    """The files that patches add as modules of vLLM's, or put in their place. An edit may import those."""
+    for module, path in patched.served.items():
+        own = patched.resolver.served[module]
+        if isinstance(tree := patched.resolver.tree_of(own), Folder) and patched.resolver.file_of(own):
+            file = file_in(tree.root, path, is_importable=own.partition(".")[0].isidentifier())
+            yield file.as_drafted(patched.drafts)
 
 
 def _facts(file: PythonFile) -> list[Import | Use]:
