@@ -10,31 +10,29 @@ from tests.support.world import World
 SIZES, SITES_IN_A_MODULE, ROUNDS = (150, 1500), 10, 3
 HELPER = """
 import importlib
-def instead_of(module, name):
+def instead_of(owner, name):
     def decorate(new):
-        setattr(importlib.import_module(module), name, new)
+        setattr(importlib.import_module(owner), name, new)
         return new
     return decorate
 """
 # An assignment, a conditional one, a decorator, and a replacement that is nested in a function.
 IDIOMS = (
-    "def f{n}(x): return x\nvllm.{module}.f{n} = f{n}\n",
-    "def f{n}(x): return x\nif os.getenv('MODE') == 'fast':\n    vllm.{module}.f{n} = f{n}\n",
-    "@instead_of('vllm.{module}', 'f{n}')\ndef f{n}(x): return x\n",
-    "def go{n}():\n    old = vllm.{module}.f{n}\n    def new(x): return old(x)\n    vllm.{module}.f{n} = new\ngo{n}()\n",
+    "def f{n}(x): return x\nvllm.{owner}.f{n} = f{n}\n",
+    "def f{n}(x): return x\nif os.getenv('MODE') == 'fast':\n    vllm.{owner}.f{n} = f{n}\n",
+    "@instead_of('vllm.{owner}', 'f{n}')\ndef f{n}(x): return x\n",
+    "def go{n}():\n    old = vllm.{owner}.f{n}\n    def new(x): return old(x)\n    vllm.{owner}.f{n} = new\ngo{n}()\n",
 )
 
 
 def write_plugin(world: World, sites: int) -> None:
     numbers = range(SITES_IN_A_MODULE)
-    modules = [f"m{index}" for index in range(sites // SITES_IN_A_MODULE)]
-    world.install(dict.fromkeys(modules, "".join(f"def f{n}(x): return {n}\n" for n in numbers)))
-    files = {"plug/__init__.py": "".join(f"from . import {module}\n" for module in modules), "plug/helper.py": HELPER}
-    for module in modules:
-        heading = f"import os\nimport vllm.{module}\nfrom .helper import instead_of\n"
-        files[f"plug/{module}.py"] = heading + "".join(
-            IDIOMS[n % len(IDIOMS)].format(n=n, module=module) for n in numbers
-        )
+    owners = [f"m{index}" for index in range(sites // SITES_IN_A_MODULE)]
+    world.install(dict.fromkeys(owners, "".join(f"def f{n}(x): return {n}\n" for n in numbers)))
+    files = {"plug/__init__.py": "".join(f"from . import {owner}\n" for owner in owners), "plug/helper.py": HELPER}
+    for owner in owners:
+        heading = f"import os\nimport vllm.{owner}\nfrom .helper import instead_of\n"
+        files[f"plug/{owner}.py"] = heading + "".join(IDIOMS[n % len(IDIOMS)].format(n=n, owner=owner) for n in numbers)
     world.write(files)
 
 
