@@ -17,7 +17,7 @@ from mlu_patcher.analysis.release import Release
 from mlu_patcher.analysis.search import ReleaseSearch
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.manifest.names import Target
-from mlu_patcher.merge.reversal import is_merged_already
+from mlu_patcher.merge.texts import is_merged_already
 from mlu_patcher.source.cache import Entry, remember
 
 # A copy is known by one measure, its likeness to the original. The more else is known, the less of that it takes.

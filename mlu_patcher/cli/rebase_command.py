@@ -11,8 +11,8 @@ from mlu_patcher.analysis.release import Baselines
 from mlu_patcher.cli import options, rebase_report, terminal
 from mlu_patcher.cli.rebase_report import Summary
 from mlu_patcher.rebase.markers import write_markers
-from mlu_patcher.rebase.outcome import RebaseResult
-from mlu_patcher.rebase.upgrade import rebase_in_place
+from mlu_patcher.rebase.pipeline import rebase_in_place
+from mlu_patcher.rebase.result import RebaseResult
 from mlu_patcher.rebase.variants import rebase
 
 

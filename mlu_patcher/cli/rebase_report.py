@@ -15,8 +15,7 @@ from mlu_patcher.cli.terminal import coloured, conclusion, counted, plain
 from mlu_patcher.cli.writing import what_was_written
 from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.pycode.syntax import last_name
-from mlu_patcher.rebase.outcome import Mend, RebaseResult, passed_over
-from mlu_patcher.rebase.verdicts import CarryResult
+from mlu_patcher.rebase.result import CarryResult, Mend, RebaseResult, passed_over
 
 _MEANINGS = {"widened": "ok", "variant": "ok", "moved": "ok", "obsolete": "note", "manual": "error"}
 _MOST_PLACES = 4

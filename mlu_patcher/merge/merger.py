@@ -2,13 +2,13 @@
 
 import ast
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from mlu_patcher.merge import brackets, clauses, remarks
+from mlu_patcher.edits.definitions import decorator_names
+from mlu_patcher.merge import brackets, clauses
+from mlu_patcher.merge.brackets import merged_inline
 from mlu_patcher.merge.clauses import Clause
-from mlu_patcher.merge.inline import merged_inline
-from mlu_patcher.merge.members import members_of, with_common_definitions
 from mlu_patcher.merge.moved import Moves
 from mlu_patcher.merge.planning import Insertion, MergeConflict, Planner
 from mlu_patcher.merge.statements import Side, Statement, always_exits, can_swap
@@ -48,7 +48,7 @@ class Merger:
         if isinstance(ours.node, ast.ClassDef):
             self._decorators(base, ours, theirs)
             self._heading(*(clauses.clauses_of(one)[0] for one in self._roots))
-            self._remarks += remarks.docstring(base, ours, theirs)
+            self._remarks += docstring_changes(base, ours, theirs)
         sides = members_of(base, {}), members_of(ours, renamed), members_of(theirs, {})
         self._block(*with_common_definitions(*sides), ours.node.body)
 
@@ -75,7 +75,7 @@ class Merger:
     def _statement(self, base: Statement, ours: Statement, theirs: Statement) -> None:
         if ours.name:
             return
-        self._remarks += remarks.above(base, ours, theirs)
+        self._remarks += comments_above(base, ours, theirs)
         if ours.is_written_like(base):
             self._take(base, ours, theirs)
         elif theirs.key == ours.key != base.key:
@@ -92,7 +92,7 @@ class Merger:
             self._put(ours.start, ours.end, text)
         elif text != ours.text:
             self._remarks.append(Splice(ours.start, ours.end, text))
-        self._remarks += remarks.beside(base, ours, theirs)
+        self._remarks += beside(base, ours, theirs)
 
     def _piece_by_piece(self, base: Statement, ours: Statement, theirs: Statement) -> None:
         code, remarked = len(self._code), len(self._remarks)
@@ -108,7 +108,7 @@ class Merger:
             self._take(base, ours, theirs)
 
     def _simple(self, base: Statement, ours: Statement, theirs: Statement) -> None:
-        self._remarks += remarks.beside(base, ours, theirs)
+        self._remarks += beside(base, ours, theirs)
         if theirs.key == base.key:
             return
         new = theirs.text_for(ours, theirs.start, theirs.end)
@@ -121,7 +121,7 @@ class Merger:
 
     def _compound(self, base: Statement, ours: Statement, theirs: Statement) -> None:
         self._decorators(base, ours, theirs)
-        self._remarks += remarks.docstring(base, ours, theirs)
+        self._remarks += docstring_changes(base, ours, theirs)
         old, mine, new = map(clauses.clauses_of, (base, ours, theirs))
         plan = Planner(old, mine, new, clauses.likeness).plan()
         clauses.require_the_same_cases(plan, old, mine)
@@ -166,7 +166,7 @@ class Merger:
             return  # The plugin may call a definition that upstream no longer does.
         if not ours.has_its_lines:
             raise MergeConflict(f"upstream has removed `{base.excerpt}`, which shares its line")
-        self._remarks += remarks.above_removed(base, ours)
+        self._remarks += above_removed(base, ours)
         self._put(*ours.source.line_span(ours.node), "", indent=ours.indent)
 
     def _insert(self, insertion: Insertion[Statement], mine: list[Statement], block: list[ast.stmt]) -> None:
@@ -265,3 +265,102 @@ def _says(text: str, statement: Statement) -> bool:
         side = Side(text)
         return side.key_of(side.source.tree.body) == (statement.key,)
     return False
+
+
+def members_of(holder: Statement, renamed: Mapping[str, str]) -> list[Statement]:
+    nodes = [node for node in holder.node.body if not is_filler(node) and not _only_imports(node)]
+    names = list(map(_own_name, nodes))
+    return [Statement(holder.side, node, renamed.get(name, name)) for node, name in zip(nodes, names, strict=True)]
+
+
+def _own_name(node: ast.stmt) -> str:
+    """Empty for what is merged along with its class. A property is known by its getter, so a setter is."""
+    is_an_accessor = {"setter", "deleter"}.intersection(decorator_names(node))
+    return node.name if isinstance(node, syntax.Defining) and not is_an_accessor else ""
+
+
+def with_common_definitions(
+    old: list[Statement], mine: list[Statement], new: list[Statement]
+) -> tuple[list[Statement], list[Statement], list[Statement]]:
+    """The definitions that all have in one order stay as landmarks, and upstream's new ones to be inserted."""
+    names = _defined(old), _defined(mine), _defined(new)
+    in_all = set(names[0]).intersection(*names[1:])
+    orders = [[name for name in order if name in in_all] for order in names]
+    landmarks = {name for name, *others in zip(*orders, strict=True) if others == [name, name]}
+    added = set(names[2]).difference(*names[:2])
+    return _keeping(landmarks, old), _keeping(landmarks, mine), _keeping(landmarks | added, new)
+
+
+def _defined(statements: list[Statement]) -> list[str]:
+    return list(dict.fromkeys(one.name for one in statements if one.name))
+
+
+def _keeping(names: set[str], statements: list[Statement]) -> list[Statement]:
+    """Without any other definitions."""
+    return [one for one in statements if not one.name or one.name in names]
+
+
+def _only_imports(node: ast.stmt) -> bool:
+    """Those are added afterwards, for the names that the merged code needs."""
+    if isinstance(node, ast.If) and "TYPE_CHECKING" in ast.unparse(node.test):
+        return all(map(_only_imports, [*node.body, *node.orelse]))
+    return isinstance(node, ast.Import | ast.ImportFrom)
+
+
+def comments_above(base: Statement, ours: Statement, theirs: Statement) -> Iterator[Splice]:
+    if not all(one.has_its_lines for one in (base, ours, theirs)):
+        return
+    old, mine, new = map(_lines_above, (base, ours, theirs))
+    if old != mine:  # The author's spacing and own comments stay, and upstream's comments are looked for among them.
+        old, new = _without_outer_blanks(old), _without_outer_blanks(new)
+    has_the_new = len(new) >= len(old) and _last_place(new, mine) is not None
+    if not has_the_new:
+        yield from _exchanged(old, new, ours)
+
+
+def above_removed(base: Statement, ours: Statement) -> Iterator[Splice]:
+    """For a statement that upstream has removed. The author's own comments stay."""
+    old, mine = _lines_above(base), _lines_above(ours)
+    upstreams = _without_outer_blanks(old)
+    return _exchanged(mine if _without_outer_blanks(mine) == upstreams else upstreams, [], ours)
+
+
+def beside(base: Statement, ours: Statement, theirs: Statement) -> Iterator[Splice]:
+    """The comment at the end of a statement's last line."""
+    if all(one.has_its_lines for one in (base, ours, theirs)):
+        old, mine, new = (one.rest_of_line for one in (base, ours, theirs))
+        if old.strip() == mine.strip() != new.strip():
+            yield Splice(ours.end, ours.end + len(mine), new)
+
+
+def docstring_changes(base: Statement, ours: Statement, theirs: Statement) -> Iterator[Splice]:
+    """Of a definition. One that the copy has left out stays out."""
+    definitions = base, ours, theirs
+    if all(isinstance(one.node, syntax.Defining) for one in definitions):
+        old, mine, new = (ast.get_docstring(one.node) for one in definitions)
+        if old and new and old == mine != new:
+            own, upstreams = (Statement(one.side, one.node.body[0]) for one in (ours, theirs))
+            yield Splice(own.start, own.end, upstreams.text_for(own, upstreams.start, upstreams.end))
+
+
+def _exchanged(old: list[str], new: list[str], ours: Statement) -> Iterator[Splice]:
+    """Among the lines above the copy's statement, if it has the old ones."""
+    mine = _lines_above(ours)
+    if (first := _last_place(old, mine)) is not None and old != new:
+        line = syntax.first_line(ours.node) - 1 - len(mine) + first
+        start, end = ours.source.line_starts[line], ours.source.line_starts[line + len(old)]
+        yield Splice(start, end, "".join(f"{ours.indent}{text}\n" if text else "\n" for text in new))
+
+
+def _lines_above(statement: Statement) -> list[str]:
+    return [line.strip() for line in statement.lines_above()]
+
+
+def _without_outer_blanks(lines: list[str]) -> list[str]:
+    text = "\n".join(lines).strip("\n")
+    return text.split("\n") if text else []
+
+
+def _last_place(part: list[str], lines: list[str]) -> int | None:
+    places = (first for first in range(len(lines) - len(part) + 1) if lines[first : first + len(part)] == part)
+    return max(places, default=None)

@@ -14,11 +14,11 @@ from mlu_patcher.manifest.codes import SKIPPING
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.pycode.imports import with_absolute_imports
-from mlu_patcher.rebase import carrying_edits
+from mlu_patcher.rebase import edits
 from mlu_patcher.rebase.carrying_copies import CopyCarrier, upstream_change
 from mlu_patcher.rebase.carrying_together import Group, groups_in
+from mlu_patcher.rebase.result import CarryResult, NeedsAPerson, Obsolete
 from mlu_patcher.rebase.trials import Trials
-from mlu_patcher.rebase.verdicts import CarryResult, NeedsAPerson, Obsolete
 from mlu_patcher.writing.changes import Changes
 
 
@@ -112,7 +112,7 @@ class Carrier:
     def _as_it_is(self, patch: Patch, *, has_baseline: bool) -> CarryResult | None:
         if self._applies(patch):
             return CarryResult(patch, "current", _why_current(patch))
-        if patch.edits and (has_baseline or not carrying_edits.may_be_there_already(patch, self.release)):
+        if patch.edits and (has_baseline or not edits.may_be_there_already(patch, self.release)):
             return CarryResult(patch, "widened", "its edits still match")
         if has_baseline or patch.action.creates_target or patch.target.package != "vllm":
             return CarryResult(patch, "widened", "unchanged upstream")
@@ -127,7 +127,7 @@ class Carrier:
                 raise NeedsAPerson(obstacles[0].with_help)
             target = self._target_now(patch, obstacles, baseline)
             if patch.edits:
-                for variant, done in carrying_edits.variants_of(patch, target, self.release, baseline):
+                for variant, done in edits.variants_of(patch, target, self.release, baseline):
                     yield CarryResult(patch, "variant", done, variant=variant)
                 raise NeedsAPerson(obstacles[0].with_help)
             change = upstream_change(patch, target, self.release, baseline)

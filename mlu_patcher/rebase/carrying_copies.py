@@ -13,23 +13,23 @@ from mlu_patcher.analysis.names.symbols import Symbol, shape_of
 from mlu_patcher.analysis.release import Release, as_written
 from mlu_patcher.check.attribution import Attribution
 from mlu_patcher.check.findings import PatchResult
+from mlu_patcher.check.fixes.merge_checks.name_clashes import Namesakes
 from mlu_patcher.check.patches.checker import Checker
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.merge.planning import MergeConflict
+from mlu_patcher.merge.texts import merge
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import flush_left, global_names, shift, snake_case
 from mlu_patcher.pycode.imports import Imports
 from mlu_patcher.pycode.text import indent_of
 from mlu_patcher.rebase.carrying_together import Group
-from mlu_patcher.rebase.conflict_text import conflicts
 from mlu_patcher.rebase.heirs import require_same_self
-from mlu_patcher.rebase.merging import merge
-from mlu_patcher.rebase.namesakes import Namesakes
+from mlu_patcher.rebase.markers import conflicts
 from mlu_patcher.rebase.porting import Porter
 from mlu_patcher.rebase.pruning import only_what_is_needed
-from mlu_patcher.rebase.verdicts import CarryResult, NeedsAPerson, Obsolete
+from mlu_patcher.rebase.result import CarryResult, NeedsAPerson, Obsolete
 from mlu_patcher.writing.changes import Changes
 
 

@@ -10,7 +10,7 @@ from mlu_patcher.check import guarded_code
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.pycode import syntax
-from mlu_patcher.rebase.moves import broken_names
+from mlu_patcher.rebase.moved_names import broken_names
 from mlu_patcher.rebase.renames import heirs_of
 
 _TAKE_A_NAME = ("getattr", "setattr", "hasattr", "delattr")

@@ -3,7 +3,7 @@
 import re
 
 from mlu_patcher.analysis import drift
-from mlu_patcher.rebase.verdicts import NeedsAPerson
+from mlu_patcher.rebase.result import NeedsAPerson
 
 _SELF = re.compile(r"(?<![\w.])self\b(?:\.(\w+))?")
 

@@ -12,9 +12,9 @@ from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.manifest.reader import read_manifest
 from mlu_patcher.manifest.versions import admits, parse_guard, require_version
-from mlu_patcher.rebase import guard_edits
+from mlu_patcher.rebase import guards
+from mlu_patcher.rebase.result import CarryResult
 from mlu_patcher.rebase.variants import ending, require_baseline
-from mlu_patcher.rebase.verdicts import CarryResult
 from mlu_patcher.source.releases import Release as ReleaseSource
 from mlu_patcher.writing.changes import Changes
 from mlu_patcher.writing.yaml_text import ManifestText
@@ -72,8 +72,8 @@ class ManifestUpgrade:
         guard, moving = patches[0].file_guards.vllm, [patch in self._moved for patch in patches]
         keys = {}
         if guard and any(moving):
-            new_guard = _from(guard, self._release) if all(moving) else guard_edits.widened(guard, self._release)
-            if guard_edits.clauses_of(new_guard) != guard_edits.clauses_of(guard):
+            new_guard = _from(guard, self._release) if all(moving) else guards.widened(guard, self._release)
+            if guards.clauses_of(new_guard) != guards.clauses_of(guard):
                 keys["vllm"] = new_guard
         if has_baseline and any(moving):
             keys["based_on"] = self._based_on
@@ -88,7 +88,7 @@ class ManifestUpgrade:
             keys["watch"] = list(map(str, new.watch))
         if (new.using, new.replacement) != (patch.using, patch.replacement):
             keys |= {key: value for key, value in supply_of(new).items() if key != "edits"}
-        if guard and guard_edits.clauses_of(_from(guard, self._release)) != guard_edits.clauses_of(guard):
+        if guard and guards.clauses_of(_from(guard, self._release)) != guards.clauses_of(guard):
             keys["vllm"] = _from(guard, self._release)
         # Others may name it by its old target. An id that two patches wrote out would make them variants.
         if new.target != patch.target and patch.full_id not in self._shared_ids:
@@ -116,15 +116,15 @@ def _keys_that_hold(patch: Patch, outcome: CarryResult | None, version: Version,
     is_obsolete = outcome is not None and outcome.verdict == "obsolete"
     keys: dict[str, object] = {"ignore": ending(patch)} if is_obsolete else {}
     if is_obsolete and patch.admits(version):
-        keys["vllm"] = ",".join(guard_edits.clauses_of(own, f"<{version.base_version}"))
+        keys["vllm"] = ",".join(guards.clauses_of(own, f"<{version.base_version}"))
     elif widens and not patch.admits(version) and (not own or admits(parse_guard(own), version)):
-        keys["vllm"] = ",".join(guard_edits.clauses_of(patch.file_guards.vllm, own))
+        keys["vllm"] = ",".join(guards.clauses_of(patch.file_guards.vllm, own))
     return keys
 
 
 def _from(guard: str, release: Version) -> str:
     """The guard that starts at this release. It ends where it did, if that is later."""
-    clauses = guard_edits.clauses_of(guard_edits.widened(guard, release))
+    clauses = guards.clauses_of(guards.widened(guard, release))
     if f"<={release}" in clauses or f"=={release}" in clauses:
         return f"=={release}"
     return ",".join([f">={release}", *(clause for clause in clauses if clause[0] != ">")])

@@ -1,17 +1,20 @@
 """Writing the copies that did not merge with conflict markers, as git does."""
 
+import io
 import re
-from collections import Counter, defaultdict
+import tempfile
+from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.scanner import scan
+from mlu_patcher.errors import PatchError
 from mlu_patcher.pycode.editor import flush_left, shift, with_step_of
 from mlu_patcher.pycode.text import indent_of
-from mlu_patcher.rebase.conflict_text import with_markers
-from mlu_patcher.rebase.outcome import RebaseResult, Unmerged
+from mlu_patcher.rebase.result import RebaseResult, Unmerged
+from mlu_patcher.source.fetch.git import run_git
 
 _NAME_IN_A_HEADING = re.compile(r"^((?:async\s+)?(?:def|class)\s+)\w+", re.MULTILINE)
 
@@ -148,3 +151,36 @@ def _in_place_of(ours: _Part, original: str) -> str:
     flush, own = (flush_left(text.removesuffix("\n").split("\n")) for text in (original, ours.text))
     renamed = _NAME_IN_A_HEADING.sub(rf"\g<1>{ours.name}", flush, count=1)
     return shift(with_step_of(own, renamed), "", indent_of(ours.text))
+
+
+def conflicts(base: str, ours: str, theirs: str) -> str:
+    """The parts that do not merge, between git's markers."""
+    return "".join(re.findall(r"^<{7} .*?^>{7} [^\n]*\n", _merge_file(base, ours, theirs)[0], re.DOTALL | re.MULTILINE))
+
+
+def with_markers(base: str, ours: str, theirs: str) -> str:
+    """As git would write it. What git would merge, though it is not safe to, is one conflict with all its changes."""
+    text, conflicted = _merge_file(base, ours, theirs)
+    if conflicted or text == ours:
+        return text
+    mine, merged = (deque(io.StringIO(one)) for one in (ours, text))
+    before = after = ""
+    while mine and merged and mine[0] == merged[0]:
+        before += mine.popleft()
+        merged.popleft()
+    while mine and merged and mine[-1] == merged[-1]:
+        after = mine.pop() + after
+        merged.pop()
+    return "".join([before, "<<<<<<< yours\n", *mine, "=======\n", *merged, ">>>>>>> upstream\n", after])
+
+
+def _merge_file(base: str, ours: str, theirs: str) -> tuple[str, int]:
+    """The merged text, and the number of conflicts in it."""
+    with tempfile.TemporaryDirectory() as folder:
+        files = [Path(folder, name) for name in ("yours", "base", "upstream")]
+        for file, text in zip(files, (ours, base, theirs), strict=True):
+            file.write_bytes(text.encode())
+        merged = run_git("-C", folder, "merge-file", "--stdout", *(file.name for file in files))
+    if merged.returncode not in range(128):
+        raise PatchError(f"git merge-file failed: {merged.stderr.decode(errors='replace').strip()}")
+    return merged.stdout.decode(), merged.returncode

@@ -11,7 +11,7 @@ from mlu_patcher.analysis.reach import Replacement
 from mlu_patcher.analysis.release import Baselines, Release
 from mlu_patcher.analysis.upgrade import Upgrade, Upgrades
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.rebase.outcome import Mend, RebaseResult, Unmerged
+from mlu_patcher.rebase.result import Mend, RebaseResult, Unmerged
 from mlu_patcher.writing.changes import Changes
 
 

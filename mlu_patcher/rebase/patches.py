@@ -15,9 +15,9 @@ from mlu_patcher.manifest.codes import SKIPPING
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.relations import Relations
-from mlu_patcher.rebase import carrying_edits
+from mlu_patcher.rebase import edits
+from mlu_patcher.rebase.result import CarryResult, NeedsAPerson, Obsolete
 from mlu_patcher.rebase.trials import Trials
-from mlu_patcher.rebase.verdicts import CarryResult, NeedsAPerson, Obsolete
 
 
 def unguarded(patch: Patch) -> Patch:
@@ -110,7 +110,7 @@ def _attempts_of_edits(patch: Patch, release: Release, baseline: Release) -> Ite
     yield _Form(patch, is_on_trial=True)
     try:
         target = _moved(patch.target, release, baseline)
-        for variant, _ in carrying_edits.variants_of(patch, target, release, baseline):
+        for variant, _ in edits.variants_of(patch, target, release, baseline):
             yield _Form(variant, is_on_trial=True)
     except Obsolete:
         yield _Form(patch, is_obsolete=True)

@@ -16,9 +16,9 @@ from mlu_patcher.manifest.plan import source_mismatch
 from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.manifest.reader import read_manifest
 from mlu_patcher.manifest.versions import admits, parse_guard, parse_version, require_version
-from mlu_patcher.rebase import guard_edits
 from mlu_patcher.rebase.carrying import Carrier
-from mlu_patcher.rebase.verdicts import CarryResult
+from mlu_patcher.rebase.guards import clauses_of, split, widened
+from mlu_patcher.rebase.result import CarryResult
 from mlu_patcher.source.releases import Release as ReleaseSource
 from mlu_patcher.writing.changes import Changes
 from mlu_patcher.writing.yaml_text import ManifestText
@@ -118,7 +118,7 @@ class _ManifestRewrite:
         text = ManifestText(changes.read(self.path), self.path)
         moves_any = any(outcome.verdict in ("widened", "variant") for outcome in mine)
         widens_file = bool(moves_any and self.file_guard and not admits(parse_guard(self.file_guard), self.version))
-        file_guard = guard_edits.widened(self.file_guard, self.release) if self.file_guard and widens_file else None
+        file_guard = widened(self.file_guard, self.release) if self.file_guard and widens_file else None
         keys: dict[int, Entry] = {}
         variants: dict[int, Entry] = {}
         intended: list[Patch] = []
@@ -155,7 +155,7 @@ class _ManifestRewrite:
         edited = replace(patch, file_guards=file_guards)
         if outcome.verdict == "obsolete" and "unported" not in patch.ignore:
             keys["ignore"], edited = ending(patch), replace(edited, ignore=frozenset(ending(patch)))
-        if guards.of_patch and guard_edits.clauses_of(guards.of_patch) != guard_edits.clauses_of(patch.own_guards.vllm):
+        if guards.of_patch and clauses_of(guards.of_patch) != clauses_of(patch.own_guards.vllm):
             keys["vllm"] = guards.of_patch
             edited = replace(edited, own_guards=patch.own_guards._replace(vllm=guards.of_patch))
         if variant:
@@ -172,13 +172,13 @@ class _ManifestRewrite:
         own, applies = patch.own_guards.vllm, patch.admits(self.version)
         only_this_release = f"=={self.release}"
         if outcome.verdict == "widened":
-            widened = guard_edits.widened(own, self.release) if own else own
-            return _NewGuards(widened, only_this_release, patch_applies=True)
+            wider = widened(own, self.release) if own else own
+            return _NewGuards(wider, only_this_release, patch_applies=True)
         if applies and outcome.verdict in ("variant", "obsolete"):
             old_side, new_side = self._split(patch)
             return _NewGuards(old_side, new_side, patch_applies=False)
         if widens_file and (not own or admits(parse_guard(own), self.version)):
-            own = ",".join(guard_edits.clauses_of(self.file_guard, own))  # It keeps the limit that the file gave it.
+            own = ",".join(clauses_of(self.file_guard, own))  # It keeps the limit that the file gave it.
         return _NewGuards(own, only_this_release, patch_applies=applies)
 
     def _split(self, patch: Patch) -> tuple[str, str]:
@@ -188,7 +188,7 @@ class _ManifestRewrite:
         if base is None or base.public == self.version.public:
             raise PatchError(f"{patch.location}: no guard can tell vLLM {self.version} from `{patch.based_on}`")
         boundary = Version(self.version.public) if base.base_version == self.version.base_version else self.release
-        return guard_edits.split(patch.own_guards.vllm, boundary, upward=base < self.version)
+        return split(patch.own_guards.vllm, boundary, upward=base < self.version)
 
 
 def _variant_ids(patches: Sequence[Patch]) -> dict[Patch, str]:
@@ -206,7 +206,7 @@ def _meaning(patch: Patch) -> dict[str, object]:
     meaning = {one.name: getattr(patch, one.name) for one in fields(patch) if "location" not in one.name}
     meaning["edits"] = [edit.meaning for edit in patch.edits]
     meaning["value"] = repr(patch.value)  # To `==`, 1 is True and NaN is not itself.
-    meaning["own_guards"] = patch.own_guards._replace(vllm=",".join(guard_edits.clauses_of(patch.own_guards.vllm)))
+    meaning["own_guards"] = patch.own_guards._replace(vllm=",".join(clauses_of(patch.own_guards.vllm)))
     return meaning
 
 

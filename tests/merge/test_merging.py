@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from mlu_patcher.merge.merger import Merger
 from mlu_patcher.merge.planning import MergeConflict
-from mlu_patcher.merge.reversal import is_merged_already
 from mlu_patcher.merge.statements import Side
+from mlu_patcher.merge.texts import is_merged_already
 
 
 def merged(base, ours, theirs):

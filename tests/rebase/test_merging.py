@@ -3,7 +3,7 @@
 import pytest
 
 from mlu_patcher.merge.planning import MergeConflict
-from mlu_patcher.rebase.merging import merge
+from mlu_patcher.merge.texts import merge
 from tests.merge.test_merging import function
 
 # Upstream as it was, the copy, upstream as it is, and words from the reason.

@@ -4,7 +4,7 @@ import pytest
 import yaml
 from packaging.version import Version
 
-from mlu_patcher.rebase.guard_edits import widened
+from mlu_patcher.rebase.guards import widened
 from mlu_patcher.writing.yaml_text import ManifestText
 
 OLD = """

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from mlu_patcher.analysis.code import statement_of, without_prose
 from mlu_patcher.analysis.copies import Stale
 from mlu_patcher.analysis.members import attributes_in
+from mlu_patcher.check.fixes.merge_checks import Draft
+from mlu_patcher.check.fixes.merge_checks.callers import needs_the_new_signature
 from mlu_patcher.pycode import syntax
-from mlu_patcher.rebase.callers import needs_the_new_signature
-from mlu_patcher.rebase.needs import Draft
 
 _TELLING_NAME = re.compile(r"\.(_?[a-z]+_\w+)|(?<![\w.])(?<!def )(_?[a-z]+_\w+)\(")
 _MEMBER_OF_AN_ATTRIBUTE = re.compile(r"\bself\.(\w+)\.(\w+)")

@@ -4,31 +4,21 @@ import ast
 import warnings
 from collections import Counter
 from functools import cache
-from typing import NamedTuple
 
-from mlu_patcher.analysis.copies import Copy, Stale
+from mlu_patcher.analysis.copies import Copy
 from mlu_patcher.analysis.copying import HomeModule
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.import_edits import Binding, is_needed_elsewhere
 from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.analysis.upgrade import Upgrade
+from mlu_patcher.check.fixes.merge_checks import Draft
+from mlu_patcher.check.fixes.merge_checks.name_clashes import Namesakes
 from mlu_patcher.merge.planning import MergeConflict
+from mlu_patcher.merge.texts import require_same_variables
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import global_names, is_builtin
-from mlu_patcher.rebase.merging import require_same_variables
-from mlu_patcher.rebase.namesakes import Namesakes
 
 _home_module = cache(HomeModule)
-
-
-class Draft(NamedTuple):
-    """One merge. Each text is a whole function, class or file, with no margin."""
-
-    stale: Stale
-    before: str
-    after: str
-    base: str
-    theirs: str
 
 
 class Needs:

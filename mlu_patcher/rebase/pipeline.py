@@ -21,14 +21,12 @@ from mlu_patcher.manifest.versions import require_version
 from mlu_patcher.rebase import doubts, patches
 from mlu_patcher.rebase.copies import merge_copies
 from mlu_patcher.rebase.manifests import ManifestUpgrade
-from mlu_patcher.rebase.moves import follow_moves
-from mlu_patcher.rebase.outcome import Mend, RebaseResult, Unmerged, passed_over
-from mlu_patcher.rebase.own_calls import OwnCalls
+from mlu_patcher.rebase.moved_names import follow_moves
 from mlu_patcher.rebase.package import Package
-from mlu_patcher.rebase.passing_on import PassingOn
+from mlu_patcher.rebase.parameters import OwnCalls, PassingOn
 from mlu_patcher.rebase.renames import follow_renames
+from mlu_patcher.rebase.result import CarryResult, Mend, RebaseResult, Unmerged, passed_over
 from mlu_patcher.rebase.variants import to_carry
-from mlu_patcher.rebase.verdicts import CarryResult
 from mlu_patcher.source.releases import Release as ReleaseSource
 from mlu_patcher.writing.changes import Changes
 

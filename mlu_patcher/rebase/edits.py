@@ -15,13 +15,13 @@ from mlu_patcher.edits.engine import ModuleEditor
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Edit, Patch
 from mlu_patcher.merge.planning import MergeConflict
+from mlu_patcher.merge.texts import merge
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import flush_left
 from mlu_patcher.pycode.shapes import Shapes
 from mlu_patcher.pycode.text import Source
 from mlu_patcher.rebase.heirs import require_same_self
-from mlu_patcher.rebase.merging import merge
-from mlu_patcher.rebase.verdicts import Obsolete
+from mlu_patcher.rebase.result import Obsolete
 
 
 def variants_of(patch: Patch, target: Target, release: Release, baseline: Release) -> Iterator[tuple[Patch, str]]:

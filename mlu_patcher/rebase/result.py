@@ -1,14 +1,39 @@
-"""What an upgrade has done, and what it leaves to a person."""
+"""What `rebase` has done, and what it leaves to a person."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from mlu_patcher.check.findings import Finding
-from mlu_patcher.rebase.verdicts import CarryResult
+from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.writing.changes import Changes
 
+Verdict = Literal["current", "widened", "variant", "moved", "obsolete", "manual"]
 Kind = Literal["name", "copy", "signature"]
+
+
+@dataclass(frozen=True)
+class CarryResult:
+    """What became of one patch. `variant` is the new patch that takes its place on the new release."""
+
+    patch: Patch
+    verdict: Verdict
+    detail: str
+    diff: str | None = None
+    variant: Patch | None = None
+    conflict: str = ""  # The lines that did not merge, between git's markers.
+
+
+class NeedsAPerson(Exception):
+    """The patch cannot be carried by machine."""
+
+    def __init__(self, reason: str, conflict: str = "") -> None:
+        super().__init__(reason)
+        self.conflict = conflict
+
+
+class Obsolete(Exception):
+    """Upstream now does what the patch did."""
 
 
 class Mend(NamedTuple):

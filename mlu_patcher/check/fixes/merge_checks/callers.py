@@ -4,8 +4,8 @@ import ast
 import re
 from collections.abc import Iterator
 from functools import cache
-from itertools import chain
 
+from mlu_patcher.analysis.code import statement_of
 from mlu_patcher.analysis.copies import Stale
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
@@ -13,13 +13,11 @@ from mlu_patcher.analysis.members import attributes_in, declarer_of, vllm_member
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.analysis.upgrade import Upgrade
+from mlu_patcher.check.fixes.merge_checks import Draft
+from mlu_patcher.check.fixes.merge_checks.name_clashes import ClassesOfCopy, other_meanings
 from mlu_patcher.check.rules.attribute_missing import constructors
 from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.pycode import syntax
-from mlu_patcher.rebase.callers import takes_the_same_calls, unsuited_calls
-from mlu_patcher.rebase.halves import missing_halves
-from mlu_patcher.rebase.needs import Draft
-from mlu_patcher.rebase.other_class import ClassesOfCopy, other_meanings
 
 
 class Neighbours:
@@ -30,24 +28,15 @@ class Neighbours:
             assert finding.location is not None
             self._unset.add((finding.location.file, syntax.last_name(finding.name)))
 
-    def first_misfit(self, drafts: list[Draft], stales: list[Stale]) -> tuple[Draft, str] | None:
-        """Of one file's merges, one that cannot be made with the others, and why. `stales` are all of the file's."""
-        gained = {name for draft in drafts for name in _from_the_start(draft)}
-        merged = [draft.stale for draft in drafts]
-        unmerged = [stale for stale in stales if not any(stale is other for other in merged)]
-        for draft in (draft for draft in drafts if draft.before != draft.after):
-            reasons = chain(
-                self._lacking(draft, gained),
-                self._other_meanings(draft),
-                self._lost(draft, drafts, gained),
-                self._callers(draft, drafts),
-                self._switched(draft),
-                _not_passed_on(draft),
-                missing_halves(draft, drafts, unmerged),
-            )
-            if reason := next(reasons, None):
-                return draft, reason
-        return None
+    def problems(self, draft: Draft, drafts: list[Draft]) -> Iterator[str]:
+        """Why one of a file's merges cannot be made along with the others."""
+        gained = {name for other in drafts for name in _from_the_start(other)}
+        yield from self._lacking(draft, gained)
+        yield from self._other_meanings(draft)
+        yield from self._lost(draft, drafts, gained)
+        yield from self._callers(draft, drafts)
+        yield from self._switched(draft)
+        yield from _not_passed_on(draft)
 
     def _lacking(self, draft: Draft, gained: set[str]) -> Iterator[str]:
         owner, upstream = self._owners(draft)
@@ -187,3 +176,75 @@ def _flags(text: str) -> set[str]:
 def _members(text: str) -> set[str]:
     classes = [node for node in syntax.parse(text).body if isinstance(node, ast.ClassDef)]
     return {name for cls in classes for name in syntax.bound_names(cls.body)}
+
+
+def takes_the_same_calls(draft: Draft) -> bool:
+    """It has only gained optional parameters at the end, and returns as many values as it did."""
+    old, new = _functions(draft)
+    before, after = syntax.signature_of(old.args), syntax.signature_of(new.args)
+    keeps_its_parameters = after[: len(before)] == before and all(one.optional for one in after[len(before) :])
+    return keeps_its_parameters and _returned_counts(old) == _returned_counts(new)
+
+
+def unsuited_calls(name: str, draft: Draft, file: PythonFile) -> Iterator[int]:
+    """The lines of the file's calls of this name that would fail or mean something else."""
+    if name not in file.text:
+        return
+    if file.facts.problem:  # Nothing is known of its calls.
+        yield 1
+        return
+    old, new = _functions(draft)
+    for node in ast.walk(syntax.parse_shared(file.text)):
+        if isinstance(node, ast.Call) and _callee(node) == name and not _suits_both(node, old, new):
+            yield node.lineno
+
+
+def needs_the_new_signature(draft: Draft, callee: Stale) -> bool:
+    """Whether the merge makes a call that suits a function as upstream now has it, and not the plugin's copy of it."""
+    block = callee.copy.block
+    if block is None or block.kind != "function":
+        return False
+    name = block.path[-1]
+    had = {ast.dump(call) for call in _calls_of(name, draft.before)}
+    calls = [call for call in _calls_of(name, draft.after) if ast.dump(call) not in had]
+    if not calls:
+        return False
+    new, old, own = map(statement_of, (callee.new.lines, callee.old.lines, callee.copy.file.code_of(block)))
+    if not (isinstance(new, syntax.Function) and isinstance(old, syntax.Function) and isinstance(own, syntax.Function)):
+        return False
+    return any(not _suits_both(call, new, old) and not _suits_both(call, new, own) for call in calls)
+
+
+def _calls_of(name: str, text: str) -> list[ast.Call]:
+    """But for those on `super()`, which the resolver follows."""
+    calls = [node for node in ast.walk(syntax.parse(text)) if isinstance(node, ast.Call)] if name in text else []
+    return [call for call in calls if _callee(call) == name and not ast.unparse(call.func).startswith("super()")]
+
+
+def _suits_both(call: ast.Call, old: syntax.Function, new: syntax.Function) -> bool:
+    keywords = {keyword.arg for keyword in call.keywords}
+    is_spelled_out = None not in keywords and not any(isinstance(one, ast.Starred) for one in call.args)
+    if not is_spelled_out or _returned_counts(old) != _returned_counts(new):
+        return False
+    before, after = syntax.signature_of(old.args), syntax.signature_of(new.args)
+    by_position = len(call.args) + sum(one.name in ("self", "cls") for one in before[:1])
+    lost = {one.name for one in before} - {one.name for one in after}
+    newly_required = [one for one in after if not one.optional and one not in before and one.name not in keywords]
+    return before[:by_position] == after[:by_position] and not lost & keywords and not newly_required
+
+
+def _callee(call: ast.Call) -> str:
+    """A Triton kernel is called as `name[grid](...)`."""
+    function = call.func.value if isinstance(call.func, ast.Subscript) else call.func
+    return function.attr if isinstance(function, ast.Attribute) else getattr(function, "id", "")
+
+
+def _functions(draft: Draft) -> tuple[syntax.Function, syntax.Function]:
+    old, new = (syntax.parse(text).body[0] for text in (draft.before, draft.after))
+    assert isinstance(old, syntax.Function) and isinstance(new, syntax.Function)
+    return old, new
+
+
+def _returned_counts(function: syntax.Function) -> set[int]:
+    returned = [node.value for node in syntax.walk_scope(function.body) if isinstance(node, ast.Return)]
+    return {len(value.elts) for value in returned if isinstance(value, ast.Tuple)}

@@ -1,11 +1,11 @@
-"""The three-way merge for variants, and what any merged function must keep true of its variables."""
+"""Merging whole texts, and telling whether a copy has upstream's change already."""
 
 import ast
 from collections import Counter
 
 from mlu_patcher.merge.merger import Merger
 from mlu_patcher.merge.planning import MergeConflict
-from mlu_patcher.merge.statements import Side, Statement
+from mlu_patcher.merge.statements import Side, Statement, standing_alone
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import global_names
 
@@ -47,3 +47,21 @@ class _Variables:
         self.mentions = Counter(node.id for node in names)
         self.assignments = Counter(node.id for node in names if isinstance(node.ctx, ast.Store))
         self.assignments.update(node.arg for node in nodes if isinstance(node, ast.arg))
+
+
+def is_merged_already(base: str, ours: str, theirs: str) -> bool:
+    """Of three functions: whether taking the change out of the copy, and merging it again, gives the copy back."""
+    try:
+        old, mine, new = map(standing_alone, (base, ours, theirs))
+        without = _merged_function(new, mine, old)
+        return without.key != mine.key and _merged_function(old, without, new).key == mine.key
+    except (MergeConflict, *syntax.UNPARSABLE):
+        return False
+
+
+def _merged_function(base: Statement, ours: Statement, theirs: Statement) -> Statement:
+    merger = Merger(base, ours, theirs)
+    merger.function()
+    if merger.moot:
+        raise MergeConflict("the copy lacks a part that has changed")
+    return standing_alone(ours.source.spliced(merger.splices)[ours.source.start_of_line(ours.start) :])

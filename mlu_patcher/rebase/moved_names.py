@@ -17,7 +17,7 @@ from mlu_patcher.check.rules import import_missing, no_effect
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.pycode.editor import Editor, global_names
 from mlu_patcher.pycode.imports import Origin
-from mlu_patcher.rebase.outcome import Mend
+from mlu_patcher.rebase.result import Mend
 from mlu_patcher.writing.changes import Changes
 
 

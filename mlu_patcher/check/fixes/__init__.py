@@ -1,0 +1,1 @@
+"""The fixes that are large, or that several rules share. Only `rebase` imports them."""
