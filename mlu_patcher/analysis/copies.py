@@ -26,7 +26,7 @@ _ALIKE_BY_NAME = 0.5  # Enough for one that has kept its name.
 _ALIKE_TO_TARGET = 0.4  # Enough for a replacement, whose manifest says what it stands for.
 _SMALLEST = 20  # Pairs of words. Anything smaller looks like too much else.
 _TELLING_LINE = 24  # Bytes. A shorter line could be anywhere.
-_MOST_HOMES = 12  # A line or a name that more files have says nothing of where it is from.
+_MOST_FILES = 12  # A line or a name that more files have says nothing of where it is from.
 _GENERATED = "_version.py"  # The same tool writes the plugin's.
 _FILES_TRIED = 3
 _LEAST_SHARE = 1 / 6  # Of a copy's lines that are as they were.
@@ -77,13 +77,13 @@ class _Search:
     def __init__(self, release: ReleaseSearch, files: Sequence[PythonFile]) -> None:
         self.release = release
         self._holders = cache(self._find_holders)
-        self._namesakes = cache(self._find_namesakes)
+        self._same_name = cache(self._find_same_name)
         self._lines = {file: list(map(_if_telling, file.lines)) for file in files}
         wanted = {line for lines in self._lines.values() for line in lines if line}
-        self.homes: dict[bytes, list[str]] = defaultdict(list)
+        self.files_by_line: dict[bytes, list[str]] = defaultdict(list)
         for path in filter(_GENERATED.__ne__, release.tree.paths) if wanted else ():
             for line in wanted.intersection(map(bytes.strip, release.tree.read(path).split(b"\n"))):
-                self.homes[line].append(path)
+                self.files_by_line[line].append(path)
 
     def rows_for(self, file: PythonFile) -> Iterator[tuple[int | None, str, tuple[str, ...]]]:
         """The position of each block that is a copy, with its original. A copy's parts are known by name."""
@@ -95,7 +95,7 @@ class _Search:
             if file.is_setter_or_deleter(block):  # It counts as a part of its class.
                 continue
             holder = originals.get(tuple(block.path[:-1]))
-            original = (holder and self._namesake_in(holder, block)) or self._of_block(file, block)
+            original = (holder and self._same_name_in(holder, block)) or self._of_block(file, block)
             around = [originals.get(tuple(block.path[:depth])) for depth in range(1, len(block.path))]
             if original and original not in around:  # A large inner class looks much like the one that holds it.
                 originals[tuple(block.path)] = original
@@ -111,7 +111,7 @@ class _Search:
                     return Target(module_name(path), ())
         return None
 
-    def _namesake_in(self, holder: Target, block: Block) -> Target | None:
+    def _same_name_in(self, holder: Target, block: Block) -> Target | None:
         path = (*holder.path, block.path[-1])
         is_there = path in self.release.blocks(self.release.resolver.file_of(holder.module) or "")
         if not is_there and len(path) > (1 if block.kind == "class" else 2):  # The skimmed blocks lack inner classes.
@@ -130,11 +130,11 @@ class _Search:
             is_same_kind = their_text.startswith("\nclass ") == (block.kind == "class")
             if not is_same_kind or not len(text) / 3 < len(their_text) < len(text) * 3:
                 continue
-            ours, is_namesake = code.profile(text), their_path[-1] == block.path[-1]
+            ours, has_same_name = code.profile(text), their_path[-1] == block.path[-1]
             likeness = code.likeness(ours, code.profile(their_text)) if ours.total() >= _SMALLEST else 0
-            if likeness >= (_ALIKE_BY_NAME if is_namesake else _ALIKE):
+            if likeness >= (_ALIKE_BY_NAME if has_same_name else _ALIKE):
                 # vLLM's models are near copies of each other, so names settle a close race.
-                hints = [is_namesake, their_path[0] in heading, path.rpartition("/")[2] == file.path.name]
+                hints = [has_same_name, their_path[0] in heading, path.rpartition("/")[2] == file.path.name]
                 candidates.append(_Candidate(likeness + 0.05 * sum(hints), Target(module_name(path), their_path)))
         return max(candidates, key=lambda one: one.score).original if candidates else None
 
@@ -148,15 +148,15 @@ class _Search:
         return [place for place, count in shared.most_common(2 * _FILES_TRIED) if count >= least]
 
     def _by_name(self, block: Block, heading: list[str], lines: set[bytes]) -> list[_Place]:
-        by_class = self._namesakes(block.path[-1]) if block.last_line > block.line + 1 else {}
-        is_common = sum(map(len, by_class.values())) > _MOST_HOMES  # Then its class's heading may still tell which.
-        namesakes = [place for cls in (heading if is_common else by_class) for place in by_class.get(cls, ())]
+        by_class = self._same_name(block.path[-1]) if block.last_line > block.line + 1 else {}
+        is_common = sum(map(len, by_class.values())) > _MOST_FILES  # Then its class's heading may still tell which.
+        same_name = [place for cls in (heading if is_common else by_class) for place in by_class.get(cls, ())]
         if len(lines) <= _FEW_LINES:
-            return namesakes
-        files = {path for line in lines for path in self.homes.get(line, ())}
-        return [(path, name) for path, name in namesakes if path in files]
+            return same_name
+        files = {path for line in lines for path in self.files_by_line.get(line, ())}
+        return [(path, name) for path, name in same_name if path in files]
 
-    def _find_namesakes(self, name: str) -> dict[str, list[_Place]]:
+    def _find_same_name(self, name: str) -> dict[str, list[_Place]]:
         """The file and path of each, by the name of its class."""
         found: dict[str, list[_Place]] = {}
         for file, path in self.release.catalog.files_defining(name):
@@ -167,14 +167,14 @@ class _Search:
         """For each line of a file that the plugin has too, the definitions that it is in."""
         holders = defaultdict(list)
         for holder, text in self.release.blocks(path).items():
-            for line in self.homes.keys() & map(bytes.strip, text.encode().split(b"\n")):
+            for line in self.files_by_line.keys() & map(bytes.strip, text.encode().split(b"\n")):
                 holders[line].append(holder)
         return holders
 
     def _files_sharing(self, lines: set[bytes]) -> list[tuple[str, int]]:
         """With the number of lines, most first."""
-        homes = (self.homes.get(line, []) for line in sorted(lines))
-        return Counter(path for paths in homes if len(paths) <= _MOST_HOMES for path in paths).most_common()
+        holders = (self.files_by_line.get(line, []) for line in sorted(lines))
+        return Counter(path for paths in holders if len(paths) <= _MOST_FILES for path in paths).most_common()
 
 
 def _if_telling(line: str) -> bytes:

@@ -25,7 +25,7 @@ KIND_DECORATORS = {
     "field_validator",
     "model_validator",
 }
-_UPSTREAM = "upstream"  # The name under which a copy imports its home module.
+_UPSTREAM = "upstream"  # The name under which a copy imports the module that it comes from.
 _F_STRING_FIELD = re.compile(r"\{[^{}]*")
 
 
@@ -50,11 +50,11 @@ def copy_function(
     for decorator, last_name in zip(function.decorator_list, decorator_names(function), strict=True):
         if last_name in KIND_DECORATORS and not keeps_kind:
             editor.splice(*editor.line_span(decorator), "")
-    home = HomeModule(resolver, symbol.module)
+    source = HomeModule(resolver, symbol.module)
     if len(symbol.path) > 1 and not stays_in_class:
         _detach_from_class(editor, function, symbol, resolver)
-    code = _share_variables(editor.result(), home)
-    return FunctionCopy(code, home.imports_for(global_names(code) - {name}), home.licence)
+    code = _share_variables(editor.result(), source)
+    return FunctionCopy(code, source.imports_for(global_names(code) - {name}), source.licence)
 
 
 class HomeModule:
@@ -153,10 +153,10 @@ def _with_first_parameter(function: syntax.Function | ast.Lambda, outer: str = "
             queue.extend(ast.iter_child_nodes(node))
 
 
-def _share_variables(code: str, home: HomeModule) -> str:
-    """Read and write the home module's changing variables there, not in a private copy."""
+def _share_variables(code: str, source: HomeModule) -> str:
+    """Read and write the source module's changing variables there, not in a private copy."""
     editor = Editor(code)
-    shared = home.variables & global_names(code)
+    shared = source.variables & global_names(code)
     editor.remove(node for node in ast.walk(editor.tree) if isinstance(node, ast.Global))
     if not shared:
         return editor.result()

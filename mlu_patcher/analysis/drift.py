@@ -98,7 +98,7 @@ def _delegated_to(new: TargetSource, old: TargetSource) -> Iterator[Move]:
 
 
 def new_name_of(name: str, old_lines: list[str], new_lines: list[str]) -> str | None:
-    """For a parameter or member: the new word that stands in all of its places, between the same neighbours."""
+    """For a parameter or member: the new word that stands in all of its places, between the same words."""
     old, new = code.words_of(old_lines), code.words_of(new_lines)
     if name in new or name not in old:
         return None

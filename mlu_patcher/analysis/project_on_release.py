@@ -82,7 +82,7 @@ class ProjectOnRelease:
 
         return set(remember(("set from outside", tree.identity), scan))
 
-    def home_of(self, imported: Import) -> Target | None:
+    def moved_to(self, imported: Import) -> Target | None:
         """Where to go on, for an import that fails here."""
         wanted = Target(imported.module, imported.path)
         is_gone = is_vllm(wanted.module) and self.release.target(wanted).state == "missing"
@@ -92,8 +92,8 @@ class ProjectOnRelease:
         """A name in vLLM, wherever it is now."""
         answer = self.resolver.resolve(wanted.module, wanted.path)
         if answer.state == "missing" and self._follows_moves and wanted.package == "vllm":
-            for home in self.likely_moves(Target(wanted.module, wanted.path[:1]))[:1]:
-                return self.resolver.resolve(home.module, (*home.path, *wanted.path[1:]))
+            for moved in self.likely_moves(Target(wanted.module, wanted.path[:1]))[:1]:
+                return self.resolver.resolve(moved.module, (*moved.path, *wanted.path[1:]))
         return answer
 
     def named_by(self, text: str, *, whole: bool = True) -> Target | None:
@@ -155,13 +155,13 @@ class ProjectOnRelease:
         return self.follow(hop.wanted) if hop.answer.state == "missing" and hop.owner.kind == "module" else hop.answer
 
     def _splices(self, file: PythonFile) -> list[rewriting.Rewrite]:
-        """The changes that make a file read as it will run here, once its imports are mended."""
+        """The changes that make a file read as it will run here, once its imports are fixed."""
         tests = [region for region in file.facts.regions if region.kind in ("if", "unless")]
         settled = rewriting.settled_tests((region.about, self.conditions.truth(file, region)) for region in tests)
         failing = self.conditions.failing_imports(file)
         others = [one for one in file.facts.imports if one.statement not in failing]
         raising = rewriting.raising([*failing, *self.conditions.idle_handlers(file)])
-        return [*settled, *raising, *rewriting.moved_imports(others, self.home_of)]
+        return [*settled, *raising, *rewriting.moved_imports(others, self.moved_to)]
 
     def _plain_outline(self, module: str) -> Scope | None:
         """Most files read the same in every release, and their facts have the outline already."""

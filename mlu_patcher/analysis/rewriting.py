@@ -46,19 +46,19 @@ def raising(spans: Iterable[Span]) -> list[Rewrite]:
     return [Rewrite(span, "raise ImportError(" + "\n" * (span[2] - span[0]) + ")") for span in spans]
 
 
-def moved_imports(imports: Sequence[Import], home_of: Callable[[Import], Target | None]) -> list[Rewrite]:
+def moved_imports(imports: Sequence[Import], moved_to: Callable[[Import], Target | None]) -> list[Rewrite]:
     """Each statement that imports something which has moved becomes one import for each of its names."""
     splices = []
     for span, group in groupby(imports, lambda one: one.statement):
-        homes = [(one, home_of(one)) for one in group]
-        if any(home for _, home in homes):
-            statements = "; ".join(_statement(one, home) for one, home in homes)
+        moves = [(one, moved_to(one)) for one in group]
+        if any(moved for _, moved in moves):
+            statements = "; ".join(_statement(one, moved) for one, moved in moves)
             splices.append(Rewrite(span, statements + "; (" + "\n" * (span[2] - span[0]) + ")"))
     return splices
 
 
-def _statement(imported: Import, home: Target | None) -> str:
-    place = home or Target(imported.module, imported.path)
+def _statement(imported: Import, moved: Target | None) -> str:
+    place = moved or Target(imported.module, imported.path)
     if imported.binds_root:
         return f"import {place.module}"
     if imported.name == "*":

@@ -124,7 +124,7 @@ class PatchResult:
                 self.findings.append(finding)
 
     def accepted(self, finding: Finding) -> Finding:
-        """A note, if the patch says to ignore it. Accepting a doubt is not accepting that code went unchecked."""
+        """A note, if the patch says to ignore it. Accepting an unknown is not accepting that code went unchecked."""
         went_unchecked = (finding.code, finding.severity) == ("unresolved", "error")
         is_ignored = finding.code in self.patch.ignore and not went_unchecked
         return replace(finding, own_severity="note") if is_ignored else finding

@@ -21,15 +21,15 @@ def weighed(finding: Finding, file: PythonFile, view: ProjectOnRelease, *, has_b
     line, column = finding.location.line, file.column_of(finding.location)
     if not view.runs(file, line, column):
         return None
-    doubts = []
+    reasons = []
     for region in _regions_around(file, line, column):
         if _is_ready_for(finding, region, file, view):
             return None
         if _is_for_type_checkers(region, file, view) and not has_baseline:
             return None
-        doubts.append(_doubt(finding, region, file, view))
-    if finding.severity == "error" and (doubt := next(filter(None, doubts), None)):
-        finding = finding.as_warning(f", but {doubt}")
+        reasons.append(_why_unsure(finding, region, file, view))
+    if finding.severity == "error" and (reason := next(filter(None, reasons), None)):
+        finding = finding.as_warning(f", but {reason}")
     return replace(finding, own_severity="note") if _is_ignored(finding, file, line) else finding
 
 
@@ -52,7 +52,9 @@ def _guards(finding: Finding, file: PythonFile, view: ProjectOnRelease) -> set[s
     if _is_ignored(finding, file, line):
         return {"comment"}
     regions = [one for one in _regions_around(file, line, column) if not _is_for_type_checkers(one, file, view)]
-    return {one.kind for one in regions if _is_ready_for(finding, one, file, view) or _doubt(finding, one, file, view)}
+    return {
+        one.kind for one in regions if _is_ready_for(finding, one, file, view) or _why_unsure(finding, one, file, view)
+    }
 
 
 def _regions_around(file: PythonFile, line: int, column: int) -> list[Region]:
@@ -96,7 +98,7 @@ def _is_ready_for(finding: Finding, region: Region, file: PythonFile, view: Proj
     return False
 
 
-def _doubt(finding: Finding, region: Region, file: PythonFile, view: ProjectOnRelease) -> str | None:
+def _why_unsure(finding: Finding, region: Region, file: PythonFile, view: ProjectOnRelease) -> str | None:
     if region.kind == "try":
         is_broad = region.caught & {"Exception", "BaseException"} and _raised_by(finding)
         return "a broad `except` would hide it" if is_broad else None

@@ -15,7 +15,7 @@ from mlu_patcher.cli.terminal import coloured, conclusion, counted, plain
 from mlu_patcher.cli.writing import what_was_written
 from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.pycode.syntax import last_name
-from mlu_patcher.rebase.result import CarryResult, Mend, RebaseResult, passed_over
+from mlu_patcher.rebase.result import Mend, PatchOutcome, RebaseResult, passed_over
 
 _MEANINGS = {"widened": "ok", "variant": "ok", "moved": "ok", "obsolete": "note", "manual": "error"}
 _MOST_PLACES = 4
@@ -39,7 +39,7 @@ class Summary:
         return sorted(found, key=lambda one: (MOST_SEVERE_FIRST.index(one.finding.severity), bool(one.finding.diff)))
 
     @property
-    def manual(self) -> list[CarryResult]:
+    def manual(self) -> list[PatchOutcome]:
         return [outcome for outcome in self.result.patches if outcome.verdict == "manual"]
 
     @property
@@ -189,7 +189,7 @@ def _patches(summary: Summary) -> Iterator[str]:
     return terminal.table(list(map(_row, shown)))
 
 
-def _row(outcome: CarryResult) -> list[str]:
+def _row(outcome: PatchOutcome) -> list[str]:
     detail = "" if outcome.verdict == "manual" else plain(outcome.detail)  # That is shown in full above.
     return [coloured(outcome.verdict, _MEANINGS.get(outcome.verdict)), plain(outcome.patch.id), detail]
 

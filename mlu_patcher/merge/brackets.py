@@ -199,7 +199,7 @@ class _Merger:
         if is_signature:
             plan.inserted = [insertion for insertion in plan.inserted if not _has_the_parameters(insertion)]
         going = [item for _, item in plan.removed]
-        _require_nothing_lost(plan.moot, base, is_signature=is_signature)
+        _require_nothing_lost(plan.dropped_changes, base, is_signature=is_signature)
         if ours.text == "(" and not is_call:
             _require_the_same_kind(ours, theirs, going, plan.inserted)
         for insertion in plan.inserted:
@@ -278,10 +278,10 @@ def _name_and_default(parameter: TokenRun) -> tuple[str, object]:
     return _name_of(parameter), default and default.key
 
 
-def _require_nothing_lost(moot: list[TokenRun], base: Part, *, is_signature: bool) -> None:
+def _require_nothing_lost(dropped_changes: list[TokenRun], base: Part, *, is_signature: bool) -> None:
     """A change to a named item that the copy has dropped can go with it. A new item cannot."""
     had = {_name_of(item) for item in base.items if is_signature or item.keyword}
-    if lost := [item for item in moot if _name_of(item) not in had]:
+    if lost := [item for item in dropped_changes if _name_of(item) not in had]:
         raise MergeConflict(f"upstream now has `{lost[0].excerpt}` among items that your copy has dropped")
 
 

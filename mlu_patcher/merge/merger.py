@@ -18,20 +18,20 @@ from mlu_patcher.pycode.text import Splice
 
 
 class Merger:
-    """Gathers the splices for the copy's text. Raises Conflict at the first change that needs a person."""
+    """Gathers the splices for the copy's text. Raises MergeConflict at the first change that needs a person."""
 
     def __init__(self, base: Statement, ours: Statement, theirs: Statement) -> None:
         self._roots = base, ours, theirs
         self._side, self._moves = ours.side, Moves(base, ours, theirs)
         self._code: list[Splice] = []
-        self._remarks: list[Splice] = []
-        self.moot: list[str] = []  # Upstream's changes to parts that the copy has dropped.
+        self._comments: list[Splice] = []
+        self.dropped_changes: list[str] = []  # Upstream's changes to parts that the copy has dropped.
         self._old_comments = set(brackets.comments_in(base.text))
 
     @property
     def splices(self) -> list[Splice]:
         """Comments alone are no reason to change a file."""
-        return [*self._code, *self._remarks] if self._code else []
+        return [*self._code, *self._comments] if self._code else []
 
     def function(self) -> None:
         """The copy keeps its name."""
@@ -48,7 +48,7 @@ class Merger:
         if isinstance(ours.node, ast.ClassDef):
             self._decorators(base, ours, theirs)
             self._heading(*(clauses.clauses_of(one)[0] for one in self._roots))
-            self._remarks += docstring_changes(base, ours, theirs)
+            self._comments += docstring_changes(base, ours, theirs)
         sides = members_of(base, {}), members_of(ours, renamed), members_of(theirs, {})
         self._block(*with_common_definitions(*sides), ours.node.body)
 
@@ -56,8 +56,8 @@ class Merger:
         """`nodes` is all of the copy's block."""
         plan = Planner(old, mine, new, self._moves.likeness).plan()
         self._moves.require_absent(statement.node for statement in plan.absent)
-        self._moves.require_neighbours(plan, old, mine, new)
-        self.moot += [statement.excerpt for statement in plan.moot]
+        self._moves.require_same_surroundings(plan, old, mine, new)
+        self.dropped_changes += [statement.excerpt for statement in plan.dropped_changes]
         for statements in [*plan.revised, *plan.unchanged]:
             self._statement(*statements)
         for was, statement in plan.removed:
@@ -75,7 +75,7 @@ class Merger:
     def _statement(self, base: Statement, ours: Statement, theirs: Statement) -> None:
         if ours.name:
             return
-        self._remarks += comments_above(base, ours, theirs)
+        self._comments += comments_above(base, ours, theirs)
         if ours.is_written_like(base):
             self._take(base, ours, theirs)
         elif theirs.key == ours.key != base.key:
@@ -91,11 +91,11 @@ class Merger:
         if theirs.key != base.key:
             self._put(ours.start, ours.end, text)
         elif text != ours.text:
-            self._remarks.append(Splice(ours.start, ours.end, text))
-        self._remarks += beside(base, ours, theirs)
+            self._comments.append(Splice(ours.start, ours.end, text))
+        self._comments += comments_beside(base, ours, theirs)
 
     def _piece_by_piece(self, base: Statement, ours: Statement, theirs: Statement) -> None:
-        code, remarked = len(self._code), len(self._remarks)
+        code, remarked = len(self._code), len(self._comments)
         try:
             if not ours.is_compound:
                 self._simple(base, ours, theirs)
@@ -104,11 +104,11 @@ class Merger:
         except MergeConflict:
             if base.key != ours.key:
                 raise
-            del self._code[code:], self._remarks[remarked:]
+            del self._code[code:], self._comments[remarked:]
             self._take(base, ours, theirs)
 
     def _simple(self, base: Statement, ours: Statement, theirs: Statement) -> None:
-        self._remarks += beside(base, ours, theirs)
+        self._comments += comments_beside(base, ours, theirs)
         if theirs.key == base.key:
             return
         new = theirs.text_for(ours, theirs.start, theirs.end)
@@ -121,12 +121,12 @@ class Merger:
 
     def _compound(self, base: Statement, ours: Statement, theirs: Statement) -> None:
         self._decorators(base, ours, theirs)
-        self._remarks += docstring_changes(base, ours, theirs)
+        self._comments += docstring_changes(base, ours, theirs)
         old, mine, new = map(clauses.clauses_of, (base, ours, theirs))
         plan = Planner(old, mine, new, clauses.likeness).plan()
         clauses.require_the_same_cases(plan, old, mine)
         self._moves.require_absent(node for clause in plan.absent for node in clause.body)
-        self.moot += [clause.excerpt for clause in plan.moot]
+        self.dropped_changes += [clause.excerpt for clause in plan.dropped_changes]
         for matched in [*plan.revised, *plan.unchanged]:
             self._heading(*matched)
             self._body(*matched)
@@ -166,23 +166,23 @@ class Merger:
             return  # The plugin may call a definition that upstream no longer does.
         if not ours.has_its_lines:
             raise MergeConflict(f"upstream has removed `{base.excerpt}`, which shares its line")
-        self._remarks += above_removed(base, ours)
+        self._comments += comments_above_removed(base, ours)
         self._put(*ours.source.line_span(ours.node), "", indent=ours.indent)
 
     def _insert(self, insertion: Insertion[Statement], mine: list[Statement], block: list[ast.stmt]) -> None:
         if insertion.position:
-            neighbour = _with_its_docstring(mine[insertion.position - 1], block)
+            adjacent = _with_its_docstring(mine[insertion.position - 1], block)
         else:
-            neighbour = mine[0] if mine else Statement(self._side, block[-1])
-        if not neighbour.has_its_lines:
+            adjacent = mine[0] if mine else Statement(self._side, block[-1])
+        if not adjacent.has_its_lines:
             raise MergeConflict(
                 f"upstream has added `{insertion.items[0].excerpt}` where your copy has a one-line block"
             )
-        start, end = neighbour.source.line_span(neighbour.node)
+        start, end = adjacent.source.line_span(adjacent.node)
         goes_before = bool(mine) and not insertion.position
-        place = start - len("".join(neighbour.lines_above())) if goes_before else end
-        text = "".join(_lines_of(item, neighbour) for item in insertion.items)
-        self._code.append(Splice(place, place, text if neighbour.source.text[:place][-1:] in "\n" else "\n" + text))
+        place = start - len("".join(adjacent.lines_above())) if goes_before else end
+        text = "".join(_lines_of(item, adjacent) for item in insertion.items)
+        self._code.append(Splice(place, place, text if adjacent.source.text[:place][-1:] in "\n" else "\n" + text))
 
     def _put(self, start: int, end: int, text: str, indent: str | None = None) -> None:
         """The author's own comments in what goes are kept, above it."""
@@ -318,14 +318,14 @@ def comments_above(base: Statement, ours: Statement, theirs: Statement) -> Itera
         yield from _exchanged(old, new, ours)
 
 
-def above_removed(base: Statement, ours: Statement) -> Iterator[Splice]:
+def comments_above_removed(base: Statement, ours: Statement) -> Iterator[Splice]:
     """For a statement that upstream has removed. The author's own comments stay."""
     old, mine = _lines_above(base), _lines_above(ours)
     upstreams = _without_outer_blanks(old)
     return _exchanged(mine if _without_outer_blanks(mine) == upstreams else upstreams, [], ours)
 
 
-def beside(base: Statement, ours: Statement, theirs: Statement) -> Iterator[Splice]:
+def comments_beside(base: Statement, ours: Statement, theirs: Statement) -> Iterator[Splice]:
     """The comment at the end of a statement's last line."""
     if all(one.has_its_lines for one in (base, ours, theirs)):
         old, mine, new = (one.rest_of_line for one in (base, ours, theirs))

@@ -28,19 +28,19 @@ class Moves:
                 excerpt = Statement(self._base, node).excerpt
                 raise MergeConflict(f"upstream has changed code at `{excerpt}`, which your copy has in another place")
 
-    def require_neighbours(
+    def require_same_surroundings(
         self, plan: MergePlan[Statement], old: list[Statement], mine: list[Statement], new: list[Statement]
     ) -> None:
         """A line that one side has added may belong with the one beside it, wherever the other has taken that."""
         matched = {one for sides in [*plan.revised, *plan.unchanged, *plan.removed] for one in sides}
         had = {one.key for one in old}
-        for added, neighbour in _added_beside_old(mine, had, matched):
-            if self._has_left(neighbour, new, self._theirs):
-                raise MergeConflict(f"upstream has moved `{neighbour.excerpt}` away from your `{added.excerpt}`")
-        for added, neighbour in _added_beside_old(new, had, matched):
-            if self._has_left(neighbour, mine, self._ours):
+        for added, adjacent in _added_beside_old(mine, had, matched):
+            if self._has_left(adjacent, new, self._theirs):
+                raise MergeConflict(f"upstream has moved `{adjacent.excerpt}` away from your `{added.excerpt}`")
+        for added, adjacent in _added_beside_old(new, had, matched):
+            if self._has_left(adjacent, mine, self._ours):
                 raise MergeConflict(
-                    f"upstream has added `{added.excerpt}` beside `{neighbour.excerpt}`, which you moved"
+                    f"upstream has added `{added.excerpt}` beside `{adjacent.excerpt}`, which you moved"
                 )
 
     def stays_dropped(self, statement: Statement) -> bool:
@@ -76,9 +76,9 @@ def _added_beside_old(
     block: list[Statement], had: set[Hashable], matched: set[Statement]
 ) -> Iterable[tuple[Statement, Statement]]:
     for first, second in pairwise(block):
-        for added, neighbour in ((first, second), (second, first)):
-            if neighbour.key in had and added.key not in had and added not in matched:
-                yield added, neighbour
+        for added, adjacent in ((first, second), (second, first)):
+            if adjacent.key in had and added.key not in had and added not in matched:
+                yield added, adjacent
 
 
 def _statements_in(root: ast.AST) -> Iterable[ast.stmt]:

@@ -42,7 +42,9 @@ class MergePlan(Generic[Kind]):
     )  # Likewise, where upstream's code is the same.
     removed: list[tuple[Kind, Kind]] = field(default_factory=list)  # As it was, and in the copy.
     inserted: list[Insertion[Kind]] = field(default_factory=list)
-    moot: list[Kind] = field(default_factory=list)  # Upstream's new code, for parts that the copy has dropped.
+    dropped_changes: list[Kind] = field(
+        default_factory=list
+    )  # Upstream's new code, for parts that the copy has dropped.
     absent: list[Kind] = field(default_factory=list)  # What upstream changed or removed, and the copy lacks here.
 
 
@@ -137,13 +139,13 @@ class Planner(Generic[Kind]):
             self._pass_over(gap, gap, new)
 
     def _pass_over(self, start: int, end: int, new: list[Kind]) -> None:
-        """A change among old items that the copy lacks. It is moot, unless the copy has its own code for those."""
+        """A change among old items that the copy lacks. It is dropped, unless the copy has its own code for those."""
         own = {item.key for item in self._ours[slice(*self._own_span(start, end))]}
         self._plan.absent += self._base[start:end]
         lacking = [item for item in new if item.key not in own]
         if lacking and own:
             raise MergeConflict(f"upstream now has `{lacking[0].excerpt}` where your copy has code of its own")
-        self._plan.moot += lacking
+        self._plan.dropped_changes += lacking
 
     def _own_span(self, start: int, end: int) -> tuple[int, int]:
         """The copy's items between the nearest old ones that it has kept, before `start` and from `end` on."""

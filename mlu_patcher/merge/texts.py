@@ -11,7 +11,7 @@ from mlu_patcher.pycode.editor import global_names
 
 
 def merge(base: str, ours: str, theirs: str) -> str:
-    """Of three texts with no margin. Raises Conflict where a person is needed."""
+    """Of three texts with no margin. Raises MergeConflict where a person is needed."""
     try:
         old, mine, new = (Statement(side, side.source.tree) for side in map(Side, (base, ours, theirs)))
         merger = Merger(old, mine, new)
@@ -20,8 +20,10 @@ def merge(base: str, ours: str, theirs: str) -> str:
         lost = global_names(merged) - global_names(ours) - global_names(theirs)
     except syntax.UNPARSABLE as error:
         raise MergeConflict(f"the merged code would not parse: {getattr(error, 'msg', error)}") from None
-    if merger.moot:
-        raise MergeConflict(f"part of upstream's change, `{merger.moot[0]}`, is in code that your copy has dropped")
+    if merger.dropped_changes:
+        raise MergeConflict(
+            f"part of upstream's change, `{merger.dropped_changes[0]}`, is in code that your copy has dropped"
+        )
     if lost:
         raise MergeConflict(f"the merged code would use `{min(lost)}` without setting it")
     if all(isinstance(node, syntax.Function) for node in mine.node.body):
@@ -62,6 +64,6 @@ def is_merged_already(base: str, ours: str, theirs: str) -> bool:
 def _merged_function(base: Statement, ours: Statement, theirs: Statement) -> Statement:
     merger = Merger(base, ours, theirs)
     merger.function()
-    if merger.moot:
+    if merger.dropped_changes:
         raise MergeConflict("the copy lacks a part that has changed")
     return standing_alone(ours.source.spliced(merger.splices)[ours.source.start_of_line(ours.start) :])

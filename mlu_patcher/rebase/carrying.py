@@ -17,7 +17,7 @@ from mlu_patcher.pycode.imports import with_absolute_imports
 from mlu_patcher.rebase import edits
 from mlu_patcher.rebase.carrying_copies import CopyCarrier, upstream_change
 from mlu_patcher.rebase.carrying_together import Group, groups_in
-from mlu_patcher.rebase.result import CarryResult, NeedsAPerson, Obsolete
+from mlu_patcher.rebase.result import NeedsAPerson, Obsolete, PatchOutcome
 from mlu_patcher.rebase.trials import Trials
 from mlu_patcher.writing.changes import Changes
 
@@ -32,7 +32,7 @@ class Carrier:
         self._trials = Trials(project, release, baselines, self._is_obstacle)
         self._refusals: dict[Patch, Finding] = {}  # What `check` had against each patch's last variant.
 
-    def carry_all(self, patches: Iterable[Patch]) -> dict[Patch, CarryResult]:
+    def carry_all(self, patches: Iterable[Patch]) -> dict[Patch, PatchOutcome]:
         self._results = self.checker.quick_results(patches)
         attempts = {patch: self._attempts(patch) for patch in self._results}
         outcomes = {patch: next(attempts[patch]) for patch in attempts}
@@ -42,7 +42,7 @@ class Carrier:
         self._carry_groups(outcomes)
         return self._with_new_homes(outcomes)
 
-    def _carry_groups(self, outcomes: dict[Patch, CarryResult]) -> None:
+    def _carry_groups(self, outcomes: dict[Patch, PatchOutcome]) -> None:
         """Replacements that share a class, or call one another, are carried together or not at all."""
         group_of: dict[Patch, Group] = {}
         for group in list(self._groups(outcomes)):
@@ -60,17 +60,17 @@ class Carrier:
                 self._copies.discard_modules_of(group.patches)
                 outcomes.update(_left_together(group, f"even after merging, {refusals[patch].with_help}"))
 
-    def _with_new_homes(self, outcomes: dict[Patch, CarryResult]) -> dict[Patch, CarryResult]:
+    def _with_new_homes(self, outcomes: dict[Patch, PatchOutcome]) -> dict[Patch, PatchOutcome]:
         """Whoever mends a method by hand has to know that the rest of its class has moved."""
-        homes = {}
+        moves = {}
         for patch, rewrite in self._copies.rewrites.items():
             if (variant := outcomes[patch].variant) and variant.replacement:
-                homes[rewrite.ours.module, rewrite.ours.path[0]] = variant.replacement.module
+                moves[rewrite.ours.module, rewrite.ours.path[0]] = variant.replacement.module
         for patch, outcome in outcomes.items():
-            if not (homes and outcome.verdict == "manual" and patch.replacement):
+            if not (moves and outcome.verdict == "manual" and patch.replacement):
                 continue
             ours = self.release.own_code(patch.replacement, patch).symbol
-            if ours and ours.path and (home := homes.get((ours.module, ours.path[0]))):
+            if ours and ours.path and (home := moves.get((ours.module, ours.path[0]))):
                 detail = f"{outcome.detail}; mend it in `{home}`, where the rest of `{ours.path[0]}` has moved"
                 outcomes[patch] = replace(outcome, detail=detail)
         return outcomes
@@ -82,7 +82,7 @@ class Carrier:
         if self._applies(patch) and base in (None, self.release.version):
             raise NeedsAPerson(f"`{patch.id}` has no `based_on` of another release, to end its guard at")
 
-    def _groups(self, outcomes: dict[Patch, CarryResult]) -> Iterator[Group]:
+    def _groups(self, outcomes: dict[Patch, PatchOutcome]) -> Iterator[Group]:
         rewrites = self._copies.rewrites
         if not rewrites:
             return
@@ -96,7 +96,7 @@ class Carrier:
             if rewritten := paths.keys() & rewrites.keys():
                 yield from groups_in(self.release.resolver.text(module), paths, rewritten)
 
-    def _attempts(self, patch: Patch) -> Iterator[CarryResult]:
+    def _attempts(self, patch: Patch) -> Iterator[PatchOutcome]:
         """The best outcome first. The next is asked for only if `check` refuses a variant, and the last has none."""
         obstacles = [one for one in self._results[patch].findings if self._is_obstacle(one, patch)]
         baseline = self.baselines.of(patch)
@@ -105,20 +105,20 @@ class Carrier:
         elif isinstance(baseline, Release):
             yield from self._overcome(patch, obstacles, baseline)
         elif obstacles:
-            yield CarryResult(patch, "manual", obstacles[0].message)
+            yield PatchOutcome(patch, "manual", obstacles[0].message)
         else:
-            yield CarryResult(patch, "manual", "it has no `based_on`, so there is no telling whether upstream changed")
+            yield PatchOutcome(patch, "manual", "it has no `based_on`, so there is no telling whether upstream changed")
 
-    def _as_it_is(self, patch: Patch, *, has_baseline: bool) -> CarryResult | None:
+    def _as_it_is(self, patch: Patch, *, has_baseline: bool) -> PatchOutcome | None:
         if self._applies(patch):
-            return CarryResult(patch, "current", _why_current(patch))
+            return PatchOutcome(patch, "current", _why_current(patch))
         if patch.edits and (has_baseline or not edits.may_be_there_already(patch, self.release)):
-            return CarryResult(patch, "widened", "its edits still match")
+            return PatchOutcome(patch, "widened", "its edits still match")
         if has_baseline or patch.action.creates_target or patch.target.package != "vllm":
-            return CarryResult(patch, "widened", "unchanged upstream")
+            return PatchOutcome(patch, "widened", "unchanged upstream")
         return None
 
-    def _overcome(self, patch: Patch, obstacles: list[Finding], baseline: Release) -> Iterator[CarryResult]:
+    def _overcome(self, patch: Patch, obstacles: list[Finding], baseline: Release) -> Iterator[PatchOutcome]:
         """Variants that may have none of the obstacles."""
         diff = next((finding.diff for finding in obstacles if finding.diff), None)
         try:
@@ -128,7 +128,7 @@ class Carrier:
             target = self._target_now(patch, obstacles, baseline)
             if patch.edits:
                 for variant, done in edits.variants_of(patch, target, self.release, baseline):
-                    yield CarryResult(patch, "variant", done, variant=variant)
+                    yield PatchOutcome(patch, "variant", done, variant=variant)
                 raise NeedsAPerson(obstacles[0].with_help)
             change = upstream_change(patch, target, self.release, baseline)
             diff = drift.difference(change.old, change.new) if change else diff
@@ -140,9 +140,9 @@ class Carrier:
             self._copies.withdraw(patch)
             raise NeedsAPerson(("even after merging, " if change else "") + self._refusals[patch].with_help)
         except Obsolete:
-            yield CarryResult(patch, "obsolete", "upstream now contains this patch's change, so the patch can go")
+            yield PatchOutcome(patch, "obsolete", "upstream now contains this patch's change, so the patch can go")
         except NeedsAPerson as reason:
-            yield CarryResult(patch, "manual", str(reason), diff, conflict=reason.conflict)
+            yield PatchOutcome(patch, "manual", str(reason), diff, conflict=reason.conflict)
 
     def _require_no_such_module(self, patch: Patch) -> None:
         assert patch.replacement is not None
@@ -188,14 +188,14 @@ class Carrier:
         raise NeedsAPerson(f"{gone.message}; {gone.help}" if gone.suggestions else gone.message)
 
 
-def _variants_in(outcomes: dict[Patch, CarryResult]) -> dict[Patch, Patch]:
+def _variants_in(outcomes: dict[Patch, PatchOutcome]) -> dict[Patch, Patch]:
     return {patch: outcome.variant for patch, outcome in outcomes.items() if outcome.variant}
 
 
-def _left_together(group: Group, reason: str) -> dict[Patch, CarryResult]:
+def _left_together(group: Group, reason: str) -> dict[Patch, PatchOutcome]:
     names = ", ".join(f"`{name}`" for name in sorted(group.names))
     detail = f"the patches that use {names} have to move together, but {reason}"
-    return {patch: CarryResult(patch, "manual", detail) for patch in group.patches}
+    return {patch: PatchOutcome(patch, "manual", detail) for patch in group.patches}
 
 
 def _why_current(patch: Patch) -> str:

@@ -13,7 +13,7 @@ from mlu_patcher.analysis.names.symbols import Symbol, shape_of
 from mlu_patcher.analysis.release import Release, as_written
 from mlu_patcher.check.attribution import Attribution
 from mlu_patcher.check.findings import PatchResult
-from mlu_patcher.check.fixes.merge_checks.name_clashes import Namesakes
+from mlu_patcher.check.fixes.merge_checks.name_clashes import NameClashes
 from mlu_patcher.check.patches.checker import Checker
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.patch import Patch
@@ -29,7 +29,7 @@ from mlu_patcher.rebase.heirs import require_same_self
 from mlu_patcher.rebase.markers import conflicts
 from mlu_patcher.rebase.porting import Porter
 from mlu_patcher.rebase.pruning import only_what_is_needed
-from mlu_patcher.rebase.result import CarryResult, NeedsAPerson, Obsolete
+from mlu_patcher.rebase.result import NeedsAPerson, Obsolete, PatchOutcome
 from mlu_patcher.writing.changes import Changes
 
 
@@ -68,7 +68,7 @@ class CopyCarrier:
 
     def variant(
         self, patch: Patch, target: Target, baseline: Release, change: Change | None, *, lacks_names: bool
-    ) -> CarryResult | None:
+    ) -> PatchOutcome | None:
         """None if there is nothing to follow or to merge."""
         ours = self.release.own_code(patch.replacement, patch).symbol if patch.replacement else None
         if change:
@@ -94,7 +94,7 @@ class CopyCarrier:
             variant = self._pointed_at(file, variant, rewrite.ours)
             self.rewrites[patch] = rewrite
             self._use(file, patch)
-        return CarryResult(patch, "variant", " and ".join(done), variant=variant) if done else None
+        return PatchOutcome(patch, "variant", " and ".join(done), variant=variant) if done else None
 
     def withdraw(self, patch: Patch) -> None:
         self.rewrites.pop(patch, None)
@@ -110,7 +110,7 @@ class CopyCarrier:
         self._files[patch] = file
         self._users[file] += 1
 
-    def together(self, group: Group, outcomes: dict[Patch, CarryResult]) -> dict[Patch, CarryResult]:
+    def together(self, group: Group, outcomes: dict[Patch, PatchOutcome]) -> dict[Patch, PatchOutcome]:
         """Variants that share one module with all of their merges."""
         symbols = {}
         for patch in group.patches:
@@ -126,7 +126,7 @@ class CopyCarrier:
             variant = replace(outcome.variant or patch, based_on=self.release.source.as_baseline)
             variant = self._pointed_at(file, replace(variant, replacement=patch.replacement), ours)
             detail = outcome.detail if outcome.variant else "moves with the rewritten code that it uses"
-            results[patch] = CarryResult(patch, "variant", detail, variant=variant)
+            results[patch] = PatchOutcome(patch, "variant", detail, variant=variant)
             self._use(file, patch)
         return results
 
@@ -175,7 +175,7 @@ class CopyCarrier:
             raise Obsolete
         try:
             merged = merge(base.code, mine, theirs.code)
-            namesakes = Namesakes(resolver, ours.module, old, new)
+            namesakes = NameClashes(resolver, ours.module, old, new)
             namesakes.require_same_order(mine, merged)
             for name in sorted(global_names(merged) - global_names(mine)):
                 namesakes.require_same_meaning(name)

@@ -18,10 +18,10 @@ from mlu_patcher.analysis.import_edits import Binding, without_orphans
 from mlu_patcher.analysis.names.symbols import shape_of
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.findings import listed
-from mlu_patcher.check.fixes.merge_checks import Draft
-from mlu_patcher.check.fixes.merge_checks.callers import Neighbours, takes_the_same_calls
-from mlu_patcher.check.fixes.merge_checks.missing_names import Needs, added_functions
-from mlu_patcher.check.fixes.merge_checks.partial_changes import missing_halves
+from mlu_patcher.check.fixes.merge_checks import Merge
+from mlu_patcher.check.fixes.merge_checks.callers import Surroundings, takes_the_same_calls
+from mlu_patcher.check.fixes.merge_checks.missing_names import NeededNames, added_functions
+from mlu_patcher.check.fixes.merge_checks.partial_changes import partial_changes
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.merge.merger import Merger
 from mlu_patcher.merge.planning import MergeConflict
@@ -46,11 +46,11 @@ _NEEDS_ITS_CLASS = re.compile(r"\bsuper\(\s*\)|\b__class__\b|\.__\w*[^_\W]_?\b")
 _DEVICE_CALL = re.compile(r"torch\.(?:cuda|accelerator)\.\w+")
 
 
-class _Merge(NamedTuple):
-    draft: Draft
+class _PlannedMerge(NamedTuple):
+    texts: Merge
     splices: list[Splice]
     imports: list[Binding]
-    moot: list[str]
+    dropped_changes: list[str]
 
 
 def merge_copies(share: Share, outcome: RebaseResult) -> None:
@@ -63,12 +63,12 @@ def merge_copies(share: Share, outcome: RebaseResult) -> None:
         block = stale.copy.block
         if block is None or share.upgrade.new.runs(stale.copy.file, block.line, 1 << 30):
             by_file[stale.copy.file].append(stale)
-    neighbours = Neighbours(share.upgrade)
+    surroundings = Surroundings(share.upgrade)
     of_file = {
         file: list(some) for file, some in groupby(sorted(copies, key=lambda one: one.file.path), lambda one: one.file)
     }
     for file, stales in by_file.items():
-        _FileMerge(share.upgrade, neighbours, of_file[file], outcome).run(file, stales)
+        _FileMerge(share.upgrade, surroundings, of_file[file], outcome).run(file, stales)
 
 
 def _copies_in(share: Share) -> list[Copy]:
@@ -102,22 +102,22 @@ def _copied_replacements(share: Share) -> Iterator[Copy]:
 
 
 class _FileMerge:
-    def __init__(self, upgrade: Upgrade, neighbours: Neighbours, copies: list[Copy], outcome: RebaseResult) -> None:
-        self._upgrade, self._neighbours, self._copies, self._outcome = upgrade, neighbours, copies, outcome
+    def __init__(self, upgrade: Upgrade, surroundings: Surroundings, copies: list[Copy], outcome: RebaseResult) -> None:
+        self._upgrade, self._surroundings, self._copies, self._outcome = upgrade, surroundings, copies, outcome
 
     def run(self, file: PythonFile, stales: list[Stale]) -> None:
-        ours, needs = Side(file.text), Needs(self._upgrade, file, self._copies)
-        merges: list[_Merge] = []
+        ours, names = Side(file.text), NeededNames(self._upgrade, file, self._copies)
+        merges: list[_PlannedMerge] = []
         # A file's and a class's own additions first, since their functions may need those.
         for stale in sorted(stales, key=lambda one: (bool(one.copy.block), one.copy.block and one.copy.block.kind)):
             try:
-                merges.append(self._merge(stale, ours, needs))
+                merges.append(self._merge(stale, ours, names))
             except MergeConflict as conflict:
                 self._leave(stale, str(conflict))
-        while refusal := self._first_misfit([merge.draft for merge in merges], stales):
-            draft, reason = refusal
-            self._leave(draft.stale, reason)
-            merges = [merge for merge in merges if merge.draft is not draft]
+        while refusal := self._first_misfit([merge.texts for merge in merges], stales):
+            texts, reason = refusal
+            self._leave(texts.stale, reason)
+            merges = [merge for merge in merges if merge.texts is not texts]
         if splices := [splice for merge in merges for splice in merge.splices]:
             text = ours.source.spliced(splices)
             imports = list(dict.fromkeys(binding for merge in merges for binding in merge.imports))
@@ -126,30 +126,30 @@ class _FileMerge:
             )
         self._outcome.mends += [_mend(merge) for merge in merges]
 
-    def _first_misfit(self, drafts: list[Draft], stales: list[Stale]) -> tuple[Draft, str] | None:
+    def _first_misfit(self, made: list[Merge], stales: list[Stale]) -> tuple[Merge, str] | None:
         """Of the merges, one that cannot be made with the others, and why. `stales` are all of the file's."""
-        unmerged = [stale for stale in stales if not any(stale is draft.stale for draft in drafts)]
-        for draft in (draft for draft in drafts if draft.before != draft.after):
-            reasons = chain(self._neighbours.problems(draft, drafts), missing_halves(draft, drafts, unmerged))
+        unmerged = [stale for stale in stales if not any(stale is texts.stale for texts in made)]
+        for texts in (texts for texts in made if texts.before != texts.after):
+            reasons = chain(self._surroundings.problems(texts, made), partial_changes(texts, made, unmerged))
             if reason := next(reasons, None):
-                return draft, reason
+                return texts, reason
         return None
 
-    def _merge(self, stale: Stale, side: Side, needs: Needs) -> _Merge:
+    def _merge(self, stale: Stale, side: Side, names: NeededNames) -> _PlannedMerge:
         block = stale.copy.block
         ours = side.definition_at(block.first_line) if block else Statement(side, side.source.tree)
         self._require_mergeable(stale)
         base, theirs = (self._original(version, stale, ours) for version in (stale.old, stale.new))
         try:
-            return self._merge_texts(stale, base, ours, theirs, needs)
+            return self._merge_texts(stale, base, ours, theirs, names)
         except MergeConflict:
             if not (block and block.kind == "function"):
                 raise
-        if _has_the_change(base, ours, theirs, needs):
-            return self._merge_texts(stale, theirs, ours, theirs, needs)
-        base, theirs, passed_over = respelled(base, ours, theirs, needs.has_source)
-        merge = self._merge_texts(stale, base, ours, theirs, needs)
-        return merge._replace(moot=[*merge.moot, *passed_over])
+        if _has_the_change(base, ours, theirs, names):
+            return self._merge_texts(stale, theirs, ours, theirs, names)
+        base, theirs, passed_over = respelled(base, ours, theirs, names.has_source)
+        merge = self._merge_texts(stale, base, ours, theirs, names)
+        return merge._replace(dropped_changes=[*merge.dropped_changes, *passed_over])
 
     def _require_mergeable(self, stale: Stale) -> None:
         file, block = stale.copy.file, stale.copy.block
@@ -160,18 +160,22 @@ class _FileMerge:
             raise MergeConflict(f"the original is no longer a {stale.old.symbols[0].kind}")
         if reason := self._outcome.vetoes.get((stale.copy.file.path, _within(stale.copy))):
             raise MergeConflict(reason)
-        namesakes = (other for other in file.facts.blocks if block and other.path == block.path)
-        if sum(not file.is_setter_or_deleter(other) for other in namesakes) > 1:
+        same_name = (other for other in file.facts.blocks if block and other.path == block.path)
+        if sum(not file.is_setter_or_deleter(other) for other in same_name) > 1:
             raise MergeConflict("your code defines it more than once")
         if not stale.new.is_certain:
             raise MergeConflict(f"the original is gone, and `{stale.new.target}` only looks like it")
         if _is_rewritten(stale):
             raise MergeConflict(_REWRITTEN)
 
-    def _merge_texts(self, stale: Stale, base: Statement, ours: Statement, theirs: Statement, needs: Needs) -> _Merge:
+    def _merge_texts(
+        self, stale: Stale, base: Statement, ours: Statement, theirs: Statement, names: NeededNames
+    ) -> _PlannedMerge:
         merger = self._merger(stale, base, ours, theirs)
-        if merger.splices and merger.moot:
-            raise MergeConflict(f"part of upstream's change, `{merger.moot[0]}`, is in code that your copy has dropped")
+        if merger.splices and merger.dropped_changes:
+            raise MergeConflict(
+                f"part of upstream's change, `{merger.dropped_changes[0]}`, is in code that your copy has dropped"
+            )
         start, end = ours.source.line_span(ours.node) if stale.copy.block else (0, len(ours.source.text))
         shifted = [Splice(one.start - start, one.end - start, one.text) for one in merger.splices]
         before = ours.source.text[start:end]
@@ -179,13 +183,13 @@ class _FileMerge:
             after = spliced(before, shifted)
         except OverlapError:
             raise MergeConflict("two of upstream's changes fall on one place in your copy") from None
-        draft = Draft(
+        texts = Merge(
             stale,
             *map(_without_margin, (before, after)),
             *(_without_margin(one.indent + one.text) for one in (base, theirs)),
         )
-        self._require_settled(draft, base, theirs)
-        return _Merge(draft, merger.splices, needs.imports_for(draft), merger.moot)
+        self._require_settled(texts, base, theirs)
+        return _PlannedMerge(texts, merger.splices, names.imports_for(texts), merger.dropped_changes)
 
     def _merger(self, stale: Stale, base: Statement, ours: Statement, theirs: Statement) -> Merger:
         merger, block = Merger(base, ours, theirs), stale.copy.block
@@ -196,15 +200,15 @@ class _FileMerge:
             merger.remainder({one.block.path[-1]: one.original.name for one in inner if one.block})
         return merger
 
-    def _require_settled(self, draft: Draft, base: Statement, theirs: Statement) -> None:
+    def _require_settled(self, texts: Merge, base: Statement, theirs: Statement) -> None:
         """A second run must not make the change again."""
-        side = Side(draft.after)
-        again = Statement(side, side.source.tree.body[0] if draft.stale.copy.block else side.source.tree)
+        side = Side(texts.after)
+        again = Statement(side, side.source.tree.body[0] if texts.stale.copy.block else side.source.tree)
         try:
-            splices = self._merger(draft.stale, base, again, theirs).splices
+            splices = self._merger(texts.stale, base, again, theirs).splices
         except MergeConflict:
             return
-        if side.source.spliced(splices, drops_inner=True) != draft.after:
+        if side.source.spliced(splices, drops_inner=True) != texts.after:
             raise MergeConflict("upstream's change fits your copy in more than one place")
 
     def _original(self, version: TargetSource, stale: Stale, ours: Statement) -> Statement:
@@ -228,10 +232,10 @@ class _FileMerge:
     def _leave(self, stale: Stale, reason: str) -> None:
         (file, block, _), original = stale.copy, stale.old.target
         versions = _closest_text(stale.old, stale.copy), _closest_text(stale.new, stale.copy)
-        namesakes = sum(one.path == block.path and one.line < block.line for one in file.facts.blocks) if block else 0
+        same_name = sum(one.path == block.path and one.line < block.line for one in file.facts.blocks) if block else 0
         whole = Target(original.module, original.path[:1])
         cause = f"`{whole}` has been rewritten since it was copied" if reason == _REWRITTEN else ""
-        unmerged = Unmerged(file.path, _within(stale.copy), str(original), reason, versions, namesakes, cause)
+        unmerged = Unmerged(file.path, _within(stale.copy), str(original), reason, versions, same_name, cause)
         self._outcome.unmerged.append(unmerged)
 
 
@@ -242,9 +246,9 @@ def _closest_text(original: TargetSource, copy: Copy) -> str:
     return max(texts, key=lambda text: code.likeness(ours, code.profile(text)))
 
 
-def _has_the_change(base: Statement, ours: Statement, theirs: Statement, needs: Needs) -> bool:
+def _has_the_change(base: Statement, ours: Statement, theirs: Statement, names: NeededNames) -> bool:
     """From an earlier run or by hand."""
-    old, new = respelled_after_a_merge(base, ours, theirs, needs.has_source)
+    old, new = respelled_after_a_merge(base, ours, theirs, names.has_source)
     return is_merged_already(*(one.indent + one.text for one in (old, ours, new)))
 
 
@@ -277,12 +281,12 @@ def _within(copy: Copy) -> tuple[str, ...]:
     return tuple(copy.block.path) if copy.block else ()
 
 
-def _mend(merge: _Merge) -> Mend:
-    draft, copy = merge.draft, merge.draft.stale.copy
-    before, after = (Counter(_FOR_CUDA.findall(code.without_prose(text))) for text in (draft.before, draft.after))
-    detail = "merged" if draft.before != draft.after else "nothing to merge"
-    name, for_cuda = str(draft.stale.old.target), listed(after - before)
-    is_called_otherwise = bool(copy.block and copy.block.kind == "function") and not takes_the_same_calls(draft)
+def _mend(merge: _PlannedMerge) -> Mend:
+    texts, copy = merge.texts, merge.texts.stale.copy
+    before, after = (Counter(_FOR_CUDA.findall(code.without_prose(text))) for text in (texts.before, texts.after))
+    detail = "merged" if texts.before != texts.after else "nothing to merge"
+    name, for_cuda = str(texts.stale.old.target), listed(after - before)
+    is_called_otherwise = bool(copy.block and copy.block.kind == "function") and not takes_the_same_calls(texts)
     is_a_class = copy.block is not None and copy.block.kind == "class"
     return Mend(
         "copy",
@@ -291,9 +295,9 @@ def _mend(merge: _Merge) -> Mend:
         detail,
         _within(copy),
         for_cuda,
-        passed_over="".join(merge.moot[:1]),
+        passed_over="".join(merge.dropped_changes[:1]),
         is_called_otherwise=is_called_otherwise,
-        new_methods=listed(added_functions(draft)) if is_a_class else "",
+        new_methods=listed(added_functions(texts)) if is_a_class else "",
     )
 
 

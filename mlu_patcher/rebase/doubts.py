@@ -11,7 +11,7 @@ from mlu_patcher.check.findings import Finding
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.pycode import syntax
 from mlu_patcher.rebase.moved_names import broken_names
-from mlu_patcher.rebase.renames import heirs_of
+from mlu_patcher.rebase.renames import subclasses_of
 
 _TAKE_A_NAME = ("getattr", "setattr", "hasattr", "delattr")
 
@@ -19,12 +19,12 @@ _TAKE_A_NAME = ("getattr", "setattr", "hasattr", "delattr")
 def uses_of_old_names(upgrade: Upgrade, renamed: Mapping[Target, str]) -> Iterator[Finding]:
     """Of the members that were `renamed` where the object's class is known."""
     for member, new_name in renamed.items():
-        heirs = [block for _, block, _ in heirs_of(member, upgrade)]
+        subclasses = [block for _, block, _ in subclasses_of(member, upgrade)]
         message = f"this may be `{'.'.join(member.path)}`, which is now called `{new_name}`"
         for file in (file for file in upgrade.project.checked if member.name in file.text):
             for node in ast.walk(syntax.parse_shared(file.text)):
                 owner = _owner_in(node, member.name)
-                if owner is not None and _may_be_an_heir(owner, file, heirs):
+                if owner is not None and _may_be_of_a_subclass(owner, file, subclasses):
                     where = file.location(owner.lineno, owner.col_offset)
                     finding = Finding("attribute-missing", message, location=where, name=str(member), cause=message)
                     if guarded_code.is_unguarded(finding, file, upgrade.new):
@@ -40,10 +40,10 @@ def _owner_in(node: ast.AST, name: str) -> ast.expr | None:
     return None
 
 
-def _may_be_an_heir(owner: ast.expr, file: PythonFile, heirs: list[Block]) -> bool:
+def _may_be_of_a_subclass(owner: ast.expr, file: PythonFile, subclasses: list[Block]) -> bool:
     classes = [block for block in file.blocks_at(owner.lineno) if block.kind == "class"]
     if syntax.dotted(owner) == "self" and classes:
-        return any(classes[-1] is heir for heir in heirs)
+        return any(classes[-1] is subclass for subclass in subclasses)
     return not any(one.alias == syntax.dotted(owner) and not one.name for one in file.facts.imports)
 
 

@@ -29,12 +29,12 @@ def variants_of(patch: Patch, target: Target, release: Release, baseline: Releas
     old, new = drift.locate(patch.target, baseline, release), drift.locate(target, release, baseline)
     if old is None or new is None:
         return
-    home, move = _new_home(patch, old, new)
-    overlap = overlap_of(patch, home.target, release, baseline)
+    destination, move = _destination(patch, old, new)
+    overlap = overlap_of(patch, destination.target, release, baseline)
     if len(overlap.contained) == len(patch.edits):
         raise Obsolete
-    moves = [move] if home.target != patch.target else []
-    moved = replace(patch, target=home.target, based_on=release.source.as_baseline)
+    moves = [move] if destination.target != patch.target else []
+    moved = replace(patch, target=destination.target, based_on=release.source.as_baseline)
     if overlap.doubtful or overlap.shared_variables:
         return
     if overlap.contained:
@@ -43,16 +43,16 @@ def variants_of(patch: Patch, target: Target, release: Release, baseline: Releas
     elif moves:
         yield moved, move
     with suppress(Underivable, *syntax.UNPARSABLE):
-        if edits := _merged_edits(patch, old, home):
+        if edits := _merged_edits(patch, old, destination):
             yield replace(moved, edits=tuple(edits)), " and ".join([*moves, "merged with upstream's changes"])
 
 
-def _new_home(patch: Patch, old: drift.TargetSource, new: drift.TargetSource) -> tuple[drift.TargetSource, str]:
+def _destination(patch: Patch, old: drift.TargetSource, new: drift.TargetSource) -> tuple[drift.TargetSource, str]:
     """What is left in a delegate is only the way to the logic, even if a `find` matches there."""
     name = drift.logic_went_to(old, new)
-    if heir := name and drift.locate(name, new.release, old.release):
-        require_same_self("\n".join(edit.code for edit in patch.edits), old, heir)
-        return heir, f"follows its code into `{heir.target}`"
+    if delegate := name and drift.locate(name, new.release, old.release):
+        require_same_self("\n".join(edit.code for edit in patch.edits), old, delegate)
+        return delegate, f"follows its code into `{delegate.target}`"
     # A name that its old module still imports, or a method that is now inherited, is edited where it is written.
     defined = Target(new.symbols[0].module, new.symbols[0].path)
     return new._replace(target=defined), f"follows the move to `{defined}`"
@@ -64,20 +64,20 @@ def may_be_there_already(patch: Patch, release: Release) -> bool:
     return any(edit.operation != "replace" and matching.places_of(search, edit.code) for edit in patch.edits)
 
 
-def _merged_edits(patch: Patch, old: drift.TargetSource, home: drift.TargetSource) -> list[Edit]:
+def _merged_edits(patch: Patch, old: drift.TargetSource, destination: drift.TargetSource) -> list[Edit]:
     """By a three-way merge of the edited code, for edits whose `find` has changed where the edit does not."""
     editor = ModuleEditor(old.release.resolver.text(patch.target.module))
-    upstream = Source(home.release.resolver.text(home.target.module))
+    upstream = Source(destination.release.resolver.text(destination.target.module))
     base = _text_of(editor.source, patch.target)
     # The `using` names stay as they are written.
     if editor.apply(replace(patch, using=())).refusal:
         return []
-    theirs = _text_of(upstream, home.target)
+    theirs = _text_of(upstream, destination.target)
     try:
         merged = merge(base, _text_of(editor.source, patch.target), theirs)
     except MergeConflict:
         return []
-    edits = edits_of_target(Source(theirs), Source(merged), home.target.path[-1:], Shapes)
+    edits = edits_of_target(Source(theirs), Source(merged), destination.target.path[-1:], Shapes)
     # A merge also takes a deletion as done where upstream has only moved that code away.
     deletions = [sum(not edit.code for edit in some) for some in (patch.edits, edits)]
     return edits if deletions[1] >= deletions[0] else []

@@ -8,12 +8,12 @@ from mlu_patcher.rebase.result import NeedsAPerson
 _SELF = re.compile(r"(?<![\w.])self\b(?:\.(\w+))?")
 
 
-def require_same_self(own_code: str, old: drift.TargetSource, heir: drift.TargetSource) -> None:
+def require_same_self(own_code: str, old: drift.TargetSource, delegate: drift.TargetSource) -> None:
     """In another class `self` is another object, so it must have each attribute that the code reads."""
-    before, after = old.symbols[0], heir.symbols[0]
+    before, after = old.symbols[0], delegate.symbols[0]
     if before.path[:-1] == after.path[:-1]:
         return
-    resolver = heir.release.resolver
+    resolver = delegate.release.resolver
     owner = resolver.resolve(after.module, after.path[:-1]).symbol
     ancestors = resolver.classes.ancestors(owner) if owner and owner.kind == "class" else []
     classes = [ancestor.symbol for ancestor in ancestors if ancestor.symbol]
@@ -23,7 +23,7 @@ def require_same_self(own_code: str, old: drift.TargetSource, heir: drift.Target
         if not attribute or attribute not in known:
             used = f"self.{attribute}".rstrip(".")
             raise NeedsAPerson(
-                f"the old logic is now in `{heir.target}`, where the patch's `{used}` means something else"
+                f"the old logic is now in `{delegate.target}`, where the patch's `{used}` means something else"
             )
 
 

@@ -13,7 +13,7 @@ from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.manifest.reader import read_manifest
 from mlu_patcher.manifest.versions import admits, parse_guard, require_version
 from mlu_patcher.rebase import guards
-from mlu_patcher.rebase.result import CarryResult
+from mlu_patcher.rebase.result import PatchOutcome
 from mlu_patcher.rebase.variants import ending, require_baseline
 from mlu_patcher.source.releases import Release as ReleaseSource
 from mlu_patcher.writing.changes import Changes
@@ -34,7 +34,7 @@ class ManifestUpgrade:
     """`shared_ids` are those that several patches have, in any manifest."""
 
     def __init__(
-        self, outcomes: Mapping[Patch, CarryResult], shared_ids: set[str], to: ReleaseSource, baselines: Baselines
+        self, outcomes: Mapping[Patch, PatchOutcome], shared_ids: set[str], to: ReleaseSource, baselines: Baselines
     ) -> None:
         self._outcomes, self._shared_ids, self._baselines = outcomes, shared_ids, baselines
         self._version, self._based_on = require_version(to.version), require_baseline(to)
@@ -111,7 +111,7 @@ def _as_a_release(patch: Patch, baselines: Baselines) -> str | None:
     return baseline.source.as_baseline if isinstance(baseline, Release) else None
 
 
-def _keys_that_hold(patch: Patch, outcome: CarryResult | None, version: Version, *, widens: bool) -> dict[str, object]:
+def _keys_that_hold(patch: Patch, outcome: PatchOutcome | None, version: Version, *, widens: bool) -> dict[str, object]:
     own = patch.own_guards.vllm
     is_obsolete = outcome is not None and outcome.verdict == "obsolete"
     keys: dict[str, object] = {"ignore": ending(patch)} if is_obsolete else {}
@@ -131,7 +131,7 @@ def _from(guard: str, release: Version) -> str:
 
 
 def _verify(
-    written: list[Patch], patches: Sequence[Patch], outcomes: Mapping[Patch, CarryResult], version: Version
+    written: list[Patch], patches: Sequence[Patch], outcomes: Mapping[Patch, PatchOutcome], version: Version
 ) -> None:
     for patch, new in zip(patches, written, strict=True):
         verdict = outcomes[patch].verdict if patch in outcomes else None

@@ -23,7 +23,7 @@ class _Place(NamedTuple):
     """Which definition in a file. A path alone does not say, as a property's getter and setter share one."""
 
     path: tuple[str, ...]
-    namesakes_before: int
+    same_name_before: int
 
 
 _Originals = Mapping[_Place, tuple[str, str]]
@@ -35,7 +35,7 @@ def write_markers(outcome: RebaseResult) -> None:
         by_file[unmerged.file].append(unmerged)
     for path, copies in by_file.items():
         text = outcome.changes.read(path)
-        originals = {_Place(copy.within, copy.namesakes_before): copy.versions for copy in copies}
+        originals = {_Place(copy.within, copy.same_name_before): copy.versions for copy in copies}
         marked = _marked(_Part.of_file(text), originals)
         outcome.changes.put(path, marked if text.endswith("\n") else marked.removesuffix("\n"))
 
@@ -69,7 +69,7 @@ class _Part:
     @property
     def is_first_of_its_name(self) -> bool:
         """A setter is not, and so counts as a part of its class."""
-        return self.place.namesakes_before == 0
+        return self.place.same_name_before == 0
 
     def places_inside(self) -> list[_Place]:
         """With its own."""

@@ -66,11 +66,11 @@ class _Mover:
         failing = [
             one for one in self._file.facts.imports if _place(one) in self._broken and one.module.startswith("vllm")
         ]
-        homes = {_place(one): self._moved(_target(one)) for one in failing}
+        moves = {_place(one): self._moved(_target(one)) for one in failing}
         for use in self._file.facts.uses:
-            self._dotted_name(use, homes)
+            self._dotted_name(use, moves)
         for imported in failing:
-            self._import(imported, homes[_place(imported)])
+            self._import(imported, moves[_place(imported)])
         for quote in self._file.facts.quotes:
             self._string(quote)
         for imported in self._file.facts.imports:
@@ -85,26 +85,28 @@ class _Mover:
     def _moved(self, name: Target) -> Target | None:
         return certain_move(name, self._old.release, self._new.release)
 
-    def _import(self, imported: Import, home: Target | None) -> None:
+    def _import(self, imported: Import, new_place: Target | None) -> None:
         place, wanted = _place(imported), _target(imported)
         has_served = place in self._has_served and place not in self._still_used
         if imported.binds_root and place in self._still_used:
             return
-        if home and not (has_served and imported.binds_root):
-            self._exchanged[place] = [self._binding(imported, home)]
-            self._note(wanted, f"is now `{home}`")
+        if new_place and not (has_served and imported.binds_root):
+            self._exchanged[place] = [self._binding(imported, new_place)]
+            self._note(wanted, f"is now `{new_place}`")
         elif has_served and (imported.binds_root or self._is_only_a_prefix(imported.alias)):
             self._exchanged[place] = []
         elif imported.path and self._is_idle(imported.alias):
             self._exchanged[place] = []
             self._note(wanted, "is gone, and nothing used it")
 
-    def _binding(self, imported: Import, home: Target) -> Binding:
+    def _binding(self, imported: Import, new_place: Target) -> Binding:
         if imported.name == "*":
-            return "*", Origin(home.module, "*")
-        if home.is_module and not imported.name:
-            return imported.alias, Origin(home.module)
-        module, _, name = (home.module if home.is_module else f"{home.module}.{home.name}").rpartition(".")
+            return "*", Origin(new_place.module, "*")
+        if new_place.is_module and not imported.name:
+            return imported.alias, Origin(new_place.module)
+        module, _, name = (
+            new_place.module if new_place.is_module else f"{new_place.module}.{new_place.name}"
+        ).rpartition(".")
         if name != imported.name == imported.alias and self._renames(imported.alias, name):
             return name, Origin(module, name)
         return imported.alias, Origin(module, name)
@@ -133,23 +135,23 @@ class _Mover:
         is_all = count == sum(use.chain.startswith(f"{alias}.") for use in self._file.facts.uses)
         return is_all and not is_needed_elsewhere(alias, self._file, self._upgrade.project)
 
-    def _dotted_name(self, use: Use, homes: dict[tuple[int, int], Target | None]) -> None:
+    def _dotted_name(self, use: Use, moves: dict[tuple[int, int], Target | None]) -> None:
         """`module.name` stays a dotted name, so that it still sees what patches later put there."""
         dotted = self._read_dotted(use)
         if dotted is None:
             return
         source, wanted, words = dotted
-        home = self._home_of_dotted(use, dotted, homes.get(_place(source)))
+        new_place = self._moved_dotted(use, dotted, moves.get(_place(source)))
         written = self._match(use, r"\s*\.\s*".join(words) + r"\b")
-        if not (home and written and self._may_spell_out(use, source, wanted)):
+        if not (new_place and written and self._may_spell_out(use, source, wanted)):
             self._still_used.update(map(_place, self._alternatives(source)))
             return
-        self._editor.splice(*written.span(), ".".join(_dotted_target(home)))
+        self._editor.splice(*written.span(), ".".join(_dotted_target(new_place)))
         for alternative in self._alternatives(source):
-            if not self._imports_already(home.module, use):
-                self._beside[_place(alternative)].append((home.package, Origin(home.module)))
+            if not self._imports_already(new_place.module, use):
+                self._beside[_place(alternative)].append((new_place.package, Origin(new_place.module)))
             self._has_served.add(_place(alternative))
-        self._note(wanted, f"is now `{home}`")
+        self._note(wanted, f"is now `{new_place}`")
 
     def _alternatives(self, source: Import) -> list[Import]:
         """The same import may stand in several branches, of which any one runs."""
@@ -180,15 +182,15 @@ class _Mover:
         source = max(on_the_way, key=lambda one: len(one.module), default=imports[0])
         return _Dotted(source, wanted, [root, *rest[: len(_dotted_target(wanted)) - len(imported)]])
 
-    def _home_of_dotted(self, use: Use, dotted: _Dotted, home_of_module: Target | None) -> Target | None:
+    def _moved_dotted(self, use: Use, dotted: _Dotted, moved_module: Target | None) -> Target | None:
         """None if it still works, or will once its import has followed the module."""
         source, wanted, _ = dotted
         is_broken = _place(use) in self._broken or _place(source) in self._broken
         if not is_broken or self._new.release.target(wanted).state != "missing":
             return None
-        home = self._moved(wanted)
-        follows_its_module = home_of_module is not None and home == Target(home_of_module.module, wanted.path)
-        return None if follows_its_module and not source.binds_root else home
+        new_place = self._moved(wanted)
+        follows_its_module = moved_module is not None and new_place == Target(moved_module.module, wanted.path)
+        return None if follows_its_module and not source.binds_root else new_place
 
     def _may_spell_out(self, use: Use, source: Import, wanted: Target) -> bool:
         """A patch on an importer's name has no new place.
@@ -211,11 +213,11 @@ class _Mover:
         named = self._old.named_by(quote.text) if _place(quote) in self._broken else None
         if named is None or named.module in self._upgrade.project.supplied_modules:
             return
-        home = self._moved(Target(named.module, named.path[:1]))
+        new_place = self._moved(Target(named.module, named.path[:1]))
         written = self._match(quote, rf"""(?:\w*["'])?({re.escape(quote.text)})(?![\w.])""")
-        if home is None or written is None:
+        if new_place is None or written is None:
             return
-        moved = Target(home.module, (*home.path, *named.path[1:]))
+        moved = Target(new_place.module, (*new_place.path, *named.path[1:]))
         text = str(moved) if ":" in quote.text else ".".join(_dotted_target(moved))
         # A file that has both spellings is ready for both releases, or maps one to the other.
         has_both = any(other.text == text for other in self._file.facts.quotes)

@@ -16,7 +16,7 @@ from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.relations import Relations
 from mlu_patcher.rebase import edits
-from mlu_patcher.rebase.result import CarryResult, NeedsAPerson, Obsolete
+from mlu_patcher.rebase.result import NeedsAPerson, Obsolete, PatchOutcome
 from mlu_patcher.rebase.trials import Trials
 
 
@@ -38,8 +38,8 @@ def in_use(project: Project, version: Version, baselines: Baselines) -> list[Pat
 
 
 def waiting_for_others(
-    outcomes: dict[Patch, CarryResult], project: Project, version: Version
-) -> dict[Patch, CarryResult]:
+    outcomes: dict[Patch, PatchOutcome], project: Project, version: Version
+) -> dict[Patch, PatchOutcome]:
     """A patch cannot move without those that it `needs`."""
     needs, outcomes = Relations(project.all_patches).needs, dict(outcomes)
 
@@ -49,7 +49,7 @@ def waiting_for_others(
 
     while True:
         waiting = {
-            patch: CarryResult(patch, "manual", f"it needs `{name}`, which has not moved")
+            patch: PatchOutcome(patch, "manual", f"it needs `{name}`, which has not moved")
             for patch, outcome in outcomes.items()
             for name, variants in needs.get(patch, {}).items()
             if outcome.verdict == "moved" and not any(map(will_apply, variants))
@@ -133,7 +133,7 @@ def _moved_reference(reference: Reference, release: Release, baseline: Release) 
     return Reference(home.module, home.path)
 
 
-def verdict_on(patch: Patch, result: PatchResult, *, applies: bool, is_merged: bool) -> CarryResult:
+def verdict_on(patch: Patch, result: PatchResult, *, applies: bool, is_merged: bool) -> PatchOutcome:
     """`result` is that of the followed patch, with its old `based_on`. `is_merged` if its copy is up to date."""
     obstacles = [one for one in result.findings if _is_obstacle(one, applies=applies)]
     if is_merged:
@@ -143,16 +143,16 @@ def verdict_on(patch: Patch, result: PatchResult, *, applies: bool, is_merged: b
     if obstacles:
         reason = obstacles[0].with_help.partition(", or let")[0]
         advice = "" if applies else "; it is off until you run `rebase` again"
-        return CarryResult(patch, "manual", reason + advice, obstacles[0].diff)
+        return PatchOutcome(patch, "manual", reason + advice, obstacles[0].diff)
     can_drift = not patch.action.creates_target and not patch.edits and patch.target.package == "vllm"
     if not applies and patch.based_on is None and can_drift:
-        return CarryResult(patch, "manual", "it has no `based_on`, so there is no telling whether upstream changed")
+        return PatchOutcome(patch, "manual", "it has no `based_on`, so there is no telling whether upstream changed")
     done = []
     if result.patch.target != patch.target:
         done.append(f"follows the move to `{result.patch.target}`")
     if is_merged or result.patch.edits != patch.edits:
         done.append("merged with upstream's changes")
-    return CarryResult(patch, "moved", " and ".join(done), variant=result.patch)
+    return PatchOutcome(patch, "moved", " and ".join(done), variant=result.patch)
 
 
 def _is_obstacle(finding: Finding, *, applies: bool) -> bool:

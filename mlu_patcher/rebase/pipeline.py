@@ -25,7 +25,7 @@ from mlu_patcher.rebase.moved_names import follow_moves
 from mlu_patcher.rebase.package import Package
 from mlu_patcher.rebase.parameters import OwnCalls, PassingOn
 from mlu_patcher.rebase.renames import follow_renames
-from mlu_patcher.rebase.result import CarryResult, Mend, RebaseResult, Unmerged, passed_over
+from mlu_patcher.rebase.result import Mend, PatchOutcome, RebaseResult, Unmerged, passed_over
 from mlu_patcher.rebase.variants import to_carry
 from mlu_patcher.source.releases import Release as ReleaseSource
 from mlu_patcher.writing.changes import Changes
@@ -136,7 +136,7 @@ class _Steps:
             return
         version, results = require_version(self._source.version), {one.patch: one for one in result.patches}
         outcomes = {
-            patch: CarryResult(patch, "obsolete", "upstream now contains this patch's change") for patch in obsolete
+            patch: PatchOutcome(patch, "obsolete", "upstream now contains this patch's change") for patch in obsolete
         }
         up_to_date = self._package.up_to_date_among(self._standing.values(), self._outcome)
         for patch, standing in self._standing.items():

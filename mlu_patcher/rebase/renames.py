@@ -46,7 +46,7 @@ def follow_renames(
             yield from mends
 
 
-def heirs_of(member: Target, upgrade: Upgrade) -> Iterator[tuple[PythonFile, Block, Symbol]]:
+def subclasses_of(member: Target, upgrade: Upgrade) -> Iterator[tuple[PythonFile, Block, Symbol]]:
     """The plugin's classes that inherit from the member's class."""
     owner = upgrade.new.follow(Target(member.module, member.path[:-1])).symbol
     for file, block, cls in upgrade.classes:
@@ -108,7 +108,7 @@ class _Renamer:
 
     def _is_taken(self, target: Target, name: str) -> bool:
         """By a member of the plugin's own, which would become one with vLLM's."""
-        declarers = (declarer_of(self._new.resolver, cls, name) for _, _, cls in heirs_of(target, self._upgrade))
+        declarers = (declarer_of(self._new.resolver, cls, name) for _, _, cls in subclasses_of(target, self._upgrade))
         return any(declarer and not is_vllm(declarer.module) for declarer in declarers)
 
     def _does_the_same(self, old_class: Symbol, old_name: str, new_class: Symbol, new_name: str) -> bool:

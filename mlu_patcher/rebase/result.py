@@ -13,7 +13,7 @@ Kind = Literal["name", "copy", "signature"]
 
 
 @dataclass(frozen=True)
-class CarryResult:
+class PatchOutcome:
     """What became of one patch. `variant` is the new patch that takes its place on the new release."""
 
     patch: Patch
@@ -60,7 +60,7 @@ class Unmerged(NamedTuple):
     name: str
     reason: str
     versions: tuple[str, str]  # The original, as it was and as it is.
-    namesakes_before: int  # Definitions with the same path, such as the stubs of an overload.
+    same_name_before: int  # Definitions with the same path, such as the stubs of an overload.
     cause: str = ""  # If it shares one with copies of other originals.
 
 
@@ -71,6 +71,6 @@ class RebaseResult:
     unmerged: list[Unmerged] = field(default_factory=list)
     whole_copies: set[tuple[Path, tuple[str, ...]]] = field(default_factory=set)  # Classes and files.
     vetoes: dict[tuple[Path, tuple[str, ...]], str] = field(default_factory=dict)  # Why not to merge a copy.
-    patches: list[CarryResult] = field(default_factory=list)
+    patches: list[PatchOutcome] = field(default_factory=list)
     still_stale: list[Finding] = field(default_factory=list)  # What `check` says of copies that have all they can get.
     left: list[Finding] = field(default_factory=list)  # Errors and warnings, at the lines of the result.

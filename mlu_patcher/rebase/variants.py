@@ -18,7 +18,7 @@ from mlu_patcher.manifest.reader import read_manifest
 from mlu_patcher.manifest.versions import admits, parse_guard, parse_version, require_version
 from mlu_patcher.rebase.carrying import Carrier
 from mlu_patcher.rebase.guards import clauses_of, split, widened
-from mlu_patcher.rebase.result import CarryResult
+from mlu_patcher.rebase.result import PatchOutcome
 from mlu_patcher.source.releases import Release as ReleaseSource
 from mlu_patcher.writing.changes import Changes
 from mlu_patcher.writing.yaml_text import ManifestText
@@ -29,7 +29,7 @@ from mlu_patcher.writing.yaml_writing import Entry, supply_of
 class Rebased:
     """What became of each patch, and the edits that record it, not yet written."""
 
-    outcomes: list[CarryResult]
+    outcomes: list[PatchOutcome]
     changes: Changes
 
 
@@ -110,9 +110,9 @@ class _ManifestRewrite:
         self.path, self.file_guard = patches[0].manifest, patches[0].file_guards.vllm
         self.release = Version(version.base_version)
 
-    def run(self, outcomes: dict[Patch, CarryResult], changes: Changes) -> None:
+    def run(self, outcomes: dict[Patch, PatchOutcome], changes: Changes) -> None:
         # A patch that was not carried stays as it is, as a manual one does.
-        mine = [outcomes.get(patch, CarryResult(patch, "manual", "")) for patch in self.patches]
+        mine = [outcomes.get(patch, PatchOutcome(patch, "manual", "")) for patch in self.patches]
         if not any(map(self._needs_edit, mine)):
             return
         text = ManifestText(changes.read(self.path), self.path)
@@ -135,7 +135,7 @@ class _ManifestRewrite:
         self._verify(text.text, intended)
         changes.put(self.path, text.text)
 
-    def _needs_edit(self, outcome: CarryResult) -> bool:
+    def _needs_edit(self, outcome: PatchOutcome) -> bool:
         if outcome.verdict == "obsolete":
             return outcome.patch.admits(self.version) or "unported" not in outcome.patch.ignore
         return outcome.verdict in ("widened", "variant")
@@ -146,7 +146,7 @@ class _ManifestRewrite:
         if list(map(_meaning, written)) != list(map(_meaning, intended)):
             raise PatchError(f"{short_path(self.path)} would not say what it should, so nothing was written")
 
-    def _plan(self, outcome: CarryResult, file_guard: str | None) -> tuple[Entry, Patch, Patch | None]:
+    def _plan(self, outcome: PatchOutcome, file_guard: str | None) -> tuple[Entry, Patch, Patch | None]:
         """The keys to set in an entry, what it then is, and its variant. `file_guard` is the file's, if that is new."""
         patch, variant = outcome.patch, outcome.variant
         guards = self._new_guards(outcome, widens_file=bool(file_guard))
@@ -167,7 +167,7 @@ class _ManifestRewrite:
             raise PatchError(f"{patch.location}: its guards cannot be made to fit vLLM {self.version}")
         return keys, edited, variant
 
-    def _new_guards(self, outcome: CarryResult, *, widens_file: bool) -> _NewGuards:
+    def _new_guards(self, outcome: PatchOutcome, *, widens_file: bool) -> _NewGuards:
         patch = outcome.patch
         own, applies = patch.own_guards.vllm, patch.admits(self.version)
         only_this_release = f"=={self.release}"

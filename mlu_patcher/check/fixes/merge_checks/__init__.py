@@ -5,7 +5,7 @@ from typing import NamedTuple
 from mlu_patcher.analysis.copies import Stale
 
 
-class Draft(NamedTuple):
+class Merge(NamedTuple):
     """One merge. Each text is a whole function, class or file, with no margin."""
 
     stale: Stale

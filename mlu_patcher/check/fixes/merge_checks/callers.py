@@ -13,14 +13,14 @@ from mlu_patcher.analysis.members import attributes_in, declarer_of, vllm_member
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.analysis.upgrade import Upgrade
-from mlu_patcher.check.fixes.merge_checks import Draft
+from mlu_patcher.check.fixes.merge_checks import Merge
 from mlu_patcher.check.fixes.merge_checks.name_clashes import ClassesOfCopy, other_meanings
 from mlu_patcher.check.rules.attribute_missing import constructors
 from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.pycode import syntax
 
 
-class Neighbours:
+class Surroundings:
     def __init__(self, upgrade: Upgrade) -> None:
         self._upgrade, self._new = upgrade, upgrade.new
         self._unset: set[tuple[object, str]] = set()  # What vLLM's constructors now set, and the plugin's do not.
@@ -28,33 +28,33 @@ class Neighbours:
             assert finding.location is not None
             self._unset.add((finding.location.file, syntax.last_name(finding.name)))
 
-    def problems(self, draft: Draft, drafts: list[Draft]) -> Iterator[str]:
+    def problems(self, merge: Merge, merges: list[Merge]) -> Iterator[str]:
         """Why one of a file's merges cannot be made along with the others."""
-        gained = {name for other in drafts for name in _from_the_start(other)}
-        yield from self._lacking(draft, gained)
-        yield from self._other_meanings(draft)
-        yield from self._lost(draft, drafts, gained)
-        yield from self._callers(draft, drafts)
-        yield from self._switched(draft)
-        yield from _not_passed_on(draft)
+        gained = {name for other in merges for name in _from_the_start(other)}
+        yield from self._missing_attributes(merge, gained)
+        yield from self._other_meanings(merge)
+        yield from self._lost(merge, merges, gained)
+        yield from self._callers(merge, merges)
+        yield from self._switched(merge)
+        yield from _not_passed_on(merge)
 
-    def _lacking(self, draft: Draft, gained: set[str]) -> Iterator[str]:
-        owner, upstream = self._owners(draft)
-        for name in sorted(_attributes(draft.after)[1] - _attributes(draft.before)[1] - gained):
-            sets_it_first = re.search(rf"\bself\.{name}\b(\s*(:[^=\n]+)?=[^=])?", draft.after)
+    def _missing_attributes(self, merge: Merge, gained: set[str]) -> Iterator[str]:
+        owner, upstream = self._owners(merge)
+        for name in sorted(_attributes(merge.after)[1] - _attributes(merge.before)[1] - gained):
+            sets_it_first = re.search(rf"\bself\.{name}\b(\s*(:[^=\n]+)?=[^=])?", merge.after)
             if sets_it_first and sets_it_first[1]:
                 continue
             if owner and upstream and declarer_of(self._new.resolver, upstream, name):
-                is_unset = (draft.stale.copy.file.path, name) in self._unset
+                is_unset = (merge.stale.copy.file.path, name) in self._unset
                 if is_unset or not declarer_of(self._new.resolver, owner, name):
                     yield f"upstream's new code uses `self.{name}`, which your class lacks"
                 elif self._lacks_the_override(owner, upstream, name):
                     yield f"upstream's new code uses its own `self.{name}`, where your class has only a base's"
 
-    def _other_meanings(self, draft: Draft) -> Iterator[str]:
-        cls, (owner, upstream) = _class_around(draft), self._owners(draft)
+    def _other_meanings(self, merge: Merge) -> Iterator[str]:
+        cls, (owner, upstream) = _class_around(merge), self._owners(merge)
         if cls and owner and upstream:
-            yield from other_meanings(draft, ClassesOfCopy(cls, owner, upstream), self._upgrade)
+            yield from other_meanings(merge, ClassesOfCopy(cls, owner, upstream), self._upgrade)
 
     def _lacks_the_override(self, owner: Symbol, upstream: Symbol, name: str) -> bool:
         resolver = self._new.resolver
@@ -64,54 +64,54 @@ class Neighbours:
         bases = {str(base) for base in resolver.classes.source_ancestors(owner)}
         return str(declarer_of(resolver, upstream, name)) not in bases
 
-    def _lost(self, draft: Draft, drafts: list[Draft], gained: set[str]) -> Iterator[str]:
-        file, cls, (owner, _) = draft.stale.copy.file, _class_around(draft), self._owners(draft)
+    def _lost(self, merge: Merge, merges: list[Merge], gained: set[str]) -> Iterator[str]:
+        file, cls, (owner, _) = merge.stale.copy.file, _class_around(merge), self._owners(merge)
         bases = self._new.resolver.classes.source_ancestors(owner)[1:] if owner else []
-        still_set = {name for other in drafts for name in _attributes(other.after)[0]}
-        for name in sorted(_attributes(draft.before)[0] - still_set - gained):
+        still_set = {name for other in merges for name in _attributes(other.after)[0]}
+        for name in sorted(_attributes(merge.before)[0] - still_set - gained):
             use = re.compile(rf"\bself\.{name}\b")
-            going = sum(len(use.findall(other.before)) - len(use.findall(other.after)) for other in drafts)
+            going = sum(len(use.findall(other.before)) - len(use.findall(other.after)) for other in merges)
             is_used = len(use.findall("\n".join(file.code_of(cls)) if cls else file.text)) > going
             if is_used and not any(declarer_of(self._new.resolver, base, name) for base in bases):
                 yield f"upstream no longer sets `self.{name}`, which your code uses"
 
-    def _switched(self, draft: Draft) -> Iterator[str]:
+    def _switched(self, merge: Merge) -> Iterator[str]:
         """A class says with such a flag what it supports, and what holds for upstream's may not for the copy."""
-        block, (owner, _) = draft.stale.copy.block, self._owners(draft)
+        block, (owner, _) = merge.stale.copy.block, self._owners(merge)
         if owner is None or block is None or block.kind != "class":
             return
-        for name in sorted(_flags(draft.after) - _members(draft.before)):
+        for name in sorted(_flags(merge.after) - _members(merge.before)):
             if vllm_member(self._new.resolver, owner, name):
                 yield f"upstream now sets the flag `{name}`, which may not hold for your class"
 
-    def _callers(self, draft: Draft, drafts: list[Draft]) -> Iterator[str]:
+    def _callers(self, merge: Merge, merges: list[Merge]) -> Iterator[str]:
         """A function that vLLM calls must follow vLLM. One that only the plugin calls must suit its callers."""
-        file, block = draft.stale.copy.file, draft.stale.copy.block
+        file, block = merge.stale.copy.file, merge.stale.copy.block
         if block is None or block.kind != "function":
             return
-        if takes_the_same_calls(draft) or self._is_called_by_vllm(draft, block):
+        if takes_the_same_calls(merge) or self._is_called_by_vllm(merge, block):
             return
-        name, merged = _name_in_calls(block), _merged_functions(drafts)
+        name, merged = _name_in_calls(block), _merged_functions(merges)
         for other in self._files_that_may_call(name, file):
-            for line in unsuited_calls(name, draft, other):
+            for line in unsuited_calls(name, merge, other):
                 is_merged_too = other is file and any(function.holds_any([line]) for function in merged)
                 if not is_merged_too:
                     yield f"upstream has changed how it is called, and {short_path(other.path)} has a call of your own"
 
-    def _files_that_may_call(self, name: str, home: PythonFile) -> Iterator[PythonFile]:
+    def _files_that_may_call(self, name: str, source: PythonFile) -> Iterator[PythonFile]:
         for file in self._upgrade.project.files.values():
-            if file is home or any(one.module == home.module or one.name == name for one in file.facts.imports):
+            if file is source or any(one.module == source.module or one.name == name for one in file.facts.imports):
                 yield file
 
-    def _is_called_by_vllm(self, draft: Draft, block: Block) -> bool:
-        cls = _class_around(draft)
-        symbol = self._new.symbol_of(draft.stale.copy.file, cls) if cls else None
+    def _is_called_by_vllm(self, merge: Merge, block: Block) -> bool:
+        cls = _class_around(merge)
+        symbol = self._new.symbol_of(merge.stale.copy.file, cls) if cls else None
         overrides = symbol is not None and vllm_member(self._new.resolver, symbol, block.path[-1]) is not None
         return overrides or any(one.block in (block, cls) for one in self._upgrade.stand_ins(self._new))
 
-    def _owners(self, draft: Draft) -> tuple[Symbol | None, Symbol | None]:
+    def _owners(self, merge: Merge) -> tuple[Symbol | None, Symbol | None]:
         """The class of `self` in the copy, and in the original. A free function takes the original's place."""
-        copy, original = draft.stale.copy, draft.stale.new.symbols[0]
+        copy, original = merge.stale.copy, merge.stale.new.symbols[0]
         path = original.path[:-1] if original.kind == "function" else original.path
         upstream = self._new.resolver.resolve(original.module, path).symbol
         if copy.block is None or upstream is None or upstream.kind != "class":
@@ -119,7 +119,7 @@ class Neighbours:
         for stand_in in self._upgrade.stand_ins(self._new):
             if stand_in.block is copy.block and stand_in.owner.kind == "class":
                 return stand_in.owner, upstream
-        cls = _class_around(draft)
+        cls = _class_around(merge)
         return self._new.symbol_of(copy.file, cls) if cls else upstream, upstream
 
 
@@ -129,23 +129,23 @@ def _name_in_calls(function: Block) -> str:
     return outer[-1] if outer and name == "__init__" else name
 
 
-def _merged_functions(drafts: list[Draft]) -> list[Block]:
-    blocks = (draft.stale.copy.block for draft in drafts if draft.before != draft.after)
+def _merged_functions(merges: list[Merge]) -> list[Block]:
+    blocks = (merge.stale.copy.block for merge in merges if merge.before != merge.after)
     return [block for block in blocks if block and block.kind == "function"]
 
 
-def _from_the_start(draft: Draft) -> set[str]:
+def _from_the_start(merge: Merge) -> set[str]:
     """The attributes that the merged code gives every object."""
-    block = draft.stale.copy.block
-    is_constructor = block is not None and draft.stale.copy.original.path[-1:] in (("__init__",), ("__post_init__",))
-    return _attributes(draft.after)[0] if is_constructor else _members(draft.after)
+    block = merge.stale.copy.block
+    is_constructor = block is not None and merge.stale.copy.original.path[-1:] in (("__init__",), ("__post_init__",))
+    return _attributes(merge.after)[0] if is_constructor else _members(merge.after)
 
 
-def _not_passed_on(draft: Draft) -> Iterator[str]:
+def _not_passed_on(merge: Merge) -> Iterator[str]:
     """An override that calls the original would swallow a new parameter."""
-    block = draft.stale.copy.block
-    if block and block.kind == "function" and f"super().{block.path[-1]}(" in draft.after:
-        old, new = (syntax.parse(text).body[0] for text in (draft.before, draft.after))
+    block = merge.stale.copy.block
+    if block and block.kind == "function" and f"super().{block.path[-1]}(" in merge.after:
+        old, new = (syntax.parse(text).body[0] for text in (merge.before, merge.after))
         had = {node.arg for node in ast.walk(old) if isinstance(node, ast.arg)}
         used = {node.id for node in ast.walk(new) if isinstance(node, ast.Name)}
         for node in ast.walk(new):
@@ -153,8 +153,8 @@ def _not_passed_on(draft: Draft) -> Iterator[str]:
                 yield f"upstream's new parameter `{node.arg}` would not reach the method that yours calls"
 
 
-def _class_around(draft: Draft) -> Block | None:
-    file, block = draft.stale.copy.file, draft.stale.copy.block
+def _class_around(merge: Merge) -> Block | None:
+    file, block = merge.stale.copy.file, merge.stale.copy.block
     classes = [one for one in file.blocks_at(block.line) if one.kind == "class"] if block else []
     return classes[-1] if classes else None
 
@@ -178,35 +178,35 @@ def _members(text: str) -> set[str]:
     return {name for cls in classes for name in syntax.bound_names(cls.body)}
 
 
-def takes_the_same_calls(draft: Draft) -> bool:
+def takes_the_same_calls(merge: Merge) -> bool:
     """It has only gained optional parameters at the end, and returns as many values as it did."""
-    old, new = _functions(draft)
+    old, new = _functions(merge)
     before, after = syntax.signature_of(old.args), syntax.signature_of(new.args)
     keeps_its_parameters = after[: len(before)] == before and all(one.optional for one in after[len(before) :])
     return keeps_its_parameters and _returned_counts(old) == _returned_counts(new)
 
 
-def unsuited_calls(name: str, draft: Draft, file: PythonFile) -> Iterator[int]:
+def unsuited_calls(name: str, merge: Merge, file: PythonFile) -> Iterator[int]:
     """The lines of the file's calls of this name that would fail or mean something else."""
     if name not in file.text:
         return
     if file.facts.problem:  # Nothing is known of its calls.
         yield 1
         return
-    old, new = _functions(draft)
+    old, new = _functions(merge)
     for node in ast.walk(syntax.parse_shared(file.text)):
         if isinstance(node, ast.Call) and _callee(node) == name and not _suits_both(node, old, new):
             yield node.lineno
 
 
-def needs_the_new_signature(draft: Draft, callee: Stale) -> bool:
+def needs_the_new_signature(merge: Merge, callee: Stale) -> bool:
     """Whether the merge makes a call that suits a function as upstream now has it, and not the plugin's copy of it."""
     block = callee.copy.block
     if block is None or block.kind != "function":
         return False
     name = block.path[-1]
-    had = {ast.dump(call) for call in _calls_of(name, draft.before)}
-    calls = [call for call in _calls_of(name, draft.after) if ast.dump(call) not in had]
+    had = {ast.dump(call) for call in _calls_of(name, merge.before)}
+    calls = [call for call in _calls_of(name, merge.after) if ast.dump(call) not in had]
     if not calls:
         return False
     new, old, own = map(statement_of, (callee.new.lines, callee.old.lines, callee.copy.file.code_of(block)))
@@ -239,8 +239,8 @@ def _callee(call: ast.Call) -> str:
     return function.attr if isinstance(function, ast.Attribute) else getattr(function, "id", "")
 
 
-def _functions(draft: Draft) -> tuple[syntax.Function, syntax.Function]:
-    old, new = (syntax.parse(text).body[0] for text in (draft.before, draft.after))
+def _functions(merge: Merge) -> tuple[syntax.Function, syntax.Function]:
+    old, new = (syntax.parse(text).body[0] for text in (merge.before, merge.after))
     assert isinstance(old, syntax.Function) and isinstance(new, syntax.Function)
     return old, new
 

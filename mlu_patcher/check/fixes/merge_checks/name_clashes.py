@@ -14,7 +14,7 @@ from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import Scope, Symbol
 from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.analysis.upgrade import Upgrade
-from mlu_patcher.check.fixes.merge_checks import Draft
+from mlu_patcher.check.fixes.merge_checks import Merge
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.merge.planning import MergeConflict
 from mlu_patcher.pycode import syntax
@@ -25,7 +25,7 @@ _ON_SUPER = re.compile(r"\bsuper\(\s*\)\s*\.(\w+)")
 _PRIVATE = re.compile(r"\.(__\w*[^_\W]_?)\b")
 
 
-class Namesakes(NamedTuple):
+class NameClashes(NamedTuple):
     """For one copy. Each method raises Conflict where a person is needed."""
 
     resolver: Resolver  # Of the plugin beside the new release.
@@ -102,31 +102,31 @@ class ClassesOfCopy(NamedTuple):
     upstreams: Symbol
 
 
-def other_meanings(draft: Draft, classes: ClassesOfCopy, upgrade: Upgrade) -> Iterator[str]:
-    yield from _inside_a_subclass(draft, classes, upgrade)
-    yield from _own_members(draft, classes, upgrade)
+def other_meanings(merge: Merge, classes: ClassesOfCopy, upgrade: Upgrade) -> Iterator[str]:
+    yield from _inside_a_subclass(merge, classes, upgrade)
+    yield from _own_members(merge, classes, upgrade)
 
 
-def _inside_a_subclass(draft: Draft, classes: ClassesOfCopy, upgrade: Upgrade) -> Iterator[str]:
+def _inside_a_subclass(merge: Merge, classes: ClassesOfCopy, upgrade: Upgrade) -> Iterator[str]:
     """Python takes the meaning of `super()` and of a private name from the class that they are written in."""
     resolver, upstreams = upgrade.new.resolver, classes.upstreams
     if str(upstreams) not in map(str, resolver.classes.source_ancestors(classes.of_self)):
         return
-    for name in _new_in(draft, _ON_SUPER):
+    for name in _new_in(merge, _ON_SUPER):
         if is_vllm(classes.of_self.module) or own_member(resolver, upstreams, name):
             yield f"upstream's new `super().{name}` would mean something else in your class"
     if classes.written_in.path[-1] != upstreams.path[-1]:
-        for name in _new_in(draft, _PRIVATE):
+        for name in _new_in(merge, _PRIVATE):
             yield f"upstream's new code uses `{name}`, which is private to its class"
 
 
-def _own_members(draft: Draft, classes: ClassesOfCopy, upgrade: Upgrade) -> Iterator[str]:
+def _own_members(merge: Merge, classes: ClassesOfCopy, upgrade: Upgrade) -> Iterator[str]:
     """A member that the plugin's class had before vLLM's did is no version of that one."""
-    new, baseline, original = upgrade.new.resolver, draft.stale.old.release.resolver, draft.stale.old.symbols[0]
+    new, baseline, original = upgrade.new.resolver, merge.stale.old.release.resolver, merge.stale.old.symbols[0]
     earlier = baseline.resolve(original.module, original.path[: len(classes.upstreams.path)]).symbol
     if earlier is None or earlier.kind != "class":
         return
-    before, after = (attributes_in(text.split("\n"))[1] for text in (draft.before, draft.after))
+    before, after = (attributes_in(text.split("\n"))[1] for text in (merge.before, merge.after))
     for name in sorted(after - before):
         declarer = declarer_of(new, classes.of_self, name)
         if declarer is None or is_vllm(declarer.module) or declarer_of(baseline, earlier, name):
@@ -136,6 +136,6 @@ def _own_members(draft: Draft, classes: ClassesOfCopy, upgrade: Upgrade) -> Iter
             yield f"upstream's new code uses its new `self.{name}`, and your class has one of its own"
 
 
-def _new_in(draft: Draft, pattern: re.Pattern[str]) -> list[str]:
-    before, after = (Counter(pattern.findall(code.without_prose(text))) for text in (draft.before, draft.after))
+def _new_in(merge: Merge, pattern: re.Pattern[str]) -> list[str]:
+    before, after = (Counter(pattern.findall(code.without_prose(text))) for text in (merge.before, merge.after))
     return sorted(after - before)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from mlu_patcher.analysis.code import statement_of, without_prose
 from mlu_patcher.analysis.copies import Stale
 from mlu_patcher.analysis.members import attributes_in
-from mlu_patcher.check.fixes.merge_checks import Draft
+from mlu_patcher.check.fixes.merge_checks import Merge
 from mlu_patcher.check.fixes.merge_checks.callers import needs_the_new_signature
 from mlu_patcher.pycode import syntax
 
@@ -25,9 +25,9 @@ class _Change(NamedTuple):
     new: str
 
 
-def missing_halves(draft: Draft, drafts: list[Draft], unmerged: list[Stale]) -> Iterator[str]:
-    """Why a merge cannot be made with only `drafts`, while the file's `unmerged` copies stay as they are."""
-    ours, block = _Change(draft.before, draft.after), draft.stale.copy.block
+def partial_changes(merge: Merge, merges: list[Merge], unmerged: list[Stale]) -> Iterator[str]:
+    """Why a merge cannot be made with only `merges`, while the file's `unmerged` copies stay as they are."""
+    ours, block = _Change(merge.before, merge.after), merge.stale.copy.block
     for stale in unmerged:
         other = stale.copy.block
         if other is None or other.kind != "function":
@@ -40,8 +40,8 @@ def missing_halves(draft: Draft, drafts: list[Draft], unmerged: list[Stale]) -> 
             yield f"upstream's change to `{name}` goes with that to `{other.path[-1]}`, which is not merged"
         if block and block.kind == "function" and len(block.path) == len(other.path) == 1 and _are_twins(ours, left):
             yield f"upstream has changed its parameters along with those of `{other.path[0]}`, which is not merged"
-    yield from _unmerged_callees(draft, unmerged)
-    yield from _moved_here(draft, drafts)
+    yield from _unmerged_callees(merge, unmerged)
+    yield from _moved_here(merge, merges)
 
 
 def _changed_in_both(merged: _Change, left: _Change) -> set[str]:
@@ -86,22 +86,22 @@ def _parameters(text: str) -> list[str]:
     return [one.name for one in syntax.signature_of(function.args)] if isinstance(function, syntax.Function) else []
 
 
-def _unmerged_callees(draft: Draft, unmerged: list[Stale]) -> Iterator[str]:
+def _unmerged_callees(merge: Merge, unmerged: list[Stale]) -> Iterator[str]:
     """By name, since the class of the object that is called is seldom known."""
     for stale in unmerged:
-        if stale.copy.block and needs_the_new_signature(draft, stale):
+        if stale.copy.block and needs_the_new_signature(merge, stale):
             yield f"upstream's new call is for the new `{'.'.join(stale.copy.block.path)}`, which is not merged"
 
 
-def _moved_here(draft: Draft, drafts: list[Draft]) -> Iterator[str]:
+def _moved_here(merge: Merge, merges: list[Merge]) -> Iterator[str]:
     """What upstream took from another place would be done twice, unless the merges take it from there too."""
-    before, after = _telling_names(draft.before), _telling_names(draft.after)
+    before, after = _telling_names(merge.before), _telling_names(merge.after)
     old, new = (
-        _telling_names(one.release.resolver.text(one.symbols[0].module)) for one in (draft.stale.old, draft.stale.new)
+        _telling_names(one.release.resolver.text(one.symbols[0].module)) for one in (merge.stale.old, merge.stale.new)
     )
-    in_the_file = _telling_names(draft.stale.copy.file.text)
+    in_the_file = _telling_names(merge.stale.copy.file.text)
     for name in sorted(after.keys() - before.keys()):
-        gained = sum(_telling_names(other.after)[name] - _telling_names(other.before)[name] for other in drafts)
+        gained = sum(_telling_names(other.after)[name] - _telling_names(other.before)[name] for other in merges)
         if new[name] <= old[name] and in_the_file[name] and gained > 0:
             yield f"upstream has moved `{name}` here, and your file has it in another place"
 
