@@ -25,16 +25,25 @@ class Callee(NamedTuple):
         return set(map(last_name, self.function.definition.decorators))
 
 
-def own_misfits(upgrade: Upgrade) -> Iterator[tuple[PythonFile, Call, Symbol, list[str]]]:
-    """The calls of the plugin's own functions that do not seem to fit, each with the callee and the reasons."""
-    find = cache(partial(callee_of, upgrade.new))
+class OwnMisfit(NamedTuple):
+    """A call of one of the plugin's own functions that does not seem to fit."""
+
+    file: PythonFile
+    call: Call
+    callee: Symbol
+    reasons: list[str]
+
+
+def own_misfits(upgrade: Upgrade) -> list[OwnMisfit]:
+    find, found = cache(partial(callee_of, upgrade.new)), []
     for file in upgrade.project.checked:
         for call in file.facts.calls:
             callee = find(file, call.chain, call.scope, call.class_line)
             if callee is None or callee.function.module not in upgrade.project.files:
                 continue
             if reasons := [*refusals_of(call, callee), *callee.signature.crossed(by_position(call))]:
-                yield file, call, callee.function, reasons
+                found.append(OwnMisfit(file, call, callee.function, reasons))
+    return found
 
 
 def callee_of(view: ProjectOnRelease, file: PythonFile, chain: str, scope: int, class_line: int) -> Callee | None:

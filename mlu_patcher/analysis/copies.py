@@ -189,6 +189,7 @@ class Stale(NamedTuple):
     old: TargetSource
     new: TargetSource
     diff: str
+    is_delegate: bool = False  # `new` is another function, which has taken over the logic.
 
 
 def copies_of(upgrade: Upgrade) -> list[Copy]:

@@ -12,8 +12,9 @@ from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.edits.definitions import decorator_names
 from mlu_patcher.manifest.names import mangle
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.editor import Editor, flush_left, global_names, is_builtin
+from mlu_patcher.pycode.editor import Editor, flush_left, is_builtin
 from mlu_patcher.pycode.imports import Origin, origins_in
+from mlu_patcher.pycode.scopes import global_names
 
 # A plain function takes on its target's kind, and pydantic keeps its validators registered.
 KIND_DECORATORS = {

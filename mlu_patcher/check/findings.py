@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.manifest.codes import PATCH_CODES, Severity
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
@@ -28,6 +29,13 @@ def ignored_on(line: str) -> list[str]:
     """The codes that a comment on this line of Python lowers to notes."""
     comment = re.search(r"#\s*mlu-patcher:\s*ignore\[([^]]*)]", line)
     return comment[1].replace(",", " ").split() if comment else []
+
+
+def path_around(file: PythonFile, line: int) -> tuple[str, ...]:
+    """A finding's `within`: the outermost function that holds the line, or else the innermost class."""
+    around = file.blocks_at(line)
+    holders = [block for block in around if block.kind == "function"] or around[-1:]
+    return tuple(holders[0].path) if holders else ()
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,20 @@
 """The rules about a project's Python. Each is a module in `rules` that is named after its code and registers itself."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.findings import SEVERITIES, Finding
 from mlu_patcher.manifest.codes import Severity, rule_codes
 
+if TYPE_CHECKING:
+    from mlu_patcher.check.fix import Fix
+
 Finder = Callable[[Upgrade], Iterable[Finding]]
+FindingFixer = Callable[[Upgrade, Finding], "Fix | None"]
 
 
 @dataclass(frozen=True)
@@ -19,13 +24,20 @@ class Rule:
     raises: str  # The exception that the code would raise, so that a `try` which catches it counts as ready for that.
     is_about_absence: bool  # So that a `hasattr` of the name counts as ready for it.
     needs_baseline: bool  # With none, its errors are warnings: the code may have worked like that all along.
+    fix: FindingFixer | Sequence[str]  # For `rebase`: a function, or the names of modules in `fixes`.
 
 
 _RULES: dict[str, Rule] = {}
 
 
 def rule(
-    code: str, severity: Severity, *, raises: str = "", is_about_absence: bool = False, needs_baseline: bool = False
+    code: str,
+    severity: Severity,
+    *,
+    raises: str = "",
+    is_about_absence: bool = False,
+    needs_baseline: bool = False,
+    fix: FindingFixer | Sequence[str] = (),
 ) -> Callable[[Finder], Finder]:
     """Registers the function that it decorates, which yields the findings with this code."""
 
@@ -34,7 +46,7 @@ def rule(
             raise ValueError(f"the rule `{code}` belongs in the module {_module_of(code)}")
         if SEVERITIES.setdefault(code, severity) != severity:
             raise ValueError(f"`{code}` has another severity for patches")
-        _RULES[code] = Rule(code, find, raises, is_about_absence, needs_baseline)
+        _RULES[code] = Rule(code, find, raises, is_about_absence, needs_baseline, fix)
         return find
 
     return register

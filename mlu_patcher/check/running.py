@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check import guarded_code, missing_names
-from mlu_patcher.check.findings import Finding, MissingName, ToolFailure
+from mlu_patcher.check.findings import Finding, MissingName, ToolFailure, path_around
 from mlu_patcher.check.rule import all_rules, rule_for
 from mlu_patcher.check.ty.program import find_ty
 from mlu_patcher.pycode.syntax import last_name
@@ -47,12 +47,11 @@ def weighed(findings: Iterable[Finding], upgrade: Upgrade) -> list[Finding]:
 
 def _in_its_place(finding: Finding, upgrade: Upgrade) -> Finding | None:
     assert finding.location is not None
+    line = finding.location.line
     file, has_baseline = upgrade.project.by_path.get(finding.location.file), upgrade.old is not None
-    around = file.blocks_at(finding.location.line) if file else []
     if rule_for(finding.code).needs_baseline and not has_baseline and not isinstance(finding.details, MissingName):
         finding = finding.as_warning("")
     if file is None:  # It is in an edit.
         return finding
-    functions = [block for block in around if block.kind == "function"] or around[-1:]
-    placed = replace(finding, within=tuple(functions[0].path) if functions else ())
+    placed = replace(finding, within=path_around(file, line))
     return guarded_code.weighed(placed, file, upgrade.new, has_baseline=has_baseline)

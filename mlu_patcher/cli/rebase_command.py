@@ -12,7 +12,6 @@ from mlu_patcher.cli import options, rebase_report, terminal
 from mlu_patcher.cli.rebase_report import Summary
 from mlu_patcher.rebase.markers import write_markers
 from mlu_patcher.rebase.pipeline import rebase_in_place
-from mlu_patcher.rebase.result import RebaseResult
 from mlu_patcher.rebase.variants import rebase
 
 
@@ -60,11 +59,7 @@ def command(
     if based_on is not None:
         baselines.open_todays(based_on)
     announce(f"Rebasing to vLLM {release.label}")
-    if in_place:
-        result = rebase_in_place(project, release, baselines)
-    else:
-        rebased = rebase(project, release, baselines)
-        result = RebaseResult(rebased.changes, patches=rebased.outcomes)
+    result = (rebase_in_place if in_place else rebase)(project, release, baselines)
     if markers:
         write_markers(result)
     writes = write or (in_place and not dry_run)

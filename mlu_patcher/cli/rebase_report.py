@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from mlu_patcher.check.findings import MOST_SEVERE_FIRST, Finding
+from mlu_patcher.check.fix import Fix, MergedCopy, UnmergedCopy
 from mlu_patcher.cli import terminal
 from mlu_patcher.cli.check_formats import finding_json, from_here, identify
 from mlu_patcher.cli.check_summary import Cause, causes_among
@@ -15,9 +16,10 @@ from mlu_patcher.cli.terminal import coloured, conclusion, counted, plain
 from mlu_patcher.cli.writing import what_was_written
 from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.pycode.syntax import last_name
-from mlu_patcher.rebase.result import Mend, PatchOutcome, RebaseResult, passed_over
+from mlu_patcher.rebase.result import PatchOutcome, RebaseResult
 
 _MEANINGS = {"widened": "ok", "variant": "ok", "moved": "ok", "obsolete": "note", "manual": "error"}
+_COUNTED_KINDS = ("name", "signature", "copy")  # The opening counts these. Other fixes are listed.
 _MOST_PLACES = 4
 _LONGEST_LIST = 25
 _MOST_WITH_DIFFS = 3  # With more patches for a person than this, their diffs are shown on request.
@@ -35,33 +37,49 @@ class Summary:
     @cached_property
     def causes(self) -> list[Cause]:
         """Errors first, and stale copies last."""
-        found = causes_among(self.result.left)
+        found = causes_among(self.left)
         return sorted(found, key=lambda one: (MOST_SEVERE_FIRST.index(one.finding.severity), bool(one.finding.diff)))
 
     @property
     def manual(self) -> list[PatchOutcome]:
-        return [outcome for outcome in self.result.patches if outcome.verdict == "manual"]
+        return [outcome for outcome in self.result.outcomes if outcome.verdict == "manual"]
 
     @property
-    def copies(self) -> list[Mend]:
-        return [mend for mend in self.result.mends if mend.kind == "copy"]
+    def left(self) -> list[Finding]:
+        return [finding for finding in self.result.findings if finding.severity != "note"]
 
     @property
-    def merged(self) -> list[Mend]:
+    def notes(self) -> list[Finding]:
+        return [finding for finding in self.result.findings if finding.severity == "note"]
+
+    @property
+    def fixes(self) -> list[Fix]:
+        return [fix for fix in self.result.fixes if not fix.is_refused]
+
+    @property
+    def copies(self) -> list[tuple[Fix, MergedCopy]]:
+        return [(fix, fix.details) for fix in self.fixes if isinstance(fix.details, MergedCopy)]
+
+    @property
+    def merged(self) -> list[Fix]:
         """Other stale copies turned out to need no change."""
-        return [mend for mend in self.copies if mend.detail == "merged"]
+        return [fix for fix, _ in self.copies if fix.splices]
+
+    @property
+    def other_fixes(self) -> list[str]:
+        return [f"{place_of(fix)}: {fix.detail} ({fix.kind})" for fix in self.fixes if fix.kind not in _COUNTED_KINDS]
 
     @property
     def still_different(self) -> list[str]:
         """A line for each copy that has all that can be merged, and differs from upstream where that has changed."""
-        dropping = [mend for mend in self.copies if mend.passed_over]
-        said = set(map(passed_over, dropping))
-        others = [finding for finding in self.result.still_stale if finding.help not in said]
-        return [*(f"{place_of(mend)}: {passed_over(mend)}" for mend in dropping), *map(stale_line, others)]
+        lacking = [(fix, copy) for fix, copy in self.copies if copy.passed_over]
+        places = {fix.place for fix, _ in lacking}
+        others = [one for one in self.notes if one.location and (one.location.file, one.within) not in places]
+        return [*(f"{place_of(fix)}: {copy.what_it_lacks}" for fix, copy in lacking), *map(stale_line, others)]
 
     @property
     def needs_a_person(self) -> bool:
-        return bool(self.manual) or any(one.severity == "error" or one.code == "copy-stale" for one in self.result.left)
+        return bool(self.manual) or any(one.severity == "error" or one.code == "copy-stale" for one in self.left)
 
     def opening(self) -> Iterator[str]:
         changed = len(self.result.changes.changed)
@@ -69,15 +87,15 @@ class Summary:
             written = f"Without --dry-run, this would change {counted(changed, 'file')}."
         else:
             written = what_was_written(changed, wrote=self.wrote)
-        verdicts = Counter(outcome.verdict for outcome in self.result.patches)
+        verdicts = Counter(outcome.verdict for outcome in self.result.outcomes)
         tally = ", ".join(f"{number} {verdict}" for verdict, number in sorted(verdicts.items()))
-        patches = counted(len(self.result.patches), "patch")
+        patches = counted(len(self.result.outcomes), "patch")
         if not self.in_place:
             yield f"{patches} to vLLM {self.label}: {tally or 'none is meant for it'}. {written}"
             return
-        kinds = Counter(mend.kind for mend in self.result.mends)
+        kinds = Counter(fix.kind for fix in self.fixes)
         merged = len(self.merged)
-        stale = merged + len(self.result.unmerged)
+        stale = merged + sum(isinstance(fix.details, UnmergedCopy) for fix in self.result.fixes)
         yield f"Rebased to vLLM {self.label}. {written}"
         followed = (
             f"{counted(kinds['name'], 'use')} of moved names and {counted(kinds['signature'], 'signature change')}"
@@ -96,8 +114,8 @@ def stale_line(finding: Finding) -> str:
     return f"{where}: `{name}`: {finding.help or finding.message}"
 
 
-def place_of(mend: Mend) -> str:
-    return short_path(mend.file) + (f": `{'.'.join(mend.within)}`" if mend.within else "")
+def place_of(fix: Fix) -> str:
+    return short_path(fix.file) + (f": `{'.'.join(fix.within)}`" if fix.within else "")
 
 
 def render(summary: Summary) -> Iterator[str]:
@@ -160,14 +178,15 @@ def _stale_lines(cause: Cause) -> Iterator[str]:
 def _cautions(summary: Summary) -> Iterator[str]:
     copies = summary.copies
     notes = {
+        "these are fixed too": summary.other_fixes,
         "merged code that may be specific to CUDA": [
-            f"{place_of(one)}: {one.for_cuda}" for one in copies if one.for_cuda
+            f"{place_of(one)}: {copy.for_cuda}" for one, copy in copies if copy.for_cuda
         ],
         "these are now called in another way, so look at your own calls": [
-            place_of(one) for one in copies if one.is_called_otherwise
+            place_of(one) for one, copy in copies if copy.is_called_otherwise
         ],
         "these classes have gained upstream's new methods, which may not suit your device": [
-            f"{place_of(one)}: {one.new_methods}" for one in copies if one.new_methods
+            f"{place_of(one)}: {copy.new_methods}" for one, copy in copies if copy.new_methods
         ],
         "nothing more merges into these copies, though `check` may go on calling them stale": summary.still_different,
     }
@@ -185,7 +204,7 @@ def _list(title: str, lines: list[str]) -> Iterator[str]:
 
 def _patches(summary: Summary) -> Iterator[str]:
     """In place, those that only got a new guard are left out."""
-    shown = [one for one in summary.result.patches if not summary.in_place or (one.verdict != "manual" and one.detail)]
+    shown = [one for one in summary.result.outcomes if not summary.in_place or (one.verdict != "manual" and one.detail)]
     return terminal.table(list(map(_row, shown)))
 
 
@@ -200,19 +219,20 @@ def as_json(summary: Summary) -> dict[str, object]:
         "vllm": summary.label,
         "written": summary.wrote,
         "files": list(map(from_here, result.changes.changed)),
-        "patches": [{**identify(one.patch), "verdict": one.verdict, "detail": one.detail} for one in result.patches],
-        "mended": list(map(_mend_json, result.mends)),
-        "findings": list(map(finding_json, [*result.left, *result.still_stale])),
+        "patches": [{**identify(one.patch), "verdict": one.verdict, "detail": one.detail} for one in result.outcomes],
+        "mended": list(map(_fix_json, summary.fixes)),
+        "findings": list(map(finding_json, [*summary.left, *summary.notes])),
     }
     if summary.shows_diff:
         fields["diff"] = "".join(f"{diff}\n" for diff in result.changes.diffs())
     return fields
 
 
-def _mend_json(mend: Mend) -> dict[str, object]:
-    fields = {"kind": mend.kind, "file": from_here(mend.file), "name": mend.name, "detail": mend.detail}
-    of_copy = {"copy": ".".join(mend.within), "cuda": mend.for_cuda, "passed_over": mend.passed_over}
-    return {**fields, **of_copy} if mend.kind == "copy" else {**fields}
+def _fix_json(fix: Fix) -> dict[str, object]:
+    fields: dict[str, object] = {"kind": fix.kind, "file": from_here(fix.file), "name": fix.name, "detail": fix.detail}
+    if isinstance(copy := fix.details, MergedCopy):
+        fields |= {"copy": ".".join(fix.within), "cuda": copy.for_cuda, "passed_over": copy.passed_over}
+    return fields
 
 
 def markdown(summary: Summary) -> Iterator[str]:
@@ -220,23 +240,26 @@ def markdown(summary: Summary) -> Iterator[str]:
     copies = summary.copies
     sections = {
         "Left to do": [*_manual_tasks(summary), *(line for cause in summary.causes for line in _task(cause))],
-        "Merged code that may be specific to CUDA": [_item(one, one.for_cuda) for one in copies if one.for_cuda],
+        "Merged code that may be specific to CUDA": [
+            _item(one, copy.for_cuda) for one, copy in copies if copy.for_cuda
+        ],
         "Copies into which nothing more merges, though `check` may call them stale": [
             f"- {prose(line)}" for line in summary.still_different
         ],
         "Copies that are now called in another way": [
-            _item(one, "look at your own calls") for one in copies if one.is_called_otherwise
+            _item(one, "look at your own calls") for one, copy in copies if copy.is_called_otherwise
         ],
         "Classes that have gained upstream's new methods": [
-            _item(one, one.new_methods) for one in copies if one.new_methods
+            _item(one, copy.new_methods) for one, copy in copies if copy.new_methods
         ],
         "Patches": [
             f"- {as_code(one.patch.id)}: {one.verdict}" + (f", {prose(one.detail)}" if one.detail else "")
-            for one in summary.result.patches
+            for one in summary.result.outcomes
             if one.verdict != "manual"
         ],
-        "Merged copies": [_item(mend, f"from `{mend.name}`") for mend in summary.merged],
+        "Merged copies": [_item(fix, f"from `{fix.name}`") for fix in summary.merged],
         "Names and signatures": list(_followed(summary)),
+        "Other fixes": [f"- {prose(line)}" for line in summary.other_fixes],
     }
     for title, lines in sections.items():
         if lines:
@@ -260,11 +283,11 @@ def _task(cause: Cause) -> Iterator[str]:
         yield f"  - {as_code(where)}" + (f": {prose(detail)}" if says_more else "")
 
 
-def _item(mend: Mend, detail: str) -> str:
-    return f"- {prose(place_of(mend))}: {prose(detail)}"
+def _item(fix: Fix, detail: str) -> str:
+    return f"- {prose(place_of(fix))}: {prose(detail)}"
 
 
 def _followed(summary: Summary) -> Iterator[str]:
-    counts = Counter((mend.name, mend.detail) for mend in summary.result.mends if mend.kind != "copy")
+    counts = Counter((fix.name, fix.detail) for fix in summary.fixes if fix.kind in ("name", "signature"))
     for (name, detail), count in sorted(counts.items()):
         yield f"- {as_code(name)} {prose(detail)}" + (f" ({count} places)" if count > 1 else "")

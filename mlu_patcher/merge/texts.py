@@ -1,13 +1,10 @@
 """Merging whole texts, and telling whether a copy has upstream's change already."""
 
-import ast
-from collections import Counter
-
 from mlu_patcher.merge.merger import Merger
 from mlu_patcher.merge.planning import MergeConflict
 from mlu_patcher.merge.statements import Side, Statement, standing_alone
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.editor import global_names
+from mlu_patcher.pycode.scopes import global_names, local_variables
 
 
 def merge(base: str, ours: str, theirs: str) -> str:
@@ -33,22 +30,13 @@ def merge(base: str, ours: str, theirs: str) -> str:
 
 def require_same_variables(base: str, ours: str, merged: str) -> None:
     """The copy's own lines rely on what a variable holds, and upstream's on what a name means."""
-    old, before, after = map(_Variables, (base, ours, merged))
+    old, before, after = (local_variables(syntax.parse(text)) for text in (base, ours, merged))
     for name in sorted(before.assignments - after.assignments):
         if before.mentions[name] > old.mentions[name] and after.mentions[name]:
             raise MergeConflict(f"upstream has changed what `{name}` holds, and your own lines use it")
     for name in sorted(after.mentions - before.mentions):
         if before.assignments[name] and not old.assignments[name]:
             raise MergeConflict(f"upstream's new code uses `{name}`, which is a variable of your own")
-
-
-class _Variables:
-    def __init__(self, text: str) -> None:
-        nodes = list(ast.walk(syntax.parse(text)))
-        names = [node for node in nodes if isinstance(node, ast.Name)]
-        self.mentions = Counter(node.id for node in names)
-        self.assignments = Counter(node.id for node in names if isinstance(node.ctx, ast.Store))
-        self.assignments.update(node.arg for node in nodes if isinstance(node, ast.arg))
 
 
 def is_merged_already(base: str, ours: str, theirs: str) -> bool:

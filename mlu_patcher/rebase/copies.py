@@ -3,24 +3,27 @@
 import ast
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
-from itertools import chain, groupby
+from itertools import chain
 from typing import NamedTuple
 
-from mlu_patcher.analysis import code
+from mlu_patcher.analysis import code, drift
 from mlu_patcher.analysis.code import words_of
 from mlu_patcher.analysis.copies import Copy, Stale, copies_of, is_copy_of_target, stale_among
 from mlu_patcher.analysis.copying import copy_function
 from mlu_patcher.analysis.drift import TargetSource, new_name_of
 from mlu_patcher.analysis.files.python_file import PythonFile
-from mlu_patcher.analysis.import_edits import Binding, without_orphans
+from mlu_patcher.analysis.import_edits import Binding
 from mlu_patcher.analysis.names.symbols import shape_of
 from mlu_patcher.analysis.upgrade import Upgrade
-from mlu_patcher.check.findings import listed
+from mlu_patcher.check.findings import Finding, listed
+from mlu_patcher.check.fix import Fix, FixContext, Fixer, MergedCopy, Stage, UnmergedCopy
 from mlu_patcher.check.fixes.merge_checks import Merge
 from mlu_patcher.check.fixes.merge_checks.callers import Surroundings, takes_the_same_calls
 from mlu_patcher.check.fixes.merge_checks.missing_names import NeededNames, added_functions
+from mlu_patcher.check.fixes.merge_checks.name_clashes import NameClashes, require_same_self
 from mlu_patcher.check.fixes.merge_checks.partial_changes import partial_changes
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.merge.merger import Merger
@@ -29,14 +32,12 @@ from mlu_patcher.merge.statements import Side, Statement, standing_alone
 from mlu_patcher.merge.texts import is_merged_already
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import flush_left
-from mlu_patcher.pycode.imports import with_imports
+from mlu_patcher.pycode.scopes import global_names, local_variables
 from mlu_patcher.pycode.text import OverlapError, Splice, spliced
-from mlu_patcher.rebase.package import Share
-from mlu_patcher.rebase.result import Mend, RebaseResult, Unmerged
 
 _RECOGNISABLE = 0.2
 _SUBSTANTIAL = 200  # Pairs of words.
-_REWRITTEN = "upstream has rewritten it, or its class, beyond recognition"
+_NOTHING_LEFT = "nothing of upstream's change is left to make in it"
 _FOR_CUDA = re.compile(
     r"[\w.]*(?:cuda(?!_?graph)|nvidia|nvtx|nvml|nccl|cublas|cudnn|cutlass|flashinfer|flash_attn|deep_gemm)[\w.]*"
     r"|\bops\.[\w.]+|\w*device_capability\w*",
@@ -53,30 +54,34 @@ class _PlannedMerge(NamedTuple):
     dropped_changes: list[str]
 
 
-def merge_copies(share: Share, outcome: RebaseResult) -> None:
-    copies = _copies_in(share)
-    outcome.whole_copies.update(
-        (copy.file.path, _within(copy)) for copy in copies if not copy.block or copy.block.kind == "class"
-    )
-    by_file: dict[PythonFile, list[Stale]] = defaultdict(list)
-    for stale in stale_among(copies, share.upgrade):
-        block = stale.copy.block
-        if block is None or share.upgrade.new.runs(stale.copy.file, block.line, 1 << 30):
-            by_file[stale.copy.file].append(stale)
-    surroundings = Surroundings(share.upgrade)
-    of_file = {
-        file: list(some) for file, some in groupby(sorted(copies, key=lambda one: one.file.path), lambda one: one.file)
-    }
-    for file, stales in by_file.items():
-        _FileMerge(share.upgrade, surroundings, of_file[file], outcome).run(file, stales)
+class _Rewritten(MergeConflict):
+    """It is one cause for all the copies of that class."""
 
 
-def _copies_in(share: Share) -> list[Copy]:
-    """A replacement is a copy of its own target before it is one of anything else, however short it is."""
-    candidates = [*copies_of(share.upgrade), *_copied_replacements(share)]
+def merge_copies(context: FixContext) -> Iterator[Fix]:
+    upgrade, replacements = context.upgrade, list(_copied_replacements(context))
+    copies = _to_merge([*copies_of(upgrade), *replacements], context)
+    copies_by_file: dict[PythonFile, list[Copy]] = defaultdict(list)
+    stales_by_file: dict[PythonFile, list[Stale]] = defaultdict(list)
+    for copy in copies:
+        copies_by_file[copy.file].append(copy)
+    own = {id(copy) for copy in replacements}
+    for copy in copies:
+        if copy.block is None or upgrade.new.runs(copy.file, copy.block.line, 1 << 30):
+            stales_by_file[copy.file] += (
+                _against_target(copy, upgrade) if id(copy) in own else stale_among([copy], upgrade)
+            )
+    surroundings = cache(lambda: Surroundings(upgrade))
+    for file, stales in stales_by_file.items():
+        if stales:
+            yield from _FileMerge(context, surroundings(), copies_by_file[file]).run(file, stales)
+
+
+def _to_merge(candidates: list[Copy], context: FixContext) -> list[Copy]:
+    """Of two originals for one copy, the later counts."""
     copies = {(copy.file.path, _within(copy), copy.block and copy.block.line): copy for copy in candidates}.values()
     functions = {(copy.file.path, _within(copy)) for copy in copies if copy.block and copy.block.kind == "function"}
-    foreign = {(one.file, one.path) for one in share.foreign} - {(one.file, one.path) for one in share.own}
+    foreign = {(one.file, one.path) for one in context.foreign} - {(one.file, one.path) for one in context.own}
 
     def is_merged_elsewhere(copy: Copy) -> bool:
         """With the function around it, or from another patch's `based_on`."""
@@ -87,10 +92,11 @@ def _copies_in(share: Share) -> list[Copy]:
     return [copy for copy in copies if not is_merged_elsewhere(copy)]
 
 
-def _copied_replacements(share: Share) -> Iterator[Copy]:
-    project, old = share.upgrade.project, share.upgrade.old
+def _copied_replacements(context: FixContext) -> Iterator[Copy]:
+    """A replacement is a copy of its own target before it is one of anything else, however short it is."""
+    project, old = context.upgrade.project, context.upgrade.old
     assert old is not None
-    for replacement in share.own:
+    for replacement in context.own:
         file, original = project.by_path.get(replacement.file), old.follow(replacement.target).symbol
         if file is None or file not in project.checked or replacement.decorates or original is None:
             continue
@@ -101,11 +107,26 @@ def _copied_replacements(share: Share) -> Iterator[Copy]:
                 yield Copy(file, block, replacement.target)
 
 
-class _FileMerge:
-    def __init__(self, upgrade: Upgrade, surroundings: Surroundings, copies: list[Copy], outcome: RebaseResult) -> None:
-        self._upgrade, self._surroundings, self._copies, self._outcome = upgrade, surroundings, copies, outcome
+def _against_target(copy: Copy, upgrade: Upgrade) -> Iterator[Stale]:
+    """For a replacement. Its patch moves only once it is merged, so it counts even if it has the change already."""
+    assert copy.block is not None
+    if not (earlier := upgrade.old_at(copy.file, copy.block.line)):
+        return
+    on_old, on_new = earlier.release.upstream, upgrade.new.release.upstream
+    old, new = drift.locate(copy.original, on_old, on_new), drift.locate(copy.original, on_new, on_old)
+    if old and new and (diff := drift.difference(old, new)):
+        name = drift.logic_went_to(old, new) if new.is_certain else None
+        delegate = drift.locate(name, on_new, on_old) if name else None
+        yield Stale(copy, old, delegate or new, diff, is_delegate=delegate is not None)
 
-    def run(self, file: PythonFile, stales: list[Stale]) -> None:
+
+class _FileMerge:
+    """`copies` are all of the file's, stale or not."""
+
+    def __init__(self, context: FixContext, surroundings: Surroundings, copies: list[Copy]) -> None:
+        self._context, self._upgrade, self._surroundings, self._copies = context, context.upgrade, surroundings, copies
+
+    def run(self, file: PythonFile, stales: list[Stale]) -> Iterator[Fix]:
         ours, names = Side(file.text), NeededNames(self._upgrade, file, self._copies)
         merges: list[_PlannedMerge] = []
         # A file's and a class's own additions first, since their functions may need those.
@@ -113,18 +134,40 @@ class _FileMerge:
             try:
                 merges.append(self._merge(stale, ours, names))
             except MergeConflict as conflict:
-                self._leave(stale, str(conflict))
-        while refusal := self._first_misfit([merge.texts for merge in merges], stales):
-            texts, reason = refusal
-            self._leave(texts.stale, reason)
+                yield _refusal(stale, conflict)
+        while misfit := self._first_misfit([merge.texts for merge in merges], stales):
+            texts, reason = misfit
+            yield _refusal(texts.stale, MergeConflict(reason))
             merges = [merge for merge in merges if merge.texts is not texts]
-        if splices := [splice for merge in merges for splice in merge.splices]:
-            text = ours.source.spliced(splices)
-            imports = list(dict.fromkeys(binding for merge in merges for binding in merge.imports))
-            self._outcome.changes.put(
-                file.path, with_imports(without_orphans(text, file, self._upgrade.project), imports)
-            )
-        self._outcome.mends += [_mend(merge) for merge in merges]
+        yield from map(self._fix, merges)
+
+    def _fix(self, merge: _PlannedMerge) -> Fix:
+        texts, stale, within = merge.texts, merge.texts.stale, _within(merge.texts.stale.copy)
+        before, after = (Counter(_FOR_CUDA.findall(code.without_prose(text))) for text in (texts.before, texts.after))
+        kind = stale.copy.block and stale.copy.block.kind
+        details = MergedCopy(
+            {path: one.original for one in self._copies if (path := _within(one)) == within[: len(path)]},
+            stale.new.target if stale.is_delegate else None,
+            equals_upstream=kind == "function" and self._equals_upstream(texts),
+            for_cuda=listed(after - before),
+            passed_over="".join(merge.dropped_changes[:1]),
+            is_called_otherwise=kind == "function" and not takes_the_same_calls(texts),
+            new_methods=listed(added_functions(texts)) if kind == "class" else "",
+        )
+        is_changed = texts.before != texts.after
+        detail, splices = ("merged", tuple(merge.splices)) if is_changed else ("nothing to merge", ())
+        name, imports = str(stale.old.target), tuple(merge.imports)
+        return Fix("copy", stale.copy.file.path, within, name, detail, splices, imports, details=details)
+
+    def _equals_upstream(self, texts: Merge) -> bool:
+        """The same text is not enough, since a name in it may be the plugin's own version of something."""
+        stale, original = texts.stale, texts.stale.new.lines
+        if code.same_code(texts.before.split("\n"), texts.base.split("\n")):
+            return False
+        clashes = NameClashes(self._upgrade.new.resolver, stale.copy.file.module, stale.old, stale.new)
+        # `theirs` may have been respelled with the copy's own names.
+        is_the_same = code.same_code(texts.after.split("\n"), flush_left(original).split("\n"))
+        return is_the_same and all(map(clashes.means_the_same, global_names(texts.after)))
 
     def _first_misfit(self, made: list[Merge], stales: list[Stale]) -> tuple[Merge, str] | None:
         """Of the merges, one that cannot be made with the others, and why. `stales` are all of the file's."""
@@ -158,15 +201,23 @@ class _FileMerge:
         is_assigned = block and not isinstance(code.statement_of(stale.new.lines), syntax.Defining)
         if is_assigned or stale.old.symbols[0].kind != stale.new.symbols[0].kind:
             raise MergeConflict(f"the original is no longer a {stale.old.symbols[0].kind}")
-        if reason := self._outcome.vetoes.get((stale.copy.file.path, _within(stale.copy))):
-            raise MergeConflict(reason)
+        if error := self._context.errors.get((file.path, _within(stale.copy))):
+            raise MergeConflict(f"after merging, {error.message}")
+        if not self._serves_one_original(stale):
+            raise MergeConflict("it replaces two targets, which upstream has changed differently")
         same_name = (other for other in file.facts.blocks if block and other.path == block.path)
         if sum(not file.is_setter_or_deleter(other) for other in same_name) > 1:
             raise MergeConflict("your code defines it more than once")
         if not stale.new.is_certain:
             raise MergeConflict(f"the original is gone, and `{stale.new.target}` only looks like it")
-        if _is_rewritten(stale):
-            raise MergeConflict(_REWRITTEN)
+        if not stale.is_delegate and _is_rewritten(stale):
+            raise _Rewritten("upstream has rewritten it, or its class, beyond recognition")
+
+    def _serves_one_original(self, stale: Stale) -> bool:
+        place = stale.copy.file.path, _within(stale.copy)
+        targets = {one.target for one in self._context.own if (one.file, one.path) == place}
+        versions = [drift.locate(target, stale.new.release, stale.old.release) for target in targets]
+        return len(targets) < 2 or all(one and not drift.difference(one, stale.new) for one in versions)
 
     def _merge_texts(
         self, stale: Stale, base: Statement, ours: Statement, theirs: Statement, names: NeededNames
@@ -189,6 +240,9 @@ class _FileMerge:
             *(_without_margin(one.indent + one.text) for one in (base, theirs)),
         )
         self._require_settled(texts, base, theirs)
+        if stale.is_delegate:
+            own_lines = set(texts.after.split("\n")) - set(texts.theirs.split("\n"))
+            require_same_self("\n".join(sorted(own_lines)), stale.old, stale.new)
         return _PlannedMerge(texts, merger.splices, names.imports_for(texts), merger.dropped_changes)
 
     def _merger(self, stale: Stale, base: Statement, ours: Statement, theirs: Statement) -> Merger:
@@ -229,14 +283,36 @@ class _FileMerge:
             return Side(copy.code).definition_at(1)
         return _side_of(resolver.text(symbol.module)).definition_at(symbol.definition.first_line)
 
-    def _leave(self, stale: Stale, reason: str) -> None:
-        (file, block, _), original = stale.copy, stale.old.target
-        versions = _closest_text(stale.old, stale.copy), _closest_text(stale.new, stale.copy)
-        same_name = sum(one.path == block.path and one.line < block.line for one in file.facts.blocks) if block else 0
-        whole = Target(original.module, original.path[:1])
-        cause = f"`{whole}` has been rewritten since it was copied" if reason == _REWRITTEN else ""
-        unmerged = Unmerged(file.path, _within(stale.copy), str(original), reason, versions, same_name, cause)
-        self._outcome.unmerged.append(unmerged)
+
+def _refusal(stale: Stale, conflict: MergeConflict) -> Fix:
+    (file, block, _), original = stale.copy, stale.old.target
+    versions = _closest_text(stale.old, stale.copy), _closest_text(stale.new, stale.copy)
+    same_name = sum(one.path == block.path and one.line < block.line for one in file.facts.blocks) if block else 0
+    whole = Target(original.module, original.path[:1])
+    cause = f"`{whole}` has been rewritten since it was copied" if isinstance(conflict, _Rewritten) else ""
+    details = UnmergedCopy(versions, same_name, cause)
+    return Fix("copy", file.path, _within(stale.copy), str(original), str(conflict), is_refused=True, details=details)
+
+
+def explain(finding: Finding, fixes: Sequence[Fix]) -> Finding:
+    """A copy that was merged can still differ from upstream's new code, and `check` may then call it stale."""
+    about_it = [fix for fix in fixes if _is_about(finding, fix)]
+    for fix in about_it:
+        if isinstance(fix.details, UnmergedCopy):
+            return replace(finding, help=fix.detail, particular=fix.detail, cause=fix.details.cause or finding.cause)
+    for fix in about_it:
+        if isinstance(fix.details, MergedCopy):
+            why = "it has upstream's changes, beside your own" if fix.splices else _NOTHING_LEFT
+            return replace(finding, help=fix.details.what_it_lacks or why, own_severity="note")
+    return finding
+
+
+def _is_about(finding: Finding, fix: Fix) -> bool:
+    """A finding inside a function has the path of the outermost one."""
+    if finding.location is None or finding.location.file != fix.file:
+        return False
+    is_inside = fix.within[: len(finding.within)] == finding.within and fix.name == finding.name
+    return fix.within == finding.within or is_inside
 
 
 def _closest_text(original: TargetSource, copy: Copy) -> str:
@@ -281,26 +357,6 @@ def _within(copy: Copy) -> tuple[str, ...]:
     return tuple(copy.block.path) if copy.block else ()
 
 
-def _mend(merge: _PlannedMerge) -> Mend:
-    texts, copy = merge.texts, merge.texts.stale.copy
-    before, after = (Counter(_FOR_CUDA.findall(code.without_prose(text))) for text in (texts.before, texts.after))
-    detail = "merged" if texts.before != texts.after else "nothing to merge"
-    name, for_cuda = str(texts.stale.old.target), listed(after - before)
-    is_called_otherwise = bool(copy.block and copy.block.kind == "function") and not takes_the_same_calls(texts)
-    is_a_class = copy.block is not None and copy.block.kind == "class"
-    return Mend(
-        "copy",
-        copy.file.path,
-        name,
-        detail,
-        _within(copy),
-        for_cuda,
-        passed_over="".join(merge.dropped_changes[:1]),
-        is_called_otherwise=is_called_otherwise,
-        new_methods=listed(added_functions(texts)) if is_a_class else "",
-    )
-
-
 class Respelled(NamedTuple):
     base: Statement
     theirs: Statement
@@ -309,9 +365,10 @@ class Respelled(NamedTuple):
 
 def respelled(base: Statement, ours: Statement, theirs: Statement, can_be_checked: Callable[[str], bool]) -> Respelled:
     """`can_be_checked` tells whether a call of one of the file's names would be reported if it did not fit."""
-    variables, parameters = _variables(base), _parameters(base)
+    variables = local_variables(base.node)
+    assigned = variables.assignments.keys() - variables.parameters
     # A parameter must follow upstream's new name, since calls may use it.
-    renamed = {old: new for old, new in _renames(base, theirs).items() if old in variables - parameters}
+    renamed = {old: new for old, new in _renames(base, theirs).items() if old in assigned}
     # A copy that has both names is not done with the rename.
     theirs = _renamed(theirs, {new: old for old, new in renamed.items() if not {old, new}.issubset(ours.words)})
     own = {old: new for old, new in _own_names(base, ours, can_be_checked).items() if new not in theirs.words}
@@ -329,7 +386,7 @@ def respelled_after_a_merge(
 
 
 def _own_names(original: Statement, ours: Statement, can_be_checked: Callable[[str], bool]) -> dict[str, str]:
-    local = _variables(original) | _parameters(original)
+    local = local_variables(original.node).assignments
     return {old: new for old, new in _renames(original, ours).items() if old in local or can_be_checked(new)}
 
 
@@ -388,12 +445,4 @@ def _names(function: Statement) -> list[tuple[str, int]]:
     return [(node.id if isinstance(node, ast.Name) else node.arg, function.source.span(node)[0]) for node in nodes]
 
 
-def _parameters(function: Statement) -> set[str]:
-    return {node.arg for node in ast.walk(function.node) if isinstance(node, ast.arg)}
-
-
-def _variables(function: Statement) -> set[str]:
-    shared = [node for node in ast.walk(function.node) if isinstance(node, ast.Global | ast.Nonlocal)]
-    names = (node for node in ast.walk(function.node) if isinstance(node, ast.Name))
-    stored = {node.id for node in names if isinstance(node.ctx, ast.Store)}
-    return stored.difference(*(node.names for node in shared))
+FIXER = Fixer(merge_copies, Stage.COPIES, repeats=False, explain=explain)

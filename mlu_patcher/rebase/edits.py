@@ -1,4 +1,4 @@
-"""The variants that could carry a patch's edits to another vLLM."""
+"""The forms that could carry a patch's edits to another vLLM."""
 
 import ast
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from mlu_patcher.analysis import drift
 from mlu_patcher.analysis.release import Release
+from mlu_patcher.check.fixes.merge_checks.name_clashes import require_same_self
 from mlu_patcher.check.patches.contained import overlap_of
 from mlu_patcher.edits import matching
 from mlu_patcher.edits.definitions import definitions_of
@@ -20,31 +21,36 @@ from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import flush_left
 from mlu_patcher.pycode.shapes import Shapes
 from mlu_patcher.pycode.text import Source
-from mlu_patcher.rebase.heirs import require_same_self
-from mlu_patcher.rebase.result import Obsolete
+from mlu_patcher.rebase.result import PatchOutcome
 
 
-def variants_of(patch: Patch, target: Target, release: Release, baseline: Release) -> Iterator[tuple[Patch, str]]:
-    """Each with what was done for it, the surest first. `target` is the patch's own, followed if it has moved."""
+def attempts(patch: Patch, form: Patch, target: Target, release: Release, baseline: Release) -> Iterator[PatchOutcome]:
+    """For edits that no longer fit as `form` has them, the surest first. `target` is where theirs is now."""
     old, new = drift.locate(patch.target, baseline, release), drift.locate(target, release, baseline)
-    if old is None or new is None:
+    if old is None or new is None or not new.is_certain:
         return
-    destination, move = _destination(patch, old, new)
-    overlap = overlap_of(patch, destination.target, release, baseline)
+    try:
+        destination, move = _destination(patch, old, new)
+    except MergeConflict as conflict:
+        yield PatchOutcome(patch, "manual", str(conflict), diff=drift.difference(old, new))
+        return
+    overlap = overlap_of(form, destination.target, release, baseline)
     if len(overlap.contained) == len(patch.edits):
-        raise Obsolete
-    moves = [move] if destination.target != patch.target else []
-    moved = replace(patch, target=destination.target, based_on=release.source.as_baseline)
+        yield PatchOutcome.obsolete(patch)
     if overlap.doubtful or overlap.shared_variables:
         return
+    moves = [move] if destination.target != patch.target else []
+    moved = replace(form, target=destination.target, based_on=release.source.as_baseline)
     if overlap.contained:
         rest = tuple(edit for edit in patch.edits if edit not in overlap.contained)
-        yield replace(moved, edits=rest), " and ".join([*moves, "drops the edits that upstream now contains"])
+        done = " and ".join([*moves, "drops the edits that upstream now contains"])
+        yield PatchOutcome(patch, "moved", done, replace(moved, edits=rest))
     elif moves:
-        yield moved, move
+        yield PatchOutcome(patch, "moved", move, moved)
     with suppress(Underivable, *syntax.UNPARSABLE):
-        if edits := _merged_edits(patch, old, destination):
-            yield replace(moved, edits=tuple(edits)), " and ".join([*moves, "merged with upstream's changes"])
+        if edits := _merged_edits(form, old, destination):
+            done = " and ".join([*moves, "merged with upstream's changes"])
+            yield PatchOutcome(patch, "moved", done, replace(moved, edits=tuple(edits)))
 
 
 def _destination(patch: Patch, old: drift.TargetSource, new: drift.TargetSource) -> tuple[drift.TargetSource, str]:

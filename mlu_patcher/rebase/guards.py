@@ -57,3 +57,11 @@ def _upper_end(specifier: Specifier) -> str:
 
 def _tidy(clauses: Iterable[str]) -> list[str]:
     return sorted(set(clauses), key=lambda clause: (">=~<!".index(clause[0]), clause))
+
+
+def starting_at(guard: str, release: Version) -> str:
+    """The guard that starts at this release. It ends where it did, if that is later."""
+    clauses = clauses_of(widened(guard, release))
+    if f"<={release}" in clauses or f"=={release}" in clauses:
+        return f"=={release}"
+    return ",".join([f">={release}", *(clause for clause in clauses if clause[0] != ">")])

@@ -4,16 +4,17 @@ import io
 import re
 import tempfile
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.scanner import scan
+from mlu_patcher.check.fix import Fix, UnmergedCopy
 from mlu_patcher.errors import PatchError
 from mlu_patcher.pycode.editor import flush_left, shift, with_step_of
 from mlu_patcher.pycode.text import indent_of
-from mlu_patcher.rebase.result import RebaseResult, Unmerged
+from mlu_patcher.rebase.result import RebaseResult
 from mlu_patcher.source.fetch.git import run_git
 
 _NAME_IN_A_HEADING = re.compile(r"^((?:async\s+)?(?:def|class)\s+)\w+", re.MULTILINE)
@@ -29,15 +30,26 @@ class _Place(NamedTuple):
 _Originals = Mapping[_Place, tuple[str, str]]
 
 
-def write_markers(outcome: RebaseResult) -> None:
-    by_file: dict[Path, list[Unmerged]] = defaultdict(list)
-    for unmerged in outcome.unmerged:
-        by_file[unmerged.file].append(unmerged)
-    for path, copies in by_file.items():
-        text = outcome.changes.read(path)
-        originals = {_Place(copy.within, copy.same_name_before): copy.versions for copy in copies}
-        marked = _marked(_Part.of_file(text), originals)
-        outcome.changes.put(path, marked if text.endswith("\n") else marked.removesuffix("\n"))
+def write_markers(result: RebaseResult) -> None:
+    by_file: dict[Path, list[Fix]] = defaultdict(list)
+    for fix in result.fixes:
+        by_file[fix.file].append(fix)
+    for path, fixes in by_file.items():
+        if originals := _originals(fixes):
+            text = result.changes.read(path)
+            marked = _marked(_Part.of_file(text), originals)
+            result.changes.put(path, marked if text.endswith("\n") else marked.removesuffix("\n"))
+
+
+def conflicts_in(text: str, fixes: Iterable[Fix]) -> str:
+    """Only the marked parts of a file, for these copies in it."""
+    marked = _marked(_Part.of_file(text), originals) if (originals := _originals(fixes)) else ""
+    return "".join(re.findall(r"^<{7} .*?^>{7} [^\n]*\n", marked, re.DOTALL | re.MULTILINE))
+
+
+def _originals(fixes: Iterable[Fix]) -> _Originals:
+    unmerged = ((fix.within, fix.details) for fix in fixes if isinstance(fix.details, UnmergedCopy))
+    return {_Place(path, copy.same_name_before): copy.versions for path, copy in unmerged}
 
 
 class _Part:
@@ -92,7 +104,7 @@ def _marked(ours: _Part, originals: _Originals) -> str:
         return _joined(ours.gaps(members), members, originals)
     old, new = (_in_place_of(ours, version) for version in originals[ours.place])
     if ours.block and ours.block.kind == "function":
-        return with_markers(old, ours.text, new)
+        return _with_markers(old, ours.text, new)
     base, theirs = _as_part(old, ours), _as_part(new, ours)
     upstreams = {member.name for version in (base, theirs) for member in version.members()}
     members = [
@@ -115,7 +127,7 @@ def _marked_gaps(ours: _Part, members: list[_Part], base: _Part, theirs: _Part) 
     for name, mine in zip(["", *own], ours.gaps(members), strict=True):
         was, new = old_gaps.pop(name, ""), new_gaps.pop(name, "")
         needs_nothing = _filled_lines(new) in (_filled_lines(was), _filled_lines(mine))
-        gaps.append(mine if needs_nothing else with_markers(was, mine, new))
+        gaps.append(mine if needs_nothing else _with_markers(was, mine, new))
     return gaps
 
 
@@ -153,12 +165,7 @@ def _in_place_of(ours: _Part, original: str) -> str:
     return shift(with_step_of(own, renamed), "", indent_of(ours.text))
 
 
-def conflicts(base: str, ours: str, theirs: str) -> str:
-    """The parts that do not merge, between git's markers."""
-    return "".join(re.findall(r"^<{7} .*?^>{7} [^\n]*\n", _merge_file(base, ours, theirs)[0], re.DOTALL | re.MULTILINE))
-
-
-def with_markers(base: str, ours: str, theirs: str) -> str:
+def _with_markers(base: str, ours: str, theirs: str) -> str:
     """As git would write it. What git would merge, though it is not safe to, is one conflict with all its changes."""
     text, conflicted = _merge_file(base, ours, theirs)
     if conflicted or text == ours:

@@ -4,6 +4,7 @@ import ast
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from mlu_patcher.analysis.files.facts import Import, Quote, Use
@@ -12,32 +13,34 @@ from mlu_patcher.analysis.import_edits import Binding, binding_of, is_needed_els
 from mlu_patcher.analysis.moves import certain_move
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check import guarded_code, missing_names
-from mlu_patcher.check.findings import Finding, MissingName
+from mlu_patcher.check.findings import Finding, MissingName, path_around
+from mlu_patcher.check.fix import Fix, FixContext, Fixer, Stage
 from mlu_patcher.check.rules import import_missing, no_effect
 from mlu_patcher.manifest.names import Target
-from mlu_patcher.pycode.editor import Editor, global_names
+from mlu_patcher.pycode.editor import Editor
 from mlu_patcher.pycode.imports import Origin
-from mlu_patcher.rebase.result import Mend
-from mlu_patcher.writing.changes import Changes
+from mlu_patcher.pycode.scopes import global_names
+from mlu_patcher.pycode.text import Splice
 
 
-def broken_names(upgrade: Upgrade) -> list[Finding]:
+def _broken_names(upgrade: Upgrade) -> list[Finding]:
     dotted = [one for one in upgrade.once(missing_names.findings) if one.code != "import-missing"]
     found = [*import_missing.by_name(upgrade), *dotted, *no_effect.find(upgrade)]
     return [one for one in found if not isinstance(one.details, MissingName) or one.details.is_new]
 
 
-def follow_moves(upgrade: Upgrade, changes: Changes) -> Iterator[Mend]:
+def follow_moves(context: FixContext) -> Iterator[Fix]:
+    upgrade = context.upgrade
     broken: dict[PythonFile, dict[tuple[int, int], Finding]] = defaultdict(dict)
-    for finding in broken_names(upgrade):
+    for finding in _broken_names(upgrade):
         assert finding.location is not None
         file = upgrade.project.by_path[finding.location.file]
         if finding.code != "unresolved" and guarded_code.is_unguarded(finding, file, upgrade.new):
             broken[file][finding.location.line, file.column_of(finding.location)] = finding
     for file, findings in broken.items():
         mover = _Mover(upgrade, file, findings)
-        changes.put(file.path, mover.result())
-        yield from mover.mends
+        splice = Splice(0, len(file.text), mover.result())  # One import statement may serve many of the names.
+        yield from (replace(fix, splices=(splice,)) for fix in mover.fixes)
 
 
 class _Dotted(NamedTuple):
@@ -60,7 +63,7 @@ class _Mover:
         self._beside: dict[tuple[int, int], list[Binding]] = defaultdict(list)  # What dotted names now need.
         self._has_served: set[tuple[int, int]] = set()  # Imports of modules, of which a dotted name has moved.
         self._still_used: set[tuple[int, int]] = set()  # Imports of modules, that a dotted name is left to rely on.
-        self.mends: list[Mend] = []
+        self.fixes: list[Fix] = []
 
     def result(self) -> str:
         failing = [
@@ -92,12 +95,12 @@ class _Mover:
             return
         if new_place and not (has_served and imported.binds_root):
             self._exchanged[place] = [self._binding(imported, new_place)]
-            self._note(wanted, f"is now `{new_place}`")
+            self._note(imported, wanted, f"is now `{new_place}`")
         elif has_served and (imported.binds_root or self._is_only_a_prefix(imported.alias)):
             self._exchanged[place] = []
         elif imported.path and self._is_idle(imported.alias):
             self._exchanged[place] = []
-            self._note(wanted, "is gone, and nothing used it")
+            self._note(imported, wanted, "is gone, and nothing used it")
 
     def _binding(self, imported: Import, new_place: Target) -> Binding:
         if imported.name == "*":
@@ -151,7 +154,7 @@ class _Mover:
             if not self._imports_already(new_place.module, use):
                 self._beside[_place(alternative)].append((new_place.package, Origin(new_place.module)))
             self._has_served.add(_place(alternative))
-        self._note(wanted, f"is now `{new_place}`")
+        self._note(use, wanted, f"is now `{new_place}`")
 
     def _alternatives(self, source: Import) -> list[Import]:
         """The same import may stand in several branches, of which any one runs."""
@@ -223,14 +226,14 @@ class _Mover:
         has_both = any(other.text == text for other in self._file.facts.quotes)
         if self._new.release.target(moved).state == "present" and not has_both:
             self._editor.splice(*written.span(1), text)
-            self._note(named, f"is now `{moved}`")
+            self._note(quote, named, f"is now `{moved}`")
 
     def _match(self, place: Use | Quote, pattern: str) -> re.Match[str] | None:
         start = self._editor.line_starts[place.line - 1] + self._file.location(place.line, place.column).column - 1
         return re.compile(pattern).match(self._editor.text, start)
 
-    def _note(self, wanted: Target, detail: str) -> None:
-        self.mends.append(Mend("name", self._file.path, str(wanted), detail))
+    def _note(self, place: Import | Use | Quote, wanted: Target, detail: str) -> None:
+        self.fixes.append(Fix("name", self._file.path, path_around(self._file, place.line), str(wanted), detail))
 
 
 def _is_stored(node: ast.AST) -> bool:
@@ -251,3 +254,23 @@ def _dotted(imported: Import) -> list[str]:
 
 def _dotted_target(target: Target) -> list[str]:
     return [*target.module.split("."), *target.path]
+
+
+def lost_optional_imports(context: FixContext) -> Iterator[Finding]:
+    """A `try` would hide that the name has moved, and the code would go without it from now on."""
+    upgrade = context.upgrade
+    for finding in _broken_names(upgrade):
+        assert finding.location is not None
+        file = upgrade.project.by_path[finding.location.file]
+        place = finding.location.line, file.column_of(finding.location)
+        imported = next((one for one in file.facts.imports if (one.line, one.column) == place), None)
+        is_lost = imported and finding.suggestions and not _has_a_fallback(imported, file)
+        if is_lost and guarded_code.is_only_caught(finding, file, upgrade.new):
+            yield finding.as_warning(", and your `try` hides that")
+
+
+def _has_a_fallback(imported: Import, file: PythonFile) -> bool:
+    return sum((one.alias, one.scope) == (imported.alias, imported.scope) for one in file.facts.imports) > 1
+
+
+FIXER = Fixer(follow_moves, Stage.NAMES, is_verified=False, warnings=lost_optional_imports)

@@ -5,8 +5,9 @@ import copy
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from functools import cache, partial
 from itertools import takewhile
+from typing import NamedTuple
 
 from mlu_patcher.analysis import calls
 from mlu_patcher.analysis.code import statement_of
@@ -14,51 +15,60 @@ from mlu_patcher.analysis.copying import HomeModule
 from mlu_patcher.analysis.drift import new_name_of
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
-from mlu_patcher.analysis.import_edits import Binding, without_orphans
+from mlu_patcher.analysis.import_edits import Binding
 from mlu_patcher.analysis.members import vllm_member
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.upgrade import Upgrade
-from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.findings import Finding, path_around
+from mlu_patcher.check.fix import Fix, FixContext, Fixer, Stage
 from mlu_patcher.merge.brackets import merged_inline, wrapped
 from mlu_patcher.merge.planning import MergeConflict
 from mlu_patcher.merge.statements import Side, Statement
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.editor import Editor, is_builtin
-from mlu_patcher.pycode.imports import with_imports
-from mlu_patcher.rebase.result import Mend
-from mlu_patcher.writing.changes import Changes
+from mlu_patcher.pycode.editor import is_builtin
+from mlu_patcher.pycode.text import Source, Splice
 
 NewNames = Mapping[str, str | None]  # Of a method's parameters. None for one that it has lost.
 
 
-class PassingOn:
-    """Runs in rounds: once a constructor has lost a parameter, its caller may only be passing that on too."""
+class _ChangedParameters(NamedTuple):
+    method: str
+    new_names: NewNames
 
-    def __init__(self, changes: Changes, own_calls: "OwnCalls") -> None:
-        self._changes, self._own_calls = changes, own_calls
 
-    def overrides(self, upgrade: Upgrade) -> Iterator[Mend]:
-        by_file: dict[PythonFile, list[tuple[Block, Symbol, Symbol]]] = defaultdict(list)
-        for file, block, old, new in _overrides_of_changed_methods(upgrade):
-            by_file[file].append((block, old, new))
-        for file, methods in by_file.items():
-            side, editor, mends = Side(file.text), Editor(file.text), []
-            imports: list[Binding] = []
-            for block, old, new in methods:
-                assert upgrade.old is not None
-                if _is_called_by_position(upgrade, block, old, new):
-                    continue
-                override = _Override(
-                    side.definition_at(block.first_line), editor, partial(_imports_for, upgrade, file, new)
-                )
-                if done := override.follow(upgrade.old.resolver.lines_of(old), upgrade.new.resolver.lines_of(new)):
-                    self._own_calls.note(f"{file.module}:{'.'.join(block.path)}", override.new_names)
-                    imports += override.imports
-                    mends.append(Mend("signature", file.path, str(old), f"{done}, and so has `{'.'.join(block.path)}`"))
-            if mends:
-                text = without_orphans(editor.result(), file, upgrade.project)
-                self._changes.put(file.path, with_imports(text, imports))
-                yield from mends
+def follow_parameters(context: FixContext) -> list[Fix]:
+    """It runs in rounds: once a constructor has lost a parameter, its caller may only be passing that on too."""
+    return list(_of_calls(context.upgrade, _new_names(context))) or list(_of_overrides(context.upgrade))
+
+
+def _new_names(context: FixContext) -> dict[str, dict[str, str | None]]:
+    """By method, for the overrides that have been changed."""
+    found: dict[str, dict[str, str | None]] = defaultdict(dict)
+    for fix in context.earlier:
+        if isinstance(fix.details, _ChangedParameters) and not fix.is_refused:
+            found[fix.details.method].update(fix.details.new_names)
+    return found
+
+
+def _of_overrides(upgrade: Upgrade) -> Iterator[Fix]:
+    side_of = cache(Side)
+    for file, block, old, new in _overrides_of_changed_methods(upgrade):
+        assert upgrade.old is not None
+        if _is_called_by_position(upgrade, block, old, new):
+            continue
+        function, name = side_of(file.text).definition_at(block.first_line), ".".join(block.path)
+        override = _Override(function, partial(_imports_for, upgrade, file, new))
+        if done := override.follow(upgrade.old.resolver.lines_of(old), upgrade.new.resolver.lines_of(new)):
+            yield Fix(
+                "signature",
+                file.path,
+                tuple(block.path),
+                str(old),
+                f"{done}, and so has `{name}`",
+                tuple(override.splices),
+                tuple(override.imports),
+                details=_ChangedParameters(f"{file.module}:{name}", override.new_names),
+            )
 
 
 def _overrides_of_changed_methods(upgrade: Upgrade) -> Iterator[tuple[PythonFile, Block, Symbol, Symbol]]:
@@ -125,8 +135,9 @@ def _imports_for(upgrade: Upgrade, file: PythonFile, method: Symbol, default: as
 
 
 class _Override:
-    def __init__(self, function: Statement, editor: Editor, imports_for: Callable[[ast.expr], list[Binding]]) -> None:
-        self._function, self._editor, self._imports_for = function, editor, imports_for
+    def __init__(self, function: Statement, imports_for: Callable[[ast.expr], list[Binding]]) -> None:
+        self._function, self._source, self._imports_for = function, function.source, imports_for
+        self.splices: list[Splice] = []
         self.imports: list[Binding] = []
         self._parameters = _names(function.node)
         self._nodes = [node for statement in function.node.body for node in ast.walk(statement)]
@@ -165,14 +176,14 @@ class _Override:
         parameters = [node for node in ast.walk(self._function.node.args) if isinstance(node, ast.arg)]
         uses = [node for node in self._nodes if isinstance(node, ast.Name) and node.id in renamed]
         is_shadowed = any(isinstance(node, ast.arg) and node.arg in renamed for node in self._nodes)
-        if is_shadowed or any(self._editor.source(node) != node.id for node in uses):
+        if is_shadowed or any(self._source.source(node) != node.id for node in uses):
             return ""
         keywords = [keyword for call in self._calls_of_the_base() for keyword in call.keywords]
         named: list[ast.arg | ast.keyword] = [*parameters, *keywords]
         for node, name in [*((one, one.id) for one in uses), *((one, one.arg) for one in named)]:
             if name in renamed:
-                start = self._editor.span(node)[0]
-                self._editor.splice(start, start + len(name), renamed[name])
+                start = self._source.span(node)[0]
+                self.splices.append(Splice(start, start + len(name), renamed[name]))
         self.new_names.update(renamed)
         return "has renamed " + ", ".join(f"`{old}` to `{new}`" for old, new in renamed.items())
 
@@ -186,18 +197,19 @@ class _Override:
             raise MergeConflict("it takes other parameters than vLLM's")
         by_position = [name for name in _by_position(old)[1 : len(call.args) + 1] if name not in removed]
         given.update((name, ast.Name(name)) for name in added)
-        new_call = rewritten_call(self._editor.source(call), call, _call_with(call.func, given, by_position, new))
+        new_call = _rewritten_call(self._source.source(call), call, _call_with(call.func, given, by_position, new))
         start, end = self._function.heading_span
         name = self._function.node.name
         heading = merged_inline(
-            _heading(old, name, []), self._editor.text[start:end], _heading(new, name, added), is_signature=True
+            _heading(old, name, []), self._source.text[start:end], _heading(new, name, added), is_signature=True
         )
         if statement_of([f"{heading}: pass"]) is None:
             raise MergeConflict("a parameter with no default would follow one with")
         defaults = [default for parameter, default in _with_defaults(new) if parameter.arg in added and default]
         self.imports = [binding for default in defaults for binding in self._imports_for(default)]
-        self._editor.splice(start, end, wrapped(heading, self._function.indent))
-        self._editor.replace(call, wrapped(new_call, self._editor.indent_at(self._editor.span(call)[0])))
+        self.splices.append(Splice(start, end, wrapped(heading, self._function.indent)))
+        start, end = self._source.span(call)
+        self.splices.append(Splice(start, end, wrapped(new_call, self._source.indent_at(start))))
 
     def _plain_call_of_the_base(self) -> ast.Call:
         found = self._calls_of_the_base()
@@ -270,43 +282,30 @@ def _names(function: syntax.Function) -> list[str]:
     return [*_by_position(function), *(one.arg for one in function.args.kwonlyargs)]
 
 
-class OwnCalls:
-    def __init__(self, changes: Changes) -> None:
-        self._changes = changes
-        self._new_names: dict[str, dict[str, str | None]] = defaultdict(dict)  # By method.
+def _of_calls(upgrade: Upgrade, by_method: Mapping[str, NewNames]) -> Iterator[Fix]:
+    """For the calls that are sure to be of a changed override."""
+    for file, call, callee, _ in upgrade.once(calls.own_misfits) if by_method else ():
+        new_names = by_method.get(str(callee), {})
+        if not (changed := sorted(new_names.keys() & call.keywords)):
+            continue
+        source, detail = Source(file.text, syntax.parse_shared(file.text)), f"no longer gets `{'`, `'.join(changed)}`"
+        for node in (one for one in _calls_in(source.tree) if (one.lineno, one.col_offset) == (call.line, call.column)):
+            fixed = _with_new_names(node, new_names)
+            if ast.dump(fixed) != ast.dump(node):
+                splice = Splice(*source.span(node), _rewritten_call(source.source(node), node, fixed))
+                yield Fix("signature", file.path, path_around(file, call.line), str(callee), detail, (splice,))
 
-    def note(self, method: str, new_names: NewNames) -> None:
-        self._new_names[method].update(new_names)
 
-    def follow(self, upgrade: Upgrade) -> Iterator[Mend]:
-        """In the calls that are sure to be of such a method."""
-        editors: dict[PythonFile, Editor] = {}
-        for file, call, callee, _ in calls.own_misfits(upgrade):
-            new_names = self._new_names[str(callee)]
-            if not (changed := sorted(new_names.keys() & call.keywords)):
+def possible_calls(context: FixContext) -> Iterator[Finding]:
+    """The calls on objects of unknown class that may be of a changed override, and still have an old keyword."""
+    for method, new_names in _new_names(context).items():
+        for file in context.upgrade.project.checked:
+            if not any(old in file.text for old in new_names):
                 continue
-            if file not in editors:
-                editors[file] = Editor(file.text)
-            editor = editors[file]
-            place = call.line, call.column
-            for node in (one for one in _calls_in(editor.tree) if (one.lineno, one.col_offset) == place):
-                mended = _with_new_names(node, new_names)
-                if ast.dump(mended) != ast.dump(node):
-                    editor.replace(node, rewritten_call(editor.source(node), node, mended))
-                    yield Mend("signature", file.path, str(callee), f"no longer gets `{'`, `'.join(changed)}`")
-        for file, editor in editors.items():
-            self._changes.put(file.path, editor.result())
-
-    def doubts(self, upgrade: Upgrade) -> Iterator[Finding]:
-        """The calls on objects of unknown class that may be of such a method, and still have an old keyword."""
-        for method, new_names in self._new_names.items():
-            for file in upgrade.project.checked:
-                if not any(old in file.text for old in new_names):
-                    continue
-                for call in _calls_in(syntax.parse_shared(file.text)):
-                    if _may_be_a_call_of(call, syntax.last_name(method), file):
-                        given = (str(keyword.arg) for keyword in call.keywords)
-                        yield from (_doubt(file, call, method, old) for old in given if old in new_names)
+            for call in _calls_in(syntax.parse_shared(file.text)):
+                if _may_be_a_call_of(call, syntax.last_name(method), file):
+                    given = (str(keyword.arg) for keyword in call.keywords)
+                    yield from (_warning(file, call, method, old) for old in given if old in new_names)
 
 
 def _may_be_a_call_of(call: ast.Call, method: str, file: PythonFile) -> bool:
@@ -320,7 +319,7 @@ def _may_be_a_call_of(call: ast.Call, method: str, file: PythonFile) -> bool:
     return not isinstance(call.func, ast.Attribute)
 
 
-def _doubt(file: PythonFile, call: ast.Call, method: str, keyword: str) -> Finding:
+def _warning(file: PythonFile, call: ast.Call, method: str, keyword: str) -> Finding:
     message = f"this may be a call of your `{method.partition(':')[2]}`, which no longer takes `{keyword}`"
     where = file.location(call.lineno, call.col_offset)
     return Finding("call-mismatch", message, location=where, name=method, cause=message, own_severity="warning")
@@ -332,17 +331,17 @@ def _calls_in(tree: ast.Module) -> Iterator[ast.Call]:
 
 def _with_new_names(call: ast.Call, new_names: NewNames) -> ast.Call:
     """An argument that is more than a name stays, since working it out may have an effect."""
-    mended = copy.copy(call)
-    mended.keywords = []
+    fixed = copy.copy(call)
+    fixed.keywords = []
     for keyword in call.keywords:
         name = new_names.get(keyword.arg or "", keyword.arg)
         is_lost = keyword.arg is not None and name is None
         if not (is_lost and syntax.dotted(keyword.value)):
-            mended.keywords.append(ast.keyword(name or keyword.arg, keyword.value))
-    return mended
+            fixed.keywords.append(ast.keyword(name or keyword.arg, keyword.value))
+    return fixed
 
 
-def rewritten_call(text: str, call: ast.Call, new_call: ast.Call) -> str:
+def _rewritten_call(text: str, call: ast.Call, new_call: ast.Call) -> str:
     """In the layout that it has."""
     wanted = ast.unparse(new_call)
     try:
@@ -350,3 +349,6 @@ def rewritten_call(text: str, call: ast.Call, new_call: ast.Call) -> str:
         return merged if ast.unparse(syntax.parse(merged)) == wanted else wanted
     except (MergeConflict, SyntaxError):
         return wanted
+
+
+FIXER = Fixer(follow_parameters, Stage.SIGNATURES, is_verified=False, warnings=possible_calls)

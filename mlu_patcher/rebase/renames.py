@@ -2,9 +2,10 @@
 
 import ast
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
 
 from mlu_patcher.analysis import code
 from mlu_patcher.analysis.drift import new_name_of
@@ -17,36 +18,27 @@ from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check import guarded_code
 from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.fix import Fix, FixContext, Fixer
 from mlu_patcher.manifest.names import Target, parse_target
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.editor import Editor
-from mlu_patcher.rebase.result import Mend
-from mlu_patcher.writing.changes import Changes
+from mlu_patcher.pycode.text import Source, Splice
 
-_ABOUT_A_MEMBER = ("attribute-missing", "target-missing", "override-orphaned")
+_TAKE_A_NAME = ("getattr", "setattr", "hasattr", "delattr")
 
 
-def follow_renames(
-    upgrade: Upgrade, findings: Sequence[Finding], changes: Changes, renamed: dict[Target, str]
-) -> Iterator[Mend]:
-    """`findings` are those of `check` on the comparison's files. `renamed` gains the members that are followed."""
-    by_file: dict[Path, list[Finding]] = defaultdict(list)
-    for finding in findings:
-        if finding.location and finding.code in (*_ABOUT_A_MEMBER, "call-mismatch") and ":" in finding.name:
-            by_file[finding.location.file].append(finding)
-    for file in upgrade.project.checked:
-        unguarded = [one for one in by_file.get(file.path, ()) if guarded_code.is_unguarded(one, file, upgrade.new)]
-        if not unguarded:
-            continue
-        renamer = _Renamer(upgrade, file)
-        mends = [Mend("signature", file.path, one.name, detail) for one in unguarded for detail in renamer.mend(one)]
-        if mends:
-            changes.put(file.path, renamer.editor.result())
-            renamed.update(renamer.members)
-            yield from mends
+class _RenamedMember(NamedTuple):
+    member: Target
+    new_name: str
 
 
-def subclasses_of(member: Target, upgrade: Upgrade) -> Iterator[tuple[PythonFile, Block, Symbol]]:
+def follow_renames(context: FixContext) -> Iterator[Fix]:
+    renamer = cache(lambda path: _Renamer(context.upgrade, context.upgrade.project.by_path[path]))
+    for finding in context.findings:
+        if finding.location and ":" in finding.name:
+            yield from renamer(finding.location.file).fixes(finding)
+
+
+def _subclasses_of(member: Target, upgrade: Upgrade) -> Iterator[tuple[PythonFile, Block, Symbol]]:
     """The plugin's classes that inherit from the member's class."""
     owner = upgrade.new.follow(Target(member.module, member.path[:-1])).symbol
     for file, block, cls in upgrade.classes:
@@ -58,31 +50,33 @@ class _Renamer:
     def __init__(self, upgrade: Upgrade, file: PythonFile) -> None:
         assert upgrade.old is not None
         self._upgrade, self._new, self._old, self._file = upgrade, upgrade.new, upgrade.old, file
-        self.editor = Editor(file.text)
-        self._nodes = list(ast.walk(self.editor.tree))
-        self._done: set[int] = set()
-        self.members: dict[Target, str] = {}  # The new name of each that it has followed.
+        self._source = Source(file.text)
+        self._nodes = list(ast.walk(self._source.tree))
 
-    def mend(self, finding: Finding) -> Iterator[str]:
+    def fixes(self, finding: Finding) -> Iterator[Fix]:
         assert finding.location is not None
         place, target = (finding.location.line, self._file.column_of(finding.location)), parse_target(finding.name)
         here = [node for node in self._nodes if (getattr(node, "lineno", 0), getattr(node, "col_offset", 0)) == place]
         if finding.code == "call-mismatch":
             for call in (node for node in here if isinstance(node, ast.Call)):
-                yield from self._keywords(call, target)
-        elif len(target.path) > 1 and (new := self._new_member(target)):
+                for start, old, new in self._keywords(call, target):
+                    yield from self._fix(finding, [start], old, new, f"calls `{old}` `{new}` now")
+        elif len(target.path) > 1 and (name := self._new_member(target)):
             if finding.code == "override-orphaned":
-                starts = places_of_override(target.name, finding.location.line, self.editor, self._upgrade.project)
+                starts = _places_of_override(target.name, finding.location.line, self._source, self._upgrade.project)
             else:
                 uses = [node for node in here if isinstance(node, ast.Attribute) and node.attr == target.name]
-                starts = [self.editor.span(node)[1] - len(target.name) for node in uses]
-            for start in starts:
-                self._put(start, target.name, new)
-            if starts:
-                self.members[target] = new
-                yield f"is now called `{new}`"
+                starts = [self._source.span(node)[1] - len(target.name) for node in uses]
+            for fix in self._fix(finding, starts, target.name, name, f"is now called `{name}`"):
+                yield replace(fix, details=_RenamedMember(target, name))
 
-    def _keywords(self, call: ast.Call, target: Target) -> Iterator[str]:
+    def _fix(self, finding: Finding, starts: list[int], old: str, new: str, detail: str) -> Iterator[Fix]:
+        written = (start for start in sorted(set(starts)) if self._source.text.startswith(old, start))
+        if splices := tuple(Splice(start, start + len(old), new) for start in written):
+            yield Fix("signature", self._file.path, finding.within, finding.name, detail, splices)
+
+    def _keywords(self, call: ast.Call, target: Target) -> Iterator[tuple[int, str, str]]:
+        """Where each renamed one starts, with its old name and its new one."""
         old, new = self._old.follow(target).symbol, self._new.follow(target).symbol
         accepted = signature_for_callers(self._new.resolver, new) if new else None
         if old is None or new is None or accepted is None:
@@ -93,8 +87,7 @@ class _Renamer:
             )
             is_free = name in {parameter.name for parameter in accepted} - {other.arg for other in call.keywords}
             if keyword.arg and name and is_free:
-                self._put(self.editor.span(keyword)[0], keyword.arg, name)
-                yield f"calls `{keyword.arg}` `{name}` now"
+                yield self._source.span(keyword)[0], keyword.arg, name
 
     def _new_member(self, target: Target) -> str | None:
         owner = Target(target.module, target.path[:-1])
@@ -108,7 +101,7 @@ class _Renamer:
 
     def _is_taken(self, target: Target, name: str) -> bool:
         """By a member of the plugin's own, which would become one with vLLM's."""
-        declarers = (declarer_of(self._new.resolver, cls, name) for _, _, cls in subclasses_of(target, self._upgrade))
+        declarers = (declarer_of(self._new.resolver, cls, name) for _, _, cls in _subclasses_of(target, self._upgrade))
         return any(declarer and not is_vllm(declarer.module) for declarer in declarers)
 
     def _does_the_same(self, old_class: Symbol, old_name: str, new_class: Symbol, new_name: str) -> bool:
@@ -120,21 +113,16 @@ class _Renamer:
             return True
         return new is not None and code.same_code(self._old.resolver.lines_of(old), self._new.resolver.lines_of(new))
 
-    def _put(self, start: int, old: str, new: str) -> None:
-        if start not in self._done and self.editor.text.startswith(old, start):
-            self._done.add(start)
-            self.editor.splice(start, start + len(old), new)
 
-
-def places_of_override(name: str, line: int, editor: Editor, project: Project) -> list[int]:
-    """Positions in the editor's text, for the class around `line`. Empty if other code may mean the member too."""
-    classes = [node for node in ast.walk(editor.tree) if isinstance(node, ast.ClassDef)]
+def _places_of_override(name: str, line: int, source: Source, project: Project) -> list[int]:
+    """Positions in the source's text, for the class around `line`. Empty if other code may mean the member too."""
+    classes = [node for node in ast.walk(source.tree) if isinstance(node, ast.ClassDef)]
     around = [node for node in classes if node.lineno <= line <= (node.end_lineno or 0)]
     if not around:
         return []
     cls = around[-1]
-    uses, definitions = _uses_on_self(name, cls, editor), list(_definitions(name, cls, editor))
-    if _mentions_as_attribute(name, project) > len(uses) or _is_used_by_an_inner_class(name, cls, editor):
+    uses, definitions = _uses_on_self(name, cls, source), list(_definitions(name, cls, source))
+    if _mentions_as_attribute(name, project) > len(uses) or _is_used_by_an_inner_class(name, cls, source):
         return []
     if definitions and _is_read_as_variable(name, cls):
         return []
@@ -143,17 +131,17 @@ def places_of_override(name: str, line: int, editor: Editor, project: Project) -
     return [*uses, *definitions]
 
 
-def _uses_on_self(name: str, cls: ast.ClassDef, editor: Editor) -> list[int]:
+def _uses_on_self(name: str, cls: ast.ClassDef, source: Source) -> list[int]:
     use = re.compile(rf"(?:\bself|\bcls|\bsuper\(\))\.({name})\b")
-    return [match.start(1) for match in use.finditer(editor.text, *editor.span(cls))]
+    return [match.start(1) for match in use.finditer(source.text, *source.span(cls))]
 
 
-def _definitions(name: str, cls: ast.ClassDef, editor: Editor) -> Iterator[int]:
-    yield from (editor.span(variable)[0] for variable in _variables(name, cls))
+def _definitions(name: str, cls: ast.ClassDef, source: Source) -> Iterator[int]:
+    yield from (source.span(variable)[0] for variable in _variables(name, cls))
     for node in syntax.walk_scope(cls.body):
         if isinstance(node, syntax.Function) and node.name == name:
-            keyword = editor.text.index("def", editor.span(node)[0])
-            yield editor.text.index(name, keyword + len("def"))
+            keyword = source.text.index("def", source.span(node)[0])
+            yield source.text.index(name, keyword + len("def"))
 
 
 def _variables(name: str, cls: ast.ClassDef) -> list[ast.Name]:
@@ -166,14 +154,14 @@ def _mentions_as_attribute(name: str, project: Project) -> int:
     return sum(len(mention.findall(file.text)) for file in project.files.values())
 
 
-def _is_used_by_an_inner_class(name: str, cls: ast.ClassDef, editor: Editor) -> bool:
+def _is_used_by_an_inner_class(name: str, cls: ast.ClassDef, source: Source) -> bool:
     """Its `self` is another object."""
     inner = (node for node in ast.walk(cls) if isinstance(node, ast.ClassDef) and node is not cls)
-    return any(_uses_on_self(name, one, editor) for one in inner)
+    return any(_uses_on_self(name, one, source) for one in inner)
 
 
 def _is_read_as_variable(name: str, cls: ast.ClassDef) -> bool:
-    """That may be the member, as in `@name.setter`, or a namesake in the module."""
+    """That may be the member, as in `@name.setter`, or the same name in the module."""
     names = (node for node in ast.walk(cls) if isinstance(node, ast.Name))
     return any(node.id == name and isinstance(node.ctx, ast.Load) for node in names)
 
@@ -183,3 +171,40 @@ def _is_a_keyword(name: str, project: Project) -> bool:
     files = (file for file in project.files.values() if name in file.text and not file.facts.problem)
     nodes = (node for file in files for node in ast.walk(syntax.parse_shared(file.text)))
     return any(isinstance(node, ast.keyword) and node.arg == name for node in nodes)
+
+
+def uses_of_old_names(context: FixContext) -> Iterator[Finding]:
+    """Uses on objects of unknown class, of the members that were renamed where the class is known."""
+    upgrade = context.upgrade
+    for member, new_name in dict(
+        fix.details for fix in context.earlier if isinstance(fix.details, _RenamedMember)
+    ).items():
+        subclasses = [block for _, block, _ in _subclasses_of(member, upgrade)]
+        message = f"this may be `{'.'.join(member.path)}`, which is now called `{new_name}`"
+        for file in (file for file in upgrade.project.checked if member.name in file.text):
+            for node in ast.walk(syntax.parse_shared(file.text)):
+                owner = _owner_in(node, member.name)
+                if owner is not None and _may_be_of_a_subclass(owner, file, subclasses):
+                    where = file.location(owner.lineno, owner.col_offset)
+                    finding = Finding("attribute-missing", message, location=where, name=str(member), cause=message)
+                    if guarded_code.is_unguarded(finding, file, upgrade.new):
+                        yield finding.as_warning("")
+
+
+def _owner_in(node: ast.AST, name: str) -> ast.expr | None:
+    """The `x` of `x.name`, or of `getattr(x, "name")` and its kin."""
+    if isinstance(node, ast.Attribute) and node.attr == name:
+        return node.value
+    if isinstance(node, ast.Call) and syntax.dotted(node.func) in _TAKE_A_NAME and len(node.args) > 1:
+        return node.args[0] if syntax.text_of(node.args[1]) == name else None
+    return None
+
+
+def _may_be_of_a_subclass(owner: ast.expr, file: PythonFile, subclasses: list[Block]) -> bool:
+    classes = [block for block in file.blocks_at(owner.lineno) if block.kind == "class"]
+    if syntax.dotted(owner) == "self" and classes:
+        return any(classes[-1] is subclass for subclass in subclasses)
+    return not any(one.alias == syntax.dotted(owner) and not one.name for one in file.facts.imports)
+
+
+FIXER = Fixer(follow_renames, warnings=uses_of_old_names)

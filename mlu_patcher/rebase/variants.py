@@ -1,235 +1,264 @@
-"""`rebase`: carry every patch to another vLLM, and write down what became of each."""
+"""`rebase` with variants: the in-place upgrade, with its changed code in new modules for the new release."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from packaging.version import Version
-
+from mlu_patcher.analysis.files.python_file import PythonFile
+from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.project import Project
-from mlu_patcher.analysis.release import Baselines, Release
-from mlu_patcher.errors import PatchError
+from mlu_patcher.analysis.reach import Reach
+from mlu_patcher.analysis.release import Baselines, Release, as_written, is_vllm
+from mlu_patcher.analysis.upgrade import Upgrade
+from mlu_patcher.check.findings import listed, path_around
+from mlu_patcher.check.fix import Fix
+from mlu_patcher.check.running import missing_names_in
+from mlu_patcher.manifest.names import Reference
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.manifest.plan import source_mismatch
 from mlu_patcher.manifest.problems import short_path
-from mlu_patcher.manifest.reader import read_manifest
-from mlu_patcher.manifest.versions import admits, parse_guard, parse_version, require_version
-from mlu_patcher.rebase.carrying import Carrier
-from mlu_patcher.rebase.guards import clauses_of, split, widened
-from mlu_patcher.rebase.result import PatchOutcome
+from mlu_patcher.manifest.versions import require_version
+from mlu_patcher.pycode.editor import snake_case
+from mlu_patcher.rebase import patches
+from mlu_patcher.rebase.manifests import require_baseline, write_manifests
+from mlu_patcher.rebase.markers import conflicts_in
+from mlu_patcher.rebase.module_copy import ModuleCopy, defined_in
+from mlu_patcher.rebase.pipeline import Pipeline
+from mlu_patcher.rebase.result import PatchOutcome, RebaseResult
 from mlu_patcher.source.releases import Release as ReleaseSource
 from mlu_patcher.writing.changes import Changes
-from mlu_patcher.writing.yaml_text import ManifestText
-from mlu_patcher.writing.yaml_writing import Entry, supply_of
+
+_Outcomes = dict[Patch, PatchOutcome]
+_Names = dict[Path, set[str]]  # Top-level names, by their file.
 
 
-@dataclass(frozen=True)
-class Rebased:
-    """What became of each patch, and the edits that record it, not yet written."""
-
-    outcomes: list[PatchOutcome]
-    changes: Changes
-
-
-def rebase(project: Project, source: ReleaseSource, baselines: Baselines) -> Rebased:
-    """Draft the guards, variants and modules that make the subject's patches work on `source` too."""
-    version = require_version(source.version)
-    based_on = require_baseline(source)
-    changes = Changes()
-    release = Release(source, changes.drafts)
-    baselines.provide(based_on, release)
-    carrier = Carrier(project, release, baselines, changes)
-    outcomes = carrier.carry_all(to_carry(project.patches, version, release))
-    by_manifest: dict[Path, list[Patch]] = defaultdict(list)
-    for patch in project.patches:
-        by_manifest[patch.manifest].append(patch)
-    variant_ids = _variant_ids(project.patches)
-    for patches in by_manifest.values():
-        _ManifestRewrite(patches, variant_ids, version, baselines).run(outcomes, changes)
-    return Rebased(list(outcomes.values()), changes)
+def rebase(project: Project, source: ReleaseSource, baselines: Baselines) -> RebaseResult:
+    """Drafts the guards, variants and modules that make the project's patches work on `source` too."""
+    require_version(source.version)
+    require_baseline(source)
+    release = Release(source)
+    own_code = {patch: list(_own_code(patch, release)) for patch in patches.to_carry(project.patches, release)}
+    files = {one.file for code in own_code.values() for one in code if "site-packages" not in one.file.parts}
+    pipeline = Pipeline(project, list(own_code), release, baselines, files.__contains__)
+    return _Variants(project, release, baselines, pipeline, pipeline.run(), own_code).result()
 
 
-def require_baseline(source: ReleaseSource) -> str:
-    if source.as_baseline is None:
-        raise PatchError(f"vLLM {source.label} is no release, so it cannot be a `based_on`: use `--to git:REV`")
-    return source.as_baseline
+class _OwnCode(NamedTuple):
+    """A replacement or a `using` that is defined in the project, so that a variant can name a copy of it."""
+
+    reference: Reference
+    symbol: Symbol
+    file: Path
+    module: str  # As a manifest would name the module that defines it.
 
 
-def to_carry(patches: Sequence[Patch], version: Version, release: Release) -> list[Patch]:
-    """Of patches that take turns by version, the one that applies here, or else the nearest unless it is to end."""
-    patches = [patch for patch in patches if not source_mismatch(patch, release.stock)]
-    groups: dict[object, list[Patch]] = defaultdict(list)
-    for patch in patches:
-        groups[_group_of(patch)].append(patch)
-    nearest = (patch for patch in patches if not _is_outranked(patch, groups[_group_of(patch)], version))
-    return [patch for patch in nearest if not ("unported" in patch.ignore and patch.end_before(version))]
+def _own_code(patch: Patch, release: Release) -> Iterator[_OwnCode]:
+    for key, reference in patch.keyed_references:
+        symbol = release.own_code(reference, patch).symbol if key != "when" else None
+        if symbol and not is_vllm(symbol.module):
+            is_elsewhere = symbol.module != release.module_of(reference, patch)
+            file = release.resolver.location(symbol.module, 1).file
+            yield _OwnCode(reference, symbol, file, symbol.module if is_elsewhere else reference.module)
 
 
-def ending(patch: Patch) -> list[str]:
-    """The `ignore` of a patch that upstream has made obsolete."""
-    return sorted({*patch.ignore, "unported"})
+class _Variants:
+    """`moved` has the outcomes as they would be in place, and the pipeline has the drafts that go with them."""
 
+    def __init__(
+        self,
+        project: Project,
+        release: Release,
+        baselines: Baselines,
+        pipeline: Pipeline,
+        moved: _Outcomes,
+        own_code: Mapping[Patch, list[_OwnCode]],
+    ) -> None:
+        self._project, self._release, self._baselines, self._pipeline = project, release, baselines, pipeline
+        self._moved, self._own_code, self._drafts = moved, own_code, pipeline.runner.changes.drafts
+        self._standing, self._patched = pipeline.project_with(pipeline.unguarded), pipeline.runner.upgrades.new
+        on_disk, drafted = (
+            Reach(one, self._patched) for one in (self._standing, self._standing.with_drafts(self._drafts))
+        )
+        self._files = {file.path: file for form in pipeline.unguarded.values() for file in on_disk.of(form)}
+        self._reached = {patch: drafted.of(form) for patch, form in pipeline.unguarded.items()}
+        self._unloadable = self._find_unloadable()
+        self._module = cache(self._read_module)
+        self._stale = {patch: self._stale_names(patch) for patch in moved}
+        self._unseen = pipeline.runner.unseen_by_check() if self._drafts else []
 
-def _group_of(patch: Patch) -> object:
-    """Variants share an id. Without a written id, only patches with the same action can stand in for each other."""
-    return patch.patch_set, patch.id, patch.is_variant or patch.action
+    def result(self) -> RebaseResult:
+        """One patch that cannot move may hold others back, so this goes on until no more are refused."""
+        moved = dict(self._moved)
+        while True:
+            moved = patches.waiting_for_others(moved, self._project, self._release)
+            carried = [patch for patch, outcome in moved.items() if outcome.is_carried]
+            copied = self._names_of(carried)
+            staying = [one for one in moved if not moved[one].is_carried and self._will_apply(moved[one])]
+            reasons = {patch: next(self._obstacles(moved[patch], copied, staying), None) for patch in carried}
+            if refused := {patch: PatchOutcome(patch, "manual", reason) for patch, reason in reasons.items() if reason}:
+                moved |= refused
+                continue
+            changes, project = Changes(), self._standing.with_files(self._files.values(), ())
+            copies = {
+                path: changes.create(path.parent, self._new_path(path).stem, self._module(path).text(names, project))
+                for path, names in copied.items()
+            }
+            variants = {patch: self._pointed_at(copies, moved[patch]) for patch in carried}
+            # The pipeline has checked these with other code than they will now run.
+            affected = {
+                one: variants[one] for one in carried if any(f.path in self._drafts for f in self._reached[one])
+            }
+            rechecked = self._pipeline.recheck(affected, changes.drafts)
+            if not (refused := {patch: one for patch, one in rechecked.items() if not one.is_carried}):
+                break
+            moved |= refused
+        outcomes = {patch: self._final(one, copies, copied) for patch, one in (moved | variants).items()}
+        written = write_manifests(self._project, outcomes, self._release, self._baselines, changes)
+        return RebaseResult(changes, written, list(self._fixes_in(copies, copied)))
 
+    def _find_unloadable(self) -> set[Path]:
+        """The changed files whose import fails on the new release, as they are on disk."""
+        project = self._standing.with_files(self._files.values(), [self._files[path] for path in self._drafts])
+        errors = [one for one in missing_names_in(Upgrade(project, None, self._patched)) if one.severity == "error"]
+        places = [(self._files[one.location.file], one.location) for one in errors if one.location]
+        return {file.path for file, place in places if file.run_by(place.line, file.column_of(place)) == ()}
 
-def _is_outranked(patch: Patch, group: list[Patch], version: Version) -> bool:
-    if patch.admits(version):
-        return False
-    base = parse_version(patch.based_on)
-    for other in group:
-        takes_turns = patch.is_variant or (base and not other.admits(base))
-        if takes_turns and _distance(other, version) < _distance(patch, version):
-            return True
-    return False
+    def _read_module(self, path: Path) -> ModuleCopy:
+        as_a_whole = (one.file == path and not one.symbol.path for code in self._own_code.values() for one in code)
+        is_whole = path in self._drafts and (path in self._unloadable or any(as_a_whole))
+        return ModuleCopy(self._files[path], self._files[path].as_drafted(self._drafts), is_whole=is_whole)
 
+    def _stale_names(self, patch: Patch) -> _Names:
+        """Those that the patch uses in the modules that it names."""
+        found: _Names = defaultdict(set)
+        for one in (one for one in self._own_code[patch] if one.file in self._drafts):
+            found[one.file] |= self._module(one.file).used_by(one.symbol.path) & self._module(one.file).stale
+        return {path: names for path, names in found.items() if names}
 
-def _distance(patch: Patch, version: Version) -> tuple[bool, bool, tuple[int, ...]]:
-    """Sorts a patch that applies first, then those for older releases from the newest, then those for newer ones."""
-    base = parse_version(patch.based_on) or max(patch.guard_edges, default=version)
-    is_newer = base > version
-    nearness = base.release if is_newer else tuple(-number for number in base.release)
-    return not patch.admits(version), is_newer, nearness
+    def _names_of(self, carried: list[Patch]) -> _Names:
+        found: _Names = defaultdict(set)
+        for patch in carried:
+            for path, names in self._stale[patch].items():
+                found[path] |= names
+        return dict(found)
 
+    def _new_path(self, path: Path) -> Path:
+        assert self._release.version is not None
+        return path.with_stem(f"{path.stem.partition('__v')[0]}__v{snake_case(self._release.version.public)}")
 
-class _NewGuards(NamedTuple):
-    of_patch: str | None
-    of_variant: str
-    patch_applies: bool  # On the new release, once the manifest is edited.
+    def _will_apply(self, outcome: PatchOutcome) -> bool:
+        return patches.will_apply(outcome.patch, outcome, self._release)
 
+    def _needs_variant(self, outcome: PatchOutcome) -> bool:
+        patch, form = outcome.patch, outcome.variant
+        keys = ("target", "edits", "watch", "using", "replacement")
+        return outcome.is_merged or bool(self._stale[patch]) or any(getattr(form, k) != getattr(patch, k) for k in keys)
 
-class _ManifestRewrite:
-    """One manifest's guards and variants."""
-
-    def __init__(self, patches: list[Patch], ids: dict[Patch, str], version: Version, baselines: Baselines) -> None:
-        self.patches, self.variant_ids, self.version, self.baselines = patches, ids, version, baselines
-        self.path, self.file_guard = patches[0].manifest, patches[0].file_guards.vllm
-        self.release = Version(version.base_version)
-
-    def run(self, outcomes: dict[Patch, PatchOutcome], changes: Changes) -> None:
-        # A patch that was not carried stays as it is, as a manual one does.
-        mine = [outcomes.get(patch, PatchOutcome(patch, "manual", "")) for patch in self.patches]
-        if not any(map(self._needs_edit, mine)):
+    def _obstacles(self, outcome: PatchOutcome, copied: _Names, staying: list[Patch]) -> Iterator[str]:
+        """Why a patch that fits in place cannot be carried while the old code stays."""
+        patch, is_new = outcome.patch, self._needs_variant(outcome)
+        yield from self._uses_of_old_code(patch, is_current=not is_new and patches.applies(patch, self._release))
+        if not is_new:
             return
-        text = ManifestText(changes.read(self.path), self.path)
-        moves_any = any(outcome.verdict in ("widened", "variant") for outcome in mine)
-        widens_file = bool(moves_any and self.file_guard and not admits(parse_guard(self.file_guard), self.version))
-        file_guard = widened(self.file_guard, self.release) if self.file_guard and widens_file else None
-        keys: dict[int, Entry] = {}
-        variants: dict[int, Entry] = {}
-        intended: list[Patch] = []
-        for index, outcome in enumerate(mine):
-            keys[index], patch, variant = self._plan(outcome, file_guard)
-            intended.append(patch)
-            if variant:
-                variants[index] = _entry(variant)
-                intended.append(variant)
-        text.set_in_patches(keys)
-        text.insert_after_each(variants)
-        if file_guard:
-            text.set_in_file("vllm", file_guard)
-        self._verify(text.text, intended)
-        changes.put(self.path, text.text)
+        baseline = self._baselines.opened(patch.based_on)
+        base = baseline.version.public if baseline and baseline.version else None
+        if patches.applies(patch, self._release) and base in (
+            None,
+            require_version(self._release.source.version).public,
+        ):
+            yield "it needs a variant, but has no `based_on` of another release to end its guard at"
+        for one in self._own_code[patch]:
+            # A set's own module that the replacement only imports from has no name that a manifest could give.
+            if one.file in self._stale[patch] and (
+                one.file.name == "__init__.py" or one.module != as_written(one.module)
+            ):
+                yield f"`{one.reference}` is not in a module of its own that rebase could copy"
+        for path, names in self._stale[patch].items():
+            module = self._module(path)
+            if reason := module.obstacle(names, copied[path]):
+                yield f"it needs new code from {short_path(path)}, but {reason}: use `--in-place`, or split that file"
+            for other in staying if path not in self._unloadable else ():
+                if shared := sorted(filter(None, names & self._stale[other].get(path, set()))):
+                    yield f"the patches that use {listed(shared)} have to move together, but `{other.id}` cannot"
+            for finding in (one for one in self._unseen if one.location and one.location.file == path):
+                assert finding.location is not None
+                if names.intersection(path_around(module.new, finding.location.line)[:1]):
+                    yield f"after the changes to {short_path(path)}, {finding.message}"
 
-    def _needs_edit(self, outcome: PatchOutcome) -> bool:
-        if outcome.verdict == "obsolete":
-            return outcome.patch.admits(self.version) or "unported" not in outcome.patch.ignore
-        return outcome.verdict in ("widened", "variant")
+    def _uses_of_old_code(self, patch: Patch, *, is_current: bool) -> Iterator[str]:
+        """A variant changes only what its entry names. Any other way to a changed name leads to the old code."""
+        renamed = [one.reference for one in self._own_code[patch]]
+        by_manifest = {name for one in patch.references if one not in renamed for name in one.path[:1]}
+        for file, paths in self._reached[patch].items():
+            earlier = self._files.get(self._new_path(file.path))  # The module that an earlier run has written.
+            rewritten = defined_in(earlier) if earlier and earlier.path != file.path and not is_current else set()
+            if not rewritten and file.path not in self._drafts:
+                continue
+            module = self._module(file.path)
+            used = by_manifest.union(*(_names_read(other) for other in self._reached[patch] if other is not file))
+            for name in sorted(used & (module.stale | rewritten) & {path[0] for path in paths}):
+                yield f"it would go on using the old `{name}` of {short_path(file.path)}, through another file"
+            for one in (one for one in self._own_code[patch] if one.file == file.path):
+                if earlier and (names := module.used_by(one.symbol.path) & rewritten):
+                    yield f"{short_path(earlier.path)} has a new {listed(sorted(names))}: put its variant there"
 
-    def _verify(self, text: str, intended: list[Patch]) -> None:
-        """Read the result as the runtime will."""
-        written = read_manifest(text, self.path, self.patches[0].patch_set)
-        if list(map(_meaning, written)) != list(map(_meaning, intended)):
-            raise PatchError(f"{short_path(self.path)} would not say what it should, so nothing was written")
+    def _pointed_at(self, copies: Mapping[Path, Path], outcome: PatchOutcome) -> PatchOutcome:
+        """The outcome, with its variant's code in the new modules."""
+        patch, form = outcome.patch, outcome.variant
+        assert form is not None
+        new = {
+            one.reference: Reference(_beside(one.module, copies[one.file]), one.symbol.path)
+            for one in self._own_code[patch]
+            if one.file in self._stale[patch]
+        }
+        using = tuple((name, new.get(reference, reference)) for name, reference in form.using)
+        replacement = form.replacement and new.get(form.replacement, form.replacement)
+        return replace(outcome, variant=replace(form, replacement=replacement, using=using))
 
-    def _plan(self, outcome: PatchOutcome, file_guard: str | None) -> tuple[Entry, Patch, Patch | None]:
-        """The keys to set in an entry, what it then is, and its variant. `file_guard` is the file's, if that is new."""
-        patch, variant = outcome.patch, outcome.variant
-        guards = self._new_guards(outcome, widens_file=bool(file_guard))
-        file_guards = patch.file_guards._replace(vllm=file_guard or self.file_guard)
-        keys: dict[str, object] = {}
-        edited = replace(patch, file_guards=file_guards)
-        if outcome.verdict == "obsolete" and "unported" not in patch.ignore:
-            keys["ignore"], edited = ending(patch), replace(edited, ignore=frozenset(ending(patch)))
-        if guards.of_patch and clauses_of(guards.of_patch) != clauses_of(patch.own_guards.vllm):
-            keys["vllm"] = guards.of_patch
-            edited = replace(edited, own_guards=patch.own_guards._replace(vllm=guards.of_patch))
-        if variant:
-            edited = replace(edited, id=self.variant_ids[patch], is_variant=True)
-            keys["id"] = edited.id
-            own_guards = variant.own_guards._replace(vllm=guards.of_variant)
-            variant = replace(variant, id=edited.id, is_variant=True, file_guards=file_guards, own_guards=own_guards)
-        if edited.admits(self.version) != guards.patch_applies or (variant and not variant.admits(self.version)):
-            raise PatchError(f"{patch.location}: its guards cannot be made to fit vLLM {self.version}")
-        return keys, edited, variant
-
-    def _new_guards(self, outcome: PatchOutcome, *, widens_file: bool) -> _NewGuards:
+    def _final(self, outcome: PatchOutcome, copies: Mapping[Path, Path], copied: _Names) -> PatchOutcome:
         patch = outcome.patch
-        own, applies = patch.own_guards.vllm, patch.admits(self.version)
-        only_this_release = f"=={self.release}"
-        if outcome.verdict == "widened":
-            wider = widened(own, self.release) if own else own
-            return _NewGuards(wider, only_this_release, patch_applies=True)
-        if applies and outcome.verdict in ("variant", "obsolete"):
-            old_side, new_side = self._split(patch)
-            return _NewGuards(old_side, new_side, patch_applies=False)
-        if widens_file and (not own or admits(parse_guard(own), self.version)):
-            own = ",".join(clauses_of(self.file_guard, own))  # It keeps the limit that the file gave it.
-        return _NewGuards(own, only_this_release, patch_applies=applies)
+        if outcome.verdict == "manual":
+            return self._with_pointers(outcome, copies, copied)
+        if outcome.verdict == "obsolete":
+            return outcome
+        if self._needs_variant(outcome):
+            is_rewritten = self._stale[patch] and self._unloadable.isdisjoint(self._stale[patch])
+            other = "moves with the rewritten code that it uses" if is_rewritten else "follows its moved imports"
+            return replace(outcome, verdict="variant", detail=outcome.detail or other)
+        if not patches.applies(patch, self._release):
+            return PatchOutcome(patch, "widened", "its edits still match" if patch.edits else "unchanged upstream")
+        is_unchecked = patch.based_on is None and not patch.action.creates_target and not patch.edits
+        caveat = "; with no `based_on`, drift is not checked" if is_unchecked else ""
+        return PatchOutcome(patch, "current", f"it applies and fits already{caveat}")
 
-    def _split(self, patch: Patch) -> tuple[str, str]:
-        """The patch's guard, cut between the release that it is based on and the new one."""
-        baseline = self.baselines.of(patch)
-        base = baseline.version if isinstance(baseline, Release) else None
-        if base is None or base.public == self.version.public:
-            raise PatchError(f"{patch.location}: no guard can tell vLLM {self.version} from `{patch.based_on}`")
-        boundary = Version(self.version.public) if base.base_version == self.version.base_version else self.release
-        return split(patch.own_guards.vllm, boundary, upward=base < self.version)
+    def _with_pointers(self, outcome: PatchOutcome, copies: Mapping[Path, Path], copied: _Names) -> PatchOutcome:
+        """A person needs to see the conflict, and to know where the rest of the code has gone."""
+        fixes = self._pipeline.copies[outcome.patch]
+        conflict = conflicts_in(self._files[fixes[0].file].text, fixes) if fixes else ""
+        detail = outcome.detail
+        for one in self._own_code[outcome.patch][:1]:
+            for name in copied.get(one.file, set()).intersection(one.symbol.path[:1]):
+                detail += f"; fix it in `{_beside(one.module, copies[one.file])}`, which has the new `{name}`"
+        return replace(outcome, detail=detail, conflict=conflict)
 
-
-def _variant_ids(patches: Sequence[Patch]) -> dict[Patch, str]:
-    """The id that each has already, unless earlier patches have that by default too."""
-    seen: Counter[str] = Counter()
-    ids = {}
-    for patch in patches:
-        seen[patch.full_id] += 1
-        ids[patch] = patch.id if patch.is_variant or seen[patch.full_id] == 1 else f"{patch.id}-{seen[patch.full_id]}"
-    return ids
-
-
-def _meaning(patch: Patch) -> dict[str, object]:
-    """All of a patch but where it is written."""
-    meaning = {one.name: getattr(patch, one.name) for one in fields(patch) if "location" not in one.name}
-    meaning["edits"] = [edit.meaning for edit in patch.edits]
-    meaning["value"] = repr(patch.value)  # To `==`, 1 is True and NaN is not itself.
-    meaning["own_guards"] = patch.own_guards._replace(vllm=",".join(clauses_of(patch.own_guards.vllm)))
-    return meaning
+    def _fixes_in(self, copies: Mapping[Path, Path], copied: _Names) -> Iterator[Fix]:
+        """Those that the new modules have."""
+        for fix in self._pipeline.runner.fixes:
+            if fix.file in copies and not fix.is_refused and copied[fix.file].issuperset(fix.within[:1]):
+                yield replace(fix, file=copies[fix.file])
 
 
-def _entry(patch: Patch) -> dict[str, object]:
-    """A variant's manifest entry. Empty keys are left out when it is written."""
-    own = patch.own_guards
-    return {
-        "target": str(patch.target),
-        "id": patch.id,
-        "vllm": own.vllm,
-        "based_on": patch.based_on,
-        "has": list(map(str, own.has)),
-        "lacks": list(map(str, own.lacks)),
-        "requires": list(own.requires),
-        "env": dict(own.env),
-        "when": str(own.when) if own.when else None,
-        "action": patch.action.as_written,
-        **supply_of(patch),
-        "needs": list(patch.needs),
-        "overrides": patch.overrides,
-        "scope": None if patch.scope == "everywhere" else patch.scope,
-        "ignore": sorted(patch.ignore),
-        "watch": list(map(str, patch.watch)),
-        "reason": patch.reason,
-        "link": patch.link,
-    }
+def _beside(module: str, file: Path) -> str:
+    """The name of a file that lies beside this module."""
+    return "".join([*module.rpartition(".")[:2], file.stem])
+
+
+@cache
+def _names_read(file: PythonFile) -> set[str]:
+    """The names that a file may take from another of the project's: by an import that it uses, or after a dot."""
+    chains = [use.chain.split(".") for use in [*file.facts.uses, *file.facts.reads]]
+    roots, imports = {chain[0] for chain in chains}, [one for one in file.facts.imports if not is_vllm(one.module)]
+    by_a_star = roots if any(one.name == "*" for one in imports) else set()
+    return by_a_star.union((one.name for one in imports if one.alias in roots), *(chain[1:] for chain in chains))

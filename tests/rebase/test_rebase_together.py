@@ -80,7 +80,7 @@ def test_if_one_cannot_move_none_does(world):
 def test_a_method_that_needs_a_person_is_told_where_its_class_went(world):
     set_up(world, OLD.replace("cuda", "rocm").replace("old-launch", "new-launch"), MINE)
     output = world.cli("rebase", "--to", "0.12.0", exits=1).stdout
-    assert "mend it in `.mine__v0_12_0`, where the rest of `MyJob` has moved" in output
+    assert "fix it in `.mine__v0_12_0`, which has the new `MyJob`" in output
 
 
 def test_shrink_keeps_a_copy_whose_edits_another_entry_would_inherit(world):

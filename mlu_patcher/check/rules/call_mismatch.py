@@ -18,7 +18,7 @@ from mlu_patcher.check.ty import findings
 from mlu_patcher.pycode.signatures import Signature
 
 
-@rule("call-mismatch", "error", raises="TypeError", needs_baseline=True)
+@rule("call-mismatch", "error", raises="TypeError", needs_baseline=True, fix=["renames"])
 def find(upgrade: Upgrade) -> Iterator[Finding]:
     """ty sees more calls than names tell, but none beneath a decorator, nor arguments that shift."""
     by_name = list(_by_name(upgrade))

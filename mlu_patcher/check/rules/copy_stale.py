@@ -9,9 +9,9 @@ from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.rule import rule
 
 
-@rule("copy-stale", "warning")
+@rule("copy-stale", "warning", fix=["copies"])
 def find(upgrade: Upgrade) -> Iterator[Finding]:
-    for copy, old, new, diff in stale_among(copies_of(upgrade), upgrade):
+    for copy, old, new, diff, _ in stale_among(copies_of(upgrade), upgrade):
         what = f"`{'.'.join(copy.block.path[-2:])}`" if copy.block else "this file"
         finding = Finding(
             "copy-stale",

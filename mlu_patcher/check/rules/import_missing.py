@@ -12,7 +12,7 @@ from mlu_patcher.check.rule import rule
 from mlu_patcher.check.ty import findings
 
 
-@rule("import-missing", "error", raises="ImportError", is_about_absence=True)
+@rule("import-missing", "error", raises="ImportError", is_about_absence=True, fix=["moved_names"])
 def find(upgrade: Upgrade) -> Iterator[Finding]:
     yield from by_name(upgrade)
     yield from findings.with_code("import-missing", upgrade)

@@ -13,7 +13,7 @@ from mlu_patcher.check.rule import rule
 from mlu_patcher.manifest.names import Target
 
 
-@rule("no-effect", "error")
+@rule("no-effect", "error", fix=["moved_names"])
 def find(upgrade: Upgrade) -> Iterator[Finding]:
     for file in upgrade.project.checked:
         yield from filter(None, (_of_assignment(use, file, upgrade) for use in file.facts.uses if use.is_write))

@@ -30,7 +30,7 @@ class _OtherKind(NamedTuple):
 _Reason = ParameterMismatch | _OtherKind
 
 
-@rule("override-mismatch", "error", needs_baseline=True)
+@rule("override-mismatch", "error", needs_baseline=True, fix=["parameters"])
 def find(upgrade: Upgrade) -> Iterator[Finding]:
     for override in upgrade.once(overrides_in):
         file, block, ours, theirs, earlier, _ = override

@@ -22,7 +22,7 @@ from mlu_patcher.check.rule import rule
 from mlu_patcher.manifest.names import Target
 
 
-@rule("override-orphaned", "warning")
+@rule("override-orphaned", "warning", fix=["renames"])
 def find(upgrade: Upgrade) -> Iterator[Finding]:
     for file, block, _, theirs, earlier, cls in upgrade.once(overrides_in):
         is_gone = theirs is None and block.path[-1] != "__init__"

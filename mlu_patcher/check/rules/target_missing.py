@@ -6,6 +6,6 @@ from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.rule import rule
 
 
-@rule("target-missing", "error", is_about_absence=True)
+@rule("target-missing", "error", is_about_absence=True, fix=["moved_names", "renames"])
 def find(upgrade: Upgrade) -> list[Finding]:
     return missing_names.with_code("target-missing", upgrade)

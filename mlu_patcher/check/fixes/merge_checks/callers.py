@@ -116,6 +116,8 @@ class Surroundings:
         upstream = self._new.resolver.resolve(original.module, path).symbol
         if copy.block is None or upstream is None or upstream.kind != "class":
             return None, None
+        if merge.stale.is_delegate:
+            return upstream, upstream
         for stand_in in self._upgrade.stand_ins(self._new):
             if stand_in.block is copy.block and stand_in.owner.kind == "class":
                 return stand_in.owner, upstream

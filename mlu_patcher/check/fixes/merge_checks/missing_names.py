@@ -16,7 +16,8 @@ from mlu_patcher.check.fixes.merge_checks.name_clashes import NameClashes
 from mlu_patcher.merge.planning import MergeConflict
 from mlu_patcher.merge.texts import require_same_variables
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.editor import global_names, is_builtin
+from mlu_patcher.pycode.editor import is_builtin
+from mlu_patcher.pycode.scopes import global_names
 
 _source_module = cache(HomeModule)
 
@@ -54,6 +55,8 @@ class NeededNames:
         clashes.require_relative_imports(merge.before, merge.after)
         for name in sorted((after - before) | _bound_once_more(merge)):
             clashes.require_same_meaning(name)
+        for name in sorted(after & before & base & theirs) if block and block.kind == "function" else ():
+            clashes.require_same_source(name)
         imports = []
         for name in sorted(after - before - defined):
             if name not in theirs:

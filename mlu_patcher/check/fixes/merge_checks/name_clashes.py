@@ -22,6 +22,7 @@ from mlu_patcher.pycode.imports import Origin, origins_in
 
 _ONLY_FOR_ANNOTATIONS = ("typing", "typing_extensions")
 _ON_SUPER = re.compile(r"\bsuper\(\s*\)\s*\.(\w+)")
+_SELF = re.compile(r"(?<![\w.])self\b(?:\.(\w+))?")
 _PRIVATE = re.compile(r"\.(__\w*[^_\W]_?)\b")
 
 
@@ -40,12 +41,32 @@ class NameClashes(NamedTuple):
             return
         if name in our_scope.conditional and name not in _scope_around(self.new).conditional:
             raise MergeConflict(f"upstream's new code uses `{name}`, which your file has only under a condition")
-        ours, theirs = (self.resolver.reference(one, name).symbol for one in (self.module, self.new.symbols[0].module))
+        ours, theirs = self._meanings(name)
         packages = {symbol.module.partition(".")[0] for symbol in (ours, theirs) if symbol}
         if self._is_the_same(ours, theirs) or packages.intersection(_ONLY_FOR_ANNOTATIONS):
             return
         if packages & sys.stdlib_module_names or not self._was_in_the_baseline(name, theirs):
             raise MergeConflict(f"upstream's new code uses `{name}`, which means something else in your file")
+
+    def means_the_same(self, name: str) -> bool:
+        """Whether the copy's file takes the name as upstream now does, or does not have it."""
+        ours, theirs = self._meanings(name)
+        return (
+            name == "logger"
+            or name not in (self.resolver.scope(self.module) or Scope({})).names
+            or self._is_the_same(ours, theirs)
+        )
+
+    def require_same_source(self, name: str) -> None:
+        """Upstream may now take a name from another module, while the copy's file has the one that it used to."""
+        ours, theirs = self._meanings(name)
+        was = self.old.release.resolver.reference(self.old.symbols[0].module, name).symbol
+        if ours and theirs and str(ours) == str(was) and is_vllm(ours.module) and not self.means_the_same(name):
+            raise MergeConflict(f"upstream's `{name}` is now `{theirs}`, and your file has `{ours}`")
+
+    def _meanings(self, name: str) -> list[Symbol | None]:
+        """In the copy's file, and in the new original's."""
+        return [self.resolver.reference(module, name).symbol for module in (self.module, self.new.symbols[0].module)]
 
     def require_relative_imports(self, before: str, after: str) -> None:
         """In the plugin they start from its own package, which may or may not be laid out as vLLM's is."""
@@ -54,11 +75,6 @@ class NameClashes(NamedTuple):
                 raise MergeConflict(
                     f"upstream's new relative import would mean `{origin.full_name}`, which you do not have"
                 )
-
-    def require_same_order(self, before: str, after: str) -> None:
-        """For the functions that it calls, of which the plugin's own do not follow upstream's."""
-        for reason in sorted(self._crossed_arguments(after) - self._crossed_arguments(before)):
-            raise MergeConflict(f"after merging, {reason}")
 
     def _is_the_same(self, ours: Symbol | None, theirs: Symbol | None) -> bool:
         if ours is None or theirs is None:
@@ -79,17 +95,6 @@ class NameClashes(NamedTuple):
             node for node in ast.walk(syntax.parse_shared(text)) if isinstance(node, ast.ImportFrom) and node.level
         )
         return {origin for node in nodes for _, origin in origins_in(node, self.resolver.package_of(self.module))}
-
-    def _crossed_arguments(self, text: str) -> set[str]:
-        reasons: set[str] = set()
-        for call in (node for node in ast.walk(syntax.parse_shared(text)) if isinstance(node, ast.Call)):
-            name = syntax.dotted(call.func)
-            callee = self.resolver.reference(self.module, name).symbol if name else None
-            if callee and callee.kind == "function" and len(callee.path) == 1 and not is_vllm(callee.module):
-                arguments = [syntax.last_name(syntax.dotted(argument) or "") for argument in call.args]
-                crossed = callee.definition.signature.crossed(arguments)
-                reasons.update(f"{reason} in your own `{callee.path[-1]}`" for reason in crossed)
-        return reasons
 
 
 def _scope_around(version: drift.TargetSource) -> Scope:
@@ -139,3 +144,22 @@ def _own_members(merge: Merge, classes: ClassesOfCopy, upgrade: Upgrade) -> Iter
 def _new_in(merge: Merge, pattern: re.Pattern[str]) -> list[str]:
     before, after = (Counter(pattern.findall(code.without_prose(text))) for text in (merge.before, merge.after))
     return sorted(after - before)
+
+
+def require_same_self(own_code: str, old: drift.TargetSource, delegate: drift.TargetSource) -> None:
+    """In another class `self` is another object, so it must have each attribute that the code reads."""
+    before, after = old.symbols[0], delegate.symbols[0]
+    if before.path[:-1] == after.path[:-1]:
+        return
+    resolver = delegate.release.resolver
+    owner = resolver.resolve(after.module, after.path[:-1]).symbol
+    ancestors = resolver.classes.ancestors(owner) if owner and owner.kind == "class" else []
+    classes = [ancestor.symbol for ancestor in ancestors if ancestor.symbol]
+    known = {name for cls in classes for name in _SELF.findall("\n".join(resolver.lines_of(cls)))}
+    known.update(name for cls in classes[:1] for name in resolver.classes.names(cls))
+    for attribute in _SELF.findall(re.sub(r"(?m)(^|\s)#.*", "", own_code)):
+        if not attribute or attribute not in known:
+            used = f"self.{attribute}".rstrip(".")
+            raise MergeConflict(
+                f"the old logic is now in `{delegate.target}`, where the patch's `{used}` means something else"
+            )

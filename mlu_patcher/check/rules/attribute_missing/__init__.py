@@ -12,7 +12,14 @@ from mlu_patcher.manifest.names import parse_target
 from mlu_patcher.pycode.syntax import last_name
 
 
-@rule("attribute-missing", "error", raises="AttributeError", is_about_absence=True, needs_baseline=True)
+@rule(
+    "attribute-missing",
+    "error",
+    raises="AttributeError",
+    is_about_absence=True,
+    needs_baseline=True,
+    fix=["moved_names", "renames"],
+)
 def find(upgrade: Upgrade) -> Iterator[Finding]:
     """The surest source comes first, since only the first finding about a name on a line is kept."""
     yield from missing_names.with_code("attribute-missing", upgrade)
