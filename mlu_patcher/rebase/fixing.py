@@ -175,7 +175,7 @@ def _all_fixers() -> dict[Fixer, set[str]]:
             codes[Fixer(partial(_fix_each, rule.fix))].add(rule.code)
         else:
             for name in rule.fix:
-                codes[import_module(f"mlu_patcher.rebase.{name}").FIXER].add(rule.code)
+                codes[import_module(f"mlu_patcher.check.fixes.{name}").FIXER].add(rule.code)
     return {fixer: codes[fixer] for stage in Stage for fixer in codes if fixer.stage is stage}
 
 
