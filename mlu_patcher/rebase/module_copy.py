@@ -3,6 +3,7 @@
 import ast
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
+from functools import cache
 
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.import_edits import without_orphans
@@ -79,10 +80,12 @@ class ModuleCopy:
         used = {name for node in kept for name in self._reads[node]}
         shared = sorted(used & {name for node in others for name in self._binds[node]})
         stem, is_in_a_package = self.old.path.stem, self.old.path != self.old.root
-        imports = [(name, Origin(f".{stem}" if is_in_a_package else stem, name)) for name in shared]
-        if not shared and any(map(_has_effect, others)):
-            imports = [(f"_{stem}", Origin(".", stem) if is_in_a_package else Origin(stem))]
-        return with_imports(without_orphans(editor.result(), self.new, project), imports)
+        text, old_module = without_orphans(editor.result(), self.new, project), f".{stem}" if is_in_a_package else stem
+        if shared or not any(map(_has_effect, others)):
+            return with_imports(text, [(name, Origin(old_module, name)) for name in shared])
+        alias, origin = f"_{stem}", Origin(".", stem) if is_in_a_package else Origin(stem)
+        line = origin.statement(alias)
+        return with_imports(text, [(alias, origin)]).replace(line, f"{line}  # noqa: F401, for its side effects", 1)
 
     def _find_variables(self) -> set[str]:
         """The names that cannot be imported from the old module, since their value changes or may be missing."""
@@ -108,9 +111,11 @@ class ModuleCopy:
         return next(map(syntax.first_line, nodes), 1)
 
 
+@cache
 def defined_in(file: PythonFile) -> set[str]:
     """The top-level names that it does not just import."""
-    return set(syntax.bound_names(node for node in syntax.parse(file.text).body if not _only_imports(node)))
+    body = [] if file.facts.problem else syntax.parse(file.text).body
+    return set(syntax.bound_names(node for node in body if not _only_imports(node)))
 
 
 def _definitions(body: list[ast.stmt]) -> dict[str, list[object]]:

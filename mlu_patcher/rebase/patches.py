@@ -246,7 +246,7 @@ def verdict_on(outcome: PatchOutcome, findings: list[Finding], copies: list[Fix]
     if obstacles:
         advice = "" if applies(patch, release) else "; it is off until you run `rebase` again"
         diff = next((one.diff for one in obstacles if one.diff), None)
-        return PatchOutcome(patch, "manual", _reason(obstacles[0], patch, copies) + advice, diff=diff)
+        return PatchOutcome(patch, "manual", _reason(obstacles, patch, copies) + advice, diff=diff)
     if patch.based_on is None and not applies(patch, release) and _needs_a_baseline(patch, release):
         return PatchOutcome(patch, "manual", "it has no `based_on`, so there is no telling whether upstream changed")
     return outcome
@@ -272,17 +272,18 @@ def _is_own_drift(finding: Finding) -> bool:
     return finding.code == "upstream-changed" and finding.key == "target"
 
 
-def _reason(obstacle: Finding, patch: Patch, copies: list[Fix]) -> str:
-    """For drift, `check` advises running `rebase`, so that advice is left out."""
-    if not _is_own_drift(obstacle):
-        place = obstacle.location
-        is_in_code = place is not None and place.file != patch.manifest
-        return f"in {short_path(place.file)}, {obstacle.with_help}" if place and is_in_code else obstacle.with_help
-    if refused := [fix for fix in copies if fix.is_refused]:
-        moved_on = "".join(f"; the old logic is now in `{name}`" for name in obstacle.suggestions)
+def _reason(obstacles: list[Finding], patch: Patch, copies: list[Fix]) -> str:
+    """A copy that did not merge comes first, since other obstacles follow from that."""
+    first, refused = obstacles[0], [fix for fix in copies if fix.is_refused]
+    if refused and (changed := next(filter(_is_own_drift, obstacles), None)):
+        moved_on = "".join(f"; the old logic is now in `{name}`" for name in changed.suggestions)
         return f"upstream's changes meet those in {short_path(refused[0].file)}: {refused[0].detail}{moved_on}"
-    no_copy = ", and the replacement is no copy that can be merged" if patch.action.discards_upstream else ""
-    return f"{obstacle.message}{no_copy}; read the diff, then update `based_on`"
+    if _is_own_drift(first):  # Its own advice is to run `rebase`.
+        no_copy = ", and the replacement is no copy that can be merged" if patch.action.discards_upstream else ""
+        return f"{first.message}{no_copy}; read the diff, then update `based_on`"
+    if first.location and first.location.file != patch.manifest:
+        return f"in {short_path(first.location.file)}, {first.with_help}"
+    return first.with_help
 
 
 def _needs_a_baseline(patch: Patch, release: Release) -> bool:

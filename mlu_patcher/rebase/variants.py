@@ -197,7 +197,7 @@ class _Variants:
             if not rewritten and file.path not in self._drafts:
                 continue
             module = self._module(file.path)
-            used = by_manifest.union(*(_names_read(other) for other in self._reached[patch] if other is not file))
+            used = by_manifest | _names_taken_from(file, [other for other in self._reached[patch] if other is not file])
             for name in sorted(used & (module.stale | rewritten) & {path[0] for path in paths}):
                 yield f"it would go on using the old `{name}` of {short_path(file.path)}, through another file"
             for one in (one for one in self._own_code[patch] if one.file == file.path):
@@ -255,10 +255,17 @@ def _beside(module: str, file: Path) -> str:
     return "".join([*module.rpartition(".")[:2], file.stem])
 
 
-@cache
-def _names_read(file: PythonFile) -> set[str]:
-    """The names that a file may take from another of the project's: by an import that it uses, or after a dot."""
-    chains = [use.chain.split(".") for use in [*file.facts.uses, *file.facts.reads]]
-    roots, imports = {chain[0] for chain in chains}, [one for one in file.facts.imports if not is_vllm(one.module)]
-    by_a_star = roots if any(one.name == "*" for one in imports) else set()
-    return by_a_star.union((one.name for one in imports if one.alias in roots), *(chain[1:] for chain in chains))
+def _names_taken_from(file: PythonFile, others: list[PythonFile]) -> set[str]:
+    """Those of its definitions that the others may use: after a dot, or by an import that may lead to it."""
+    by_module = {other.module: other for other in others}
+    taken: set[str] = set()
+    for other in others:
+        chains = [use.chain.split(".") for use in [*other.facts.uses, *other.facts.reads]]
+        roots = {chain[0] for chain in chains}
+        taken.update(word for chain in chains for word in chain[1:])
+        for one in (one for one in other.facts.imports if not is_vllm(one.module)):
+            if one.name == "*":
+                taken |= roots
+            elif one.alias in roots and not (one.module in by_module and one.name in defined_in(by_module[one.module])):
+                taken.add(one.name)
+    return taken & defined_in(file)

@@ -66,7 +66,8 @@ class Surroundings:
 
     def _lost(self, merge: Merge, merges: list[Merge], gained: set[str]) -> Iterator[str]:
         file, cls, (owner, _) = merge.stale.copy.file, _class_around(merge), self._owners(merge)
-        bases = self._new.resolver.classes.source_ancestors(owner)[1:] if owner else []
+        classes = self._new.resolver.classes.source_ancestors(owner) if owner else []
+        bases = classes if owner and is_vllm(owner.module) else classes[1:]  # A free function's `self` is vLLM's.
         still_set = {name for other in merges for name in _attributes(other.after)[0]}
         for name in sorted(_attributes(merge.before)[0] - still_set - gained):
             use = re.compile(rf"\bself\.{name}\b")
