@@ -27,7 +27,8 @@ class Fix:
     name: str  # The name of vLLM's that it concerns, as it was.
     detail: str  # What was done. If it `is_refused`, why nothing was.
     splices: tuple[Splice, ...] = ()  # Fixes that can only be made together have the same ones.
-    imports: tuple[Binding, ...] = ()  # What the new text needs. Imports that only the old text used are removed.
+    imports: tuple[Binding, ...] = ()  # What the new text needs.
+    keeps_imports: bool = False  # Otherwise those that only the old text used are removed.
     is_refused: bool = False
     details: object = None  # One of the records below, or the fixer's own.
 

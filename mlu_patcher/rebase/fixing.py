@@ -213,10 +213,12 @@ def _applied(fixes: list[tuple[Fixer, Fix]], file: PythonFile, project: Project)
     if text == file.text:
         return text, taken
     try:
-        text = without_orphans(text, file, project)
+        syntax.parse_shared(text)
     except syntax.UNPARSABLE:
         reason = "it was not fixed, since the file would no longer parse"
         return file.text, [(fixer, fix.refused(reason) if fix.splices else fix) for fixer, fix in taken]
+    if not any(fix.keeps_imports for _, fix in taken):
+        text = without_orphans(text, file, project)
     imports = list(dict.fromkeys(binding for _, fix in taken for binding in fix.imports))
     return with_imports(text, imports) if imports else text, taken
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mlu_patcher.analysis.files.python_file import PythonFile
+from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.reach import Reach
@@ -77,12 +78,12 @@ class _Variants:
     ) -> None:
         self._project, self._release, self._baselines, self._pipeline = project, release, baselines, pipeline
         self._moved, self._own_code, self._drafts = moved, own_code, pipeline.runner.changes.drafts
-        self._standing, self._patched = pipeline.project_with(pipeline.unguarded), pipeline.runner.upgrades.new
-        on_disk, drafted = (
-            Reach(one, self._patched) for one in (self._standing, self._standing.with_drafts(self._drafts))
-        )
+        self._standing, patched = pipeline.project_with(pipeline.unguarded), pipeline.runner.upgrades.new
+        on_disk, drafted = (Reach(one, patched) for one in (self._standing, self._standing.with_drafts(self._drafts)))
         self._files = {file.path: file for form in pipeline.unguarded.values() for file in on_disk.of(form)}
         self._reached = {patch: drafted.of(form) for patch, form in pipeline.unguarded.items()}
+        changed = [self._files[path] for path in self._drafts]
+        self._on_disk = Upgrade(self._standing.with_files(self._files.values(), changed), None, patched)
         self._unloadable = self._find_unloadable()
         self._module = cache(self._read_module)
         self._stale = {patch: self._stale_names(patch) for patch in moved}
@@ -100,7 +101,7 @@ class _Variants:
             if refused := {patch: PatchOutcome(patch, "manual", reason) for patch, reason in reasons.items() if reason}:
                 moved |= refused
                 continue
-            changes, project = Changes(), self._standing.with_files(self._files.values(), ())
+            changes, project = Changes(), self._on_disk.project
             copies = {
                 path: changes.create(path.parent, self._new_path(path).stem, self._module(path).text(names, project))
                 for path, names in copied.items()
@@ -120,8 +121,7 @@ class _Variants:
 
     def _find_unloadable(self) -> set[Path]:
         """The changed files whose import fails on the new release, as they are on disk."""
-        project = self._standing.with_files(self._files.values(), [self._files[path] for path in self._drafts])
-        errors = [one for one in missing_names_in(Upgrade(project, None, self._patched)) if one.severity == "error"]
+        errors = [one for one in missing_names_in(self._on_disk) if one.severity == "error"]
         places = [(self._files[one.location.file], one.location) for one in errors if one.location]
         return {file.path for file, place in places if file.run_by(place.line, file.column_of(place)) == ()}
 
@@ -197,7 +197,8 @@ class _Variants:
             if not rewritten and file.path not in self._drafts:
                 continue
             module = self._module(file.path)
-            used = by_manifest | _names_taken_from(file, [other for other in self._reached[patch] if other is not file])
+            others = [other for other in self._reached[patch] if other is not file]
+            used = by_manifest | _names_taken_from(file, others, self._on_disk.new.resolver)
             for name in sorted(used & (module.stale | rewritten) & {path[0] for path in paths}):
                 yield f"it would go on using the old `{name}` of {short_path(file.path)}, through another file"
             for one in (one for one in self._own_code[patch] if one.file == file.path):
@@ -255,17 +256,18 @@ def _beside(module: str, file: Path) -> str:
     return "".join([*module.rpartition(".")[:2], file.stem])
 
 
-def _names_taken_from(file: PythonFile, others: list[PythonFile]) -> set[str]:
-    """Those of its definitions that the others may use: after a dot, or by an import that may lead to it."""
-    by_module = {other.module: other for other in others}
-    taken: set[str] = set()
+def _names_taken_from(file: PythonFile, others: list[PythonFile], resolver: Resolver) -> set[str]:
+    """Those of its definitions that the others may use: after a dot, or by an import not known to lead elsewhere."""
+    defined, taken = defined_in(file), set[str]()
     for other in others:
         chains = [use.chain.split(".") for use in [*other.facts.uses, *other.facts.reads]]
         roots = {chain[0] for chain in chains}
         taken.update(word for chain in chains for word in chain[1:])
-        for one in (one for one in other.facts.imports if not is_vllm(one.module)):
+        for one in other.facts.imports:
             if one.name == "*":
                 taken |= roots
-            elif one.alias in roots and not (one.module in by_module and one.name in defined_in(by_module[one.module])):
-                taken.add(one.name)
-    return taken & defined_in(file)
+            elif one.name in defined and one.alias in roots:
+                answer = resolver.resolve(one.module, one.path)
+                if answer.state == "unresolved" or any(symbol.module == file.module for symbol in answer.symbols):
+                    taken.add(one.name)
+    return taken & defined

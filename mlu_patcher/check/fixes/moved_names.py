@@ -40,7 +40,7 @@ def follow_moves(context: FixContext) -> Iterator[Fix]:
     for file, findings in broken.items():
         mover = _Mover(upgrade, file, findings)
         splice = Splice(0, len(file.text), mover.result())  # One import statement may serve many of the names.
-        yield from (replace(fix, splices=(splice,)) for fix in mover.fixes)
+        yield from (replace(fix, splices=(splice,), keeps_imports=True) for fix in mover.fixes)
 
 
 class _Dotted(NamedTuple):
