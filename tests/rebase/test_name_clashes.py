@@ -105,9 +105,9 @@ def test_such_a_name_stops_a_variant_too(world, top, added, own, reason):
 
 
 def test_a_variant_does_not_swap_arguments_either(world):
-    old = PAIR + PLAN
-    outcome = with_a_variant(world, old, old.replace("(item, index)", "(index, item)"), old.replace("cuda", "mlu"), 1)
-    assert "`index` lands on `item` in your own `pair`" in outcome["detail"]
+    old, code = PAIR + PLAN + OTHERS, PAIR + PLAN.replace("cuda", "mlu")
+    outcome = with_a_variant(world, old, old.replace("(item, index)", "(index, item)"), code, 1)
+    assert re.search("your own `pair`: .*`index` lands on `item`", outcome["detail"])
 
 
 def test_a_variant_imports_what_the_copy_had_only_for_type_checkers(world):
