@@ -132,7 +132,7 @@ def copies_in_replacements(patches: Iterable[Patch], fixes: Sequence[Fix], relea
     return found
 
 
-class Follower:
+class PatchFollower:
     """Gives patches the targets and edits that the new release needs, as far as that is sure."""
 
     def __init__(

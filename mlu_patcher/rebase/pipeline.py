@@ -63,7 +63,7 @@ class Pipeline:
             self.runner.run(stage)
         self.copies = patches.copies_in_replacements(self.unguarded, self.runner.fixes, self._release)
         project = self.project_with(self.unguarded).with_drafts(self.runner.changes.drafts)
-        follower = patches.Follower(project, self._release, self._baselines, self.copies)
+        follower = patches.PatchFollower(project, self._release, self._baselines, self.copies)
         outcomes = follower.follow(self.unguarded) | self._backports
         self.forms = {
             patch: outcome.variant or self.unguarded[patch]

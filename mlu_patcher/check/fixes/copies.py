@@ -301,7 +301,7 @@ def explain(finding: Finding, fixes: Sequence[Fix]) -> Finding:
         if isinstance(fix.details, UnmergedCopy):
             return replace(finding, help=fix.detail, particular=fix.detail, cause=fix.details.cause or finding.cause)
     for fix in about_it:
-        if isinstance(fix.details, MergedCopy):
+        if isinstance(fix.details, MergedCopy) and not fix.is_refused:
             why = "it has upstream's changes, beside your own" if fix.splices else _NOTHING_LEFT
             return replace(finding, help=fix.details.what_it_lacks or why, own_severity="note")
     return finding
