@@ -3,9 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 
+from mlu_patcher.analysis.files.facts import Import
 from mlu_patcher.analysis.files.python_file import PythonFile, dotted_names_in
 from mlu_patcher.pycode import syntax
 
@@ -21,6 +22,7 @@ class UserSearch:
         self._modules = {file.module for file in self._files.values()}
         self._yaml = {path: re.sub(r"(?m)^\s*#.*", "", text) for path, text in yaml_texts.items()}
         self._with_word: dict[str, set[Path]] = defaultdict(set)
+        self._taking_whole = cache(self._find_taking_whole)
         for path, file in self._files.items():
             for word in file.words:
                 self._with_word[word].add(path)
@@ -30,14 +32,9 @@ class UserSearch:
 
     def users_of(self, file: PythonFile, path: tuple[str, ...], seen: frozenset[Path] = frozenset()) -> Iterator[Path]:
         """The files that may use it, in order. `seen` holds those that a chain of star imports has led through."""
-        wanted = _Wanted(file, path, self._modules, self._python_with(file.stem))
-        candidates = {one for word in (file.stem, *wanted.aliases) for one in self._with_word[word]}
-        for word in _IMPORTERS if path else ():
-            candidates |= self._with_word[word] & self._with_word[path[0]]
-        if file.path.name == "__init__.py":  # `from . import name` does not spell out the package.
-            below = self._with_word[path[0]] | self._with_star if path else self._files
-            candidates.update(one for one in below if one.is_relative_to(file.path.parent))
-        for other in sorted(candidates - seen - {file.path}):
+        renaming = (self._with_word[file.stem] & self._with_word["as"]).intersection(self._files)
+        wanted = _Wanted(file, path, self._modules, [self._files[one] for one in renaming])
+        for other in sorted(self._candidates(file, {file.stem, *wanted.aliases}, path) - seen - {file.path}):
             if other in self._yaml:
                 yield from [other] if wanted.is_used_by_yaml(self._yaml[other]) else []
             elif wanted.is_used_by(user := self._files[other]):
@@ -45,8 +42,24 @@ class UserSearch:
             elif path and any(one.name == "*" and wanted.may_be_module(one.module) for one in user.facts.imports):
                 yield from [other] if path[0] in user.words else self.users_of(user, path, seen | {file.path})
 
-    def _python_with(self, word: str) -> list[PythonFile]:
-        return [self._files[path] for path in self._with_word[word] if path in self._files]
+    def _candidates(self, file: PythonFile, handles: set[str], path: tuple[str, ...]) -> set[Path]:
+        """The files that have the words which a use needs. `handles` are the names that the module goes by."""
+        naming = {one for word in handles for one in self._with_word[word]}
+        if file.path.name == "__init__.py":  # `from . import name` does not spell out the package.
+            below = self._with_word[path[0]] | self._with_star if path else self._files
+            naming.update(one for one in below if one.is_relative_to(file.path.parent))
+        if not path:
+            return naming
+        with_name = self._with_word[path[0]] & naming.union(*(self._with_word[word] for word in _IMPORTERS))
+        return with_name.union(naming & self._with_star, *map(self._taking_whole, handles))
+
+    def _find_taking_whole(self, word: str) -> set[Path]:
+        """The files in which a module's name stands without a part of it being picked."""
+        alone = re.compile(rf"\b{re.escape(word)}\b(?![.:]\w|\s+import\b)")
+        texts = (
+            (one, self._yaml[one] if one in self._yaml else self._files[one].text) for one in self._with_word[word]
+        )
+        return {one for one, text in texts if alone.search(text)}
 
     @cached_property
     def _with_star(self) -> set[Path]:
@@ -61,12 +74,26 @@ class _Wanted:
         imports = (one for other in importers for one in other.facts.imports if not one.binds_root)
         # The other names under which a third file may take the module from one that imports it.
         self.aliases = {one.alias for one in imports if self.may_be_module(one.full_name)} - {file.stem}
-        own = [one for one in file.facts.imports if (one.alias,) == path]
-        # Code that imports by a computed name is after the plugin's own objects, not after a library's.
-        self._is_from_elsewhere = bool(own) and all(one.module not in modules or not one.name for one in own)
-        submodule = ".".join([file.module, *path[:1]])
-        is_rebound = bool(path) and path[0] in file.facts.names and {one.full_name for one in own} != {submodule}
-        self._is_submodule = bool(path) and submodule in modules and not is_rebound
+
+    @property
+    def _own_imports(self) -> list[Import]:
+        return [one for one in self._file.facts.imports if (one.alias,) == self._path]
+
+    @cached_property
+    def _is_submodule(self) -> bool:
+        """Whether the name is that of a package's submodule, and the package gives it no other meaning."""
+        submodule = ".".join([self._file.module, *self._path[:1]])
+        if not self._path or submodule not in self._modules:
+            return False
+        return self._path[0] not in self._file.facts.names or {one.full_name for one in self._own_imports} == {
+            submodule
+        }
+
+    @cached_property
+    def _is_from_elsewhere(self) -> bool:
+        """Whether it is a library's. Code that imports by a computed name is after the plugin's own objects."""
+        own = self._own_imports
+        return bool(own) and all(one.module not in self._modules or not one.name for one in own)
 
     def may_be_module(self, name: str) -> bool:
         """Whether a dotted name may be the module's. A loose file is imported under other names than it has here."""
@@ -91,14 +118,15 @@ class _Wanted:
             return True  # Whoever is handed the whole module may use any of it.
         imports_by_name = bool({"import_module", "__import__"} & user.words) or ("sys", "modules") in facts.attributes
         is_named = (name,) in strings and name not in facts.names
-        may_have_module = () in in_strings or (imports_by_name and not self._is_from_elsewhere)
-        return may_have_module and (name in attributes or is_named)
+        if name not in attributes and not is_named:
+            return False
+        return () in in_strings or (imports_by_name and not self._is_from_elsewhere)
 
     def is_used_by_yaml(self, text: str) -> bool:
         """By a reference such as `.module:Class.method`, or through the module in the code of an edit."""
-        path, names = self._path, dotted_names_in(text)
         if self._is_submodule:
-            return f"{self._file.stem}:{path[0]}" in text
+            return f"{self._file.stem}:{self._path[0]}" in text
+        path, names = self._path, dotted_names_in(text)
         rests = [rest for name in names if len(name) > 1 for rest in self._after_module(name)]
         rests += [()] if (self._file.module,) in names else []
         if any(not path or (rest and rest[: len(path)] == path[: len(rest)]) for rest in rests):
