@@ -7,7 +7,7 @@ from functools import cache, cached_property, lru_cache
 from pathlib import Path
 
 from mlu_patcher.analysis.files.facts import Import
-from mlu_patcher.analysis.files.python_file import PythonFile, dotted_names_in
+from mlu_patcher.analysis.files.python_file import PythonFile, dotted_names_in, words_outside_vllm
 from mlu_patcher.pycode import syntax
 
 _IMPORTERS = {"import_module", "__import__", "modules"}  # With these, code can get a module by a computed name.
@@ -27,7 +27,7 @@ class UserSearch:
             for word in file.words:
                 self._with_word[word].add(path)
         for path, text in self._yaml.items():
-            for word in re.findall(r"\w+", text):
+            for word in words_outside_vllm(text):
                 self._with_word[word].add(path)
 
     def users_of(self, file: PythonFile, path: tuple[str, ...], seen: frozenset[Path] = frozenset()) -> Iterator[Path]:

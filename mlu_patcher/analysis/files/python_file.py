@@ -46,8 +46,8 @@ class PythonFile:
 
     @cached_property
     def words(self) -> set[str]:
-        """All the words of its text, by which a search can pass over most files."""
-        return set(re.findall(r"\w+", self.text))
+        """The words of its text, by which a search can pass over most files."""
+        return words_outside_vllm(self.text)
 
     @cached_property
     def names_in_strings(self) -> set[tuple[str, ...]]:
@@ -147,6 +147,11 @@ class PythonFile:
                 blank = [""] * (block.last_line - block.body_line)
                 lines[block.body_line - 1 : block.last_line] = [*blank, first[: -len(first.lstrip())] + "pass"]
         return "\n".join(lines)
+
+
+def words_outside_vllm(text: str) -> set[str]:
+    """The words of a text, without those that only continue a dotted name in vLLM."""
+    return set(re.findall(r"\w+", re.sub(r"(?<![\w.])vllm(\.\w+)+", "vllm", text)))
 
 
 def dotted_names_in(text: str) -> set[tuple[str, ...]]:
