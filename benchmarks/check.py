@@ -18,7 +18,7 @@ from mlu_patcher.analysis.release import Release
 from mlu_patcher.analysis.search import Catalog
 from mlu_patcher.cache_folder import ANALYSES, SETS
 from mlu_patcher.manifest.names import parse_target
-from mlu_patcher.source.releases import Releases
+from mlu_patcher.releases.specs import Releases
 from tests.support.ascend import download_ascend
 from tests.support.vllm_mlu import FUNCTIONS, write_copies
 from tests.support.world import ROOT
@@ -26,8 +26,8 @@ from tests.support.world import ROOT
 OLD, NEW, FIRST_RELEASE, ROUNDS = "0.13.0", "0.14.0", "281f4e7", 5
 CHANGED_FILES = ("worker/model_runner_v1.py", "utils.py", "attention/mla_v1.py", "ops/linear.py", "platform.py")
 DOWNLOAD = """
-from mlu_patcher.source.fetch.downloads import WheelSource
-from mlu_patcher.source.releases import Releases
+from mlu_patcher.releases.downloads import WheelSource
+from mlu_patcher.releases.specs import Releases
 get_range, spans = WheelSource._get_range, []
 WheelSource._get_range = lambda *args: spans.append(get_range(*args)) or spans[-1]
 Releases().one("0.35.0").open()

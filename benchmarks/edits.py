@@ -10,7 +10,7 @@ from benchmarks.runtime import IMPORT_COST, stock_import
 from mlu_patcher.analysis.release import Release
 from mlu_patcher.convert.new import starting_edit
 from mlu_patcher.manifest.names import parse_target
-from mlu_patcher.source.releases import Releases
+from mlu_patcher.releases.specs import Releases
 from mlu_patcher.writing.yaml_writing import new_manifest
 from tests.real_vllm.environment import real_vllm
 from tests.support.edits import edit

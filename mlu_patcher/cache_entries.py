@@ -56,6 +56,15 @@ def store(path: AnyPath, *chunks: bytes, is_shared: bool) -> bool:
     return True
 
 
+def fingerprint(*parts: str | bytes | memoryview) -> str:
+    """A digest that is fit to be a file's name."""
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part.encode("utf-8", "surrogateescape") if isinstance(part, str) else part)
+        digest.update(b"\0")
+    return digest.hexdigest()[:32]
+
+
 def name_for(*parts: object) -> str:
     """A file's name. Pythons that share a cache do not take turns at overwriting one entry."""
     return hashlib.sha256(ascii((sys.implementation.cache_tag, parts)).encode()).hexdigest()[:32]

@@ -1,6 +1,7 @@
 """The design's own rules: imports point one way, and the runtime does not guess from the call stack."""
 
 import ast
+from collections import Counter
 from graphlib import TopologicalSorter
 
 import pytest
@@ -12,7 +13,7 @@ FILES = {
     for path in (ROOT / "mlu_patcher").rglob("*.py")
 }
 _SHARED = ["pycode", "manifest", "edits"]
-_TOOLS = [*_SHARED, "merge", "source", "analysis", "check", "writing", "rebase", "convert"]
+_TOOLS = [*_SHARED, "merge", "releases", "analysis", "check", "writing", "rebase", "convert"]
 MAY_IMPORT = {"runtime": set(_SHARED), **{package: set(_TOOLS[:index]) for index, package in enumerate(_TOOLS)}}
 
 
@@ -37,6 +38,12 @@ def test_each_layer_imports_only_those_beneath_it(package):
     modules = [module for module in FILES if module.startswith(f"mlu_patcher.{package}.")]
     used = {name.split(".")[1] for module in modules for name in imports_of(module) if name.count(".") > 1}
     assert modules and used - {package} <= MAY_IMPORT[package]
+
+
+def test_no_public_class_name_is_used_twice():
+    trees = (ast.parse(path.read_text("utf-8")) for path in FILES.values())
+    names = Counter(node.name for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1 and not name.startswith("_")] == []
 
 
 def test_the_runtime_never_looks_at_the_call_stack():

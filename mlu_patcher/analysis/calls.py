@@ -25,7 +25,7 @@ class Callee(NamedTuple):
         return set(map(last_name, self.function.definition.decorators))
 
 
-class OwnMisfit(NamedTuple):
+class OwnCallMismatch(NamedTuple):
     """A call of one of the plugin's own functions that does not seem to fit."""
 
     file: PythonFile
@@ -34,7 +34,7 @@ class OwnMisfit(NamedTuple):
     reasons: list[str]
 
 
-def own_misfits(upgrade: Upgrade) -> list[OwnMisfit]:
+def own_mismatches(upgrade: Upgrade) -> list[OwnCallMismatch]:
     find, found = cache(partial(callee_of, upgrade.new)), []
     for file in upgrade.project.checked:
         for call in file.facts.calls:
@@ -42,7 +42,7 @@ def own_misfits(upgrade: Upgrade) -> list[OwnMisfit]:
             if callee is None or callee.function.module not in upgrade.project.files:
                 continue
             if reasons := [*refusals_of(call, callee), *callee.signature.crossed(by_position(call))]:
-                found.append(OwnMisfit(file, call, callee.function, reasons))
+                found.append(OwnCallMismatch(file, call, callee.function, reasons))
     return found
 
 

@@ -8,11 +8,11 @@ from collections import Counter
 from functools import lru_cache
 from itertools import pairwise
 
+from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.names.resolver import Modules
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.shapes import Shapes
-from mlu_patcher.source.cache import remember
 
 # Strings on one line are matched too, and kept, so that a `#` in one starts no comment.
 _PROSE = re.compile(r"""(?s:\"{3}.*?\"{3}|'{3}.*?'{3})|#.*|("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')""")

@@ -37,7 +37,7 @@ class Conditions:
             return None
         return truth_for(self.test_of(file, region.text), self._release.version)
 
-    def idle_handlers(self, file: PythonFile) -> list[Span]:
+    def unused_fallbacks(self, file: PythonFile) -> list[Span]:
         """The fallbacks for imports that work here."""
         return [region.span for region in file.facts.regions if region.kind == "except" and self._is_dead(file, region)]
 

@@ -7,6 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from mlu_patcher.analysis import code
+from mlu_patcher.analysis.cache import JsonEntry, remember
 from mlu_patcher.analysis.drift import TargetSource, difference, locate
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
@@ -18,7 +19,6 @@ from mlu_patcher.analysis.search import ReleaseSearch
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.merge.texts import is_merged_already
-from mlu_patcher.source.cache import Entry, remember
 
 # A copy is known by one measure, its likeness to the original. The more else is known, the less of that it takes.
 _ALIKE = 0.6
@@ -54,7 +54,7 @@ def is_copy_of_target(original: str, replacement: str) -> bool:
 
 
 def copies_in(files: Sequence[PythonFile], release: ReleaseSearch) -> list[Copy]:
-    entries = {file: Entry("copies", file.digest, file.path.name, release.tree.identity) for file in files}
+    entries = {file: JsonEntry("copies", file.digest, file.path.name, release.tree.identity) for file in files}
     rows = {}
     for file, entry in entries.items():
         try:

@@ -51,14 +51,14 @@ def copy_function(
     for decorator, last_name in zip(function.decorator_list, decorator_names(function), strict=True):
         if last_name in KIND_DECORATORS and not keeps_kind:
             editor.splice(*editor.line_span(decorator), "")
-    source = HomeModule(resolver, symbol.module)
+    source = DefiningModule(resolver, symbol.module)
     if len(symbol.path) > 1 and not stays_in_class:
         _detach_from_class(editor, function, symbol, resolver)
     code = _share_variables(editor.result(), source)
     return FunctionCopy(code, source.imports_for(global_names(code) - {name}), source.licence)
 
 
-class HomeModule:
+class DefiningModule:
     """The module that the code comes from."""
 
     def __init__(self, resolver: Resolver, module: str) -> None:
@@ -154,7 +154,7 @@ def _with_first_parameter(function: syntax.Function | ast.Lambda, outer: str = "
             queue.extend(ast.iter_child_nodes(node))
 
 
-def _share_variables(code: str, source: HomeModule) -> str:
+def _share_variables(code: str, source: DefiningModule) -> str:
     """Read and write the source module's changing variables there, not in a private copy."""
     editor = Editor(code)
     shared = source.variables & global_names(code)

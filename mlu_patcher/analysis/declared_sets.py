@@ -9,7 +9,7 @@ from mlu_patcher.manifest.decoding import encoding_of
 from mlu_patcher.manifest.discovery import ENTRY_POINT_GROUP, manifests_in
 from mlu_patcher.manifest.patch import PatchSet
 from mlu_patcher.manifest.problems import short_path
-from mlu_patcher.source.toml import parse_toml
+from mlu_patcher.releases.toml import parse_toml
 
 _ENTRY_POINT_TABLES = ("project.entry-points", "tool.poetry.plugins", "tool.flit.entrypoints")
 # Settings that name folders with packages in them, and settings that name the packages' own folders.

@@ -21,7 +21,7 @@ from mlu_patcher.manifest.discovery import (
     without_repeats,
 )
 from mlu_patcher.manifest.patch import Patch, PatchSet
-from mlu_patcher.manifest.problems import ManifestError, Problem, short_path
+from mlu_patcher.manifest.problems import ManifestError, ManifestProblem, short_path
 from mlu_patcher.manifest.relations import Relations
 from mlu_patcher.manifest.remembered import read_set
 from mlu_patcher.manifest.settings import Settings, read_settings
@@ -135,7 +135,7 @@ def _has_the_manifests_of(patch_set: PatchSet, folder: Path) -> bool:
 def _read(sets: list[PatchSet], wanted: set[Path]) -> list[Patch]:
     """The patches of these manifests, or the problems of them all. A whole set is read through the cache."""
     patches: list[Patch] = []
-    problems: list[Problem] = []
+    problems: list[ManifestProblem] = []
     for patch_set in sets:
         try:
             if wanted.issuperset(patch_set.manifests):

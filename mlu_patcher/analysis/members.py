@@ -4,13 +4,13 @@ import ast
 import re
 from collections.abc import Iterable
 
+from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.code import statement_of, without_prose
 from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import Scope, Symbol
 from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.signatures import Parameter, Signature
-from mlu_patcher.source.cache import remember
 
 _KEEP_THE_SIGNATURE = {
     *("staticmethod", "classmethod", "abstractmethod", "override", "final", "deprecated", "wraps"),

@@ -7,12 +7,12 @@ from itertools import chain, islice
 from typing import Literal, NamedTuple
 
 from mlu_patcher.analysis import code
+from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.names.resolver import module_name
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.release import Release, is_vllm
 from mlu_patcher.manifest.names import Target, parse_target
 from mlu_patcher.pycode.syntax import last_name
-from mlu_patcher.source.cache import remember
 
 # The likeness of two pieces of code goes from 0 to 1.
 _UNRELATED = 0.2  # Code that is no more alike than this only shares the name.

@@ -6,17 +6,17 @@ from functools import partial
 from itertools import product
 from typing import NamedTuple
 
+from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import Release
 from mlu_patcher.edits.engine import ModuleEditor
-from mlu_patcher.edits.outcomes import EditOutcome, Remark, cache_key
+from mlu_patcher.edits.outcomes import EditOutcome, EditProblem, cache_key
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.plan import Plan, consequent_skips, source_mismatch
 from mlu_patcher.manifest.relations import TargetKey
 from mlu_patcher.manifest.settings import DISABLED, is_on
 from mlu_patcher.pycode import syntax
-from mlu_patcher.source.cache import remember
 
 Chain = tuple[Patch, ...]  # Edits of one module, in the order in which they apply.
 
@@ -127,7 +127,7 @@ class Patching:
             editor = copy.copy(self._editors[chain[:done]]) if done else ModuleEditor(text)
         except syntax.UNPARSABLE as error:
             reason = f"cannot tell whether the edits fit `{module}`: {syntax.why_unparsable(error)}"
-            return EditOutcome(Remark("unresolved", reason)).as_data(), text
+            return EditOutcome(EditProblem("unresolved", reason)).as_data(), text
         outcomes = editor.apply_all(chain[done:])
         self._editors = {chain: editor}
         return outcomes[-1].as_data(), editor.source.text

@@ -6,6 +6,7 @@ from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from mlu_patcher.analysis import rewriting
+from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.conditions import Conditions
 from mlu_patcher.analysis.files.facts import Block, Import, module_in_word
 from mlu_patcher.analysis.files.python_file import PythonFile
@@ -16,8 +17,7 @@ from mlu_patcher.analysis.names.symbols import Answer, Definition, Scope, Symbol
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import Release, is_vllm
 from mlu_patcher.manifest.names import Target
-from mlu_patcher.source.cache import remember
-from mlu_patcher.source.trees import Empty, Overlay, Tree
+from mlu_patcher.releases.trees import Empty, Overlay, Tree
 
 _SET_FROM_OUTSIDE = re.compile(rb'\.(?<!self\.)(\w+) = |(?:setattr\(\s*\w+,|register_(?:buffer|parameter)\()\s*"(\w+)"')
 
@@ -160,7 +160,7 @@ class ProjectOnRelease:
         settled = rewriting.settled_tests((region.about, self.conditions.truth(file, region)) for region in tests)
         failing = self.conditions.failing_imports(file)
         others = [one for one in file.facts.imports if one.statement not in failing]
-        raising = rewriting.raising([*failing, *self.conditions.idle_handlers(file)])
+        raising = rewriting.raising([*failing, *self.conditions.unused_fallbacks(file)])
         return [*settled, *raising, *rewriting.moved_imports(others, self.moved_to)]
 
     def _plain_outline(self, module: str) -> Scope | None:

@@ -14,7 +14,7 @@ from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import Release, is_vllm
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.source.trees import Folder
+from mlu_patcher.releases.trees import Folder
 
 NamePath = tuple[str, ...]  # Of a definition in its file. An empty one stands for importing the file.
 _Name = tuple[PythonFile, NamePath]

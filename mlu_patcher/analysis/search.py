@@ -13,11 +13,11 @@ from functools import cached_property, lru_cache
 from itertools import islice
 from typing import NamedTuple
 
+from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.names.resolver import Resolver, module_name
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.manifest.names import Target
-from mlu_patcher.source.cache import remember
-from mlu_patcher.source.trees import Tree
+from mlu_patcher.releases.trees import Tree
 
 _HEADING = re.compile(rb"\n(?! {5})(?:( {2,4}|\t)?(?:async )?def (\w+)|class (\w+)([^:]{0,1000})|(\w+)( *[:=])?)")
 _KEYWORDS = {b"else", b"try", b"finally", b"except"}

@@ -10,7 +10,7 @@ from mlu_patcher.manifest.codes import PATCH_CODES, Severity
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import Location, Related
-from mlu_patcher.source.trees import Provenance
+from mlu_patcher.releases.trees import Provenance
 
 Status = Literal["ok", "skipped", "warning", "error"]
 MOST_SEVERE_FIRST: tuple[Severity, ...] = ("error", "warning", "note")

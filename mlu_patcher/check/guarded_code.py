@@ -15,7 +15,9 @@ from mlu_patcher.pycode import syntax
 _ASKS_VLLM_SOMETHING = re.compile(r"vllm.*version|version.*vllm|signature\(", re.IGNORECASE)
 
 
-def weighed(finding: Finding, file: PythonFile, view: ProjectOnRelease, *, has_baseline: bool) -> Finding | None:
+def with_final_severity(
+    finding: Finding, file: PythonFile, view: ProjectOnRelease, *, has_baseline: bool
+) -> Finding | None:
     """None if the code does not run on this release, or is ready for what is found."""
     assert finding.location is not None
     line, column = finding.location.line, file.column_of(finding.location)

@@ -24,8 +24,8 @@ from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import Location
 from mlu_patcher.manifest.versions import parse_version
 from mlu_patcher.pycode.syntax import last_name
-from mlu_patcher.source.releases import Release as ReleaseSource
-from mlu_patcher.source.trees import Provenance, read_source
+from mlu_patcher.releases.specs import ReleaseSource
+from mlu_patcher.releases.trees import Provenance, read_source
 
 _RUN_BY_OTHERS = re.compile(r"__init__|__main__|conftest|setup|test_\w*|\w*_test")
 

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
+from mlu_patcher.analysis.cache import ObjectEntry
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check import guarded_code, missing_names
 from mlu_patcher.check.findings import Finding, MissingName, ToolFailure, path_around
 from mlu_patcher.check.rule import all_rules, rule_for
 from mlu_patcher.check.ty.program import find_ty
 from mlu_patcher.pycode.syntax import last_name
-from mlu_patcher.source.cache import ObjectEntry
 
 
 def findings_of(upgrade: Upgrade) -> list[Finding]:
@@ -22,7 +22,7 @@ def findings_of(upgrade: Upgrade) -> list[Finding]:
     with suppress(LookupError):
         return list(entry.read())
     rules = all_rules()
-    findings = weighed((finding for rule in rules for finding in rule.find(upgrade)), upgrade)
+    findings = with_final_severity((finding for rule in rules for finding in rule.find(upgrade)), upgrade)
     if not any(isinstance(finding.details, ToolFailure) for finding in findings):
         entry.write(findings)
     return findings
@@ -30,10 +30,10 @@ def findings_of(upgrade: Upgrade) -> list[Finding]:
 
 def missing_names_in(upgrade: Upgrade) -> list[Finding]:
     """Only the findings about names that vLLM lacks. They need neither ty nor an old release."""
-    return weighed((one for one in missing_names.findings(upgrade) if one.details), upgrade)
+    return with_final_severity((one for one in missing_names.findings(upgrade) if one.details), upgrade)
 
 
-def weighed(findings: Iterable[Finding], upgrade: Upgrade) -> list[Finding]:
+def with_final_severity(findings: Iterable[Finding], upgrade: Upgrade) -> list[Finding]:
     """Those that the code is not ready for, one for each name on a line, with their final severity."""
     found: dict[object, Finding] = {}
     for finding in findings:
@@ -54,4 +54,4 @@ def _in_its_place(finding: Finding, upgrade: Upgrade) -> Finding | None:
     if file is None:  # It is in an edit.
         return finding
     placed = replace(finding, within=path_around(file, line))
-    return guarded_code.weighed(placed, file, upgrade.new, has_baseline=has_baseline)
+    return guarded_code.with_final_severity(placed, file, upgrade.new, has_baseline=has_baseline)

@@ -9,7 +9,7 @@ import click
 from mlu_patcher.cache_folder import ANALYSES, ARCHIVES, EDITS, FACTS, RELEASES, SETS, cache_folder
 from mlu_patcher.cli import terminal
 from mlu_patcher.manifest.versions import parse_version
-from mlu_patcher.source.cache_contents import clear, our_files
+from mlu_patcher.releases.cache_contents import clear, our_files
 
 
 @click.command("cache")

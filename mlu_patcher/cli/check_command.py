@@ -12,7 +12,7 @@ from mlu_patcher.check.report import CheckReport, check
 from mlu_patcher.cli import check_formats, check_text, options, terminal
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.discovery import ENTRY_POINT_GROUP, NoManifest
-from mlu_patcher.source.releases import Releases
+from mlu_patcher.releases.specs import Releases
 
 
 @click.command("check")

@@ -13,7 +13,7 @@ from mlu_patcher.cli.terminal import plain
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import MOST_PROBLEMS_SHOWN, Location, ManifestError, short_path
-from mlu_patcher.source.trees import Provenance
+from mlu_patcher.releases.trees import Provenance
 
 _GITHUB_LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
 

@@ -12,7 +12,7 @@ from mlu_patcher.analysis.project import Project
 from mlu_patcher.check.findings import MOST_SEVERE_FIRST, Finding, ReleaseResult, listed, worst
 from mlu_patcher.check.report import CheckReport
 from mlu_patcher.cli.terminal import consecutive, counted
-from mlu_patcher.manifest.codes import MISFITS
+from mlu_patcher.manifest.codes import MISMATCH_CODES
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.plan import describe_guess
 from mlu_patcher.manifest.problems import Location, short_path
@@ -236,11 +236,11 @@ def closing_count(report: CheckReport) -> str:
         against += f" ({ok} ok, {skipped} skipped)"
     severities = Counter(entry.finding.severity for entry in entries(report))
     tally = ", ".join(counted(severities[severity], severity) for severity in MOST_SEVERE_FIRST)
-    return f"Checked {' and '.join(parts)} against {against}: {tally}{_ignored_misfits(report)}."
+    return f"Checked {' and '.join(parts)} against {against}: {tally}{_ignored_mismatches(report)}."
 
 
-def _ignored_misfits(report: CheckReport) -> str:
+def _ignored_mismatches(report: CheckReport) -> str:
     """They are only notes, but each may be a bug that somebody has yet to look at."""
     folded = _folded_findings(report)
-    count = sum(entry.finding.code in MISFITS and entry.finding.code in entry.patch.ignore for entry in folded)
-    return f" ({counted(count, 'ignored misfit')})" if count else ""
+    count = sum(entry.finding.code in MISMATCH_CODES and entry.finding.code in entry.patch.ignore for entry in folded)
+    return f" ({counted(count, 'ignored mismatch')})" if count else ""

@@ -7,7 +7,7 @@ from mlu_patcher.check.report import CheckReport
 from mlu_patcher.cli import check_summary as summary
 from mlu_patcher.cli.check_summary import Cause
 from mlu_patcher.cli.diagnostics import diagnostic, heading, note, place
-from mlu_patcher.cli.layout import Entry, Paragraph
+from mlu_patcher.cli.layout import Paragraph, StackedRow
 from mlu_patcher.cli.terminal import bold, coloured, conclusion, counted, diff_lines, fits, plain, prose, table
 from mlu_patcher.manifest.problems import short_path
 
@@ -52,7 +52,9 @@ def _matrix(report: CheckReport) -> Iterator[str]:
     for index, ((name, statuses, _), row) in enumerate(zip(rows, cells, strict=True)):
         worst = min(statuses, key=_WORST_FIRST.index)
         entries.append(
-            Entry(coloured(worst), plain(name), [_statuses_in_words(index, report), f"widest clean guard: {row[-1]}"])
+            StackedRow(
+                coloured(worst), plain(name), [_statuses_in_words(index, report), f"widest clean guard: {row[-1]}"]
+            )
         )
     yield from table([titles, *cells], entries)
     yield from (Paragraph(f"{mark} {guard}", len(mark) + 1) for guard, mark in footnotes.items())

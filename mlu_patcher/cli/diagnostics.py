@@ -8,7 +8,7 @@ from mlu_patcher.cli.layout import Foldable, Paragraph, cut, folded, width_of
 from mlu_patcher.cli.terminal import bold, coloured, counted, plain
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.decoding import read_text
-from mlu_patcher.manifest.problems import MOST_PROBLEMS_SHOWN, Location, Problem
+from mlu_patcher.manifest.problems import MOST_PROBLEMS_SHOWN, Location, ManifestProblem
 
 _WIDEST = 200
 _ARROW = "  --> "
@@ -89,7 +89,7 @@ def heading(severity: str, code: str, message: str) -> str:
     return Paragraph(f"{coloured(label, severity)}: {bold(message[: 5 * _WIDEST])}")
 
 
-def render_problems(problems: Sequence[Problem]) -> Iterator[str]:
+def render_problems(problems: Sequence[ManifestProblem]) -> Iterator[str]:
     for problem in problems[:MOST_PROBLEMS_SHOWN]:
         yield from diagnostic("error", "", problem.message, problem.location, [("help", problem.help)])
         yield ""
@@ -102,7 +102,7 @@ def render_problems(problems: Sequence[Problem]) -> Iterator[str]:
 @cache
 def _lines(file: Path) -> list[str]:
     if file.suffix == ".py":
-        from mlu_patcher.source.trees import read_source  # `--help` and the runtime's commands start without it.
+        from mlu_patcher.releases.trees import read_source  # `--help` and the runtime's commands start without it.
 
         return read_source(file)[0].split("\n")
     try:

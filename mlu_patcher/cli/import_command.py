@@ -157,7 +157,7 @@ def _conversion_as_text(conversion: Conversion) -> Iterator[str]:
     sites = counted(sum(len(patch.sites) for patch in conversion.converted), "site")
     patches = counted(len(conversion.converted), "patch")
     yield terminal.conclusion(f"Converted {sites} into {patches}; {len(conversion.left)} left.")
-    yield from _misfits(conversion)
+    yield from _mismatches(conversion)
     yield from _left(conversion)
     notes = list(_notes(conversion))
     for note in notes[:_MOST_NOTES]:
@@ -166,12 +166,12 @@ def _conversion_as_text(conversion: Conversion) -> Iterator[str]:
         yield message("note", f"--format json has {len(notes) - _MOST_NOTES} more.")
 
 
-def _misfits(conversion: Conversion) -> Iterator[str]:
-    misfits = [(patch, misfit) for patch in conversion.converted for misfit in patch.misfits]
-    if misfits:
-        yield prose(f"{counted(len(misfits), 'misfit')} had to be ignored. Each may be a real bug:")
-    for patch, misfit in misfits:
-        yield message("warning", f"{_heading(patch)}: {misfit}")
+def _mismatches(conversion: Conversion) -> Iterator[str]:
+    mismatches = [(patch, mismatch) for patch in conversion.converted for mismatch in patch.mismatches]
+    if mismatches:
+        yield prose(f"{counted(len(mismatches), 'mismatch')} had to be ignored. Each may be a real bug:")
+    for patch, mismatch in mismatches:
+        yield message("warning", f"{_heading(patch)}: {mismatch}")
 
 
 def _left(conversion: Conversion) -> Iterator[str]:
@@ -195,7 +195,7 @@ def _notes(conversion: Conversion) -> Iterator[str]:
     patches_by_remark: dict[str, list[ConvertedSite]] = defaultdict(list)
     for patch in conversion.converted:
         for remark in patch.remarks:
-            if remark not in patch.misfits:
+            if remark not in patch.mismatches:
                 patches_by_remark[remark].append(patch)
     for remark, (first, *others) in patches_by_remark.items():
         yield f"{_heading(first)} and {len(others)} more: {remark}" if others else f"{_heading(first)}: {remark}"

@@ -37,7 +37,7 @@ class Paragraph(Foldable):
         return folded(self, width, self.indent)
 
 
-class Entry(NamedTuple):
+class StackedRow(NamedTuple):
     """A table's row, as it is shown where the table is too wide: its name beside its state, and the rest below."""
 
     state: str
@@ -61,7 +61,7 @@ def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
         yield _GAP.join(map(_padded, row, widths)).rstrip()
 
 
-def stacked(entries: Sequence[Entry], width: int) -> Iterator[str]:
+def stacked(entries: Sequence[StackedRow], width: int) -> Iterator[str]:
     margin = max((width_of(entry.state) for entry in entries), default=0) + len(_GAP)
     for entry in entries:
         yield from folded(_padded(entry.state, margin) + entry.name, width, margin)

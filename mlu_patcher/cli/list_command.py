@@ -11,7 +11,7 @@ from mlu_patcher.analysis.loading import load_project
 from mlu_patcher.cli import options, patch_rows, terminal
 from mlu_patcher.cli.check_formats import identify
 from mlu_patcher.cli.check_summary import undiscovered
-from mlu_patcher.cli.layout import Entry
+from mlu_patcher.cli.layout import StackedRow
 from mlu_patcher.cli.terminal import coloured, counted, plain, prose
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.patch import Patch
@@ -19,7 +19,7 @@ from mlu_patcher.manifest.plan import live_plan, plan_warnings, source_mismatch
 from mlu_patcher.manifest.relations import Relations
 from mlu_patcher.manifest.settings import read_settings
 from mlu_patcher.manifest.stock_source import StockSource
-from mlu_patcher.source.releases import Releases
+from mlu_patcher.releases.specs import Releases
 
 
 class _Forecast(NamedTuple):
@@ -92,7 +92,7 @@ def _as_text(forecasts: list[_Forecast], remarks: list[str], version: str | None
         name, set_name = plain(patch_rows.label(patch.id, str(patch.target))), plain(patch.patch_set.name)
         rows.append([coloured(state), set_name, patch.action, name, plain(detail)])
         kind = f"{set_name}, {patch.action}"
-        entries.append(Entry(coloured(state), name, [f"{kind}: {plain(detail)}" if detail else kind]))
+        entries.append(StackedRow(coloured(state), name, [f"{kind}: {plain(detail)}" if detail else kind]))
     yield from terminal.table(rows, entries)
     yield from map(prose, remarks)
     applying = sum(forecast.state == "applies" for forecast in forecasts)

@@ -10,7 +10,7 @@ from mlu_patcher.activity import announce
 from mlu_patcher.cli import terminal
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.names import Target, parse_target
-from mlu_patcher.source.releases import Releases
+from mlu_patcher.releases.specs import Releases
 
 SPEC_FORMS = "installed, latest, a release, a source folder, a wheel, an sdist or git:REV"
 

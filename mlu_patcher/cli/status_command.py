@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from mlu_patcher.cli import options, patch_rows, terminal
-from mlu_patcher.cli.layout import Entry
+from mlu_patcher.cli.layout import StackedRow
 from mlu_patcher.cli.patch_rows import label, rank
 from mlu_patcher.cli.terminal import bold, coloured, consecutive, counted, message, plain, prose
 from mlu_patcher.manifest.discovery import SHIPPED_SETS
@@ -100,7 +100,9 @@ def _never_called(record: Record) -> str:
 def of_one_process(report: Report) -> Iterator[str]:
     records = sorted(report.patches, key=lambda record: _rank({0: record}, 1))
     rows = [[coloured(one.state), plain(one.set), _name(one), plain(one.detail)] for one in records]
-    entries = [Entry(coloured(one.state), _name(one), [_with_detail(plain(one.set), one.detail)]) for one in records]
+    entries = [
+        StackedRow(coloured(one.state), _name(one), [_with_detail(plain(one.set), one.detail)]) for one in records
+    ]
     yield from terminal.table(rows, entries)
     applied = sum(record.state == "applied" for record in records)
     tally = f"{applied} of {counted(len(records), 'patch')} applied"
@@ -132,11 +134,13 @@ def _numbered_processes(reports: list[Report]) -> Iterator[str]:
     for number, report in enumerate(reports, 1):
         rows.append([f"#{number}", *(plain(getattr(report, title)) for title in _HEADINGS)])
         name = f"{bold(report.process)} on {plain(report.host)}"
-        entries.append(Entry(f"#{number}", name, [plain(f"pid {report.pid}, digest {report.digest}, {report.time}")]))
+        entries.append(
+            StackedRow(f"#{number}", name, [plain(f"pid {report.pid}, digest {report.digest}, {report.time}")])
+        )
     return terminal.table(rows, entries)
 
 
-def _summary(records: PatchRecords, processes: int) -> Entry:
+def _summary(records: PatchRecords, processes: int) -> StackedRow:
     """The processes are grouped by what became of the patch, so any number of them fits."""
     groups: dict[tuple[str, str], list[int]] = defaultdict(list)
     for position in range(processes):
@@ -150,7 +154,7 @@ def _summary(records: PatchRecords, processes: int) -> Entry:
     first = _first(records)
     problem = next((record.state for record in records.values() if record.is_problem), None)
     state = coloured(problem or first.state) if problem or _agree(records, processes) else coloured("mixed", "warning")
-    return Entry(state, _name(first), [f"{plain(first.set)}: {'; '.join(details)}"])
+    return StackedRow(state, _name(first), [f"{plain(first.set)}: {'; '.join(details)}"])
 
 
 def _spans(numbers: list[int]) -> str:

@@ -135,14 +135,14 @@ def fits(rows: Sequence[Sequence[str]]) -> bool:
     return width is None or all("\t" not in line and layout.width_of(line) <= width for line in layout.aligned(rows))
 
 
-def table(rows: Sequence[Sequence[str]], entries: Sequence[layout.Entry] | None = None) -> Iterator[str]:
+def table(rows: Sequence[Sequence[str]], entries: Sequence[layout.StackedRow] | None = None) -> Iterator[str]:
     """Columns where they fit, and else the `entries`. By default a row is taken as a state, a name and details."""
     if fits(rows):
         return layout.aligned(rows)
-    return stack([layout.Entry(row[0], row[1], row[2:]) for row in rows] if entries is None else entries)
+    return stack([layout.StackedRow(row[0], row[1], row[2:]) for row in rows] if entries is None else entries)
 
 
-def stack(entries: Sequence[layout.Entry]) -> Iterator[str]:
+def stack(entries: Sequence[layout.StackedRow]) -> Iterator[str]:
     return layout.stacked(entries, _width_of_terminal(sys.stdout) or _USUAL_WIDTH)
 
 

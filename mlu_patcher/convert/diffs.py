@@ -15,8 +15,8 @@ from mlu_patcher.analysis.names.resolver import Modules, module_name
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.decoding import encoding_of
 from mlu_patcher.manifest.problems import short_path
-from mlu_patcher.source.releases import package_in
-from mlu_patcher.source.trees import MAX_FILE_BYTES, Folder, Tree
+from mlu_patcher.releases.specs import package_in
+from mlu_patcher.releases.trees import MAX_FILE_BYTES, Folder, Tree
 
 _MOST_CONTEXT_DROPPED = 2  # Lines at each end, as `patch` allows.
 SUFFIXES = (".patch", ".diff")
@@ -206,9 +206,9 @@ class _Diff:
             raise PatchError(f"{where}: vLLM {self._label} has no such file")
         try:
             applied = apply_hunks(text, list(file))
-        except HunkMismatch as misfit:
+        except HunkMismatch as mismatch:
             advice = "name the vLLM that the diff was made for with `--vllm`, and then `rebase` the edits"
-            raise PatchError(f"{where}: on vLLM {self._label}, {misfit}\n{advice}") from None
+            raise PatchError(f"{where}: on vLLM {self._label}, {mismatch}\n{advice}") from None
         self._changes.put(path, applied.text, self._path)
         for heading in applied.loosely:
             self._changes.remarks.append(

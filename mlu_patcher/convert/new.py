@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mlu_patcher.analysis.code import code_lines, statement_of
-from mlu_patcher.analysis.copying import HomeModule, copy_function
+from mlu_patcher.analysis.copying import DefiningModule, copy_function
 from mlu_patcher.analysis.names.symbols import Symbol, shape_of
 from mlu_patcher.analysis.release import Release
 from mlu_patcher.check.patches import effects, targets
@@ -231,7 +231,7 @@ def _copy(name: str, target: Target, symbol: Symbol, release: Release) -> Starte
     value = getattr(statement, "value", None)
     if value is None:
         raise PatchError(f"`{target}` has no source to copy: use `--action wrap`, or write its entry by hand")
-    module = HomeModule(release.resolver, symbol.module)
+    module = DefiningModule(release.resolver, symbol.module)
     code = f"{name} = {ast.unparse(value)}\n"
     return Starter(name, _module(module.licence, module.imports_for(global_names(code) - {name}), code))
 

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Collection, Iterator
 
 from mlu_patcher.edits.definitions import Path, decorator_names, definitions_of, is_overload
-from mlu_patcher.edits.outcomes import Default, Remark
+from mlu_patcher.edits.outcomes import Default, EditProblem
 from mlu_patcher.edits.places.items import parameters_of
 from mlu_patcher.pycode import signatures, syntax
 from mlu_patcher.pycode.signatures import Binding, Flavour, Shape
@@ -44,14 +44,14 @@ def _unwrapped(value: ast.expr) -> ast.expr | None:
     return given.get("default") or next(iter(value.args), None)
 
 
-def misfits(before: ast.Module, after: ast.Module, touched: Collection[Path]) -> Iterator[Remark]:
+def mismatches(before: ast.Module, after: ast.Module, touched: Collection[Path]) -> Iterator[EditProblem]:
     for path in touched:
         # A function that an edit removes or adds has no counterpart.
         for old, new in zip(_shapes(before, path), _shapes(after, path), strict=False):
-            found = signatures.misfits(old, new, in_class=len(path) > 1, subject="the edited function")
-            for code, message in found if old != new else ():
+            found = signatures.mismatches(old, new, in_class=len(path) > 1, subject="the edited function")
+            for code, message, *_ in found if old != new else ():
                 advice = f"keep the calls of `{'.'.join(path)}` working, or edit them too and say `ignore: [{code}]`"
-                yield Remark(code, message, advice)
+                yield EditProblem(code, message, advice)
 
 
 def _shapes(tree: ast.Module, path: Path) -> list[Shape]:

@@ -11,7 +11,7 @@ from typing import NamedTuple, cast
 from mlu_patcher.edits import effects, matching, sites
 from mlu_patcher.edits.definitions import Path, all_definitions, decorator_names, definitions_of, why_undefined
 from mlu_patcher.edits.matching import nearest
-from mlu_patcher.edits.outcomes import NOTE_CALL, EditOutcome, EditSite, Remark, never_run, using_variable
+from mlu_patcher.edits.outcomes import NOTE_CALL, EditOutcome, EditProblem, EditSite, never_run, using_variable
 from mlu_patcher.edits.places import expressions, statements
 from mlu_patcher.edits.places.base import Place, Search, Unfit
 from mlu_patcher.manifest.patch import Edit, Patch
@@ -24,7 +24,7 @@ _MOST_LINES_NAMED = 10
 
 
 class _Refused(Exception):
-    def __init__(self, remark: Remark) -> None:
+    def __init__(self, remark: EditProblem) -> None:
         self.remark = remark
 
 
@@ -96,17 +96,17 @@ class ModuleEditor:
     def _apply(self, patch: Patch) -> EditOutcome:
         target, original = patch.target, self.source
         if not definitions_of(original.tree, target.path):
-            raise _Refused(Remark("target-missing", why_undefined(original.tree, target.module, target.path)))
+            raise _Refused(EditProblem("target-missing", why_undefined(original.tree, target.module, target.path)))
         touched: dict[Path, None] = {}
         remarks = []
         for index in range(len(patch.edits)):
             search = matching.search_in(self.source, target.path)
             places = self._make(patch, index, search)
             touched.update(dict.fromkeys(_paths_around(search, target.path, places)))
-        for misfit in effects.misfits(original.tree, self.source.tree, touched):
-            if misfit.code not in patch.ignore:
-                raise _Refused(misfit)
-            remarks.append(misfit)
+        for mismatch in effects.mismatches(original.tree, self.source.tree, touched):
+            if mismatch.code not in patch.ignore:
+                raise _Refused(mismatch)
+            remarks.append(mismatch)
         changed = list(effects.changed(original.tree, self.source.tree, touched))
         return EditOutcome(None, remarks, list(touched), defaults=changed)
 
@@ -119,7 +119,9 @@ class ModuleEditor:
                 raise _Refused(remark)
             if remark and remark.code not in patch.ignore:
                 advice = f"add `overrides: {patch.full_id}` to supersede that patch"
-                raise _Refused(Remark(remark.code, f"it cuts off `{patch.full_id}`, in which {remark.message}", advice))
+                raise _Refused(
+                    EditProblem(remark.code, f"it cuts off `{patch.full_id}`, in which {remark.message}", advice)
+                )
         return [
             outcome._replace(warnings=[*outcome.warnings, *filter(None, [remarks.get(patch)])], sites=found[patch])
             for patch, outcome in zip(patches, outcomes, strict=True)
@@ -149,7 +151,7 @@ class ModuleEditor:
             self.source = matching.edited(search, patch.target.path, edit._replace(code=code), places, (patch, index))
             self._code = None
         except Unfit as unfit:
-            raise _Refused(Remark("edit-missing", str(unfit), unfit.advice, index, True)) from None
+            raise _Refused(EditProblem("edit-missing", str(unfit), unfit.advice, index, True)) from None
         except syntax.UNPARSABLE as error:
             raise _Refused(_does_not_compile(error, index)) from None
         appended = statements.names_appended(places[0], edit.code) if edit.find is None else []
@@ -172,9 +174,9 @@ class ModuleEditor:
             if shared and made.patch is not patch and made.patch.target == patch.target:
                 message = f"`{shared[0]}` is already added by `{made.patch.full_id}` at {made.edit.location}"
                 advice = f"add `overrides: {made.patch.full_id}` to supersede it"
-                raise _Refused(Remark("conflict", message, advice, index))
+                raise _Refused(EditProblem("conflict", message, advice, index))
 
-    def _miss(self, patch: Patch, index: int, search: Search, places: list[Place]) -> Remark:
+    def _miss(self, patch: Patch, index: int, search: Search, places: list[Place]) -> EditProblem:
         edit = patch.edits[index]
         assert edit.find is not None
         message = f"`find` matches {_counted(len(places))} in `{patch.target}`, and must match {edit.matches}"
@@ -183,19 +185,19 @@ class ModuleEditor:
             advice = "edits apply in order, so `find` must be the code as that edit leaves it"
             if rival.patch is not patch:
                 advice += f"; `overrides: {rival.patch.full_id}` would supersede that patch"
-            return Remark("edit-missing", message, advice, index)
+            return EditProblem("edit-missing", message, advice, index)
         if places:
             lines = ", ".join(str(search.source.line_at(place.start)) for place in places[:_MOST_LINES_NAMED])
             advice = f"it is on line {lines}: say `count: {len(places)}` to edit each, or put more code in `find`"
-            return Remark("edit-missing", message, advice, index)
+            return EditProblem("edit-missing", message, advice, index)
         if matching.places_of(search, repr(edit.find)):
             advice = f"a text needs Python's quotes inside YAML's: write '\"{edit.find}\"'"
-            return Remark("edit-missing", message, advice, index)
+            return EditProblem("edit-missing", message, advice, index)
         found = nearest(search, edit.find)
         if found is None:
-            return Remark("edit-missing", message, "no code there is like it; `mlu-patcher show` prints it", index)
+            return EditProblem("edit-missing", message, "no code there is like it; `mlu-patcher show` prints it", index)
         advice = f"the nearest code, on line {found.line}, is `{_in_one_line(found.text)}`"
-        return Remark("edit-missing", message, advice, index, nearest=found.text)
+        return EditProblem("edit-missing", message, advice, index, nearest=found.text)
 
     def _edit_in_the_way(self, patch: Patch, edit: Edit) -> _Made | None:
         """The last edit before which this one would still have matched."""
@@ -221,11 +223,11 @@ def _compiles(text: str) -> bool:
     return True
 
 
-def _does_not_compile(error: BaseException, index: int) -> Remark:
+def _does_not_compile(error: BaseException, index: int) -> EditProblem:
     cause = error.msg if isinstance(error, SyntaxError) else f"{type(error).__name__}: {error}"
     line = (getattr(error, "text", None) or "").strip()
     advice = f"the line would read `{_in_one_line(line)}`" if line else ""
-    return Remark("edit-missing", f"the edited code does not compile: {cause}", advice, index, True)
+    return EditProblem("edit-missing", f"the edited code does not compile: {cause}", advice, index, True)
 
 
 def _paths_around(search: Search, path: Path, places: Sequence[Place]) -> list[Path]:

@@ -12,7 +12,7 @@ NOTE_CALL = "_note_call"  # What an edited function calls on that variable, whil
 RAN = "_edits_ran_"  # The variable in which a module notes that it has run a statement that an edit depends on.
 
 
-class Remark(NamedTuple):
+class EditProblem(NamedTuple):
     """Something that is wrong with an edit, with the code of its finding."""
 
     code: str
@@ -57,8 +57,8 @@ class Default(NamedTuple):
 
 
 class EditOutcome(NamedTuple):
-    refusal: Remark | None = None  # With one, none of the patch's edits is made.
-    warnings: Sequence[Remark] = ()  # The refusals that the patch ignores.
+    refusal: EditProblem | None = None  # With one, none of the patch's edits is made.
+    warnings: Sequence[EditProblem] = ()  # The refusals that the patch ignores.
     touched: Sequence[tuple[str, ...]] = ()  # The paths of the functions and variables that it changes.
     sites: Sequence[EditSite] = ()
     defaults: Sequence[Default] = ()
@@ -70,15 +70,15 @@ class EditOutcome(NamedTuple):
     def from_data(data: Any) -> "EditOutcome":
         refusal, warnings, touched, sites, defaults = data
         return EditOutcome(
-            refusal and Remark(*refusal),
-            [Remark(*one) for one in warnings],
+            refusal and EditProblem(*refusal),
+            [EditProblem(*one) for one in warnings],
             list(map(tuple, touched)),
             [EditSite(*one) for one in sites],
             [Default(*one) for one in defaults],
         )
 
 
-def never_run(sites: Sequence[EditSite], why_not: Callable[[EditSite], str] = lambda _: "") -> Remark | None:
+def never_run(sites: Sequence[EditSite], why_not: Callable[[EditSite], str] = lambda _: "") -> EditProblem | None:
     """About a patch's first edit that cannot run. A patch may edit several alternatives, if one of those does."""
     reasons = [(site, site.why_not or why_not(site)) for site in sites]
     taken: dict[str, set[int]] = {}
@@ -87,7 +87,7 @@ def never_run(sites: Sequence[EditSite], why_not: Callable[[EditSite], str] = la
     for site, reason in reasons:
         if reason and not any(taken.get(name, set()) - {choice} for name, choice in site.choices):
             advice = "edit the code that does run, or say `ignore: [no-effect]` if this is for another setup"
-            return Remark("no-effect", f"the edited code never runs: {reason}", advice, site.edit, True)
+            return EditProblem("no-effect", f"the edited code never runs: {reason}", advice, site.edit, True)
     return None
 
 

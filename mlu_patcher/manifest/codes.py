@@ -31,7 +31,7 @@ PATCH_CODES: dict[str, Severity] = {
 # A patch that ignores one of these is skipped where it arises. With any other, it goes in.
 SKIPPING = ("target-missing", "target-exists", "edit-missing")
 # The replacement does not fit its target, and the runtime refuses it unless the patch ignores that.
-MISFITS = ("signature-mismatch", "kind-mismatch", "stale-reference", "no-effect")
+MISMATCH_CODES = ("signature-mismatch", "kind-mismatch", "stale-reference", "no-effect")
 _RUN_TIME_CODES = ("displaced", "uncalled")  # Only a running process can tell these.
 _RULES = os.path.join(os.path.dirname(os.path.dirname(__file__)), "check", "rules")
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import yaml
 
 from mlu_patcher.manifest.decoding import MAX_BYTES
-from mlu_patcher.manifest.problems import Location, ManifestError, Problem, refuse
+from mlu_patcher.manifest.problems import Location, ManifestError, ManifestProblem, refuse
 
 MAX_DEPTH = 32
 MAX_NODES = 100_000
@@ -60,7 +60,7 @@ class Node:
         return self.entries[key][1] if key in self.entries else None
 
 
-def parse(text: str, path: Path, problems: list[Problem]) -> Node | None:
+def parse(text: str, path: Path, problems: list[ManifestProblem]) -> Node | None:
     """Return the file's one document. Mistakes that leave the rest readable are added to `problems`."""
     if odd := _UNPRINTABLE.search(text):
         where = Location(path, text.count("\n", 0, odd.start()) + 1)
@@ -80,7 +80,7 @@ def parse(text: str, path: Path, problems: list[Problem]) -> Node | None:
 class _Composer:
     """Builds nodes from the parser's events, and refuses a file that aliases or nesting make too large."""
 
-    def __init__(self, events: Iterator[Any], path: Path, problems: list[Problem]) -> None:
+    def __init__(self, events: Iterator[Any], path: Path, problems: list[ManifestProblem]) -> None:
         self.events, self.path, self.problems = events, path, problems
         # Each anchored node with its number of nodes, its characters and its height, which every alias adds again.
         self.anchors: dict[str, tuple[Node, int, int, int]] = {}
@@ -114,7 +114,7 @@ class _Composer:
         if event.tag not in _TAGS:
             tag = event.tag.replace(_STANDARD, "!!")
             fix = f"put quotes around {tag}" if tag.startswith("!=") else "a manifest holds plain data only"
-            self.problems.append(Problem(start, f"the YAML tag `{tag}` is not allowed", fix))
+            self.problems.append(ManifestProblem(start, f"the YAML tag `{tag}` is not allowed", fix))
         end = (event.end_mark.line + 1, event.end_mark.column + 1)
         if isinstance(event, yaml.ScalarEvent):
             self.add_to_size(start, 1, len(event.value), depth)
@@ -139,15 +139,15 @@ class _Composer:
         for key, value in zip(children[::2], children[1::2], strict=True):
             if key.kind != "scalar":
                 advice = "if this is code, put quotes around it"
-                self.problems.append(Problem(key.start, "a key must be text, not a list or a mapping", advice))
+                self.problems.append(ManifestProblem(key.start, "a key must be text, not a list or a mapping", advice))
             elif key.plain and key.text == "<<":
                 for source in value.items if value.kind == "list" else [value]:
                     if source.kind != "mapping":
-                        self.problems.append(Problem(key.start, "`<<` can only merge mappings"))
+                        self.problems.append(ManifestProblem(key.start, "`<<` can only merge mappings"))
                     merged = {**source.entries, **merged}
             elif key.text in own:
                 fix = f"keep this one or the one on line {own[key.text][0].start.line}"
-                self.problems.append(Problem(key.start, f"duplicate key `{key.text}`", fix))
+                self.problems.append(ManifestProblem(key.start, f"duplicate key `{key.text}`", fix))
             else:
                 own[key.text] = (key, value)
         return {**merged, **own}
@@ -164,7 +164,7 @@ class _Composer:
             refuse(where, f"with its aliases expanded, the file is past the limit of {limit}")
 
 
-def _explain_syntax_error(error: yaml.MarkedYAMLError, text: str, path: Path) -> Iterator[Problem]:
+def _explain_syntax_error(error: yaml.MarkedYAMLError, text: str, path: Path) -> Iterator[ManifestProblem]:
     """Name the usual causes of a syntax error, which the parser's own words do not."""
     mark = error.problem_mark or error.context_mark
     where = Location(path, mark.line + 1, mark.column + 1) if mark else Location(path)
@@ -172,24 +172,24 @@ def _explain_syntax_error(error: yaml.MarkedYAMLError, text: str, path: Path) ->
     line = lines[where.line - 1][:1000] if where.line <= len(lines) else ""
     # The scanner reads ahead and has a depth limit of its own. PyYAML gives that error no type or code.
     if "nesting depth" in str(error.problem):
-        yield Problem(where, _TOO_DEEP)
+        yield ManifestProblem(where, _TOO_DEEP)
     elif odd := re.search(r"^[ -]*(\w+:)?[\xa0\u3000]", text, re.MULTILINE):
         where = Location(path, text.count("\n", 0, odd.start()) + 1, len(odd[0]))
-        yield Problem(where, "a no-break or wide space, which YAML reads as text", "type an ordinary space")
+        yield ManifestProblem(where, "a no-break or wide space, which YAML reads as text", "type an ordinary space")
     elif "\t" in line[: max(where.column, len(line) - len(line.lstrip()))]:
-        yield Problem(where, "a tab in the indentation", "YAML is indented with spaces")
+        yield ManifestProblem(where, "a tab in the indentation", "YAML is indented with spaces")
     elif problem := _code_read_as_syntax(lines[: where.line], path):
         yield problem
     elif value := _NEEDS_QUOTES.match(line):
         where = where._replace(column=value.start(1) + 1)
-        yield Problem(where, "YAML reads part of this value as syntax", f"put quotes around {value[1]}")
+        yield ManifestProblem(where, "YAML reads part of this value as syntax", f"put quotes around {value[1]}")
     else:
         begun = error.context_mark
         context = f" ({error.context}, from line {begun.line + 1})" if error.context and begun else ""
-        yield Problem(where, f"invalid YAML: {error.problem}{context}")
+        yield ManifestProblem(where, f"invalid YAML: {error.problem}{context}")
 
 
-def _code_read_as_syntax(lines: list[str], path: Path) -> Problem | None:
+def _code_read_as_syntax(lines: list[str], path: Path) -> ManifestProblem | None:
     """An edit's code at or just above the error, which is no YAML even on a line by itself."""
     for number, line in list(enumerate(lines, 1))[-2:]:
         if code := _LINE_OF_CODE.match(line[:1000]):
@@ -200,13 +200,13 @@ def _code_read_as_syntax(lines: list[str], path: Path) -> Problem | None:
                 advice = (
                     f"put quotes around it, as in {quoted}, or write `{code[1]}: |` and the code on the lines below"
                 )
-                return Problem(
+                return ManifestProblem(
                     Location(path, number, code.start(2) + 1), "YAML reads part of this code as syntax", advice
                 )
     return None
 
 
-def literal_of(node: Node, problems: list[Problem]) -> Any:
+def literal_of(node: Node, problems: list[ManifestProblem]) -> Any:
     if node.kind == "list":
         return [literal_of(item, problems) for item in node.items]
     if node.kind == "mapping":
@@ -219,11 +219,11 @@ def literal_of(node: Node, problems: list[Problem]) -> Any:
         return loader.construct_document(yaml.ScalarNode(tag, node.text))
     except (ValueError, LookupError, yaml.YAMLError):
         kind = tag.rpartition(":")[2]
-        problems.append(Problem(node.start, f"this is not a valid YAML {kind}", "put quotes around text"))
+        problems.append(ManifestProblem(node.start, f"this is not a valid YAML {kind}", "put quotes around text"))
         return None
 
 
-def ambiguities_in(node: Node) -> Iterator[Problem]:
+def ambiguities_in(node: Node) -> Iterator[ManifestProblem]:
     """The scalars of a valid `value`, its keys too, that YAML 1.2 reads otherwise."""
     for child in [*node.items, *(part for pair in node.entries.values() for part in pair)]:
         yield from ambiguities_in(child)
@@ -233,7 +233,7 @@ def ambiguities_in(node: Node) -> Iterator[Problem]:
     if repr(ours) != repr(theirs):  # Unlike `==`, this tells 1 from 1.0, and finds NaN equal to itself.
         message = f"`{node.text}` is {_described(ours)} here, as in YAML 1.1, and {_described(theirs)} in YAML 1.2"
         spellings = [spelling for spelling in map(_clear_spelling, (ours, theirs)) if spelling]
-        yield Problem(node.start, message, "write " + " or ".join(f"`{spelling}`" for spelling in spellings))
+        yield ManifestProblem(node.start, message, "write " + " or ".join(f"`{spelling}`" for spelling in spellings))
 
 
 def _in_yaml_1_2(text: str) -> object:

@@ -7,6 +7,8 @@ whether it stops the patch, is decided here for both.
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from mlu_patcher.problem import Problem
+
 _MOST_NAMED = 5
 _PATCH_METHODS = "patch its methods instead, or say `scope: module`"
 _WRAP_CONSTRUCTION = "wrap the code that makes the instances"
@@ -14,22 +16,12 @@ _WRAP_CONSTRUCTION = "wrap the code that makes the instances"
 WRITE_AN_EDIT = "change its source with `edits` instead: `mlu-patcher check` gives the edit to write"
 
 
-class Objection(NamedTuple):
-    code: str
-    message: str
-    advice: str
-    refuses: bool = True  # Otherwise the patch goes in, with a warning.
-
-    def __str__(self) -> str:
-        return f"{self.message}; {self.advice}"
+def _refusal(message: str, advice: str) -> Problem:
+    return Problem("stale-reference", message, advice)
 
 
-def _refusal(message: str, advice: str) -> Objection:
-    return Objection("stale-reference", message, advice)
-
-
-def _no_effect(message: str, advice: str) -> Objection:
-    return Objection("no-effect", message, advice)
+def _no_effect(message: str, advice: str) -> Problem:
+    return Problem("no-effect", message, advice)
 
 
 # Fields
@@ -46,7 +38,7 @@ class Field(NamedTuple):
     constructor_follows: bool = True
 
 
-def to_new_default(field: Field) -> Objection | None:
+def to_new_default(field: Field) -> Problem | None:
     if field.record == "msgspec struct":
         return _refusal("msgspec fixes a field's default when it makes the class", WRITE_AN_EDIT)
     if not field.has_plain_default:
@@ -57,11 +49,11 @@ def to_new_default(field: Field) -> Objection | None:
     return None
 
 
-def shared_default(record: RecordKind) -> Objection:
+def shared_default(record: RecordKind) -> Problem:
     return _refusal(f"every instance of the {record} would share the new default, which can be changed", WRITE_AN_EDIT)
 
 
-def to_added_value(record: RecordKind, *, is_field: bool) -> Objection:
+def to_added_value(record: RecordKind, *, is_field: bool) -> Problem:
     if is_field:
         return _no_effect(f"the {record} has a field of this name, which hides the value", _WRAP_CONSTRUCTION)
     message = f"the value is a class attribute and no field, so the {record} does not take it as an argument"
@@ -81,60 +73,60 @@ NEW_VALIDATOR = _refusal(
 # Classes
 
 
-def subclassed_by(children: Sequence[str]) -> Objection:
+def subclassed_by(children: Sequence[str]) -> Problem:
     return _refusal(f"the class is already subclassed by {_listed(children)}", _PATCH_METHODS)
 
 
-def compiled_into(models: Sequence[str], *, builds_it: bool) -> Objection:
+def compiled_into(models: Sequence[str], *, builds_it: bool) -> Problem:
     """`builds_it`: they make its instances from fields, and do not merely check a value's type."""
     message = f"pydantic has already compiled the class into {_listed(models)}"
     return _refusal(message, _PATCH_METHODS) if builds_it else _no_effect(message, "patch those classes too")
 
 
-def instantiated_in(holder: str) -> Objection:
+def instantiated_in(holder: str) -> Problem:
     return _refusal(f"`{holder}` already holds an instance of the old class", _PATCH_METHODS)
 
 
-def names_itself_to_super(name: str) -> Objection:
+def names_itself_to_super(name: str) -> Problem:
     return _refusal(f"the class calls `super({name}, ...)`, which would then call itself", _PATCH_METHODS)
 
 
-def held_for_good(holder: str, why: str) -> Objection:
+def held_for_good(holder: str, why: str) -> Problem:
     return _refusal(f"`{holder}` holds the old object and cannot be changed ({why})", "say `scope: module`")
 
 
 # Methods that are written outside their class
 
 
-def bare_super(class_name: str) -> Objection:
+def bare_super(class_name: str) -> Problem:
     message = f"`super()` with no arguments fails in a function that is not written inside `{class_name}`"
-    return Objection("kind-mismatch", message, f"write `super({class_name}, self)`")
+    return Problem("kind-mismatch", message, f"write `super({class_name}, self)`")
 
 
-def bypassed_mixin(subclass: str, mixin: str) -> Objection:
+def bypassed_mixin(subclass: str, mixin: str) -> Problem:
     message = f"a static method is not told its class, so for `{subclass}` the original would not be `{mixin}`'s"
     return _no_effect(message, "wrap it in each class that defines it")
 
 
-def private_name(written: str, mangled: str) -> Objection:
+def private_name(written: str, mangled: str) -> Problem:
     message = f"outside its class, `{written}` does not mean the class's private name"
-    return Objection("kind-mismatch", message, f"write `{mangled}`")
+    return Problem("kind-mismatch", message, f"write `{mangled}`")
 
 
 # Values and modules
 
 
-def used_early(name: str, where: str) -> Objection:
+def used_early(name: str, where: str) -> Problem:
     message = f"`{name}` is used at {where} while its module is imported, which is before any patch can change it"
     return _no_effect(message, WRITE_AN_EDIT)
 
 
-def used_meanwhile(name: str, where: str) -> Objection:
+def used_meanwhile(name: str, where: str) -> Problem:
     message = f"`{name}` was used at {where} while the patch waited for the modules that its code imports"
     return _no_effect(message, "import less of vLLM there, or use `edits`")
 
 
-def original_kept_in(holder: str) -> Objection:
+def original_kept_in(holder: str) -> Problem:
     message = (
         f"`{holder}` keeps the original where it cannot be exchanged, so the old function cannot forward, "
         "and references to it outside modules and their tables would miss the patch"
@@ -142,21 +134,21 @@ def original_kept_in(holder: str) -> Objection:
     return _no_effect(message, "use `action: wrap`, which is handed the original")
 
 
-def hidden_edit(name: str, by: str) -> Objection:
+def hidden_edit(name: str, by: str) -> Problem:
     message = f"an edit changes `{name}`, which `{by}` replaces"
     return _no_effect(
         message, "make that change in the replacement, or say `ignore: [no-effect]` if it calls the original"
     )
 
 
-def replaced_submodule(module: str) -> Objection:
+def replaced_submodule(module: str) -> Problem:
     return _no_effect(f"`import` statements still find the module `{module}`", "patch the names in it instead")
 
 
-def borrowed_from(package: str) -> Objection:
+def borrowed_from(package: str) -> Problem:
     message = f"the target is only imported from `{package}`, so the patch changes it for the whole process"
     advice = "name it in its own package if that is meant; `scope: module` changes one module's name for it"
-    return Objection("re-exported", message, advice, refuses=False)
+    return Problem("re-exported", message, advice, refuses=False)
 
 
 def _listed(names: Sequence[str]) -> str:

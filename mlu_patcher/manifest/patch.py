@@ -14,7 +14,7 @@ from packaging.version import Version
 
 from mlu_patcher.manifest.codes import SKIPPING
 from mlu_patcher.manifest.names import Reference, Target
-from mlu_patcher.manifest.problems import Location, Problem
+from mlu_patcher.manifest.problems import Location, ManifestProblem
 from mlu_patcher.manifest.versions import admits, end_before, parse_guard, parse_version
 
 OWN_PACKAGE = Path(__file__).resolve().parent.parent
@@ -142,7 +142,7 @@ class Patch:
     action: Action = DEFAULT
     replacement: Reference | None = None  # None for a literal `value`, and for edits.
     value: object = None
-    ambiguities: tuple[Problem, ...] = ()  # The parts of `value` that YAML 1.2 reads otherwise.
+    ambiguities: tuple[ManifestProblem, ...] = ()  # The parts of `value` that YAML 1.2 reads otherwise.
     edits: tuple[Edit, ...] = ()
     using: tuple[tuple[str, Reference], ...] = ()
     file_guards: Guards = NO_GUARDS

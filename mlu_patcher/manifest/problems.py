@@ -27,7 +27,7 @@ class Related(NamedTuple):
     location: Location
 
 
-class Problem(NamedTuple):
+class ManifestProblem(NamedTuple):
     location: Location
     message: str
     help: str = ""
@@ -39,7 +39,7 @@ class Problem(NamedTuple):
 class ManifestError(PatchError):
     """One or more manifests are invalid."""
 
-    def __init__(self, problems: Iterable[Problem]) -> None:
+    def __init__(self, problems: Iterable[ManifestProblem]) -> None:
         self.problems = sorted(set(problems))
         super().__init__(self.problems)
 
@@ -48,7 +48,7 @@ class ManifestError(PatchError):
 
 
 def refuse(where: Location, message: str, fix: str = "") -> NoReturn:
-    raise ManifestError([Problem(where, message, fix)]) from None
+    raise ManifestError([ManifestProblem(where, message, fix)]) from None
 
 
 def short_path(path: Path) -> str:

@@ -14,7 +14,7 @@ from mlu_patcher.manifest.decoding import read_text
 from mlu_patcher.manifest.document import LINE_BREAK, Node, ambiguities_in, literal_of
 from mlu_patcher.manifest.names import parse_reference, parse_target
 from mlu_patcher.manifest.patch import ACTIONS, EDIT, OPERATIONS, Edit, Guards, Patch, PatchSet
-from mlu_patcher.manifest.problems import MOST_PROBLEMS_SHOWN, Location, ManifestError, Problem, did_you_mean
+from mlu_patcher.manifest.problems import MOST_PROBLEMS_SHOWN, Location, ManifestError, ManifestProblem, did_you_mean
 from mlu_patcher.manifest.schema import FORMAT, GuardedEntry, ManifestFile, PatchEntry, misspells, mistaken_combinations
 from mlu_patcher.pycode import snippets
 
@@ -34,7 +34,7 @@ _USE_A_BLOCK = "YAML reads code as it is in a block: write `{key}: |`, and the c
 def read_sets(sets: Iterable[PatchSet], wanted: Callable[[Path], bool] | None = None) -> list[Patch]:
     """The patches of these sets, in order. With `wanted`, only from the manifests that it accepts."""
     patches: list[Patch] = []
-    problems: list[Problem] = []
+    problems: list[ManifestProblem] = []
     for patch_set in sets:
         for path in filter(wanted, patch_set.manifests):
             try:
@@ -48,7 +48,7 @@ def read_sets(sets: Iterable[PatchSet], wanted: Callable[[Path], bool] | None = 
 
 def read_manifest(text: str, path: Path, patch_set: PatchSet) -> list[Patch]:
     """The patches in one manifest's text. Raises a ManifestError that holds all of its mistakes."""
-    problems: list[Problem] = []
+    problems: list[ManifestProblem] = []
     root = _parse_mapping(text, path, problems)
     _refuse_other_formats(root)
     entries = (root.get("patches") or root).items
@@ -68,11 +68,11 @@ def read_manifest(text: str, path: Path, patch_set: PatchSet) -> list[Patch]:
     ]
 
 
-def _parse_mapping(text: str, path: Path, problems: list[Problem]) -> Node:
+def _parse_mapping(text: str, path: Path, problems: list[ManifestProblem]) -> Node:
     root = document.parse(text, path, problems)
     if root is None or root.kind != "mapping":
         found = "this file is empty" if root is None else "this file is not a mapping"
-        problem = Problem(Location(path), found, "a manifest has a `patches:` key with a list under it")
+        problem = ManifestProblem(Location(path), found, "a manifest has a `patches:` key with a list under it")
         raise ManifestError([*problems, problem])
     return root
 
@@ -84,11 +84,11 @@ def _refuse_other_formats(root: Node) -> None:
         return
     if re.fullmatch(r"[0-9]{1,9}", node.text) and int(node.text) > FORMAT:
         message = f"this manifest has format {node.text}, and this mlu-patcher reads format {FORMAT}"
-        raise ManifestError([Problem(node.start, message, "upgrade mlu-patcher")])
-    raise ManifestError([Problem(node.start, f"`format` must be {FORMAT}")])
+        raise ManifestError([ManifestProblem(node.start, message, "upgrade mlu-patcher")])
+    raise ManifestError([ManifestProblem(node.start, f"`format` must be {FORMAT}")])
 
 
-def _manifest_data(root: Node, problems: list[Problem]) -> dict[str, Any]:
+def _manifest_data(root: Node, problems: list[ManifestProblem]) -> dict[str, Any]:
     """The file as plain data for the schema to validate."""
     data = _entry_data(root, ManifestFile, problems)
     data.pop("format", None)
@@ -101,7 +101,7 @@ def _manifest_data(root: Node, problems: list[Problem]) -> dict[str, Any]:
     return data
 
 
-def _entry_data(entry: Node, model: type[GuardedEntry], problems: list[Problem]) -> dict[str, Any]:
+def _entry_data(entry: Node, model: type[GuardedEntry], problems: list[ManifestProblem]) -> dict[str, Any]:
     """Scalars stay text, so that 0.10 is not 0.1. An empty key is as good as none."""
     data: dict[str, Any] = {}
     for key, (_, node) in entry.entries.items():
@@ -134,28 +134,30 @@ def _as_switch(node: Node) -> object:
     return _as_text(node)
 
 
-def _validation_problems(error: ValidationError, root: Node) -> Iterator[Problem]:
+def _validation_problems(error: ValidationError, root: Node) -> Iterator[ManifestProblem]:
     """Pydantic's errors in our words, each at its place in the file."""
     for detail in error.errors(include_url=False)[: MOST_PROBLEMS_SHOWN + 1]:
         kind, trail = detail["type"], detail["loc"]
         key_node, node = _follow(root, trail)
         key = next(str(step) for step in reversed(trail) if isinstance(step, str))
         if kind == "extra_forbidden":
-            yield Problem(key_node.start, f"unknown key `{key}`", _unknown_key_help(key, in_patch=len(trail) > 1))
+            yield ManifestProblem(
+                key_node.start, f"unknown key `{key}`", _unknown_key_help(key, in_patch=len(trail) > 1)
+            )
         elif kind == "missing":
             if not misspells(node, key):
-                yield Problem(node.start, f"the key `{key}` is missing or empty")
+                yield ManifestProblem(node.start, f"the key `{key}` is missing or empty")
         elif kind == "value_error":
             mistake = detail["ctx"]["error"]
-            yield Problem(node.start, str(mistake), getattr(mistake, "fix", ""))
+            yield ManifestProblem(node.start, str(mistake), getattr(mistake, "fix", ""))
         elif kind == "literal_error":
             choices = re.findall(r"\w+(?=')", detail["ctx"]["expected"])
             message = f"`{key}` cannot be `{node.text}`: it is one of {', '.join(choices)}"
-            yield Problem(node.start, message, did_you_mean(node.text, choices))
+            yield ManifestProblem(node.start, message, did_you_mean(node.text, choices))
         else:
             subject = f"each item of `{key}`" if isinstance(trail[-1], int) else f"`{key}`"
             expected = _EXPECTED.get(kind, detail["msg"])
-            yield Problem(node.start, f"{subject} must be {expected}", _wrong_type_help(kind, node))
+            yield ManifestProblem(node.start, f"{subject} must be {expected}", _wrong_type_help(kind, node))
 
 
 def _wrong_type_help(error_type: str, node: Node) -> str:
@@ -227,7 +229,7 @@ def _patch(
 class EditReader:
     """Reads the edits of one manifest, and adds their mistakes to `problems`."""
 
-    def __init__(self, manifest_text: str, problems: list[Problem]) -> None:
+    def __init__(self, manifest_text: str, problems: list[ManifestProblem]) -> None:
         self._lines = LINE_BREAK.split(manifest_text)
         self._problems = problems
 
@@ -236,7 +238,9 @@ class EditReader:
         if listed is None or listed.is_null:
             return ()
         if not listed.items:
-            self._problems.append(Problem(listed.start, "`edits` must be a list of edits", "start each with `- find:`"))
+            self._problems.append(
+                ManifestProblem(listed.start, "`edits` must be a list of edits", "start each with `- find:`")
+            )
         return tuple(filter(None, map(self._edit, listed.items)))
 
     def _edit(self, node: Node) -> Edit | None:
@@ -258,27 +262,31 @@ class EditReader:
         node = edit.entries["count"][1]
         if re.fullmatch(r"[1-9][0-9]{0,4}", node.text) and int(node.text) <= MAX_COUNT:
             return int(node.text)
-        self._problems.append(Problem(node.start, f"`count` must be a whole number from 1 to {MAX_COUNT:,}"))
+        self._problems.append(ManifestProblem(node.start, f"`count` must be a whole number from 1 to {MAX_COUNT:,}"))
         return 1
 
     def _code(self, node: Node, key: str) -> str:
         advice = _USE_A_BLOCK.format(key=key)
         if node.kind == "list" and not node.flow:
-            self._problems.append(Problem(node.start, f"`{key}` is one piece of Python, not a YAML list", advice))
+            self._problems.append(
+                ManifestProblem(node.start, f"`{key}` is one piece of Python, not a YAML list", advice)
+            )
             return ""
         is_read_by_yaml = node.kind == "scalar" and (not node.plain or node.start.line == node.end[0])
         text = node.text if is_read_by_yaml else self._as_written(node)
         code = _without_margin(text)
         if is_read_by_yaml and node.folds and _is_changed_by_folding(self._with_line_ends(node), code):
             message = f"YAML joins the lines of `{key}`, which makes other code of them"
-            self._problems.append(Problem(node.start, message, advice))
+            self._problems.append(ManifestProblem(node.start, message, advice))
         elif snippets.is_blank(code):
             if key == "find" or (not code and key != "replace"):
-                self._problems.append(Problem(node.start, f"`{key}` has no code"))
+                self._problems.append(ManifestProblem(node.start, f"`{key}` has no code"))
         elif error := snippets.syntax_error(code):
             message = f"`{key}` is not valid Python: {error.msg}"
             where = self._place_of(error, node, text, code)
-            self._problems.append(Problem(where, message, "" if node.is_block_text and not node.folds else advice))
+            self._problems.append(
+                ManifestProblem(where, message, "" if node.is_block_text and not node.folds else advice)
+            )
         return code
 
     def _as_written(self, node: Node) -> str:
@@ -327,33 +335,35 @@ def _has(edit: Node, key: str) -> bool:
     return node is not None and not (node.is_null and node.text == "")
 
 
-def _mistaken_keys(edit: Node) -> Iterator[Problem]:
+def _mistaken_keys(edit: Node) -> Iterator[ManifestProblem]:
     if edit.kind != "mapping":
-        yield Problem(edit.start, "an edit must be a mapping", "write `find:` and `replace:`, or `append:`")
+        yield ManifestProblem(edit.start, "an edit must be a mapping", "write `find:` and `replace:`, or `append:`")
         return
     unknown = [key for name, (key, _) in edit.entries.items() if name not in _KEYS]
     for key in unknown:
         advice = did_you_mean(key.text, _KEYS) or f"the keys of an edit are {', '.join(_KEYS)}"
         if edit.flow and not key.text.isidentifier():
             advice = "between braces, put quotes around code that has a comma"
-        yield Problem(key.start, f"unknown key `{key.text}`", advice)
+        yield ManifestProblem(key.start, f"unknown key `{key.text}`", advice)
     if not unknown:
         yield from _mistaken_combination(edit)
 
 
-def _mistaken_combination(edit: Node) -> Iterator[Problem]:
+def _mistaken_combination(edit: Node) -> Iterator[ManifestProblem]:
     operations = [key for key in OPERATIONS if _has(edit, key)]
     if not operations:
         advice = 'add one; `replace: ""` deletes what is found'
-        yield Problem(edit.start, "this edit has no `replace`, `before`, `after` or `append`", advice)
+        yield ManifestProblem(edit.start, "this edit has no `replace`, `before`, `after` or `append`", advice)
     elif len(operations) > 1:
         message = f"an edit has `{operations[0]}` or `{operations[1]}`, not both"
-        yield Problem(edit.entries[operations[1]][0].start, message, "make it two edits")
+        yield ManifestProblem(edit.entries[operations[1]][0].start, message, "make it two edits")
     elif operations == ["append"]:
         for key in filter(lambda key: _has(edit, key), ("find", "count")):
-            yield Problem(edit.entries[key][0].start, f"`append` takes no `{key}`", "to add at a place, use `after`")
+            yield ManifestProblem(
+                edit.entries[key][0].start, f"`append` takes no `{key}`", "to add at a place, use `after`"
+            )
     elif not _has(edit, "find"):
-        yield Problem(edit.start, f"`{operations[0]}` needs a `find`", "to add at the end, use `append`")
+        yield ManifestProblem(edit.start, f"`{operations[0]}` needs a `find`", "to add at the end, use `append`")
 
 
 def _is_changed_by_folding(marked: str, code: str) -> bool:

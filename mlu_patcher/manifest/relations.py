@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Literal, NamedTuple
 
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.manifest.problems import ManifestError, Problem, did_you_mean_id
+from mlu_patcher.manifest.problems import ManifestError, ManifestProblem, did_you_mean_id
 
 TargetKey = Callable[[Patch], Hashable]
 _MOST_IDS_COMPARED = 10_000
@@ -47,7 +47,7 @@ class Relations:
         for patch in patches:
             self.by_name[patch.id].append(patch)
             self.by_name[patch.full_id].append(patch)
-        self._problems: list[Problem] = []
+        self._problems: list[ManifestProblem] = []
         self.needs = {p: {name: self._needed(p, name) for name in p.needs} for p in patches if p.needs}
         self.overrides = {p: self._overridden(p, p.overrides) for p in patches if p.overrides}
         self.needs_first = self._sort_by_needs()
@@ -146,7 +146,7 @@ class Relations:
             return []
 
     def _complain(self, patch: Patch, key: str, message: str, fix: str = "") -> None:
-        self._problems.append(Problem(patch.location_of(key), message, fix))
+        self._problems.append(ManifestProblem(patch.location_of(key), message, fix))
 
 
 def _conflicts_on_target(beneath: Sequence[Patch], patch: Patch) -> list[Conflict]:

@@ -12,7 +12,7 @@ from mlu_patcher.manifest.codes import ignorable_codes
 from mlu_patcher.manifest.document import Node
 from mlu_patcher.manifest.names import Mistake, lacks_colon, parse_reference, parse_target
 from mlu_patcher.manifest.patch import ACTIONS, DEFAULT, Action
-from mlu_patcher.manifest.problems import Problem, did_you_mean
+from mlu_patcher.manifest.problems import ManifestProblem, did_you_mean
 from mlu_patcher.manifest.versions import parse_guard, parse_version
 
 FORMAT = 1
@@ -164,13 +164,13 @@ class ManifestFile(GuardedEntry):
 _KNOWN_KEYS = {*ManifestFile.model_fields, *PatchEntry.model_fields}
 
 
-def mistaken_combinations(entry: Node) -> Iterator[Problem]:
+def mistaken_combinations(entry: Node) -> Iterator[ManifestProblem]:
     if entry.kind != "mapping":
         return
     keys = {key: node for key, (_, node) in entry.entries.items() if not _is_absent(key, node)}
     supplies = [key for key in ("replacement", "value", "edits") if key in keys]
     if len(supplies) > 1:
-        yield Problem(
+        yield ManifestProblem(
             keys[supplies[1]].start, f"a patch has `{supplies[0]}` or `{supplies[1]}`, not both", "remove one"
         )
     elif supplies == ["edits"]:
@@ -182,7 +182,7 @@ def mistaken_combinations(entry: Node) -> Iterator[Problem]:
         yield from _colons({**keys, "replacement": meant[0]})
     elif not misspells(entry, "edits"):
         advice = "add `replacement: .module:name`"
-        yield Problem(entry.start, "this patch has no `replacement` or `value`, and no `edits`", advice)
+        yield ManifestProblem(entry.start, "this patch has no `replacement` or `value`, and no `edits`", advice)
         yield from _colons(keys)
 
 
@@ -206,33 +206,35 @@ def _action(keys: dict[str, Node]) -> Action | None:
     return ACTIONS.get(keys["action"].text) if "action" in keys else None
 
 
-def _with_edits(keys: dict[str, Node]) -> Iterator[Problem]:
+def _with_edits(keys: dict[str, Node]) -> Iterator[ManifestProblem]:
     action = _action(keys)
     if action and not action.edits_source:
-        yield Problem(keys["action"].start, f"`edits` cannot go with `action: {action}`", "remove `action`")
+        yield ManifestProblem(keys["action"].start, f"`edits` cannot go with `action: {action}`", "remove `action`")
     if "scope" in keys and keys["scope"].text == "module":
         message = "an edit changes the definition itself, so it holds under every name"
-        yield Problem(keys["scope"].start, message, "remove `scope`, or edit the code that uses the name")
+        yield ManifestProblem(keys["scope"].start, message, "remove `scope`, or edit the code that uses the name")
     if "target" in keys and "[" in keys["target"].text:
         table = keys["target"].text.partition("[")[0]
-        yield Problem(keys["target"].start, "a table's entry has no source of its own", f"edit `{table}`")
+        yield ManifestProblem(keys["target"].start, "a table's entry has no source of its own", f"edit `{table}`")
 
 
-def _with_replacement_or_value(keys: dict[str, Node]) -> Iterator[Problem]:
+def _with_replacement_or_value(keys: dict[str, Node]) -> Iterator[ManifestProblem]:
     action = _action(keys) or DEFAULT
     if action.edits_source:
-        yield Problem(keys["action"].start, "`action: edit` needs `edits`, and no `replacement` or `value`")
+        yield ManifestProblem(keys["action"].start, "`action: edit` needs `edits`, and no `replacement` or `value`")
     elif "value" in keys and action.receives_original:
-        yield Problem(keys["value"].start, f"`{action}` needs a function", "use `replacement`, not `value`")
+        yield ManifestProblem(keys["value"].start, f"`{action}` needs a function", "use `replacement`, not `value`")
     if "using" in keys:
-        yield Problem(keys["using"].start, "`using` gives names to `edits`, and this patch has none", "remove it")
+        yield ManifestProblem(
+            keys["using"].start, "`using` gives names to `edits`, and this patch has none", "remove it"
+        )
 
 
-def _colons(keys: dict[str, Node]) -> Iterator[Problem]:
+def _colons(keys: dict[str, Node]) -> Iterator[ManifestProblem]:
     """Only a module stands in for a module, so any other name without a colon lacks it by mistake."""
     named = [keys[key] for key in ("target", "replacement") if key in keys]
     without = [node for node in named if node.text and ":" not in node.text]
     is_module_for_module = len(without) == 2 and not (_action(keys) or DEFAULT).receives_original
     for node in () if is_module_for_module else without:
         mistake = lacks_colon(node.text.strip())
-        yield Problem(node.start, str(mistake), mistake.fix)
+        yield ManifestProblem(node.start, str(mistake), mistake.fix)

@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.scopes import global_names as global_names
 from mlu_patcher.pycode.text import Source, Splice, indent_of, lines_inside_data
 
 Placed = ast.stmt | ast.expr

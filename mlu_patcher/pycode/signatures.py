@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
+from mlu_patcher.problem import Problem
+
 Binding = Literal["function", "staticmethod", "classmethod", "property", "cached_property"]
 Flavour = Literal["plain", "async", "async generator", "context manager", "async context manager"]
 ParameterKind = Literal["positional", "either", "*", "keyword", "**"]
@@ -81,13 +83,6 @@ class Shape(NamedTuple):
     binding: Binding | None = None
 
 
-class Misfit(NamedTuple):
-    """One way in which a replacement does not fit, with the code of its finding."""
-
-    code: str
-    message: str
-
-
 class ParameterMismatch(NamedTuple):
     """One way in which a signature fails to take the calls of another. How much that matters is the caller's to say."""
 
@@ -108,25 +103,25 @@ class ParameterMismatch(NamedTuple):
         return _MISMATCHES[self.kind].format(wanted=self.wanted.name if self.wanted else "", other=self.other)
 
 
-RETURNS_NOTHING = Misfit("kind-mismatch", "the decorator does not return the new function")
-NEVER_RUNS = Misfit("kind-mismatch", "the function is async or a generator, so a `call` would not run its body")
-NOT_CALLABLE = Misfit("kind-mismatch", "the target can be called, but the value cannot")
+RETURNS_NOTHING = Problem("kind-mismatch", "the decorator does not return the new function")
+NEVER_RUNS = Problem("kind-mismatch", "the function is async or a generator, so a `call` would not run its body")
+NOT_CALLABLE = Problem("kind-mismatch", "the target can be called, but the value cannot")
 
 
-def misfits(
+def mismatches(
     target: Shape, replacement: Shape, *, in_class: bool, hands_on: bool = False, subject: str = "the replacement"
-) -> Iterator[Misfit]:
+) -> Iterator[Problem]:
     """Why a manifest's replacement cannot take the target's place. One parameter is enough to act on.
 
     `hands_on` says that a plain replacement may just return what the target gives it.
     """
     kinds = kind_mismatch(target, replacement, hands_on=hands_on)
     if kinds:
-        yield Misfit("kind-mismatch", f"the target is {kinds[0]}, but {subject} is {kinds[1]}")
+        yield Problem("kind-mismatch", f"the target is {kinds[0]}, but {subject} is {kinds[1]}")
     if _is_property(target) == _is_property(replacement, like=target):
         for first in parameter_mismatches(target, replacement, in_class=in_class)[:1]:
             both = f"{replacement.signature} does not fit the target's {target.signature}"
-            yield Misfit("signature-mismatch", f"{subject}'s {both}: {first}")
+            yield Problem("signature-mismatch", f"{subject}'s {both}: {first}")
 
 
 def kind_mismatch(target: Shape, replacement: Shape, *, hands_on: bool = False) -> tuple[str, str] | None:
@@ -150,7 +145,7 @@ def parameter_mismatches(target: Shape, replacement: Shape, *, in_class: bool) -
     return [*_by_position(wanted, offered), *_by_keyword(wanted, offered), *_newly_required(wanted, offered)]
 
 
-def missing_members(wanted: Iterable[str], offered: Iterable[str]) -> Misfit | None:
+def missing_members(wanted: Iterable[str], offered: Iterable[str]) -> Problem | None:
     """The public members and protocol methods of a class that its replacement lacks."""
     lacking = sorted(name for name in set(wanted) - set(offered) if name[0] != "_" or name in _PROTOCOLS)
     if not lacking:
@@ -158,7 +153,7 @@ def missing_members(wanted: Iterable[str], offered: Iterable[str]) -> Misfit | N
     shown = ", ".join(f"`{name}`" for name in lacking[:_MOST_MEMBERS_SHOWN])
     if len(lacking) > _MOST_MEMBERS_SHOWN:
         shown += f" and {len(lacking) - _MOST_MEMBERS_SHOWN} more"
-    return Misfit("kind-mismatch", f"the replacement class lacks {shown}")
+    return Problem("kind-mismatch", f"the replacement class lacks {shown}")
 
 
 def _is_property(shape: Shape, like: Shape | None = None) -> bool:

@@ -37,7 +37,7 @@ def attempts(patch: Patch, form: Patch, target: Target, release: Release, baseli
     overlap = overlap_of(form, destination.target, release, baseline)
     if len(overlap.contained) == len(patch.edits):
         yield PatchOutcome.obsolete(patch)
-    if overlap.doubtful or overlap.shared_variables:
+    if overlap.gained_elsewhere or overlap.shared_variables:
         return
     moves = [move] if destination.target != patch.target else []
     moved = replace(form, target=destination.target, based_on=release.source.as_baseline)

@@ -144,14 +144,14 @@ class FixRunner:
     def _watch_own_calls(self) -> Findings:
         """Gives the calls of the project's own functions that fit now, and no longer do. `check` passes over those."""
 
-        def misfits() -> Iterator[calls.OwnMisfit]:
+        def mismatches() -> Iterator[calls.OwnCallMismatch]:
             for based_on in self._baselines:
-                yield from self._context(based_on).upgrade.once(calls.own_misfits)
+                yield from self._context(based_on).upgrade.once(calls.own_mismatches)
 
-        known = {(file.path, str(callee), reason) for file, _, callee, reasons in misfits() for reason in reasons}
+        known = {(file.path, str(callee), reason) for file, _, callee, reasons in mismatches() for reason in reasons}
 
-        def new_misfits() -> Iterator[Finding]:
-            for file, call, callee, reasons in misfits():
+        def new_mismatches() -> Iterator[Finding]:
+            for file, call, callee, reasons in mismatches():
                 if why := "; ".join(one for one in reasons if (file.path, str(callee), one) not in known):
                     cause = f"a call no longer fits your own `{'.'.join(callee.path)}`"
                     yield Finding(
@@ -164,7 +164,7 @@ class FixRunner:
                         within=path_around(file, call.line),
                     )
 
-        return lambda: list(new_misfits())
+        return lambda: list(new_mismatches())
 
 
 def _all_fixers() -> dict[Fixer, set[str]]:

@@ -19,7 +19,7 @@ from mlu_patcher.manifest.versions import admits, parse_guard, require_version
 from mlu_patcher.rebase.guards import clauses_of, split, starting_at, widened
 from mlu_patcher.rebase.patches import will_apply
 from mlu_patcher.rebase.result import PatchOutcome
-from mlu_patcher.source.releases import Release as ReleaseSource
+from mlu_patcher.releases.specs import ReleaseSource
 from mlu_patcher.writing.changes import Changes
 from mlu_patcher.writing.yaml_text import ManifestText
 from mlu_patcher.writing.yaml_writing import supply_of

@@ -15,7 +15,7 @@ from mlu_patcher.errors import PatchError
 from mlu_patcher.pycode.editor import flush_left, shift, with_step_of
 from mlu_patcher.pycode.text import indent_of
 from mlu_patcher.rebase.result import RebaseResult
-from mlu_patcher.source.fetch.git import run_git
+from mlu_patcher.releases.git import run_git
 
 _NAME_IN_A_HEADING = re.compile(r"^((?:async\s+)?(?:def|class)\s+)\w+", re.MULTILINE)
 

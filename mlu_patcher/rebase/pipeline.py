@@ -14,7 +14,7 @@ from mlu_patcher.rebase import patches
 from mlu_patcher.rebase.fixing import FixRunner
 from mlu_patcher.rebase.manifests import write_manifests
 from mlu_patcher.rebase.result import PatchOutcome, RebaseResult
-from mlu_patcher.source.releases import Release as ReleaseSource
+from mlu_patcher.releases.specs import ReleaseSource
 
 
 def rebase_in_place(project: Project, source: ReleaseSource, baselines: Baselines) -> RebaseResult:

@@ -28,7 +28,7 @@ from mlu_patcher.rebase.markers import conflicts_in
 from mlu_patcher.rebase.module_copy import ModuleCopy, defined_in
 from mlu_patcher.rebase.pipeline import Pipeline
 from mlu_patcher.rebase.result import PatchOutcome, RebaseResult
-from mlu_patcher.source.releases import Release as ReleaseSource
+from mlu_patcher.releases.specs import ReleaseSource
 from mlu_patcher.writing.changes import Changes
 
 _Outcomes = dict[Patch, PatchOutcome]

@@ -35,11 +35,6 @@ class Changes:
         self.put(path, "")
         self._removed.add(path)
 
-    def discard(self, path: Path) -> None:
-        """Forget a draft, so that the file stays as it is."""
-        self.drafts.pop(path, None)
-        self._removed.discard(path)
-
     def create(self, folder: Path, stem: str, text: str, suffix: str = ".py") -> Path:
         """A file with this text, under the first name that no other has taken."""
         for number in count(1):

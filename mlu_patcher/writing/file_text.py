@@ -14,7 +14,7 @@ from typing import NamedTuple
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest import document
 from mlu_patcher.manifest.discovery import SUFFIXES
-from mlu_patcher.manifest.problems import ManifestError, Problem, short_path
+from mlu_patcher.manifest.problems import ManifestError, ManifestProblem, short_path
 from mlu_patcher.pycode import syntax
 
 _LINE_ENDING = re.compile(r"\r\n|\r|\n")
@@ -142,7 +142,7 @@ def _mistake_in(path: Path, text: str) -> str | None:
         except syntax.UNPARSABLE as error:
             return str(error)
     elif path.suffix.lower() in SUFFIXES:
-        problems: list[Problem] = []
+        problems: list[ManifestProblem] = []
         try:
             document.parse(text, path, problems)
         except ManifestError as error:

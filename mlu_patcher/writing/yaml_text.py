@@ -10,7 +10,7 @@ import yaml
 
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest import document
-from mlu_patcher.manifest.problems import ManifestError, Problem, short_path
+from mlu_patcher.manifest.problems import ManifestError, ManifestProblem, short_path
 from mlu_patcher.pycode.text import OverlapError, Splice, spliced
 from mlu_patcher.writing.file_text import with_lf
 from mlu_patcher.writing.yaml_layout import (
@@ -283,9 +283,9 @@ class ManifestText:
             self._refuse("the result would not be a valid manifest")
         self._layout = layout
 
-    def _problems_in(self, text: str) -> list[Problem]:
+    def _problems_in(self, text: str) -> list[ManifestProblem]:
         """As the runtime's own reader sees it, which minds a repeated key."""
-        problems: list[Problem] = []
+        problems: list[ManifestProblem] = []
         try:
             document.parse(text, self.path, problems)
         except ManifestError as error:

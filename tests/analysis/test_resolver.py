@@ -5,7 +5,7 @@ from mlu_patcher.analysis.names.entries import resolve_target
 from mlu_patcher.analysis.names.outliner import outline_of
 from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.manifest.names import parse_target
-from mlu_patcher.source.trees import Folder
+from mlu_patcher.releases.trees import Folder
 from tests.support.world import toy_files, write_files
 
 TOY = {

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from mlu_patcher.analysis.names.outliner import outline_of
-from mlu_patcher.source.trees import read_source
+from mlu_patcher.releases.trees import read_source
 
 AWKWARD = [
     'def a():\n    text = """\ndef b():\n    pass\n"""\nc = 1\n',

@@ -7,7 +7,7 @@ import pytest
 from mlu_patcher.analysis.names.symbols import shape_of
 from mlu_patcher.analysis.release import Release
 from mlu_patcher.manifest.names import parse_target
-from mlu_patcher.source.releases import Releases
+from mlu_patcher.releases.specs import Releases
 from tests.support.vllm_mlu import ROWS, write_copies
 from tests.support.world import ROOT, codes
 

@@ -159,7 +159,7 @@ def test_what_cannot_be_converted_is_listed_and_kept(toy, code, words):
     assert (result["converted"], toy.snapshot("site")) == ([], source)
 
 
-def test_clashes_and_misfits_keep_working_and_are_pointed_out(toy):
+def test_clashes_and_mismatches_keep_working_and_are_pointed_out(toy):
     toy.patch({"target": "vllm.a:f", "id": "theirs", "replacement": ".mine:f"}, code="def f(x): ...")
     (toy.root / "site/loose.py").write_bytes("\ufeffimport vllm.a\r\ndef f(y): return 'é'\r\nvllm.a.f = f\r\n".encode())
     assert "ignore: signature-mismatch" in toy.cli("import", "site/loose.py", "--out", "out", "--write").stdout

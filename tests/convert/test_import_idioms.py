@@ -431,7 +431,7 @@ def test_write_leaves_nothing_that_only_the_patches_needed(world):
     world.run(script, A="x", MLU_PATCHER_PATH="out", MLU_PATCHER_ON_ERROR="warn")
 
 
-def test_the_summary_and_misfits_come_first_and_the_diff_on_request(world):
+def test_the_summary_and_mismatches_come_first_and_the_diff_on_request(world):
     world.install({"a": MODULE})
     world.publish("0.11.2", {"a": MODULE})
     world.write({"site/plug/__init__.py": "import vllm.a\ndef f(y): ...\nvllm.a.f = f\nvllm.a.C.n += 1"})
@@ -439,4 +439,4 @@ def test_the_summary_and_misfits_come_first_and_the_diff_on_request(world):
     assert lines[0] == "Converted 1 site into 1 patch; 1 left." and "may be a real bug" in lines[1]
     assert "ignore: signature-mismatch" in lines[2] and lines[3].startswith("left:") and len(lines) < 10
     assert "-vllm.a.f = f" in world.cli("import", "site/plug", "--out", "out", "--write", "--diff").stdout
-    assert "(1 ignored misfit)." in world.cli("check", "out").stdout
+    assert "(1 ignored mismatch)." in world.cli("check", "out").stdout

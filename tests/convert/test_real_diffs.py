@@ -12,7 +12,7 @@ from mlu_patcher.analysis.names.resolver import module_name
 from mlu_patcher.analysis.release import Baselines, Release
 from mlu_patcher.check.show import show
 from mlu_patcher.manifest.names import Target
-from mlu_patcher.source.releases import Releases
+from mlu_patcher.releases.specs import Releases
 
 pytestmark = [pytest.mark.index, pytest.mark.filterwarnings("ignore:invalid escape sequence")]
 

@@ -11,7 +11,7 @@ from mlu_patcher.analysis.copying import copy_function
 from mlu_patcher.analysis.loading import load_project
 from mlu_patcher.analysis.release import Baselines, Release
 from mlu_patcher.rebase.variants import rebase
-from mlu_patcher.source.releases import Releases
+from mlu_patcher.releases.specs import Releases
 from tests.support.ascend import download_ascend
 from tests.support.vllm_mlu import write_copies
 from tests.support.world import codes

@@ -4,7 +4,7 @@ import pytest
 
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.names import parse_reference
-from mlu_patcher.source.trees import Empty, Folder, Overlay
+from mlu_patcher.releases.trees import Empty, Folder, Overlay
 from tests.support.world import toy_files, write_files
 
 MODULES = {

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mlu_patcher.pycode.signatures import Shape, misfits
+from mlu_patcher.pycode.signatures import Shape, mismatches
 from mlu_patcher.pycode.syntax import signature_of
 
 
 def fits(target, replacement, in_class=False):
     shapes = (Shape(signature_of(ast.parse(f"def f({text}): pass").body[0].args)) for text in (target, replacement))
-    return not list(misfits(*shapes, in_class=in_class))
+    return not list(mismatches(*shapes, in_class=in_class))
 
 
 @pytest.mark.parametrize(

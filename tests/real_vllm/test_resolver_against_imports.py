@@ -3,7 +3,7 @@ from pathlib import Path
 
 from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import shape_of
-from mlu_patcher.source.trees import Folder
+from mlu_patcher.releases.trees import Folder
 
 
 def described(symbol):

@@ -6,7 +6,7 @@ import sys
 
 from mlu_patcher.analysis.release import Release
 from mlu_patcher.manifest.names import parse_target
-from mlu_patcher.source.releases import Releases
+from mlu_patcher.releases.specs import Releases
 from tests.support.world import write_files
 
 FORKED = "vllm.v1.core.sched.utils:check_stop"

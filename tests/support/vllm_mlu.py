@@ -8,7 +8,7 @@ from mlu_patcher.analysis.release import Release
 from mlu_patcher.convert.new import start_patch
 from mlu_patcher.convert.placement import Destination
 from mlu_patcher.manifest.names import parse_target
-from mlu_patcher.source.releases import Releases
+from mlu_patcher.releases.specs import Releases
 from tests.support.world import ROOT, write_files
 
 ROWS = [json.loads(line) for line in (ROOT / "tests/data/vllm-mlu-targets.jsonl").read_text().splitlines()]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from mlu_patcher.errors import PatchError
 from mlu_patcher.pycode.editor import Editor
-from mlu_patcher.source.trees import Folder
+from mlu_patcher.releases.trees import Folder
 from mlu_patcher.writing.changes import Changes
 from mlu_patcher.writing.file_text import decode, encode
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from mlu_patcher.analysis.files.python_file import PythonFile, as_identifier
+from mlu_patcher.cache_entries import fingerprint
 from mlu_patcher.errors import PatchError
-from mlu_patcher.source.cache import fingerprint
-from mlu_patcher.source.trees import read_source
+from mlu_patcher.releases.trees import read_source
 
 _IMPORTED_PACKAGE = re.compile(r"^[ \t]*(?:from|import) +(\w+(?:\.\w+)?)", re.MULTILINE)
 _BUILD_PRODUCTS = ("build", "dist", "site-packages", "node_modules")

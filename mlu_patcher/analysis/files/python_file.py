@@ -8,12 +8,13 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 
+from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.files.facts import Block, Facts, Import, Span, holds
 from mlu_patcher.analysis.names.resolver import module_name
+from mlu_patcher.cache_entries import fingerprint
 from mlu_patcher.manifest.problems import Location
 from mlu_patcher.pycode import syntax
-from mlu_patcher.source.cache import fingerprint, remember
-from mlu_patcher.source.trees import read_source
+from mlu_patcher.releases.trees import read_source
 
 _MAY_BE_CODE = re.compile(r"import |[\[|]")  # A statement for `exec`, or a type.
 

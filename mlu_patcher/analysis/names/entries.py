@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.code import statement_of
 from mlu_patcher.analysis.names.definitions import key_spelling
 from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import Answer, Definition, Symbol, missing, present, unresolved
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.pycode import syntax
-from mlu_patcher.source.cache import remember
 
 
 class _WrittenEntry(NamedTuple):

@@ -7,12 +7,12 @@ from functools import cache, partial
 from pathlib import Path
 from types import FunctionType
 
+from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.names.classes import Classes
 from mlu_patcher.analysis.names.outliner import outline_of
 from mlu_patcher.analysis.names.symbols import Answer, Definition, Scope, Symbol, missing, present, unresolved
 from mlu_patcher.manifest.problems import Location
-from mlu_patcher.source.cache import remember
-from mlu_patcher.source.trees import MAX_FILE_BYTES, Folder, Tree
+from mlu_patcher.releases.trees import MAX_FILE_BYTES, Folder, Tree
 
 DOT_IN_FOLDER = "\u2024"  # In a module's name, for a set's folder such as `v0.11`.
 # vLLM's build makes these, or makes them for some hardware only, so a tree without them proves nothing.

@@ -135,8 +135,8 @@ class _FileMerge:
                 merges.append(self._merge(stale, ours, names))
             except MergeConflict as conflict:
                 yield _refusal(stale, conflict)
-        while misfit := self._first_misfit([merge.texts for merge in merges], stales):
-            texts, reason = misfit
+        while mismatch := self._first_mismatch([merge.texts for merge in merges], stales):
+            texts, reason = mismatch
             yield _refusal(texts.stale, MergeConflict(reason))
             merges = [merge for merge in merges if merge.texts is not texts]
         yield from map(self._fix, merges)
@@ -169,7 +169,7 @@ class _FileMerge:
         is_the_same = code.same_code(texts.after.split("\n"), flush_left(original).split("\n"))
         return is_the_same and all(map(clashes.means_the_same, global_names(texts.after)))
 
-    def _first_misfit(self, made: list[Merge], stales: list[Stale]) -> tuple[Merge, str] | None:
+    def _first_mismatch(self, made: list[Merge], stales: list[Stale]) -> tuple[Merge, str] | None:
         """Of the merges, one that cannot be made with the others, and why. `stales` are all of the file's."""
         unmerged = [stale for stale in stales if not any(stale is texts.stale for texts in made)]
         for texts in (texts for texts in made if texts.before != texts.after):

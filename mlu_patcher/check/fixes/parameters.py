@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from mlu_patcher.analysis import calls
 from mlu_patcher.analysis.code import statement_of
-from mlu_patcher.analysis.copying import HomeModule
+from mlu_patcher.analysis.copying import DefiningModule
 from mlu_patcher.analysis.drift import new_name_of
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
@@ -130,7 +130,7 @@ def _imports_for(upgrade: Upgrade, file: PythonFile, method: Symbol, default: as
         if theirs is None or (name in file.facts.names and str(ours) != str(theirs)):
             raise MergeConflict("its default would mean something else here")
         if name not in file.facts.names:
-            imports += [pair for pair in HomeModule(resolver, method.module).imports_for({name}) if pair[0] == name]
+            imports += [pair for pair in DefiningModule(resolver, method.module).imports_for({name}) if pair[0] == name]
     return imports
 
 
@@ -284,7 +284,7 @@ def _names(function: syntax.Function) -> list[str]:
 
 def _of_calls(upgrade: Upgrade, by_method: Mapping[str, NewNames]) -> Iterator[Fix]:
     """For the calls that are sure to be of a changed override."""
-    for file, call, callee, _ in upgrade.once(calls.own_misfits) if by_method else ():
+    for file, call, callee, _ in upgrade.once(calls.own_mismatches) if by_method else ():
         new_names = by_method.get(str(callee), {})
         if not (changed := sorted(new_names.keys() & call.keywords)):
             continue

@@ -133,7 +133,7 @@ class Checker:
         yield from self.presence.findings(patch, answer, baseline, explain=explain)
         yield from replacements.absent_code(patch, release)
         is_there = answer.state == "present" and not patch.action.creates_target
-        yield from replacements.misfits(patch, answer if is_there else Answer("missing"), release)
+        yield from replacements.mismatches(patch, answer if is_there else Answer("missing"), release)
         yield from effects.effect_findings(patch, answer.symbol, release)
         yield from self.defaults.of_field(patch) if is_there else ()
         is_upstreams = is_there and self.release.target(patch.target, patch).state == "present"

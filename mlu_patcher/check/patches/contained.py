@@ -10,6 +10,7 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
+from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.release import Release
 from mlu_patcher.edits import matching
 from mlu_patcher.edits.engine import ModuleEditor
@@ -22,14 +23,13 @@ from mlu_patcher.manifest.patch import Edit, Patch
 from mlu_patcher.pycode import snippets, syntax
 from mlu_patcher.pycode.shapes import Shapes
 from mlu_patcher.pycode.text import Source
-from mlu_patcher.source.cache import remember
 
 
 class Overlap(NamedTuple):
     """How upstream's changes since the baseline bear on a patch's edits."""
 
     contained: list[Edit]
-    doubtful: list[Edit]  # Upstream has gained their new code, but not in their place.
+    gained_elsewhere: list[Edit]  # Upstream has gained their new code, but not in their place.
     shared_variables: list[str]  # The new code assigns to them, and now upstream does too.
 
 
@@ -44,8 +44,10 @@ def overlap_of(patch: Patch, target: Target, release: Release, baseline: Release
     """`target` is where the patch's own is in the workspace."""
     then, now = baseline.resolver.text(patch.target.module), release.resolver.text(target.module)
     key = ("overlap", then, now, str(patch.target), str(target), ascii([edit.meaning for edit in patch.edits]))
-    contained, doubtful, variables = remember(key, lambda: _compare(patch, target, then, now))
-    return Overlap([patch.edits[index] for index in contained], [patch.edits[index] for index in doubtful], variables)
+    contained, gained_elsewhere, variables = remember(key, lambda: _compare(patch, target, then, now))
+    return Overlap(
+        [patch.edits[index] for index in contained], [patch.edits[index] for index in gained_elsewhere], variables
+    )
 
 
 def _compare(patch: Patch, target: Target, then: str, now: str) -> object:
@@ -58,8 +60,8 @@ def _compare(patch: Patch, target: Target, then: str, now: str) -> object:
         return positions, [], []
     contained = [index for index in positions if comparison.contains(patch.edits[index : index + 1])]
     others = [index for index in positions if index not in contained]
-    doubtful = [index for index in others if comparison.has_gained(patch.edits[index])]
-    return contained, doubtful, comparison.shared_variables([patch.edits[index] for index in others])
+    gained_elsewhere = [index for index in others if comparison.has_gained(patch.edits[index])]
+    return contained, gained_elsewhere, comparison.shared_variables([patch.edits[index] for index in others])
 
 
 class _Comparison:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.names.resolver import Resolver, module_name
 from mlu_patcher.analysis.names.symbols import Scope, Symbol
 from mlu_patcher.edits.definitions import Path, all_definitions, decorator_names, definitions_of
@@ -13,8 +14,7 @@ from mlu_patcher.edits.places.items import parameters_of
 from mlu_patcher.edits.places.statements import all_statements
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.text import Source
-from mlu_patcher.source.cache import remember
-from mlu_patcher.source.trees import Tree
+from mlu_patcher.releases.trees import Tree
 
 # `LLM`, the requests, the command line, and the arguments that they make an engine from.
 _ENTRY_POINTS = re.compile(r"vllm\.(entrypoints|engine)\b")
@@ -120,8 +120,8 @@ class Calls:
             if owner is None:
                 return is_unique and func.attr == callee.path[-1]
             symbol = self.resolver.classes.member(owner, func.attr).symbol
-        family = self.resolver.classes.source_ancestors(symbol) if symbol and symbol.kind == "class" else [symbol]
-        return any(one and (one.module, one.path) == callee for one in family)
+        ancestors = self.resolver.classes.source_ancestors(symbol) if symbol and symbol.kind == "class" else [symbol]
+        return any(one and (one.module, one.path) == callee for one in ancestors)
 
 
 def _name_called(call: ast.Call) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.release import Release, is_vllm
 from mlu_patcher.check.findings import Finding, listed
 from mlu_patcher.check.patches.default_callers import (
@@ -31,7 +32,6 @@ from mlu_patcher.edits.places.items import parameters_of
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import Related
 from mlu_patcher.pycode import syntax
-from mlu_patcher.source.cache import remember
 
 NEW_VALUE = "_new_value_"  # Stands for it in `Shadow.replace`.
 _LONGEST_CHAIN = 4  # Of calls from an entry point that do not pass the name on.

@@ -11,6 +11,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Literal, NamedTuple
 
+from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.files.facts import Import, Use, holds
 from mlu_patcher.analysis.files.finding import file_in
 from mlu_patcher.analysis.files.python_file import PythonFile
@@ -21,14 +22,13 @@ from mlu_patcher.analysis.release import Release
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check import missing_names
 from mlu_patcher.check.findings import MissingName
-from mlu_patcher.check.running import weighed
+from mlu_patcher.check.running import with_final_severity
 from mlu_patcher.edits.engine import compiled
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.scopes import LexicalScope
 from mlu_patcher.pycode.syntax import nested_code
-from mlu_patcher.source.cache import remember
-from mlu_patcher.source.trees import Folder
+from mlu_patcher.releases.trees import Folder
 
 _LOOPS = ast.For | ast.AsyncFor | ast.While
 # Names that `site` adds, and so need not be in `builtins` here.
@@ -44,7 +44,9 @@ def newly_missing(module: str, before: str, after: str, patched: Release) -> lis
     if not fresh:
         return []
     upgrade = Upgrade(Project([], [], [], frozenset()).with_files([new, *_served_files(patched)], [new]), None, patched)
-    errors = [one for one in weighed(missing_names.among(fresh, new, upgrade), upgrade) if one.severity == "error"]
+    errors = [
+        one for one in with_final_severity(missing_names.among(fresh, new, upgrade), upgrade) if one.severity == "error"
+    ]
     return list(dict.fromkeys(one.details.name for one in errors if isinstance(one.details, MissingName)))
 
 

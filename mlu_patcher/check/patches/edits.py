@@ -16,7 +16,7 @@ from mlu_patcher.check.patches import targets
 from mlu_patcher.check.patches.contained import overlap_of
 from mlu_patcher.check.patches.defaults import ShadowedDefaults
 from mlu_patcher.check.patches.edited_names import Undefined, newly_missing, newly_undefined
-from mlu_patcher.edits.outcomes import Remark, using_variable
+from mlu_patcher.edits.outcomes import EditProblem, using_variable
 from mlu_patcher.manifest import effects
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Edit, Patch
@@ -51,7 +51,7 @@ class EditCheck:
         overlap = overlap_of(patch, patch.target, self._release, baseline)
         if overlap.contained:
             what, advice = "now contains this edit", "remove the edit, or let `mlu-patcher rebase` narrow its guard"
-        elif overlap.doubtful:
+        elif overlap.gained_elsewhere:
             what, advice = "now has this edit's new code in another place", _READ_THE_DIFF
         elif overlap.shared_variables:
             what, advice = f"now assigns to `{overlap.shared_variables[0]}`, as the new code does", _READ_THE_DIFF
@@ -59,7 +59,7 @@ class EditCheck:
             return replace(finding, help="`mlu-patcher rebase` may be able to carry the edits over")
         else:
             return replace(finding, help="the edits still match", own_severity="note")
-        where = [*overlap.contained, *overlap.doubtful, *patch.edits][0].location
+        where = [*overlap.contained, *overlap.gained_elsewhere, *patch.edits][0].location
         return replace(
             finding, message=f"{finding.message}, and {what}", help=advice, location=where, details=RepeatedEdit()
         )
@@ -84,8 +84,8 @@ class EditCheck:
     def _hidden_by_replacements(self, patch: Patch, touched: Sequence[tuple[str, ...]]) -> Iterator[Finding]:
         for path, other in product(touched, self._replacers):
             if other.target.name in path and self._hides(other, Target(patch.target.module, path), patch):
-                objection = effects.hidden_edit(".".join(path), other.full_id)
-                yield Finding(objection.code, objection.message, objection.advice)
+                problem = effects.hidden_edit(".".join(path), other.full_id)
+                yield Finding(problem.code, problem.message, problem.advice)
 
     def _hides(self, other: Patch, edited: Target, patch: Patch) -> bool:
         """Whether it replaces what is edited, or its class with one that does not inherit that."""
@@ -100,7 +100,7 @@ class EditCheck:
             member = release.resolver.member(member, name)
         return member.state != "unresolved" and str(member.symbol) != str(edited)
 
-    def _refusal(self, patch: Patch, remark: Remark, baseline: Release | None, *, explain: bool) -> Finding:
+    def _refusal(self, patch: Patch, remark: EditProblem, baseline: Release | None, *, explain: bool) -> Finding:
         if remark.code != "target-missing" or not explain:
             return _as_finding(remark, patch)
         symbol = self._release.target(patch.target).symbol
@@ -161,7 +161,7 @@ def _missing(message: str) -> Finding:
     return Finding("target-missing", message)
 
 
-def _as_finding(remark: Remark, patch: Patch) -> Finding:
+def _as_finding(remark: EditProblem, patch: Patch) -> Finding:
     finding = Finding(remark.code, remark.message, remark.advice)
     if remark.edit is None:
         return finding

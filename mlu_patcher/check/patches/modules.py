@@ -5,6 +5,7 @@ import re
 from collections.abc import Container, Iterator
 from functools import partial
 
+from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.names.resolver import module_name
 from mlu_patcher.analysis.release import Release
 from mlu_patcher.check.findings import Finding
@@ -13,7 +14,6 @@ from mlu_patcher.manifest.names import no_package
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.relations import Relations
 from mlu_patcher.pycode import syntax
-from mlu_patcher.source.cache import remember
 
 _MOST_NAMED = 8
 

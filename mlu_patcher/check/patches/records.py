@@ -14,9 +14,10 @@ from mlu_patcher.analysis.release import Release
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.manifest import effects
 from mlu_patcher.manifest.codes import Severity
-from mlu_patcher.manifest.effects import WRITE_AN_EDIT, Field, Objection, RecordKind
+from mlu_patcher.manifest.effects import WRITE_AN_EDIT, Field, RecordKind
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.problem import Problem
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.syntax import last_name
 
@@ -47,10 +48,10 @@ class PatchFacts(NamedTuple):
         return self.owner.kind == "module" and self.patch.target.key is None
 
 
-def as_finding(objection: Objection, *, key: str = "target") -> Finding:
+def as_finding(problem: Problem, *, key: str = "target") -> Finding:
     """An error if the runtime would refuse the patch, and otherwise a warning."""
-    severity: Severity = "error" if objection.refuses else "warning"
-    return Finding(objection.code, objection.message, objection.advice, key, own_severity=severity)
+    severity: Severity = "error" if problem.refuses else "warning"
+    return Finding(problem.code, problem.message, problem.advice, key, own_severity=severity)
 
 
 def with_edit(finding: Finding, facts: PatchFacts, *, is_field: bool = False, needs_factory: bool = False) -> Finding:
@@ -167,16 +168,16 @@ def of_records(facts: PatchFacts) -> Iterator[Finding]:
     if not facts.is_in_class or not facts.patch.action.installs:
         return
     creates = facts.patch.action.creates_target
-    objection = _to_addition(facts) if creates and facts.target is None else _to_change(facts)
-    if objection is None:
+    problem = _to_addition(facts) if creates and facts.target is None else _to_change(facts)
+    if problem is None:
         return
     is_computed = facts.replacement is not None and bool(facts.replacement.definition.refers)
     resolver = facts.release.resolver
     needs_factory = record_kind(facts.owner, resolver) == "dataclass" and _offers_mutable(facts)
     is_field = not _is_enum(facts.owner, resolver)
-    finding = with_edit(as_finding(objection), facts, is_field=is_field, needs_factory=needs_factory)
+    finding = with_edit(as_finding(problem), facts, is_field=is_field, needs_factory=needs_factory)
     yield (
-        finding.as_warning(", unless the replacement is a descriptor") if is_computed and objection.refuses else finding
+        finding.as_warning(", unless the replacement is a descriptor") if is_computed and problem.refuses else finding
     )
 
 
@@ -195,7 +196,7 @@ def is_validated(cls: Symbol, resolver: Resolver) -> bool:
     return resolver.classes.is_dataclass(cls) and "dataclasses:dataclass" not in cls.definition.decorators
 
 
-def _to_addition(facts: PatchFacts) -> Objection | None:
+def _to_addition(facts: PatchFacts) -> Problem | None:
     resolver, owner, name = facts.release.resolver, facts.owner, facts.patch.target.name
     if name == "__post_init__" and resolver.classes.is_dataclass(owner):
         return effects.ADDED_POST_INIT
@@ -207,7 +208,7 @@ def _to_addition(facts: PatchFacts) -> Objection | None:
     return effects.to_added_value(record, is_field=_declaration(owner, name, resolver) is not None) if record else None
 
 
-def _to_change(facts: PatchFacts) -> Objection | None:
+def _to_change(facts: PatchFacts) -> Problem | None:
     resolver, owner, name = facts.release.resolver, facts.owner, facts.patch.target.name
     if facts.target is None or facts.target.kind != "value":
         return None

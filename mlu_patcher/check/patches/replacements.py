@@ -17,8 +17,9 @@ from mlu_patcher.edits.definitions import decorator_names
 from mlu_patcher.manifest.names import Reference, guess_colon
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import did_you_mean
+from mlu_patcher.problem import Problem
 from mlu_patcher.pycode import signatures, syntax
-from mlu_patcher.pycode.signatures import Misfit, Shape
+from mlu_patcher.pycode.signatures import Shape
 
 _KEEP_THE_SIGNATURE = ("wraps", "update_wrapper", "cache", "lru_cache")
 _ONE_ARGUMENT = Shape(signatures.Signature([signatures.Parameter("target", "positional")]))
@@ -205,48 +206,48 @@ def _advice_for_absent(reference: Reference, patch: Patch, release: Release) -> 
     return "" if reference.path else guess_colon(reference.module)
 
 
-def misfits(patch: Patch, target: Answer, release: Release) -> Iterator[Finding]:
+def mismatches(patch: Patch, target: Answer, release: Release) -> Iterator[Finding]:
     ours = release.own_code(patch.replacement, patch) if patch.replacement else Answer("present")
     if ours.state != "present":
         return
     related = release.place("target", target.symbol) + release.place("replacement", ours.symbol)
-    for misfit in _verdict(patch, target, ours, release):
-        advice = _ADVICE_TO_RETURN if misfit is signatures.RETURNS_NOTHING else _ADVICE.get(misfit.code, "")
+    for mismatch in _verdict(patch, target, ours, release):
+        advice = _ADVICE_TO_RETURN if mismatch is signatures.RETURNS_NOTHING else _ADVICE.get(mismatch.code, "")
         key = "replacement" if patch.replacement else "value"
-        yield Finding(misfit.code, as_written(misfit.message), advice, key, related=related)
+        yield Finding(mismatch.code, as_written(mismatch.message), advice, key, related=related)
 
 
-def _verdict(patch: Patch, target: Answer, ours: Answer, release: Release) -> list[Misfit]:
+def _verdict(patch: Patch, target: Answer, ours: Answer, release: Release) -> list[Problem]:
     """Either side may have several conditional definitions, and all pairs must agree."""
     pairs = product(target.symbols or [None], ours.symbols or [None])
     verdicts = [_compare(patch, theirs, mine, release) for theirs, mine in pairs]
-    if len({frozenset(misfit.code for misfit in verdict) for verdict in verdicts}) == 1:
+    if len({frozenset(mismatch.code for mismatch in verdict) for verdict in verdicts}) == 1:
         return verdicts[0]
     example = next(verdict[0].message for verdict in verdicts if verdict)
     return [_undecided(f"it depends on which conditional definition runs; with one of them, {example}")]
 
 
-def _compare(patch: Patch, theirs: Symbol | None, ours: Symbol | None, release: Release) -> list[Misfit]:
-    if ours and patch.action.receives_original and (misfit := _as_receiver_of_target(patch, ours, release)):
-        return [misfit]
+def _compare(patch: Patch, theirs: Symbol | None, ours: Symbol | None, release: Release) -> list[Problem]:
+    if ours and patch.action.receives_original and (mismatch := _as_receiver_of_target(patch, ours, release)):
+        return [mismatch]
     if theirs is None or not patch.action.installs:
         return []
     if ours is None or ours.kind == "module" or _is_a_literal(ours, release):
         is_property = shape_of(theirs.definition).binding in ("property", "cached_property")
         return [signatures.NOT_CALLABLE] if theirs.kind in ("function", "class") and not is_property else []
-    return list(_code_misfits(patch, theirs, ours, release))
+    return list(_code_mismatches(patch, theirs, ours, release))
 
 
-def _as_receiver_of_target(patch: Patch, ours: Symbol, release: Release) -> Misfit | None:
+def _as_receiver_of_target(patch: Patch, ours: Symbol, release: Release) -> Problem | None:
     """For a `wrap` or a `call`, whose replacement is called with the target."""
     if ours.kind == "module" or _is_a_literal(ours, release):
-        return Misfit("kind-mismatch", f"`{patch.action}` calls the replacement, which cannot be called")
+        return Problem("kind-mismatch", f"`{patch.action}` calls the replacement, which cannot be called")
     if ours.kind != "function":
         return _undecided("the replacement is no plain function, so its signature is not known")
     signature = ours.definition.signature
-    if any(signatures.misfits(_ONE_ARGUMENT, Shape(signature), in_class=False)):
+    if any(signatures.mismatches(_ONE_ARGUMENT, Shape(signature), in_class=False)):
         message = f"`{patch.action}` passes one argument, the target, but the replacement takes {signature}"
-        return Misfit("signature-mismatch", message)
+        return Problem("signature-mismatch", message)
     if not patch.action.installs and shape_of(ours.definition).flavour != "plain":
         return signatures.NEVER_RUNS
     return signatures.RETURNS_NOTHING if patch.action.decorates and Decorator(ours, release).returns_nothing else None
@@ -263,27 +264,27 @@ def _is_a_literal(symbol: Symbol, release: Release) -> bool:
     return False
 
 
-def _code_misfits(patch: Patch, theirs: Symbol, ours: Symbol, release: Release) -> Iterator[Misfit]:
+def _code_mismatches(patch: Patch, theirs: Symbol, ours: Symbol, release: Release) -> Iterator[Problem]:
     owner = owner_of(patch.target, release).symbol
     in_class = patch.target.key is None and owner is not None and owner.kind != "module"
     is_computed = theirs.kind == "external" or (theirs.kind == "value" and not _is_a_literal(theirs, release))
     if patch.action.decorates and Decorator(ours, release).may_return_nothing:
         yield _undecided("the decorator may end without returning anything")
     if theirs.kind == "function":
-        yield from _function_misfits(patch, theirs, ours, release, in_class=in_class)
+        yield from _function_mismatches(patch, theirs, ours, release, in_class=in_class)
     elif theirs.kind == "class" and patch.action.decorates:
-        yield from _class_decorator_misfits(theirs, ours, release)
+        yield from _class_decorator_mismatches(theirs, ours, release)
     elif (theirs.kind, ours.kind) == ("class", "class"):
-        yield from _class_misfits(theirs, ours, release)
+        yield from _class_mismatches(theirs, ours, release)
     elif (theirs.kind, ours.kind) == ("class", "value"):
         yield _undecided("the replacement is computed, so its members are not known")
     elif ours.kind == "function" and is_computed and not in_class:
         yield _undecided("the target is computed, or comes from a package whose source is not read")
 
 
-def _function_misfits(
+def _function_mismatches(
     patch: Patch, theirs: Symbol, ours: Symbol, release: Release, *, in_class: bool
-) -> Iterator[Misfit]:
+) -> Iterator[Problem]:
     wanted = shape_of(theirs.definition)
     if ours.kind != "function":
         if ours.kind != "class":
@@ -298,19 +299,19 @@ def _function_misfits(
         if offer is None:
             yield _undecided("the function that the decorator returns is computed")
         else:
-            yield from signatures.misfits(wanted, offer.shape, in_class=in_class, hands_on=offer.hands_on)
+            yield from signatures.mismatches(wanted, offer.shape, in_class=in_class, hands_on=offer.hands_on)
 
 
-def _class_decorator_misfits(theirs: Symbol, ours: Symbol, release: Release) -> Iterator[Misfit]:
+def _class_decorator_mismatches(theirs: Symbol, ours: Symbol, release: Release) -> Iterator[Problem]:
     """A subclass has all of the target's members, so only its constructor can fail to fit."""
     for offer in Decorator(ours, release).constructors():
         if offer is None:
             yield _undecided("the decorator returns neither the class nor a plain subclass of it")
         else:
-            yield from _constructor_misfits(theirs, offer.shape, release)
+            yield from _constructor_mismatches(theirs, offer.shape, release)
 
 
-def _class_misfits(theirs: Symbol, ours: Symbol, release: Release) -> Iterator[Misfit]:
+def _class_mismatches(theirs: Symbol, ours: Symbol, release: Release) -> Iterator[Problem]:
     classes = release.resolver.classes
     their_unknown, our_unknown = _unread_bases(theirs, release), _unread_bases(ours, release)
     lacking = signatures.missing_members(classes.names(theirs), classes.names(ours))
@@ -324,22 +325,22 @@ def _class_misfits(theirs: Symbol, ours: Symbol, release: Release) -> Iterator[M
         )
     offered = classes.member(ours, "__init__").symbol
     if offered and offered.kind == "function":
-        yield from _constructor_misfits(theirs, shape_of(offered.definition), release)
+        yield from _constructor_mismatches(theirs, shape_of(offered.definition), release)
 
 
-def _constructor_misfits(theirs: Symbol, offered: Shape, release: Release) -> Iterator[Misfit]:
+def _constructor_mismatches(theirs: Symbol, offered: Shape, release: Release) -> Iterator[Problem]:
     wanted = release.resolver.classes.member(theirs, "__init__").symbol
     if wanted and wanted.kind == "function":
-        for misfit in signatures.misfits(shape_of(wanted.definition), offered, in_class=True):
-            yield misfit._replace(message=f"in `__init__`, {misfit.message}")
+        for mismatch in signatures.mismatches(shape_of(wanted.definition), offered, in_class=True):
+            yield mismatch._replace(message=f"in `__init__`, {mismatch.message}")
 
 
 def _unread_bases(cls: Symbol, release: Release) -> set[str]:
     return {ancestor.name for ancestor in release.resolver.classes.ancestors(cls) if ancestor.is_unknown}
 
 
-def _undecided(reason: str) -> Misfit:
-    return Misfit("unresolved", f"cannot tell whether the replacement fits: {reason}")
+def _undecided(reason: str) -> Problem:
+    return Problem("unresolved", f"cannot tell whether the replacement fits: {reason}")
 
 
 def _syntax_error(module: str, release: Release) -> str | None:

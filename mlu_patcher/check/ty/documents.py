@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from mlu_patcher.analysis import rewriting
+from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.files.regions import span_of
@@ -24,7 +25,6 @@ from mlu_patcher.check.ty.server import ANYTHING_ELSE
 from mlu_patcher.manifest.patch import Edit
 from mlu_patcher.manifest.problems import Location
 from mlu_patcher.pycode import syntax
-from mlu_patcher.source.cache import remember
 
 # Comments that ty would obey: one silences it, and the other takes a file out of the project.
 _DIRECTIVE = re.compile(r"(#\s*)(ty:\s*ignore|/// script)")

@@ -8,6 +8,7 @@ from functools import cache
 from itertools import groupby
 from pathlib import Path
 
+from mlu_patcher.analysis.cache import ObjectEntry
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import declarer_of, may_have, vllm_ancestors
 from mlu_patcher.analysis.names.resolver import module_name
@@ -15,6 +16,7 @@ from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.project_on_release import ProjectOnRelease
 from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.analysis.upgrade import Upgrade
+from mlu_patcher.cache_entries import fingerprint
 from mlu_patcher.check import wording
 from mlu_patcher.check.findings import ByDeclaredType, Finding, ToolFailure
 from mlu_patcher.check.ty.documents import ReleaseDocuments, TyDocument, VisibleFiles
@@ -24,7 +26,6 @@ from mlu_patcher.check.ty.rules import ENABLED_RULES, TESTED_VERSION, misread_ru
 from mlu_patcher.check.ty.server import TyFailure, TySandbox
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.problems import Location
-from mlu_patcher.source.cache import ObjectEntry, fingerprint
 
 _UNSEEN = "calls and attributes of objects are not checked"
 _PRIVATE = re.compile(r"(_[A-Z]\w*)?__\w*[^_]_?")  # ty does not know that Python renames these.
@@ -159,7 +160,7 @@ class FindingBuilder:
         finding = wording.call_mismatch(self.upgrade, callee, earlier, reasons, first.where)
         by_type = replace(finding, details=ByDeclaredType())
         # Then the object is likely to be of a subclass, whose method takes other arguments.
-        return finding.as_warning("; nor did it quite fit before") if first.misfitted_before else by_type
+        return finding.as_warning("; nor did it quite fit before") if first.mismatched_before else by_type
 
     def _of_attribute(self, candidate: CandidateFinding) -> Finding | None:
         name, is_write = "".join(candidate.complaint.words), candidate.complaint.is_write

@@ -4,7 +4,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
-from mlu_patcher.source.trees import stamp_of
+from mlu_patcher.releases.trees import stamp_of
 
 
 class Ty(NamedTuple):

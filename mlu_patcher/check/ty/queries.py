@@ -114,7 +114,7 @@ class CandidateFinding:
     place: tuple[int, int] | None  # The last letter of the attribute, of the name, or of what is called.
     find_subjects: Callable[[], list[Symbol]] = list
     earlier: list[Symbol] = field(default_factory=list)  # What `place` was in the baseline.
-    misfitted_before: bool = False  # The baseline has another complaint about the same call.
+    mismatched_before: bool = False  # The baseline has another complaint about the same call.
 
     @cached_property
     def subjects(self) -> list[Symbol]:
@@ -167,12 +167,12 @@ def _candidate(complaint: Complaint, queries: DocumentQueries, tree: ast.Module)
 def new_since(queries: DocumentQueries, candidates: list[CandidateFinding]) -> list[CandidateFinding]:
     """Those that the baseline does not have too, with what the baseline says of each."""
     known = {key for complaint in _complaints_of(queries) for key in complaint.keys}
-    misfitting = {one.where for one in candidates if one.complaint.kind == "call" and one.complaint.keys & known}
+    mismatched = {one.where for one in candidates if one.complaint.kind == "call" and one.complaint.keys & known}
     found = []
     for candidate in candidates:
         fresh = [word for _, _, word in sorted(candidate.complaint.keys - known, key=str)]
         if fresh:
-            candidate.misfitted_before = candidate.where in misfitting
+            candidate.mismatched_before = candidate.where in mismatched
             candidate.complaint = candidate.complaint._replace(words=tuple(filter(None, map(str, fresh))))
             # In edited code the lines differ from release to release.
             if candidate.place and queries.document.file:

@@ -145,10 +145,10 @@ class TyServer:
 
 def _environment(home: Path) -> dict[str, str]:
     """None of the user's variables, so that no setting or virtual environment of theirs is found."""
-    homes = ("HOME", "XDG_CONFIG_HOME", "XDG_CACHE_HOME", "APPDATA", "LOCALAPPDATA", "USERPROFILE", "TMPDIR")
+    folder_variables = ("HOME", "XDG_CONFIG_HOME", "XDG_CACHE_HOME", "APPDATA", "LOCALAPPDATA", "USERPROFILE", "TMPDIR")
     of_windows = {name: os.environ[name] for name in ("SYSTEMROOT",) if name in os.environ}
     # Files are asked for one at a time, so further threads would only wait.
-    return {**dict.fromkeys(homes, str(home)), **of_windows, "TY_MAX_PARALLELISM": "1"}
+    return {**dict.fromkeys(folder_variables, str(home)), **of_windows, "TY_MAX_PARALLELISM": "1"}
 
 
 class TySandbox:

@@ -12,7 +12,7 @@ from mlu_patcher.analysis.names.symbols import Answer
 from mlu_patcher.analysis.patching import as_patched
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.check.patches import effects
-from mlu_patcher.check.patches.replacements import misfits
+from mlu_patcher.check.patches.replacements import mismatches
 from mlu_patcher.check.patches.targets import target_key
 from mlu_patcher.convert.placement import Destination
 from mlu_patcher.convert.plugins.dependencies import (
@@ -30,14 +30,14 @@ from mlu_patcher.convert.plugins.removal import PluginCleanup
 from mlu_patcher.convert.plugins.scanner import Scanner
 from mlu_patcher.convert.plugins.sites import Site
 from mlu_patcher.convert.plugins.suspects import suspects
-from mlu_patcher.manifest.codes import MISFITS
+from mlu_patcher.manifest.codes import MISMATCH_CODES
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import REPLACE, Patch
 from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.manifest.reader import read_manifest
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import snake_case
-from mlu_patcher.source.trees import Folder
+from mlu_patcher.releases.trees import Folder
 from mlu_patcher.writing.changes import Changes
 from mlu_patcher.writing.file_text import is_python
 from mlu_patcher.writing.yaml_writing import new_manifest
@@ -80,7 +80,7 @@ class Conversion:
         self._merge_copies()
         fresh = self._not_yet_written()
         self._settle_clashes(fresh)
-        self._accept_misfits(fresh)
+        self._accept_mismatches(fresh)
         self._write_manifests(fresh)
         if remove_sites:
             self._remove_sites()
@@ -195,7 +195,7 @@ class Conversion:
             converted.overrides = self.destination.reference_to(rivals[-1])
             converted.remarks.append(f"it overrides `{rivals[-1].full_id}`")
 
-    def _accept_misfits(self, fresh: list[ConvertedSite]) -> None:
+    def _accept_mismatches(self, fresh: list[ConvertedSite]) -> None:
         """The plugin works with them as they are, so the runtime must not refuse them."""
         patches, project = self._as_patches(fresh), self.destination.project
         project = replace(project, patches=patches, all_patches=[*project.all_patches, *patches])
@@ -206,15 +206,15 @@ class Conversion:
             # A whole check would also follow each replacement's imports, which takes far longer.
             answer = patched.target(patch.target, patch)
             existing = answer if answer.state == "present" and not patch.action.creates_target else Answer("missing")
-            of_fit = list(misfits(patch, existing, patched))
+            of_fit = list(mismatches(patch, existing, patched))
             if undecided := next((finding for finding in of_fit if finding.code == "unresolved"), None):
                 converted.guards.ignore += _REFUSALS_OF_A_SHAPE
                 converted.remarks.append(f"{undecided.message}, so the runtime is told to accept it as the plugin did")
             for finding in dict.fromkeys([*of_fit, *effects.effect_findings(patch, answer.symbol, patched)]):
-                if finding.code in MISFITS:
+                if finding.code in MISMATCH_CODES:
                     converted.guards.ignore.append(finding.code)
-                    converted.misfits.append(f"{finding.message} (ignore: {finding.code})")
-                    converted.remarks.append(converted.misfits[-1])
+                    converted.mismatches.append(f"{finding.message} (ignore: {finding.code})")
+                    converted.remarks.append(converted.mismatches[-1])
 
     def _write_manifests(self, fresh: list[ConvertedSite]) -> None:
         """One for each run of sites in a module, numbered so that they apply in the plugin's order."""

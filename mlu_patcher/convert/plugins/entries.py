@@ -326,7 +326,7 @@ class ConvertedSite:
     overrides: str | None = None
     based_on: str | None = None
     remarks: list[str] = field(default_factory=list)
-    misfits: list[str] = field(default_factory=list)  # Those of the remarks that may be bugs in the plugin.
+    mismatches: list[str] = field(default_factory=list)  # Those of the remarks that may be bugs in the plugin.
     may_be_new: bool = False  # Source does not show whether the target exists.
 
     def entries(self) -> list[dict[str, object]]:

@@ -28,7 +28,7 @@ from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import flush_left, shift
 from mlu_patcher.pycode.shapes import Shapes, is_using_variable
 from mlu_patcher.pycode.text import Source, Splice
-from mlu_patcher.source.trees import Folder
+from mlu_patcher.releases.trees import Folder
 from mlu_patcher.writing.changes import Changes
 from mlu_patcher.writing.yaml_text import ManifestText, Uneditable
 from mlu_patcher.writing.yaml_writing import lines_of, supply_of

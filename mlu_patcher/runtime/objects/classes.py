@@ -13,8 +13,9 @@ from typing import Any, get_args
 from pydantic.fields import FieldInfo
 
 from mlu_patcher.manifest import effects
-from mlu_patcher.manifest.effects import Field, Objection, RecordKind
+from mlu_patcher.manifest.effects import Field, RecordKind
 from mlu_patcher.manifest.names import mangle
+from mlu_patcher.problem import Problem
 from mlu_patcher.pycode.syntax import nested_code
 from mlu_patcher.runtime.objects.descriptors import (
     binding_of,
@@ -75,7 +76,7 @@ def next_in_order(inherited: Any, place: LivePlace) -> Any:
     return with_function(inherited, forwarder.function, place)
 
 
-def bypassed_mixins(place: LivePlace) -> Iterator[Objection]:
+def bypassed_mixins(place: LivePlace) -> Iterator[Problem]:
     """The mixins that a `wrap` of an inherited static method would skip, as its original is the same for all."""
     for cls in descendants(place.owner):
         later = cls.__mro__[cls.__mro__.index(place.owner) + 1 :]
@@ -84,7 +85,7 @@ def bypassed_mixins(place: LivePlace) -> Iterator[Objection]:
             yield effects.bypassed_mixin(cls.__qualname__, holder.__qualname__)
 
 
-def objections_outside_class(function: FunctionType, owner: type) -> Iterator[Objection]:
+def problems_outside_class(function: FunctionType, owner: type) -> Iterator[Problem]:
     """What only works in a function that the compiler saw inside `owner`."""
     code = function.__code__
     if "super" in code.co_names and not _belongs_to(function, owner) and _calls_bare_super(function):

@@ -10,17 +10,17 @@ from types import CellType, FunctionType
 from typing import Any
 
 from mlu_patcher.manifest.names import mangle
+from mlu_patcher.problem import Problem
 from mlu_patcher.pycode.signatures import (
     NOT_CALLABLE,
     RETURNS_NOTHING,
     Binding,
     Flavour,
-    Misfit,
     Parameter,
     ParameterKind,
     Shape,
     Signature,
-    misfits,
+    mismatches,
     missing_members,
 )
 from mlu_patcher.runtime.objects.places import MISSING, LivePlace, is_class, members, namespace
@@ -199,14 +199,14 @@ def _callees(link: Any) -> list[Any]:
 # Live functions and classes, described in the terms of `manifest.fit`.
 
 
-def live_misfits(original: Any, replacement: Any, *, in_class: bool, is_wrapper: bool) -> list[Misfit]:
+def live_mismatches(original: Any, replacement: Any, *, in_class: bool, is_wrapper: bool) -> list[Problem]:
     if original is MISSING or (is_wrapper and _only_passes_on(replacement, inner(original))):
         return []
     if is_class(original) and is_class(replacement):
-        return _class_misfits(original, replacement)
+        return _class_mismatches(original, replacement)
     wanted, offered = _demanded_by(original), _offered_by(replacement)
     if wanted and offered:
-        return list(misfits(wanted, offered, in_class=in_class, hands_on=is_wrapper))
+        return list(mismatches(wanted, offered, in_class=in_class, hands_on=is_wrapper))
     if is_wrapper and replacement is None:
         return [RETURNS_NOTHING]
     if (callable(original) or binding_of(original) == "classmethod") and is_plain_data(replacement):
@@ -263,13 +263,13 @@ def _only_passes_on(wrapper: Any, original: Any) -> bool:
     return code.co_flags & relevant == anything and not (code.co_argcount or code.co_kwonlyargcount or is_manager)
 
 
-def _class_misfits(original: type, replacement: type) -> list[Misfit]:
+def _class_mismatches(original: type, replacement: type) -> list[Problem]:
     theirs, ours = members(original), members(replacement)
     found = list(filter(None, [missing_members(theirs, ours)]))
     constructors = [functions_beneath(attributes["__init__"]) for attributes in (theirs, ours)]
     # A generated constructor has no source, so `check` could not agree.
     if all(chain and not is_generated(chain[-1]) for chain in constructors):
-        found += live_misfits(theirs["__init__"], ours["__init__"], in_class=True, is_wrapper=False)
+        found += live_mismatches(theirs["__init__"], ours["__init__"], in_class=True, is_wrapper=False)
     return found
 
 

@@ -13,7 +13,7 @@ from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
 from mlu_patcher.manifest import effects
-from mlu_patcher.manifest.effects import Objection
+from mlu_patcher.problem import Problem
 from mlu_patcher.runtime.objects.descriptors import CacheType
 from mlu_patcher.runtime.objects.modules import (
     LIBRARIES,
@@ -73,7 +73,7 @@ class ReferenceUpdate:
         # Given when `old` forwards to `new`, so that a reference which is missed still behaves.
         self.is_still_held: Callable[[ReferenceUpdate], bool] | None = None
         self.when_done: Callable[[ReferenceUpdate], None] | None = None
-        self.stale: list[tuple[ObjectHolder, Objection]] = []
+        self.stale: list[tuple[ObjectHolder, Problem]] = []
         self._is_released = False
 
     @property

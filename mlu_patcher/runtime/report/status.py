@@ -105,7 +105,7 @@ class Status:
 
 
 def _remarks(slot: TargetSlot, patch: Patch) -> str:
-    remarks = [f"{objection.code}: {objection.message}" for objection in slot.warn_about(patch)]
+    remarks = [f"{problem.code}: {problem.message}" for problem in slot.warn_about(patch)]
     if slot.memberships[patch].is_late:
         remarks.append(LATE)
     return "; ".join(remarks)

@@ -5,9 +5,9 @@ import time
 from typing import Any, cast
 
 from mlu_patcher.manifest import effects
-from mlu_patcher.manifest.effects import Objection
 from mlu_patcher.manifest.names import Reference
 from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.problem import Problem
 from mlu_patcher.runtime.hook import imports
 from mlu_patcher.runtime.hook.imports import NotReady
 from mlu_patcher.runtime.hook.loading import PatchLoader
@@ -114,8 +114,8 @@ class SlotInstaller:
 
     def recheck_static_methods(self) -> None:
         for slot, patch in self._on_static_methods:
-            for objection in slot.target.later_objections(patch) if self.states.applies(patch) else ():
-                slot.object_to(patch, objection)
+            for problem in slot.target.later_problems(patch) if self.states.applies(patch) else ():
+                slot.report_problem(patch, problem)
                 break
 
     def helper_finished(self, name: str) -> None:
@@ -152,7 +152,7 @@ class SlotInstaller:
         return place
 
     def _join(self, slot: TargetSlot, patch: Patch, route: Route, arrival: Arrival) -> None:
-        warnings = raise_or_warn(patch, self._objections_to_route(slot, patch, route))
+        warnings = raise_or_warn(patch, self._problems_of_route(slot, patch, route))
         self.registry.slots_of.setdefault(patch, []).append(slot)
         if type(slot.target.original) is staticmethod:
             self._on_static_methods = [pair for pair in self._on_static_methods if self.states.is_planned(pair[1])]
@@ -160,7 +160,7 @@ class SlotInstaller:
         slot.join(patch, Membership(route, arrival.began_at is None, warnings))
         self.originals.watch(self._note_forms(slot), existing_since=arrival.began_at or 0)
 
-    def _objections_to_route(self, slot: TargetSlot, patch: Patch, route: Route) -> list[Objection]:
+    def _problems_of_route(self, slot: TargetSlot, patch: Patch, route: Route) -> list[Problem]:
         passed = list(route.owners())
         if slot.target.place.in_module and patch.scope == "everywhere" and callable(slot.target.original):
             passed.append(slot.target.original)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest import effects
-from mlu_patcher.manifest.effects import Objection
 from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.problem import Problem
 from mlu_patcher.runtime.hook import imports
 from mlu_patcher.runtime.hook.imports import NotReady
 from mlu_patcher.runtime.hook.set_modules import replacement_module_of
@@ -125,7 +125,7 @@ class BuiltLayer(NamedTuple):
     layer: Layer
     replacement: Any
     saved_originals: SavedOriginals
-    warnings: list[Objection]
+    warnings: list[Problem]
     under_tracking: bool
 
 
@@ -166,9 +166,8 @@ class LayerBuilder(NamedTuple):
                 saved_originals.collect(replacement, lower)
         else:
             value = saved_originals.name_replacement(replacement)
-        for code, message in target.misfits(patch, value, beneath):
-            refuse(patch, code, message)
-        warnings = raise_or_warn(patch, target.objections(patch, value, beneath))
+        raise_or_warn(patch, target.mismatches(patch, value, beneath))
+        warnings = raise_or_warn(patch, target.problems(patch, value, beneath))
         if saved_originals.unchangeable and target.stop_forwarding():
             warnings += raise_or_warn(patch, [effects.original_kept_in(str(saved_originals.unchangeable[0]))])
         raw = _in_kind_of_target(patch, value, beneath, target)
@@ -186,14 +185,14 @@ class LayerBuilder(NamedTuple):
         return made[function]
 
 
-def raise_or_warn(patch: Patch, objections: Iterable[Objection]) -> list[Objection]:
-    """Raise for an objection that refuses the patch, and return the others as warnings. `ignore` accepts either."""
+def raise_or_warn(patch: Patch, problems: Iterable[Problem]) -> list[Problem]:
+    """Raise for a problem that refuses the patch, and return the others as warnings. `ignore` accepts either."""
     warnings = []
-    for objection in objections:
-        if objection.refuses:
-            refuse(patch, objection.code, str(objection))
-        elif objection.code not in patch.ignore:
-            warnings.append(objection)
+    for problem in problems:
+        if problem.refuses:
+            refuse(patch, problem.code, str(problem))
+        elif problem.code not in patch.ignore:
+            warnings.append(problem)
     return warnings
 
 

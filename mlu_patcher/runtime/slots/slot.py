@@ -9,9 +9,9 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, NamedTuple, TypeVar
 
 from mlu_patcher.errors import PatchError
-from mlu_patcher.manifest.effects import Objection
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.problem import Problem
 from mlu_patcher.pycode import signatures
 from mlu_patcher.runtime.hook.imports import NotReady
 from mlu_patcher.runtime.log import logger, warn_once
@@ -27,7 +27,7 @@ from mlu_patcher.runtime.objects.places import (
     namespace,
 )
 from mlu_patcher.runtime.references.sweep import Sweeper
-from mlu_patcher.runtime.refusal import PatchRefusal, describe, refuse
+from mlu_patcher.runtime.refusal import PatchRefusal, describe
 from mlu_patcher.runtime.slots.layers import BuiltLayer, LayerBuilder, call_replacement, raise_or_warn
 from mlu_patcher.runtime.targets import used_early
 from mlu_patcher.runtime.targets.base import Layer
@@ -126,7 +126,7 @@ class Membership(NamedTuple):
 
     route: Route
     is_late: bool  # Other code may have used the target before the patch was there.
-    warnings: list[Objection]
+    warnings: list[Problem]
 
 
 class TargetSlot:
@@ -163,25 +163,25 @@ class TargetSlot:
     def has_applied(self, patch: Patch) -> bool:
         return patch in self._calls_made or any(built.layer.patch is patch for built in self._stack)
 
-    def warn_about(self, patch: Patch) -> list[Objection]:
+    def warn_about(self, patch: Patch) -> list[Problem]:
         """The warnings about a patch that is in. Each is logged the first time."""
         warnings = list(self.memberships[patch].warnings)
         if built := self._built.get(patch):
             warnings += built.warnings
-        for objection in warnings:
-            warn_once(f"{patch.location}: the patch on `{patch.target}`: {objection.code}: {objection}")
+        for problem in warnings:
+            warn_once(f"{patch.location}: the patch on `{patch.target}`: {problem.code}: {problem}")
         return warnings
 
     def load_patches(self) -> None:
         if not self.is_settled:
             self._services.load_now(self)
 
-    def object_to(self, patch: Patch, objection: Objection) -> None:
+    def report_problem(self, patch: Patch, problem: Problem) -> None:
         if patch in self._returned:
-            self._warn_instead(patch, [objection])
+            self._warn_instead(patch, [problem])
             return
         try:
-            raise_or_warn(patch, [objection])
+            raise_or_warn(patch, [problem])
         except PatchRefusal as refusal:
             self._services.fail(refusal)
 
@@ -270,13 +270,13 @@ class TargetSlot:
     def _recheck_reenabled(self, layer: Layer) -> None:
         """Warn of what happened while a patch was disabled, such as a new subclass of the old class."""
         self._returned.add(layer.patch)
-        objections = self.target.objections(layer.patch, layer.raw, layer.beneath)
-        self._warn_instead(layer.patch, [objection for objection in objections if objection.refuses])
+        problems = self.target.problems(layer.patch, layer.raw, layer.beneath)
+        self._warn_instead(layer.patch, [problem for problem in problems if problem.refuses])
 
-    def _warn_instead(self, patch: Patch, objections: list[Objection]) -> None:
-        """Log these objections as warnings. A patch that has been in is not refused for what a test did without it."""
+    def _warn_instead(self, patch: Patch, problems: list[Problem]) -> None:
+        """Log these problems as warnings. A patch that has been in is not refused for what a test did without it."""
         known = self.memberships[patch].warnings
-        warnings = raise_or_warn(patch, [objection._replace(refuses=False) for objection in objections])
+        warnings = raise_or_warn(patch, [problem._replace(refuses=False) for problem in problems])
         known += [warning for warning in warnings if warning not in known]
         self.warn_about(patch)
 
@@ -297,11 +297,11 @@ class TargetSlot:
             logger.warning("`%s` cannot be put back: %s", self.target.name, describe(error))
 
     def _call(self, patch: Patch, replacement: Any) -> None:
-        self.memberships[patch].warnings.extend(raise_or_warn(patch, self.target.objections_to_call()))
+        self.memberships[patch].warnings.extend(raise_or_warn(patch, self.target.problems_of_call()))
         result = call_replacement(patch, replacement, self.target.place.get())
         if isinstance(result, CoroutineType | GeneratorType | AsyncGeneratorType):
             getattr(result, "close", lambda: None)()
-            refuse(patch, *signatures.NEVER_RUNS)
+            raise_or_warn(patch, [signatures.NEVER_RUNS])
         self._calls_made.add(patch)
 
 

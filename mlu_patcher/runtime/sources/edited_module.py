@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mlu_patcher.cache_entries import CacheEntry, code_stamp, name_for
 from mlu_patcher.cache_folder import EDITS, cache_folder
-from mlu_patcher.edits.outcomes import EditOutcome, EditSite, Remark, cache_key, never_run, using_variable
+from mlu_patcher.edits.outcomes import EditOutcome, EditProblem, EditSite, cache_key, never_run, using_variable
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.pycode import syntax
 from mlu_patcher.runtime.objects.modules import Variables, show_source
@@ -201,11 +201,13 @@ class LiveEditedModule:
     def is_running_with(self, patches: Sequence[Patch]) -> bool:
         return self._request == self._request_for(patches)
 
-    def first_refusal(self, patches: Sequence[Patch]) -> tuple[Patch, Remark] | None:
+    def first_refusal(self, patches: Sequence[Patch]) -> tuple[Patch, EditProblem] | None:
         try:
             edited_source = self._edited_source(patches)
         except _UNREADABLE as error:
-            return patches[0], Remark("edit-missing", f"`{self.name}` does not compile as it is: {describe(error)}")
+            return patches[0], EditProblem(
+                "edit-missing", f"`{self.name}` does not compile as it is: {describe(error)}"
+            )
         for patch, outcome in zip(patches, edited_source.outcomes, strict=True):
             if outcome.refusal:
                 return patch, outcome.refusal
@@ -237,7 +239,7 @@ class LiveEditedModule:
     def remember_definitions(self) -> None:
         self._made = {path: value_at(self.scope, path) for patch in self.patches for path in self._paths_of(patch)}
 
-    def never_run(self) -> Iterator[tuple[Patch, Remark]]:
+    def never_run(self) -> Iterator[tuple[Patch, EditProblem]]:
         """Once the module has run: the patches with an edit that nothing in it has."""
         self._evidence.read_markers(self.scope)
         for patch, outcome in self.patches.items():

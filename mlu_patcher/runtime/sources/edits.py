@@ -10,7 +10,7 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-from mlu_patcher.edits.outcomes import NOTE_CALL, EditOutcome, Remark, using_variable
+from mlu_patcher.edits.outcomes import NOTE_CALL, EditOutcome, EditProblem, using_variable
 from mlu_patcher.manifest.locate import find_module
 from mlu_patcher.manifest.patch import Patch, by_module
 from mlu_patcher.runtime.hook import imports
@@ -65,9 +65,9 @@ class SourceEdits:
                 module = self._matched[name] = LiveEditedModule(
                     name, SourceFileLoader(name, str(file)), self._calls.wants
                 )
-                self._refuse_misfits_ahead(module)
+                self._refuse_mismatches_ahead(module)
 
-    def _refuse_misfits_ahead(self, module: LiveEditedModule) -> None:
+    def _refuse_mismatches_ahead(self, module: LiveEditedModule) -> None:
         while not self._states.fatal:
             refused = _certain_refusal(module, self._planned[module.name], self._selection)
             if refused is None:
@@ -226,7 +226,7 @@ class SourceEdits:
             module.reuse_edited_sources_of(matched)
         return module
 
-    def _refuse(self, patch: Patch, remark: Remark) -> None:
+    def _refuse(self, patch: Patch, remark: EditProblem) -> None:
         if patch.is_skipped_by(remark.code):
             self._states.drop(patch, "skipped", f"{remark.message} (ignore: {remark.code})")
         else:
@@ -243,7 +243,7 @@ class SourceEdits:
 
 def _certain_refusal(
     module: LiveEditedModule, planned: Sequence[Patch], selection: Selection
-) -> tuple[Patch, Remark] | None:
+) -> tuple[Patch, EditProblem] | None:
     """An edit that fails whatever the other patches' predicates will say, since those are asked when the module loads.
 
     Its own predicate has yet to be asked.

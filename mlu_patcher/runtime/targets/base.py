@@ -3,7 +3,7 @@
 A slot takes a target through these steps, and a kind overrides those that differ for it:
 
 1. `await_patch`, when a patch has been found for it but the replacement is not loaded yet.
-2. `misfits`, `objections` and `present`, for each layer that is built.
+2. `mismatches`, `problems` and `present`, for each layer that is built.
 3. `publish`, whenever the layers have changed. With no layers it puts everything back.
 """
 
@@ -13,17 +13,16 @@ from types import FunctionType
 from typing import Any, Protocol
 
 from mlu_patcher.manifest import effects
-from mlu_patcher.manifest.effects import Objection
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.pycode.signatures import Misfit
+from mlu_patcher.problem import Problem
 from mlu_patcher.runtime.objects import descriptors
 from mlu_patcher.runtime.objects.classes import (
     is_undeclared_validator,
     is_validator,
-    objections_outside_class,
+    problems_outside_class,
     refresh_validator,
 )
-from mlu_patcher.runtime.objects.descriptors import inner, live_misfits
+from mlu_patcher.runtime.objects.descriptors import inner, live_mismatches
 from mlu_patcher.runtime.objects.forwarding import Forwarder, give_second_name, named_copy, pickle_methods_by_attribute
 from mlu_patcher.runtime.objects.modules import LIBRARIES, authors_of, top_package_of_scope
 from mlu_patcher.runtime.objects.places import MISSING, LivePlace, namespace, subclasses
@@ -67,7 +66,7 @@ class TargetHost(Protocol):
     def load_patches(self) -> None:
         """Load the patches now, because someone uses the target."""
 
-    def object_to(self, patch: Patch, objection: Objection) -> None:
+    def report_problem(self, patch: Patch, problem: Problem) -> None:
         """Refuse or warn of a patch, for a problem that only shows after it has gone in."""
 
 
@@ -116,11 +115,11 @@ class LiveTarget:
 
     # Building a layer
 
-    def misfits(self, patch: Patch, value: Any, beneath: Any) -> list[Misfit]:
+    def mismatches(self, patch: Patch, value: Any, beneath: Any) -> list[Problem]:
         model = beneath if self.original is MISSING else self.pristine
-        return live_misfits(model, value, in_class=self.place.in_class, is_wrapper=patch.action.decorates)
+        return live_mismatches(model, value, in_class=self.place.in_class, is_wrapper=patch.action.decorates)
 
-    def objections(self, patch: Patch, value: Any, beneath: Any) -> Iterator[Objection]:
+    def problems(self, patch: Patch, value: Any, beneath: Any) -> Iterator[Problem]:
         """Why putting `value` in the place would not have the whole effect."""
         if not self.place.in_class:
             return
@@ -128,13 +127,13 @@ class LiveTarget:
             yield effects.NEW_VALIDATOR
         for function in descriptors.functions_beneath(inner(value)):
             if top_package_of_scope(function.__globals__) != self.name.package:
-                yield from objections_outside_class(function, self.place.owner)
+                yield from problems_outside_class(function, self.place.owner)
 
-    def objections_to_call(self) -> Iterator[Objection]:
+    def problems_of_call(self) -> Iterator[Problem]:
         """Why changing the target itself, as a `call` does, would not have the whole effect."""
         yield from ()
 
-    def later_objections(self, patch: Patch) -> Iterator[Objection]:
+    def later_problems(self, patch: Patch) -> Iterator[Problem]:
         """Those that any later module can bring about. They are looked for whenever an outermost import ends."""
         yield from ()
 
@@ -279,17 +278,17 @@ class LiveTarget:
     def _prepare_first_update(self, update: ReferenceUpdate) -> None:
         """Set up the update that takes references away from the original."""
         update.needs_search = self.place.in_module
-        update.when_done = self._object_to_stale_references
+        update.when_done = self._report_problem_stale_references
 
     def _own_forms(self) -> set[int]:
         forms = [self.original, *(form for layer in self.published for form in (layer.raw, layer.shown))]
         return {id(inner(form)) for form in forms}
 
-    def _object_to_stale_references(self, update: ReferenceUpdate) -> None:
+    def _report_problem_stale_references(self, update: ReferenceUpdate) -> None:
         layer = self.top_everywhere
-        for holder, objection in update.stale:
+        for holder, problem in update.stale:
             if layer and top_package_of_scope(holder.scope) != layer.author:  # Its author knows what it holds.
-                self.host.object_to(layer.patch, objection)
+                self.host.report_problem(layer.patch, problem)
                 return
 
 

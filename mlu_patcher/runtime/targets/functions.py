@@ -8,10 +8,9 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from mlu_patcher.errors import PatchError
-from mlu_patcher.manifest.effects import Objection
 from mlu_patcher.manifest.names import mangle
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.pycode.signatures import Misfit
+from mlu_patcher.problem import Problem
 from mlu_patcher.runtime.objects import descriptors
 from mlu_patcher.runtime.objects.classes import bypassed_mixins, is_builtin_method, next_in_order
 from mlu_patcher.runtime.objects.descriptors import (
@@ -19,7 +18,7 @@ from mlu_patcher.runtime.objects.descriptors import (
     CacheType,
     inner,
     is_function,
-    live_misfits,
+    live_mismatches,
     takes_same_arguments,
     with_function,
 )
@@ -168,23 +167,23 @@ class FunctionTarget(DeferringTarget):
         elif is_function(inner(self.original)):
             self._put_stand_in()
 
-    def misfits(self, patch: Patch, value: Any, beneath: Any) -> list[Misfit]:
+    def mismatches(self, patch: Patch, value: Any, beneath: Any) -> list[Problem]:
         """How the value does not fit the function.
 
         Beneath a decorator that does not say what it wraps, fitting the `def` will do as well.
         """
         model = self._pristine if self._redirect else self.original
         options = {"in_class": self.place.in_class, "is_wrapper": patch.action.decorates}
-        found = live_misfits(model, value, **options)
+        found = live_mismatches(model, value, **options)
         if not found or len(self._links) == 1:
             return found
         definition = self._redirect.twin_of(self._links[-1]) if self._redirect else self._links[-1]
         if definition in descriptors.functions_beneath(inner(model)):
             return found
-        return live_misfits(descriptors.with_function(self.original, definition, self.place), value, **options)
+        return live_mismatches(descriptors.with_function(self.original, definition, self.place), value, **options)
 
-    def objections(self, patch: Patch, value: Any, beneath: Any) -> Iterator[Objection]:
-        yield from super().objections(patch, value, beneath)
+    def problems(self, patch: Patch, value: Any, beneath: Any) -> Iterator[Problem]:
+        yield from super().problems(patch, value, beneath)
         if "no-effect" not in patch.ignore:
             yield from used_early.as_function(self.place)
 
@@ -199,7 +198,7 @@ class FunctionTarget(DeferringTarget):
         elif marks and type(namespace(function)) is dict:
             namespace(function).update(marks)
 
-    def later_objections(self, patch: Patch) -> Iterator[Objection]:
+    def later_problems(self, patch: Patch) -> Iterator[Problem]:
         if self._unpatched is MISSING and type(self.original) is staticmethod and patch.action.decorates:
             yield from bypassed_mixins(self.place)
 

@@ -9,9 +9,8 @@ from typing import Any
 from weakref import WeakSet
 
 from mlu_patcher.manifest import effects
-from mlu_patcher.manifest.effects import Objection
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.pycode.signatures import Misfit
+from mlu_patcher.problem import Problem
 from mlu_patcher.runtime.hook.set_modules import replacement_module_of
 from mlu_patcher.runtime.objects.classes import (
     default_of,
@@ -22,7 +21,7 @@ from mlu_patcher.runtime.objects.classes import (
     record_kind,
     set_field_default,
 )
-from mlu_patcher.runtime.objects.descriptors import has_own_name, is_function, is_plain_data, live_misfits
+from mlu_patcher.runtime.objects.descriptors import has_own_name, is_function, is_plain_data, live_mismatches
 from mlu_patcher.runtime.objects.forwarding import new_forwarder
 from mlu_patcher.runtime.objects.modules import helpers_of
 from mlu_patcher.runtime.objects.places import (
@@ -54,7 +53,7 @@ class EntryTarget(DeferringTarget):
         if is_function(self.original) and patch.replacement:
             self._put_stand_in()
 
-    def objections(self, patch: Patch, value: Any, beneath: Any) -> Iterator[Objection]:
+    def problems(self, patch: Patch, value: Any, beneath: Any) -> Iterator[Problem]:
         return used_early.as_table(self.place.table_place, self.place.name)
 
     def present(self, layer: Layer) -> None:
@@ -78,8 +77,8 @@ class AdditionTarget(LiveTarget):
         if self.place.in_class and self._last_put is MISSING:
             self._put(PendingAttribute(self))
 
-    def objections(self, patch: Patch, value: Any, beneath: Any) -> Iterator[Objection]:
-        yield from super().objections(patch, value, beneath)
+    def problems(self, patch: Patch, value: Any, beneath: Any) -> Iterator[Problem]:
+        yield from super().problems(patch, value, beneath)
         if not self.place.in_class or beneath is not MISSING:
             return
         owner, name = self.place.owner, self.place.name
@@ -130,10 +129,10 @@ class FieldTarget(LiveTarget):
     def pristine(self) -> Any:
         return self._default
 
-    def misfits(self, patch: Patch, value: Any, beneath: Any) -> list[Misfit]:
-        return super().misfits(patch, value, beneath) if self._class_holds_default else []
+    def mismatches(self, patch: Patch, value: Any, beneath: Any) -> list[Problem]:
+        return super().mismatches(patch, value, beneath) if self._class_holds_default else []
 
-    def objections(self, patch: Patch, value: Any, beneath: Any) -> Iterator[Objection]:
+    def problems(self, patch: Patch, value: Any, beneath: Any) -> Iterator[Problem]:
         if self._obstacle and not _governs_instances(value):
             yield self._obstacle
         elif self._shares_default and type(value).__hash__ is None:  # What a dataclass takes for mutable.
@@ -175,7 +174,7 @@ class ClassTarget(LiveTarget):
     def claims(place: LivePlace, original: Any, patch: Patch) -> bool:
         return is_class(original) and place.in_module
 
-    def objections(self, patch: Patch, value: Any, beneath: Any) -> Iterator[Objection]:
+    def problems(self, patch: Patch, value: Any, beneath: Any) -> Iterator[Problem]:
         if not is_class(beneath) or value is beneath or patch.scope == "module":
             return
         if _left_behind(beneath, value, patch):
@@ -238,8 +237,8 @@ class OperatorTarget(LiveTarget):
     def pristine(self) -> Any:
         return self._pristine
 
-    def misfits(self, patch: Patch, value: Any, beneath: Any) -> list[Misfit]:
-        return live_misfits(self.original, value, in_class=False, is_wrapper=patch.action.decorates)
+    def mismatches(self, patch: Patch, value: Any, beneath: Any) -> list[Problem]:
+        return live_mismatches(self.original, value, in_class=False, is_wrapper=patch.action.decorates)
 
     def present(self, layer: Layer) -> None:
         """The name goes on leading to the operator."""
@@ -299,8 +298,8 @@ class ValueTarget(LiveTarget):
     def claims(place: LivePlace, original: Any, patch: Patch) -> bool:
         return True
 
-    def objections(self, patch: Patch, value: Any, beneath: Any) -> Iterator[Objection]:
-        yield from super().objections(patch, value, beneath)
+    def problems(self, patch: Patch, value: Any, beneath: Any) -> Iterator[Problem]:
+        yield from super().problems(patch, value, beneath)
         if isinstance(self.place.owner, enum.EnumMeta) and self.place.name in self.place.owner.__members__:
             yield effects.REPLACED_ENUM_MEMBER
         elif self._is_submodule():
@@ -308,9 +307,9 @@ class ValueTarget(LiveTarget):
         elif value is not beneath:
             yield from used_early.as_value(self.place)
         elif patch.action.decorates:  # It has changed the value in place.
-            yield from self.objections_to_call()
+            yield from self.problems_of_call()
 
-    def objections_to_call(self) -> Iterator[Objection]:
+    def problems_of_call(self) -> Iterator[Problem]:
         return used_early.as_table(self.place)
 
     def _is_submodule(self) -> bool:

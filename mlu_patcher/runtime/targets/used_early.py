@@ -8,9 +8,9 @@ from typing import Any
 
 from mlu_patcher.manifest import early_uses, effects
 from mlu_patcher.manifest.early_uses import EarlyUse, Uses
-from mlu_patcher.manifest.effects import Objection
 from mlu_patcher.manifest.file_facts import fact_about
 from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.problem import Problem
 from mlu_patcher.runtime.hook import imports
 from mlu_patcher.runtime.objects.modules import (
     Variables,
@@ -25,34 +25,34 @@ from mlu_patcher.runtime.objects.places import MISSING, LivePlace, namespace
 _MAX_RE_EXPORTS = 16
 
 
-def as_value(place: LivePlace) -> Iterator[Objection]:
+def as_value(place: LivePlace) -> Iterator[Problem]:
     if definition := _definition(place):
-        yield from _objections(*definition, early_uses.first_use_of_value)
+        yield from _problems(*definition, early_uses.first_use_of_value)
 
 
-def as_function(place: LivePlace) -> Iterator[Objection]:
+def as_function(place: LivePlace) -> Iterator[Problem]:
     if place.in_module:
-        yield from _objections(namespace(place.owner), place.name, early_uses.first_call)
+        yield from _problems(namespace(place.owner), place.name, early_uses.first_call)
 
 
-def as_constructor(field: LivePlace) -> Iterator[Objection]:
+def as_constructor(field: LivePlace) -> Iterator[Problem]:
     """Objections for an instance that the module has made already, which keeps the old default."""
     if definition := _definition(field):
         scope, name = definition
-        yield from _objections(scope, name.rpartition(".")[0], early_uses.first_call)
+        yield from _problems(scope, name.rpartition(".")[0], early_uses.first_call)
 
 
-def as_table(place: LivePlace, key: object = None) -> Iterator[Objection]:
+def as_table(place: LivePlace, key: object = None) -> Iterator[Problem]:
     """Objections for early uses of a table's contents, also in the module that made it, if that is another."""
     definition = _definition(place)
     for _ in range(_MAX_RE_EXPORTS):
         if definition is None:
             return
-        yield from _objections(*definition, partial(early_uses.first_use_of_contents, key=key))
+        yield from _problems(*definition, partial(early_uses.first_use_of_contents, key=key))
         definition = _imported_from(*definition)
 
 
-def by_other_modules(patch: Patch, module: object) -> Iterator[Objection]:
+def by_other_modules(patch: Patch, module: object) -> Iterator[Problem]:
     """Objections for the modules that used the old value while the patch waited for other imports to end."""
     target = patch.target
     is_about_contents = target.key is not None or not patch.action.installs
@@ -93,7 +93,7 @@ def _imported_from(scope: Variables, alias: str) -> tuple[Variables, str] | None
     return None
 
 
-def _objections(scope: Variables, name: str, first_use: Callable[[Uses, str], EarlyUse | None]) -> Iterator[Objection]:
+def _problems(scope: Variables, name: str, first_use: Callable[[Uses, str], EarlyUse | None]) -> Iterator[Problem]:
     # A name that only its definition mentions is not used.
     if _source_of(scope).count(name.rpartition(".")[2]) > 1 and (use := first_use(_uses_of(name, scope), name)):
         yield effects.used_early(name, _place_of(use, scope))

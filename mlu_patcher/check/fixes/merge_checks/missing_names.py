@@ -6,7 +6,7 @@ from collections import Counter
 from functools import cache
 
 from mlu_patcher.analysis.copies import Copy
-from mlu_patcher.analysis.copying import HomeModule
+from mlu_patcher.analysis.copying import DefiningModule
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.import_edits import Binding, is_needed_elsewhere
 from mlu_patcher.analysis.release import is_vllm
@@ -19,7 +19,7 @@ from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import is_builtin
 from mlu_patcher.pycode.scopes import global_names
 
-_source_module = cache(HomeModule)
+_source_module = cache(DefiningModule)
 
 
 class NeededNames:

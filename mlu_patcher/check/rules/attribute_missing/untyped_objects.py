@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from functools import cache, partial
 
+from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import declarer_of, may_have
 from mlu_patcher.analysis.names.resolver import module_name
@@ -18,8 +19,7 @@ from mlu_patcher.check import wording
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.pycode import syntax
-from mlu_patcher.source.cache import remember
-from mlu_patcher.source.trees import Tree
+from mlu_patcher.releases.trees import Tree
 
 _DECLARATION = re.compile(rb"self\.(\w+)|\n    (\w+)(?::| =)| def (\w+)\(")
 _WORD_PART = re.compile(rb"\w")

@@ -12,11 +12,11 @@ from pathlib import Path
 from urllib.error import HTTPError
 from urllib.parse import urlsplit
 
+from mlu_patcher.cache_entries import fingerprint
 from mlu_patcher.errors import PatchError
-from mlu_patcher.source.cache import fingerprint
-from mlu_patcher.source.fetch.archives import directory_digest, has_digest, read_archive, read_installed, read_zip
-from mlu_patcher.source.fetch.installers import Installer, Wheel
-from mlu_patcher.source.pack import Contents, Progress, file_stamp
+from mlu_patcher.releases.archives import directory_digest, has_digest, read_archive, read_installed, read_zip
+from mlu_patcher.releases.installers import Installer, Wheel
+from mlu_patcher.releases.pack import Contents, Progress, file_stamp
 
 MAX_DOWNLOAD_BYTES = 4 << 30
 _SMALL_WHEEL_BYTES = 16 << 20  # It is mostly Python, so ranges save little, and only a whole file has a hash.

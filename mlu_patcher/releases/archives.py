@@ -15,11 +15,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from mlu_patcher.cache_entries import fingerprint
 from mlu_patcher.errors import PatchError
-from mlu_patcher.source import pack
-from mlu_patcher.source.cache import fingerprint
-from mlu_patcher.source.pack import Contents, Progress, check_limits, deflate, no_progress, package_path
-from mlu_patcher.source.trees import Folder
+from mlu_patcher.releases import pack
+from mlu_patcher.releases.pack import Contents, Progress, check_limits, deflate, no_progress, package_path
+from mlu_patcher.releases.trees import Folder
 
 # A tar file has no directory, so even the entries that we do not keep must be unpacked to get past them.
 MAX_UNPACKED_BYTES = 4 << 30

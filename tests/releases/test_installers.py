@@ -14,8 +14,8 @@ from packaging.version import Version
 from uv import find_uv_bin
 
 from mlu_patcher.errors import PatchError
-from mlu_patcher.source.fetch import fetcher, installers
-from mlu_patcher.source.releases import Releases
+from mlu_patcher.releases import fetcher, installers
+from mlu_patcher.releases.specs import Releases
 from tests.support.git import git
 from tests.support.index_server import IndexServer
 from tests.support.sites import File, Place, Site, mark
@@ -467,7 +467,7 @@ def test_a_repeat_starts_no_process_and_loads_no_http_library(world):
     world.publish(V, {})
     script = f"""
         import sys
-        from mlu_patcher.source.releases import Releases
+        from mlu_patcher.releases.specs import Releases
         started = []
         sys.addaudithook(lambda event, _: event == "subprocess.Popen" and started.append(event))
         for spec in ({V!r}, "latest", "0.11"):
@@ -496,7 +496,7 @@ def test_a_servers_hook_can_read_the_commit_that_is_being_pushed(machine):
     hook = f"""
         #!{sys.executable}
         from pathlib import Path
-        from mlu_patcher.source.releases import Releases
+        from mlu_patcher.releases.specs import Releases
         tree = Releases(repo=Path(".")).one("git:" + input().split()[1]).open()
         Path("../seen").write_text(tree.text("__init__.py"))
     """

@@ -1,6 +1,5 @@
 """The results of analyses, kept in the cache. They mix users' code with vLLM's, so only their owner can read them."""
 
-import hashlib
 import io
 import json
 import pickle
@@ -10,17 +9,8 @@ from dataclasses import is_dataclass
 from pathlib import PurePath
 from typing import Any
 
-from mlu_patcher.cache_entries import CacheEntry, code_stamp
+from mlu_patcher.cache_entries import CacheEntry, code_stamp, fingerprint
 from mlu_patcher.cache_folder import ANALYSES, cache_folder
-
-
-def fingerprint(*parts: str | bytes | memoryview) -> str:
-    """A digest that is fit to be a file's name."""
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(part.encode("utf-8", "surrogateescape") if isinstance(part, str) else part)
-        digest.update(b"\0")
-    return digest.hexdigest()[:32]
 
 
 def remember(key: tuple[str, ...], compute: Callable[[], object]) -> Any:
@@ -28,7 +18,7 @@ def remember(key: tuple[str, ...], compute: Callable[[], object]) -> Any:
 
     The result is as JSON gives it back, whether it was cached or not.
     """
-    entry = Entry(*key)
+    entry = JsonEntry(*key)
     try:
         return entry.read()
     except LookupError:
@@ -36,7 +26,7 @@ def remember(key: tuple[str, ...], compute: Callable[[], object]) -> Any:
     return entry.write(compute())
 
 
-class Entry:
+class JsonEntry:
     """One result in the cache, for a caller that computes many at once, or keeps only some."""
 
     def __init__(self, *key: str) -> None:
@@ -62,7 +52,7 @@ class Entry:
         return json.loads(data)
 
 
-class ObjectEntry(Entry):
+class ObjectEntry(JsonEntry):
     """A result that is made of our own records, such as findings."""
 
     def _encode(self, result: object) -> bytes:

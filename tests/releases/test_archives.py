@@ -10,10 +10,9 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from mlu_patcher.errors import PatchError
-from mlu_patcher.source import pack
-from mlu_patcher.source.fetch import archives
-from mlu_patcher.source.fetch.archives import read_archive, read_zip
-from mlu_patcher.source.pack import Pack, inflate
+from mlu_patcher.releases import archives, pack
+from mlu_patcher.releases.archives import read_archive, read_zip
+from mlu_patcher.releases.pack import Pack, inflate
 
 WHEEL = "vllm-1.0-py3-none-any.whl"
 SDIST = "vllm-1.0.tar.gz"

@@ -13,7 +13,7 @@ import pytest
 import trustme
 from uv import find_uv_bin
 
-from tests.source.conformance_cases import CASES, ME, REFUSES, SECRET
+from tests.releases.conformance_cases import CASES, ME, REFUSES, SECRET
 from tests.support.forking import Forker
 from tests.support.sites import File, Place, Site, mark, server_context
 from tests.support.world import write_files
@@ -76,8 +76,8 @@ def pip():
 
 @pytest.fixture(scope="module")
 def mlu_patcher():
-    imports = ["cli.main", "cli.check_command", "manifest.reader", "check.code.examination"]
-    imports += ["source.fetch.fetcher", "source.fetch.downloads"]
+    imports = ["cli.main", "cli.check_command", "manifest.reader", "check.report"]
+    imports += ["releases.fetcher", "releases.downloads"]
     with Forker("mlu_patcher", *(f"mlu_patcher.{name}" for name in imports)) as forker:
         yield forker
 

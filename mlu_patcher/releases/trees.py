@@ -9,8 +9,8 @@ from importlib.util import decode_source
 from pathlib import Path
 from typing import NamedTuple
 
+from mlu_patcher.cache_entries import fingerprint
 from mlu_patcher.manifest.stock_source import InstalledFiles, StockSource
-from mlu_patcher.source.cache import fingerprint
 
 MAX_FILE_BYTES = 16 << 20
 BINARY_SUFFIXES = (".so", ".pyd")

@@ -14,15 +14,14 @@ from typing import Any, NamedTuple
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from mlu_patcher.cache_entries import CacheEntry, code_stamp
+from mlu_patcher.cache_entries import CacheEntry, code_stamp, fingerprint
 from mlu_patcher.cache_folder import RELEASES, cache_folder
 from mlu_patcher.errors import PatchError
 from mlu_patcher.files import is_public
 from mlu_patcher.manifest.versions import admits, parse_version
-from mlu_patcher.source.cache import fingerprint
-from mlu_patcher.source.fetch.installers import VARIABLE, Installer, InstallerFailed, Wheel, installer_in_use
-from mlu_patcher.source.pack import Pack, Progress
-from mlu_patcher.source.trees import Provenance, stamp_of
+from mlu_patcher.releases.installers import VARIABLE, Installer, InstallerFailed, Wheel, installer_in_use
+from mlu_patcher.releases.pack import Pack, Progress
+from mlu_patcher.releases.trees import Provenance, stamp_of
 
 ANSWER_SECONDS = 600
 _INDEX_VARIABLE = re.compile(rf"(PIP|UV)_.*|{VARIABLE}")
@@ -189,7 +188,7 @@ class Fetcher:
         return pack
 
     def _fetch(self, wheel: Wheel) -> Pack:
-        from mlu_patcher.source.fetch.downloads import WheelSource  # Slow to import, and a repeat needs none of it.
+        from mlu_patcher.releases.downloads import WheelSource  # Slow to import, and a repeat needs none of it.
 
         source, name = WheelSource(wheel, self._installer, self._progress, self._warn), self._installer.name
         local_stamp = _local_stamp(source.local_file)

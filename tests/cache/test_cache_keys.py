@@ -5,12 +5,12 @@ import os
 import pytest
 
 from mlu_patcher import cache_entries
+from mlu_patcher.analysis import cache
 from mlu_patcher.analysis.names.resolver import Resolver
-from mlu_patcher.source import cache
-from mlu_patcher.source.trees import Folder
+from mlu_patcher.releases.trees import Folder
 from tests.support.world import write_files
 
-ANALYSER_FILES = ["syntax.py", "manifest/a.py", "source/read/deep/a.py", "check/a.py", "check/deep/er/a.py"]
+ANALYSER_FILES = ["syntax.py", "manifest/a.py", "analysis/names/a.py", "check/a.py", "check/deep/er/a.py"]
 
 
 @pytest.fixture

@@ -28,7 +28,7 @@ from packaging.version import Version
 
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.versions import parse_version
-from mlu_patcher.source.toml import parse_toml
+from mlu_patcher.releases.toml import parse_toml
 
 VARIABLE = "MLU_PATCHER_INSTALLER"
 _WHEEL_NAME = re.compile(r"(?i:vllm)-(\d[\w.!+]*)-[\w.+-]*\.whl", re.ASCII)
@@ -96,8 +96,8 @@ class Installer(ABC):
                 continue
             if not _WHEEL_NAME.fullmatch(wheel.filename) or not _satisfies(wheel.version, specifier):
                 raise PatchError(f"{self.name}'s settings answer `vllm{specifier}` with a file that is no wheel of it")
-            misfit = f"{self.name} would not install {wheel.filename} here: it is for another platform or Python"
-            return wheel._replace(warnings=[*wheel.warnings, misfit]) if refusals else wheel
+            mismatch = f"{self.name} would not install {wheel.filename} here: it is for another platform or Python"
+            return wheel._replace(warnings=[*wheel.warnings, mismatch]) if refusals else wheel
         advice = "An sdist, which an installer would run, is read only if you name it by its path."
         raise NoWheel(f"{refusals[0]}\n{advice}")
 

@@ -9,10 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from mlu_patcher.cache_entries import store
+from mlu_patcher.cache_entries import fingerprint, store
 from mlu_patcher.errors import PatchError
-from mlu_patcher.source.cache import fingerprint
-from mlu_patcher.source.trees import BINARY_SUFFIXES, MAX_FILE_BYTES, Provenance, Tree, stamp_of
+from mlu_patcher.releases.trees import BINARY_SUFFIXES, MAX_FILE_BYTES, Provenance, Tree, stamp_of
 
 MAX_FILES = 100_000
 MAX_SOURCE_BYTES = 512 << 20

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
+from mlu_patcher.cache_entries import fingerprint
 from mlu_patcher.cache_folder import ARCHIVES, cache_folder
 from mlu_patcher.errors import PatchError
 from mlu_patcher.files import is_public
@@ -17,19 +18,18 @@ from mlu_patcher.manifest.names import Mistake
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.settings import running_vllm_version, version_override
 from mlu_patcher.manifest.versions import parse_guard, parse_version, version_in_source, version_of_folder
-from mlu_patcher.source.cache import fingerprint
-from mlu_patcher.source.fetch import git
-from mlu_patcher.source.pack import Contents, Pack, Progress, file_stamp, inflate, no_progress
-from mlu_patcher.source.trees import Folder, Tree
+from mlu_patcher.releases import git
+from mlu_patcher.releases.pack import Contents, Pack, Progress, file_stamp, inflate, no_progress
+from mlu_patcher.releases.trees import Folder, Tree
 
 if TYPE_CHECKING:
-    from mlu_patcher.source.fetch.fetcher import Fetcher, Found
+    from mlu_patcher.releases.fetcher import Fetcher, Found
 
 _SPEC_FORMS = "installed, latest, a release, a range, a source folder, a wheel, an sdist or git:REV"
 
 
 @dataclass(frozen=True)
-class Release:
+class ReleaseSource:
     """One vLLM. `open` is called when its turn comes, so that a range holds one release in memory at a time."""
 
     version: str | None
@@ -69,16 +69,16 @@ class Releases:
         self.warn = warn
         self._selected: list[Version] = []
 
-    def select(self, spec: str | None, patches: Sequence[Patch] = ()) -> list[Release]:
+    def select(self, spec: str | None, patches: Sequence[Patch] = ()) -> list[ReleaseSource]:
         """With no `spec`: the installed vLLM, or else the newest that `patches` are meant for."""
         releases = self._named_by(spec, patches)
         self._selected += filter(None, (parse_version(release.version) for release in releases))
         return releases
 
-    def _named_by(self, spec: str | None, patches: Sequence[Patch]) -> list[Release]:
+    def _named_by(self, spec: str | None, patches: Sequence[Patch]) -> list[ReleaseSource]:
         if spec is None or spec == "installed":
             if package := installed_vllm():
-                return [Release(running_vllm_version() or None, lambda: Folder(package), "installed")]
+                return [ReleaseSource(running_vllm_version() or None, lambda: Folder(package), "installed")]
             return self._instead_of_installed(spec, patches)
         if spec == "latest":
             return [self._newest_for(())]
@@ -90,7 +90,7 @@ class Releases:
             return [self._from_index(version)]
         return [self._from_path(Path(spec).expanduser())]
 
-    def one(self, spec: str | None, patches: Sequence[Patch] = ()) -> Release:
+    def one(self, spec: str | None, patches: Sequence[Patch] = ()) -> ReleaseSource:
         if spec and is_range(spec):
             raise PatchError(f"`{spec}` is a range, and this command takes one vLLM")
         return self.select(spec, patches)[0]
@@ -101,13 +101,13 @@ class Releases:
             return str(version)
         return self.one(spec, patches).version
 
-    def baseline(self, based_on: str) -> Release:
+    def baseline(self, based_on: str) -> ReleaseSource:
         """The vLLM that a patch's `based_on` names."""
         if based_on.startswith("git:"):
             return self._from_git(based_on[4:].strip(), None)
         return _as_release(self._fetcher.past_release(Version(based_on)))
 
-    def in_use_today(self, spec: str) -> Release:
+    def in_use_today(self, spec: str) -> ReleaseSource:
         """The vLLM that `--based-on` names. MLU_PATCHER_VLLM_VERSION is about the one that is checked."""
         if not spec.strip() or is_range(spec):
             raise PatchError(f"`--based-on` takes one vLLM, such as 0.13.0, and `{spec}` is not one")
@@ -120,7 +120,7 @@ class Releases:
         oldest, newest = min(self._selected).base_version, max(self._selected).base_version
         return self._fetcher.published(parse_guard(f">={oldest},<={newest}"), may_ask=may_ask)
 
-    def _instead_of_installed(self, spec: str | None, patches: Sequence[Patch]) -> list[Release]:
+    def _instead_of_installed(self, spec: str | None, patches: Sequence[Patch]) -> list[ReleaseSource]:
         if override := version_override():
             return self.select(override)
         if spec == "installed":
@@ -129,17 +129,17 @@ class Releases:
 
     @cached_property
     def _fetcher(self) -> "Fetcher":
-        from mlu_patcher.source.fetch.fetcher import Fetcher  # An installed or local vLLM needs none of it.
+        from mlu_patcher.releases.fetcher import Fetcher  # An installed or local vLLM needs none of it.
 
         return Fetcher(self.offline, self.progress, self.warn)
 
-    def _newest_for(self, patches: Sequence[Patch]) -> Release:
+    def _newest_for(self, patches: Sequence[Patch]) -> ReleaseSource:
         """The newest release that some patch's guard admits, or else the newest of all."""
         if found := self._fetcher.newest([patch.version_guards for patch in patches if patch.version_guards]):
             return _as_release(found)
         raise PatchError("the cache holds no vLLM release")
 
-    def _in_range(self, spec: str) -> list[Release]:
+    def _in_range(self, spec: str) -> list[ReleaseSource]:
         try:
             guard = parse_guard(spec)
         except Mistake as mistake:
@@ -151,11 +151,11 @@ class Releases:
             self.warn(f"offline, so `{spec}` covers only the cached releases")
         return list(map(_as_release, found))
 
-    def _from_index(self, version: Version) -> Release:
+    def _from_index(self, version: Version) -> ReleaseSource:
         """Its version may turn out to be a local build's, and guards must see that."""
         return _as_release(self._fetcher.release(version))
 
-    def _from_path(self, path: Path) -> Release:
+    def _from_path(self, path: Path) -> ReleaseSource:
         if path.is_dir():
             return _from_folder(path)
         if not path.is_file():
@@ -163,16 +163,18 @@ class Releases:
             raise PatchError(f"`{path}` is no file, folder or version; a vLLM is one of: {_SPEC_FORMS}")
         key = fingerprint(str(path.resolve()), file_stamp(path))
         pack = _archived(key, lambda: _read_local_archive(path), is_shared=is_public(path))
-        return Release(version_override() or pack.version, lambda: pack, path.name)
+        return ReleaseSource(version_override() or pack.version, lambda: pack, path.name)
 
-    def _from_git(self, revision: str, version: str | None) -> Release:
+    def _from_git(self, revision: str, version: str | None) -> ReleaseSource:
         repo = self.repo
         if repo is None:
             raise PatchError(f"`git:{revision}` needs `--repo DIR`, a checkout of vLLM")
         _refuse_an_address(repo, "clone the repository and name its folder")
         commit = git.commit_of(repo, revision)
         pack = _archived(commit, lambda: Contents(git.files_at(repo, commit), None))
-        return Release(version or pack.version or git.version_at(repo, commit), lambda: pack, f"git:{revision}", commit)
+        return ReleaseSource(
+            version or pack.version or git.version_at(repo, commit), lambda: pack, f"git:{revision}", commit
+        )
 
 
 def is_range(spec: str) -> bool:
@@ -194,23 +196,23 @@ def _refuse_an_address(path: Path, advice: str) -> None:
         raise PatchError(f"a URL was given in place of a path: {advice}")
 
 
-def _as_release(found: "Found") -> Release:
-    return Release(str(found.version), found.open)
+def _as_release(found: "Found") -> ReleaseSource:
+    return ReleaseSource(str(found.version), found.open)
 
 
 def _read_local_archive(path: Path) -> Contents:
-    from mlu_patcher.source.fetch.archives import read_archive  # Slow to import, and a cached one needs none of it.
+    from mlu_patcher.releases.archives import read_archive  # Slow to import, and a cached one needs none of it.
 
     with path.open("rb") as stream:
         return read_archive(stream, path.name)
 
 
-def _from_folder(path: Path) -> Release:
+def _from_folder(path: Path) -> ReleaseSource:
     package = package_in(path)
     version = version_override() or version_of_folder(package.resolve())
     if not parse_version(version) and (package.parent / ".git").exists():
         version = git.version_at(package.parent, "HEAD") or version
-    return Release(version, lambda: Folder(package.resolve()), str(path))
+    return ReleaseSource(version, lambda: Folder(package.resolve()), str(path))
 
 
 def _archived(key: str, read: Callable[[], Contents], *, is_shared: bool = False) -> Pack:

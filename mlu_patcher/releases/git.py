@@ -10,7 +10,7 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from mlu_patcher.errors import PatchError
-from mlu_patcher.source.pack import check_limits, deflate, package_path
+from mlu_patcher.releases.pack import check_limits, deflate, package_path
 
 
 class _Blob(NamedTuple):

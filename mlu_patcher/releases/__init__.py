@@ -1,0 +1,1 @@
+"""Getting a vLLM's source, and keeping it in the cache. None of it is run."""

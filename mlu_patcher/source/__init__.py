@@ -1,1 +1,0 @@
-"""A vLLM's source without running it: fetch, cache, resolve a name."""

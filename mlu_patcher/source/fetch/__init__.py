@@ -1,1 +1,0 @@
-"""Getting a vLLM's source files: from an index, an archive or git."""
