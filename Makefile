@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick lint format schema bench
+.PHONY: demo test test-quick lint format bench
 
 demo: $(VENV)/ready  ## Check patches/, then patch real vLLM (installs about 2 GB under .work/).
 	$(BIN)/mlu-patcher check patches --vllm 0.11.2 --vllm 0.36.0
@@ -22,11 +22,10 @@ lint: $(VENV)/ready
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-format: $(VENV)/ready
+format: $(VENV)/ready  ## Also writes the generated files anew.
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
-
-schema: $(VENV)/ready
+	$(BIN)/python docs/rule_table.py
 	$(BIN)/mlu-patcher schema > schema.json
 
 bench: $(VENV)/ready

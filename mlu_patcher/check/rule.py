@@ -20,6 +20,7 @@ FindingFixer = Callable[[Upgrade, Finding], "Fix | None"]
 @dataclass(frozen=True)
 class Rule:
     code: str
+    severity: Severity  # Of a finding that states none.
     find: Finder
     raises: str  # The exception that the code would raise, so that a `try` which catches it counts as ready for that.
     is_about_absence: bool  # So that a `hasattr` of the name counts as ready for it.
@@ -44,9 +45,8 @@ def rule(
     def register(find: Finder) -> Finder:
         if find.__module__ != _module_of(code):
             raise ValueError(f"the rule `{code}` belongs in the module {_module_of(code)}")
-        if SEVERITIES.setdefault(code, severity) != severity:
-            raise ValueError(f"`{code}` has another severity for patches")
-        _RULES[code] = Rule(code, find, raises, is_about_absence, needs_baseline, fix)
+        SEVERITIES.setdefault(code, severity)
+        _RULES[code] = Rule(code, severity, find, raises, is_about_absence, needs_baseline, fix)
         return find
 
     return register
@@ -55,6 +55,8 @@ def rule(
 @cache
 def rule_for(code: str) -> Rule:
     import_module(_module_of(code))
+    if code not in _RULES:
+        raise ValueError(f'{_module_of(code)} has no function with `@rule("{code}", ...)`')
     return _RULES[code]
 
 

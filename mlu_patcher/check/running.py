@@ -1,4 +1,4 @@
-"""Running the rules on one upgrade, and weighing what they find by the code around it."""
+"""Running the rules on one upgrade, and setting the severity of each finding by the code around it."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -49,7 +49,9 @@ def _in_its_place(finding: Finding, upgrade: Upgrade) -> Finding | None:
     assert finding.location is not None
     line = finding.location.line
     file, has_baseline = upgrade.project.by_path.get(finding.location.file), upgrade.old is not None
-    if rule_for(finding.code).needs_baseline and not has_baseline and not isinstance(finding.details, MissingName):
+    rule = rule_for(finding.code)
+    finding = replace(finding, own_severity=finding.own_severity or rule.severity)
+    if rule.needs_baseline and not has_baseline and not isinstance(finding.details, MissingName):
         finding = finding.as_warning("")
     if file is None:  # It is in an edit.
         return finding

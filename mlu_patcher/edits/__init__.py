@@ -1,1 +1,1 @@
-"""Source text and edits in, edited text out. The runtime, `check` and the authoring commands all edit through this."""
+"""Source text and edits in, edited text out. The runtime, `check` and the commands that write all edit through this."""

@@ -6,7 +6,7 @@ from typing import Literal
 
 Severity = Literal["error", "warning", "note"]
 
-# Those about a patch. Each code that is only about a project's Python has its severity in its rule.
+# Those about a patch. A finding about a project's Python has the severity that its rule states.
 PATCH_CODES: dict[str, Severity] = {
     "target-missing": "error",
     "target-exists": "error",

@@ -1,1 +1,1 @@
-"""`rebase --in-place`: carrying a whole plugin to another vLLM, and leaving the old one behind."""
+"""`rebase`: carrying a plugin to another vLLM, in place or as variants."""

@@ -3,7 +3,8 @@ import re
 
 import pytest
 
-from mlu_patcher.manifest.codes import PATCH_CODES, rule_codes
+from docs import rule_table
+from mlu_patcher.manifest.codes import PATCH_CODES
 from tests.support.world import ROOT, entry
 
 HOSTILE = "a|b `x` <img src=x> [l](u) \x1b[31m\n::error::injected 100%"
@@ -79,5 +80,6 @@ def test_schema(world):
 
 
 def test_every_code_is_documented():
-    documented = re.findall(r"^##+ `(.*)`", (ROOT / "docs/findings.md").read_text(), re.MULTILINE)
-    assert set(documented) == {*PATCH_CODES, *rule_codes()}
+    page = (ROOT / "docs/findings.md").read_text("utf-8")
+    assert set(re.findall(r"^### `(.*)`", page, re.MULTILINE)) == set(PATCH_CODES)
+    assert page == rule_table.page(), "run `make format`"

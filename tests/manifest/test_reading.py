@@ -144,7 +144,7 @@ def test_targets_print_as_they_are_written(text):
 
 
 def test_the_schema_file_is_current_and_accepts_the_shipped_manifests():
-    assert (ROOT / "schema.json").read_text() == json_schema(), "run `make schema`"
+    assert (ROOT / "schema.json").read_text() == json_schema(), "run `make format`"
     validator = jsonschema.Draft202012Validator(json.loads(json_schema()))
     for path in (path for patch_set in shipped_sets() for path in patch_set.manifests):
         validator.validate(yaml.safe_load(path.read_text()))

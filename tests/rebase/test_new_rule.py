@@ -1,6 +1,7 @@
-"""A rule with a fix is one new file. This drops one into a copy of the package."""
+"""A rule with a fix is one new file. This drops that of docs/development.md into a copy of the package."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -8,34 +9,8 @@ import pytest
 from tests.support.upgrade import NEW, OLD, set_up
 from tests.support.world import ROOT, entry
 
-RULE = '''"""`current_platform.seed_everything`, which vLLM has deprecated."""
-
-from collections.abc import Iterator
-
-from mlu_patcher.analysis.upgrade import Upgrade
-from mlu_patcher.check.findings import Finding
-from mlu_patcher.check.fix import Fix, replace_text
-from mlu_patcher.check.rule import rule
-from mlu_patcher.manifest.names import parse_target
-
-_OLD = "current_platform.seed_everything"
-_NEW = "vllm.utils.torch_utils:set_random_seed"
-
-
-def fix(upgrade: Upgrade, finding: Finding) -> Fix:
-    return replace_text(upgrade, finding, _OLD, "set_random_seed", imports=[_NEW])
-
-
-@rule("seed-deprecated", "warning", fix=fix)
-def find(upgrade: Upgrade) -> Iterator[Finding]:
-    if upgrade.new.release.target(parse_target(_NEW)).state != "present":
-        return
-    for file in upgrade.project.checked:
-        for call in file.facts.calls:
-            if call.chain == _OLD:
-                where = file.location(call.line, call.column)
-                yield Finding("seed-deprecated", f"`{_OLD}` is deprecated", f"call `{_NEW}`", location=where, name=_NEW)
-'''
+EXAMPLES = dict(re.findall(r"```python\n# (\S+)\n(.*?)```", (ROOT / "docs/development.md").read_text("utf-8"), re.S))
+RULE, ITS_TEST = EXAMPLES
 PLATFORMS = "class Platform:\n    def seed_everything(self, seed): ...\ncurrent_platform = Platform()\n"
 BEFORE = {"platforms": PLATFORMS, "m": "def start(seed): ...\n"}
 AFTER = {**BEFORE, "utils.torch_utils": "def set_random_seed(seed): ...\n"}
@@ -55,9 +30,16 @@ def start(seed):
 def with_the_rule(world, tmp_path_factory):
     folder = tmp_path_factory.mktemp("package")
     shutil.copytree(ROOT / "mlu_patcher", folder / "mlu_patcher")
-    (folder / "mlu_patcher/check/rules/seed_deprecated.py").write_text(RULE)
+    (folder / RULE).write_text(EXAMPLES[RULE])
     world.env["PYTHONPATH"] = str(folder)
     return world
+
+
+def test_the_documented_test_passes(with_the_rule):
+    names = {}
+    exec(EXAMPLES[ITS_TEST], names)
+    names["test_the_call_is_reported_and_fixed"](with_the_rule)
+    assert "seed_everything" not in with_the_rule.read("plug/a.py")
 
 
 @pytest.mark.parametrize(("how", "file"), [("--in-place", "patches/mine.py"), ("--write", "patches/mine__v0_2_0.py")])

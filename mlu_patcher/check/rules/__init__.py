@@ -1,1 +1,1 @@
-"""One module for each way in which a release breaks code, as far as the resolver can tell without types."""
+"""One module for each way in which a release breaks code. Its docstring is its entry in docs/findings.md."""

@@ -1,4 +1,8 @@
-"""A concrete subclass that lacks an abstract method of its base in vLLM."""
+"""A concrete subclass lacks an abstract method of its base in vLLM.
+
+It is a warning if no base is an `ABC`, since Python then lets the class be made, and if the class has subclasses of its
+own.
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,7 @@
-"""A call that does not fit the function or class of vLLM's that it calls."""
+"""A call does not fit vLLM's function or class: a keyword is gone, or a parameter is newly required or has shifted.
+
+It is a warning for a keyword that only a `**` parameter still takes.
+"""
 
 from collections.abc import Iterator
 from functools import cache, partial

@@ -1,4 +1,8 @@
-"""A function, class or file that is a copy of vLLM's, whose original has changed."""
+"""This function, class or file is a copy of vLLM's, and the original has changed. The finding has the diff.
+
+For a class or a file it covers what lies outside the definitions. A replacement that is a copy of its own target gets
+`upstream-changed` instead.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace

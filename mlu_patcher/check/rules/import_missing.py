@@ -1,4 +1,7 @@
-"""An import from vLLM that fails, or a string that names something which is gone."""
+"""An import from vLLM fails. `suggestions` says where the name went.
+
+It is a warning under `if TYPE_CHECKING:`, and for a dotted name in a string.
+"""
 
 from collections.abc import Iterator
 

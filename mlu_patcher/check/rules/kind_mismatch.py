@@ -1,4 +1,4 @@
-"""A base class that has become a function."""
+"""A base class has become a function."""
 
 from collections.abc import Iterator
 

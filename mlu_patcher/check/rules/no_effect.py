@@ -1,4 +1,4 @@
-"""A monkey patch on a name that has moved, and that its old module now only imports."""
+"""Your monkey patch assigns to a name that has moved, and that its old module now only imports."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,8 @@ from mlu_patcher.check.rule import rule
 from mlu_patcher.manifest.names import Target
 
 
-@rule("no-effect", "error", fix=["moved_names"])
+# Only a warning, since other code may still read the name from its old module.
+@rule("no-effect", "warning", fix=["moved_names"])
 def find(upgrade: Upgrade) -> Iterator[Finding]:
     for file in upgrade.project.checked:
         yield from filter(None, (_of_assignment(use, file, upgrade) for use in file.facts.uses if use.is_write))
@@ -35,7 +36,6 @@ def _of_assignment(use: Use, file: PythonFile, upgrade: Upgrade) -> Finding | No
         f"{cause}, so this assignment does not reach the code that uses it from there",
         f"assign to `{definition}` too, or make this a patch in a manifest",
         suggestions=(str(definition),),
-        own_severity="warning",  # Other code may still read it from there.
         location=file.location(use.line, use.column),
         name=str(importer),
         cause=cause,

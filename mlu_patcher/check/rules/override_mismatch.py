@@ -1,4 +1,8 @@
-"""A method, or a function that is assigned into vLLM, that does not accept the calls which vLLM's does."""
+"""A method, or a function that you assign into vLLM, does not accept the calls that vLLM's does.
+
+It is a warning if it lacks only an optional parameter that vLLM does not pass by name, or if only a call by position
+would fail. A subclass's `__init__` counts only if it took what its base did in the baseline.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple

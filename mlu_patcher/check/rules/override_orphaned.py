@@ -1,4 +1,7 @@
-"""A method that overrides, or an attribute that a subclass sets for vLLM to read, which its bases no longer have."""
+"""The method that this one overrode is gone, so vLLM no longer calls it.
+
+Likewise for an attribute that a subclass sets for its base to read.
+"""
 
 import re
 from collections.abc import Iterator

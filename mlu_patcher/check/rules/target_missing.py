@@ -1,4 +1,4 @@
-"""A monkey patch that assigns to a name which vLLM no longer has, and so sets something that it never reads."""
+"""Your monkey patch assigns to a name that vLLM no longer has, and so sets something that it never reads."""
 
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check import missing_names

@@ -1,4 +1,4 @@
-"""A value that is passed to or from vLLM, and that now has another type."""
+"""A value that is passed to or from vLLM now has another type. Gaining or losing `None` does not count."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,8 @@
-"""Code that was not checked: a file that cannot be read, or one on which ty failed."""
+"""Code was not checked, because ty is not installed or this build of it is not understood.
+
+It is an error where ty crashed or timed out, and for a file that cannot be read or parsed. For newer syntax, run
+mlu-patcher with a newer Python. A patch's `ignore` does not lower these errors.
+"""
 
 from collections.abc import Iterator
 
