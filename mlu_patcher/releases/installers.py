@@ -277,6 +277,8 @@ class Uv(Installer):
         """
         export = ["export", "--frozen", "--all-extras", "--all-groups", "--format", "pylock.toml", "--color", "never"]
         done = _run([self._program, *export], self._variables)
+        if "Unable to find lockfile" in done.stderr:
+            _refuse_an_unlocked_pin()
         packages = [] if done.returncode else parse_toml(done.stdout.encode()).get("packages", [])
         locked = [one for one in packages if _is_vllm(one) and "index" in one]
         for_a_server = [one for one in locked if "marker" not in one or Marker(one["marker"]).evaluate(_LINUX)]
@@ -355,6 +357,16 @@ class Uv(Installer):
         wheels_only = ["--only-binary", ":all:", "--no-binary", ":none:"]
         always = ["--no-deps", *wheels_only, "--python", sys.executable, "--color", "never"]
         return _run([self._program, "pip", *arguments, *always], self._variables if variables is None else variables)
+
+
+def _refuse_an_unlocked_pin() -> None:
+    """uv tells where a pin leads only from a lock. Without this, a stock wheel would be checked for a vendor's."""
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            pins = parse_toml((folder / "pyproject.toml").read_bytes())["tool"]["uv"]["sources"]["vllm"]
+            if any("index" in pin for pin in (pins if isinstance(pins, list) else [pins])):
+                advice = f"run `uv lock`, name a wheel by its path, or set {VARIABLE}=pip"
+                raise PatchError(f"{folder / 'pyproject.toml'} pins vLLM to an index, and there is no lock: {advice}")
 
 
 def installer_in_use(warn: Callable[[str], None]) -> Installer:

@@ -387,7 +387,7 @@ def test_one_mirror_for_both_is_no_cause_for_a_warning(machine):
     assert machine.place() == "a" and machine.warnings == []
 
 
-def test_a_locked_pin_holds_for_other_releases_too(machine):
+def test_a_pin_is_refused_until_it_is_locked_and_then_holds_for_other_releases_too(machine):
     machine.set(PIP_INDEX_URL=(url := machine.serve("a", V, "0.12.0", "0.13.0")), UV_DEFAULT_INDEX=url)
     machine.set(UV_INDEX_VENDOR_USERNAME="me", UV_INDEX_VENDOR_PASSWORD="pw")
     project = f"""
@@ -397,6 +397,8 @@ def test_a_locked_pin_holds_for_other_releases_too(machine):
         index = [{{ name = 'vendor', url = '{machine.serve("b", V, "0.12.0", login="me:pw")}', explicit = true }}]
     """
     write_files(machine.root, {"pyproject.toml": project})
+    with pytest.raises(PatchError, match="pins vLLM to an index, and there is no lock: run `uv lock`"):
+        machine.open()
     subprocess.run([find_uv_bin(), "lock", "--python", sys.executable], check=True, capture_output=True)
     lock = (machine.root / "uv.lock").read_bytes()
     assert machine.place("0.12.0") == "b" and machine.versions(">=0.11") == [V, "0.12.0"]
