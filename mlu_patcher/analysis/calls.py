@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import cache, partial
 from typing import NamedTuple
 
+from mlu_patcher.analysis.code import without_prose
 from mlu_patcher.analysis.files.facts import Call
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import own_member, signature_for_callers
@@ -70,9 +71,8 @@ def _is_a_plain_dataclass(view: ProjectOnRelease, cls: Symbol) -> bool:
     """One whose fields, in their order, are its parameters."""
     if not view.resolver.classes.is_dataclass(cls):
         return False
-    code = "\n".join(
-        line for base in view.resolver.classes.source_ancestors(cls) for line in view.resolver.lines_of(base)
-    )
+    bases = view.resolver.classes.source_ancestors(cls)
+    code = without_prose("\n".join(line for base in bases for line in view.resolver.lines_of(base)))
     return not any(word in code for word in ("def __init__", "init=False", "kw_only", "KW_ONLY"))
 
 

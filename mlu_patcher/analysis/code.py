@@ -32,10 +32,10 @@ def code_lines(modules: Modules, symbol: Symbol) -> list[str]:
 
 def statement_of(lines: list[str]) -> ast.stmt | None:
     """Parse a definition at whatever depth it stands. Its line numbers then start at 2."""
-    return next(iter(_statements_of(lines)), None)
+    return next(iter(statements_of(lines)), None)
 
 
-def _statements_of(lines: list[str]) -> list[ast.stmt]:
+def statements_of(lines: list[str]) -> list[ast.stmt]:
     is_indented = bool(lines) and lines[0][:1].isspace()
     try:
         body = syntax.parse("\n".join(["if True:" if is_indented else "", *lines, ""])).body
@@ -52,7 +52,7 @@ def same_code(first: list[str], second: list[str]) -> bool:
 
 
 def _same(first: list[str], second: list[str]) -> bool:
-    one, other = _statements_of(first), _statements_of(second)
+    one, other = statements_of(first), statements_of(second)
     if not one or not other:
         return " ".join(first).split() == " ".join(second).split()
     shapes = Shapes(with_filler=False, annotations="as types")

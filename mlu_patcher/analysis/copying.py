@@ -26,7 +26,7 @@ KIND_DECORATORS = {
     "field_validator",
     "model_validator",
 }
-_UPSTREAM = "upstream"  # The name under which a copy imports the module that it comes from.
+UPSTREAM = "upstream"  # The name under which a copy imports the module that it comes from.
 _F_STRING_FIELD = re.compile(r"\{[^{}]*")
 
 
@@ -100,7 +100,7 @@ class DefiningModule:
 
     def _origins_of_unbound(self, name: str, any_import: Origin | None) -> list[Origin]:
         """For a name that no statement of the module binds at run time."""
-        if name == _UPSTREAM:
+        if name == UPSTREAM:
             return [Origin(self.module)]
         if any_import:
             return [any_import._replace(for_types_only=True)]
@@ -163,11 +163,11 @@ def _share_variables(code: str, source: DefiningModule) -> str:
         return editor.result()
 
     def qualified(field: re.Match[str]) -> str:
-        return re.sub(rf"(?<![\w.'\"])({'|'.join(shared)})\b", rf"{_UPSTREAM}.\1", field[0])
+        return re.sub(rf"(?<![\w.'\"])({'|'.join(shared)})\b", rf"{UPSTREAM}.\1", field[0])
 
     for node in ast.walk(editor.tree):
         if isinstance(node, ast.JoinedStr):
             editor.replace(node, _F_STRING_FIELD.sub(qualified, editor.source(node)))
         elif isinstance(node, ast.Name) and node.id in shared and editor.source(node) == node.id:
-            editor.replace(node, f"{_UPSTREAM}.{node.id}")
+            editor.replace(node, f"{UPSTREAM}.{node.id}")
     return editor.result()

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
+from mlu_patcher.analysis.entry_points import PYPROJECT_TABLES, value_at
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.decoding import encoding_of
 from mlu_patcher.manifest.discovery import ENTRY_POINT_GROUP, manifests_in
@@ -11,7 +12,6 @@ from mlu_patcher.manifest.patch import PatchSet
 from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.releases.toml import parse_toml
 
-_ENTRY_POINT_TABLES = ("project.entry-points", "tool.poetry.plugins", "tool.flit.entrypoints")
 # Settings that name folders with packages in them, and settings that name the packages' own folders.
 _PARENTS = (
     "tool.setuptools.packages.find.where",
@@ -42,12 +42,12 @@ def _read_pyproject(path: Path) -> BuildFile:
         settings = parse_toml(_text_of(path).encode())
     except (ValueError, RecursionError) as error:
         raise _unreadable(path, error) from None
-    for name in _strings(_at(settings, "tool.setuptools.dynamic.entry-points.file")):
+    for name in _strings(value_at(settings, "tool.setuptools.dynamic.entry-points.file")):
         _refuse_if_declared_in(path.parent / name)
     sets: dict[str, Any] = {}
-    for table in _ENTRY_POINT_TABLES:
+    for table in PYPROJECT_TABLES:
         declared = _table(settings, table).get(ENTRY_POINT_GROUP, {})
-        if not isinstance(declared, dict) or _at(settings, f"{table}.{ENTRY_POINT_GROUP}"):
+        if not isinstance(declared, dict) or value_at(settings, f"{table}.{ENTRY_POINT_GROUP}"):
             raise PatchError(f'{short_path(path)}: sets go in a table [{table}."{ENTRY_POINT_GROUP}"], with quotes')
         sets = declared | sets
     return BuildFile(path, sets, [pair for pair in _folders_in(settings) if all(isinstance(one, str) for one in pair)])
@@ -57,12 +57,12 @@ def _folders_in(settings: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield from _table(settings, "tool.setuptools.package-dir").items()
     yield from _table(settings, "tool.scikit-build.wheel.packages").items()
     for setting in (*_PARENTS, *(f"{table}.sources" for table in _HATCH)):
-        yield from (("", folder) for folder in _strings(_at(settings, setting)))
+        yield from (("", folder) for folder in _strings(value_at(settings, setting)))
     for setting in _PACKAGES:
-        yield from ((PurePosixPath(folder).name, folder) for folder in _strings(_at(settings, setting)))
+        yield from ((PurePosixPath(folder).name, folder) for folder in _strings(value_at(settings, setting)))
     for setting in (f"{table}.{key}" for table in _HATCH for key in ("sources", "force-include")):
         yield from ((package, folder) for folder, package in _table(settings, setting).items())
-    packages = _at(settings, "tool.poetry.packages")
+    packages = value_at(settings, "tool.poetry.packages")
     for one in packages if isinstance(packages, list) else ():
         if isinstance(one, dict):
             yield one.get("to", ""), one.get("from", "")
@@ -105,14 +105,8 @@ def _unreadable(path: Path, cause: object) -> PatchError:
     return PatchError(f"cannot tell which sets {short_path(path)} declares: {cause}")
 
 
-def _at(value: Any, dotted: str) -> Any:
-    for key in dotted.split("."):
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
 def _table(settings: dict[str, Any], dotted: str) -> dict[str, Any]:
-    return value if isinstance(value := _at(settings, dotted), dict) else {}
+    return value if isinstance(value := value_at(settings, dotted), dict) else {}
 
 
 def _strings(value: object) -> list[str]:

@@ -1,7 +1,6 @@
 """One definition of vLLM's in two releases, and what differs between them."""
 
 import ast
-from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,8 +11,6 @@ from mlu_patcher.analysis.release import Release
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.pycode import syntax
-
-_CONTEXT = 3  # Words on each side of a name.
 
 
 class TargetSource(NamedTuple):
@@ -95,19 +92,3 @@ def _delegated_to(new: TargetSource, old: TargetSource) -> Iterator[Move]:
         profiles = (code.profile("\n".join(lines)) for lines in (old.lines, resolver.lines_of(callee)))
         if (likeness := code.likeness(*profiles)) >= ALIKE:
             yield Move(Target(callee.module, callee.path), "likely", likeness)
-
-
-def new_name_of(name: str, old_lines: list[str], new_lines: list[str]) -> str | None:
-    """For a parameter or member: the new word that stands in all of its places, between the same words."""
-    old, new = code.words_of(old_lines), code.words_of(new_lines)
-    if name in new or name not in old:
-        return None
-    counts = Counter(new)
-    candidates = [word for word in counts.keys() - set(old) if counts[word] == old.count(name) and word.isidentifier()]
-    fitting = [word for word in candidates if _contexts(old, name) == _contexts(new, word)]
-    return fitting[0] if len(fitting) == 1 else None
-
-
-def _contexts(words: list[str], name: str) -> list[list[str]]:
-    blanked = ["" if word == name else word for word in words]
-    return [blanked[max(0, place - _CONTEXT) : place + _CONTEXT + 1] for place, word in enumerate(blanked) if not word]

@@ -3,13 +3,17 @@
 import ast
 import re
 from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
 
 from mlu_patcher.analysis.cache import remember
-from mlu_patcher.analysis.code import statement_of, without_prose
+from mlu_patcher.analysis.code import statement_of
 from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import Scope, Symbol
 from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.attributes import attribute_uses
+from mlu_patcher.pycode.shapes import is_filler
 from mlu_patcher.pycode.signatures import Parameter, Signature
 
 _KEEP_THE_SIGNATURE = {
@@ -17,11 +21,10 @@ _KEEP_THE_SIGNATURE = {
     *("property", "cached_property", "setter", "jit"),
     *("cache", "lru_cache", "contextmanager", "asynccontextmanager", "inference_mode", "no_grad", "compile"),
 }
-_HANDING_ON = re.compile(r"def \w+\(self, \*args, \*\*kwargs\)[^:]*:\s*return self\.(\w+)\(\*args, \*\*kwargs\)")
 
 
 def keeps_its_signature(function: Symbol) -> bool:
-    """Whether its decorators are all known to."""
+    """Whether every decorator is known to keep the signature."""
     return _KEEP_THE_SIGNATURE.issuperset(map(syntax.last_name, function.definition.decorators))
 
 
@@ -53,18 +56,17 @@ def called_like(resolver: Resolver, cls: Symbol, method: Symbol) -> Symbol:
     """
     if method.kind != "function" or not method.definition.signature.of_kind("*"):
         return method
-    handing_on = _HANDING_ON.fullmatch(without_prose("\n".join(resolver.lines_of(method))).strip())
-    taker = vllm_member(resolver, cls, handing_on[1]) if handing_on else None
-    return taker if taker and taker.kind == "function" else method
+    match [node for node in getattr(statement_of(resolver.lines_of(method)), "body", ()) if not is_filler(node)]:
+        case [ast.Return(ast.Call(ast.Attribute(ast.Name("self"), name), [ast.Starred()], [ast.keyword(None)]))]:
+            taker = vllm_member(resolver, cls, name)
+            return taker if taker and taker.kind == "function" else method
+    return method
 
 
 def declarer_of(resolver: Resolver, cls: Symbol, name: str) -> Symbol | None:
     """The nearest class whose body defines the attribute, or whose methods assign to it."""
-    assignment = re.compile(
-        rf"\bself\.{re.escape(name)}\b(\s*(:[^=\n]+)?=(?!=)|:[^=\n]+$|,[\w., ]*=(?!=))", re.MULTILINE
-    )
     for ancestor in resolver.classes.source_ancestors(cls):
-        if name in ancestor.definition.members["names"] or assignment.search("\n".join(resolver.lines_of(ancestor))):
+        if name in ancestor.definition.members["names"] or name in _if_named(resolver, ancestor, name).assigned:
             return ancestor
     return None
 
@@ -75,29 +77,52 @@ def vllm_declarer_of(resolver: Resolver, cls: Symbol, name: str) -> Symbol | Non
 
 
 def mentioned_on_self(lines: Iterable[str]) -> set[str]:
-    """By the text alone, which is much quicker than `attributes_in`."""
+    """A superset of the attributes in `attributes_in`, from the text. It only tells what is worth parsing."""
     return set(re.findall(r"\bself\.(\w+)", "\n".join(lines)))
 
 
 def may_have(resolver: Resolver, cls: Symbol, name: str) -> bool:
     """Whether the class's own code takes the attribute for granted, as a mixin does, or may set it by its name."""
-    mention = re.compile(rf"""\b(self|cls)\.{re.escape(name)}\b|["']{re.escape(name)}["']""")
-    return any(mention.search("\n".join(resolver.lines_of(base))) for base in vllm_ancestors(resolver, cls))
+    of_bases = (_if_named(resolver, base, name) for base in vllm_ancestors(resolver, cls))
+    return any(name in one.assigned or name in one.read or name in one.named_otherwise for one in of_bases)
 
 
-def attributes_in(lines: list[str]) -> tuple[set[str], set[str]]:
-    """The attributes of `self` that a definition sets, and those that it reads."""
-    assigned, read = remember(("attributes", "\n".join(lines)), lambda: _attributes_in(lines))
-    return set(assigned), set(read)
+class SelfAttributes(NamedTuple):
+    """What a definition does with `self`. Each name has the line where it first does, counted from 0."""
+
+    assigned: dict[str, int]
+    read: dict[str, int]
+    read_first: list[str]  # Before it sets them, if it does at all.
+    named_otherwise: list[str]  # On `cls`, or in a string as for `setattr`.
 
 
-def _attributes_in(lines: list[str]) -> tuple[list[str], list[str]]:
-    assigned: list[str] = []
-    read: list[str] = []
-    for node in ast.walk(statement_of(lines) or ast.Pass()):
-        if isinstance(node, ast.Attribute) and syntax.dotted(node.value) == "self":
-            (assigned if isinstance(node.ctx, ast.Store) else read).append(node.attr)
-    return assigned, read
+def attributes_in(lines: list[str]) -> SelfAttributes:
+    return _remembered_attributes("\n".join(lines))
+
+
+def _if_named(resolver: Resolver, cls: Symbol, name: str) -> SelfAttributes:
+    """A class is parsed only if its text has the name."""
+    text = "\n".join(resolver.lines_of(cls))
+    is_named = re.search(rf"""[.'"]{re.escape(name)}\b""", text)
+    return _remembered_attributes(text) if is_named else SelfAttributes({}, {}, [], [])
+
+
+@lru_cache(maxsize=1024)
+def _remembered_attributes(text: str) -> SelfAttributes:
+    return SelfAttributes(*remember(("attributes", text), lambda: _attributes_of(text)))
+
+
+def _attributes_of(text: str) -> SelfAttributes:
+    statement, found = statement_of(text.split("\n")) or ast.Pass(), SelfAttributes({}, {}, [], [])
+    others = {text for node in ast.walk(statement) if (text := syntax.text_of(node) or "").isidentifier()}
+    for owner, name, is_write, node in attribute_uses([statement]):
+        if owner == "cls":
+            others.add(name)
+        elif owner == "self":
+            if not is_write and name not in found.assigned and name not in found.read:
+                found.read_first.append(name)
+            (found.assigned if is_write else found.read).setdefault(name, node.lineno - 2)
+    return found._replace(named_otherwise=sorted(others))
 
 
 def signature_for_callers(resolver: Resolver, symbol: Symbol) -> Signature | None:

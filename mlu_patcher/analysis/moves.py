@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections import Counter
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Literal, NamedTuple
@@ -27,6 +28,7 @@ _TOO_COMMON = 5 * _FEW  # With more than this, they are not even compared.
 _SMALL = 6  # A body with fewer pairs of words than this looks like too many others.
 _LARGE_TREE = 200  # Files.
 _MOST_MOVES = 3
+_CONTEXT = 3  # Words on each side of a renamed parameter or member that must be the same.
 
 
 class Move(NamedTuple):
@@ -80,6 +82,22 @@ def similar_code(target: Target, old_code: str, old: Release | None, new: Releas
     key = ("similar", new.search.tree.identity, str(target), old_code, old.search.tree.identity if old else "")
     found = remember(key, lambda: _Search(target, old_code, old, new).run())
     return [Move(parse_target(name), "guess", likeness) for name, likeness in found]
+
+
+def new_name_of(name: str, old_lines: list[str], new_lines: list[str]) -> str | None:
+    """For a parameter or member: the new word that stands in all of its places, between the same words."""
+    old, new = code.words_of(old_lines), code.words_of(new_lines)
+    if name in new or name not in old:
+        return None
+    counts = Counter(new)
+    candidates = [word for word in counts.keys() - set(old) if counts[word] == old.count(name) and word.isidentifier()]
+    fitting = [word for word in candidates if _contexts(old, name) == _contexts(new, word)]
+    return fitting[0] if len(fitting) == 1 else None
+
+
+def _contexts(words: list[str], name: str) -> list[list[str]]:
+    blanked = ["" if word == name else word for word in words]
+    return [blanked[max(0, place - _CONTEXT) : place + _CONTEXT + 1] for place, word in enumerate(blanked) if not word]
 
 
 def _with_its_owner(name: Target, was: Symbol, old: Release, new: Release) -> list[Move]:

@@ -97,7 +97,7 @@ class Upgrade:
         given_to = [new.follow(Target(one.module, one.path[:-1])).symbol for one in added]
         given_to += [holder for _, use, holder in self.writes(new) if last_name(use.chain) == member.name]
         for one in self.stand_ins(new) if by_constructor else ():
-            if one.name == "__init__" and member.name in attributes_in(one.file.code_of(one.block))[0]:
+            if one.name == "__init__" and member.name in attributes_in(one.file.code_of(one.block)).assigned:
                 given_to.append(one.owner)
         return not {str(cls) for cls in new.resolver.classes.source_ancestors(owner)}.isdisjoint(map(str, given_to))
 

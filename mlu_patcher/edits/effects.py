@@ -7,6 +7,7 @@ from mlu_patcher.edits.definitions import Path, decorator_names, definitions_of,
 from mlu_patcher.edits.outcomes import Default, EditProblem
 from mlu_patcher.edits.places.items import parameters_of
 from mlu_patcher.pycode import signatures, syntax
+from mlu_patcher.pycode.shapes import Shapes
 from mlu_patcher.pycode.signatures import Binding, Flavour, Shape
 
 _BINDINGS: tuple[Binding, ...] = ("staticmethod", "classmethod", "property", "cached_property")
@@ -17,9 +18,9 @@ def changed(before: ast.Module, after: ast.Module, touched: Collection[Path]) ->
     for path in touched:
         for old, new in zip(definitions_of(before, path), definitions_of(after, path), strict=False):
             is_function = isinstance(new, syntax.Function)
-            known = {name: ast.dump(value) for name, value in defaults_in(old).items()}
+            known = defaults_in(old)
             for name, value in defaults_in(new).items() if is_function or len(path) > 1 else ():
-                if known.get(name) != ast.dump(value):
+                if not Shapes().same(known.get(name), value):
                     yield Default(list(path if is_function else path[:-1]), name, ast.unparse(value))
 
 

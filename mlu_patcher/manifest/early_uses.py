@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.scopes import LexicalScope
 
 How = Literal[
     "refers",  # Keeps or passes on the object itself.
@@ -18,8 +19,6 @@ How = Literal[
     "copies",  # Reads all that a table or list holds.
     "looks up",  # Reads one entry.
 ]
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
-_Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 _FILLING_METHODS = {"add", "append", "extend", "insert", "setdefault", "update"}
 _COPYING_METHODS = {"copy", "items", "keys", "union", "values"}
@@ -89,7 +88,7 @@ class _Reader:
         self._uncalled = {node.name: node for node in module.body if isinstance(node, ast.FunctionDef)}
         self._aliases: dict[str, tuple[int, str]] = {}  # For `A = B`: from which line on `A` means `B`.
         for node in (node for node in module.body if isinstance(node, ast.Assign | ast.AnnAssign)):
-            if node.value and (meant := _dotted(node.value)):
+            if node.value and (meant := syntax.dotted(node.value)):
                 targets = node.targets if isinstance(node, ast.Assign) else [node.target]
                 self._aliases.update({one.id: (node.lineno, meant) for one in targets if isinstance(one, ast.Name)})
 
@@ -100,7 +99,7 @@ class _Reader:
             node, how = waiting.pop()
             if isinstance(node, ast.ClassDef):
                 self._read_class(node, scope)
-            elif isinstance(node, _Comprehension):
+            elif isinstance(node, syntax.Comprehension):
                 self._read_comprehension(node, scope)
             elif not self._read_name(node, how, scope):
                 waiting += reversed(list(_parts_that_run(node, how, scope)))
@@ -113,11 +112,11 @@ class _Reader:
         for statement in node.body:
             self.read([statement], _Surroundings(class_name, frozenset(bound)))
             if isinstance(statement, ast.Assign | ast.AnnAssign):
-                bound |= _assigned_names(statement)
+                bound |= set(syntax.bound_names([statement]))
 
-    def _read_comprehension(self, node: _Comprehension, scope: _Surroundings) -> None:
+    def _read_comprehension(self, node: syntax.Comprehension, scope: _Surroundings) -> None:
         """Its first iterable is read outside it, and the rest with its own variables."""
-        first, variables = node.generators[0], {name for loop in node.generators for name in _assigned_names(loop)}
+        first, variables = node.generators[0], set(syntax.bound_names(node.generators))
         self.read([first.iter], scope, "copies")
         rest = [child for child in ast.iter_child_nodes(node) if child is not first]
         self.read([*first.ifs, *rest], _Surroundings(own_names=scope.own_names | variables))
@@ -125,14 +124,14 @@ class _Reader:
     def _read_name(self, node: ast.AST, how: How, scope: _Surroundings) -> bool:
         """Record the node if it is a name, or an entry of a named table. Returns whether it was."""
         key = None
-        if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant) and _dotted(node.value):
+        if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant) and syntax.dotted(node.value):
             if _is_assigned_entry(node):
                 return True
             how, key = "looks up", repr(node.slice.value)
             node = node.value
-        elif isinstance(node, ast.Call) and (looked_up := _table_and_key_of_get(node)) and _dotted(looked_up[0]):
+        elif isinstance(node, ast.Call) and (looked_up := _table_and_key_of_get(node)) and syntax.dotted(looked_up[0]):
             how, (node, key) = "looks up", looked_up
-        if not isinstance(node, ast.Name | ast.Attribute) or (written := _dotted(node)) is None:
+        if not isinstance(node, ast.Name | ast.Attribute) or (written := syntax.dotted(node)) is None:
             return False
         name = scope.resolve(written)
         if name is not None and isinstance(node.ctx, ast.Load):
@@ -146,7 +145,7 @@ class _Reader:
         if name in self._aliases and self._aliases[name][0] < use.line:
             self._record(self._aliases[name][1], use)
         if use.how == "calls" and (function := self._uncalled.pop(name, None)):
-            self.read(function.body, _Surroundings(own_names=_local_names(function)))
+            self.read(function.body, _Surroundings(own_names=frozenset(LexicalScope(function).local_names)))
         owner, _, attribute = name.rpartition(".")
         is_method_call = use.how == "calls"
         if not owner or (is_method_call and attribute in _FILLING_METHODS):
@@ -157,9 +156,9 @@ class _Reader:
 
 def _parts_that_run(node: ast.AST, how: How, scope: _Surroundings) -> Iterator[tuple[ast.AST, How]]:
     """The children that are evaluated along with the node, each with what is done to it."""
-    if isinstance(node, _Function | ast.Lambda):
+    if isinstance(node, syntax.Function | ast.Lambda):
         yield from _parts_of_heading(node)
-    elif isinstance(node, ast.If) and _never_holds_on_import(node.test):
+    elif isinstance(node, ast.If) and syntax.fixed_truth(node.test) is False:
         yield from ((statement, "refers") for statement in node.orelse)
     elif isinstance(node, ast.AnnAssign):
         yield from _parts_of_annotated(node, is_field=bool(scope.class_name))
@@ -170,7 +169,7 @@ def _parts_that_run(node: ast.AST, how: How, scope: _Surroundings) -> Iterator[t
             yield child, "annotates" if how == "annotates" else _role_of(child, node)
 
 
-def _parts_of_heading(function: _Function | ast.Lambda) -> Iterator[tuple[ast.AST, How]]:
+def _parts_of_heading(function: syntax.Function | ast.Lambda) -> Iterator[tuple[ast.AST, How]]:
     for decorator in getattr(function, "decorator_list", ()):
         yield decorator, "calls"
     for default in filter(None, [*function.args.defaults, *function.args.kw_defaults]):
@@ -221,27 +220,3 @@ def _is_unpacked(child: ast.AST, parent: ast.AST) -> bool:
     if isinstance(parent, ast.For | ast.comprehension):
         return child is parent.iter
     return isinstance(parent, ast.Starred | ast.BinOp | ast.AugAssign)
-
-
-def _never_holds_on_import(test: ast.expr) -> bool:
-    if isinstance(test, ast.Compare):
-        return _dotted(test.left) == "__name__" and isinstance(test.ops[0], ast.Eq)
-    return _dotted(test) in ("TYPE_CHECKING", "typing.TYPE_CHECKING")
-
-
-def _dotted(node: ast.AST) -> str | None:
-    attributes = []
-    while isinstance(node, ast.Attribute):
-        attributes.append(node.attr)
-        node = node.value
-    return ".".join([node.id, *reversed(attributes)]) if isinstance(node, ast.Name) else None
-
-
-def _assigned_names(code: ast.AST) -> set[str]:
-    return {node.id for node in ast.walk(code) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-
-
-def _local_names(function: ast.FunctionDef) -> frozenset[str]:
-    parameters = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
-    declared_global = {name for node in ast.walk(function) if isinstance(node, ast.Global) for name in node.names}
-    return frozenset((parameters | _assigned_names(function)) - declared_global)

@@ -12,12 +12,14 @@ from mlu_patcher.problem import Problem
 _MOST_NAMED = 5
 _PATCH_METHODS = "patch its methods instead, or say `scope: module`"
 _WRAP_CONSTRUCTION = "wrap the code that makes the instances"
-# `check` has the source, and puts the very edit in the place of this advice.
-WRITE_AN_EDIT = "change its source with `edits` instead: `mlu-patcher check` gives the edit to write"
 
 
 def _refusal(message: str, advice: str) -> Problem:
     return Problem("stale-reference", message, advice)
+
+
+def _needs_an_edit(message: str, code: str = "stale-reference", other_advice: str = "") -> Problem:
+    return Problem(code, message, other_advice, needs_an_edit=True)
 
 
 def _no_effect(message: str, advice: str) -> Problem:
@@ -40,9 +42,9 @@ class Field(NamedTuple):
 
 def to_new_default(field: Field) -> Problem | None:
     if field.record == "msgspec struct":
-        return _refusal("msgspec fixes a field's default when it makes the class", WRITE_AN_EDIT)
+        return _needs_an_edit("msgspec fixes a field's default when it makes the class")
     if not field.has_plain_default:
-        return _refusal(f"this field of a {field.record} has no plain default to change", WRITE_AN_EDIT)
+        return _needs_an_edit(f"this field of a {field.record} has no plain default to change")
     if not field.constructor_follows:
         message = "the constructor of this class would not take the field's new default"
         return _refusal(message, "patch or edit the class that declares the field, or wrap `__init__`")
@@ -50,21 +52,19 @@ def to_new_default(field: Field) -> Problem | None:
 
 
 def shared_default(record: RecordKind) -> Problem:
-    return _refusal(f"every instance of the {record} would share the new default, which can be changed", WRITE_AN_EDIT)
+    return _needs_an_edit(f"every instance of the {record} would share the new default, which can be changed")
 
 
 def to_added_value(record: RecordKind, *, is_field: bool) -> Problem:
     if is_field:
         return _no_effect(f"the {record} has a field of this name, which hides the value", _WRAP_CONSTRUCTION)
     message = f"the value is a class attribute and no field, so the {record} does not take it as an argument"
-    return _no_effect(message, f"say `ignore: [no-effect]` if a constant is what you want, or {WRITE_AN_EDIT}")
+    return _needs_an_edit(message, "no-effect", "say `ignore: [no-effect]` if a constant is what you want")
 
 
-ADDED_ENUM_MEMBER = _refusal(
-    "an enum's members are fixed when it is made, so the value would not be one", WRITE_AN_EDIT
-)
-REPLACED_ENUM_MEMBER = _refusal("an enum's members cannot be reassigned", WRITE_AN_EDIT)
-ADDED_POST_INIT = _refusal("the dataclass is made without `__post_init__`, so it never calls one", WRITE_AN_EDIT)
+ADDED_ENUM_MEMBER = _needs_an_edit("an enum's members are fixed when it is made, so the value would not be one")
+REPLACED_ENUM_MEMBER = _needs_an_edit("an enum's members cannot be reassigned")
+ADDED_POST_INIT = _needs_an_edit("the dataclass is made without `__post_init__`, so it never calls one")
 NEW_VALIDATOR = _refusal(
     "pydantic only collects validators when a class is made",
     "drop the decorator to patch an existing one, or `append` it with `edits`",
@@ -118,7 +118,7 @@ def private_name(written: str, mangled: str) -> Problem:
 
 def used_early(name: str, where: str) -> Problem:
     message = f"`{name}` is used at {where} while its module is imported, which is before any patch can change it"
-    return _no_effect(message, WRITE_AN_EDIT)
+    return _needs_an_edit(message, "no-effect")
 
 
 def used_meanwhile(name: str, where: str) -> Problem:

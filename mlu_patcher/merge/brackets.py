@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import takewhile
 
 from mlu_patcher.merge.planning import Insertion, MergeConflict, Planner
-from mlu_patcher.pycode.text import Splice, indent_of
+from mlu_patcher.pycode.text import OverlapError, Splice, indent_of, spliced
 
 _TOKEN = re.compile(
     r"""\#[^\n]* | \\\n
@@ -113,10 +113,6 @@ def wrapped(source: str, indent: str) -> str:
     return f"{source[: bracket.start + 1]}{items}\n{indent}{source[bracket.end - 1 :]}"
 
 
-def comments_in(source: str) -> list[str]:
-    return [token.rstrip() for token in _TOKEN.findall(source) if token[0] == "#"]
-
-
 def words_in(source: str) -> list[str]:
     return [token.replace("'", '"') for token in _TOKEN.findall(source) if token[0] not in "#\\()[]{},."]
 
@@ -129,10 +125,10 @@ def excerpt_of(source: str) -> str:
 def merged_inline(base: str, ours: str, theirs: str, *, is_signature: bool) -> str:
     merger = _Merger(ours)
     merger.run(*map(parse, (base, ours, theirs)), is_signature=is_signature)
-    text = ours
-    for start, end, new in reversed(sorted(merger.splices, key=lambda one: one[:2])):  # noqa: C413 - ties too
-        text = text[:start] + new + text[end:]
-    return text
+    try:
+        return spliced(ours, merger.splices)
+    except OverlapError:
+        raise MergeConflict(f"two of upstream's changes fall on one place in `{excerpt_of(ours)}`") from None
 
 
 class _Merger:

@@ -6,14 +6,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from mlu_patcher.edits.definitions import decorator_names
-from mlu_patcher.merge import brackets, clauses
+from mlu_patcher.merge import clauses
 from mlu_patcher.merge.brackets import merged_inline
 from mlu_patcher.merge.clauses import Clause
 from mlu_patcher.merge.moved import Moves
 from mlu_patcher.merge.planning import Insertion, MergeConflict, Planner
-from mlu_patcher.merge.statements import Side, Statement, always_exits, can_swap
+from mlu_patcher.merge.statements import Side, Statement, can_swap
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.shapes import is_filler
+from mlu_patcher.pycode.snippets import comments_in
 from mlu_patcher.pycode.text import Splice
 
 
@@ -26,7 +27,7 @@ class Merger:
         self._code: list[Splice] = []
         self._comments: list[Splice] = []
         self.dropped_changes: list[str] = []  # Upstream's changes to parts that the copy has dropped.
-        self._old_comments = set(brackets.comments_in(base.text))
+        self._old_comments = set(comments_in(base.text))
 
     @property
     def splices(self) -> list[Splice]:
@@ -187,7 +188,7 @@ class Merger:
     def _put(self, start: int, end: int, text: str, indent: str | None = None) -> None:
         """The author's own comments in what goes are kept, above it."""
         source = self._side.source
-        own = [one for one in brackets.comments_in(source.text[start:end]) if one not in self._old_comments]
+        own = [one for one in comments_in(source.text[start:end]) if one not in self._old_comments]
         lost = [one for one in own if one not in text]
         line = source.start_of_line(start)
         margin = source.indent_at(start) if indent is None else indent
@@ -198,7 +199,7 @@ class Merger:
 def _require_room(insertion: Insertion[Statement], mine: list[Statement], touched: list[Statement]) -> None:
     """`touched` are those of the copy's statements that the merge removes, or makes as upstream has them."""
     before, after = mine[: insertion.position], mine[insertion.position :]
-    if before and before[-1] not in touched and always_exits(before[-1].node):
+    if before and before[-1] not in touched and syntax.always_leaves([before[-1].node]):
         raise MergeConflict(f"upstream has added `{insertion.items[0].excerpt}` where your copy has already returned")
     defined = {own.node.name for own in mine if isinstance(own.node, syntax.Defining) and own not in touched}
     for item in insertion.items:

@@ -190,12 +190,6 @@ def can_swap(first: Statement, second: Statement) -> bool:
     return not any(f"{one}.".startswith(f"{other}.") or other.startswith(f"{one}.") for one, other in pairs)
 
 
-def always_exits(node: ast.stmt) -> bool:
-    if isinstance(node, ast.If):
-        return bool(node.orelse) and always_exits(node.body[-1]) and always_exits(node.orelse[-1])
-    return isinstance(node, ast.Return | ast.Raise | ast.Continue | ast.Break)
-
-
 def _whole_names(nodes: list[ast.AST]) -> Iterator[str]:
     """`a.b`, and not the `a` in it."""
     inner = {node.value for node in nodes if isinstance(node, ast.Attribute)}

@@ -132,3 +132,15 @@ def with_absolute_imports(text: str, package: str) -> str:
         if isinstance(node, ast.ImportFrom) and node.level:
             editor.replace(node, ast.unparse(ast.ImportFrom(syntax.absolute_module(node, package), node.names, 0)))
     return editor.result()
+
+
+def imports_that_run(tree: ast.Module, package: str, *, in_functions: bool = False) -> Iterator[Origin]:
+    """Those that a module may make as it loads, and not only for type checkers."""
+    waiting: list[ast.AST] = list(tree.body)
+    while waiting:
+        node = waiting.pop()
+        yield from (origin for _, origin in origins_in(node, package))
+        if isinstance(node, ast.If) and syntax.fixed_truth(node.test) is False:
+            waiting += node.orelse
+        elif in_functions or not isinstance(node, syntax.Function):
+            waiting += [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)]

@@ -86,7 +86,7 @@ def is_blank(text: str) -> bool:
 
 
 def comments_in(text: str) -> list[str]:
-    return [found for found in STRING_OR_COMMENT.findall(text) if found.startswith("#")]
+    return [found.rstrip() for found in STRING_OR_COMMENT.findall(text) if found.startswith("#")]
 
 
 def syntax_error(text: str) -> SyntaxError | None:

@@ -148,6 +148,18 @@ def never_runs(node: ast.stmt) -> bool:
     return isinstance(node, ast.If) and fixed_truth(node.test) is False and not node.orelse
 
 
+def always_leaves(block: list[ast.stmt]) -> bool:
+    """Whether every way through it ends in a `return`, `raise`, `continue` or `break`."""
+    match block[-1:]:
+        case [ast.If(body=body, orelse=orelse)]:
+            return always_leaves(body) and always_leaves(orelse)
+        case [ast.With(body=body)]:
+            return always_leaves(body)
+        case [ast.Try(body=body, orelse=orelse, handlers=handlers)]:
+            return always_leaves(orelse or body) and all(always_leaves(handler.body) for handler in handlers)
+    return bool(block) and isinstance(block[-1], ast.Return | ast.Raise | ast.Continue | ast.Break)
+
+
 def _is_equal_to_main(test: ast.Compare) -> bool:
     return isinstance(test.ops[0], ast.Eq) and text_of(test.comparators[0]) == "__main__"
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from mlu_patcher.analysis import drift
 from mlu_patcher.analysis.release import Release
-from mlu_patcher.check.fixes.merge_checks.name_clashes import require_same_self
+from mlu_patcher.check.fixes.merge_checks.name_clashes import require_same_self, uses_of_self
 from mlu_patcher.check.patches.contained import overlap_of
 from mlu_patcher.edits import matching
 from mlu_patcher.edits.definitions import definitions_of
@@ -57,7 +57,7 @@ def _destination(patch: Patch, old: drift.TargetSource, new: drift.TargetSource)
     """What is left in a delegate is only the way to the logic, even if a `find` matches there."""
     name = drift.logic_went_to(old, new)
     if delegate := name and drift.locate(name, new.release, old.release):
-        require_same_self("\n".join(edit.code for edit in patch.edits), old, delegate)
+        require_same_self([use for edit in patch.edits for use in uses_of_self(edit.code)], old, delegate)
         return delegate, f"follows its code into `{delegate.target}`"
     # A name that its old module still imports, or a method that is now inherited, is edited where it is written.
     defined = Target(new.symbols[0].module, new.symbols[0].path)

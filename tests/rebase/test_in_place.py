@@ -510,3 +510,22 @@ def test_a_manifests_other_names_in_vllm_follow_or_are_listed(world):
         "from vllm import m, text\nassert [m.first('a', 0), m.second('a', 2), text.pad('a', 2)] == ['a  ', 'a ', 'a ']"
     )
     world.run(script, MLU_PATCHER_PATH="plug/patches")
+
+
+def test_a_renamed_member_is_not_renamed_in_a_comment_or_a_sentence(world):
+    old = "class B:\n    def step(self):\n        return self.x + 1\n    def run(self):\n        return self.step()\n"
+    plugin = (
+        "from vllm.m import B\nclass C(B):\n    def step(self):\n        return 'in self.step now'  # self.step\n"
+        "    def twice(self):\n        return f'{self.step()}'\n"
+    )
+    set_up(world, old, old.replace("step", "advance"), plugin)
+    world.cli("rebase", "plug", "--in-place", "--based-on", OLD, "--to", NEW)
+    assert world.read("plug/a.py") == plugin.replace("step(", "advance(")
+
+
+def test_a_member_that_a_string_may_name_is_left_to_a_person(world):
+    old = "class B:\n    def step(self):\n        return self.x + 1\n    def run(self):\n        return self.step()\n"
+    plugin = "from vllm.m import B\nclass C(B):\n    def step(self):\n        return TIMES['self.step']\n"
+    set_up(world, old, old.replace("step", "advance"), plugin)
+    assert "override-orphaned" in world.cli("rebase", "plug", "--in-place", "--based-on", OLD, "--to", NEW).stdout
+    assert world.read("plug/a.py") == plugin

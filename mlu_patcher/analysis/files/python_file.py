@@ -93,6 +93,11 @@ class PythonFile:
     def column_of(self, location: Location) -> int:
         return len("".join(self.lines[location.line - 1 : location.line])[: location.column - 1].encode())
 
+    def nodes_at(self, line: int, column: int) -> list[ast.AST]:
+        """The syntax that starts at a fact's place, outermost first. It is shared, so leave it as it is."""
+        nodes = ast.walk(syntax.parse_shared(self.text))
+        return [one for one in nodes if getattr(one, "lineno", 0) == line and getattr(one, "col_offset", 0) == column]
+
     def blocks_at(self, line: int) -> list[Block]:
         """The functions and classes that hold a line, outermost first."""
         return [block for block in self.facts.blocks if block.first_line <= line <= block.last_line]

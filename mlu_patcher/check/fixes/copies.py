@@ -12,10 +12,11 @@ from typing import NamedTuple
 from mlu_patcher.analysis import code, drift
 from mlu_patcher.analysis.code import words_of
 from mlu_patcher.analysis.copies import Copy, Stale, copies_of, is_copy_of_target, stale_among
-from mlu_patcher.analysis.copying import copy_function
-from mlu_patcher.analysis.drift import TargetSource, new_name_of
+from mlu_patcher.analysis.copying import UPSTREAM, copy_function
+from mlu_patcher.analysis.drift import TargetSource
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.import_edits import Binding
+from mlu_patcher.analysis.moves import new_name_of
 from mlu_patcher.analysis.names.symbols import shape_of
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.findings import Finding, listed
@@ -23,7 +24,7 @@ from mlu_patcher.check.fix import Fix, FixContext, Fixer, MergedCopy, Stage, Unm
 from mlu_patcher.check.fixes.merge_checks import Merge
 from mlu_patcher.check.fixes.merge_checks.callers import Surroundings, takes_the_same_calls
 from mlu_patcher.check.fixes.merge_checks.missing_names import NeededNames, added_functions
-from mlu_patcher.check.fixes.merge_checks.name_clashes import NameClashes, require_same_self
+from mlu_patcher.check.fixes.merge_checks.name_clashes import NameClashes, require_same_self, uses_of_self
 from mlu_patcher.check.fixes.merge_checks.partial_changes import partial_changes
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.merge.merger import Merger
@@ -31,6 +32,7 @@ from mlu_patcher.merge.planning import MergeConflict
 from mlu_patcher.merge.statements import Side, Statement, standing_alone
 from mlu_patcher.merge.texts import is_merged_already
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.attributes import attribute_uses, is_private
 from mlu_patcher.pycode.editor import flush_left
 from mlu_patcher.pycode.scopes import global_names, local_variables
 from mlu_patcher.pycode.text import OverlapError, Splice, spliced
@@ -43,7 +45,6 @@ _FOR_CUDA = re.compile(
     r"|\bops\.[\w.]+|\w*device_capability\w*",
     re.IGNORECASE,
 )
-_NEEDS_ITS_CLASS = re.compile(r"\bsuper\(\s*\)|\b__class__\b|\.__\w*[^_\W]_?\b")
 _DEVICE_CALL = re.compile(r"torch\.(?:cuda|accelerator)\.\w+")
 
 
@@ -241,8 +242,7 @@ class _FileMerge:
         )
         self._require_settled(texts, base, theirs)
         if stale.is_delegate:
-            own_lines = set(texts.after.split("\n")) - set(texts.theirs.split("\n"))
-            require_same_self("\n".join(sorted(own_lines)), stale.old, stale.new)
+            require_same_self(uses_of_self(texts.after, texts.theirs), stale.old, stale.new)
         return _PlannedMerge(texts, merger.splices, names.imports_for(texts), merger.dropped_changes)
 
     def _merger(self, stale: Stale, base: Statement, ours: Statement, theirs: Statement) -> Merger:
@@ -274,14 +274,23 @@ class _FileMerge:
         assert stale.copy.block is not None
         own = self._upgrade.new.symbol_of(stale.copy.file, stale.copy.block)
         is_detached = len(symbol.path) > 1 and not ours.indent
-        needs_its_class = any(_NEEDS_ITS_CLASS.search("\n".join(one.lines)) for one in (stale.old, stale.new))
-        if symbol.kind == "function" and ((is_detached and needs_its_class) or "upstream." in ours.text):
+        needs_its_class = is_detached and any(_needs_its_class(one.lines) for one in (stale.old, stale.new))
+        shares_variables = any(use.owner == UPSTREAM for use in attribute_uses([ours.node]))
+        if symbol.kind == "function" and (needs_its_class or shares_variables):
             keeps_kind = bool(own and shape_of(own.definition).binding)
             copy = copy_function(
                 resolver, symbol, symbol.path[-1], stays_in_class=not is_detached, keeps_kind=keeps_kind
             )
             return Side(copy.code).definition_at(1)
         return _side_of(resolver.text(symbol.module)).definition_at(symbol.definition.first_line)
+
+
+def _needs_its_class(lines: list[str]) -> bool:
+    """Whether a method has code that `copy_function` writes otherwise outside its class."""
+    statements = code.statements_of(lines)
+    if any("__class__" in global_names(statement) for statement in statements):
+        return True
+    return any(use.owner == "super()" or is_private(use.name) for use in attribute_uses(statements))
 
 
 def _refusal(stale: Stale, conflict: MergeConflict) -> Fix:

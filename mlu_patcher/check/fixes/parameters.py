@@ -12,11 +12,11 @@ from typing import NamedTuple
 from mlu_patcher.analysis import calls
 from mlu_patcher.analysis.code import statement_of
 from mlu_patcher.analysis.copying import DefiningModule
-from mlu_patcher.analysis.drift import new_name_of
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.import_edits import Binding
 from mlu_patcher.analysis.members import vllm_member
+from mlu_patcher.analysis.moves import new_name_of
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.findings import Finding, path_around
@@ -26,6 +26,7 @@ from mlu_patcher.merge.planning import MergeConflict
 from mlu_patcher.merge.statements import Side, Statement
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import is_builtin
+from mlu_patcher.pycode.shapes import Shapes
 from mlu_patcher.pycode.text import Source, Splice
 
 NewNames = Mapping[str, str | None]  # Of a method's parameters. None for one that it has lost.
@@ -289,9 +290,9 @@ def _of_calls(upgrade: Upgrade, by_method: Mapping[str, NewNames]) -> Iterator[F
         if not (changed := sorted(new_names.keys() & call.keywords)):
             continue
         source, detail = Source(file.text, syntax.parse_shared(file.text)), f"no longer gets `{'`, `'.join(changed)}`"
-        for node in (one for one in _calls_in(source.tree) if (one.lineno, one.col_offset) == (call.line, call.column)):
+        for node in (one for one in file.nodes_at(call.line, call.column) if isinstance(one, ast.Call)):
             fixed = _with_new_names(node, new_names)
-            if ast.dump(fixed) != ast.dump(node):
+            if not Shapes().same(fixed, node):
                 splice = Splice(*source.span(node), _rewritten_call(source.source(node), node, fixed))
                 yield Fix("signature", file.path, path_around(file, call.line), str(callee), detail, (splice,))
 

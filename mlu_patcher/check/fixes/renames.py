@@ -1,17 +1,16 @@
 """Keywords, attributes and methods that vLLM has only renamed."""
 
 import ast
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
 from mlu_patcher.analysis import code
-from mlu_patcher.analysis.drift import new_name_of
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import declarer_of, own_member, signature_for_callers, vllm_ancestors
+from mlu_patcher.analysis.moves import new_name_of
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import is_vllm
@@ -21,6 +20,7 @@ from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.fix import Fix, FixContext, Fixer
 from mlu_patcher.manifest.names import Target, parse_target
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.attributes import attribute_uses
 from mlu_patcher.pycode.text import Source, Splice
 
 _TAKE_A_NAME = ("getattr", "setattr", "hasattr", "delattr")
@@ -50,13 +50,12 @@ class _Renamer:
     def __init__(self, upgrade: Upgrade, file: PythonFile) -> None:
         assert upgrade.old is not None
         self._upgrade, self._new, self._old, self._file = upgrade, upgrade.new, upgrade.old, file
-        self._source = Source(file.text)
-        self._nodes = list(ast.walk(self._source.tree))
+        self._source = Source(file.text, syntax.parse_shared(file.text))
 
     def fixes(self, finding: Finding) -> Iterator[Fix]:
         assert finding.location is not None
-        place, target = (finding.location.line, self._file.column_of(finding.location)), parse_target(finding.name)
-        here = [node for node in self._nodes if (getattr(node, "lineno", 0), getattr(node, "col_offset", 0)) == place]
+        target = parse_target(finding.name)
+        here = self._file.nodes_at(finding.location.line, self._file.column_of(finding.location))
         if finding.code == "call-mismatch":
             for call in (node for node in here if isinstance(node, ast.Call)):
                 for start, old, new in self._keywords(call, target):
@@ -71,8 +70,9 @@ class _Renamer:
                 yield replace(fix, details=_RenamedMember(target, name))
 
     def _fix(self, finding: Finding, starts: list[int], old: str, new: str, detail: str) -> Iterator[Fix]:
-        written = (start for start in sorted(set(starts)) if self._source.text.startswith(old, start))
-        if splices := tuple(Splice(start, start + len(old), new) for start in written):
+        """All of them or none. Before Python 3.12, a position in an f-string can be wrong."""
+        if starts and all(self._source.text.startswith(old, start) for start in starts):
+            splices = tuple(Splice(start, start + len(old), new) for start in sorted(set(starts)))
             yield Fix("signature", self._file.path, finding.within, finding.name, detail, splices)
 
     def _keywords(self, call: ast.Call, target: Target) -> Iterator[tuple[int, str, str]]:
@@ -122,7 +122,7 @@ def _places_of_override(name: str, line: int, source: Source, project: Project) 
         return []
     cls = around[-1]
     uses, definitions = _uses_on_self(name, cls, source), list(_definitions(name, cls, source))
-    if _mentions_as_attribute(name, project) > len(uses) or _is_used_by_an_inner_class(name, cls, source):
+    if _mentions_as_attribute(name, project) != len(uses) or _is_used_by_an_inner_class(name, cls, source):
         return []
     if definitions and _is_read_as_variable(name, cls):
         return []
@@ -132,8 +132,8 @@ def _places_of_override(name: str, line: int, source: Source, project: Project) 
 
 
 def _uses_on_self(name: str, cls: ast.ClassDef, source: Source) -> list[int]:
-    use = re.compile(rf"(?:\bself|\bcls|\bsuper\(\))\.({name})\b")
-    return [match.start(1) for match in use.finditer(source.text, *source.span(cls))]
+    uses = (use for use in attribute_uses([cls]) if use.name == name and use.owner in ("self", "cls", "super()"))
+    return [source.span(use.node)[1] - len(name) for use in uses]
 
 
 def _definitions(name: str, cls: ast.ClassDef, source: Source) -> Iterator[int]:
@@ -148,10 +148,21 @@ def _variables(name: str, cls: ast.ClassDef) -> list[ast.Name]:
     return [node for node in syntax.walk_scope(cls.body) if isinstance(node, ast.Name) and node.id == name]
 
 
-def _mentions_as_attribute(name: str, project: Project) -> int:
-    """After a dot, or in quotes as for `getattr`."""
-    mention = re.compile(rf"""\.{name}\b|["']{name}["']""")
-    return sum(len(mention.findall(file.text)) for file in project.files.values())
+def _mentions_as_attribute(name: str, project: Project) -> int | None:
+    """After a dot, or in a string as for `getattr` and `mock.patch`. None if a file that has it cannot be read."""
+    if any(name in file.text and file.facts.problem for file in project.files.values()):
+        return None
+    nodes = _nodes_of_files_with(name, project)
+    return sum(name == getattr(node, "attr", None) or name in _parts_of_text(node) for node in nodes)
+
+
+def _parts_of_text(node: ast.AST) -> list[str]:
+    return (syntax.text_of(node) or "").split(".")
+
+
+def _nodes_of_files_with(name: str, project: Project) -> Iterator[ast.AST]:
+    files = (file for file in project.files.values() if name in file.text and not file.facts.problem)
+    return (node for file in files for node in ast.walk(syntax.parse_shared(file.text)))
 
 
 def _is_used_by_an_inner_class(name: str, cls: ast.ClassDef, source: Source) -> bool:
@@ -168,9 +179,7 @@ def _is_read_as_variable(name: str, cls: ast.ClassDef) -> bool:
 
 def _is_a_keyword(name: str, project: Project) -> bool:
     """It may set a field, as in a call of a dataclass or of `dataclasses.replace`."""
-    files = (file for file in project.files.values() if name in file.text and not file.facts.problem)
-    nodes = (node for file in files for node in ast.walk(syntax.parse_shared(file.text)))
-    return any(isinstance(node, ast.keyword) and node.arg == name for node in nodes)
+    return any(isinstance(node, ast.keyword) and node.arg == name for node in _nodes_of_files_with(name, project))
 
 
 def uses_of_old_names(context: FixContext) -> Iterator[Finding]:

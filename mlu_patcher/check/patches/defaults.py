@@ -32,6 +32,7 @@ from mlu_patcher.edits.places.items import parameters_of
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.problems import Related
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.shapes import Shapes
 
 NEW_VALUE = "_new_value_"  # Stands for it in `Shadow.replace`.
 _LONGEST_CHAIN = 4  # Of calls from an entry point that do not pass the name on.
@@ -315,5 +316,5 @@ def _module(shadow: Shadow) -> str:
 
 def _is_same(first: str, second: str) -> bool:
     with suppress(*syntax.UNPARSABLE):
-        return ast.dump(syntax.parse(first)) == ast.dump(syntax.parse(second))
+        return Shapes().same(syntax.parse(first), syntax.parse(second))
     return False

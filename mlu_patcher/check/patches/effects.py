@@ -154,7 +154,7 @@ def _of_early_uses(facts: PatchFacts) -> Iterator[Finding]:
     for module, name, first_use in dict.fromkeys(_questions(facts)):
         if use := first_use(uses_of(module, name, release), name):
             where = release.resolver.location(module, use.line)
-            yield with_edit(as_finding(effects.used_early(name, f"{where.file.as_posix()}:{where.line}")), facts)
+            yield with_edit(effects.used_early(name, f"{where.file.as_posix()}:{where.line}"), facts)
             return
 
 

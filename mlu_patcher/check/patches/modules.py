@@ -1,8 +1,8 @@
 """Findings about a patch that replaces or adds a whole module."""
 
-import ast
 import re
 from collections.abc import Container, Iterator
+from contextlib import suppress
 from functools import partial
 
 from mlu_patcher.analysis.cache import remember
@@ -14,6 +14,7 @@ from mlu_patcher.manifest.names import no_package
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.relations import Relations
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.imports import imports_that_run
 
 _MOST_NAMED = 8
 
@@ -73,22 +74,7 @@ def _imported_from(module: str, release: Release) -> dict[str, str]:
         user = module_name(path)
         if user == module or not mention.search(tree.read(path)):
             continue
-        for node in _imports_that_run(tree.text(path)):
-            if syntax.absolute_module(node, resolver.package_of(user)) == module:
-                found.update({alias.name: user for alias in node.names if alias.name != "*"})
+        with suppress(*syntax.UNPARSABLE):
+            origins = imports_that_run(syntax.parse(tree.text(path)), resolver.package_of(user), in_functions=True)
+            found.update({one.name: user for one in origins if one.module == module and one.name and one.name != "*"})
     return found
-
-
-def _imports_that_run(text: str) -> Iterator[ast.ImportFrom]:
-    try:
-        waiting: list[ast.AST] = [syntax.parse(text)]
-    except syntax.UNPARSABLE:
-        return
-    while waiting:
-        node = waiting.pop()
-        if isinstance(node, ast.ImportFrom):
-            yield node
-        elif isinstance(node, ast.If) and syntax.fixed_truth(node.test) is False:
-            waiting += node.orelse
-        elif not isinstance(node, ast.expr):
-            waiting += ast.iter_child_nodes(node)

@@ -14,11 +14,12 @@ from mlu_patcher.analysis.release import Release
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.manifest import effects
 from mlu_patcher.manifest.codes import Severity
-from mlu_patcher.manifest.effects import WRITE_AN_EDIT, Field, RecordKind
+from mlu_patcher.manifest.effects import Field, RecordKind
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.problem import Problem
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.shapes import Shapes
 from mlu_patcher.pycode.syntax import last_name
 
 _LONGEST_FIND = 120
@@ -51,20 +52,20 @@ class PatchFacts(NamedTuple):
 def as_finding(problem: Problem, *, key: str = "target") -> Finding:
     """An error if the runtime would refuse the patch, and otherwise a warning."""
     severity: Severity = "error" if problem.refuses else "warning"
-    return Finding(problem.code, problem.message, problem.advice, key, own_severity=severity)
+    return Finding(problem.code, problem.message, problem.full_advice(), key, own_severity=severity)
 
 
-def with_edit(finding: Finding, facts: PatchFacts, *, is_field: bool = False, needs_factory: bool = False) -> Finding:
-    """Where its advice is to write an edit.
+def with_edit(problem: Problem, facts: PatchFacts, *, is_field: bool = False, needs_factory: bool = False) -> Finding:
+    """The finding, with the edit to write if the problem needs one.
 
     `is_field`: a name that is added to the class needs an annotation. `needs_factory`: each instance needs a copy.
     """
-    if WRITE_AN_EDIT not in finding.help:
-        return finding
+    if not problem.needs_an_edit:
+        return as_finding(problem)
     value = own_name(facts.patch.replacement) if facts.patch.replacement else as_python(facts.patch.value)
     if needs_factory:
         value = f"{_FIELD}(default_factory={value}.copy)" if facts.patch.replacement else _factory_of(value)
-    return replace(finding, help=finding.help.replace(WRITE_AN_EDIT, _edit_instead(facts, value, is_field=is_field)))
+    return replace(as_finding(problem), help=problem.full_advice(_edit_instead(facts, value, is_field=is_field)))
 
 
 def _factory_of(literal: str) -> str:
@@ -117,7 +118,7 @@ def _change(facts: PatchFacts, value: str) -> str | None:
     if len(ast.unparse(old)) > _LONGEST_FIND:
         return None
     # A default of None is in its annotation too.
-    is_unique = sum(ast.dump(node) == ast.dump(old) for node in ast.walk(statement)) == 1
+    is_unique = sum(Shapes().same(node, old) for node in ast.walk(statement)) == 1
     if is_unique:
         return _patch(facts, target, find=ast.unparse(old), replace=value)
     find = ast.unparse(statement)
@@ -175,7 +176,7 @@ def of_records(facts: PatchFacts) -> Iterator[Finding]:
     resolver = facts.release.resolver
     needs_factory = record_kind(facts.owner, resolver) == "dataclass" and _offers_mutable(facts)
     is_field = not _is_enum(facts.owner, resolver)
-    finding = with_edit(as_finding(problem), facts, is_field=is_field, needs_factory=needs_factory)
+    finding = with_edit(problem, facts, is_field=is_field, needs_factory=needs_factory)
     yield (
         finding.as_warning(", unless the replacement is a descriptor") if is_computed and problem.refuses else finding
     )

@@ -57,7 +57,7 @@ class Decorator:
     def may_return_nothing(self) -> bool:
         if not self._body:
             return False
-        return any(map(syntax.is_none_or_absent, self._returned)) or not _always_leaves(self._body)
+        return any(map(syntax.is_none_or_absent, self._returned)) or not syntax.always_leaves(self._body)
 
     def functions(self) -> list[Outcome]:
         """What it may put in the place of a function."""
@@ -134,20 +134,6 @@ def _plain_body(node: ast.AST | None) -> list[ast.stmt]:
         return []
     is_a_generator = any(isinstance(one, ast.Yield | ast.YieldFrom) for one in syntax.walk_scope(node.body))
     return [] if is_a_generator else node.body
-
-
-def _always_leaves(block: list[ast.stmt]) -> bool:
-    """By a `return` or a `raise`, so that it never runs off its end."""
-    match block[-1:]:
-        case [ast.If(body=body, orelse=orelse)]:
-            return _always_leaves(body) and _always_leaves(orelse)
-        case [ast.With(body=body)]:
-            return _always_leaves(body)
-        case [ast.Try(body=body, orelse=orelse, handlers=handlers)]:
-            return _always_leaves(orelse or body) and all(_always_leaves(handler.body) for handler in handlers)
-        case [ast.Return() | ast.Raise()]:
-            return True
-    return False
 
 
 def _unwrapped(value: ast.expr) -> ast.expr:

@@ -48,7 +48,7 @@ def _of_class(
     removed_lines = _lines_of_bases(old, earlier) - new_lines
     if not removed_lines:
         return
-    suspects = set(re.findall(r"\w+", "\n".join(removed_lines))) - mentioned_on_self(new_lines)
+    suspects = set(re.findall(r"\w+", "\n".join(removed_lines)))  # This only spares parsing.
     in_body = {name: line for name, line in _set_in_body(cls).items() if name in suspects}
     for name, line in (_set_on_self(new, cls, suspects) | in_body).items():
         owner = vllm_declarer_of(old.resolver, earlier, name)
@@ -75,15 +75,13 @@ def _set_in_body(cls: Symbol) -> dict[str, int]:
 
 def _set_on_self(view: ProjectOnRelease, cls: Symbol, names: set[str]) -> dict[str, int]:
     """Those of `names`, each with the first line that sets it."""
-    lines, found = view.resolver.lines_of(cls), {}
+    lines = view.resolver.lines_of(cls)
     if names.isdisjoint(mentioned_on_self(lines)):  # This spares the parsing.
         return {}
-    for name in sorted(names & attributes_in(lines)[0]):
-        assignment = re.compile(rf"\bself\.{name}\b[^=(]*=(?!=)")
-        numbers = (number for number, line in enumerate(lines, cls.definition.first_line) if assignment.search(line))
-        found[name] = next(numbers, cls.definition.first_line)
-    return found
+    assigned = attributes_in(lines).assigned
+    return {name: cls.definition.first_line + assigned[name] for name in sorted(names & assigned.keys())}
 
 
 def _is_read_by_bases(view: ProjectOnRelease, cls: Symbol, name: str) -> bool:
-    return any(name in attributes_in(view.resolver.lines_of(base))[1] for base in vllm_ancestors(view.resolver, cls))
+    bases = vllm_ancestors(view.resolver, cls)
+    return any(name in attributes_in(view.resolver.lines_of(base)).read for base in bases)

@@ -23,7 +23,7 @@ from mlu_patcher.convert.plugins.dependencies import (
 )
 from mlu_patcher.convert.plugins.entries import ConvertedSite, Drafter
 from mlu_patcher.convert.plugins.lifting import is_only_a_name, lifted_for
-from mlu_patcher.convert.plugins.lookup import Cycles, Definitions, Lookup, imports_on_loading
+from mlu_patcher.convert.plugins.lookup import Cycles, Definitions, Lookup
 from mlu_patcher.convert.plugins.order import Order, starts_of
 from mlu_patcher.convert.plugins.plugin import Module, UnconvertedSite, Unconvertible, read_plugin
 from mlu_patcher.convert.plugins.removal import PluginCleanup
@@ -37,6 +37,7 @@ from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.manifest.reader import read_manifest
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import snake_case
+from mlu_patcher.pycode.imports import imports_that_run
 from mlu_patcher.releases.trees import Folder
 from mlu_patcher.writing.changes import Changes
 from mlu_patcher.writing.file_text import is_python
@@ -120,7 +121,7 @@ class Conversion:
         for reference in filter(None, [converted.supply.replacement, converted.guards.when]):
             name = reference.partition(":")[0]
             if name in generated:
-                yield from imports_on_loading(syntax.parse(generated[name]), "")
+                yield from (origin.full_name for origin in imports_that_run(syntax.parse(generated[name]), ""))
             else:
                 yield converted.sites[0].module.name if name.startswith(".") else name
 

@@ -13,7 +13,7 @@ from mlu_patcher.convert.new import short_name
 from mlu_patcher.convert.placement import guard_for
 from mlu_patcher.convert.plugins.guards import DraftGuards, Generate, Imports, guards_for, imports_for
 from mlu_patcher.convert.plugins.lifting import Lifted, local_needs
-from mlu_patcher.convert.plugins.lookup import Lookup, imports_on_loading
+from mlu_patcher.convert.plugins.lookup import Lookup
 from mlu_patcher.convert.plugins.order import Order
 from mlu_patcher.convert.plugins.plugin import COMPUTED, Module, Unconvertible, names_in
 from mlu_patcher.convert.plugins.sites import Site
@@ -22,7 +22,7 @@ from mlu_patcher.manifest.patch import ADD, REPLACE, WRAP, Action
 from mlu_patcher.manifest.versions import admits, end_before, parse_guard
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import is_builtin, snake_case
-from mlu_patcher.pycode.imports import Origin, import_block
+from mlu_patcher.pycode.imports import Origin, import_block, imports_that_run
 from mlu_patcher.pycode.scopes import global_names
 
 
@@ -102,7 +102,8 @@ class SiteReader:
         module = self.modules.get(site.stand_in)
         if module is None:
             raise Unconvertible(f"it replaces a whole module with `{site.stand_in}`, which is no file of the plugin")
-        if any(f"{name}.".startswith(f"{site.owner}.") for name in imports_on_loading(module.tree, module.package)):
+        origins = imports_that_run(module.tree, module.package)
+        if any(f"{origin.full_name}.".startswith(f"{site.owner}.") for origin in origins):
             raise Unconvertible(f"`{module.name}` imports the module that it replaces: write edits")
         return Supply(self.name_of(module))
 

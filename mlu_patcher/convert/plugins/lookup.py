@@ -5,7 +5,7 @@ import builtins
 import re
 import sys
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from importlib.util import find_spec
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from mlu_patcher.analysis.release import Release
 from mlu_patcher.convert.plugins.plugin import SOME_MODULE, Context, Module, words_in
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.imports import Origin, origins_in
+from mlu_patcher.pycode.imports import Origin, imports_that_run
 
 _SETTINGS = ("os.environ", "sys.", "logging.", "warnings.")
 _CLASS_HOOKS = ("__class_getitem__", "__init_subclass__")
@@ -277,7 +277,8 @@ class Cycles:
 
     def _imports_of(self, module: str) -> list[str]:
         if module not in self._imports:
-            names = imports_on_loading(self._tree_of(module), self._resolver.package_of(module))
+            origins = imports_that_run(self._tree_of(module), self._resolver.package_of(module))
+            names = (origin.full_name for origin in origins)
             self._imports[module] = list(dict.fromkeys(one for name in names for one in self._run_by(name)))
         return self._imports[module]
 
@@ -297,15 +298,3 @@ class Cycles:
             for name in names
             if name in self._lookup.modules or (parts[0] == "vllm" and self._resolver.file_of(name))
         ]
-
-
-def imports_on_loading(tree: ast.Module, package: str) -> Iterator[str]:
-    """The full names that a module may import as it loads."""
-    waiting: list[ast.AST] = list(tree.body)
-    while waiting:
-        node = waiting.pop()
-        yield from (origin.full_name for _, origin in origins_in(node, package))
-        if isinstance(node, ast.If) and syntax.fixed_truth(node.test) is False:
-            waiting += node.orelse
-        elif not isinstance(node, syntax.Defining):
-            waiting += [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)]

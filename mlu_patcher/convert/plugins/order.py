@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
+from mlu_patcher.analysis.entry_points import entry_points_in
 from mlu_patcher.convert.plugins.lookup import Defined, Definitions
 from mlu_patcher.convert.plugins.plugin import Condition, Context, Failure, Module, Unconvertible, Unit
 from mlu_patcher.convert.plugins.scanner import Offers, Runs, Scanner
@@ -65,26 +66,14 @@ def declared_entry_points(modules: Mapping[str, Module]) -> list[str]:
 
     The checkout's files count before what is installed, which may be older.
     """
-    texts = []
+    paths = []
     for root in dict.fromkeys(module.root for module in modules.values()):
         files = [folder / name for folder in root.parents[:2] for name in _PROJECT_FILES]
-        files = [path for path in files if path.is_file()] or sorted(root.parent.glob("*-info/entry_points.txt"))
-        texts += [path.read_text("utf-8", "replace") for path in files]
-    found = [reference for group in _GROUPS for text in texts for reference in _references(group, text)]
+        paths += [path for path in files if path.is_file()] or sorted(root.parent.glob("*-info/entry_points.txt"))
+    found = [reference for group in _GROUPS for path in paths for reference in entry_points_in(path, group)]
     if not any(reference.partition(":")[0] in modules for reference in found):
         found = [point.value for group in _GROUPS for point in metadata.entry_points(group=group)]
     return [reference for reference in dict.fromkeys(found) if reference.partition(":")[0] in modules]
-
-
-def _references(group: str, text: str) -> Iterator[str]:
-    """All four formats put `module:function` after the group's name, and end the group at a bracket or another."""
-    text = re.sub(r"#.*", "", text)
-    for heading in re.finditer(re.escape(group) + r"""["']?\]?""", text):
-        rest = text[heading.end() :]
-        is_setup_cfg = re.match(r"\s*=[ \t]*\n", rest)
-        section = re.split(r"\n(?=\S)" if is_setup_cfg else r"""\n\s*\[[\w"]|[\]}]|["']\s*:""", rest.lstrip("\"': "))[0]
-        for module_name, name in re.findall(r"""=\s*["']?([\w.]+)\s*:\s*(\w+)""", section):
-            yield f"{module_name}:{name}"
 
 
 def _assumed_entry_points(modules: Mapping[str, Module]) -> Iterator[Start]:

@@ -18,7 +18,6 @@ from mlu_patcher.convert.shrink.adapting import NotShrinkable, adapt_to_upstream
 from mlu_patcher.convert.shrink.removing import CopyToRemove, remove_unused
 from mlu_patcher.edits.definitions import decorator_names, definitions_of
 from mlu_patcher.edits.deriving.derive import Underivable, edits_of_target
-from mlu_patcher.edits.deriving.proposals import comments_in
 from mlu_patcher.edits.engine import ModuleEditor
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import EDIT, Patch
@@ -27,6 +26,7 @@ from mlu_patcher.manifest.reader import read_manifest
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import flush_left, shift
 from mlu_patcher.pycode.shapes import Shapes, is_using_variable
+from mlu_patcher.pycode.snippets import comments_in
 from mlu_patcher.pycode.text import Source, Splice
 from mlu_patcher.releases.trees import Folder
 from mlu_patcher.writing.changes import Changes
@@ -107,7 +107,7 @@ class Shrinker:
             raise NotShrinkable("its edits would be longer than it is")
         _require_same_code(edited, upstream, goal, shapes())
         self._require_clean_check(patch, edited, release)
-        known = {*comments_in(original), *(line.strip() for line in re.findall(r"#.*", new_code))}
+        known = {*comments_in(original), *comments_in(new_code)}
         comments = [comment for comment in comments_in(text) if comment not in known]
         return _Draft(edited, comments, _copy_at(patch, ours, release), copy.count("\n"))
 

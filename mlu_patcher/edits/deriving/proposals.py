@@ -1,8 +1,6 @@
 """The edits that could undo one difference, smallest first. Whether each is unambiguous is for the caller to try."""
 
 import ast
-import io
-import tokenize
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -50,11 +48,6 @@ def with_new_comments(source: Source, nodes: Sequence[ast.stmt], old_text: str) 
     beside = source.text[end : source.end_of_line(end)].rstrip()
     is_new = beside.lstrip().startswith("#") and beside.strip() not in old_text
     return "\n".join([*above, excerpt(source, start, end) + (beside if is_new else "")])
-
-
-def comments_in(text: str) -> list[str]:
-    tokens = tokenize.generate_tokens(io.StringIO(text).readline)
-    return [token.string.rstrip() for token in tokens if token.type == tokenize.COMMENT]
 
 
 def _may_have_long_string(text: str) -> bool:

@@ -1,5 +1,7 @@
 """Overrides, abstract methods and constructors."""
 
+import pytest
+
 from tests.support.upgrade import check_as_marked
 
 
@@ -264,3 +266,57 @@ def test_an_override_takes_by_position_what_its_base_now_does(world):
     """
     findings = check_as_marked(world, old, new, plugin)
     assert findings[0]["message"].endswith("`scale` can be passed by position")
+
+
+SETS_MORE = (
+    "class B:\n    def __init__(self):\n        self.a = 1\n",
+    "class B:\n    def __init__(self):\n        self.a = self.b = 1\n    def f(self):\n        return self.b\n",
+)
+
+
+def test_a_comment_or_a_string_is_no_call_of_the_base(world):
+    plugin = """
+        from vllm.m import B
+        class Skips(B):
+            def __init__(self):  # Does not call super().__init__() -> error attribute-missing
+                self.a = "super().__init__()"
+        class Calls(B):
+            def __init__(self):
+                super(Calls,
+                      self).__init__()
+    """
+    check_as_marked(world, *SETS_MORE, plugin)
+
+
+@pytest.mark.parametrize(
+    ("saving", "call", "mark"),
+    [
+        ("kept = B.__init__", "kept(this)", ""),
+        ("B.kept = B.__init__", "this.kept()", ""),
+        ("kept = {0: B.__init__}", "kept[0](this)", ""),
+        ("def log_init(one): ...", "log_init(this)", "# -> error attribute-missing"),
+        ("kept = B.__init__", "print(this)  # kept(this)", "# -> error attribute-missing"),
+    ],
+)
+def test_a_saved_constructor_is_known_by_what_it_is_and_not_by_its_name(world, saving, call, mark):
+    plugin = f"from vllm.m import B\n{saving}\ndef mine(this):  {mark}\n    {call}\nB.__init__ = mine\n"
+    check_as_marked(world, *SETS_MORE, plugin)
+
+
+@pytest.mark.parametrize("rest", ["pass", "pass  # self.size = 1", "log('self.size = 1')"])
+def test_only_an_assignment_sets_an_attribute(world, rest):
+    old = "class B:\n    def __init__(self):\n        self.size = 1\n"
+    plugin = """
+        from vllm.m import B
+        class Adds(B):
+            def __init__(self):
+                super().__init__()
+                self.size += 1  # -> error attribute-missing
+        class Doubles(B):
+            def __init__(self):
+                super().__init__()
+                self.size = (
+                    2 * self.size  # -> error attribute-missing
+                )
+    """
+    check_as_marked(world, old, old.replace("self.size = 1", rest), plugin)

@@ -1,7 +1,6 @@
 """Whether merges leave the code around them working: the attributes that they share, and their callers."""
 
 import ast
-import re
 from collections.abc import Iterator
 from functools import cache
 
@@ -9,15 +8,17 @@ from mlu_patcher.analysis.code import statement_of
 from mlu_patcher.analysis.copies import Stale
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
-from mlu_patcher.analysis.members import attributes_in, declarer_of, vllm_member
+from mlu_patcher.analysis.members import declarer_of, vllm_member
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.analysis.upgrade import Upgrade
-from mlu_patcher.check.fixes.merge_checks import Merge
+from mlu_patcher.check.fixes.merge_checks import Merge, on_self, uses_in
 from mlu_patcher.check.fixes.merge_checks.name_clashes import ClassesOfCopy, other_meanings
 from mlu_patcher.check.rules.attribute_missing import constructors
 from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.attributes import AttributeUse
+from mlu_patcher.pycode.shapes import Shapes
 
 
 class Surroundings:
@@ -40,9 +41,8 @@ class Surroundings:
 
     def _missing_attributes(self, merge: Merge, gained: set[str]) -> Iterator[str]:
         owner, upstream = self._owners(merge)
-        for name in sorted(_attributes(merge.after)[1] - _attributes(merge.before)[1] - gained):
-            sets_it_first = re.search(rf"\bself\.{name}\b(\s*(:[^=\n]+)?=[^=])?", merge.after)
-            if sets_it_first and sets_it_first[1]:
+        for name in sorted(on_self(merge.after, is_write=False) - on_self(merge.before, is_write=False) - gained):
+            if _uses_of(name, merge.after)[0].is_write:
                 continue
             if owner and upstream and declarer_of(self._new.resolver, upstream, name):
                 is_unset = (merge.stale.copy.file.path, name) in self._unset
@@ -68,11 +68,10 @@ class Surroundings:
         file, cls, (owner, _) = merge.stale.copy.file, _class_around(merge), self._owners(merge)
         classes = self._new.resolver.classes.source_ancestors(owner) if owner else []
         bases = classes if owner and is_vllm(owner.module) else classes[1:]  # A free function's `self` is vLLM's.
-        still_set = {name for other in merges for name in _attributes(other.after)[0]}
-        for name in sorted(_attributes(merge.before)[0] - still_set - gained):
-            use = re.compile(rf"\bself\.{name}\b")
-            going = sum(len(use.findall(other.before)) - len(use.findall(other.after)) for other in merges)
-            is_used = len(use.findall("\n".join(file.code_of(cls)) if cls else file.text)) > going
+        still_set = {name for other in merges for name in on_self(other.after, is_write=True)}
+        for name in sorted(on_self(merge.before, is_write=True) - still_set - gained):
+            going = sum(len(_uses_of(name, other.before)) - len(_uses_of(name, other.after)) for other in merges)
+            is_used = len(_uses_of(name, "\n".join(file.code_of(cls)) if cls else file.text)) > going
             if is_used and not any(declarer_of(self._new.resolver, base, name) for base in bases):
                 yield f"upstream no longer sets `self.{name}`, which your code uses"
 
@@ -141,13 +140,13 @@ def _from_the_start(merge: Merge) -> set[str]:
     """The attributes that the merged code gives every object."""
     block = merge.stale.copy.block
     is_constructor = block is not None and merge.stale.copy.original.path[-1:] in (("__init__",), ("__post_init__",))
-    return _attributes(merge.after)[0] if is_constructor else _members(merge.after)
+    return on_self(merge.after, is_write=True) if is_constructor else _members(merge.after)
 
 
 def _not_passed_on(merge: Merge) -> Iterator[str]:
     """An override that calls the original would swallow a new parameter."""
     block = merge.stale.copy.block
-    if block and block.kind == "function" and f"super().{block.path[-1]}(" in merge.after:
+    if block and block.kind == "function" and _uses_of(block.path[-1], merge.after, "super()"):
         old, new = (syntax.parse(text).body[0] for text in (merge.before, merge.after))
         had = {node.arg for node in ast.walk(old) if isinstance(node, ast.arg)}
         used = {node.id for node in ast.walk(new) if isinstance(node, ast.Name)}
@@ -162,9 +161,8 @@ def _class_around(merge: Merge) -> Block | None:
     return classes[-1] if classes else None
 
 
-@cache
-def _attributes(text: str) -> tuple[set[str], set[str]]:
-    return attributes_in(text.split("\n"))
+def _uses_of(name: str, text: str, owner: str = "self") -> list[AttributeUse]:
+    return [use for use in uses_in(text) if (use.owner, use.name) == (owner, name)]
 
 
 def _flags(text: str) -> set[str]:
@@ -208,8 +206,9 @@ def needs_the_new_signature(merge: Merge, callee: Stale) -> bool:
     if block is None or block.kind != "function":
         return False
     name = block.path[-1]
-    had = {ast.dump(call) for call in _calls_of(name, merge.before)}
-    calls = [call for call in _calls_of(name, merge.after) if ast.dump(call) not in had]
+    shapes = Shapes()
+    had = set(map(shapes.of, _calls_of(name, merge.before)))
+    calls = [call for call in _calls_of(name, merge.after) if shapes.of(call) not in had]
     if not calls:
         return False
     new, old, own = map(statement_of, (callee.new.lines, callee.old.lines, callee.copy.file.code_of(block)))

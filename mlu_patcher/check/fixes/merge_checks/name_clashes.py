@@ -1,10 +1,9 @@
 """Names in upstream's new code that would mean something else in the copy's file or class."""
 
 import ast
-import re
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from mlu_patcher.analysis import code, drift
@@ -14,16 +13,14 @@ from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import Scope, Symbol
 from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.analysis.upgrade import Upgrade
-from mlu_patcher.check.fixes.merge_checks import Merge
+from mlu_patcher.check.fixes.merge_checks import Merge, on_self, uses_in
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.merge.planning import MergeConflict
-from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode import snippets, syntax
+from mlu_patcher.pycode.attributes import AttributeUse, attribute_uses, is_private
 from mlu_patcher.pycode.imports import Origin, origins_in
 
 _ONLY_FOR_ANNOTATIONS = ("typing", "typing_extensions")
-_ON_SUPER = re.compile(r"\bsuper\(\s*\)\s*\.(\w+)")
-_SELF = re.compile(r"(?<![\w.])self\b(?:\.(\w+))?")
-_PRIVATE = re.compile(r"\.(__\w*[^_\W]_?)\b")
 
 
 class NameClashes(NamedTuple):
@@ -117,11 +114,11 @@ def _inside_a_subclass(merge: Merge, classes: ClassesOfCopy, upgrade: Upgrade) -
     resolver, upstreams = upgrade.new.resolver, classes.upstreams
     if str(upstreams) not in map(str, resolver.classes.source_ancestors(classes.of_self)):
         return
-    for name in _new_in(merge, _ON_SUPER):
+    for name in _new_in(merge, lambda use: use.owner == "super()"):
         if is_vllm(classes.of_self.module) or own_member(resolver, upstreams, name):
             yield f"upstream's new `super().{name}` would mean something else in your class"
     if classes.written_in.path[-1] != upstreams.path[-1]:
-        for name in _new_in(merge, _PRIVATE):
+        for name in _new_in(merge, lambda use: is_private(use.name)):
             yield f"upstream's new code uses `{name}`, which is private to its class"
 
 
@@ -131,7 +128,7 @@ def _own_members(merge: Merge, classes: ClassesOfCopy, upgrade: Upgrade) -> Iter
     earlier = baseline.resolve(original.module, original.path[: len(classes.upstreams.path)]).symbol
     if earlier is None or earlier.kind != "class":
         return
-    before, after = (attributes_in(text.split("\n"))[1] for text in (merge.before, merge.after))
+    before, after = (on_self(text, is_write=False) for text in (merge.before, merge.after))
     for name in sorted(after - before):
         declarer = declarer_of(new, classes.of_self, name)
         if declarer is None or is_vllm(declarer.module) or declarer_of(baseline, earlier, name):
@@ -141,13 +138,25 @@ def _own_members(merge: Merge, classes: ClassesOfCopy, upgrade: Upgrade) -> Iter
             yield f"upstream's new code uses its new `self.{name}`, and your class has one of its own"
 
 
-def _new_in(merge: Merge, pattern: re.Pattern[str]) -> list[str]:
-    before, after = (Counter(pattern.findall(code.without_prose(text))) for text in (merge.before, merge.after))
+def _new_in(merge: Merge, counts: Callable[[AttributeUse], bool]) -> list[str]:
+    before, after = (Counter(use.name for use in uses_in(text) if counts(use)) for text in (merge.before, merge.after))
     return sorted(after - before)
 
 
-def require_same_self(own_code: str, old: drift.TargetSource, delegate: drift.TargetSource) -> None:
-    """In another class `self` is another object, so it must have each attribute that the code reads."""
+def uses_of_self(text: str, but_for: str = "") -> Iterator[str]:
+    """The attribute of each `self` in a piece of code, or "" where it is passed on. Lines of `but_for` do not count."""
+    if reading := snippets.first_reading(text):
+        skipped, lines = set(but_for.split("\n")), reading.text.split("\n")
+        attributes = {use.node.value: use.name for use in attribute_uses([reading.tree])}
+        for node in ast.walk(reading.tree):
+            if isinstance(node, ast.Name) and node.id == "self" and lines[node.lineno - 1] not in skipped:
+                yield attributes.get(node, "")
+    elif "self" in text:
+        yield ""
+
+
+def require_same_self(own_uses: Iterable[str], old: drift.TargetSource, delegate: drift.TargetSource) -> None:
+    """In another class `self` is another object, so it must have each attribute that the copy's own lines use."""
     before, after = old.symbols[0], delegate.symbols[0]
     if before.path[:-1] == after.path[:-1]:
         return
@@ -155,10 +164,11 @@ def require_same_self(own_code: str, old: drift.TargetSource, delegate: drift.Ta
     owner = resolver.resolve(after.module, after.path[:-1]).symbol
     ancestors = resolver.classes.ancestors(owner) if owner and owner.kind == "class" else []
     classes = [ancestor.symbol for ancestor in ancestors if ancestor.symbol]
-    known = {name for cls in classes for name in _SELF.findall("\n".join(resolver.lines_of(cls)))}
+    of_classes = [attributes_in(resolver.lines_of(cls)) for cls in classes]
+    known = {name for one in of_classes for name in (*one.assigned, *one.read)}
     known.update(name for cls in classes[:1] for name in resolver.classes.names(cls))
-    for attribute in _SELF.findall(re.sub(r"(?m)(^|\s)#.*", "", own_code)):
-        if not attribute or attribute not in known:
+    for attribute in own_uses:
+        if attribute not in known:
             used = f"self.{attribute}".rstrip(".")
             raise MergeConflict(
                 f"the old logic is now in `{delegate.target}`, where the patch's `{used}` means something else"

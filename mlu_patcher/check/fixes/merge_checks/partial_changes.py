@@ -4,18 +4,17 @@ import ast
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
-from mlu_patcher.analysis.code import statement_of, without_prose
+from mlu_patcher.analysis.code import statement_of, statements_of
 from mlu_patcher.analysis.copies import Stale
-from mlu_patcher.analysis.members import attributes_in
-from mlu_patcher.check.fixes.merge_checks import Merge
+from mlu_patcher.check.fixes.merge_checks import Merge, on_self, uses_in
 from mlu_patcher.check.fixes.merge_checks.callers import needs_the_new_signature
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.shapes import Shapes
 
-_TELLING_NAME = re.compile(r"\.(_?[a-z]+_\w+)|(?<![\w.])(?<!def )(_?[a-z]+_\w+)\(")
-_MEMBER_OF_AN_ATTRIBUTE = re.compile(r"\bself\.(\w+)\.(\w+)")
+_OF_SEVERAL_WORDS = re.compile(r"_?[a-z]+_\w+")
 
 
 class _Change(NamedTuple):
@@ -47,32 +46,32 @@ def partial_changes(merge: Merge, merges: list[Merge], unmerged: list[Stale]) ->
 def _changed_in_both(merged: _Change, left: _Change) -> set[str]:
     before, after = map(_telling_names, merged)
     old, new = map(_telling_names, left)
-    is_set, is_read = attributes_in(merged.new.split("\n"))
+    is_set, is_read = (on_self(merged.new, is_write=is_write) for is_write in (True, False))
     ahead_of_need = is_set - is_read - before.keys()  # To set what nothing reads yet does no harm.
     return (before.keys() ^ after.keys()) & {*(old - new), *((new - old).keys() - ahead_of_need)}
 
 
 def _set_otherwise(change: _Change) -> set[str]:
     """The attributes of `self` that now get another value, which may be of another class."""
-    old, new = map(_values_of_attributes, change)
+    shapes = Shapes()
+    old, new = (_values_of_attributes(text, shapes) for text in change)
     return {name for name in old.keys() & new.keys() if old[name] != new[name]}
 
 
-@cache
-def _values_of_attributes(text: str) -> dict[str, set[str]]:
+def _values_of_attributes(text: str, shapes: Shapes) -> dict[str, set[int]]:
     values = defaultdict(set)
-    for node in ast.walk(statement_of(text.split("\n")) or ast.Pass()):
+    for node in _nodes_of(text):
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
                 if isinstance(target, ast.Attribute) and syntax.dotted(target.value) == "self":
-                    values[target.attr].add(ast.dump(node.value))
+                    values[target.attr].add(shapes.of(node.value))
     return values
 
 
 def _used_otherwise(change: _Change) -> set[str]:
     """The attributes of `self` of which other members are now used."""
-    old, new = (set(_MEMBER_OF_AN_ATTRIBUTE.findall(without_prose(text))) for text in change)
-    return {name for name, _ in old ^ new}
+    old, new = ({use[:2] for use in uses_in(text) if use.owner.rpartition(".")[0] == "self"} for text in change)
+    return {syntax.last_name(owner) for owner, _ in old ^ new}
 
 
 def _are_twins(merged: _Change, left: _Change) -> bool:
@@ -96,6 +95,8 @@ def _unmerged_callees(merge: Merge, unmerged: list[Stale]) -> Iterator[str]:
 def _moved_here(merge: Merge, merges: list[Merge]) -> Iterator[str]:
     """What upstream took from another place would be done twice, unless the merges take it from there too."""
     before, after = _telling_names(merge.before), _telling_names(merge.after)
+    if not any(name in merge.stale.copy.file.text for name in after.keys() - before.keys()):
+        return  # This spares parsing three files.
     old, new = (
         _telling_names(one.release.resolver.text(one.symbols[0].module)) for one in (merge.stale.old, merge.stale.new)
     )
@@ -109,4 +110,11 @@ def _moved_here(merge: Merge, merges: list[Merge]) -> Iterator[str]:
 @cache
 def _telling_names(text: str) -> Counter[str]:
     """Attributes and called functions with a name of several words, which is unlikely to recur by chance."""
-    return Counter(map("".join, _TELLING_NAME.findall(without_prose(text))))
+    nodes = (node for node in _nodes_of(text) if isinstance(node, ast.Attribute | ast.Call))
+    names = (node.attr if isinstance(node, ast.Attribute) else getattr(node.func, "id", "") for node in nodes)
+    return Counter(filter(_OF_SEVERAL_WORDS.fullmatch, names))
+
+
+@lru_cache(maxsize=64)
+def _nodes_of(text: str) -> list[ast.AST]:
+    return [node for statement in statements_of(text.split("\n")) for node in ast.walk(statement)]

@@ -1,10 +1,11 @@
 """Attributes that a constructor of vLLM's has begun to set, or has ceased to."""
 
-import re
+import ast
 from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
 
+from mlu_patcher.analysis.code import statement_of
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import (
     attributes_in,
@@ -23,10 +24,8 @@ from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check import wording
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.manifest.names import Target
-
-_CALLS_A_BASE = re.compile(r"\.__init__\(")
-_SKIPS_TO_TORCH = re.compile(r"\bModule\.__init__\(|\bsuper\(\w[\w.]*, *self\)\.__init__\(")
-_HANDS_ITSELF_ON = re.compile(r"(?<!def )\b\w*(?:orig|init|old|prev)\w*\(\s*self\b", re.IGNORECASE)
+from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.editor import is_builtin
 
 
 class _Constructor(NamedTuple):
@@ -59,25 +58,22 @@ def _no_longer_set(
     """What the base used to set and the subclass changes, which makes ty take it for the subclass's own."""
     new = upgrade.new
     lines, constructor = new.resolver.lines_of(cls), own_member(new.resolver, cls, "__init__")
-    was = mentioned_on_self(chain(*_code_of_bases(old.resolver, earlier)))
-    still = mentioned_on_self(chain(*_code_of_bases(new.resolver, cls)))
-    if not (was - still) & mentioned_on_self(lines) or not vllm_ancestors(new.resolver, cls):
+    removed = set(chain(*_code_of_bases(old.resolver, earlier))).difference(*_code_of_bases(new.resolver, cls))
+    if not mentioned_on_self(removed) & mentioned_on_self(lines) or not vllm_ancestors(new.resolver, cls):
         return  # This spares the parsing.
-    in_constructor = "\n".join(new.resolver.lines_of(constructor)) if constructor else ""
     lost = _set_by_constructors(old.resolver, earlier) - _set_by_constructors(new.resolver, cls)
-    for name in sorted(name for name in lost if any(f"self.{name}" in line for line in lines)):
-        read = re.compile(rf"\bself\.{name}\b(?!\s*(:[^=\n]+)?=[^=])")
-        first_use = next((line for line in in_constructor.split("\n") if re.search(rf"\bself\.{name}\b", line)), "")
-        sets_it_first = bool(first_use) and not read.search(first_use)
-        declarer = declarer_of(new.resolver, cls, name)
-        is_vllms_still = vllm_declarer_of(new.resolver, cls, name) is not None
-        reads = [number for number, line in enumerate(lines, cls.definition.first_line) if read.search(line)]
-        if declarer and reads and not sets_it_first and not is_vllms_still:
+    for name in sorted(lost & mentioned_on_self(lines)):
+        read = attributes_in(lines).read
+        if name not in read:
+            continue
+        in_constructor = attributes_in(new.resolver.lines_of(constructor) if constructor else [])
+        fails_at_once = name in in_constructor.read_first
+        is_set_in_time = name in in_constructor.assigned and not fails_at_once
+        if declarer_of(new.resolver, cls, name) and not (is_set_in_time or vllm_declarer_of(new.resolver, cls, name)):
             owner = declarer_of(old.resolver, vllm_ancestors(old.resolver, earlier)[0], name) or earlier
-            finding = wording.attribute_missing(
-                upgrade, Target(owner.module, (*owner.path, name)), file.location(reads[0])
-            )
-            yield finding if first_use else finding.as_warning(", and your constructor does not set it")
+            where = file.location(cls.definition.first_line + read[name])
+            finding = wording.attribute_missing(upgrade, Target(owner.module, (*owner.path, name)), where)
+            yield finding if fails_at_once else finding.as_warning(", and your constructor does not set it")
 
 
 def _of_subclasses(upgrade: Upgrade, old: ProjectOnRelease) -> Iterator[_Constructor]:
@@ -85,7 +81,7 @@ def _of_subclasses(upgrade: Upgrade, old: ProjectOnRelease) -> Iterator[_Constru
     for file, block, cls in upgrade.classes:
         earlier = old.symbol_of(file, block) if upgrade.old_at(file, block.line) else None
         function = own_member(resolver, cls, "__init__")
-        if earlier and function and not _calls_its_base("\n".join(resolver.lines_of(function)), cls):
+        if earlier and function and not _calls_its_base(_calls_in(resolver, function), cls):
             yield _Constructor(file, function, cls, earlier, is_assigned=False)
 
 
@@ -95,9 +91,11 @@ def _of_patches(upgrade: Upgrade, old: ProjectOnRelease) -> Iterator[_Constructo
             continue
         function = upgrade.new.symbol_of(stand_in.file, stand_in.block)
         earlier = next((one.owner for one in upgrade.stand_ins(old) if one.is_same(stand_in)), None)
-        may_call_the_original = _HANDS_ITSELF_ON.search("\n".join(stand_in.file.code_of(stand_in.block)))
-        if function and earlier and earlier.kind == stand_in.owner.kind == "class" and not may_call_the_original:
-            yield _Constructor(stand_in.file, function, stand_in.owner, earlier, is_assigned=True)
+        if function and earlier and earlier.kind == stand_in.owner.kind == "class":
+            constructor = _Constructor(stand_in.file, function, stand_in.owner, earlier, is_assigned=True)
+            calls = _calls_in(upgrade.new.resolver, function)
+            if not any(_may_be_the_original(call, constructor, upgrade) for call in calls):
+                yield constructor
 
 
 def _unset_attributes(upgrade: Upgrade, old: ProjectOnRelease, constructor: _Constructor) -> Iterator[Finding]:
@@ -109,12 +107,12 @@ def _unset_attributes(upgrade: Upgrade, old: ProjectOnRelease, constructor: _Con
     if not unset:
         return
     if constructor.is_assigned:
-        unset &= attributes_in(new.resolver.lines_of(theirs))[0]
-        unset -= attributes_in(new.resolver.lines_of(ours))[0]
+        unset &= attributes_in(new.resolver.lines_of(theirs)).assigned.keys()
+        unset -= attributes_in(new.resolver.lines_of(ours)).assigned.keys()
     for ancestor in new.resolver.classes.source_ancestors(cls):
         unset -= set(ancestor.definition.members["names"]) - _annotated_only(ancestor)
         if not is_vllm(ancestor.module):
-            unset -= attributes_in(new.resolver.lines_of(ancestor))[0]
+            unset -= attributes_in(new.resolver.lines_of(ancestor)).assigned.keys()
     replaced = {str(new.follow(stand_in.target).symbol) for stand_in in upgrade.stand_ins(new)}
     readers = _inherited_readers(new.resolver, cls, replaced) if unset else {}
     for name in sorted(unset):
@@ -133,14 +131,42 @@ def _unset_attributes(upgrade: Upgrade, old: ProjectOnRelease, constructor: _Con
         yield finding if name in readers else finding.as_warning("")
 
 
-def _calls_its_base(code: str, cls: Symbol) -> bool:
+def _calls_in(resolver: Resolver, function: Symbol) -> list[ast.Call]:
+    statement = statement_of(resolver.lines_of(function)) or ast.Pass()
+    return [node for node in ast.walk(statement) if isinstance(node, ast.Call)]
+
+
+def _calls_its_base(calls: list[ast.Call], cls: Symbol) -> bool:
     """`nn.Module.__init__(self)` and `super(Base, self).__init__()` are the ways to pass over vLLM's."""
-    own_super = re.compile(rf"super\({re.escape(cls.path[-1])},")
-    return bool(_CALLS_A_BASE.search(_SKIPS_TO_TORCH.sub("", own_super.sub("super(", code))))
+    for call in calls:
+        match call.func:
+            case ast.Attribute(ast.Call(ast.Name("super"), [first, _]), "__init__"):
+                if syntax.dotted(first) in (cls.path[-1], "__class__", "self.__class__", None):
+                    return True
+            case ast.Attribute(base, "__init__") if syntax.last_name(syntax.dotted(base) or "") != "Module":
+                return True
+    return False
+
+
+def _may_be_the_original(call: ast.Call, constructor: _Constructor, upgrade: Upgrade) -> bool:
+    """Whether the call hands the object to something that source does not show to be other than vLLM's constructor."""
+    new, callee = upgrade.new, syntax.dotted(call.func) or ""
+    receiver = next((one.name for one in constructor.function.definition.signature.of_kind("positional", "either")), "")
+    owner, _, name = callee.rpartition(".")
+    if receiver and owner == receiver:  # The original may be kept on the class.
+        return name in upgrade.project.stored and not declarer_of(new.resolver, constructor.cls, name)
+    first = call.args[0] if call.args else None
+    gets_it = syntax.dotted(first) == receiver if first and receiver else isinstance(first, ast.Starred)
+    if not gets_it or is_builtin(callee):
+        return False
+    symbol = new.lookup(constructor.file, callee, 0).symbol if callee else None
+    if symbol is None or symbol.kind not in ("function", "class", "external"):
+        return True
+    return str(symbol) == str(new.resolver.classes.member(constructor.cls, "__init__").symbol)
 
 
 def _set_by_constructors(resolver: Resolver, cls: Symbol) -> set[str]:
-    return {name for lines in _code_of_bases(resolver, cls) for name in attributes_in(lines)[0]}
+    return {name for lines in _code_of_bases(resolver, cls) for name in attributes_in(lines).assigned}
 
 
 def _code_of_bases(resolver: Resolver, cls: Symbol) -> list[list[str]]:
@@ -160,6 +186,6 @@ def _inherited_readers(resolver: Resolver, cls: Symbol, replaced: set[str]) -> d
     for name in sorted(resolver.classes.names(cls) - {"__init__"}):
         method = resolver.classes.member(cls, name).symbol
         if method and method.kind == "function" and is_vllm(method.module) and str(method) not in replaced:
-            assigned, read = attributes_in(resolver.lines_of(method))
-            readers = dict.fromkeys(read - assigned, method) | readers
+            used = attributes_in(resolver.lines_of(method))
+            readers = dict.fromkeys(used.read.keys() - used.assigned, method) | readers
     return readers
