@@ -60,7 +60,7 @@ def fingerprint(*parts: str | bytes | memoryview) -> str:
     """A digest that is fit to be a file's name."""
     digest = hashlib.sha256()
     for part in parts:
-        digest.update(part.encode("utf-8", "surrogateescape") if isinstance(part, str) else part)
+        digest.update(part.encode("utf-8", "surrogatepass") if isinstance(part, str) else part)
         digest.update(b"\0")
     return digest.hexdigest()[:32]
 

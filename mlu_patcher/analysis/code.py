@@ -17,6 +17,7 @@ from mlu_patcher.pycode.shapes import Shapes
 # Strings on one line are matched too, and kept, so that a `#` in one starts no comment.
 _PROSE = re.compile(r"""(?s:\"{3}.*?\"{3}|'{3}.*?'{3})|#.*|("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')""")
 _WORD = re.compile(r"\w+|[-+*/%<>=!]+", re.ASCII)
+_CONTEXT = 3  # Words on each side of a name.
 Profile = Counter[tuple[str, str]]
 
 
@@ -100,3 +101,19 @@ def likeness(first: Profile, second: Profile) -> float:
 def unified_diff(before: list[str], after: list[str], before_name: str, after_name: str) -> str:
     old, new = (textwrap.dedent("\n".join(lines)).split("\n") if lines else [] for lines in (before, after))
     return "\n".join(difflib.unified_diff(old, new, before_name, after_name, lineterm="")) + "\n"
+
+
+def word_in_place_of(name: str, old_lines: list[str], new_lines: list[str]) -> str | None:
+    """The new word that stands in all of the places of an old one, between the same words."""
+    old, new = words_of(old_lines), words_of(new_lines)
+    if name in new or name not in old:
+        return None
+    counts = Counter(new)
+    candidates = [word for word in counts.keys() - set(old) if counts[word] == old.count(name) and word.isidentifier()]
+    fitting = [word for word in candidates if _contexts(old, name) == _contexts(new, word)]
+    return fitting[0] if len(fitting) == 1 else None
+
+
+def _contexts(words: list[str], name: str) -> list[list[str]]:
+    blanked = ["" if word == name else word for word in words]
+    return [blanked[max(0, place - _CONTEXT) : place + _CONTEXT + 1] for place, word in enumerate(blanked) if not word]

@@ -16,10 +16,15 @@ from mlu_patcher.pycode.attributes import attribute_uses
 from mlu_patcher.pycode.shapes import is_filler
 from mlu_patcher.pycode.signatures import Parameter, Signature
 
+# Any other decorator may register its function or class somewhere.
+PLAIN_DECORATORS = {
+    *("staticmethod", "classmethod", "property", "cached_property", "overload", "wraps", "dataclass", "final"),
+    *("cache", "lru_cache", "contextmanager", "asynccontextmanager"),
+    *("jit", "autotune", "heuristics", "compile", "inference_mode", "no_grad"),
+}
 _KEEP_THE_SIGNATURE = {
-    *("staticmethod", "classmethod", "abstractmethod", "override", "final", "deprecated", "wraps"),
-    *("property", "cached_property", "setter", "jit"),
-    *("cache", "lru_cache", "contextmanager", "asynccontextmanager", "inference_mode", "no_grad", "compile"),
+    *(PLAIN_DECORATORS - {"overload", "dataclass", "autotune", "heuristics"}),
+    *("abstractmethod", "override", "deprecated", "setter"),
 }
 
 

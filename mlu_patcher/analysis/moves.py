@@ -1,10 +1,10 @@
 """Where a name of vLLM's went. `find_move` is the one answer, and every threshold for it is here."""
 
+import ast
 import difflib
 import re
-from collections import Counter
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import Literal, NamedTuple
 
 from mlu_patcher.analysis import code
@@ -13,6 +13,8 @@ from mlu_patcher.analysis.names.resolver import module_name
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.release import Release, is_vllm
 from mlu_patcher.manifest.names import Target, parse_target
+from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.scopes import global_names
 from mlu_patcher.pycode.syntax import last_name
 
 # The likeness of two pieces of code goes from 0 to 1.
@@ -28,7 +30,6 @@ _TOO_COMMON = 5 * _FEW  # With more than this, they are not even compared.
 _SMALL = 6  # A body with fewer pairs of words than this looks like too many others.
 _LARGE_TREE = 200  # Files.
 _MOST_MOVES = 3
-_CONTEXT = 3  # Words on each side of a renamed parameter or member that must be the same.
 
 
 class Move(NamedTuple):
@@ -84,20 +85,57 @@ def similar_code(target: Target, old_code: str, old: Release | None, new: Releas
     return [Move(parse_target(name), "guess", likeness) for name, likeness in found]
 
 
-def new_name_of(name: str, old_lines: list[str], new_lines: list[str]) -> str | None:
-    """For a parameter or member: the new word that stands in all of its places, between the same words."""
-    old, new = code.words_of(old_lines), code.words_of(new_lines)
-    if name in new or name not in old:
+def certain_new_name(name: str, was: Symbol, now: Symbol, old: Release, new: Release) -> str | None:
+    """For a parameter or a member of one definition. A new name in its place is not enough: one may go as one comes."""
+    old_lines, new_lines = old.resolver.lines_of(was), new.resolver.lines_of(now)
+    renamed = code.word_in_place_of(name, old_lines, new_lines)
+    if renamed is None:
         return None
-    counts = Counter(new)
-    candidates = [word for word in counts.keys() - set(old) if counts[word] == old.count(name) and word.isidentifier()]
-    fitting = [word for word in candidates if _contexts(old, name) == _contexts(new, word)]
-    return fitting[0] if len(fitting) == 1 else None
+    member, successor = (
+        release.resolver.resolve(owner.module, (*owner.path, word)).symbol
+        for release, owner, word in ((old, was, name), (new, now, renamed))
+    )
+    if was.kind == "class" and member and member.kind == "function":
+        if successor is None or not code.same_code(old.resolver.lines_of(member), new.resolver.lines_of(successor)):
+            return None
+        if _is_substantial(old.resolver.lines_of(member)):
+            return renamed
+    is_used_alike = code.words_of(old_lines).count(name) > 1
+    if is_used_alike or _docs_of(name, old_lines) & _docs_of(renamed, new_lines):
+        return renamed
+    return renamed if _is_renamed_by_its_users(name, renamed, was.module, old, new) else None
 
 
-def _contexts(words: list[str], name: str) -> list[list[str]]:
-    blanked = ["" if word == name else word for word in words]
-    return [blanked[max(0, place - _CONTEXT) : place + _CONTEXT + 1] for place, word in enumerate(blanked) if not word]
+def _is_substantial(lines: list[str]) -> bool:
+    """Whether a definition has more of a body than a stub, which is like many others."""
+    body = getattr(code.statement_of(lines), "body", ())
+    text = "\n".join(ast.unparse(node) for node in body if not syntax.is_text_statement(node))
+    return len(code.words_of([text])) >= _SMALL
+
+
+def _docs_of(name: str, lines: list[str]) -> set[str]:
+    """The docstrings in a definition that are about this name, with the name itself left out."""
+    statement, found = code.statement_of(lines) or ast.Pass(), []
+    body: list[ast.stmt] = getattr(statement, "body", [])
+    for node, following in pairwise([statement, *body, ast.Pass()]):
+        if isinstance(node, syntax.Defining):
+            docstring = ast.get_docstring(node) or ""
+            found += [docstring] if node.name == name or re.search(rf"\b{name}\b", docstring) else []
+        elif isinstance(following, ast.Expr) and name in syntax.bound_names([node]):  # As vLLM documents a field.
+            found.append(syntax.text_of(following.value) or "")
+    return {" ".join(re.sub(rf"\b{name}\b", "", text).split()) for text in found} - {""}
+
+
+def _is_renamed_by_its_users(name: str, renamed: str, module: str, old: Release, new: Release) -> bool:
+    """Whether code of vLLM's outside the definition has exchanged the one name for the other."""
+    before, after = old.search.tree, new.search.tree
+    for path in after.paths:
+        if before.has_file(path) and renamed.encode() in after.read(path) and name.encode() in before.read(path):
+            old_lines, new_lines = before.text(path).split("\n"), after.text(path).split("\n")
+            has_a_use = code.words_of(old_lines).count(name) > (module_name(path) == module)
+            if has_a_use and code.word_in_place_of(name, old_lines, new_lines) == renamed:
+                return True
+    return False
 
 
 def _with_its_owner(name: Target, was: Symbol, old: Release, new: Release) -> list[Move]:
@@ -154,25 +192,64 @@ def _is_likely(move: Move, was: Symbol, old: Release, new: Release) -> bool:
 
 
 def _with_certainty(moves: list[Move], name: Target, old: Release, new: Release) -> list[Move]:
-    """A move is certain if it keeps the name and has no close rival, or if only the name has changed."""
+    """A move is certain if the name and the code have gone there, with no close rival, or only the name has changed."""
     likely = [move for move in moves if move.evidence == "likely"]
     rivals = [move for move in likely if last_name(str(move.target)) == last_name(str(name))]
     if not rivals:
-        rivals = [move for move in likely if name.is_module or _is_only_renamed(name, move.target, old, new)]
+        rivals = [move for move in likely if _is_only_renamed(name, move.target, old, new)]
     if not rivals:
         return moves
     best, *others = sorted(rivals, key=lambda move: -move.likeness)
-    if any(best.likeness - other.likeness < _CLEAR_LEAD for other in others):
+    if any(best.likeness - other.likeness < _CLEAR_LEAD for other in others) or _only_has_its_name(
+        name, best, old, new
+    ):
         return moves
     return [best._replace(evidence="certain"), *(move for move in moves if move is not best)]
 
 
+def _only_has_its_name(name: Target, move: Move, old: Release, new: Release) -> bool:
+    """Whether it is other code, which is unrelated or which the old release had there already."""
+    was, found, earlier = old.target(name).symbol, new.target(move.target).symbol, old.target(move.target).symbol
+    if name.is_module or was is None or found is None:
+        return False
+    if code.same_code(code.code_lines(old.resolver, was), code.code_lines(new.resolver, found)):
+        return False
+    return move.likeness < _RELATED or (earlier is not None and str(earlier) != str(was))
+
+
 def _is_only_renamed(name: Target, renamed: Target, old: Release, new: Release) -> bool:
+    """Whether it has the same code, in which each name means what it did. For a module, each of its definitions."""
+    if name.is_module:
+        paths = [path for path in old.search.blocks(old.resolver.file_of(name.module) or "") if len(path) == 1]
+        pairs = ((Target(name.module, path), Target(renamed.module, path)) for path in paths)
+        return bool(paths) and all(_has_the_same_code(*pair, old, new) for pair in pairs)
     was, found = old.target(name).symbol, new.target(renamed).symbol
+    if was is None or found is None or not _has_the_same_code(name, renamed, old, new):
+        return False
+    lines = old.resolver.lines_of(was)
+    has_its_docs = _docs_of(name.name, lines) & _docs_of(renamed.name, new.resolver.lines_of(found))
+    return (
+        _is_substantial(lines)
+        or bool(has_its_docs)
+        or _is_renamed_by_its_users(name.name, renamed.name, was.module, old, new)
+    )
+
+
+def _has_the_same_code(name: Target, other: Target, old: Release, new: Release) -> bool:
+    was, found = old.target(name).symbol, new.target(other).symbol
     if was is None or found is None:
         return False
-    lines = [re.sub(rf"\b{name.name}\b", renamed.name, line) for line in code.code_lines(old.resolver, was)]
-    return code.same_code(lines, code.code_lines(new.resolver, found))
+    lines = [re.sub(rf"\b{name.name}\b", other.name, line) for line in code.code_lines(old.resolver, was)]
+    if not code.same_code(lines, code.code_lines(new.resolver, found)):
+        return False
+    for word in global_names(code.statement_of(lines) or ast.Pass()) - {other.name}:
+        before, after = (
+            old.resolver.reference(was.module, word).symbol,
+            new.resolver.reference(found.module, word).symbol,
+        )
+        if before and after and last_name(str(before)) != last_name(str(after)):
+            return False
+    return True
 
 
 def _is_known_in(module: str, member: Symbol, new: Release) -> bool:

@@ -10,10 +10,13 @@ from mlu_patcher.analysis.conditions import Conditions
 from mlu_patcher.analysis.files.facts import Import, Use, holds
 from mlu_patcher.analysis.files.finding import file_in
 from mlu_patcher.analysis.files.python_file import PythonFile
+from mlu_patcher.analysis.members import PLAIN_DECORATORS
+from mlu_patcher.analysis.names.symbols import Scope
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import Release, is_vllm
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.pycode.syntax import last_name
 from mlu_patcher.releases.trees import Folder
 
 NamePath = tuple[str, ...]  # Of a definition in its file. An empty one stands for importing the file.
@@ -30,7 +33,7 @@ class Replacement(NamedTuple):
 
 
 class Reach:
-    """Importing a file runs all of its top level. Of its functions, only those count that something names."""
+    """Importing a file runs its top level. Of its functions, only those count that something names or may register."""
 
     def __init__(self, project: Project, release: Release) -> None:
         self._project, self._release = project, release
@@ -100,15 +103,13 @@ class Reach:
     def _starts(self, patch: Patch) -> Iterator[_Name]:
         for reference in patch.references:
             if file := self._resolved_file(self._release.module_of(reference, patch)):
-                yield file, reference.path
-                if not reference.path:  # Any part of a whole module may be used.
-                    yield from ((file, tuple(block.path[:1])) for block in file.facts.blocks)
+                yield from _with_all_parts([(file, reference.path)])
 
     def _find_next(self, file: PythonFile, path: NamePath) -> Iterator[_Name]:
         """What using one name uses in turn."""
         if path:
             yield file, ()
-            yield from self._imported_as(file, path, 0)
+            yield from _with_all_parts(self._imported_as(file, path, 0))
         elif file.path != file.root:
             folders = (folder for folder in file.path.parents if folder.is_relative_to(file.root))
             yield from ((package, ()) for folder in folders if (package := self._file_at(folder, file.root)))
@@ -127,9 +128,23 @@ class Reach:
             if isinstance(fact, Import):
                 stem = self._stem_of(file, fact)
                 found[function].update((module, ()) for module, _ in self._below(stem, fact.path, file))
+            elif fact.is_write:  # Setting a module's variable uses none of its code.
+                path = tuple(fact.chain.split("."))[:-1]
+                imported = list(self._imported_as(file, path, fact.scope))
+                found[function].update(imported if imported or fact.scope else [(file, path)])
             else:
-                path = tuple(fact.chain.split("."))[: -1 if fact.is_write else None]
-                found[function].update(self._imported_as(file, path, fact.scope) if fact.scope else [(file, path)])
+                path = tuple(fact.chain.split("."))
+                imported = list(self._imported_as(file, path, fact.scope))
+                found[function].update(_with_all_parts(imported) if fact.scope else [(file, path)])
+        for one in file.facts.imports_by_name:
+            function = file.run_by(one.line, one.column)
+            if function is not None and self._conditions.runs(file, one.line, one.column):
+                found[function].update(_with_all_parts(self._below(self._stem_of(file, one), (), file)))
+        scope = Scope(file.facts.outline or {})
+        for definition in (one for name in scope.names for one in scope.get(name)):
+            may_be_registered = not PLAIN_DECORATORS.issuperset(map(last_name, definition.decorators))
+            if may_be_registered and self._conditions.runs(file, definition.last_line, 0):
+                found[()].add((file, (definition.name,)))
         return found
 
     def _imported_as(self, file: PythonFile, path: NamePath, scope: int) -> Iterator[_Name]:
@@ -198,6 +213,13 @@ class Reach:
             file = self._files[path] = file_in(root, path, is_importable=is_importable).as_drafted(self._project.drafts)
             self._roots.setdefault(file.top_package, root)
         return self._files[path]
+
+
+def _with_all_parts(names: Iterable[_Name]) -> Iterator[_Name]:
+    """Of a module that is handed around as a whole, any part may be used."""
+    for file, path in names:
+        yield file, path
+        yield from () if path else ((file, tuple(block.path[:1])) for block in file.facts.blocks)
 
 
 def _overlap(one: NamePath, other: NamePath) -> bool:

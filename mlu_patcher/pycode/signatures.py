@@ -16,6 +16,7 @@ _MISMATCHES = {
     "no self": "it has no parameter for `self`",
     "reordered": "`{wanted}` would land on `{other}` if it is passed by position",
     "renamed": "`{wanted}` would land on `{other}`",
+    "twice": "`{other}` would get a value both by position and by keyword",
     "positional only": "`{wanted}` can be passed by keyword",
     "keyword only": "`{wanted}` can be passed by position",
     "no position": "it does not accept `{wanted}` by position",
@@ -95,10 +96,6 @@ class ParameterMismatch(NamedTuple):
         """Whether calls that name their arguments work."""
         return self.kind in ("reordered", "renamed", "keyword only", "no position")
 
-    @property
-    def is_about_variadics(self) -> bool:
-        return self.kind in ("no *", "taken from *", "no **")
-
     def __str__(self) -> str:
         return _MISMATCHES[self.kind].format(wanted=self.wanted.name if self.wanted else "", other=self.other)
 
@@ -171,12 +168,15 @@ def _describe(flavour: Flavour) -> str:
 
 def _by_position(wanted: Signature, offered: Signature) -> Iterator[ParameterMismatch]:
     theirs, ours = wanted.of_kind("positional", "either"), offered.of_kind("positional", "either")
+    by_keyword = {parameter.name for parameter in wanted.of_kind("either", "keyword")}
     for parameter, taker in zip(theirs, ours, strict=False):
         if parameter.kind == "either" and taker.name != parameter.name:
             is_reordered = parameter.name in offered.names or taker.name in wanted.names
             yield ParameterMismatch("reordered" if is_reordered else "renamed", parameter, taker.name)
         elif parameter.kind == "either" and taker.kind == "positional":
             yield ParameterMismatch("positional only", parameter)
+        elif taker.kind == "either" and taker.name != parameter.name and taker.name in by_keyword:
+            yield ParameterMismatch("twice", parameter, taker.name)
         elif parameter.kind == "positional" and parameter.optional and not taker.optional:
             yield ParameterMismatch("no default", parameter)
     for parameter in theirs[len(ours) :]:

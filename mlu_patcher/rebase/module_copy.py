@@ -7,6 +7,7 @@ from functools import cache
 
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.import_edits import without_orphans
+from mlu_patcher.analysis.members import PLAIN_DECORATORS
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.edits.definitions import decorator_names
 from mlu_patcher.pycode import syntax
@@ -14,12 +15,6 @@ from mlu_patcher.pycode.editor import Editor
 from mlu_patcher.pycode.imports import Origin, origins_in, with_imports
 from mlu_patcher.pycode.scopes import global_names
 
-# Any other decorator may register its function or class somewhere, which must not happen twice.
-_PLAIN_DECORATORS = {
-    *("staticmethod", "classmethod", "property", "cached_property", "overload", "wraps", "dataclass", "final"),
-    *("cache", "lru_cache", "contextmanager", "asynccontextmanager"),
-    *("jit", "autotune", "heuristics", "compile", "inference_mode", "no_grad"),
-}
 _WHOLE = ""  # Stands for the module itself, among its top-level names.
 
 
@@ -55,6 +50,10 @@ class ModuleCopy:
             if shared := self._binds[node] & names:
                 if _has_effect(node):
                     return f"a second `{min(shared)}` might repeat what line {self._line_of(min(shared))} does"
+                if by_text := self._reads[node] & {"globals", "eval", "exec"}:
+                    return f"`{min(shared)}` uses `{min(by_text)}`, which would see another module"
+                if changed := self._changed_after(node, copied):
+                    return f"`{min(shared)}` is made from `{min(changed)}`, which later lines may change"
             elif not self._binds[node] & copied:
                 if shared := self._reads[node] & names & self._variables:
                     return f"other code there uses the variable `{min(shared)}` too, and a second one would differ"
@@ -86,6 +85,14 @@ class ModuleCopy:
         alias, origin = f"_{stem}", Origin(".", stem) if is_in_a_package else Origin(stem)
         line = origin.statement(alias)
         return with_imports(text, [(alias, origin)]).replace(line, f"{line}  # noqa: F401, for its side effects", 1)
+
+    def _changed_after(self, statement: ast.stmt, copied: set[str]) -> set[str]:
+        """The names that it reads at once, and that the old module has changed by the time that they are imported."""
+        own = {name for node in self._statements for name in self._binds[node]}
+        wanted = (_read_at_once(statement) & own) - copied
+        later = self._statements[self._statements.index(statement) + 1 :] if wanted else []
+        acting = [node for node in later if not isinstance(node, syntax.Defining) and _has_effect(node)]
+        return wanted & set().union(*(self._binds[node] for node in later), *(self._reads[node] for node in acting))
 
     def _find_variables(self) -> set[str]:
         """The names that cannot be imported from the old module, since their value changes or may be missing."""
@@ -146,13 +153,22 @@ def _has_effect(statement: ast.stmt) -> bool:
     """Whether running it may do more than bind names."""
     for node in syntax.walk_scope([statement]):
         if isinstance(node, syntax.Defining):
-            if not _PLAIN_DECORATORS.issuperset(decorator_names(node)):
+            if not PLAIN_DECORATORS.issuperset(decorator_names(node)):
                 return True
         elif isinstance(node, ast.Call | ast.Delete | ast.AugAssign) or (
             isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load)
         ):
             return True
     return False
+
+
+def _read_at_once(statement: ast.stmt) -> set[str]:
+    """The names that running it looks up, without those in the bodies of its functions."""
+    nodes = list(syntax.nodes_in_scope([statement]))
+    bodies = (part for node in nodes if isinstance(node, ast.ClassDef) for part in node.body)
+    names = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+    names.update(*(global_names(node) for node in nodes if isinstance(node, syntax.Comprehension)))
+    return names.union(*map(_read_at_once, bodies))
 
 
 def _reached(start: Iterable[str], links: Mapping[str, set[str]]) -> set[str]:

@@ -27,7 +27,7 @@ def rebase_in_place(project: Project, source: ReleaseSource, baselines: Baseline
         return project.covers(path) or "site-packages" not in path.parts
 
     pipeline = Pipeline(project, carried, release, baselines, may_change)
-    outcomes = patches.waiting_for_others(pipeline.run(), project, release)
+    outcomes = pipeline.run()
     findings, changes = pipeline.findings(), pipeline.runner.changes
     written = write_manifests(project, outcomes, release, baselines, changes)
     return RebaseResult(changes, written, pipeline.runner.fixes, findings)
@@ -72,7 +72,21 @@ class Pipeline:
         }
         self.runner.run(Stage.FINDINGS, lambda: self._result().findings)
         carried = {patch: outcome for patch, outcome in outcomes.items() if outcome.is_carried}
-        return outcomes | self._verdicts(carried, self.forms, self._result())
+        return self._settled(outcomes | self._verdicts(carried, self.forms, self._result()))
+
+    def _settled(self, outcomes: dict[Patch, PatchOutcome]) -> dict[Patch, PatchOutcome]:
+        """A patch that is left stays off, so the others must fit without it. That may leave more of them."""
+        off: set[Patch] = set()
+        while True:
+            outcomes = patches.waiting_for_others(outcomes, self._project, self._release)
+            if off == (off := self.left_off(outcomes)):
+                return outcomes
+            carried = {patch: outcome for patch, outcome in outcomes.items() if outcome.is_carried}
+            outcomes |= self.recheck(carried, self.runner.changes.drafts, off)
+
+    def left_off(self, outcomes: Mapping[Patch, PatchOutcome]) -> set[Patch]:
+        """The patches that the pipeline has checked the others with, and that will not apply."""
+        return {patch for patch in self.forms if not patches.will_apply(patch, outcomes[patch], self._release)}
 
     def findings(self) -> list[Finding]:
         """What is left in the drafts."""
@@ -81,9 +95,12 @@ class Pipeline:
         unseen = self.runner.unseen_by_check()
         return [*left, *(one for one in unseen if one.severity == "error" or one.location not in listed)]
 
-    def recheck(self, outcomes: Mapping[Patch, PatchOutcome], drafts: Mapping[Path, str]) -> dict[Patch, PatchOutcome]:
-        """These outcomes again, once their variants are checked with other drafts than the pipeline's own."""
-        forms = self.forms | {patch: outcome.variant for patch, outcome in outcomes.items() if outcome.variant}
+    def recheck(
+        self, outcomes: Mapping[Patch, PatchOutcome], drafts: Mapping[Path, str], off: set[Patch]
+    ) -> dict[Patch, PatchOutcome]:
+        """These outcomes again, once their variants are checked with these drafts and without the `off` patches."""
+        forms = {patch: form for patch, form in self.forms.items() if patch not in off}
+        forms |= {patch: outcome.variant for patch, outcome in outcomes.items() if outcome.variant}
         project = replace(self.project_with(forms), patches=[forms[patch] for patch in outcomes])
         return self._verdicts(outcomes, forms, self._check(project, drafts)) if outcomes else {}
 

@@ -107,11 +107,11 @@ class _Variants:
                 for path, names in copied.items()
             }
             variants = {patch: self._pointed_at(copies, moved[patch]) for patch in carried}
-            # The pipeline has checked these with other code than they will now run.
-            affected = {
-                one: variants[one] for one in carried if any(f.path in self._drafts for f in self._reached[one])
-            }
-            rechecked = self._pipeline.recheck(affected, changes.drafts)
+            off = self._pipeline.left_off(moved)
+            # The pipeline has checked them with other code, or beside other patches, than they will now have.
+            has_drafts = any(file.path in self._drafts for one in carried for file in self._reached[one])
+            is_otherwise = has_drafts or off != self._pipeline.left_off(self._moved)
+            rechecked = self._pipeline.recheck(variants, changes.drafts, off) if is_otherwise else {}
             if not (refused := {patch: one for patch, one in rechecked.items() if not one.is_carried}):
                 break
             moved |= refused

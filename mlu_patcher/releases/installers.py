@@ -40,8 +40,8 @@ _LINUX = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix
 _MOST_LINES_SHOWN = 8
 # A faulty line of settings, which uv shows beside a bar and pip after its number, or a part of a traceback.
 _QUOTED_LINE = re.compile(r"\s*\d*\s*\||\s*\[line +\d+\]|  File \"|    |Traceback")
-# A word that may be a part of an address, or that has a value in quotes.
-_ADDRESS_OR_VALUE = re.compile(r"""\S*(?:[/\\@?%]|\w:\w|'\S+'|"\S+")\S*""")
+# An address whose path has spaces, a word that may be a part of an address, or one that has a value in quotes.
+_ADDRESS_OR_VALUE = re.compile(r"""\S*://(?:(?!://|: ).)*/\S*(?<!://)|\S*(?:[/\\@?%]|\w:\w|'\S+'|"\S+")\S*""")
 
 
 class NoWheel(PatchError):

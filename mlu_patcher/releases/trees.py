@@ -23,7 +23,7 @@ def read_source(path: Path) -> tuple[str, str]:
             data = stream.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             return "", "it is larger than 16 MiB"
-        return decode_source(data), ""
+        return decode_source(data + b"\n" * data.endswith(b"\r")), ""  # It would drop a last CR.
     except OSError as error:
         return "", error.strerror or str(error)
     except (SyntaxError, UnicodeError, LookupError) as error:

@@ -237,3 +237,14 @@ def test_an_import_stays_if_a_base_further_up_notices_a_subclass_in_it(world):
     world.write({"site/vllm/middle.py": "from vllm.a import Base\nclass Middle(Base): ..."})
     ours = "from vllm.middle import Middle\nclass Ours(Middle): ...\nv.SIZE = 2"
     assert len(convert_cases(world, {"a": ours})["converted"]) == 1
+
+
+def test_a_patch_that_a_subclass_is_exempted_from_is_left(world):
+    code = FIRST + "from vllm.exempt import C, D\nsaved = D.m\nC.m = lambda self, x: 'mine'\nD.m = saved\n"
+    assert_all_left(world, {"exempt": (code, "puts the original back in a subclass")})
+
+
+def test_a_file_that_an_unreached_one_imports_too_is_not_called_unreached(world):
+    start = "import os\nif os.environ.get('ON'):\n    from . import some\n"
+    result = convert_cases(world, {"some": FIRST + "v.f = first"}, {"__init__": start, "idle": "from . import some"})
+    assert [site["reason"].partition(", ")[0] for site in result["left"]] == ["it runs by way of site/plug/idle.py:1"]

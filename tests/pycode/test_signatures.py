@@ -25,6 +25,7 @@ def fits(target, replacement, in_class=False):
         ("self, a, new=None", "self, a", False),
         ("self, a", "self, *args", False),
         ("self", "", False),
+        ("self, a, /, b", "self, b, *args, **kwargs", False),
     ],
 )
 def test_examples(target, replacement, expected):

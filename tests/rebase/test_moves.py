@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support import upgrade
+
 ROUND_UP = """
     def round_up(value, step):
         if step <= 0:
@@ -39,3 +41,74 @@ def test_a_mere_rename_is_followed(world, mode):
     world.cli("rebase", "patches", "--to", "0.2.0", mode)
     world.install({"maths": RENAMED, "m": SIZE}, "0.2.0")
     world.run("import vllm.m; assert vllm.m.size(9) == 16")
+
+
+def rebased(world, old, new, code):
+    upgrade.set_up(world, old, new, code)
+    world.python("-m", "mlu_patcher", "rebase", "plug", "--in-place", "--based-on", upgrade.OLD, "--to", upgrade.NEW)
+    return world.read("plug/a.py")
+
+
+OTHER_ROUNDING = ROUND_DOWN.replace("round_down", "round_up")
+BY_HELPER = "from math import {} as whole\ndef {}(value, step):\n    return whole(value / step) * step\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "name"),
+    [
+        ({"m": ROUND_UP, "b": OTHER_ROUNDING}, {"m": "", "b": OTHER_ROUNDING}, "round_up"),
+        ({"m": ROUND_UP}, {"m": "", "b": "def round_up(text):\n    return text.title().ljust(4)"}, "round_up"),
+        ({"m": "BLOCK = 8"}, {"m": "", "rocm": "BLOCK = 512"}, "BLOCK"),
+        ({"m": BY_HELPER.format("ceil", "up")}, {"m": BY_HELPER.format("floor", "down")}, "up"),
+        ({"m": "def is_on():\n    return True"}, {"m": "def is_off():\n    return True"}, "is_on"),
+    ],
+)
+def test_other_code_with_its_name_or_its_text_is_not_taken_for_it(world, old, new, name):
+    code = f"from vllm.m import {name}\nprint({name})\n"
+    assert rebased(world, old, new, code) == code
+
+
+def test_a_module_with_another_name_is_followed_only_if_its_code_is_the_same(world):
+    code = "from vllm import maths\nprint(maths)\n"
+    assert rebased(world, {"maths": ROUND_UP}, {"sums": OTHER_ROUNDING}, code) == code
+
+
+def test_a_module_that_is_only_renamed_is_followed(world):
+    code = "from vllm import maths\nprint(maths)\n"
+    assert rebased(world, {"maths": ROUND_UP}, {"sums": ROUND_UP}, code) == code.replace("maths", "sums")
+
+
+FIELD = "from dataclasses import dataclass\n@dataclass\nclass C:\n    first: int = 1\n    NAME: bool = False\n"
+STUB = "class C:\n    def NAME(self):\n        '''DOCS'''\n        raise NotImplementedError\n"
+USES = {
+    FIELD: "from vllm.m import C\nC(sleep=True)\n",
+    STUB: "from vllm.m import C\nclass Mine(C):\n    def sleep(self): ...\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("definition", "more", "user", "is_followed"),
+    [
+        (FIELD, "", "", False),
+        (FIELD, "    '''DOCS'''\n", "", False),
+        (FIELD, "    '''Whether to rest.'''\n", "", True),
+        (FIELD, "    def f(self):\n        return self.NAME\n", "", True),
+        (FIELD, "", "def f(config):\n    return config.NAME\n", True),
+        (STUB, "", "", False),
+        (STUB, "", "def f(worker):\n    worker.NAME()\n", True),
+    ],
+)
+def test_a_member_is_renamed_only_if_more_than_its_place_says_so(world, definition, more, user, is_followed):
+    old, new = (
+        {"m": (definition + more).replace("NAME", name).replace("DOCS", docs), "user": user.replace("NAME", name)}
+        for name, docs in (("sleep", "For a while."), ("halt", "For good."))
+    )
+    code = USES[definition]
+    assert rebased(world, old, new, code) == (code.replace("sleep", "halt") if is_followed else code)
+
+
+def test_a_file_whose_lines_end_in_cr_keeps_its_last_ending(world):
+    upgrade.set_up(world, {"m": ROUND_UP}, {"m": "", "maths": ROUND_UP}, "")
+    (file := world.root / "plug/a.py").write_bytes(b"from vllm.m import round_up\rround_up(1, 2)\r")
+    world.cli("rebase", "plug", "--in-place", "--based-on", upgrade.OLD, "--to", upgrade.NEW)
+    assert file.read_bytes() == b"from vllm.maths import round_up\rround_up(1, 2)\r"

@@ -135,6 +135,7 @@ def test_behind_a_login_the_installer_downloads_and_no_secret_is_kept(each):
     "address",
     [
         "<site>/<secret>/simple",
+        "<site>/a <secret> b/simple",
         "<site>/locked/simple?key=<secret>",
         "http://me:<secret>@<host>/locked/simple",
         "http://me:<secret>/x@<host>/locked/simple",

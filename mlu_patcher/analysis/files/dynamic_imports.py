@@ -70,6 +70,11 @@ def relative_import_in(call: ast.Call) -> str | None:
     return syntax.absolute_module(ast.ImportFrom(name[dots:], [], dots), package)
 
 
+def literal_import_in(call: ast.Call) -> str | None:
+    """The name that `import_module` gets. One with leading dots is taken to be relative to the calling file."""
+    return syntax.text_of(call.args[0]) if call.args and _calls_import_module(call) else None
+
+
 def variables_in(scope: LexicalScope) -> dict[str, str]:
     """The module of each variable that is given one, and never anything else."""
     modules = {}

@@ -101,6 +101,7 @@ class Region(NamedTuple):
 @dataclass
 class Facts:
     imports: list[Import] = field(default_factory=list)
+    imports_by_name: list[Import] = field(default_factory=list)  # What `import_module` is given as a literal.
     uses: list[Use] = field(default_factory=list)
     reads: list[Use] = field(default_factory=list)  # The bare names that may lead to more of the project's code.
     quotes: list[Quote] = field(default_factory=list)
@@ -123,6 +124,7 @@ class Facts:
 
 _ROWS: dict[str, Any] = {
     "imports": Import,
+    "imports_by_name": Import,
     "uses": Use,
     "reads": Use,
     "quotes": Quote,

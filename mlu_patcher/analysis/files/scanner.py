@@ -227,13 +227,16 @@ class _Scanner:
             self.facts.supplied_modules.append(syntax.text_of(node.args[0]) or "")
         if self.gets_modules_by_name and (module := dynamic_imports.relative_import_in(node)):
             self.facts.quotes.append(Quote(node.lineno, node.col_offset, module))
+        elif self.gets_modules_by_name and (module := dynamic_imports.literal_import_in(node)):
+            where, relative = (node.lineno, node.col_offset), module if module[0] == "." else ""
+            self.facts.imports_by_name.append(Import(*where, module, "", "", 0, span_of(node), relative=relative))
         self.add_use_by_string(node, callee)
         self.generic_visit(node)
 
     def add_use_by_string(self, node: ast.Call, callee: str) -> None:
         """For `getattr(owner, "name")` and its kin."""
         name = syntax.text_of(node.args[1]) if len(node.args) > 1 else None
-        owner = self.chain_of(node.args[0]) if name else None
+        owner = self.chain_of(node.args[0]) if name and name.isidentifier() else None
         if owner is None:
             return
         if callee == "setattr" and len(node.args) == 3:

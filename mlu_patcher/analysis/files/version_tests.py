@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import operator
 import re
 from collections.abc import Iterator, Mapping
 
@@ -9,9 +10,10 @@ from packaging.version import Version
 
 from mlu_patcher.manifest.versions import admits, parse_guard, parse_version
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.scopes import LexicalScope
+from mlu_patcher.pycode.scopes import LexicalScope, global_names
 
 _OPERATORS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
+_ORDERS = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 _NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 _MODULES_IN_TESTS = ("vllm", "vllm.version", "os", "importlib.util", "importlib.metadata")
@@ -46,13 +48,14 @@ def _imported_meanings(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str,
 
 def expand(test: ast.expr, known: Mapping[str, ast.expr]) -> ast.expr:
     """The test with each known name replaced by what it stands for. The original is left as it is."""
-
     if not any(isinstance(node, ast.Name) and node.id in known for node in ast.walk(test)):
         return test
+    own = set(map(syntax.name_bound_by, ast.walk(test)))  # Of a lambda or a comprehension. They hide other names.
 
     class Expander(ast.NodeTransformer):
         def visit_Name(self, node: ast.Name) -> ast.expr:
-            return known.get(node.id, node)
+            value = known.get(node.id, node)
+            return node if node.id in own or own & global_names(value) else value
 
     expanded: ast.expr = Expander().visit(copy.deepcopy(test))
     return expanded
@@ -80,7 +83,7 @@ def _call_as_guard(call: ast.Call) -> str | None:
     if len(call.args) != 1 or not mentions_version(call.func):
         return None
     callee, release = ast.unparse(call.func), _release(call.args[0])
-    if release and callee.endswith(".startswith"):
+    if release and callee.endswith(".startswith") and re.fullmatch(r"[\d.]+", release):
         return f"=={release}.*"
     if release and callee.endswith("version_is"):
         return f"=={release}"
@@ -91,8 +94,8 @@ def _comparison_as_guard(comparison: ast.Compare) -> str | None:
     """A chain such as `a <= version < b` gives a clause for each operator."""
     clauses = []
     left = comparison.left
-    for operator, right in zip(comparison.ops, comparison.comparators, strict=True):
-        clause = _clause(left, operator, right)
+    for sign, right in zip(comparison.ops, comparison.comparators, strict=True):
+        clause = _clause(left, sign, right)
         if clause is None:
             return None
         clauses.append(clause)
@@ -107,10 +110,27 @@ def truth_for(test: ast.expr, version: Version | None) -> bool | None:
         return None if inner is None else not inner
     if isinstance(test, ast.BoolOp):
         return _combined_truth(test, version)
+    if version and (truth := _truth_of_text(test, str(version))) is not None:
+        return truth
     guard = as_guard(test)
     if guard and version:
         return admits(parse_guard(guard), version)
     return syntax.fixed_truth(test)
+
+
+def _truth_of_text(test: ast.expr, version: str) -> bool | None:
+    """For a test of the version as a string, where "0.13.0" starts with "0.1" and comes before "0.9.0"."""
+    match test:
+        case ast.Call(ast.Attribute(text, "startswith"), [ast.Constant(str(prefix))]) if _is_the_text(text):
+            return version.startswith(prefix)
+        case ast.Compare(text, [order], [ast.Constant(str(other))]) if _is_the_text(text) and type(order) in _ORDERS:
+            return bool(_ORDERS[type(order)](version, other))
+    return None
+
+
+def _is_the_text(node: ast.expr) -> bool:
+    is_asked = isinstance(node, ast.Call) and ast.unparse(node) == "importlib.metadata.version('vllm')"
+    return is_asked or syntax.dotted(node) in ("vllm.__version__", "vllm.version.__version__")
 
 
 def _combined_truth(test: ast.BoolOp, version: Version | None) -> bool | None:
@@ -125,17 +145,20 @@ def _combined_truth(test: ast.BoolOp, version: Version | None) -> bool | None:
 
 
 def _clause(left: ast.expr, op: ast.cmpop, right: ast.expr) -> str | None:
-    operator = _OPERATORS.get(type(op))
-    if operator and mentions_version(right):
-        left, operator, right = right, _MIRRORED[operator], left
+    sign = _OPERATORS.get(type(op))
+    if sign and mentions_version(right):
+        left, sign, right = right, _MIRRORED[sign], left
     release = _release(right)
-    if operator is None or release is None or not mentions_version(left):
+    if sign is None or release is None or not mentions_version(left):
         return None
     if isinstance(left, ast.Attribute) and left.attr in ("major", "minor", "micro"):
         return None
     if _compares_series(left, right):
-        return _series_clause(operator, release)
-    return operator + release
+        return _series_clause(sign, release)
+    if syntax.last_name(syntax.dotted(left) or "") == "__version_tuple__" and release.count(".") == 1:
+        # A longer tuple is greater than one that it starts with, and never equal to it.
+        return {">": ">=", ">=": ">=", "<": "<", "<=": "<"}[sign] + release if sign not in ("==", "!=") else None
+    return sign + release
 
 
 def _compares_series(version: ast.expr, release: ast.expr) -> bool:
@@ -143,11 +166,11 @@ def _compares_series(version: ast.expr, release: ast.expr) -> bool:
     return isinstance(version, ast.Subscript) and isinstance(release, ast.Tuple) and len(release.elts) == 2
 
 
-def _series_clause(operator: str, series: str) -> str:
+def _series_clause(sign: str, series: str) -> str:
     major, _, minor = series.rpartition(".")
     following = f"{major}.{int(minor) + 1}"
     clauses = {"==": f"=={series}.*", "!=": f"!={series}.*", "<=": f"<{following}", ">": f">={following}"}
-    return clauses.get(operator, operator + series)
+    return clauses.get(sign, sign + series)
 
 
 def _release(node: ast.expr) -> str | None:

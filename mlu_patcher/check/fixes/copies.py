@@ -10,13 +10,12 @@ from itertools import chain
 from typing import NamedTuple
 
 from mlu_patcher.analysis import code, drift
-from mlu_patcher.analysis.code import words_of
+from mlu_patcher.analysis.code import word_in_place_of, words_of
 from mlu_patcher.analysis.copies import Copy, Stale, copies_of, is_copy_of_target, stale_among
 from mlu_patcher.analysis.copying import UPSTREAM, copy_function
 from mlu_patcher.analysis.drift import TargetSource
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.import_edits import Binding
-from mlu_patcher.analysis.moves import new_name_of
 from mlu_patcher.analysis.names.symbols import shape_of
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.findings import Finding, listed
@@ -430,7 +429,7 @@ def _renames(before: Statement, after: Statement) -> dict[str, str]:
     words = words_of(lines[0])
     names = [name for name, _ in _names(before)]
     candidates = (name for name in sorted(set(names) - set(after.words)) if names.count(name) == words.count(name))
-    return {name: new for name in candidates if (new := new_name_of(name, *lines))}
+    return {name: new for name in candidates if (new := word_in_place_of(name, *lines))}
 
 
 def _renamed(function: Statement, names: Mapping[str, str]) -> Statement:

@@ -16,7 +16,7 @@ from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.import_edits import Binding
 from mlu_patcher.analysis.members import vllm_member
-from mlu_patcher.analysis.moves import new_name_of
+from mlu_patcher.analysis.moves import certain_new_name
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.findings import Finding, path_around
@@ -59,7 +59,8 @@ def _of_overrides(upgrade: Upgrade) -> Iterator[Fix]:
             continue
         function, name = side_of(file.text).definition_at(block.first_line), ".".join(block.path)
         override = _Override(function, partial(_imports_for, upgrade, file, new))
-        if done := override.follow(upgrade.old.resolver.lines_of(old), upgrade.new.resolver.lines_of(new)):
+        new_name = partial(certain_new_name, was=old, now=new, old=upgrade.old.release, new=upgrade.new.release)
+        if done := override.follow(upgrade.old.resolver.lines_of(old), upgrade.new.resolver.lines_of(new), new_name):
             yield Fix(
                 "signature",
                 file.path,
@@ -144,7 +145,7 @@ class _Override:
         self._nodes = [node for statement in function.node.body for node in ast.walk(statement)]
         self.new_names: dict[str, str | None] = {}  # Of its parameters. None for one that it has lost.
 
-    def follow(self, old_lines: list[str], new_lines: list[str]) -> str:
+    def follow(self, old_lines: list[str], new_lines: list[str], new_name: Callable[[str], str | None]) -> str:
         """What vLLM's method has done, if the override could do the same. Else it is left as it is."""
         old, new, node = statement_of(old_lines), statement_of(new_lines), self._function.node
         takes_anything = node.args.kwarg or node.args.vararg
@@ -155,7 +156,7 @@ class _Override:
         if self._uses_any(added):
             return ""
         if removed and added:
-            renamed = {name: new_name_of(name, old_lines, new_lines) or "" for name in removed}
+            renamed = {name: new_name(name) or "" for name in removed}
             # Unless they are renames, one may have taken the other's job, with another meaning.
             return self._rename(renamed) if set(renamed.values()) == set(added) else ""
         return self._gain_or_lose(old, new, removed, added)

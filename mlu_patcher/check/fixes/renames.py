@@ -6,11 +6,10 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-from mlu_patcher.analysis import code
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
-from mlu_patcher.analysis.members import declarer_of, own_member, signature_for_callers, vllm_ancestors
-from mlu_patcher.analysis.moves import new_name_of
+from mlu_patcher.analysis.members import declarer_of, signature_for_callers, vllm_ancestors
+from mlu_patcher.analysis.moves import certain_new_name
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import is_vllm
@@ -82,9 +81,7 @@ class _Renamer:
         if old is None or new is None or accepted is None:
             return
         for keyword in call.keywords:
-            name = keyword.arg and new_name_of(
-                keyword.arg, self._old.resolver.lines_of(old), self._new.resolver.lines_of(new)
-            )
+            name = keyword.arg and certain_new_name(keyword.arg, old, new, self._old.release, self._new.release)
             is_free = name in {parameter.name for parameter in accepted} - {other.arg for other in call.keywords}
             if keyword.arg and name and is_free:
                 yield self._source.span(keyword)[0], keyword.arg, name
@@ -94,24 +91,13 @@ class _Renamer:
         old, new = self._old.follow(owner).symbol, self._new.follow(owner).symbol
         if not (old and new and old.kind == new.kind == "class"):
             return None
-        name = new_name_of(target.name, self._old.resolver.lines_of(old), self._new.resolver.lines_of(new))
-        if name is None or self._is_taken(target, name):
-            return None
-        return name if self._does_the_same(old, target.name, new, name) else None
+        name = certain_new_name(target.name, old, new, self._old.release, self._new.release)
+        return None if name is None or self._is_taken(target, name) else name
 
     def _is_taken(self, target: Target, name: str) -> bool:
         """By a member of the plugin's own, which would become one with vLLM's."""
         declarers = (declarer_of(self._new.resolver, cls, name) for _, _, cls in _subclasses_of(target, self._upgrade))
         return any(declarer and not is_vllm(declarer.module) for declarer in declarers)
-
-    def _does_the_same(self, old_class: Symbol, old_name: str, new_class: Symbol, new_name: str) -> bool:
-        old, new = (
-            own_member(self._old.resolver, old_class, old_name),
-            own_member(self._new.resolver, new_class, new_name),
-        )
-        if old is None or old.kind != "function":
-            return True
-        return new is not None and code.same_code(self._old.resolver.lines_of(old), self._new.resolver.lines_of(new))
 
 
 def _places_of_override(name: str, line: int, source: Source, project: Project) -> list[int]:

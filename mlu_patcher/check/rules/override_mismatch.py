@@ -1,7 +1,7 @@
 """A method, or a function that you assign into vLLM, does not accept the calls that vLLM's does.
 
-It is a warning if it lacks only an optional parameter that vLLM does not pass by name, or if only a call by position
-would fail. A subclass's `__init__` counts only if it took what its base did in the baseline.
+It is a warning if it lacks only an optional parameter that vLLM does not pass by name, or if only a call by position,
+or through a new `*` or `**`, would fail. A subclass's `__init__` counts only if it took what its base used to.
 """
 
 from collections.abc import Iterator
@@ -83,7 +83,9 @@ def _of_constructor(upgrade: Upgrade, override: Override) -> Iterator[Finding]:
     file, block, ours, theirs, earlier, _ = override
     if theirs is None or earlier is None:
         return
-    took_the_same = all(map(_is_absorbed, _reasons(earlier, ours, in_class=True)))
+    took_the_same = all(
+        _is_absorbed(one) or _is_left_open(one, earlier) for one in _reasons(earlier, ours, in_class=True)
+    )
     if took_the_same and (reasons := _new_reasons(theirs, earlier, ours, in_class=True)):
         finding = _mismatch(upgrade, theirs, earlier, reasons, file, block)
         calls = (call.chain for other in upgrade.project.files.values() for call in other.facts.calls)
@@ -100,15 +102,25 @@ def _reasons(theirs: Symbol | None, ours: Symbol, *, in_class: bool, takes_on_bi
         offered = offered._replace(binding=offered.binding or "function")
     if kinds := signatures.kind_mismatch(wanted, offered):
         return [_OtherKind(*kinds)]
-    found = signatures.parameter_mismatches(wanted, offered, in_class=in_class)
-    if wanted.signature.of_kind("*", "**"):  # A base that takes anything leaves it to subclasses what they take.
-        found = [one for one in found if not one.is_about_variadics and one.kind != "not passed"]
-    return list(found)
+    return list(signatures.parameter_mismatches(wanted, offered, in_class=in_class))
+
+
+def _is_left_open(reason: _Reason, theirs: Symbol) -> bool:
+    """Whether it depends on what vLLM passes for a `*` or `**`, which may be just what the subclass takes."""
+    is_about_those = isinstance(reason, ParameterMismatch) and reason.kind in (
+        "no *",
+        "taken from *",
+        "no **",
+        "not passed",
+    )
+    return is_about_those and bool(theirs.definition.signature.of_kind("*", "**"))
 
 
 def _new_reasons(theirs: Symbol, earlier: Symbol | None, ours: Symbol, **how: bool) -> list[_Reason]:
     """Those that the plugin has not lived with. Of arguments by position, the first that goes wrong is enough."""
     known, found = _reasons(earlier, ours, **how), _reasons(theirs, ours, **how)
+    if earlier is None:  # Nothing shows that vLLM's calls have changed.
+        found = [one for one in found if not _is_left_open(one, theirs)]
     by_name = [one for one in found if not _is_by_position(one) and str(one) not in map(str, known)]
     by_position = [one for one in found if _is_by_position(one) and not (by_name and _is_absorbed(one))]
     did_fail_by_position = any(_is_by_position(one) and not _is_absorbed(one) for one in known)
@@ -162,6 +174,7 @@ def _mismatch(
     ours = upgrade.new.symbol_of(file, block)
     if ours and not keeps_its_signature(ours):
         return finding.as_warning(", unless its decorator adapts the call")
-    if all(name and not upgrade.new.passes_keyword(name) for name in map(_optional_that_it_lacks, reasons)):
+    reasons = [reason for reason in reasons if not _is_left_open(reason, theirs)]
+    if reasons and all(name and not upgrade.new.passes_keyword(name) for name in map(_optional_that_it_lacks, reasons)):
         return finding.as_warning(", though vLLM does not pass that by name")
     return finding if any(_is_sure(reason, ours) for reason in reasons) else finding.as_warning("")

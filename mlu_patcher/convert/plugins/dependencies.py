@@ -145,6 +145,7 @@ def leave_dependent_sites(
     unsure = [*_unsure_stacks(stacks, order), *_tested_by_others(running, order), *_on_replaced_owners(running)]
     targets = SitesByTarget(running, order.scanner.lookup, order.scanner.definitions)
     unsure += [*_saved_at_another_time(running, order, lifted), *_reached_by_suspects(suspects, targets)]
+    unsure += _undone_in_a_subclass(running, order)
     for site, reason in unsure:
         left.setdefault(site.statement, reason)
     dependencies = list(_dependencies_by_target(running, stacks, place_of))
@@ -206,6 +207,17 @@ def _unsure_stacks(stacks: Mapping[Hashable, list[Site]], order: Order) -> Itera
                 yield site, "the same code saves the original and patches it twice, so which is meant would be lost"
             elif order.runs_twice(site) and site.builds_on_original:
                 yield site, "its function is called twice, so it goes on top of itself"
+
+
+def _undone_in_a_subclass(sites: Sequence[Site], order: Order) -> Iterator[tuple[Site, str]]:
+    """The runtime would take the original that is put there for one more reference, and exchange it."""
+    lookup = order.scanner.lookup
+    for undoing in (site for site in order.sites if site.restores_original):
+        cls = lookup.symbol(undoing.owner)
+        ancestors = lookup.release.resolver.classes.source_ancestors(cls) if cls and cls.kind == "class" else []
+        for site in sites:
+            if site.name == undoing.name and str(lookup.symbol(site.owner)) in map(str, ancestors[1:]):
+                yield site, f"{_where(undoing)} puts the original back in a subclass, which would get the patch too"
 
 
 def _saved_at_another_time(

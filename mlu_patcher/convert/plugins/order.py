@@ -387,8 +387,13 @@ class Order:
             of_module = self._ways[Unit(unit.module)] if Unit(unit.module) not in self._unknown_reasons else []
             carried = of_module[0] if len(of_module) == 1 else ()
             for edge in self._edges(unit):
-                is_passed_on = reason in (_NOT_IMPORTED, _ON_DEMAND) or reason.startswith("it runs by way of")
-                onward = reason if is_passed_on else _reason_at(edge, edge.context.obstacle or reason)
+                is_unreached = reason in (_NOT_IMPORTED, _ON_DEMAND)
+                if is_unreached and self._ways[edge.unit]:
+                    onward = _reason_at(edge, "source does not show when that file is imported")
+                elif is_unreached or reason.startswith("it runs by way of"):
+                    onward = reason
+                else:
+                    onward = _reason_at(edge, edge.context.obstacle or reason)
                 queue.append((edge.unit, (*carried, *edge.context.conditions), onward))
 
     def _list_the_rest(self) -> None:

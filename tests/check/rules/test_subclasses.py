@@ -320,3 +320,15 @@ def test_only_an_assignment_sets_an_attribute(world, rest):
                 )
     """
     check_as_marked(world, old, old.replace("self.size = 1", rest), plugin)
+
+
+@pytest.mark.parametrize(("before", "after"), [("b, a", "a, /, **more"), ("x", "x, **more"), ("x, *, y", "x, *ys")])
+def test_a_base_that_begins_to_take_anything_may_be_called_otherwise(world, before, after):
+    old, new = (f"class B:\n    def run(self, {one}): ...\n    def any(self, **more): ...\n" for one in (before, after))
+    plugin = f"""
+        from vllm.m import B
+        class Mine(B):
+            def run(self, {before}): ...  # -> warning override-mismatch
+            def any(self, own): ...
+    """
+    check_as_marked(world, old, new, plugin)
