@@ -40,10 +40,10 @@ def test_each_layer_imports_only_those_beneath_it(package):
     assert modules and used - {package} <= MAY_IMPORT[package]
 
 
-def test_no_public_class_name_is_used_twice():
+def test_no_class_name_is_used_twice():
     trees = (ast.parse(path.read_text("utf-8")) for path in FILES.values())
     names = Counter(node.name for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
-    assert [name for name, count in names.items() if count > 1 and not name.startswith("_")] == []
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_the_runtime_never_looks_at_the_call_stack():

@@ -62,7 +62,7 @@ def copies_in(files: Sequence[PythonFile], release: ReleaseSearch) -> list[Copy]
         except LookupError:
             continue
     if unknown := [file for file in files if file not in rows]:
-        search = _Search(release, unknown)
+        search = _OriginalSearch(release, unknown)
         rows.update({file: entries[file].write(list(search.rows_for(file))) for file in unknown})
     return [
         Copy(file, None if position is None else file.facts.blocks[position], Target(module, tuple(path)))
@@ -71,7 +71,7 @@ def copies_in(files: Sequence[PythonFile], release: ReleaseSearch) -> list[Copy]
     ]
 
 
-class _Search:
+class _OriginalSearch:
     """Lines that a copy shares with a file lead to that file. Its definitions are then compared word by word."""
 
     def __init__(self, release: ReleaseSearch, files: Sequence[PythonFile]) -> None:

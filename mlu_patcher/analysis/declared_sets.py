@@ -8,8 +8,8 @@ from mlu_patcher.analysis.entry_points import PYPROJECT_TABLES, value_at
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.decoding import encoding_of
 from mlu_patcher.manifest.discovery import ENTRY_POINT_GROUP, manifests_in
+from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.manifest.patch import PatchSet
-from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.releases.toml import parse_toml
 
 # Settings that name folders with packages in them, and settings that name the packages' own folders.

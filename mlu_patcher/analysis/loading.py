@@ -7,9 +7,10 @@ from itertools import product
 from pathlib import Path
 
 from mlu_patcher.analysis.declared_sets import declared_sets
-from mlu_patcher.analysis.files.finding import files_around, files_below
+from mlu_patcher.analysis.files.discovery import files_around, files_below
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.cached_sets import read_set
 from mlu_patcher.manifest.decoding import read_text
 from mlu_patcher.manifest.discovery import (
     SHIPPED_SETS,
@@ -20,10 +21,9 @@ from mlu_patcher.manifest.discovery import (
     set_name,
     without_repeats,
 )
+from mlu_patcher.manifest.errors import ManifestError, ManifestProblem, short_path
 from mlu_patcher.manifest.patch import Patch, PatchSet
-from mlu_patcher.manifest.problems import ManifestError, ManifestProblem, short_path
 from mlu_patcher.manifest.relations import Relations
-from mlu_patcher.manifest.remembered import read_set
 from mlu_patcher.manifest.settings import Settings, read_settings
 
 _HAS_PATCHES = re.compile(r"""\bpatches["']?\s*:""")

@@ -81,7 +81,7 @@ def find_moves(name: Target, old: Release | None, new: Release) -> list[Move]:
 def similar_code(target: Target, old_code: str, old: Release | None, new: Release) -> list[Move]:
     """Other definitions that have the target's name or much of its old code, best first. Each is only a guess."""
     key = ("similar", new.search.tree.identity, str(target), old_code, old.search.tree.identity if old else "")
-    found = remember(key, lambda: _Search(target, old_code, old, new).run())
+    found = remember(key, lambda: _MoveSearch(target, old_code, old, new).run())
     return [Move(parse_target(name), "guess", likeness) for name, likeness in found]
 
 
@@ -300,7 +300,7 @@ def _packages_like(package: str, old: Release, new: Release) -> list[tuple[str, 
     return found
 
 
-class _Search:
+class _MoveSearch:
     """Looks by name first, and by body if nothing with that name is much like the old code."""
 
     def __init__(self, target: Target, old_code: str, old: Release | None, new: Release) -> None:

@@ -10,8 +10,8 @@ from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.users import UserSearch
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.decoding import read_text
+from mlu_patcher.manifest.errors import did_you_mean_id
 from mlu_patcher.manifest.patch import Patch, PatchSet
-from mlu_patcher.manifest.problems import did_you_mean_id
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mlu_patcher.analysis.conditions import Conditions
+from mlu_patcher.analysis.files.discovery import file_in
 from mlu_patcher.analysis.files.facts import Import, Use, holds
-from mlu_patcher.analysis.files.finding import file_in
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import PLAIN_DECORATORS
 from mlu_patcher.analysis.names.symbols import Scope

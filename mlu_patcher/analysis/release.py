@@ -15,10 +15,10 @@ from mlu_patcher.analysis.names.symbols import Answer, Symbol, missing, unresolv
 from mlu_patcher.analysis.search import ReleaseSearch
 from mlu_patcher.cache_entries import fingerprint
 from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.errors import Related
 from mlu_patcher.manifest.locate import file_below, top_level_roots
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.patch import Edit, Patch, by_module
-from mlu_patcher.manifest.problems import Related
 from mlu_patcher.manifest.versions import parse_version
 from mlu_patcher.releases.specs import Releases, ReleaseSource
 from mlu_patcher.releases.trees import Folder

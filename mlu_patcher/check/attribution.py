@@ -11,8 +11,8 @@ from mlu_patcher.analysis.release import Release
 from mlu_patcher.analysis.upgrade import Upgrade, Upgrades
 from mlu_patcher.check.findings import Finding, MissingName, PatchResult, worst
 from mlu_patcher.check.running import findings_of, missing_names_in
+from mlu_patcher.manifest.errors import Location, Related
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.manifest.problems import Location, Related
 
 
 class Attribution:

@@ -7,9 +7,9 @@ from typing import Literal
 
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.manifest.codes import PATCH_CODES, Severity
+from mlu_patcher.manifest.errors import Location, Related
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.manifest.problems import Location, Related
 from mlu_patcher.releases.trees import Provenance
 
 Status = Literal["ok", "skipped", "warning", "error"]

@@ -15,7 +15,7 @@ from mlu_patcher.pycode import syntax
 _ASKS_VLLM_SOMETHING = re.compile(r"vllm.*version|version.*vllm|signature\(", re.IGNORECASE)
 
 
-def with_final_severity(
+def given_its_guards(
     finding: Finding, file: PythonFile, view: ProjectOnRelease, *, has_baseline: bool
 ) -> Finding | None:
     """None if the code does not run on this release, or is ready for what is found."""

@@ -14,8 +14,8 @@ from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check import wording
 from mlu_patcher.check.findings import Finding, MissingName
+from mlu_patcher.manifest.errors import Location
 from mlu_patcher.manifest.names import Target
-from mlu_patcher.manifest.problems import Location
 
 
 def findings(upgrade: Upgrade) -> list[Finding]:

@@ -56,4 +56,4 @@ def _in_its_place(finding: Finding, upgrade: Upgrade) -> Finding | None:
     if file is None:  # It is in an edit.
         return finding
     placed = replace(finding, within=path_around(file, line))
-    return guarded_code.with_final_severity(placed, file, upgrade.new, has_baseline=has_baseline)
+    return guarded_code.given_its_guards(placed, file, upgrade.new, has_baseline=has_baseline)

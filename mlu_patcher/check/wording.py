@@ -8,8 +8,8 @@ from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.project_on_release import ProjectOnRelease
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.findings import Finding
+from mlu_patcher.manifest.errors import Location
 from mlu_patcher.manifest.names import Target
-from mlu_patcher.manifest.problems import Location
 from mlu_patcher.pycode.signatures import Signature
 
 _MOST_PARAMETERS = 8

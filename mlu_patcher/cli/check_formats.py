@@ -11,8 +11,8 @@ from mlu_patcher.cli.check_summary import Cause
 from mlu_patcher.cli.markdown import as_code, diff_block, escaped, prose
 from mlu_patcher.cli.terminal import plain
 from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.errors import MOST_PROBLEMS_SHOWN, Location, ManifestError, short_path
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.manifest.problems import MOST_PROBLEMS_SHOWN, Location, ManifestError, short_path
 from mlu_patcher.releases.trees import Provenance
 
 _GITHUB_LEVELS = {"error": "error", "warning": "warning", "note": "notice"}

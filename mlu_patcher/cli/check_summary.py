@@ -13,9 +13,9 @@ from mlu_patcher.check.findings import MOST_SEVERE_FIRST, Finding, ReleaseResult
 from mlu_patcher.check.report import CheckReport
 from mlu_patcher.cli.terminal import consecutive, counted
 from mlu_patcher.manifest.codes import MISMATCH_CODES
+from mlu_patcher.manifest.errors import Location, short_path
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.plan import describe_guess
-from mlu_patcher.manifest.problems import Location, short_path
 from mlu_patcher.pycode.syntax import last_name
 
 _MOST_SKIPPED_NAMED = 20

@@ -9,7 +9,7 @@ from mlu_patcher.cli.check_summary import Cause
 from mlu_patcher.cli.diagnostics import diagnostic, heading, note, place
 from mlu_patcher.cli.layout import Paragraph, StackedRow
 from mlu_patcher.cli.terminal import bold, coloured, conclusion, counted, diff_lines, fits, plain, prose, table
-from mlu_patcher.manifest.problems import short_path
+from mlu_patcher.manifest.errors import short_path
 
 _LONGEST_DIFF = 40
 _MOST_COPIES_WITH_DIFFS = 5

@@ -8,7 +8,7 @@ from mlu_patcher.cli.layout import Foldable, Paragraph, cut, folded, width_of
 from mlu_patcher.cli.terminal import bold, coloured, counted, plain
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.decoding import read_text
-from mlu_patcher.manifest.problems import MOST_PROBLEMS_SHOWN, Location, ManifestProblem
+from mlu_patcher.manifest.errors import MOST_PROBLEMS_SHOWN, Location, ManifestProblem
 
 _WIDEST = 200
 _ARROW = "  --> "

@@ -16,7 +16,7 @@ from mlu_patcher.convert.diffs import is_diff, read_diffs, read_fork
 from mlu_patcher.convert.placement import Destination, baseline_remarks
 from mlu_patcher.convert.plugins.convert import Conversion
 from mlu_patcher.convert.plugins.entries import ConvertedSite
-from mlu_patcher.manifest.problems import short_path
+from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.writing.changes import Changes
 
 _MOST_NOTES = _MOST_FILES = 10

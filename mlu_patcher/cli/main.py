@@ -13,7 +13,7 @@ import click
 from mlu_patcher.cli import terminal
 from mlu_patcher.cli.diagnostics import render_problems
 from mlu_patcher.errors import PatchError
-from mlu_patcher.manifest.problems import ManifestError, did_you_mean
+from mlu_patcher.manifest.errors import ManifestError, did_you_mean
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem

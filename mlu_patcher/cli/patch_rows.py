@@ -7,7 +7,7 @@ import click
 from mlu_patcher.cli import completion
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.discovery import SHIPPED_SETS
-from mlu_patcher.manifest.problems import did_you_mean
+from mlu_patcher.manifest.errors import did_you_mean
 
 set_option = click.option(
     "--set",

@@ -14,7 +14,7 @@ from mlu_patcher.cli.diagnostics import heading, place
 from mlu_patcher.cli.markdown import as_code, diff_block, prose
 from mlu_patcher.cli.terminal import coloured, conclusion, counted, plain
 from mlu_patcher.cli.writing import what_was_written
-from mlu_patcher.manifest.problems import short_path
+from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.pycode.syntax import last_name
 from mlu_patcher.rebase.result import PatchOutcome, RebaseResult
 

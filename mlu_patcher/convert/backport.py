@@ -11,9 +11,9 @@ from mlu_patcher.edits.deriving.derive import ExactShapes, Underivable, edits_by
 from mlu_patcher.edits.engine import ModuleEditor, compiled
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.decoding import MAX_BYTES
+from mlu_patcher.manifest.errors import ManifestError
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import ADD, Patch
-from mlu_patcher.manifest.problems import ManifestError
 from mlu_patcher.manifest.reader import read_manifest
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import snake_case

@@ -14,7 +14,7 @@ from unidiff.patch import Hunk, PatchedFile, PatchSet
 from mlu_patcher.analysis.names.resolver import Modules, module_name
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.decoding import encoding_of
-from mlu_patcher.manifest.problems import short_path
+from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.releases.specs import package_in
 from mlu_patcher.releases.trees import MAX_FILE_BYTES, Folder, Tree
 

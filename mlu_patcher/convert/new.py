@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mlu_patcher.analysis.code import code_lines, statement_of
-from mlu_patcher.analysis.copying import DefiningModule, copy_function
 from mlu_patcher.analysis.names.symbols import Symbol, shape_of
 from mlu_patcher.analysis.release import Release
+from mlu_patcher.analysis.standalone_copy import DefiningModule, copy_function
 from mlu_patcher.check.patches import effects, targets
 from mlu_patcher.check.patches.targets import owner_of
 from mlu_patcher.convert.placement import Destination, baseline_remarks, guard_for
@@ -23,9 +23,9 @@ from mlu_patcher.edits.places.statements import end_of
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest import document
 from mlu_patcher.manifest.decoding import read_text
+from mlu_patcher.manifest.errors import Location
 from mlu_patcher.manifest.names import Reference, Target, guess_colon
 from mlu_patcher.manifest.patch import ACTIONS, Action, Edit, Guards, Patch
-from mlu_patcher.manifest.problems import Location
 from mlu_patcher.manifest.reader import read_manifest
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import snake_case

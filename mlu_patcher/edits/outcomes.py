@@ -4,8 +4,8 @@ import zlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from mlu_patcher.manifest.errors import Location
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.manifest.problems import Location
 from mlu_patcher.pycode import USING_PREFIX
 
 NOTE_CALL = "_note_call"  # What an edited function calls on that variable, while calls are tracked.

@@ -3,7 +3,7 @@
 import codecs
 from pathlib import Path
 
-from mlu_patcher.manifest.problems import Location, refuse
+from mlu_patcher.manifest.errors import Location, refuse
 
 MAX_BYTES = 4 << 20
 _BYTE_ORDER_MARKS = (

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import yaml
 
 from mlu_patcher.manifest.decoding import MAX_BYTES
-from mlu_patcher.manifest.problems import Location, ManifestError, ManifestProblem, refuse
+from mlu_patcher.manifest.errors import Location, ManifestError, ManifestProblem, refuse
 
 MAX_DEPTH = 32
 MAX_NODES = 100_000

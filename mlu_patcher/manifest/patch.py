@@ -13,8 +13,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from mlu_patcher.manifest.codes import SKIPPING
+from mlu_patcher.manifest.errors import Location, ManifestProblem
 from mlu_patcher.manifest.names import Reference, Target
-from mlu_patcher.manifest.problems import Location, ManifestProblem
 from mlu_patcher.manifest.versions import admits, end_before, parse_guard, parse_version
 
 OWN_PACKAGE = Path(__file__).resolve().parent.parent

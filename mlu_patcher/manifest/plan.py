@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
+from mlu_patcher.manifest.errors import did_you_mean_id
 from mlu_patcher.manifest.locate import installed_vllm
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.manifest.problems import did_you_mean_id
 from mlu_patcher.manifest.relations import Relations, variant_group
 from mlu_patcher.manifest.settings import DISABLED, Settings, is_on
 from mlu_patcher.manifest.stock_source import InstalledFiles, StockSource

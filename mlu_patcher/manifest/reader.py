@@ -12,9 +12,9 @@ from pydantic import ValidationError
 from mlu_patcher.manifest import document
 from mlu_patcher.manifest.decoding import read_text
 from mlu_patcher.manifest.document import LINE_BREAK, Node, ambiguities_in, literal_of
+from mlu_patcher.manifest.errors import MOST_PROBLEMS_SHOWN, Location, ManifestError, ManifestProblem, did_you_mean
 from mlu_patcher.manifest.names import parse_reference, parse_target
 from mlu_patcher.manifest.patch import ACTIONS, EDIT, OPERATIONS, Edit, Guards, Patch, PatchSet
-from mlu_patcher.manifest.problems import MOST_PROBLEMS_SHOWN, Location, ManifestError, ManifestProblem, did_you_mean
 from mlu_patcher.manifest.schema import FORMAT, GuardedEntry, ManifestFile, PatchEntry, misspells, mistaken_combinations
 from mlu_patcher.pycode import snippets
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Literal, NamedTuple
 
+from mlu_patcher.manifest.errors import ManifestError, ManifestProblem, did_you_mean_id
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.manifest.problems import ManifestError, ManifestProblem, did_you_mean_id
 
 TargetKey = Callable[[Patch], Hashable]
 _MOST_IDS_COMPARED = 10_000

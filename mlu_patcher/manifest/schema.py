@@ -10,9 +10,9 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from mlu_patcher.manifest.codes import ignorable_codes
 from mlu_patcher.manifest.document import Node
+from mlu_patcher.manifest.errors import ManifestProblem, did_you_mean
 from mlu_patcher.manifest.names import Mistake, lacks_colon, parse_reference, parse_target
 from mlu_patcher.manifest.patch import ACTIONS, DEFAULT, Action
-from mlu_patcher.manifest.problems import ManifestProblem, did_you_mean
 from mlu_patcher.manifest.versions import parse_guard, parse_version
 
 FORMAT = 1

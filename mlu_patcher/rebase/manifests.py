@@ -11,8 +11,8 @@ from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import Baselines, Release
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest import document
+from mlu_patcher.manifest.errors import ManifestError, short_path
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.manifest.problems import ManifestError, short_path
 from mlu_patcher.manifest.reader import read_manifest
 from mlu_patcher.manifest.relations import Relations
 from mlu_patcher.manifest.versions import admits, parse_guard, require_version

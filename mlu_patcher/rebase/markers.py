@@ -20,14 +20,14 @@ from mlu_patcher.releases.git import run_git
 _NAME_IN_A_HEADING = re.compile(r"^((?:async\s+)?(?:def|class)\s+)\w+", re.MULTILINE)
 
 
-class _Place(NamedTuple):
+class _CopyPlace(NamedTuple):
     """Which definition in a file. A path alone does not say, as a property's getter and setter share one."""
 
     path: tuple[str, ...]
     same_name_before: int
 
 
-_Originals = Mapping[_Place, tuple[str, str]]
+_Originals = Mapping[_CopyPlace, tuple[str, str]]
 
 
 def write_markers(result: RebaseResult) -> None:
@@ -49,26 +49,26 @@ def conflicts_in(text: str, fixes: Iterable[Fix]) -> str:
 
 def _originals(fixes: Iterable[Fix]) -> _Originals:
     unmerged = ((fix.within, fix.details) for fix in fixes if isinstance(fix.details, UnmergedCopy))
-    return {_Place(path, copy.same_name_before): copy.versions for path, copy in unmerged}
+    return {_CopyPlace(path, copy.same_name_before): copy.versions for path, copy in unmerged}
 
 
 class _Part:
     """A file, or a definition in it."""
 
-    def __init__(self, lines: list[str], blocks: Mapping[_Place, Block], place: _Place) -> None:
+    def __init__(self, lines: list[str], blocks: Mapping[_CopyPlace, Block], place: _CopyPlace) -> None:
         self._lines, self._blocks, self.place = lines, blocks, place
         self.path, self.block = place.path, blocks.get(place)
         self._start, self._end = (self.block.first_line - 1, self.block.last_line) if self.block else (0, len(lines))
 
     @classmethod
     def of_file(cls, text: str) -> "_Part":
-        blocks: dict[_Place, Block] = {}
+        blocks: dict[_CopyPlace, Block] = {}
         seen: Counter[tuple[str, ...]] = Counter()
         for block in scan(text, "").blocks:
             path = tuple(block.path)
-            blocks[_Place(path, seen[path])] = block
+            blocks[_CopyPlace(path, seen[path])] = block
             seen[path] += 1
-        return cls([f"{line}\n" for line in text.removesuffix("\n").split("\n")], blocks, _Place((), 0))
+        return cls([f"{line}\n" for line in text.removesuffix("\n").split("\n")], blocks, _CopyPlace((), 0))
 
     @property
     def text(self) -> str:
@@ -83,7 +83,7 @@ class _Part:
         """A setter is not, and so counts as a part of its class."""
         return self.place.same_name_before == 0
 
-    def places_inside(self) -> list[_Place]:
+    def places_inside(self) -> list[_CopyPlace]:
         """With its own."""
         return [place for place, block in self._blocks.items() if self._start < block.line <= self._end]
 

@@ -8,19 +8,19 @@ from pathlib import Path
 from packaging.version import Version
 
 from mlu_patcher.analysis import code, drift
-from mlu_patcher.analysis.copying import copy_function
 from mlu_patcher.analysis.moves import certain_move
 from mlu_patcher.analysis.names.symbols import shape_of
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import Baselines, Release
+from mlu_patcher.analysis.standalone_copy import copy_function
 from mlu_patcher.check.findings import Finding, RepeatedEdit, UnknownDrift
 from mlu_patcher.check.fix import Fix, MergedCopy, UnmergedCopy
 from mlu_patcher.check.patches.checker import Checker
 from mlu_patcher.manifest.codes import SKIPPING
+from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.plan import source_mismatch
-from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.manifest.relations import Relations
 from mlu_patcher.manifest.versions import parse_version, require_version
 from mlu_patcher.pycode.editor import flush_left

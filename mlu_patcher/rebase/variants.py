@@ -17,9 +17,9 @@ from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.findings import listed, path_around
 from mlu_patcher.check.fix import Fix
 from mlu_patcher.check.running import missing_names_in
+from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.manifest.names import Reference
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.manifest.versions import require_version
 from mlu_patcher.pycode.editor import snake_case
 from mlu_patcher.rebase import patches

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.discovery import set_at
+from mlu_patcher.manifest.errors import did_you_mean_id
 from mlu_patcher.manifest.locate import start_up_file_has_run
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.manifest.problems import did_you_mean_id
 from mlu_patcher.manifest.settings import read_settings, running_vllm_version
 from mlu_patcher.runtime.hook import set_modules
 from mlu_patcher.runtime.log import logger

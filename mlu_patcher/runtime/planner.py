@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 from mlu_patcher._paths import anchor_paths
 from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.cached_sets import read_set
 from mlu_patcher.manifest.discovery import discover, manifests_in, search_path, shipped_sets
+from mlu_patcher.manifest.errors import ManifestError
 from mlu_patcher.manifest.locate import ask_finders, file_below, find_module, top_level_roots
 from mlu_patcher.manifest.names import no_module, no_package
 from mlu_patcher.manifest.patch import Patch, PatchSet
 from mlu_patcher.manifest.plan import PARTLY_APPLIED_HELP, Plan, live_plan, plan_warnings
-from mlu_patcher.manifest.problems import ManifestError
-from mlu_patcher.manifest.remembered import read_set
 from mlu_patcher.manifest.settings import DISABLED, PREFIX, Settings, read_settings, running_vllm_version
 from mlu_patcher.runtime import snapshots
 from mlu_patcher.runtime.hook import set_modules

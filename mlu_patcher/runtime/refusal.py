@@ -1,8 +1,8 @@
 """Why one patch cannot go in."""
 
 from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.errors import Location
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.manifest.problems import Location
 
 
 class PatchRefusal(Exception):

@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from mlu_patcher.errors import PatchError
-from mlu_patcher.manifest.problems import short_path
+from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.writing import file_text, journal
 from mlu_patcher.writing.file_text import FileText, decode, encode, is_python, with_lf
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest import document
 from mlu_patcher.manifest.discovery import SUFFIXES
-from mlu_patcher.manifest.problems import ManifestError, ManifestProblem, short_path
+from mlu_patcher.manifest.errors import ManifestError, ManifestProblem, short_path
 from mlu_patcher.pycode import syntax
 
 _LINE_ENDING = re.compile(r"\r\n|\r|\n")

@@ -18,13 +18,13 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from mlu_patcher.errors import PatchError
-from mlu_patcher.manifest.problems import short_path
+from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.writing.file_text import is_python, nearest_existing
 
 _PREFIX = ".mlu-patcher-undo-"
 
 
-class _Step(NamedTuple):
+class _FileStep(NamedTuple):
     """One file's change. None stands for a file that does not exist."""
 
     path: Path
@@ -36,7 +36,7 @@ class _Step(NamedTuple):
 
 class _Journal(NamedTuple):
     file: Path
-    steps: list[_Step]
+    steps: list[_FileStep]
     new_folders: list[Path]
 
     def scratch_for(self, path: Path) -> Path:
@@ -67,7 +67,7 @@ class _Journal(NamedTuple):
             with suppress(OSError):  # It was not made yet, or holds someone else's files by now.
                 folder.rmdir()
 
-    def stage(self, step: _Step, data: bytes) -> None:
+    def stage(self, step: _FileStep, data: bytes) -> None:
         """Write the scratch file, with the mode, owner and extended attributes of the one that it will replace."""
         scratch = self.scratch_for(step.path)
         scratch.parent.mkdir(parents=True, exist_ok=True)
@@ -180,7 +180,7 @@ def _parse(file: Path, data: bytes) -> _Journal:
         record, steps = json.loads(data), []
         for name, old, digest, mode, (user, group) in record["steps"]:
             steps.append(
-                _Step(located(name), old if old is None else base64.b64decode(old), digest, mode, (user, group))
+                _FileStep(located(name), old if old is None else base64.b64decode(old), digest, mode, (user, group))
             )
         return _Journal(file, steps, list(map(located, record["new_folders"])))
     except (ValueError, LookupError, TypeError):
@@ -230,11 +230,13 @@ def _absolute(path: Path) -> Path:
     return path.parent.resolve() / path.name
 
 
-def _step(path: Path, new: bytes | None) -> _Step:
+def _step(path: Path, new: bytes | None) -> _FileStep:
     if not path.exists():
-        return _Step(path, None, _digest(new))
+        return _FileStep(path, None, _digest(new))
     status = path.stat()
-    return _Step(path, path.read_bytes(), _digest(new), stat.S_IMODE(status.st_mode), (status.st_uid, status.st_gid))
+    return _FileStep(
+        path, path.read_bytes(), _digest(new), stat.S_IMODE(status.st_mode), (status.st_uid, status.st_gid)
+    )
 
 
 def _contents(path: Path) -> bytes | None:

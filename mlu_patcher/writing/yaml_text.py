@@ -10,7 +10,7 @@ import yaml
 
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest import document
-from mlu_patcher.manifest.problems import ManifestError, ManifestProblem, short_path
+from mlu_patcher.manifest.errors import ManifestError, ManifestProblem, short_path
 from mlu_patcher.pycode.text import OverlapError, Splice, spliced
 from mlu_patcher.writing.file_text import with_lf
 from mlu_patcher.writing.yaml_layout import (

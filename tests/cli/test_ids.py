@@ -8,7 +8,7 @@ import sysconfig
 
 import pytest
 
-from mlu_patcher.manifest.problems import did_you_mean_id
+from mlu_patcher.manifest.errors import did_you_mean_id
 from tests.support.world import entry
 
 HEAD_SIZE = "vllm.config.model:ModelConfig.get_head_size"

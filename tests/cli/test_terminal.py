@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from mlu_patcher.cli import layout
 from mlu_patcher.cli.diagnostics import diagnostic, place
-from mlu_patcher.manifest.problems import Location
+from mlu_patcher.manifest.errors import Location
 from mlu_patcher.runtime.report.states import Record
 from tests.support.index_server import IndexServer
 from tests.support.terminal import in_terminal

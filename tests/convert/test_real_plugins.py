@@ -7,9 +7,9 @@ from collections import Counter
 
 import pytest
 
-from mlu_patcher.analysis.copying import copy_function
 from mlu_patcher.analysis.loading import load_project
 from mlu_patcher.analysis.release import Baselines, Release
+from mlu_patcher.analysis.standalone_copy import copy_function
 from mlu_patcher.rebase.variants import rebase
 from mlu_patcher.releases.specs import Releases
 from tests.support.ascend import download_ascend

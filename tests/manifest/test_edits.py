@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 import yaml
 
-from mlu_patcher.manifest.problems import ManifestError
+from mlu_patcher.manifest.errors import ManifestError
 from mlu_patcher.runtime.snapshots import digest_of_patch
 from tests.support.edits import read
 from tests.support.world import ROOT

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mlu_patcher.manifest.discovery import set_at, shipped_sets
+from mlu_patcher.manifest.errors import ManifestError
 from mlu_patcher.manifest.json_schema import json_schema
 from mlu_patcher.manifest.names import parse_target
 from mlu_patcher.manifest.patch import PatchSet
-from mlu_patcher.manifest.problems import ManifestError
 from mlu_patcher.manifest.reader import read_manifest, read_sets
 from tests.support.world import ROOT
 

@@ -10,8 +10,8 @@ import jsonschema
 import pytest
 import yaml
 
+from mlu_patcher.manifest.errors import ManifestError
 from mlu_patcher.manifest.patch import PatchSet
-from mlu_patcher.manifest.problems import ManifestError
 from mlu_patcher.manifest.reader import read_manifest
 from mlu_patcher.manifest.schema import ManifestFile, PatchEntry
 from tests.support.world import ROOT

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from mlu_patcher.manifest.cached_sets import read_set
 from mlu_patcher.manifest.discovery import shipped_sets
-from mlu_patcher.manifest.remembered import read_set
 
 CLASSIFIED = yaml.safe_load(Path(__file__).with_name("classified.yaml").read_text())
 SIGNS = {

@@ -12,7 +12,7 @@ from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.files.facts import Block, Facts, Import, Span, holds
 from mlu_patcher.analysis.names.resolver import module_name
 from mlu_patcher.cache_entries import fingerprint
-from mlu_patcher.manifest.problems import Location
+from mlu_patcher.manifest.errors import Location
 from mlu_patcher.pycode import syntax
 from mlu_patcher.releases.trees import read_source
 

@@ -11,7 +11,7 @@ from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.names.classes import Classes
 from mlu_patcher.analysis.names.outliner import outline_of
 from mlu_patcher.analysis.names.symbols import Answer, Definition, Scope, Symbol, missing, present, unresolved
-from mlu_patcher.manifest.problems import Location
+from mlu_patcher.manifest.errors import Location
 from mlu_patcher.releases.trees import MAX_FILE_BYTES, Folder, Tree
 
 DOT_IN_FOLDER = "\u2024"  # In a module's name, for a set's folder such as `v0.11`.

@@ -12,18 +12,18 @@ from typing import NamedTuple
 from mlu_patcher.analysis import code, drift
 from mlu_patcher.analysis.code import word_in_place_of, words_of
 from mlu_patcher.analysis.copies import Copy, Stale, copies_of, is_copy_of_target, stale_among
-from mlu_patcher.analysis.copying import UPSTREAM, copy_function
 from mlu_patcher.analysis.drift import TargetSource
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.import_edits import Binding
 from mlu_patcher.analysis.names.symbols import shape_of
+from mlu_patcher.analysis.standalone_copy import UPSTREAM, copy_function
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.findings import Finding, listed
 from mlu_patcher.check.fix import Fix, FixContext, Fixer, MergedCopy, Stage, UnmergedCopy
 from mlu_patcher.check.fixes.merge_checks import Merge
 from mlu_patcher.check.fixes.merge_checks.callers import Surroundings, takes_the_same_calls
-from mlu_patcher.check.fixes.merge_checks.missing_names import NeededNames, added_functions
 from mlu_patcher.check.fixes.merge_checks.name_clashes import NameClashes, require_same_self, uses_of_self
+from mlu_patcher.check.fixes.merge_checks.needed_names import NeededNames, added_functions
 from mlu_patcher.check.fixes.merge_checks.partial_changes import partial_changes
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.merge.merger import Merger

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from mlu_patcher.analysis import calls
 from mlu_patcher.analysis.code import statement_of
-from mlu_patcher.analysis.copying import DefiningModule
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.import_edits import Binding
 from mlu_patcher.analysis.members import vllm_member
 from mlu_patcher.analysis.moves import certain_new_name
 from mlu_patcher.analysis.names.symbols import Symbol
+from mlu_patcher.analysis.standalone_copy import DefiningModule
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.findings import Finding, path_around
 from mlu_patcher.check.fix import Fix, FixContext, Fixer, Stage

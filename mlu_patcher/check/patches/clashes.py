@@ -7,9 +7,9 @@ from packaging.version import Version
 
 from mlu_patcher.analysis.patching import conditions, exclude_each_other, surely_superseded
 from mlu_patcher.check.findings import Finding
+from mlu_patcher.manifest.errors import Related
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.plan import PARTLY_APPLIED_HELP, UNPORTED_HELP, Plan
-from mlu_patcher.manifest.problems import Related
 from mlu_patcher.manifest.relations import Conflict, TargetKey, variant_group
 from mlu_patcher.manifest.versions import parse_version, probes_around
 

@@ -22,15 +22,15 @@ from mlu_patcher.check.patches.default_callers import (
     origins,
     passed,
 )
-from mlu_patcher.check.patches.records import as_python, as_yaml, own_name
+from mlu_patcher.check.patches.fields import as_python, as_yaml, own_name
 from mlu_patcher.check.patches.targets import owner_of
 from mlu_patcher.edits import matching
 from mlu_patcher.edits.definitions import Path
 from mlu_patcher.edits.effects import defaults_in
 from mlu_patcher.edits.outcomes import Default, using_variable
 from mlu_patcher.edits.places.items import parameters_of
+from mlu_patcher.manifest.errors import Related
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.manifest.problems import Related
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.shapes import Shapes
 

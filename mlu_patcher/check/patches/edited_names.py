@@ -12,8 +12,8 @@ from types import CodeType
 from typing import Literal, NamedTuple
 
 from mlu_patcher.analysis.cache import remember
+from mlu_patcher.analysis.files.discovery import file_in
 from mlu_patcher.analysis.files.facts import Import, Use, holds
-from mlu_patcher.analysis.files.finding import file_in
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.names.outliner import outline_of
 from mlu_patcher.analysis.names.symbols import Scope

@@ -13,8 +13,8 @@ from mlu_patcher.analysis.patching import Patching
 from mlu_patcher.analysis.release import Release, is_vllm
 from mlu_patcher.check.findings import Finding, RepeatedEdit
 from mlu_patcher.check.patches import targets
-from mlu_patcher.check.patches.contained import overlap_of
 from mlu_patcher.check.patches.defaults import ShadowedDefaults
+from mlu_patcher.check.patches.edit_overlap import overlap_of
 from mlu_patcher.check.patches.edited_names import Undefined, newly_missing, newly_undefined
 from mlu_patcher.edits.outcomes import EditProblem, using_variable
 from mlu_patcher.manifest import effects

@@ -10,8 +10,8 @@ from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import Definition, Symbol
 from mlu_patcher.analysis.release import Release
 from mlu_patcher.check.findings import Finding
-from mlu_patcher.check.patches import records
-from mlu_patcher.check.patches.records import PatchFacts, as_finding, with_edit
+from mlu_patcher.check.patches import fields
+from mlu_patcher.check.patches.fields import PatchFacts, as_finding, with_edit
 from mlu_patcher.check.patches.targets import owner_of
 from mlu_patcher.manifest import early_uses, effects
 from mlu_patcher.manifest.early_uses import EarlyUse, Uses
@@ -43,7 +43,7 @@ def _obstacles(facts: PatchFacts, old: Symbol) -> Iterator[Finding]:
     children = [child for module in modules for child in _subclasses_in(module, old, resolver) if child not in kept]
     if children:
         yield as_finding(effects.subclassed_by(list(dict.fromkeys(children))))
-    is_built = records.record_kind(old, resolver) in ("dataclass", "pydantic model")
+    is_built = fields.record_kind(old, resolver) in ("dataclass", "pydantic model")
     is_base = str(old) in kept or facts.patch.action.decorates
     if (is_built or not is_base) and (models := _models_holding(old, facts)):
         yield as_finding(effects.compiled_into(models, builds_it=is_built))
@@ -81,7 +81,7 @@ def _models_holding(old: Symbol, facts: PatchFacts) -> list[str]:
     uses = uses_of(old.module, name, facts.release).get(name, ())
     annotated = dict.fromkeys(use.within for use in uses if use.how == "annotates" and use.within != name)
     holders = [resolver.resolve(old.module, within.split(".")).symbol for within in annotated]
-    return [str(cls) for cls in holders if cls and cls.kind == "class" and records.is_validated(cls, resolver)]
+    return [str(cls) for cls in holders if cls and cls.kind == "class" and fields.is_validated(cls, resolver)]
 
 
 def _names_itself_to_super(cls: Symbol, resolver: Resolver) -> bool:
@@ -108,7 +108,7 @@ def _of_methods(facts: PatchFacts) -> Iterator[Finding]:
     if not (facts.is_in_class and facts.patch.action.installs and function and function.kind == "function"):
         return
     written_in = resolver.resolve(function.module, function.path[:-1]).symbol if function.path[1:] else None
-    is_collected = written_in is not None and records.is_validated(written_in, resolver)
+    is_collected = written_in is not None and fields.is_validated(written_in, resolver)
     if not is_collected and _VALIDATOR_DECORATORS & set(map(syntax.last_name, function.definition.decorators)):
         yield as_finding(effects.NEW_VALIDATOR, key="replacement")
     if function.module.partition(".")[0] != facts.patch.target.package:
@@ -185,7 +185,7 @@ def _questions_about_name(facts: PatchFacts, target: Symbol) -> Iterator[tuple[s
         yield owner.module, name, early_uses.first_call
     if target.kind == "value":
         yield owner.module, name, early_uses.first_use_of_value
-    if "field" in target.definition.flags and records.record_kind(owner, facts.release.resolver):
+    if "field" in target.definition.flags and fields.record_kind(owner, facts.release.resolver):
         yield owner.module, ".".join(owner.path), early_uses.first_call
 
 
@@ -215,7 +215,7 @@ def _of_borrowed_names(facts: PatchFacts) -> Iterator[Finding]:
 
 _RULES: tuple[Callable[[PatchFacts], Iterator[Finding]], ...] = (
     _of_classes,
-    records.of_records,
+    fields.of_records,
     _of_methods,
     _of_early_uses,
     _of_borrowed_names,

@@ -14,9 +14,9 @@ from mlu_patcher.analysis.release import Release, as_written
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.patches.targets import owner_of
 from mlu_patcher.edits.definitions import decorator_names
+from mlu_patcher.manifest.errors import did_you_mean
 from mlu_patcher.manifest.names import Reference, guess_colon
 from mlu_patcher.manifest.patch import Patch
-from mlu_patcher.manifest.problems import did_you_mean
 from mlu_patcher.problem import Problem
 from mlu_patcher.pycode import signatures, syntax
 from mlu_patcher.pycode.signatures import Shape

@@ -22,8 +22,8 @@ from mlu_patcher.analysis.project_on_release import ProjectOnRelease
 from mlu_patcher.analysis.release import EditedModule
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.ty.server import ANYTHING_ELSE
+from mlu_patcher.manifest.errors import Location
 from mlu_patcher.manifest.patch import Edit
-from mlu_patcher.manifest.problems import Location
 from mlu_patcher.pycode import syntax
 
 # Comments that ty would obey: one silences it, and the other takes a file out of the project.

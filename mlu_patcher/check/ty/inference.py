@@ -20,12 +20,12 @@ from mlu_patcher.cache_entries import fingerprint
 from mlu_patcher.check import wording
 from mlu_patcher.check.findings import ByDeclaredType, Finding, ToolFailure
 from mlu_patcher.check.ty.documents import ReleaseDocuments, TyDocument, VisibleFiles
+from mlu_patcher.check.ty.messages import ENABLED_RULES, TESTED_VERSION, misread_rules
 from mlu_patcher.check.ty.program import Ty
 from mlu_patcher.check.ty.queries import CandidateFinding, DocumentQueries, ask_about_each, candidates_in, new_since
-from mlu_patcher.check.ty.rules import ENABLED_RULES, TESTED_VERSION, misread_rules
 from mlu_patcher.check.ty.server import TyFailure, TySandbox
+from mlu_patcher.manifest.errors import Location
 from mlu_patcher.manifest.names import Target
-from mlu_patcher.manifest.problems import Location
 
 _UNSEEN = "calls and attributes of objects are not checked"
 _PRIVATE = re.compile(r"(_[A-Z]\w*)?__\w*[^_]_?")  # ty does not know that Python renames these.

@@ -12,9 +12,9 @@ from mlu_patcher.analysis.names.resolver import module_name
 from mlu_patcher.analysis.names.symbols import Definition, Scope, Symbol
 from mlu_patcher.analysis.project_on_release import ProjectOnRelease
 from mlu_patcher.check.ty.documents import ReleaseDocuments, TyDocument
-from mlu_patcher.check.ty.rules import CANARY, Complaint, call_behind, complaints_in, end_of
+from mlu_patcher.check.ty.messages import CANARY, Complaint, call_behind, complaints_in, end_of
 from mlu_patcher.check.ty.server import TyFailure, TySandbox, TyServer
-from mlu_patcher.manifest.problems import Location
+from mlu_patcher.manifest.errors import Location
 
 _MOST_STARTS = 3
 Result = TypeVar("Result")

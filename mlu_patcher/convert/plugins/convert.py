@@ -31,9 +31,9 @@ from mlu_patcher.convert.plugins.scanner import Scanner
 from mlu_patcher.convert.plugins.sites import Site
 from mlu_patcher.convert.plugins.suspects import suspects
 from mlu_patcher.manifest.codes import MISMATCH_CODES
+from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import REPLACE, Patch
-from mlu_patcher.manifest.problems import short_path
 from mlu_patcher.manifest.reader import read_manifest
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import snake_case

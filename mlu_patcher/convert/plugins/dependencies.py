@@ -13,7 +13,7 @@ from mlu_patcher.convert.plugins.order import Order
 from mlu_patcher.convert.plugins.plugin import COMPUTED, SOME_MODULE, Condition
 from mlu_patcher.convert.plugins.sites import Site, stays_original
 from mlu_patcher.convert.plugins.suspects import Suspect
-from mlu_patcher.manifest.problems import short_path
+from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.pycode import syntax
 
 Reasons = dict[ast.stmt, str]

@@ -15,7 +15,7 @@ from mlu_patcher.convert.plugins.plugin import Condition, Context, Failure, Modu
 from mlu_patcher.convert.plugins.scanner import Offers, Runs, Scanner
 from mlu_patcher.convert.plugins.sites import Saved, Site
 from mlu_patcher.convert.plugins.statements import called_name
-from mlu_patcher.manifest.problems import short_path
+from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.pycode import syntax
 
 _GROUPS = ("vllm.platform_plugins", "vllm.general_plugins")  # In the order in which vLLM loads them.

@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
-from mlu_patcher.analysis.files.finding import file_in
+from mlu_patcher.analysis.files.discovery import file_in
 from mlu_patcher.analysis.import_edits import rewrite_imports
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.convert.plugins.lookup import Definitions, Lookup

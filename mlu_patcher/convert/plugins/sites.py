@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from mlu_patcher.convert.plugins.lookup import Lookup
 from mlu_patcher.convert.plugins.plugin import COMPUTED, SOME_MODULE, Condition, Context, Module, Unit
-from mlu_patcher.manifest.problems import short_path
+from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.syntax import dotted
 

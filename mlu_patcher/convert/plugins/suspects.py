@@ -454,7 +454,7 @@ class Suspect(NamedTuple):
     name: str | None  # The attribute that it sets, if source shows that.
 
 
-class _Change(NamedTuple):
+class _Mutation(NamedTuple):
     owner: ast.expr
     name: str | None = None
 
@@ -480,28 +480,28 @@ def suspects(lookup: Lookup, sites: Sequence[Site]) -> list[Suspect]:
     return sorted(found.values(), key=lambda one: (one.left.file, one.left.line))
 
 
-def _changes_by(node: ast.AST, module: Module) -> Iterator[_Change]:
+def _changes_by(node: ast.AST, module: Module) -> Iterator[_Mutation]:
     if isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load):
-        yield _Change(node.value, node.attr)
+        yield _Mutation(node.value, node.attr)
     elif isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load):
-        yield _Change(node.value)
+        yield _Mutation(node.value)
     elif isinstance(node, ast.AugAssign) and isinstance(node.value, ast.List | ast.Dict | ast.Set):
-        yield _Change(node.target)
+        yield _Mutation(node.target)
     elif isinstance(node, ast.Call):
         yield from _changes_by_call(node, module)
 
 
-def _changes_by_call(call: ast.Call, module: Module) -> Iterator[_Change]:
+def _changes_by_call(call: ast.Call, module: Module) -> Iterator[_Mutation]:
     function = module.assigned.get(syntax.dotted(call.func) or "", call.func)  # As after `put = setattr`.
     callee, arguments = syntax.dotted(function) or "", call.args
     if arguments and syntax.dotted(arguments[0]) == "setattr":  # As with `partial` and `map`.
         for owner in arguments[1:2]:
-            yield _Change(ast.Starred(owner, ast.Load()) if callee == "map" else owner)
+            yield _Mutation(ast.Starred(owner, ast.Load()) if callee == "map" else owner)
     elif callee == "exec":
-        yield from map(_Change, arguments[1:2])
+        yield from map(_Mutation, arguments[1:2])
     elif arguments and callee in ("setattr", "delattr"):
-        yield _Change(arguments[0], syntax.text_of(arguments[1]) if len(arguments) > 1 else None)
+        yield _Mutation(arguments[0], syntax.text_of(arguments[1]) if len(arguments) > 1 else None)
     elif arguments and _CHANGES_ITS_ARGUMENT.fullmatch(callee):
-        yield _Change(arguments[0])
+        yield _Mutation(arguments[0])
     elif isinstance(function, ast.Attribute) and function.attr in ("update", *MUTATORS):
-        yield _Change(function.value)
+        yield _Mutation(function.value)

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from mlu_patcher.analysis.code import code_lines, same_code
-from mlu_patcher.analysis.copying import KIND_DECORATORS
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.release import Release
+from mlu_patcher.analysis.standalone_copy import KIND_DECORATORS
 from mlu_patcher.edits.definitions import decorator_names
 from mlu_patcher.edits.places.expressions import expressions_in, rewritten
 from mlu_patcher.manifest.names import Reference, mangle

@@ -12,7 +12,7 @@ from mlu_patcher.analysis.import_edits import without_orphans
 from mlu_patcher.analysis.loading import with_code_at
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.edits.definitions import definitions_of
-from mlu_patcher.manifest.problems import short_path
+from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import Editor
 from mlu_patcher.writing.changes import Changes

@@ -9,19 +9,19 @@ from functools import partial
 from typing import NamedTuple
 
 from mlu_patcher.analysis.copies import is_copy_of_target
-from mlu_patcher.analysis.copying import KIND_DECORATORS
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import Baselines, Release
+from mlu_patcher.analysis.standalone_copy import KIND_DECORATORS
 from mlu_patcher.check.patches.checker import Checker
 from mlu_patcher.convert.shrink.adapting import NotShrinkable, adapt_to_upstream
 from mlu_patcher.convert.shrink.removing import CopyToRemove, remove_unused
 from mlu_patcher.edits.definitions import decorator_names, definitions_of
 from mlu_patcher.edits.deriving.derive import Underivable, edits_of_target
 from mlu_patcher.edits.engine import ModuleEditor
+from mlu_patcher.manifest.errors import ManifestError
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import EDIT, Patch
-from mlu_patcher.manifest.problems import ManifestError
 from mlu_patcher.manifest.reader import read_manifest
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import flush_left, shift

@@ -5,8 +5,8 @@ import zipfile
 
 import pytest
 
+from mlu_patcher.check.ty.messages import RULES, TyRule, misread_rules
 from mlu_patcher.check.ty.program import find_ty
-from mlu_patcher.check.ty.rules import RULES, TyRule, misread_rules
 from tests.support.upgrade import NEW, RELEASES, check_as_marked, marked, places, result_of, set_up
 
 BEFORE, AFTER = "class Box:\n    width = 1\n", "class Box: ...\nclass Other:\n    width = 1\n"

@@ -15,7 +15,7 @@ from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.fixes.merge_checks import Merge, on_self, uses_in
 from mlu_patcher.check.fixes.merge_checks.name_clashes import ClassesOfCopy, other_meanings
 from mlu_patcher.check.rules.attribute_missing import constructors
-from mlu_patcher.manifest.problems import short_path
+from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.attributes import AttributeUse
 from mlu_patcher.pycode.shapes import Shapes

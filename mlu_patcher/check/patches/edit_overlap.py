@@ -33,7 +33,7 @@ class Overlap(NamedTuple):
     shared_variables: list[str]  # The new code assigns to them, and now upstream does too.
 
 
-class _Line(NamedTuple):
+class _CodeLine(NamedTuple):
     """A simple statement, a header, or an item of a table."""
 
     depth: int
@@ -99,7 +99,7 @@ class _Comparison:
     def _has_more(self, code: str) -> bool:
         return len(matching.places_of(self._now, code)) > len(matching.places_of(self._then, code))
 
-    def _has_change(self, edited: list[_Line], first: int, end: int, new_first: int, new_end: int) -> bool:
+    def _has_change(self, edited: list[_CodeLine], first: int, end: int, new_first: int, new_end: int) -> bool:
         """For one stretch of the old lines that the edits turn into a stretch of theirs."""
         gone, come = self._old[first:end], edited[new_first:new_end]
         if gone and self._is_still_around(gone, edited):
@@ -112,7 +112,7 @@ class _Comparison:
             wanted = [edited[new_first - 1 : new_end], edited[new_first : new_end + 1]]
         return any(_count(self._new, run) > _count(self._old, run) for run in wanted)
 
-    def _is_still_around(self, gone: list[_Line], edited: list[_Line]) -> bool:
+    def _is_still_around(self, gone: list[_CodeLine], edited: list[_CodeLine]) -> bool:
         """In the target, or moved to another function of its module."""
         if any(_count(self._new, [line]) > _count(edited, [line]) for line in gone):
             return True
@@ -120,26 +120,26 @@ class _Comparison:
         elsewhere_then = _count(then, gone) - _count(self._old, gone)
         return _count(now, gone) - _count(self._new, gone) > elsewhere_then
 
-    def _lines_of(self, search: Search) -> list[_Line]:
+    def _lines_of(self, search: Search) -> list[_CodeLine]:
         """Between a line for the start and one for the end, so that each has two neighbours."""
-        lines = [_Line(0, "start")]
+        lines = [_CodeLine(0, "start")]
         items = _items_of(search)
         if items is not None:
-            lines += [_Line(1, self._shapes.of_value(item)) for item in items]
+            lines += [_CodeLine(1, self._shapes.of_value(item)) for item in items]
         else:
             for root in search.roots:
                 nodes = root.body if isinstance(root, ast.Module) else [root]
                 lines += self._flattened(search.source, nodes, int(isinstance(root, ast.Module)))
-        return [*lines, _Line(0, "end")]
+        return [*lines, _CodeLine(0, "end")]
 
-    def _flattened(self, source: Source, nodes: Sequence[ast.AST], depth: int) -> Iterator[_Line]:
+    def _flattened(self, source: Source, nodes: Sequence[ast.AST], depth: int) -> Iterator[_CodeLine]:
         for node in nodes:
             clauses = list(clauses_of(source, node))
             if not clauses:
-                yield _Line(depth, self._shapes.of(node))
-            yield from (_Line(depth, ("@", self._shapes.of(one))) for one in getattr(node, "decorator_list", ()))
+                yield _CodeLine(depth, self._shapes.of(node))
+            yield from (_CodeLine(depth, ("@", self._shapes.of(one))) for one in getattr(node, "decorator_list", ()))
             for clause in clauses:
-                yield _Line(depth, (clause.keyword, self._shapes.of_value(clause.parts)))
+                yield _CodeLine(depth, (clause.keyword, self._shapes.of_value(clause.parts)))
                 yield from self._flattened(source, clause.block, depth + 1)
             if isinstance(node, ast.If) and node.orelse and clauses[-1].keyword != "else":
                 yield from self._flattened(source, node.orelse, depth)
@@ -153,14 +153,14 @@ def _items_of(search: Search) -> Sequence[object] | None:
     return end.container.items if isinstance(end, statements.EndOfItems) else None
 
 
-def _count(lines: list[_Line], run: list[_Line]) -> int:
+def _count(lines: list[_CodeLine], run: list[_CodeLine]) -> int:
     """How often a run of lines occurs, at any depth."""
     wanted = _relative(run)
     starts = (index for index, line in enumerate(lines) if line.code == run[0].code)
     return sum(_relative(lines[index : index + len(run)]) == wanted for index in starts)
 
 
-def _relative(run: list[_Line]) -> list[_Line]:
+def _relative(run: list[_CodeLine]) -> list[_CodeLine]:
     return [line._replace(depth=line.depth - run[0].depth) for line in run]
 
 

@@ -13,7 +13,7 @@ from mlu_patcher.analysis.files.regions import span_of
 from mlu_patcher.check.ty.documents import UNKNOWN_NAMES, TyDocument, all_checked
 from mlu_patcher.check.ty.program import Ty
 from mlu_patcher.check.ty.server import TyFailure, TySandbox, TyServer
-from mlu_patcher.manifest.problems import Location
+from mlu_patcher.manifest.errors import Location
 
 TESTED_VERSION = "1.5.0"  # Only for advice. Every build of ty has to pass the examples.
 Kind = Literal["attribute", "name", "call", "type"]

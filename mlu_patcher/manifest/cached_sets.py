@@ -17,7 +17,7 @@ _LARGEST_REMEMBERED = 4 << 20  # The reader refuses a larger manifest, and says 
 _PLAIN_DATA = {
     "mlu_patcher.manifest.names": {"Reference", "Target"},
     "mlu_patcher.manifest.patch": {"Edit", "Guards", "Patch", "PatchSet", "action_named"},
-    "mlu_patcher.manifest.problems": {"Location", "ManifestProblem"},
+    "mlu_patcher.manifest.errors": {"Location", "ManifestProblem"},
     "datetime": {"date", "datetime", "timedelta", "timezone"},
     type(Path()).__module__: {type(Path()).__name__},
 }

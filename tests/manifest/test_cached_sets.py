@@ -6,7 +6,7 @@ import pytest
 
 from mlu_patcher.cache_entries import CacheEntry
 from mlu_patcher.errors import PatchError
-from mlu_patcher.manifest import reader, remembered
+from mlu_patcher.manifest import cached_sets, reader
 from mlu_patcher.manifest.discovery import set_at
 from mlu_patcher.manifest.patch import ADD
 
@@ -24,7 +24,7 @@ def patch_set(world, monkeypatch):
 
 
 def read(patch_set):
-    return list(map(dataclasses.asdict, remembered.read_set(patch_set)))
+    return list(map(dataclasses.asdict, cached_sets.read_set(patch_set)))
 
 
 def entry_file(world):
@@ -35,7 +35,7 @@ def entry_file(world):
 def test_a_second_read_needs_no_reader(patch_set, monkeypatch):
     first = read(patch_set)
     monkeypatch.setattr(reader, "read_sets", None)
-    assert read(patch_set) == first and remembered.read_set(patch_set)[0].action is ADD
+    assert read(patch_set) == first and cached_sets.read_set(patch_set)[0].action is ADD
 
 
 def test_an_edit_is_seen_whatever_the_files_size_and_time(world, patch_set):
@@ -54,7 +54,7 @@ def test_a_damaged_foreign_or_unwritable_cache_only_costs_time(world, patch_set,
     first, file = read(patch_set), entry_file(world)
     file.write_bytes(file.read_bytes()[:-9])
     assert read(patch_set) == first
-    entry = CacheEntry(str(file), remembered._key_of(patch_set), patch_set.manifests)
+    entry = CacheEntry(str(file), cached_sets._key_of(patch_set), patch_set.manifests)
     assert entry.read()
     entry.write(pickle.dumps([print]))
     assert read(patch_set) == first
