@@ -8,7 +8,6 @@ from pathlib import Path
 
 from mlu_patcher.analysis.files.facts import Import
 from mlu_patcher.analysis.files.python_file import PythonFile, dotted_names_in, words_outside_vllm
-from mlu_patcher.pycode import syntax
 
 _IMPORTERS = {"import_module", "__import__", "modules"}  # With these, code can get a module by a computed name.
 _WHOLE_MODULE = re.compile(r"""replacement["']?\s*:\s*["']?([\w.]+)(?![\w.:])""")
@@ -98,7 +97,8 @@ class _Wanted:
     def may_be_module(self, name: str) -> bool:
         """Whether a dotted name may be the module's. A loose file is imported under other names than it has here."""
         is_unknown = name not in self._modules and name.partition(".")[0] != "vllm"
-        return name == self._file.module or (is_unknown and syntax.last_name(name) == self._file.stem)
+        owner, _, last = name.rpartition(".")  # A module may have a function of its own name.
+        return name == self._file.module or (is_unknown and last == self._file.stem and owner != self._file.module)
 
     def is_used_by(self, user: PythonFile) -> bool:
         facts = user.facts

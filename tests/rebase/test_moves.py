@@ -112,3 +112,8 @@ def test_a_file_whose_lines_end_in_cr_keeps_its_last_ending(world):
     (file := world.root / "plug/a.py").write_bytes(b"from vllm.m import round_up\rround_up(1, 2)\r")
     world.cli("rebase", "plug", "--in-place", "--based-on", upgrade.OLD, "--to", upgrade.NEW)
     assert file.read_bytes() == b"from vllm.maths import round_up\rround_up(1, 2)\r"
+
+
+def test_a_function_with_its_modules_name_does_not_keep_that_modules_imports_in_use(world):
+    files = {"a.py": "from vllm.m import GONE\ndef a(): ...\n", "b.py": "from plug.a import a\na()\n"}
+    assert rebased(world, {"m": "GONE = 1"}, {"m": ""}, files) == "def a(): ...\n"
