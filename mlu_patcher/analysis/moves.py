@@ -3,6 +3,7 @@
 import ast
 import difflib
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice, pairwise
 from typing import Literal, NamedTuple
@@ -128,13 +129,11 @@ def _docs_of(name: str, lines: list[str]) -> set[str]:
 
 def _is_renamed_by_its_users(name: str, renamed: str, module: str, old: Release, new: Release) -> bool:
     """Whether code of vLLM's outside the definition has exchanged the one name for the other."""
-    before, after = old.search.tree, new.search.tree
-    for path in after.paths:
-        if before.has_file(path) and renamed.encode() in after.read(path) and name.encode() in before.read(path):
-            old_lines, new_lines = before.text(path).split("\n"), after.text(path).split("\n")
-            has_a_use = code.words_of(old_lines).count(name) > (module_name(path) == module)
-            if has_a_use and code.word_in_place_of(name, old_lines, new_lines) == renamed:
-                return True
+    for path in _files_with(name, renamed, old, new):
+        old_lines, new_lines = (one.search.tree.text(path).split("\n") for one in (old, new))
+        has_a_use = code.words_of(old_lines).count(name) > (module_name(path) == module)
+        if has_a_use and code.word_in_place_of(name, old_lines, new_lines) == renamed:
+            return True
     return False
 
 
@@ -208,13 +207,31 @@ def _with_certainty(moves: list[Move], name: Target, old: Release, new: Release)
 
 
 def _only_has_its_name(name: Target, move: Move, old: Release, new: Release) -> bool:
-    """Whether it is other code, which is unrelated or which the old release had there already."""
+    """Whether it is other code, unrelated or there in the old release already, that vLLM does not use in its place."""
     was, found, earlier = old.target(name).symbol, new.target(move.target).symbol, old.target(move.target).symbol
     if name.is_module or was is None or found is None:
         return False
     if code.same_code(code.code_lines(old.resolver, was), code.code_lines(new.resolver, found)):
         return False
-    return move.likeness < _RELATED or (earlier is not None and str(earlier) != str(was))
+    is_other_code = move.likeness < _RELATED or (earlier is not None and str(earlier) != str(was))
+    return is_other_code and not _is_followed_by_its_users(was, found, old, new)
+
+
+def _is_followed_by_its_users(was: Symbol, found: Symbol, old: Release, new: Release) -> bool:
+    """Whether a module of vLLM's that imported the one now imports the other."""
+    for path in _files_with(was.path[0], found.path[0], old, new):
+        before, after = (one.resolver.resolve(module_name(path), was.path).symbol for one in (old, new))
+        if (str(before), str(after)) == (str(was), str(found)):
+            return True
+    return False
+
+
+def _files_with(old_word: str, new_word: str, old: Release, new: Release) -> Iterator[str]:
+    """Those that had the one word, and have the other."""
+    before, after = old.search.tree, new.search.tree
+    for path in filter(before.has_file, after.paths):
+        if new_word.encode() in after.read(path) and old_word.encode() in before.read(path):
+            yield path
 
 
 def _is_only_renamed(name: Target, renamed: Target, old: Release, new: Release) -> bool:

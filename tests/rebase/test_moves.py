@@ -117,3 +117,10 @@ def test_a_file_whose_lines_end_in_cr_keeps_its_last_ending(world):
 def test_a_function_with_its_modules_name_does_not_keep_that_modules_imports_in_use(world):
     files = {"a.py": "from vllm.m import GONE\ndef a(): ...\n", "b.py": "from plug.a import a\na()\n"}
     assert rebased(world, {"m": "GONE = 1"}, {"m": ""}, files) == "def a(): ...\n"
+
+
+def test_a_rewritten_definition_is_followed_where_vllm_itself_follows_it(world):
+    old = {"m": "BLOCK = 8", "user": "from vllm.m import BLOCK"}
+    new = {"m": "", "sizes": "BLOCK = 512", "user": "from vllm.sizes import BLOCK"}
+    code = "from vllm.m import BLOCK\nprint(BLOCK)\n"
+    assert rebased(world, old, new, code) == code.replace("vllm.m", "vllm.sizes")

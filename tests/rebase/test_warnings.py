@@ -11,6 +11,9 @@ BASE = dedent("""
         def __init__(self, size, mm=None, prefix=""):
             self.count = 0
 
+        def is_used(self):
+            return self.count > 0
+
         def old_name(self, x):
             total = x + len(self.sizes)
             return total * 3

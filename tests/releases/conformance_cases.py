@@ -612,7 +612,13 @@ SERVERS = [
     Case("a wrong password", LOCKED, main(f"<me:not-{SECRET}@a>"), uv=REFUSES),
     Case("two indexes where one is wanted", ABC, main(f"<a> <{ME}@b>"), **both(REFUSES)),
     Case("a token", {"a": Place([V], login=f"{SECRET}:")}, main(f"<{SECRET}@a>"), uv=f"a {V}"),
-    Case("a token beside netrc", {"a": Place([V], login="token:")}, main("<token@a>"), NETRC, **both(f"a {V}")),
+    Case(
+        "a token beside netrc",
+        {"a": Place([V], login="token:")},
+        {**main("<token@a>"), "PIP_KEYRING_PROVIDER": "disabled"},  # Else it depends on which keyring pip finds.
+        NETRC,
+        **both(f"a {V}"),
+    ),
     Case("netrc beside another name", LOCKED, main("<you@a>"), NETRC, pip=f"a {V}"),
     Case("netrc", LOCKED, files=NETRC, **both(f"a {V}")),
     Case(
