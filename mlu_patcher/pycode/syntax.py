@@ -226,13 +226,20 @@ def nodes_in_scope(nodes: Iterable[ast.AST], without: Collection[ast.AST] = ()) 
             continue
         if type(node) in SCOPES:
             waiting += reversed(split_scope(node)[0])
-            continue
-        for field in reversed(FIELDS_WITH_CODE.get(type(node), ())):
-            value = getattr(node, field, None)
-            if type(value) is list:
-                waiting += [child for child in reversed(value) if isinstance(child, ast.AST)]
-            elif isinstance(value, ast.AST):
-                waiting.append(value)
+        else:
+            waiting += _children_last_first(node)
+
+
+def _children_last_first(node: ast.AST) -> list[ast.AST]:
+    """Only those with code, which is quicker than `ast.iter_child_nodes`."""
+    children = []
+    for field in reversed(FIELDS_WITH_CODE.get(type(node), ())):
+        value = getattr(node, field, None)
+        if type(value) is list:
+            children += [child for child in reversed(value) if isinstance(child, ast.AST)]
+        elif isinstance(value, ast.AST):
+            children.append(value)
+    return children
 
 
 def split_scope(node: ast.AST) -> tuple[list[ast.AST], list[ast.AST]]:
@@ -255,7 +262,13 @@ def split_scope(node: ast.AST) -> tuple[list[ast.AST], list[ast.AST]]:
 
 def _targets_of_walruses(parts: list[ast.AST]) -> Iterator[ast.Name]:
     """A `:=` in a comprehension binds its name in the scope around that."""
-    return (node.target for node in walk_scope(parts) if type(node) is ast.NamedExpr)
+    waiting = parts[::-1]
+    while waiting:
+        node = waiting.pop()
+        if type(node) is ast.NamedExpr:
+            yield node.target
+        if type(node) not in (ast.Name, ast.Lambda):
+            waiting += _children_last_first(node)
 
 
 def _without_type_parameters(parts: Sequence[ast.AST], node: Defining) -> Sequence[ast.AST]:
