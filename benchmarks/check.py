@@ -21,9 +21,8 @@ from mlu_patcher.manifest.names import parse_target
 from mlu_patcher.releases.specs import Releases
 from tests.support.ascend import download_ascend
 from tests.support.vllm_mlu import FUNCTIONS, write_copies
-from tests.support.world import ROOT
 
-OLD, NEW, FIRST_RELEASE, ROUNDS = "0.13.0", "0.14.0", "281f4e7", 5
+OLD, NEW, ROUNDS = "0.13.0", "0.14.0", 5
 CHANGED_FILES = ("worker/model_runner_v1.py", "utils.py", "attention/mla_v1.py", "ops/linear.py", "platform.py")
 DOWNLOAD = """
 from mlu_patcher.releases.downloads import WheelSource
@@ -60,17 +59,14 @@ def measure(*words, cache, cwd=None):
     return tuple(map(float, output.split()))
 
 
-def check(*arguments, cache, first=False, code=ROOT):
+def check(*arguments, cache, first=False):
     for part in (ANALYSES, SETS) if first else ():
         shutil.rmtree(cache / part, ignore_errors=True)
-    return command("check", *arguments, cache=cache, code=code)
+    return command("check", *arguments, cache=cache)
 
 
-def command(*arguments, cache, code):
-    """`code` is the checkout of mlu-patcher that runs."""
-    program = f"import sys; sys.path.insert(0, {str(code)!r}); sys.modules.pop('mlu_patcher', None)\n"
-    program += "from mlu_patcher.cli.main import main; main()"
-    return measure(sys.executable, "-c", program, *arguments, cache=cache)
+def command(*arguments, cache):
+    return measure(sys.executable, "-m", "mlu_patcher", *arguments, cache=cache)
 
 
 def plain_ty(scratch):
@@ -150,28 +146,18 @@ def more_functions(count):
 
 
 def patches(scratch):
-    few, many, cache, earlier = write_copies(scratch / "few"), scratch / "many", scratch / "cache", scratch / "earlier"
+    few, many, cache = write_copies(scratch / "few"), scratch / "many", scratch / "cache"
     write_copies(shutil.copytree(few, many), more_functions(9 * len(FUNCTIONS)))
-    earlier.mkdir()
-    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=ROOT)
-    subprocess.run(["tar", "x"], input=archive, cwd=earlier, check=True)
     release = ("--vllm", "0.35.0", "--ignore-guards")
     check(few, *release, cache=cache)  # Downloads.
-    yardstick = f"repeat at {FIRST_RELEASE}"
-    runs = {yardstick: [], "repeat": [], "first run": [check(few, *release, cache=cache, first=True)]}
-    check(few, *release, cache=cache, code=earlier)
-    for _ in range(3 * ROUNDS):
-        runs[yardstick].append(check(few, *release, cache=cache, code=earlier))
-        runs["repeat"].append(check(few, *release, cache=cache))
+    runs = {"--help": [], "77 patches, repeat": [], "77 patches, first run": []}
+    for _ in range(ROUNDS):
+        runs["--help"].append(command("--help", cache=cache))
+        runs["77 patches, first run"].append(check(few, *release, cache=cache, first=True))
+        runs["77 patches, repeat"].append(check(few, *release, cache=cache))
     runs["770 patches, first run"] = [check(many, *release, cache=cache, first=True)]
     runs["770 patches, repeat"] = [check(many, *release, cache=cache)]
-    show(runs, yardstick)
-    codes = {f"--help at {FIRST_RELEASE}": earlier, "--help": ROOT}
-    starts = {name: [] for name in codes}
-    for _ in range(3 * ROUNDS):
-        for name, code in codes.items():
-            starts[name].append(command("--help", cache=cache, code=code))
-    show(starts, f"--help at {FIRST_RELEASE}")
+    show(runs, "77 patches, first run")
     empty = {**os.environ, "MLU_PATCHER_CACHE_DIR": str(scratch / "no-cache")}
     subprocess.run([sys.executable, "-c", DOWNLOAD], env=empty, check=True)
 

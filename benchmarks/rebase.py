@@ -9,7 +9,7 @@ from unittest import mock
 
 import yaml
 
-from benchmarks.check import NEW, OLD, measure, plain_ty, show, write_sources
+from benchmarks.check import NEW, OLD, command, plain_ty, show, write_sources
 from mlu_patcher.cache_folder import ANALYSES, SETS
 from tests.support.world import without_index_settings, write_files, write_wheel
 
@@ -28,7 +28,7 @@ def rebase(*arguments, cache):
     """As on a first run, with the sources downloaded."""
     for part in (ANALYSES, SETS):
         shutil.rmtree(cache / part, ignore_errors=True)
-    return measure(sys.executable, "-m", "mlu_patcher", "rebase", *arguments, cache=cache)
+    return command("rebase", *arguments, cache=cache)
 
 
 def write_toy(folder, count):
