@@ -15,7 +15,13 @@ from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.shapes import Shapes
 
 # Strings on one line are matched too, and kept, so that a `#` in one starts no comment.
-_PROSE = re.compile(r"""(?s:\"{3}.*?\"{3}|'{3}.*?'{3})|#.*|("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')""")
+# Each choice starts with a plain character, which lets the search skip ahead.
+_COMMENT_OR_STRING = re.compile(
+    r"#.*"
+    r'|"""(?s:.*?)"""|"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
+    r"|'''(?s:.*?)'''|'[^'\\\n]*(?:\\.[^'\\\n]*)*'"
+)
+_STARTS_OF_PROSE = ("#", '"""', "'''")
 _WORD = re.compile(r"\w+|[-+*/%<>=!]+", re.ASCII)
 _CONTEXT = 3  # Words on each side of a name.
 Profile = Counter[tuple[str, str]]
@@ -85,7 +91,7 @@ def line_profile(lines: list[str]) -> Profile:
 
 def without_prose(text: str) -> str:
     """Without comments and strings in triple quotes."""
-    return "".join(filter(None, _PROSE.split(text)))
+    return _COMMENT_OR_STRING.sub(lambda found: "" if found[0].startswith(_STARTS_OF_PROSE) else found[0], text)
 
 
 def words_of(lines: list[str]) -> list[str]:

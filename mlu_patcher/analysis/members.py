@@ -119,7 +119,7 @@ def _remembered_attributes(text: str) -> SelfAttributes:
 
 def _attributes_of(text: str) -> SelfAttributes:
     statement, found = statement_of(text.split("\n")) or ast.Pass(), SelfAttributes({}, {}, [], [])
-    others = {text for node in ast.walk(statement) if (text := syntax.text_of(node) or "").isidentifier()}
+    others = {text for node in syntax.walk(statement) if (text := syntax.text_of(node) or "").isidentifier()}
     for owner, name, is_write, node in attribute_uses([statement]):
         if owner == "cls":
             others.add(name)

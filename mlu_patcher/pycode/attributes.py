@@ -25,8 +25,8 @@ def attribute_uses(nodes: Iterable[ast.AST]) -> Iterator[AttributeUse]:
             yield AttributeUse(_owner(node.value), node.attr, is_write, node)
         elif isinstance(node, ast.AugAssign):
             augmented.add(node.target)
-        children = list(ast.iter_child_nodes(node))
-        waiting += children if isinstance(node, ast.Assign | ast.AnnAssign) else children[::-1]
+        children = syntax.children_last_first(node)
+        waiting += children[::-1] if type(node) in (ast.Assign, ast.AnnAssign) else children
 
 
 def _owner(node: ast.expr) -> str:

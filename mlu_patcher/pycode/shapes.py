@@ -30,7 +30,7 @@ class Shapes:
             current = waiting.pop()
             if current not in self._known:
                 parents_first.append(current)
-                waiting += ast.iter_child_nodes(current)
+                waiting += syntax.children_last_first(current)
         for current in reversed(parents_first):
             self._known[current] = self._numbers.setdefault(self.describe(current), len(self._numbers))
         return self._known[node]

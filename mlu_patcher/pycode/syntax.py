@@ -32,6 +32,7 @@ FIELDS_WITH_CODE = {  # A parameter's annotation belongs to the scope around its
     for kind in vars(ast).values()
     if isinstance(kind, type) and issubclass(kind, ast.AST)
 }
+_FIELDS_LAST_FIRST = {kind: fields[::-1] for kind, fields in FIELDS_WITH_CODE.items()} | {ast.arg: ["annotation"]}
 
 
 @contextmanager
@@ -189,6 +190,16 @@ def signature_of(arguments: ast.arguments) -> Signature:
     return Signature(parameters)
 
 
+def walk(node: ast.AST) -> Iterator[ast.AST]:
+    """Like `ast.walk`, but quicker, for a whole file or class: depth first, and without operators and contexts."""
+    waiting = [node]
+    while waiting:
+        node = waiting.pop()
+        yield node
+        if type(node) is not ast.Name:
+            waiting += children_last_first(node)
+
+
 def walk_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """Like `ast.walk`, in source order, and not into the functions and classes that it meets."""
     waiting = list(nodes)[::-1]
@@ -222,18 +233,18 @@ def nodes_in_scope(nodes: Iterable[ast.AST], without: Collection[ast.AST] = ()) 
         if node in without:
             continue
         yield node
-        if type(node) is ast.Name:
+        if type(node) is ast.Name or type(node) is ast.arg:
             continue
         if type(node) in SCOPES:
             waiting += reversed(split_scope(node)[0])
         else:
-            waiting += _children_last_first(node)
+            waiting += children_last_first(node)
 
 
-def _children_last_first(node: ast.AST) -> list[ast.AST]:
-    """Only those with code, which is quicker than `ast.iter_child_nodes`."""
+def children_last_first(node: ast.AST) -> list[ast.AST]:
+    """Without operators and contexts, which is quicker than `ast.iter_child_nodes`."""
     children = []
-    for field in reversed(FIELDS_WITH_CODE.get(type(node), ())):
+    for field in _FIELDS_LAST_FIRST.get(type(node), ()):
         value = getattr(node, field, None)
         if type(value) is list:
             children += [child for child in reversed(value) if isinstance(child, ast.AST)]
@@ -268,7 +279,7 @@ def _targets_of_walruses(parts: list[ast.AST]) -> Iterator[ast.Name]:
         if type(node) is ast.NamedExpr:
             yield node.target
         if type(node) not in (ast.Name, ast.Lambda):
-            waiting += _children_last_first(node)
+            waiting += children_last_first(node)
 
 
 def _without_type_parameters(parts: Sequence[ast.AST], node: Defining) -> Sequence[ast.AST]:

@@ -1,8 +1,10 @@
 import ast
+import inspect
+import typing
 
 import pytest
 
-from mlu_patcher.pycode.syntax import equivalent_text, fixed_truth
+from mlu_patcher.pycode.syntax import equivalent_text, fixed_truth, walk
 
 
 @pytest.mark.parametrize(
@@ -22,3 +24,10 @@ def test_only_some_tests_are_decided_by_an_import(test, truth):
 def test_equivalent_text_has_the_same_value(source):
     variables = {"x": "é", "width": 7}
     assert eval(equivalent_text(ast.parse(source, mode="eval").body), variables) == eval(source, variables)
+
+
+@pytest.mark.parametrize("module", [ast, inspect, typing, pytest.MonkeyPatch])
+def test_the_quick_walk_leaves_out_only_operators_and_contexts(module):
+    tree = ast.parse(inspect.getsource(module))
+    without_code = ast.expr_context | ast.operator | ast.unaryop | ast.boolop | ast.cmpop
+    assert set(walk(tree)) == {node for node in ast.walk(tree) if not isinstance(node, without_code)}

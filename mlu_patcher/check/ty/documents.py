@@ -173,7 +173,7 @@ def _all_reachable(text: str, names: tuple[str, ...] = _NAMES) -> str:
 
 def _splices(text: str, names: tuple[str, ...]) -> Iterator[rewriting.Rewrite]:
     try:
-        nodes = list(ast.walk(syntax.parse(text)))
+        nodes = list(syntax.walk(syntax.parse(text)))
     except syntax.UNPARSABLE:  # Whoever reads the file reports that.
         return
     aliases = [node for node in nodes if isinstance(node, ast.alias)]
