@@ -4,6 +4,7 @@ Names are given as they are written, so a private one is not mangled. Type param
 """
 
 import ast
+import weakref
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from functools import cached_property
@@ -19,7 +20,8 @@ class LexicalScope:
 
     def __init__(self, node: ast.AST, parent: "LexicalScope | None" = None, without: Collection[ast.AST] = ()) -> None:
         """The nodes in `without` are read as if they had been deleted."""
-        self.node, self.parent = node, parent
+        self.node = node
+        self._parent = weakref.ref(parent) if parent else None  # A cycle would keep the whole tree in memory.
         self.bindings: dict[str, list[ast.AST]] = {}  # In source order. `del` counts, and so does a parameter.
         self.reads: dict[str, list[ast.Name]] = {}  # `del` and `+=` count, since they need a value.
         self.declared_global: set[str] = set()
@@ -49,6 +51,14 @@ class LexicalScope:
             self._nested.append(node)
         if name := syntax.name_bound_by(node):
             self.bindings.setdefault(name, []).append(node)
+
+    @property
+    def parent(self) -> "LexicalScope | None":
+        if self._parent is None:
+            return None
+        parent = self._parent()
+        assert parent is not None, "keep the outermost scope for as long as you use one inside it"
+        return parent
 
     @cached_property
     def children(self) -> dict[ast.AST, "LexicalScope"]:

@@ -7,6 +7,7 @@ import symtable
 import sys
 import sysconfig
 import tokenize
+import weakref
 from pathlib import Path
 
 import pytest
@@ -126,3 +127,12 @@ def test_local_variables():
     assert found.parameters == {"a"}
     assert found.assignments == {"a": 1, "b": 2, "c": 1}
     assert found.mentions == {"a": 1, "b": 3, "c": 2, "g": 1, "h": 1}
+
+
+def test_a_tree_is_freed_without_the_garbage_collector():
+    tree = syntax.parse("def f(a):\n    return lambda: a + b\n")
+    watched = weakref.ref(tree)
+    with syntax.without_collecting():
+        assert LexicalScope(tree).free_names == {"b"}
+        del tree
+        assert watched() is None

@@ -80,6 +80,7 @@ class _Scanner:
         facts.regions, facts.stored, facts.attributes = self.regions.found, sorted(self.stored), sorted(self.attributes)
         facts.constants, facts.names = constants_of(tree, self.meanings), sorted(self.names)
         facts.unevaluated += self.regions.unevaluated
+        del self.regions  # It refers back to the scanner, and that cycle would keep the whole tree in memory.
         facts.outline = outline_of_tree(tree, text, self.package)
         unrelated = {one.alias for one in facts.imports if one.module.partition(".")[0] in _UNRELATED_PACKAGES}
         imported = {one.alias for one in facts.imports if one.module.partition(".")[0] not in _UNRELATED_PACKAGES}

@@ -214,8 +214,8 @@ class _FileMerge:
             raise _Rewritten("upstream has rewritten it, or its class, beyond recognition")
 
     def _serves_one_original(self, stale: Stale) -> bool:
-        place = stale.copy.file.path, _within(stale.copy)
-        targets = {one.target for one in self._context.own if (one.file, one.path) == place}
+        place = _within(stale.copy), stale.copy.file.path  # The names first, which are quicker to compare.
+        targets = {one.target for one in self._context.own if (one.path, one.file) == place}
         versions = [drift.locate(target, stale.new.release, stale.old.release) for target in targets]
         return len(targets) < 2 or all(one and not drift.difference(one, stale.new) for one in versions)
 
