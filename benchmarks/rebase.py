@@ -54,19 +54,22 @@ def write_toy(folder, count):
     return write_files(folder / "patches", files)
 
 
+def rebase_toy(folder, options):
+    """On a copy of the patches, since variants are written among them."""
+    shutil.rmtree(folder / "copy", ignore_errors=True)
+    copy = shutil.copytree(folder / "patches", folder / "copy")
+    variables = {**without_index_settings(os.environ), "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(folder / "wheels")}
+    with mock.patch.dict(os.environ, variables, clear=True):
+        return rebase(copy, "--to", "0.2.0", *options, cache=folder / "cache")
+
+
 def patches(scratch):
+    folders = {count: scratch / str(count) for count in (150, 1500)}
+    for count, folder in folders.items():
+        write_toy(folder, count)
+        rebase_toy(folder, ())  # Downloads.
     for title, options in {"with variants": (), "in place": ("--in-place", "--dry-run")}.items():
-        runs = {}
-        for count in (150, 1500):
-            folder = scratch / str(count)
-            variables = {
-                **without_index_settings(os.environ),
-                "PIP_NO_INDEX": "1",
-                "PIP_FIND_LINKS": str(folder / "wheels"),
-            }
-            with mock.patch.dict(os.environ, variables, clear=True):
-                arguments = (write_toy(folder, count), "--to", "0.2.0", *options)
-                runs[f"{count} {title}"] = [rebase(*arguments, cache=folder / "cache")]
+        runs = {f"{count} {title}": [rebase_toy(one, options) for _ in range(3)] for count, one in folders.items()}
         show(runs, f"150 {title}")
 
 
