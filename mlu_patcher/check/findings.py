@@ -81,8 +81,8 @@ class Finding:
     details: object = None  # One of the records above, or a rule's own.
     location: Location | None = None  # Finer than the line of `key`, or in the user's Python.
     name: str = ""  # The vLLM name at fault.
-    cause: str = ""  # A headline that is the same for all places which one change of vLLM's breaks.
-    particular: str | None = None  # What this place adds to `cause`, if that is less than `message`.
+    headline: str = ""  # The same for all places which one change of vLLM's breaks.
+    particular: str | None = None  # What this place adds to `headline`, if that is less than `message`.
     within: tuple[str, ...] = ()  # The path of the user's function or class that `location` is in.
     signatures: tuple[str, ...] = ()  # What `name` took in the baseline, if there is one, and what it takes now.
 

@@ -34,7 +34,7 @@ def import_missing(upgrade: Upgrade, wanted: Target, where: Location) -> Finding
         suggestions=places,
         location=where,
         name=str(wanted),
-        cause=absence(upgrade, wanted if has_module else Target(wanted.module, ())),
+        headline=absence(upgrade, wanted if has_module else Target(wanted.module, ())),
         particular="",
     )
 
@@ -49,7 +49,7 @@ def attribute_missing(upgrade: Upgrade, wanted: Target, where: Location, *, is_w
         suggestions=places,
         location=where,
         name=str(wanted),
-        cause=absence(upgrade, wanted),
+        headline=absence(upgrade, wanted),
         particular="",
     )
     return finding.as_warning(", so setting it may have no effect") if is_write else finding
@@ -63,7 +63,7 @@ def _is_by_name(upgrade: Upgrade, wanted: Target) -> bool:
 
 
 def absence(upgrade: Upgrade, wanted: Target) -> str:
-    """The cause, for a name that is not there."""
+    """The headline for a name that is not there."""
     if upgrade.old and upgrade.old.resolver.module(wanted.module).state == "present":
         return f"`{wanted}` is gone"
     return f"there is no `{wanted}`"
@@ -84,7 +84,7 @@ def call_mismatch(
         f"the call does not fit `{short(callee)}`: {'; '.join(reasons)}",
         location=where,
         name=str(callee),
-        cause=f"calls do not fit `{callee}`",
+        headline=f"calls do not fit `{callee}`",
         particular="; ".join(reasons),
         signatures=signatures(upgrade, callee, earlier),
         related=upgrade.new.release.place("defined at", callee),

@@ -7,7 +7,7 @@ from pathlib import Path
 from mlu_patcher.check.findings import Finding, PatchResult
 from mlu_patcher.check.report import CheckReport
 from mlu_patcher.cli import check_summary as summary
-from mlu_patcher.cli.check_summary import Cause
+from mlu_patcher.cli.check_summary import FindingGroup
 from mlu_patcher.cli.markdown import as_code, diff_block, escaped, prose
 from mlu_patcher.cli.terminal import plain
 from mlu_patcher.errors import PatchError
@@ -110,12 +110,12 @@ def _of_patch(entry: summary.Folded, report: CheckReport) -> Iterator[str]:
         yield from ("", f"Help: {prose(finding.help)}")
 
 
-def _of_code(cause: Cause, report: CheckReport) -> Iterator[str]:
-    finding, releases = cause.finding, escaped(summary.releases_at(cause.positions, report))
-    yield from ("", f"**{finding.severity}** `{finding.code}` in vLLM {releases}: {prose(cause.headline)}", "")
-    for where, detail in cause.place_lines():
-        yield f"- {as_code(where)}" + (f": {prose(detail)}" if detail and len(cause.places) > 1 else "")
-    for label, text in cause.notes():
+def _of_code(group: FindingGroup, report: CheckReport) -> Iterator[str]:
+    finding, releases = group.finding, escaped(summary.releases_at(group.positions, report))
+    yield from ("", f"**{finding.severity}** `{finding.code}` in vLLM {releases}: {prose(group.headline)}", "")
+    for where, detail in group.place_lines():
+        yield f"- {as_code(where)}" + (f": {prose(detail)}" if detail and len(group.places) > 1 else "")
+    for label, text in group.notes():
         is_code = (label, text) in finding.labelled_signatures
         yield from ("", f"{label.capitalize()}: {as_code(text) if is_code else prose(text)}")
 

@@ -22,7 +22,7 @@ _MOST_SKIPPED_NAMED = 20
 
 
 @dataclass
-class Cause:
+class FindingGroup:
     """One change of vLLM's, and the places that it breaks, each as its first release has it."""
 
     places: dict[tuple[Location, str], Finding] = field(default_factory=dict)
@@ -36,7 +36,7 @@ class Cause:
 
     @property
     def headline(self) -> str:
-        return self.finding.message if len(self.places) == 1 else self.finding.cause
+        return self.finding.message if len(self.places) == 1 else self.finding.headline
 
     @property
     def advice(self) -> str:
@@ -66,7 +66,7 @@ class Cause:
 
     def _detail(self, finding: Finding) -> str:
         particular = finding.message if finding.particular is None else finding.particular
-        if particular == finding.cause:
+        if particular == finding.headline:
             particular = ""
         if finding.severity == self.finding.severity:
             return particular
@@ -85,8 +85,8 @@ class Cause:
             yield ("help", f"`{module}` now has {every}") if module else ("no new place is known for", every)
 
 
-def causes(report: CheckReport) -> list[Cause]:
-    found: dict[str, Cause] = {}
+def groups(report: CheckReport) -> list[FindingGroup]:
+    found: dict[str, FindingGroup] = {}
     for position, release in enumerate(report.results):
         carriers: dict[Location | None, list[Patch]] = {}
         for result in release.patches:
@@ -94,19 +94,19 @@ def causes(report: CheckReport) -> list[Cause]:
                 carriers.setdefault(line_of(finding), []).append(result.patch)
         for finding in release.findings:
             assert finding.location is not None
-            cause = found.setdefault(finding.cause, Cause())
-            cause.places.setdefault((finding.location, finding.name), finding)
-            cause.positions = sorted({*cause.positions, position})
-            cause.patches.update(dict.fromkeys(carriers.get(line_of(finding), ())))
+            group = found.setdefault(finding.headline, FindingGroup())
+            group.places.setdefault((finding.location, finding.name), finding)
+            group.positions = sorted({*group.positions, position})
+            group.patches.update(dict.fromkeys(carriers.get(line_of(finding), ())))
     return list(found.values())
 
 
-def causes_among(findings: Iterable[Finding]) -> list[Cause]:
+def groups_among(findings: Iterable[Finding]) -> list[FindingGroup]:
     """For one release."""
-    found: dict[str, Cause] = {}
+    found: dict[str, FindingGroup] = {}
     for finding in findings:
         assert finding.location is not None
-        found.setdefault(finding.cause, Cause()).places.setdefault((finding.location, finding.name), finding)
+        found.setdefault(finding.headline, FindingGroup()).places.setdefault((finding.location, finding.name), finding)
     return list(found.values())
 
 
@@ -131,10 +131,10 @@ class Matrix(NamedTuple):
     rows: list[tuple[str, list[str], str]]  # A patch, its status in each column, and its widest guard.
 
 
-def entries(report: CheckReport) -> list[Folded | Cause]:
+def entries(report: CheckReport) -> list[Folded | FindingGroup]:
     """Errors first, and then the causes with the most places."""
-    of_code = sorted(causes(report), key=lambda cause: (bool(cause.finding.diff), -len(cause.places)))
-    every: list[Folded | Cause] = [*_folded_findings(report), *of_code]
+    of_code = sorted(groups(report), key=lambda group: (bool(group.finding.diff), -len(group.places)))
+    every: list[Folded | FindingGroup] = [*_folded_findings(report), *of_code]
     return sorted(every, key=lambda entry: MOST_SEVERE_FIRST.index(entry.finding.severity))
 
 

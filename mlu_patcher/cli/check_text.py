@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.report import CheckReport
 from mlu_patcher.cli import check_summary as summary
-from mlu_patcher.cli.check_summary import Cause
+from mlu_patcher.cli.check_summary import FindingGroup
 from mlu_patcher.cli.diagnostics import diagnostic, heading, note, place
 from mlu_patcher.cli.layout import Paragraph, StackedRow
 from mlu_patcher.cli.terminal import bold, coloured, conclusion, counted, diff_lines, fits, plain, prose, table
@@ -19,7 +19,7 @@ _WORST_FIRST = ("error", "warning", "ok", "skipped")
 
 def render(report: CheckReport) -> Iterator[str]:
     entries = summary.entries(report)
-    copies = [entry for entry in entries if isinstance(entry, Cause) and entry.finding.diff]
+    copies = [entry for entry in entries if isinstance(entry, FindingGroup) and entry.finding.diff]
     brief = (
         [entry for entry in copies if entry.finding.severity == "warning"]
         if len(copies) > _MOST_COPIES_WITH_DIFFS
@@ -93,27 +93,27 @@ def _notes(entry: summary.Folded, report: CheckReport) -> Iterator[tuple[str, st
             yield "or", suggestion
 
 
-def _of_code(cause: Cause, report: CheckReport) -> Iterator[str]:
-    finding, notes = cause.finding, list(cause.notes())
+def _of_code(group: FindingGroup, report: CheckReport) -> Iterator[str]:
+    finding, notes = group.finding, list(group.notes())
     if len(report.results) > 1:
-        notes.insert(0, ("in vLLM", summary.releases_at(cause.positions, report)))
-    if len(cause.places) == 1 and finding.location:
+        notes.insert(0, ("in vLLM", summary.releases_at(group.positions, report)))
+    if len(group.places) == 1 and finding.location:
         yield from diagnostic(finding.severity, finding.code, finding.message, finding.location, notes)
     else:
-        yield heading(finding.severity, finding.code, cause.headline)
-        yield from (place(where, detail) for where, detail in cause.place_lines())
+        yield heading(finding.severity, finding.code, group.headline)
+        yield from (place(where, detail) for where, detail in group.place_lines())
         yield from (note("  ", label, text) for label, text in notes)
     yield from _diff(finding, "see `--format markdown`")
 
 
-def _stale_copies(causes: list[Cause]) -> Iterator[str]:
+def _stale_copies(groups: list[FindingGroup]) -> Iterator[str]:
     """A line for each, since their diffs would bury the rest."""
-    yield heading("warning", "copy-stale", f"the originals of these copies have changed ({len(causes)} in all)")
-    for cause in causes:
-        marks = [line[:1] for line in (cause.finding.diff or "").split("\n")[2:]]
-        for where, _ in cause.places:
+    yield heading("warning", "copy-stale", f"the originals of these copies have changed ({len(groups)} in all)")
+    for group in groups:
+        marks = [line[:1] for line in (group.finding.diff or "").split("\n")[2:]]
+        for where, _ in group.places:
             size = f"+{marks.count('+')} -{marks.count('-')}"
-            yield place(f"{short_path(where.file)}:{where.line}", f"`{cause.finding.name}` ({size})")
+            yield place(f"{short_path(where.file)}:{where.line}", f"`{group.finding.name}` ({size})")
     yield f"   = {bold('help')}: `--format markdown` has the diffs"
 
 

@@ -9,7 +9,7 @@ from mlu_patcher.check.findings import MOST_SEVERE_FIRST, Finding
 from mlu_patcher.check.fix import Fix, MergedCopy, UnmergedCopy
 from mlu_patcher.cli import terminal
 from mlu_patcher.cli.check_formats import finding_json, from_here, identify
-from mlu_patcher.cli.check_summary import Cause, causes_among
+from mlu_patcher.cli.check_summary import FindingGroup, groups_among
 from mlu_patcher.cli.diagnostics import heading, place
 from mlu_patcher.cli.markdown import as_code, diff_block, prose
 from mlu_patcher.cli.terminal import coloured, conclusion, counted, plain
@@ -35,9 +35,9 @@ class Summary:
     has_markers: bool
 
     @cached_property
-    def causes(self) -> list[Cause]:
+    def groups(self) -> list[FindingGroup]:
         """Errors first, and stale copies last."""
-        found = causes_among(self.left)
+        found = groups_among(self.left)
         return sorted(found, key=lambda one: (MOST_SEVERE_FIRST.index(one.finding.severity), bool(one.finding.diff)))
 
     @property
@@ -103,7 +103,7 @@ class Summary:
         yield f"Followed {followed}, and merged {merged} of {stale} stale {'copy' if stale == 1 else 'copies'}."
         if verdicts:
             yield f"{patches}: {tally}."
-        left = len(self.causes) + len(self.manual)
+        left = len(self.groups) + len(self.manual)
         yield f"Left for you: {counted(left, 'cause')}." if left else "Nothing is left for you but to review and test."
 
 
@@ -140,23 +140,23 @@ def _manual(summary: Summary) -> Iterator[str]:
 
 
 def _left(summary: Summary) -> Iterator[str]:
-    for cause in (cause for cause in summary.causes if not cause.finding.diff):
-        finding = cause.finding
-        yield heading(finding.severity, finding.code, "; ".join(filter(None, [cause.headline, cause.advice])))
-        yield from _places(cause)
+    for group in (group for group in summary.groups if not group.finding.diff):
+        finding = group.finding
+        yield heading(finding.severity, finding.code, "; ".join(filter(None, [group.headline, group.advice])))
+        yield from _places(group)
 
 
-def _places(cause: Cause) -> Iterator[str]:
-    lines = list(cause.place_lines())
+def _places(group: FindingGroup) -> Iterator[str]:
+    lines = list(group.place_lines())
     shown = lines if len(lines) <= _MOST_PLACES else lines[: _MOST_PLACES - 1]
     for where, detail in shown:
-        yield place(where, detail if len(cause.places) > 1 else "")
+        yield place(where, detail if len(group.places) > 1 else "")
     if len(shown) < len(lines):
         yield f"  --> and {len(lines) - len(shown)} more: see `--format markdown`"
 
 
 def _conflicts(summary: Summary) -> Iterator[str]:
-    lines = [line for cause in summary.causes if cause.finding.diff for line in _stale_lines(cause)]
+    lines = [line for group in summary.groups if group.finding.diff for line in _stale_lines(group)]
     advice = (
         "search for `<<<<<<<`, which shifts the lines below"
         if summary.has_markers
@@ -166,10 +166,10 @@ def _conflicts(summary: Summary) -> Iterator[str]:
     return _list(title, lines)
 
 
-def _stale_lines(cause: Cause) -> Iterator[str]:
+def _stale_lines(group: FindingGroup) -> Iterator[str]:
     """Copies in one file that are left for the same reason share a line."""
     alike: dict[tuple[object, str], list[Finding]] = {}
-    for (where, _), finding in sorted(cause.places.items(), key=lambda place: place[0]):
+    for (where, _), finding in sorted(group.places.items(), key=lambda place: place[0]):
         alike.setdefault((where.file, finding.help), []).append(finding)
     for first, *others in alike.values():
         yield stale_line(first) + (f" (and {len(others)} more in this file)" if others else "")
@@ -239,7 +239,7 @@ def markdown(summary: Summary) -> Iterator[str]:
     yield from (f"## Upgrade to vLLM {prose(summary.label)}", "", " ".join(map(prose, summary.opening())))
     copies = summary.copies
     sections = {
-        "Left to do": [*_manual_tasks(summary), *(line for cause in summary.causes for line in _task(cause))],
+        "Left to do": [*_manual_tasks(summary), *(line for group in summary.groups for line in _task(group))],
         "Merged code that may be specific to CUDA": [
             _item(one, copy.for_cuda) for one, copy in copies if copy.for_cuda
         ],
@@ -274,12 +274,12 @@ def _manual_tasks(summary: Summary) -> Iterator[str]:
         yield f"- [ ] The patch {as_code(outcome.patch.id)} in {manifest}: {prose(outcome.detail)}"
 
 
-def _task(cause: Cause) -> Iterator[str]:
-    finding = cause.finding
-    advice = f"; {prose(cause.advice)}" if cause.advice and not finding.diff else ""
-    yield f"- [ ] **{finding.severity}** `{finding.code}`: {prose(cause.headline)}{advice}"
-    for where, detail in cause.place_lines():
-        says_more = detail and (len(cause.places) > 1 or finding.diff)
+def _task(group: FindingGroup) -> Iterator[str]:
+    finding = group.finding
+    advice = f"; {prose(group.advice)}" if group.advice and not finding.diff else ""
+    yield f"- [ ] **{finding.severity}** `{finding.code}`: {prose(group.headline)}{advice}"
+    for where, detail in group.place_lines():
+        says_more = detail and (len(group.places) > 1 or finding.diff)
         yield f"  - {as_code(where)}" + (f": {prose(detail)}" if says_more else "")
 
 

@@ -153,13 +153,13 @@ class FixRunner:
         def new_mismatches() -> Iterator[Finding]:
             for file, call, callee, reasons in mismatches():
                 if why := "; ".join(one for one in reasons if (file.path, str(callee), one) not in known):
-                    cause = f"a call no longer fits your own `{'.'.join(callee.path)}`"
+                    headline = f"a call no longer fits your own `{'.'.join(callee.path)}`"
                     yield Finding(
                         "call-mismatch",
-                        f"{cause}: {why}",
+                        f"{headline}: {why}",
                         location=file.location(call.line, call.column),
                         name=str(callee),
-                        cause=cause,
+                        headline=headline,
                         particular=why,
                         within=path_around(file, call.line),
                     )

@@ -297,8 +297,8 @@ def _refusal(stale: Stale, conflict: MergeConflict) -> Fix:
     versions = _closest_text(stale.old, stale.copy), _closest_text(stale.new, stale.copy)
     same_name = sum(one.path == block.path and one.line < block.line for one in file.facts.blocks) if block else 0
     whole = Target(original.module, original.path[:1])
-    cause = f"`{whole}` has been rewritten since it was copied" if isinstance(conflict, _Rewritten) else ""
-    details = UnmergedCopy(versions, same_name, cause)
+    headline = f"`{whole}` has been rewritten since it was copied" if isinstance(conflict, _Rewritten) else ""
+    details = UnmergedCopy(versions, same_name, headline)
     return Fix("copy", file.path, _within(stale.copy), str(original), str(conflict), is_refused=True, details=details)
 
 
@@ -307,7 +307,9 @@ def explain(finding: Finding, fixes: Sequence[Fix]) -> Finding:
     about_it = [fix for fix in fixes if _is_about(finding, fix)]
     for fix in about_it:
         if isinstance(fix.details, UnmergedCopy):
-            return replace(finding, help=fix.detail, particular=fix.detail, cause=fix.details.cause or finding.cause)
+            return replace(
+                finding, help=fix.detail, particular=fix.detail, headline=fix.details.headline or finding.headline
+            )
     for fix in about_it:
         if isinstance(fix.details, MergedCopy) and not fix.is_refused:
             why = "it has upstream's changes, beside your own" if fix.splices else _NOTHING_LEFT

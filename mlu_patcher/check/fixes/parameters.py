@@ -324,7 +324,7 @@ def _may_be_a_call_of(call: ast.Call, method: str, file: PythonFile) -> bool:
 def _warning(file: PythonFile, call: ast.Call, method: str, keyword: str) -> Finding:
     message = f"this may be a call of your `{method.partition(':')[2]}`, which no longer takes `{keyword}`"
     where = file.location(call.lineno, call.col_offset)
-    return Finding("call-mismatch", message, location=where, name=method, cause=message, own_severity="warning")
+    return Finding("call-mismatch", message, location=where, name=method, headline=message, own_severity="warning")
 
 
 def _calls_in(tree: ast.Module) -> Iterator[ast.Call]:

@@ -181,7 +181,7 @@ def uses_of_old_names(context: FixContext) -> Iterator[Finding]:
                 owner = _owner_in(node, member.name)
                 if owner is not None and _may_be_of_a_subclass(owner, file, subclasses):
                     where = file.location(owner.lineno, owner.col_offset)
-                    finding = Finding("attribute-missing", message, location=where, name=str(member), cause=message)
+                    finding = Finding("attribute-missing", message, location=where, name=str(member), headline=message)
                     if guarded_code.is_unguarded(finding, file, upgrade.new):
                         yield finding.as_warning("")
 

@@ -31,7 +31,7 @@ def unused_modules(project: Project, plugin_files: Sequence[PythonFile]) -> Iter
         if text.strip() and "unused-replacement" not in ignored_on(text):
             message = "no manifest or replacement refers to this module"
             yield Finding(
-                "unused-replacement", message, "delete it, or patch it in", location=Location(path), cause=message
+                "unused-replacement", message, "delete it, or patch it in", location=Location(path), headline=message
             )
 
 

@@ -47,7 +47,7 @@ def _abstract_methods(
             f"`{block.path[-1]}` does not implement the abstract method `{wording.short(method)}`",
             location=file.location(block.line),
             name=str(method),
-            cause=f"subclasses lack the abstract method `{method}`",
+            headline=f"subclasses lack the abstract method `{method}`",
             signatures=wording.signatures(upgrade, method, None),
             related=upgrade.new.release.place("defined at", method),
         )

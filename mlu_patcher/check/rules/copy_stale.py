@@ -22,7 +22,7 @@ def find(upgrade: Upgrade) -> Iterator[Finding]:
             f"{what} is a copy of `{old.target}`, which has changed",
             location=copy.file.location(copy.block.line if copy.block else 1),
             name=str(old.target),
-            cause=f"`{old.target}` has changed since it was copied",
+            headline=f"`{old.target}` has changed since it was copied",
             diff=diff,
             related=new.release.place("now at", new.symbols[0]),
         )

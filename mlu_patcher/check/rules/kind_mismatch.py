@@ -24,7 +24,7 @@ def find(upgrade: Upgrade) -> Iterator[Finding]:
                 message,
                 location=file.location(block.line),
                 name=str(base),
-                cause=f"`{base}` is a function, not a class",
+                headline=f"`{base}` is a function, not a class",
                 related=upgrade.new.release.place("defined at", base),
             )
 

@@ -30,15 +30,15 @@ def _of_assignment(use: Use, file: PythonFile, upgrade: Upgrade) -> Finding | No
     importer, definition = moved
     if definition in upgrade.assigned:
         return None
-    cause = f"`{importer}` is now only an import of `{definition}`"
+    headline = f"`{importer}` is now only an import of `{definition}`"
     return Finding(
         "no-effect",
-        f"{cause}, so this assignment does not reach the code that uses it from there",
+        f"{headline}, so this assignment does not reach the code that uses it from there",
         f"assign to `{definition}` too, or make this a patch in a manifest",
         suggestions=(str(definition),),
         location=file.location(use.line, use.column),
         name=str(importer),
-        cause=cause,
+        headline=headline,
     )
 
 

@@ -166,7 +166,7 @@ def _mismatch(
         f"`{'.'.join(block.path[-2:])}` does not fit vLLM's `{wording.short(theirs)}`: {why}",
         location=file.location(block.line),
         name=str(theirs),
-        cause=f"overrides do not fit `{theirs}`",
+        headline=f"overrides do not fit `{theirs}`",
         particular=why,
         signatures=wording.signatures(upgrade, theirs, earlier),
         related=upgrade.new.release.place("defined at", theirs),

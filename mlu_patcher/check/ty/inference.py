@@ -116,14 +116,14 @@ def _start_of(document: TyDocument) -> Location:
 
 def _without_ty(where: Location) -> Finding:
     message = f"ty is not installed, so {_UNSEEN}"
-    return Finding("unresolved", message, "run `check` where `pip install ty` works", location=where, cause=message)
+    return Finding("unresolved", message, "run `check` where `pip install ty` works", location=where, headline=message)
 
 
 def _not_understood(rules: list[str], where: Location) -> Finding:
     names = ", ".join(f"`{rule}`" for rule in rules)
     message = f"this version of ty does not report {names} as expected, so calls and attributes are only partly checked"
     advice = f"upgrade mlu-patcher, or `pip install ty=={TESTED_VERSION}`"
-    return Finding("unresolved", message, advice, location=where, cause=message)
+    return Finding("unresolved", message, advice, location=where, headline=message)
 
 
 def _failed(failure: TyFailure, where: Location) -> Finding:
@@ -205,9 +205,9 @@ class FindingBuilder:
         is_sure = candidate.complaint.rule == "missing-attribute" and not candidate.complaint.is_write
         wanted = Target(owner.module, (*owner.path, name))
         message = f"this is no longer always a `{wording.short(owner)}`: {candidate.complaint.message}"
-        cause = f"objects have changed type, and lack `{wanted}`"
+        headline = f"objects have changed type, and lack `{wanted}`"
         code = "attribute-missing" if is_sure else "type-mismatch"
-        return Finding(code, message, location=candidate.where, name=str(wanted), cause=cause)
+        return Finding(code, message, location=candidate.where, name=str(wanted), headline=headline)
 
     def _classes_of(self, candidate: CandidateFinding) -> list[Symbol]:
         """What the object may be, of vLLM's classes and their subclasses."""
@@ -253,8 +253,8 @@ class FindingBuilder:
             return None
         callee = _vllm_callee(self.new, candidate.subjects)
         named = callee or next(self._vllm_classes_named(candidate.complaint.class_names), None)
-        cause = f"`{callee}` takes other types" if callee else f"types have changed: {message}"
-        return Finding("type-mismatch", message, location=candidate.where, name=str(named or "vllm"), cause=cause)
+        headline = f"`{callee}` takes other types" if callee else f"types have changed: {message}"
+        return Finding("type-mismatch", message, location=candidate.where, name=str(named or "vllm"), headline=headline)
 
     def _vllm_classes_named(self, names: Sequence[str]) -> Iterator[str]:
         for name in names:

@@ -125,7 +125,7 @@ def _unset_attributes(upgrade: Upgrade, old: ProjectOnRelease, constructor: _Con
             f"vLLM's `{wording.short(readers[name])}` reads `{name}`" if name in readers else "",
             location=file.location(ours.definition.first_line),
             name=str(member),
-            cause=f"`{theirs}` sets new attributes",
+            headline=f"`{theirs}` sets new attributes",
             related=new.release.place("defined at", theirs),
         )
         yield finding if name in readers else finding.as_warning("")
