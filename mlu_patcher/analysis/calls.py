@@ -1,18 +1,23 @@
 """What a call calls, where its name tells, and why Python would refuse it."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import NamedTuple
 
 from mlu_patcher.analysis.code import without_prose
+from mlu_patcher.analysis.concerns import Concern, Declaration, Names, first_found, heading_of
 from mlu_patcher.analysis.files.facts import Call
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import own_member, signature_for_callers
+from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import Symbol, shape_of
 from mlu_patcher.analysis.project_on_release import ProjectOnRelease
 from mlu_patcher.analysis.upgrade import Upgrade
+from mlu_patcher.manifest.names import Target
+from mlu_patcher.pycode.shapes import type_text
 from mlu_patcher.pycode.signatures import Signature
-from mlu_patcher.pycode.syntax import last_name
+from mlu_patcher.pycode.syntax import last_name, parameters_of
 
 _FILL_IN_ARGUMENTS = {"autotune", "heuristics"}  # Triton's.
 
@@ -101,7 +106,10 @@ def _method(view: ProjectOnRelease, file: PythonFile, chain: str, class_line: in
 
 def refusals_of(call: Call, callee: Callee) -> Iterator[str]:
     """Why Python would refuse the call."""
-    signature = callee.signature
+    return _refusals(call, callee.signature, may_lack_some=bool(callee.decorators & _FILL_IN_ARGUMENTS))
+
+
+def _refusals(call: Call, signature: Signature, *, may_lack_some: bool = False) -> Iterator[str]:
     positions = signature.of_kind("positional", "either")
     given = len(by_position(call))
     filled = {parameter.name for parameter in positions[:given]}
@@ -113,7 +121,7 @@ def refusals_of(call: Call, callee: Callee) -> Iterator[str]:
             yield f"it gets `{keyword}` twice"
         elif keyword not in ("**", *by_keyword) and not signature.of_kind("**"):
             yield f"it has no parameter `{keyword}`"
-    if "**" in call.keywords or callee.decorators & _FILL_IN_ARGUMENTS:
+    if "**" in call.keywords or may_lack_some:
         return
     for parameter in (
         signature.of_kind("keyword") if "*" in call.positional else [*positions, *signature.of_kind("keyword")]
@@ -125,3 +133,59 @@ def refusals_of(call: Call, callee: Callee) -> Iterator[str]:
 def by_position(call: Call) -> list[str]:
     """The arguments whose position is known."""
     return call.positional[: call.positional.index("*")] if "*" in call.positional else call.positional
+
+
+def shifts_of(call: Call, before: Signature, after: Signature) -> Iterator[str]:
+    """Arguments that are accepted, but by another parameter than they were. A mere rename is no shift."""
+    old, new = ([parameter.name for parameter in one.of_kind("positional", "either")] for one in (before, after))
+    for argument, was, on_new in zip(by_position(call), old, new, strict=False):
+        if was != on_new and argument != on_new and (was in new or on_new in old):
+            yield f"the argument for `{was}` lands on `{on_new}`"
+
+
+@dataclass(frozen=True)
+class CallFit(Concern):
+    """The parameters of what one call calls."""
+
+    names: Names
+    positional: tuple[str, ...]
+    keywords: tuple[str, ...]
+    passes_self: bool = False
+
+    def state(self, vllm: Resolver) -> Signature | None:
+        symbol = first_found(vllm, self.names)
+        if symbol is None:
+            return None
+        signature = signature_for_callers(vllm, symbol) or Signature()
+        return signature.without_self() if _is_a_method(symbol) and not self.passes_self else signature
+
+    def is_broken_by(self, before: Signature, after: Signature) -> bool:
+        call = Call(0, 0, "", 0, 0, list(self.positional), list(self.keywords))
+        is_refused_anew = bool(set(_refusals(call, after)) - set(_refusals(call, before)))
+        loses_a_keyword = bool((before.names - after.names).intersection(self.keywords))
+        return is_refused_anew or loses_a_keyword or any(shifts_of(call, before, after))
+
+
+@dataclass(frozen=True)
+class ArgumentType(Concern):
+    """The declared type of the parameter that an argument lands on."""
+
+    names: Names
+    argument: int | str  # Its position, not counting `self`, or its keyword.
+
+    def state(self, vllm: Resolver) -> list[str] | None:
+        symbol = first_found(vllm, self.names)
+        signature = CallFit(self.names, (), ()).state(vllm)
+        if symbol is None or signature is None:
+            return None
+        by_place = dict(enumerate(one.name for one in signature.of_kind("positional", "either")))
+        name = self.argument if isinstance(self.argument, str) else by_place.get(self.argument, "")
+        function = vllm.classes.member(symbol, "__init__").symbol if symbol.kind == "class" else symbol
+        heading = heading_of(vllm, function) if function and function.kind == "function" else None
+        if heading is None:
+            return Declaration((Target(symbol.module, (*symbol.path, name)),)).state(vllm)
+        return [type_text(one.annotation) for one in parameters_of(heading) if one.arg == name and one.annotation]
+
+
+def _is_a_method(symbol: Symbol) -> bool:
+    return symbol.kind == "function" and bool(symbol.path[1:]) and shape_of(symbol.definition).binding != "staticmethod"

@@ -12,7 +12,7 @@ from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.names.resolver import Modules
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.shapes import Shapes
+from mlu_patcher.pycode.shapes import Shapes, digest_of
 
 # Strings on one line are matched too, and kept, so that a `#` in one starts no comment.
 # Each choice starts with a plain character, which lets the search skip ahead.
@@ -66,6 +66,19 @@ def _same(first: list[str], second: list[str]) -> bool:
     if len(one) == len(other) == 1:
         return shapes.same(_unnamed(one[0]), _unnamed(other[0]))
     return shapes.same(one, other)
+
+
+@lru_cache(maxsize=1024)
+def digest_of_code(text: str) -> str:
+    """Equal where `same_code` holds."""
+
+    def compute() -> str:
+        statements = statements_of(text.split("\n"))
+        if len(statements) == 1:
+            return digest_of([_unnamed(statements[0])])
+        return digest_of(statements or [ast.Constant(" ".join(text.split()))])
+
+    return str(remember(("digest", text), compute))
 
 
 def _unnamed(statement: ast.stmt) -> ast.AST:

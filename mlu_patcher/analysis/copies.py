@@ -3,17 +3,19 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
 from mlu_patcher.analysis import code
 from mlu_patcher.analysis.cache import JsonEntry, remember
+from mlu_patcher.analysis.concerns import Code, Concern, Names, first_found
 from mlu_patcher.analysis.drift import TargetSource, difference, locate
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import vllm_ancestors
-from mlu_patcher.analysis.names.resolver import module_name
-from mlu_patcher.analysis.names.symbols import Scope
+from mlu_patcher.analysis.names.resolver import Resolver, module_name
+from mlu_patcher.analysis.names.symbols import Scope, Symbol
 from mlu_patcher.analysis.release import Release
 from mlu_patcher.analysis.search import ReleaseSearch
 from mlu_patcher.analysis.upgrade import Upgrade
@@ -238,14 +240,37 @@ def _change(copy: Copy, old: TargetSource, new: TargetSource) -> str | None:
     if copy.block and copy.block.kind == "function":
         diff, ours = difference(old, new), copy.file.code_of(copy.block)
         return diff if diff and not _is_up_to_date(ours, old.lines, new.lines) else None
-    had = {name for name, kinds in _kinds_in(old).items() if kinds <= {"function", "class"}}
-    own = {
-        block.path[-1] for block in copy.file.facts.blocks if block.path[:-1] == (copy.block.path if copy.block else [])
-    }
-    before, after = _remainder(old, had | own), _remainder(new, had | own)
+    left_out = _speaking_for_themselves(copy, old)
+    before, after = (_remainder(one.release.resolver, one.symbols[0], left_out) for one in (old, new))
     if code.same_code(before, after) or _has_taken(_own_remainder(copy), before, after):
         return None
     return code.unified_diff(before, after, old.label, new.label)
+
+
+def _speaking_for_themselves(copy: Copy, old: TargetSource) -> set[str]:
+    """The functions and classes in a copied class or file, and in its original."""
+    scope, path = _scope_of(old.release.resolver, old.symbols[0]), copy.block.path if copy.block else []
+    had = {name for name in scope.names if {one.kind for one in scope.get(name)} <= {"function", "class"}}
+    return had | {block.path[-1] for block in copy.file.facts.blocks if block.path[:-1] == path}
+
+
+@dataclass(frozen=True)
+class _Remainder(Concern):
+    """The code of a class or a module, without some of its definitions."""
+
+    names: Names
+    left_out: tuple[str, ...]
+
+    def state(self, vllm: Resolver) -> str | None:
+        symbol = first_found(vllm, self.names)
+        return symbol and code.digest_of_code("\n".join(_remainder(vllm, symbol, set(self.left_out))))
+
+
+def concern_of(stale: Stale) -> Concern:
+    names = tuple(dict.fromkeys([stale.new.target, stale.old.target]))
+    if stale.copy.block and stale.copy.block.kind == "function":
+        return Code(names)
+    return _Remainder(names, tuple(sorted(_speaking_for_themselves(stale.copy, stale.old))))
 
 
 def _is_up_to_date(ours: list[str], old: list[str], new: list[str]) -> bool:
@@ -286,24 +311,18 @@ def _own_remainder(copy: Copy) -> list[str]:
     return [file.lines[line - 1] for line in range(first, last + 1) if line not in left_out]
 
 
-def _scope_of(version: TargetSource) -> Scope:
-    symbol = version.symbols[0]
+def _scope_of(vllm: Resolver, symbol: Symbol) -> Scope:
     if symbol.kind == "module":
-        return version.release.resolver.scope(symbol.module) or Scope({})
+        return vllm.scope(symbol.module) or Scope({})
     return Scope(symbol.definition.members or {})
 
 
-def _kinds_in(version: TargetSource) -> dict[str, set[str]]:
-    scope = _scope_of(version)
-    return {name: {definition.kind for definition in scope.get(name)} for name in scope.names}
-
-
-def _remainder(version: TargetSource, names: set[str]) -> list[str]:
+def _remainder(vllm: Resolver, symbol: Symbol, names: set[str]) -> list[str]:
     """Its lines without these definitions, its imports and its blank lines."""
-    scope, symbol = _scope_of(version), version.symbols[0]
+    scope = _scope_of(vllm, symbol)
     definitions = [one for name in scope.names for one in scope.get(name) if name in names or one.kind in _HEAD]
     left_out = {line for one in definitions for line in range(one.first_line, one.last_line + 1)}
-    lines = version.parts[0]
+    lines = vllm.text(symbol.module).split("\n") if symbol.kind == "module" else code.code_lines(vllm, symbol)
     kept: list[str] = []
     for number, line in enumerate(lines, symbol.definition.first_line):
         if number not in left_out and line.strip():

@@ -1,15 +1,20 @@
 """The project's methods that take the place of vLLM's: in subclasses, their mixins, and replacement classes."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import takewhile
 from typing import NamedTuple
 
+from mlu_patcher.analysis.concerns import Concern, Names, first_found
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import called_like, own_member, vllm_ancestors, vllm_member
-from mlu_patcher.analysis.names.symbols import Symbol
+from mlu_patcher.analysis.names.resolver import Resolver
+from mlu_patcher.analysis.names.symbols import Symbol, shape_of
 from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.analysis.upgrade import StandIn, Upgrade
+from mlu_patcher.pycode import signatures
+from mlu_patcher.pycode.signatures import Shape
 
 _OWN_BUSINESS = ("__new__", "__init_subclass__", "__post_init__")
 
@@ -23,6 +28,25 @@ class Override(NamedTuple):
     new: Symbol | None
     old: Symbol | None  # Also None where there is nothing to compare with.
     cls: Symbol  # The class whose methods it is compared with, in the new release.
+
+
+@dataclass(frozen=True)
+class OverrideFit(Concern):
+    """How the function is called whose place ours takes."""
+
+    names: Names
+    ours: Shape
+
+    def state(self, vllm: Resolver) -> Shape | None:
+        symbol = first_found(vllm, self.names)
+        return shape_of(symbol.definition) if symbol and symbol.kind == "function" else None
+
+    def is_broken_by(self, before: Shape, after: Shape) -> bool:
+        return bool(self._misfits(after) - self._misfits(before))
+
+    def _misfits(self, theirs: Shape) -> set[object]:
+        misfits = signatures.parameter_mismatches(theirs, self.ours, in_class=bool(self.names[0].path[1:]))
+        return {*filter(None, [signatures.kind_mismatch(theirs, self.ours)]), *map(str, misfits)}
 
 
 def overrides_in(upgrade: Upgrade) -> list[Override]:

@@ -53,15 +53,14 @@ class Attribution:
         is_whole = based_on is not None and based_on == self._project.based_on
         is_unchanged = not is_whole and old is not None and old.search.tree.identity == self._new.search.tree.identity
         upgrade = self._upgrades.of(based_on, None if is_unchanged else old)
-        for finding in missing_names_in(upgrade) if is_unchanged else findings_of(upgrade):
+        for found in missing_names_in(upgrade) if is_unchanged else findings_of(upgrade):
+            finding = replace(found, since=found.since or based_on)
             reaching = self._reaching(finding, upgrade)
             if self._is_covered_by_drift(finding, based_on, [result.patch for result in reaching]):
                 continue
             carried = self._hand_out(finding, [one for one in reaching if is_whole or one.patch.based_on == based_on])
-            if (
-                _place_of(finding).file not in upgrade.project.by_path
-            ):  # It is in an edit, which only its patch carries.
-                continue
+            if _place_of(finding).file not in upgrade.project.by_path:
+                continue  # It is in an edit, which only its patch carries.
             if carried:
                 yield replace(finding, own_severity=worst(carried).severity)
             elif is_whole and self._stands_alone(finding):

@@ -1,10 +1,11 @@
 """What `check` has to say."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from mlu_patcher.analysis.concerns import Concern
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.manifest.codes import PATCH_CODES, Severity
 from mlu_patcher.manifest.errors import Location, Related
@@ -66,6 +67,14 @@ class ToolFailure:
     """An outside tool failed, so another run may find more."""
 
 
+class Cause(NamedTuple):
+    """A commit of vLLM's that makes a finding, or changes it."""
+
+    commit: str
+    subject: str
+    pull_request: int | None
+
+
 @dataclass(frozen=True)
 class Finding:
     """What `check` says of one place. Code decides by `code` and `details`; the texts are only for people."""
@@ -85,6 +94,9 @@ class Finding:
     particular: str | None = None  # What this place adds to `headline`, if that is less than `message`.
     within: tuple[str, ...] = ()  # The path of the user's function or class that `location` is in.
     signatures: tuple[str, ...] = ()  # What `name` took in the baseline, if there is one, and what it takes now.
+    since: str | None = None  # The `based_on` that it was found with.
+    concerns: tuple[Concern, ...] = ()  # What in vLLM it rests on.
+    causes: tuple[Cause, ...] = ()  # Oldest first. Only where vLLM's history is at hand.
 
     def location_in(self, patch: Patch) -> Location:
         return self.location or patch.location_of(self.key)
@@ -155,7 +167,17 @@ class ReleaseResult:
     findings: list[Finding] = field(default_factory=list)  # About the user's code, whether or not a patch reaches it.
     provenance: Provenance | None = None
     guessed: list[Patch] = field(default_factory=list)  # The version does not settle their `vllm` guards.
+    remarks: list[str] = field(default_factory=list)
+
+    @property
+    def all_findings(self) -> list[Finding]:
+        return [*(finding for result in self.patches for finding in result.findings), *self.findings]
 
     def has(self, severity: Severity) -> bool:
-        of_patches = [finding for result in self.patches for finding in result.findings]
-        return any(finding.severity == severity for finding in [*of_patches, *self.findings])
+        return any(finding.severity == severity for finding in self.all_findings)
+
+    def change_findings(self, change: Callable[[Finding, Patch | None], Finding]) -> None:
+        """`change` also gets the patch that has the finding, if one does."""
+        self.findings = [change(finding, None) for finding in self.findings]
+        for result in self.patches:
+            result.findings = [change(finding, result.patch) for finding in result.findings]

@@ -5,11 +5,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from mlu_patcher.analysis.cache import ObjectEntry
+from mlu_patcher.analysis.concerns import Code, Concern, absence_of, names_of
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check import guarded_code, missing_names
 from mlu_patcher.check.findings import Finding, MissingName, ToolFailure, path_around
 from mlu_patcher.check.rule import all_rules, rule_for
 from mlu_patcher.check.ty.program import find_ty
+from mlu_patcher.manifest.names import parse_target
 from mlu_patcher.pycode.syntax import last_name
 
 
@@ -51,9 +53,18 @@ def _in_its_place(finding: Finding, upgrade: Upgrade) -> Finding | None:
     file, has_baseline = upgrade.project.by_path.get(finding.location.file), upgrade.old is not None
     rule = rule_for(finding.code)
     finding = replace(finding, own_severity=finding.own_severity or rule.severity)
+    finding = replace(finding, concerns=finding.concerns or _usual_concerns(finding, upgrade))
     if rule.needs_baseline and not has_baseline and not isinstance(finding.details, MissingName):
         finding = finding.as_warning("")
     if file is None:  # It is in an edit.
         return finding
     placed = replace(finding, within=path_around(file, line))
     return guarded_code.given_its_guards(placed, file, upgrade.new, has_baseline=has_baseline)
+
+
+def _usual_concerns(finding: Finding, upgrade: Upgrade) -> tuple[Concern, ...]:
+    """For a rule that states none: the code of the name at fault."""
+    if not finding.name.startswith("vllm."):
+        return ()
+    name = parse_target(finding.name, may_be_module=True)
+    return Code(names_of(upgrade, name)), absence_of(upgrade, name)

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+from mlu_patcher.analysis.calls import CallFit
+from mlu_patcher.analysis.concerns import Absence, absence_of, names_of
+from mlu_patcher.analysis.files.facts import Call
 from mlu_patcher.analysis.members import signature_for_callers
 from mlu_patcher.analysis.moves import certain_move
 from mlu_patcher.analysis.names.symbols import Symbol
@@ -11,6 +14,7 @@ from mlu_patcher.check.findings import Finding
 from mlu_patcher.manifest.errors import Location
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.pycode.signatures import Signature
+from mlu_patcher.pycode.syntax import last_name
 
 _MOST_PARAMETERS = 8
 
@@ -36,6 +40,7 @@ def import_missing(upgrade: Upgrade, wanted: Target, where: Location) -> Finding
         name=str(wanted),
         headline=absence(upgrade, wanted if has_module else Target(wanted.module, ())),
         particular="",
+        concerns=(Absence((wanted,)),),
     )
 
 
@@ -51,6 +56,7 @@ def attribute_missing(upgrade: Upgrade, wanted: Target, where: Location, *, is_w
         name=str(wanted),
         headline=absence(upgrade, wanted),
         particular="",
+        concerns=(absence_of(upgrade, wanted),),
     )
     return finding.as_warning(", so setting it may have no effect") if is_write else finding
 
@@ -77,8 +83,12 @@ def _moved_to(upgrade: Upgrade, wanted: Target, places: Sequence[str]) -> str:
 
 
 def call_mismatch(
-    upgrade: Upgrade, callee: Symbol, earlier: Symbol | None, reasons: Sequence[str], where: Location
+    upgrade: Upgrade, callee: Symbol, earlier: Symbol | None, reasons: Sequence[str], where: Location, call: Call | None
 ) -> Finding:
+    names = names_of(upgrade, callee, earlier)
+    passes_self = (
+        call is not None and call.positional[:1] == ["self"] and last_name(call.chain.rpartition(".")[0]) in callee.path
+    )
     return Finding(
         "call-mismatch",
         f"the call does not fit `{short(callee)}`: {'; '.join(reasons)}",
@@ -88,6 +98,7 @@ def call_mismatch(
         particular="; ".join(reasons),
         signatures=signatures(upgrade, callee, earlier),
         related=upgrade.new.release.place("defined at", callee),
+        concerns=(CallFit(names, tuple(call.positional), tuple(call.keywords), passes_self),) if call else (),
     )
 
 

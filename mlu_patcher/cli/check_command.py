@@ -8,6 +8,7 @@ import click
 from mlu_patcher.analysis.loading import load_plugin, load_project
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import Baselines
+from mlu_patcher.check.causes import add_causes
 from mlu_patcher.check.report import CheckReport, check
 from mlu_patcher.cli import check_formats, check_text, options, terminal
 from mlu_patcher.errors import PatchError
@@ -76,7 +77,10 @@ def _report(project: Project, specs: tuple[str, ...], releases: Releases, ignore
     for spec in specs or [None]:
         for release in releases.select(spec, project.patches):
             chosen[release.label] = release
-    return check(project, list(chosen.values()), baselines, ignore_guards=ignore_guards)
+    report = check(project, list(chosen.values()), baselines, ignore_guards=ignore_guards)
+    for result, source in zip(report.results, chosen.values(), strict=True):
+        add_causes(result, source, baselines)
+    return report
 
 
 def _project(paths: tuple[Path, ...], based_on: str | None) -> Project:

@@ -59,6 +59,7 @@ def finding_json(finding: Finding) -> dict[str, object]:
         "help": finding.help,
         "suggestions": list(finding.suggestions),
         "related": [{"label": label, "file": short_path(at.file), "line": at.line} for label, at in finding.related],
+        "causes": [cause._asdict() for cause in finding.causes],
     }
     if finding.location:
         fields.update(file=from_here(finding.location.file), line=finding.location.line, name=finding.name)

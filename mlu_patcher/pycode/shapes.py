@@ -1,8 +1,9 @@
 """Comparing code as syntax, where layout, comments and quotes do not count."""
 
 import ast
+import hashlib
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Literal
 
 from mlu_patcher.pycode import USING_PREFIX, syntax
@@ -79,6 +80,41 @@ class Shapes:
 
 def is_filler(node: object) -> bool:
     return isinstance(node, ast.Pass) or (isinstance(node, ast.AST) and syntax.is_text_statement(node))
+
+
+def digest_of(nodes: Sequence[ast.AST]) -> str:
+    """The same for the same code, without filler. Lock files hold it, so it must stay the same on every Python."""
+    words: list[str] = []
+    waiting: list[object] = [*reversed(nodes)]
+    while waiting:
+        item = waiting.pop()
+        if not isinstance(item, ast.AST):
+            words.append(str(item))
+        elif not is_filler(item):
+            words.append(type(item).__name__)
+            waiting += [")", *reversed([part for name in item._fields for part in _parts_of_field(item, name)])]
+    return hashlib.sha256(" ".join(words).encode()).hexdigest()[:12]
+
+
+def _parts_of_field(node: ast.AST, name: str) -> list[object]:
+    """Nothing for an empty field, since newer Pythons have more of those."""
+    value = getattr(node, name, None)
+    if isinstance(node, ast.Constant) and name == "value":
+        return [hex(value) if type(value) is int else ascii(value)]
+    if isinstance(node, ast.JoinedStr):  # Some Pythons put empty texts between its fields.
+        value = [part for part in node.values if syntax.text_of(part) != ""]
+    if name in _NOT_SYNTAX or value is None or value == []:
+        return []
+    if name in ("annotation", "returns") and isinstance(value, ast.expr):
+        return [name, type_text(value)]
+    return [name, *value] if isinstance(value, list) else [name, value]
+
+
+def type_text(annotation: ast.expr) -> str:
+    """One spelling of a type, with or without quotes, `Optional` and `Union`."""
+    words = re.findall(r"\w+|\.\.\.", syntax.equivalent_text(annotation))
+    nones = ["None" for word in words if word in ("None", "Optional")]
+    return " ".join([*(word for word in words if word not in ("None", "Optional", "Union")), *nones])
 
 
 def _type_of(node: ast.expr) -> frozenset[object]:

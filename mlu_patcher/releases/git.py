@@ -5,6 +5,7 @@ import re
 import subprocess
 from functools import cache
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from typing import NamedTuple
 
 from packaging.version import Version
@@ -19,18 +20,22 @@ class _Blob(NamedTuple):
 
 
 def run_git(*arguments: str | Path, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
-    """Git tells a hook of its own repository by variables such as GIT_DIR, which would beat `-C`."""
     try:
-        environment = {
-            name: value
-            for name, value in os.environ.items()
-            if not (name.startswith("GIT_") and name in _repository_variables())
-        }
-        if incoming := environment.pop("GIT_QUARANTINE_PATH", None):  # What is being pushed is only there as yet.
-            environment["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = os.path.abspath(incoming)
-        return subprocess.run(["git", *arguments], input=stdin, env=environment, capture_output=True, check=False)
+        return subprocess.run(["git", *arguments], input=stdin, env=_environment(), capture_output=True, check=False)
     except FileNotFoundError:
         raise PatchError("this needs git, which is not on PATH") from None
+
+
+def _environment() -> dict[str, str]:
+    """Git tells a hook of its own repository by variables such as GIT_DIR, which would beat `-C`."""
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not (name.startswith("GIT_") and name in _repository_variables())
+    }
+    if incoming := environment.pop("GIT_QUARANTINE_PATH", None):  # What is being pushed is only there as yet.
+        environment["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = os.path.abspath(incoming)
+    return environment
 
 
 @cache
@@ -83,6 +88,49 @@ def _source_blobs(repo: Path, commit: str) -> dict[str, _Blob]:
                 raise PatchError(f"{repo} lacks some files of {commit[:12]}: fetch them first")
             blobs[path] = _Blob(object_id, int(size))
     return blobs
+
+
+def blobs_at(repo: Path, commit: str) -> dict[str, str]:
+    """The object of each Python file. Unlike their sizes, these are known in a partial clone too."""
+    listing = run_git("-C", repo, "ls-tree", "-rz", "--full-tree", commit, "vllm").stdout.decode("utf-8", "replace")
+    rows = (row.split(maxsplit=3) for row in listing.split("\0")[:-1])
+    files = ((package_path(name, 0), blob) for mode, _, blob, name in rows if mode.startswith("100"))
+    return {path: blob for path, blob in files if path and path.endswith(".py")}
+
+
+class BlobReader:
+    """One git process that answers many requests."""
+
+    def __init__(self, repo: Path) -> None:
+        self._repo = repo
+        command = ["git", "-C", str(repo), "cat-file", "--batch"]
+        # In a partial clone, git would otherwise download the files one by one.
+        environment = {**_environment(), "GIT_NO_LAZY_FETCH": "1"}
+        self._process = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=environment)
+        self.read = cache(self._read)
+
+    def _read(self, blob: str) -> bytes:
+        assert self._process.stdin and self._process.stdout
+        self._process.stdin.write(f"{blob}\n".encode())
+        self._process.stdin.flush()
+        size = b"".join(self._process.stdout.readline().split()[2:])
+        if not size.isdigit():
+            raise PatchError(f"{self._repo} lacks files of the commits in between: clone it without `--filter`")
+        check_limits(str(self._repo), [(blob, int(size))])
+        return self._process.stdout.read(int(size) + 1)[:-1]
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.communicate()
+
+
+def commit_of_release(repo: Path, version: str) -> str | None:
+    """By its tag."""
+    for tag in (f"v{version}", version):
+        found = run_git("-C", repo, "rev-parse", "--verify", "--quiet", f"refs/tags/{tag}^{{commit}}")
+        if not found.returncode:
+            return found.stdout.decode().strip()
+    return None
 
 
 def version_at(repo: Path, commit: str) -> str | None:

@@ -113,6 +113,15 @@ class Releases:
             raise PatchError(f"`--based-on` takes one vLLM, such as 0.13.0, and `{spec}` is not one")
         return self.baseline(spec) if spec.startswith("git:") else self.one(spec)
 
+    def commit_of(self, source: ReleaseSource) -> str:
+        """Its commit in `--repo`. A folder or an archive may differ from the release whose number it has."""
+        version, commit = parse_version(source.version), source.commit
+        if self.repo and version and not commit and source.origin in ("", "installed"):
+            commit = git.commit_of_release(self.repo, version.public)
+        if commit is None:
+            raise PatchError(f"vLLM {source.label} is no revision or tag of {self.repo}")
+        return commit
+
     def published(self, *, may_ask: bool) -> list[Version] | None:
         """The releases from the oldest that was selected to the newest, but for pre-releases. None if not known."""
         if not self._selected:

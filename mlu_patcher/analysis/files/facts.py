@@ -5,10 +5,13 @@ import binds a name, or 0 for a name of the module. A `chain` is a dotted name. 
 where the code gets that module by its name.
 """
 
+import ast
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
+
+from mlu_patcher.pycode.syntax import dotted, last_name
 
 Span = Sequence[int]  # The first line and column, and the last line and the column after the end.
 
@@ -66,6 +69,12 @@ class Call(NamedTuple):
     class_line: int  # The first line of the class that `self` or `super()` refers to, else 0.
     positional: list[str]  # The last name of each argument, "" for other expressions, and "*" where it unpacks.
     keywords: list[str]  # "**" where it unpacks.
+
+    @classmethod
+    def of(cls, node: ast.Call, chain: str = "", scope: int = 0, class_line: int = 0) -> "Call":
+        positional = ["*" if isinstance(one, ast.Starred) else last_name(dotted(one) or "") for one in node.args]
+        keywords = [keyword.arg or "**" for keyword in node.keywords]
+        return cls(node.lineno, node.col_offset, chain, scope, class_line, positional, keywords)
 
 
 class Block(NamedTuple):

@@ -263,10 +263,7 @@ class _Scanner:
         if method and rest and "." not in rest and root in (method.receiver, "super()"):
             root, scope, class_line = "super()" if root == "super()" else "self", 0, method.class_line
         if root and scope is not None:
-            positional = [_argument_name(argument) for argument in node.args]
-            keywords = [keyword.arg or "**" for keyword in node.keywords]
-            chain = root + dot + rest
-            self.facts.calls.append(Call(node.lineno, node.col_offset, chain, scope, class_line, positional, keywords))
+            self.facts.calls.append(Call.of(node, root + dot + rest, scope, class_line))
 
     def visit_ClassDef(self, node: ast.ClassDef) -> None:
         outer = self.scopes[-1]
@@ -354,10 +351,6 @@ def _call_through_partial(node: ast.Call) -> ast.Call:
     later = ast.Name("later")
     call = ast.Call(function, [*arguments, ast.Starred(later)], [*node.keywords, ast.keyword(None, later)])
     return ast.copy_location(call, node)
-
-
-def _argument_name(argument: ast.expr) -> str:
-    return "*" if isinstance(argument, ast.Starred) else syntax.last_name(syntax.dotted(argument) or "")
 
 
 def _unwrapped(value: ast.expr) -> ast.expr:

@@ -11,6 +11,7 @@ from mlu_patcher.analysis.release import Baselines, Release
 from mlu_patcher.check.attribution import Attribution
 from mlu_patcher.check.findings import Finding, PatchResult, ReleaseResult, UnknownDrift
 from mlu_patcher.check.patches import clashes, effects, modules, replacements, targets
+from mlu_patcher.check.patches.concerns import concerns_of
 from mlu_patcher.check.patches.defaults import ShadowedDefaults
 from mlu_patcher.check.patches.edits import EditCheck
 from mlu_patcher.check.patches.targets import Presence
@@ -34,8 +35,8 @@ class Checker:
         self.ignore_guards = ignore_guards
         self.reported = set(project.patches)
         sources = Patching(project, release, ignore_guards=ignore_guards, with_discovered_edits=with_discovered_edits)
-        self.plan = sources.plan
-        self.patched = sources.patched  # `workspace` stays as upstream has it, for edits and for drift.
+        self._sources, self.plan = sources, sources.plan
+        self.patched = sources.patched  # `release` stays as upstream has it, for edits and for drift.
         self.key: TargetKey = cache(lambda patch: targets.target_key(patch, self.patched))
         self.presence = Presence(self.patched, self.plan.relations, self.key, sources.adders)
         self.defaults = ShadowedDefaults(self.patched, sources.considered)
@@ -101,7 +102,10 @@ class Checker:
     def _examine(self, patch: Patch, *, in_full: bool) -> PatchResult:
         result = PatchResult(patch)
         for finding in self._findings(patch, explain=in_full):
-            result.add([finding])
+            concerns = (
+                concerns_of(finding, patch, self._sources, self.baselines.opened(patch.based_on)) if in_full else ()
+            )
+            result.add([replace(finding, since=patch.based_on, concerns=concerns)])
             if patch.is_skipped_by(finding.code) and finding.key != "watch":
                 result.skipped = f"{finding.message} (ignore: {finding.code})"
             if result.skipped or (not in_full and result.status != "ok"):
@@ -188,6 +192,6 @@ class Checker:
                 yield Finding("unresolved", f"cannot tell whether `{target}` exists: {answer.reason}", key="watch")
             elif answer.state == "missing":
                 gone = targets.gone(target, answer.reason, self.release, baseline)
-                yield replace(gone, message=f"the watched {gone.message}", key="watch")
+                yield replace(gone, message=f"the watched {gone.message}", key="watch", name=str(target))
             elif baseline and target.package == "vllm":
                 yield from drift(patch, target, self.release, baseline, explain=explain)

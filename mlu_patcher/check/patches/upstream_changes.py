@@ -39,6 +39,7 @@ def drift(patch: Patch, target: Target, release: Release, baseline: Release, *, 
             suggestions=suggestions,
             related=release.place("target", new.symbols[0]),
             diff=diff,
+            name="" if is_own else str(target),
             own_severity=None if loses_the_change else "warning",
         )
 

@@ -5,7 +5,9 @@ own.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
+from mlu_patcher.analysis.concerns import Concern, Names, first_found, inherited_names
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import vllm_ancestors
@@ -17,6 +19,18 @@ from mlu_patcher.check import wording
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.rule import rule
 from mlu_patcher.pycode.syntax import last_name
+
+
+@dataclass(frozen=True)
+class _Abstract(Concern):
+    names: Names
+
+    def state(self, vllm: Resolver) -> bool:
+        method = first_found(vllm, self.names)
+        return method is not None and "abstractmethod" in map(last_name, method.definition.decorators)
+
+    def is_broken_by(self, before: bool, after: bool) -> bool:
+        return after and not before
 
 
 @rule("abstract-missing", "error", needs_baseline=True)
@@ -50,6 +64,7 @@ def _abstract_methods(
             headline=f"subclasses lack the abstract method `{method}`",
             signatures=wording.signatures(upgrade, method, None),
             related=upgrade.new.release.place("defined at", method),
+            concerns=(_Abstract(inherited_names(upgrade, cls, name)),),
         )
         if not _is_enforced(resolver, cls):
             yield finding.as_warning(", though Python does not enforce that here")

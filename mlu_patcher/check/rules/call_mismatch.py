@@ -6,7 +6,7 @@ It is a warning for a keyword that only a `**` parameter still takes.
 from collections.abc import Iterator
 from functools import cache, partial
 
-from mlu_patcher.analysis.calls import Callee, by_position, callee_of, refusals_of
+from mlu_patcher.analysis.calls import Callee, callee_of, refusals_of, shifts_of
 from mlu_patcher.analysis.files.facts import Call
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import keeps_its_signature, own_member
@@ -18,7 +18,6 @@ from mlu_patcher.check import wording
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.rule import rule
 from mlu_patcher.check.ty import findings
-from mlu_patcher.pycode.signatures import Signature
 
 
 @rule("call-mismatch", "error", raises="TypeError", needs_baseline=True, fix=["renames"])
@@ -48,7 +47,7 @@ def _of_call(
     if refusals or swallowed:
         where = file.location(call.line, call.column)
         finding = wording.call_mismatch(
-            upgrade, callee.function, earlier and earlier.function, refusals or swallowed, where
+            upgrade, callee.function, earlier and earlier.function, refusals or swallowed, where, call
         )
         yield finding if refusals else finding.as_warning(", unless it reads that from its `**` parameter")
 
@@ -56,21 +55,13 @@ def _of_call(
 def _new_refusals(call: Call, callee: Callee, earlier: Callee | None) -> list[str]:
     known = set(refusals_of(call, earlier)) if earlier else set()
     # A call that the baseline refuses has been written for the new order.
-    shifts = list(_shifts(call, earlier.signature, callee.signature))[:1] if earlier and not known else []
+    shifts = list(shifts_of(call, earlier.signature, callee.signature))[:1] if earlier and not known else []
     if callee.function.kind == "class":  # ty knows more of what a dataclass refuses.
         return shifts
     if earlier is None:
         # A decorator may change the signature. Only a call that fitted beneath it before shows that it does not.
         return list(refusals_of(call, callee)) if keeps_its_signature(callee.function) else []
     return [reason for reason in refusals_of(call, callee) if reason not in known] + shifts
-
-
-def _shifts(call: Call, before: Signature, after: Signature) -> Iterator[str]:
-    """Arguments that are accepted, but by another parameter than they were. A mere rename is no shift."""
-    old, new = ([parameter.name for parameter in one.of_kind("positional", "either")] for one in (before, after))
-    for argument, was, on_new in zip(by_position(call), old, new, strict=False):
-        if was != on_new and argument != on_new and (was in new or on_new in old):
-            yield f"the argument for `{was}` lands on `{on_new}`"
 
 
 def _swallowed(call: Call, earlier: Callee, callee: Callee, new: ProjectOnRelease) -> Iterator[str]:

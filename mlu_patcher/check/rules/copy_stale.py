@@ -7,7 +7,7 @@ For a class or a file it covers what lies outside the definitions. A replacement
 from collections.abc import Iterator
 from dataclasses import replace
 
-from mlu_patcher.analysis.copies import copies_of, stale_among
+from mlu_patcher.analysis.copies import concern_of, copies_of, stale_among
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.rule import rule
@@ -15,7 +15,8 @@ from mlu_patcher.check.rule import rule
 
 @rule("copy-stale", "warning", fix=["copies"])
 def find(upgrade: Upgrade) -> Iterator[Finding]:
-    for copy, old, new, diff, _ in stale_among(copies_of(upgrade), upgrade):
+    for stale in stale_among(copies_of(upgrade), upgrade):
+        copy, old, new, diff, _ = stale
         what = f"`{'.'.join(copy.block.path[-2:])}`" if copy.block else "this file"
         finding = Finding(
             "copy-stale",
@@ -24,6 +25,7 @@ def find(upgrade: Upgrade) -> Iterator[Finding]:
             name=str(old.target),
             headline=f"`{old.target}` has changed since it was copied",
             diff=diff,
+            concerns=(concern_of(stale),),
             related=new.release.place("now at", new.symbols[0]),
         )
         yield finding if new.target == old.target else replace(finding, suggestions=(str(new.target),))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from mlu_patcher.analysis.concerns import Kind
 from mlu_patcher.analysis.files.facts import Use
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.project_on_release import ProjectOnRelease
@@ -39,6 +40,7 @@ def _of_assignment(use: Use, file: PythonFile, upgrade: Upgrade) -> Finding | No
         location=file.location(use.line, use.column),
         name=str(importer),
         headline=headline,
+        concerns=(Kind((importer,), with_place=True),),
     )
 
 

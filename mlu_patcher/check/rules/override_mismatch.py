@@ -7,11 +7,12 @@ or through a new `*` or `**`, would fail. A subclass's `__init__` counts only if
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from mlu_patcher.analysis.concerns import Arrival, names_of
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import called_like, keeps_its_signature
 from mlu_patcher.analysis.names.symbols import Symbol, shape_of
-from mlu_patcher.analysis.overrides import Override, earlier_stand_in, overrides_in
+from mlu_patcher.analysis.overrides import Override, OverrideFit, earlier_stand_in, overrides_in
 from mlu_patcher.analysis.project_on_release import ProjectOnRelease
 from mlu_patcher.analysis.upgrade import StandIn, Upgrade
 from mlu_patcher.check import wording
@@ -160,7 +161,9 @@ def _mismatch(
     file: PythonFile,
     block: Block,
 ) -> Finding:
-    why = "; ".join(map(str, reasons))
+    why, ours = "; ".join(map(str, reasons)), upgrade.new.symbol_of(file, block)
+    names = names_of(upgrade, theirs, earlier)
+    fit = [OverrideFit(names, shape_of(ours.definition))] if ours and names else []
     finding = Finding(
         "override-mismatch",
         f"`{'.'.join(block.path[-2:])}` does not fit vLLM's `{wording.short(theirs)}`: {why}",
@@ -170,8 +173,8 @@ def _mismatch(
         particular=why,
         signatures=wording.signatures(upgrade, theirs, earlier),
         related=upgrade.new.release.place("defined at", theirs),
+        concerns=(*fit, Arrival(names)),
     )
-    ours = upgrade.new.symbol_of(file, block)
     if ours and not keeps_its_signature(ours):
         return finding.as_warning(", unless its decorator adapts the call")
     reasons = [reason for reason in reasons if not _is_left_open(reason, theirs)]

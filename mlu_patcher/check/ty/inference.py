@@ -9,6 +9,8 @@ from itertools import groupby
 from pathlib import Path
 
 from mlu_patcher.analysis.cache import ObjectEntry
+from mlu_patcher.analysis.calls import ArgumentType
+from mlu_patcher.analysis.concerns import Absence, Concern, Declaration, inherited_names, names_of
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import declarer_of, may_have, vllm_ancestors
 from mlu_patcher.analysis.names.resolver import module_name
@@ -157,7 +159,7 @@ class FindingBuilder:
         if callee is None or not is_vllm(callee.module):
             return None
         reasons = list(dict.fromkeys(candidate.complaint.reason for candidate in candidates))
-        finding = wording.call_mismatch(self.upgrade, callee, earlier, reasons, first.where)
+        finding = wording.call_mismatch(self.upgrade, callee, earlier, reasons, first.where, first.call)
         by_type = replace(finding, details=ByDeclaredType())
         # Then the object is likely to be of a subclass, whose method takes other arguments.
         return finding.as_warning("; nor did it quite fit before") if first.mismatched_before else by_type
@@ -206,8 +208,10 @@ class FindingBuilder:
         wanted = Target(owner.module, (*owner.path, name))
         message = f"this is no longer always a `{wording.short(owner)}`: {candidate.complaint.message}"
         headline = f"objects have changed type, and lack `{wanted}`"
+        inherited = (Absence(inherited_names(self.upgrade, cls, name)) for cls in self._classes_of(candidate))
+        concerns = (*inherited, *self._declarations(candidate))
         code = "attribute-missing" if is_sure else "type-mismatch"
-        return Finding(code, message, location=candidate.where, name=str(wanted), headline=headline)
+        return Finding(code, message, location=candidate.where, name=str(wanted), headline=headline, concerns=concerns)
 
     def _classes_of(self, candidate: CandidateFinding) -> list[Symbol]:
         """What the object may be, of vLLM's classes and their subclasses."""
@@ -254,7 +258,17 @@ class FindingBuilder:
         callee = _vllm_callee(self.new, candidate.subjects)
         named = callee or next(self._vllm_classes_named(candidate.complaint.class_names), None)
         headline = f"`{callee}` takes other types" if callee else f"types have changed: {message}"
-        return Finding("type-mismatch", message, location=candidate.where, name=str(named or "vllm"), headline=headline)
+        concerns = self._declarations(candidate)
+        if callee and candidate.argument is not None:
+            names = names_of(self.upgrade, callee, _vllm_callee(self.upgrade.old, candidate.earlier))
+            concerns += (ArgumentType(names, candidate.argument),)
+        name = str(named or "vllm")
+        return Finding(
+            "type-mismatch", message, location=candidate.where, name=name, headline=headline, concerns=concerns
+        )
+
+    def _declarations(self, candidate: CandidateFinding) -> tuple[Concern, ...]:
+        return tuple(Declaration(names_of(self.upgrade, name)) for name in candidate.names_behind)
 
     def _vllm_classes_named(self, names: Sequence[str]) -> Iterator[str]:
         for name in names:

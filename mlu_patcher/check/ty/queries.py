@@ -5,18 +5,25 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
+from mlu_patcher.analysis.files.facts import Call, Span, holds
+from mlu_patcher.analysis.files.regions import span_of
 from mlu_patcher.analysis.names.resolver import module_name
 from mlu_patcher.analysis.names.symbols import Definition, Scope, Symbol
 from mlu_patcher.analysis.project_on_release import ProjectOnRelease
+from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.check.ty.documents import ReleaseDocuments, TyDocument
 from mlu_patcher.check.ty.messages import CANARY, Complaint, call_behind, complaints_in, end_of
 from mlu_patcher.check.ty.server import TyFailure, TySandbox, TyServer
 from mlu_patcher.manifest.errors import Location
+from mlu_patcher.manifest.names import Target
+from mlu_patcher.pycode import syntax
 
 _MOST_STARTS = 3
+_MOST_NAMES = 30  # In search of what gave an expression its type.
 Result = TypeVar("Result")
 
 
@@ -40,6 +47,29 @@ class DocumentQueries:
         """
         found = self._server.definitions(self._project / self.document.path, line, column, of_type=of_type)
         return lambda: [self._symbol_at(path, line) for path, line in found]
+
+    def names_behind(self, span: Span, *, through_variables: bool = True) -> Iterator[Target]:
+        """vLLM's names in this code, and in the statements that set its variables."""
+        own = self._project / self.document.path
+        names = (node for node in self._nodes if isinstance(node, ast.Name | ast.Attribute))
+        for node in islice((node for node in names if holds(span, *end_of(node))), _MOST_NAMES):
+            name = node.id if isinstance(node, ast.Name) else node.attr
+            for path, line in self._server.definitions(own, *end_of(node)):
+                symbol = self._symbol_at(path, line)
+                if is_vllm(symbol.module) and symbol.path:
+                    owner = symbol.path if symbol.kind == "class" and symbol.path[-1] != name else symbol.path[:-1]
+                    yield Target(symbol.module, (*owner, name))
+                elif path == own and through_variables:
+                    for value in self._values_assigned_at(line):
+                        yield from self.names_behind(span_of(value), through_variables=False)
+
+    def _values_assigned_at(self, line: int) -> list[ast.expr]:
+        assignments = (node for node in self._nodes if isinstance(node, ast.Assign | ast.AnnAssign))
+        return [node.value for node in assignments if node.value and node.lineno <= line <= node.value.lineno]
+
+    @cached_property
+    def _nodes(self) -> list[ast.AST]:
+        return list(syntax.walk(syntax.parse(self.document.text)))
 
     def classes_around(self, line: int) -> list[Symbol]:
         """The innermost, unless it is inside a function."""
@@ -113,6 +143,9 @@ class CandidateFinding:
     where: Location  # For an argument, that of its call.
     place: tuple[int, int] | None  # The last letter of the attribute, of the name, or of what is called.
     find_subjects: Callable[[], list[Symbol]] = list
+    call: Call | None = None
+    argument: int | str | None = None  # The position or keyword of the one that is marked.
+    names_behind: list[Target] = field(default_factory=list)  # In the baseline. They give what is marked its type.
     earlier: list[Symbol] = field(default_factory=list)  # What `place` was in the baseline.
     mismatched_before: bool = False  # The baseline has another complaint about the same call.
 
@@ -159,9 +192,11 @@ def _candidate(complaint: Complaint, queries: DocumentQueries, tree: ast.Module)
     if call is None:
         return CandidateFinding(complaint, complaint.where, None)
     start = queries.document.location(call.lineno, call.col_offset) if complaint.kind == "call" else None
-    return CandidateFinding(
-        complaint, start or complaint.where, end_of(call.func), queries.definitions(*end_of(call.func))
-    )
+    arguments: dict[int | str | None, ast.expr] = dict(enumerate(call.args))
+    arguments.update((keyword.arg, keyword.value) for keyword in call.keywords)
+    marked = next((key for key, value in arguments.items() if holds(span_of(value), line, end - 1)), None)
+    callee, fact = queries.definitions(*end_of(call.func)), Call.of(call, syntax.dotted(call.func) or "")
+    return CandidateFinding(complaint, start or complaint.where, end_of(call.func), callee, fact, marked)
 
 
 def new_since(queries: DocumentQueries, candidates: list[CandidateFinding]) -> list[CandidateFinding]:
@@ -177,5 +212,12 @@ def new_since(queries: DocumentQueries, candidates: list[CandidateFinding]) -> l
             # In edited code the lines differ from release to release.
             if candidate.place and queries.document.file:
                 candidate.earlier = queries.definitions(*candidate.place)()
+            if _may_be_of_another_type(candidate) and queries.document.file:
+                candidate.names_behind = list(dict.fromkeys(queries.names_behind(candidate.complaint.span)))
             found.append(candidate)
     return found
+
+
+def _may_be_of_another_type(candidate: CandidateFinding) -> bool:
+    """What `self` lacks, its class has lost."""
+    return candidate.complaint.kind in ("type", "attribute") and candidate.complaint.receiver == "other"

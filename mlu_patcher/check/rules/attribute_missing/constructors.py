@@ -2,10 +2,12 @@
 
 import ast
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
 from mlu_patcher.analysis.code import statement_of
+from mlu_patcher.analysis.concerns import Concern, Names, first_found, names_of
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import (
     attributes_in,
@@ -36,6 +38,22 @@ class _Constructor(NamedTuple):
     cls: Symbol
     earlier: Symbol
     is_assigned: bool  # To vLLM's own class, whose bases it may still call.
+
+
+@dataclass(frozen=True)
+class _SetByConstructor(Concern):
+    names: Names  # Of the class.
+    attribute: str
+
+    def state(self, vllm: Resolver) -> bool | None:
+        cls = first_found(vllm, self.names)
+        if cls is None or cls.kind != "class":
+            return None
+        naming = (lines for lines in _code_of_bases(vllm, cls) if self.attribute in mentioned_on_self(lines))
+        return any(self.attribute in attributes_in(lines).assigned for lines in naming)
+
+    def is_broken_by(self, before: bool, after: bool) -> bool:
+        return after and not before
 
 
 def newly_set(upgrade: Upgrade) -> Iterator[Finding]:
@@ -127,6 +145,7 @@ def _unset_attributes(upgrade: Upgrade, old: ProjectOnRelease, constructor: _Con
             name=str(member),
             headline=f"`{theirs}` sets new attributes",
             related=new.release.place("defined at", theirs),
+            concerns=(_SetByConstructor(names_of(upgrade, vllm_ancestors(new.resolver, cls)[0]), name),),
         )
         yield finding if name in readers else finding.as_warning("")
 
