@@ -106,17 +106,17 @@ def _method(view: ProjectOnRelease, file: PythonFile, chain: str, class_line: in
 
 def refusals_of(call: Call, callee: Callee) -> Iterator[str]:
     """Why Python would refuse the call."""
-    return _refusals(call, callee.signature, may_lack_some=bool(callee.decorators & _FILL_IN_ARGUMENTS))
+    return refusals_by(call, callee.signature, may_lack_some=bool(callee.decorators & _FILL_IN_ARGUMENTS))
 
 
-def _refusals(call: Call, signature: Signature, *, may_lack_some: bool = False) -> Iterator[str]:
+def refusals_by(call: Call, signature: Signature, *, may_lack_some: bool = False) -> Iterator[str]:
     positions = signature.of_kind("positional", "either")
     given = len(by_position(call))
     filled = {parameter.name for parameter in positions[:given]}
     by_keyword = {parameter.name for parameter in signature.of_kind("either", "keyword")}
     if given > len(positions) and not signature.of_kind("*"):
         yield f"it takes {len(positions)} arguments by position, not {given}"
-    for keyword in call.keywords:
+    for keyword in [*call.keywords, *call.unpacked]:
         if keyword in filled and keyword in by_keyword:
             yield f"it gets `{keyword}` twice"
         elif keyword not in ("**", *by_keyword) and not signature.of_kind("**"):
@@ -156,12 +156,11 @@ class CallFit(Concern):
         symbol = first_found(vllm, self.names)
         if symbol is None:
             return None
-        signature = signature_for_callers(vllm, symbol) or Signature()
-        return signature.without_self() if _is_a_method(symbol) and not self.passes_self else signature
+        return symbol.definition.signature if self.passes_self else parameters_for_callers(vllm, symbol)
 
     def is_broken_by(self, before: Signature, after: Signature) -> bool:
         call = Call(0, 0, "", 0, 0, list(self.positional), list(self.keywords))
-        is_refused_anew = bool(set(_refusals(call, after)) - set(_refusals(call, before)))
+        is_refused_anew = bool(set(refusals_by(call, after)) - set(refusals_by(call, before)))
         loses_a_keyword = bool((before.names - after.names).intersection(self.keywords))
         return is_refused_anew or loses_a_keyword or any(shifts_of(call, before, after))
 
@@ -187,5 +186,10 @@ class ArgumentType(Concern):
         return [type_text(one.annotation) for one in parameters_of(heading) if one.arg == name and one.annotation]
 
 
-def _is_a_method(symbol: Symbol) -> bool:
-    return symbol.kind == "function" and bool(symbol.path[1:]) and shape_of(symbol.definition).binding != "staticmethod"
+def parameters_for_callers(vllm: Resolver, callee: Symbol) -> Signature:
+    """Without the one that Python fills in."""
+    signature = signature_for_callers(vllm, callee) or Signature()
+    is_a_method = (
+        callee.kind == "function" and callee.path[1:] and shape_of(callee.definition).binding != "staticmethod"
+    )
+    return signature.without_self() if is_a_method else signature

@@ -11,8 +11,10 @@ from itertools import pairwise
 from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.names.resolver import Modules
 from mlu_patcher.analysis.names.symbols import Symbol
+from mlu_patcher.analysis.search import has_word
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.shapes import Shapes, digest_of
+from mlu_patcher.releases.trees import Tree
 
 # Strings on one line are matched too, and kept, so that a `#` in one starts no comment.
 # Each choice starts with a plain character, which lets the search skip ahead.
@@ -105,6 +107,16 @@ def line_profile(lines: list[str]) -> Profile:
 def without_prose(text: str) -> str:
     """Without comments and strings in triple quotes."""
     return _COMMENT_OR_STRING.sub(lambda found: "" if found[0].startswith(_STARTS_OF_PROSE) else found[0], text)
+
+
+def has_in_code(tree: Tree, file: str, word: str) -> bool:
+    """As a whole word, outside comments and docstrings."""
+    return word.encode() in tree.read(file) and has_word(_code_of(tree.read(file)), word.encode())
+
+
+@lru_cache(maxsize=256)
+def _code_of(data: bytes) -> bytes:
+    return without_prose(data.decode("utf-8", "replace")).encode()
 
 
 def words_of(lines: list[str]) -> list[str]:

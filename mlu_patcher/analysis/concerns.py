@@ -3,18 +3,17 @@ whether vLLM has changed again since the finding was accepted.
 """
 
 import ast
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from mlu_patcher.analysis.code import code_lines, digest_of_code, statement_of, without_prose
+from mlu_patcher.analysis.code import code_lines, digest_of_code, has_in_code, statement_of
 from mlu_patcher.analysis.members import attributes_in, vllm_ancestors
 from mlu_patcher.analysis.names.entries import resolve_target
 from mlu_patcher.analysis.names.resolver import Resolver
-from mlu_patcher.analysis.names.symbols import Scope, Symbol
+from mlu_patcher.analysis.names.symbols import Scope, Symbol, shape_of
 from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.manifest.names import Target
@@ -79,10 +78,13 @@ class Kind(Concern):
 
     names: Names
     with_place: bool = False
+    if_absent: str | None = None
 
     def state(self, vllm: Resolver) -> str | None:
         symbol = first_found(vllm, self.names)
-        return symbol and (symbol.module if self.with_place else symbol.kind)
+        if symbol is None:
+            return self.if_absent
+        return symbol.module if self.with_place else shape_of(symbol.definition).binding or symbol.kind
 
 
 @dataclass(frozen=True)
@@ -114,15 +116,10 @@ class Mention(Concern):
 
     def state(self, vllm: Resolver) -> bool:
         tree = vllm.trees["vllm"]
-        holders = [file for file in self.files if tree.has_file(file) and self.text.encode() in tree.read(file)]
-        return any(has_word(without_prose(tree.text(file)), self.text) for file in holders)
+        return any(tree.has_file(file) and has_in_code(tree, file, self.text) for file in self.files)
 
     def is_broken_by(self, before: bool, after: bool) -> bool:
         return before != after == self.is_fault
-
-
-def has_word(text: str, word: str) -> bool:
-    return bool(re.search(rf"{re.escape(word)}(?!\w)(?<!\w{re.escape(word)})", text))
 
 
 def first_found(vllm: Resolver, names: Names) -> Symbol | None:
@@ -149,7 +146,9 @@ def names_of(upgrade: Upgrade, *things: Target | Symbol | None) -> Names:
 def absence_of(upgrade: Upgrade, name: Target) -> Absence:
     """A member counts as there wherever its class has moved, and as gone with its class."""
     if not name.path[1:]:
-        return Absence((name,))
+        # Its module may have moved as it lost the name.
+        was = upgrade.old.follow(Target(name.module, ())).symbol if upgrade.old and name.path else None
+        return Absence(tuple(dict.fromkeys([name, Target(was.module, name.path) if was else name])))
     if upgrade.class_holding(name) is None:
         return Absence((Target(name.module, name.path[:-1]),))
     return Absence(names_of(upgrade, name))

@@ -16,7 +16,7 @@ from mlu_patcher.analysis.upgrade import StandIn, Upgrade
 from mlu_patcher.pycode import signatures
 from mlu_patcher.pycode.signatures import Shape
 
-_OWN_BUSINESS = ("__new__", "__init_subclass__", "__post_init__")
+_OWN_BUSINESS = ("__new__", "__init_subclass__")
 
 
 class Override(NamedTuple):

@@ -20,6 +20,7 @@ from mlu_patcher.manifest.names import Target
 from mlu_patcher.releases.trees import Tree
 
 _HEADING = re.compile(rb"\n(?! {5})(?:( {2,4}|\t)?(?:async )?def (\w+)|class (\w+)([^:]{0,1000})|(\w+)( *[:=])?)")
+_WORD_PART = re.compile(rb"\w")
 _KEYWORDS = {b"else", b"try", b"finally", b"except"}
 
 
@@ -46,12 +47,16 @@ class Catalog:
         """The file and name of each top-level class."""
         return ((file, cls) for file, classes in self._files.items() for cls in classes if cls)
 
+    def children_of(self, name: str) -> list[tuple[str, str]]:
+        """The file and name of each class directly below one of this name."""
+        return self._children.get(name, [])
+
     def subclasses(self, name: str) -> Iterator[tuple[str, str, str]]:
         """The file, name and spaced-out members of each class below any class of this name."""
         bases_to_visit = deque([name])
         seen = set()
         while bases_to_visit:
-            for file, cls in self._children.get(bases_to_visit.popleft(), ()):
+            for file, cls in self.children_of(bases_to_visit.popleft()):
                 if (file, cls) not in seen:
                     seen.add((file, cls))
                     bases_to_visit.append(cls)
@@ -151,6 +156,15 @@ class ReleaseSearch:
         key = ("overriders", self.tree.identity, str(cls), name)
         return list(remember(key, lambda: self._find_overriders(cls, name)))
 
+    def files_with(self, word: str) -> list[str]:
+        """Those whose text has it, and not only as a part of a longer word."""
+
+        def search() -> list[str]:
+            wanted = word.encode()
+            return [path for path, data in self._contents if wanted in data and has_word(data, wanted)]
+
+        return list(remember(("files with", self.tree.identity, word), search))
+
     def blocks(self, file: str) -> dict[tuple[str, ...], str]:
         """The text of each definition in a file, by its path."""
         if file not in self._blocks:
@@ -194,5 +208,20 @@ class ReleaseSearch:
         return sorted(found)
 
     @cached_property
+    def _contents(self) -> list[tuple[str, bytes]]:
+        return [(path, self.tree.read(path)) for path in self.tree.paths]
+
+    @cached_property
     def _modules(self) -> list[str]:
         return [module_name(path) for path in self.tree.paths if path.endswith(".py")]
+
+
+def has_word(data: bytes, word: bytes) -> bool:
+    """A pattern for each word would take longer to compile than this does to search."""
+    start = data.find(word)
+    while start >= 0:
+        end = start + len(word)
+        if not _WORD_PART.search(data[max(0, start - 1) : start] + data[end : end + 1]):
+            return True
+        start = data.find(word, end)
+    return False

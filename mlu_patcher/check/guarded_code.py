@@ -21,7 +21,7 @@ def given_its_guards(
     """None if the code does not run on this release, or is ready for what is found."""
     assert finding.location is not None
     line, column = finding.location.line, file.column_of(finding.location)
-    if not view.runs(file, line, column):
+    if not view.runs(file, line, column) and not rule_for(finding.code).is_about_guards:
         return None
     reasons = []
     for region in _regions_around(file, line, column):

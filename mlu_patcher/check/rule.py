@@ -24,6 +24,7 @@ class Rule:
     find: Finder
     raises: str  # The exception that the code would raise, so that a `try` which catches it counts as ready for that.
     is_about_absence: bool  # So that a `hasattr` of the name counts as ready for it.
+    is_about_guards: bool  # So that it is reported also in code which does not run.
     needs_baseline: bool  # With none, its errors are warnings: the code may have worked like that all along.
     fix: FindingFixer | Sequence[str]  # For `rebase`: a function, or the names of modules in `fixes`.
 
@@ -37,6 +38,7 @@ def rule(
     *,
     raises: str = "",
     is_about_absence: bool = False,
+    is_about_guards: bool = False,
     needs_baseline: bool = False,
     fix: FindingFixer | Sequence[str] = (),
 ) -> Callable[[Finder], Finder]:
@@ -46,7 +48,7 @@ def rule(
         if find.__module__ != _module_of(code):
             raise ValueError(f"the rule `{code}` belongs in the module {_module_of(code)}")
         SEVERITIES.setdefault(code, severity)
-        _RULES[code] = Rule(code, severity, find, raises, is_about_absence, needs_baseline, fix)
+        _RULES[code] = Rule(code, severity, find, raises, is_about_absence, is_about_guards, needs_baseline, fix)
         return find
 
     return register

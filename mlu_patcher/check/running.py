@@ -20,7 +20,9 @@ def findings_of(upgrade: Upgrade) -> list[Finding]:
     ty, project = find_ty(), upgrade.project
     files = [[file.key for file in group] for group in (project.files.values(), project.checked)]
     releases = [side.release.key if side else "" for side in (upgrade.old, upgrade.new)]
-    entry = ObjectEntry("code", *releases, ty.identity if ty else "", ascii([files, upgrade.replacements]))
+    entry = ObjectEntry(
+        "code", *releases, ty.identity if ty else "", ascii([files, upgrade.replacements, project.code_paths])
+    )
     with suppress(LookupError):
         return list(entry.read())
     rules = all_rules()

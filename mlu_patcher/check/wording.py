@@ -98,7 +98,9 @@ def call_mismatch(
         particular="; ".join(reasons),
         signatures=signatures(upgrade, callee, earlier),
         related=upgrade.new.release.place("defined at", callee),
-        concerns=(CallFit(names, tuple(call.positional), tuple(call.keywords), passes_self),) if call else (),
+        concerns=(CallFit(names, tuple(call.positional), (*call.keywords, *call.unpacked), passes_self),)
+        if call
+        else (),
     )
 
 

@@ -4,12 +4,14 @@ import ast
 import hashlib
 import re
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from typing import Literal
 
 from mlu_patcher.pycode import USING_PREFIX, syntax
 
 _USING_VARIABLE = re.compile(USING_PREFIX + "[0-9a-f]{8}")
 Annotations = Literal["as written", "as types", "ignored"]  # Only those of signatures can be ignored.
+_GENERICS = ("List", "Dict", "Set", "Tuple", "Type", "FrozenSet")
 _NOT_SYNTAX = {"ctx", "kind", "type_comment", "type_ignores"}
 
 
@@ -111,10 +113,27 @@ def _parts_of_field(node: ast.AST, name: str) -> list[object]:
 
 
 def type_text(annotation: ast.expr) -> str:
-    """One spelling of a type, with or without quotes, `Optional` and `Union`."""
-    words = re.findall(r"\w+|\.\.\.", syntax.equivalent_text(annotation))
+    """One spelling of a type, with or without quotes, modules' names, `Optional`, `Union` and `typing.List`."""
+    words = re.findall(r"\w+(?![\w.])|\.\.\.", syntax.equivalent_text(annotation))
     nones = ["None" for word in words if word in ("None", "Optional")]
-    return " ".join([*(word for word in words if word not in ("None", "Optional", "Union")), *nones])
+    others = (
+        word.lower() if word in _GENERICS else word for word in words if word not in ("None", "Optional", "Union")
+    )
+    return " ".join([*others, *nones])
+
+
+def union_members(annotation: ast.expr) -> list[ast.expr]:
+    """The type itself, if it is no union."""
+    match annotation:
+        case ast.BinOp(left, ast.BitOr(), right):
+            return [*union_members(left), *union_members(right)]
+        case ast.Subscript(generic, inner) if syntax.last_name(syntax.dotted(generic) or "") in ("Optional", "Union"):
+            members = [member for one in getattr(inner, "elts", [inner]) for member in union_members(one)]
+            return [*members, ast.Constant(None)] if type_text(generic) == "None" else members
+        case ast.Constant(str(quoted)):
+            with suppress(*syntax.UNPARSABLE):
+                return union_members(ast.parse(quoted.strip(), mode="eval").body)
+    return [annotation]
 
 
 def _type_of(node: ast.expr) -> frozenset[object]:

@@ -59,6 +59,30 @@ class Quote(NamedTuple):
     text: str
 
 
+StringUse = Literal["variable", "flag", "own flag", "operator", "remote method", ""]
+
+
+class NameInString(NamedTuple):
+    """A string that is one word, or a flag in a string."""
+
+    line: int
+    column: int
+    text: str
+    use: StringUse  # What the code sets, passes, defines, registers or calls by it, if it shows that.
+
+
+class Assignment(NamedTuple):
+    """A function that is assigned to an attribute of a variable's object, or any `setattr` with a computed name."""
+
+    line: int
+    column: int
+    owner: str  # A chain, or empty for another expression.
+    name: str  # Empty if it is computed.
+    owner_type: str  # The chain in the variable's annotation, or that of the call which made it.
+    scope: int  # Of `owner_type` for a variable, else of `owner`.
+    is_variable: bool  # Else `owner` starts with a name of the module's, or with an import.
+
+
 class Call(NamedTuple):
     """A call of a dotted name. In a method, that may start with `self` or `super()`."""
 
@@ -69,6 +93,7 @@ class Call(NamedTuple):
     class_line: int  # The first line of the class that `self` or `super()` refers to, else 0.
     positional: list[str]  # The last name of each argument, "" for other expressions, and "*" where it unpacks.
     keywords: list[str]  # "**" where it unpacks.
+    unpacked: Sequence[str] = ()  # Keywords that a `**` is known to give.
 
     @classmethod
     def of(cls, node: ast.Call, chain: str = "", scope: int = 0, class_line: int = 0) -> "Call":
@@ -113,7 +138,10 @@ class Facts:
     imports_by_name: list[Import] = field(default_factory=list)  # What `import_module` is given as a literal.
     uses: list[Use] = field(default_factory=list)
     reads: list[Use] = field(default_factory=list)  # The bare names that may lead to more of the project's code.
+    tested_types: list[Use] = field(default_factory=list)  # By `isinstance` and `issubclass`.
     quotes: list[Quote] = field(default_factory=list)
+    strings: list[NameInString] = field(default_factory=list)
+    assignments: list[Assignment] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list)
     regions: list[Region] = field(default_factory=list)
@@ -136,7 +164,10 @@ _ROWS: dict[str, Any] = {
     "imports_by_name": Import,
     "uses": Use,
     "reads": Use,
+    "tested_types": Use,
     "quotes": Quote,
+    "strings": NameInString,
+    "assignments": Assignment,
     "calls": Call,
     "blocks": Block,
     "regions": Region,

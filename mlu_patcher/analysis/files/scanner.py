@@ -9,16 +9,29 @@ from itertools import pairwise
 from typing import Any, Literal
 
 from mlu_patcher.analysis.files import dynamic_imports
-from mlu_patcher.analysis.files.facts import Block, Call, Facts, Import, Quote, Use, module_in_word, word_for_module
+from mlu_patcher.analysis.files.facts import (
+    Assignment,
+    Block,
+    Call,
+    Facts,
+    Import,
+    Quote,
+    Use,
+    module_in_word,
+    word_for_module,
+)
 from mlu_patcher.analysis.files.regions import CONDITIONAL, RegionFinder, constants_of, span_of
+from mlu_patcher.analysis.files.strings import StringFinder, unpacked_keys
 from mlu_patcher.analysis.files.version_tests import meanings
 from mlu_patcher.analysis.names.outliner import outline_of_tree
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.scopes import LexicalScope
+from mlu_patcher.pycode.shapes import union_members
 
 _VLLM_NAME = re.compile(r"(?<![\w.])vllm(\.\w+)+(:[\w.]+)?")
 _ANNOTATION = re.compile(r"[\w.]+(\[| ?\|)[\w.\[\], |]+", re.ASCII)  # As in "list[x]" and "x | None".
 _SETTERS = ("setattr", "__setattr__", "register_buffer", "register_parameter", "add_module")
+_BINDERS = ("MethodType", "partial", "partialmethod", "staticmethod", "classmethod", "property")
 _MOCKERS = ("patch.object", "monkeypatch.setattr")
 _UNRELATED_PACKAGES = {*sys.stdlib_module_names, "torch", "numpy"}
 
@@ -62,7 +75,7 @@ class _Scanner:
 
     def __init__(self, tree: ast.Module, text: str, package: str) -> None:
         self.package, self.lines = package, text.split("\n")
-        self.facts = Facts()
+        self.facts, self.strings = Facts(), StringFinder()
         module = LexicalScope(tree)
         self.meanings = meanings(module)
         self.regions = RegionFinder(self.lines, dict(self.meanings), self.is_variable, self.module_in)
@@ -79,6 +92,7 @@ class _Scanner:
         facts = self.facts
         facts.regions, facts.stored, facts.attributes = self.regions.found, sorted(self.stored), sorted(self.attributes)
         facts.constants, facts.names = constants_of(tree, self.meanings), sorted(self.names)
+        facts.strings = self.strings.found
         facts.unevaluated += self.regions.unevaluated
         del self.regions  # It refers back to the scanner, and that cycle would keep the whole tree in memory.
         facts.outline = outline_of_tree(tree, text, self.package)
@@ -144,13 +158,22 @@ class _Scanner:
             self.stored.add(node.id)
 
     def visit_Constant(self, node: ast.Constant) -> None:
-        if not isinstance(node.value, str) or "vllm." not in node.value:
+        if not isinstance(node.value, str):
+            return
+        self.strings.add(node, node.value)
+        if "vllm." not in node.value:
             return
         if _VLLM_NAME.fullmatch(node.value):
             self.facts.quotes.append(Quote(node.lineno, node.col_offset, node.value))
         elif _ANNOTATION.fullmatch(node.value):
             for name in _VLLM_NAME.finditer(node.value):
                 self.facts.quotes.append(Quote(node.lineno, node.col_offset + 1 + name.start(), name[0]))
+
+    def visit_List(self, node: ast.List | ast.Tuple) -> None:
+        self.strings.look_at_list(node.elts)
+        self.generic_visit(node)
+
+    visit_Tuple = visit_List
 
     def visit_Import(self, node: ast.Import) -> None:
         for alias in node.names:
@@ -210,16 +233,51 @@ class _Scanner:
         self.visit(node.value)
         for target in node.targets:
             if isinstance(target, ast.Attribute):
+                self.add_assignment(target, target.value, target.attr, node.value)
                 self.visit_Attribute(target, node.value)
             elif isinstance(target, ast.Subscript) and syntax.dotted(target.value) == "sys.modules":
                 self.facts.supplied_modules.append(syntax.text_of(target.slice) or "")
                 self.visit(target.slice)
             else:
+                if isinstance(target, ast.Subscript):
+                    self.strings.look_at_target(target)
                 self.visit(target)
+
+    def add_assignment(self, node: ast.expr, owner: ast.expr, name: str, value: ast.expr) -> None:
+        chain = self.chain_of(owner) or ""
+        root, scope = chain.partition(".")[0], self.scopes[-1]
+        is_variable = not root or self.is_variable(root)
+        if (root and chain == scope.receiver) or (name and not (is_variable and self.is_a_function(value))):
+            return
+        owner_type = _type_of_variable(chain, scope.names)
+        type_scope = self.scope_of((owner_type if is_variable else chain).partition(".")[0])
+        known = (owner_type, type_scope) if type_scope is not None else ("", 0)
+        self.facts.assignments.append(Assignment(node.lineno, node.col_offset, chain, name, *known, is_variable))
+
+    def is_a_function(self, value: ast.expr) -> bool:
+        """Whether it is one that this file defines or imports from the project, or such a one that is bound."""
+        match value:
+            case ast.Call(ast.Attribute(function, "__get__")):
+                return self.is_a_function(function)
+            case ast.Call(binder, [function, *_]) if syntax.last_name(syntax.dotted(binder) or "") in _BINDERS:
+                return self.is_a_function(function)
+        if not isinstance(value, ast.Name):
+            return isinstance(value, ast.Lambda)
+        owner = self.scopes[-1].names.owner_of(value.id) or self.scopes[0].names
+        is_own_import = value.id in self.own_names
+        bindings = owner.bindings.get(value.id, ())
+        return any(
+            isinstance(one, syntax.Function) or (is_own_import and isinstance(one, ast.alias)) for one in bindings
+        )
 
     def visit_Call(self, node: ast.Call) -> None:
         self.add_call(node)
         callee = syntax.dotted(node.func) or ""
+        self.strings.look_at_call(node, callee)
+        if callee == "setattr" and len(node.args) == 3:
+            self.add_assignment(node, node.args[0], syntax.text_of(node.args[1]) or "", node.args[2])
+        if callee in ("isinstance", "issubclass") and len(node.args) == 2:
+            self.add_tested_types(node.args[1])
         if callee in ("partial", "functools.partial") and node.args:
             self.add_call(_call_through_partial(node))
         if callee.endswith(_SETTERS):
@@ -233,6 +291,12 @@ class _Scanner:
             self.facts.imports_by_name.append(Import(*where, module, "", "", 0, span_of(node), relative=relative))
         self.add_use_by_string(node, callee)
         self.generic_visit(node)
+
+    def add_tested_types(self, types: ast.expr) -> None:
+        for node in (member for one in getattr(types, "elts", [types]) for member in union_members(one)):
+            chain = self.chain_of(node)
+            if chain and (scope := self.scope_of(chain.partition(".")[0])) is not None:
+                self.facts.tested_types.append(Use(node.lineno, node.col_offset, chain, scope))
 
     def add_use_by_string(self, node: ast.Call, callee: str) -> None:
         """For `getattr(owner, "name")` and its kin."""
@@ -263,7 +327,9 @@ class _Scanner:
         if method and rest and "." not in rest and root in (method.receiver, "super()"):
             root, scope, class_line = "super()" if root == "super()" else "self", 0, method.class_line
         if root and scope is not None:
-            self.facts.calls.append(Call.of(node, root + dot + rest, scope, class_line))
+            call = Call.of(node, root + dot + rest, scope, class_line)
+            unpacked = list(unpacked_keys(node, self.scopes[-1].names)) if "**" in call.keywords else []
+            self.facts.calls.append(call._replace(unpacked=unpacked) if unpacked else call)
 
     def visit_ClassDef(self, node: ast.ClassDef) -> None:
         outer = self.scopes[-1]
@@ -351,6 +417,21 @@ def _call_through_partial(node: ast.Call) -> ast.Call:
     later = ast.Name("later")
     call = ast.Call(function, [*arguments, ast.Starred(later)], [*node.keywords, ast.keyword(None, later)])
     return ast.copy_location(call, node)
+
+
+def _type_of_variable(name: str, scope: LexicalScope) -> str:
+    """For one that is bound once: as a parameter with an annotation, or to what a call gives."""
+    owner = scope.owner_of(name)
+    match owner.bindings.get(name, []) if owner else []:
+        case [ast.arg(annotation=ast.expr() as annotation)]:
+            return syntax.dotted(annotation) or "".join(re.findall(r"^[\w.]+$", syntax.text_of(annotation) or ""))
+        case [ast.Name() as target] if owner:
+            for node in syntax.walk(owner.node):
+                if isinstance(node, ast.AnnAssign) and node.target is target:
+                    return syntax.dotted(node.annotation) or ""
+                if isinstance(node, ast.Assign) and target in node.targets and isinstance(node.value, ast.Call):
+                    return syntax.dotted(node.value.func) or ""
+    return ""
 
 
 def _unwrapped(value: ast.expr) -> ast.expr:

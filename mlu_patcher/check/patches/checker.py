@@ -10,7 +10,7 @@ from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import Baselines, Release
 from mlu_patcher.check.attribution import Attribution
 from mlu_patcher.check.findings import Finding, PatchResult, ReleaseResult, UnknownDrift
-from mlu_patcher.check.patches import clashes, effects, modules, replacements, targets
+from mlu_patcher.check.patches import clashes, effects, modules, replacements, targets, upstream_use
 from mlu_patcher.check.patches.concerns import concerns_of
 from mlu_patcher.check.patches.defaults import ShadowedDefaults
 from mlu_patcher.check.patches.edits import EditCheck
@@ -51,7 +51,7 @@ class Checker:
         gaps = []
         if not self.ignore_guards:
             self._skip_on_account_of_others(results)
-            gaps = self._guard_gaps()
+            gaps = [*self._guard_gaps(), *upstream_use.flipped_guards(results, self.release, self.baselines)]
         for patch, finding in [*clashes.conflicts(self.plan, self.key, self.reported), *gaps]:
             results[patch].add([finding])
         source = self.release.source
@@ -105,7 +105,7 @@ class Checker:
             concerns = (
                 concerns_of(finding, patch, self._sources, self.baselines.opened(patch.based_on)) if in_full else ()
             )
-            result.add([replace(finding, since=patch.based_on, concerns=concerns)])
+            result.add([replace(finding, since=patch.based_on, concerns=finding.concerns or concerns)])
             if patch.is_skipped_by(finding.code) and finding.key != "watch":
                 result.skipped = f"{finding.message} (ignore: {finding.code})"
             if result.skipped or (not in_full and result.status != "ok"):
@@ -125,9 +125,11 @@ class Checker:
         baseline = based_on if isinstance(based_on, Release) else None
         of_target = self._of_source if patch.shapes_module else self._of_name
         yield from of_target(patch, based_on, baseline, explain=explain)
+        yield from upstream_use.callers(patch, self._sources)
         yield from self._watched(patch, baseline, explain=explain)
         if explain:
             yield from self._notes(patch, baseline)
+            yield from upstream_use.choices(patch, self.release, baseline)
 
     def _of_name(
         self, patch: Patch, based_on: Release | str | None, baseline: Release | None, *, explain: bool

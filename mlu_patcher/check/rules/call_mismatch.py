@@ -1,23 +1,29 @@
 """A call does not fit vLLM's function or class: a keyword is gone, or a parameter is newly required or has shifted.
 
-It is a warning for a keyword that only a `**` parameter still takes.
+It is a warning for a keyword that only a `**` parameter still takes. It is also a call of vLLM's own that does not fit
+a signature which your patch has changed.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache, partial
 
 from mlu_patcher.analysis.calls import Callee, callee_of, refusals_of, shifts_of
 from mlu_patcher.analysis.files.facts import Call
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import keeps_its_signature, own_member
-from mlu_patcher.analysis.names.symbols import Symbol
+from mlu_patcher.analysis.names.symbols import Symbol, shape_of
+from mlu_patcher.analysis.overrides import earlier_stand_in
 from mlu_patcher.analysis.project_on_release import ProjectOnRelease
 from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.analysis.upgrade import StandIn, Upgrade
 from mlu_patcher.check import wording
+from mlu_patcher.check.broken_callers import broken_callers
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.rule import rule
 from mlu_patcher.check.ty import findings
+from mlu_patcher.pycode.signatures import Shape, parameter_mismatches
+from mlu_patcher.pycode.syntax import last_name
 
 
 @rule("call-mismatch", "error", raises="TypeError", needs_baseline=True, fix=["renames"])
@@ -26,7 +32,31 @@ def find(upgrade: Upgrade) -> Iterator[Finding]:
     by_name = list(_by_name(upgrade))
     places = {finding.location for finding in by_name}
     typed = [finding for finding in findings.with_code("call-mismatch", upgrade) if finding.location not in places]
-    return (finding for finding in [*by_name, *typed] if not _calls_a_replacement(finding, upgrade))
+    yield from (finding for finding in [*by_name, *typed] if not _calls_a_replacement(finding, upgrade))
+    for stand_in in upgrade.stand_ins(upgrade.new):
+        if stand_in.is_by_hand and stand_in.file in upgrade.project.checked:
+            yield from _new_callers(upgrade, stand_in)
+
+
+def _new_callers(upgrade: Upgrade, stand_in: StandIn) -> Iterator[Finding]:
+    """For a monkey patch that has always required more than its original, and so relies on knowing every caller."""
+    earlier, ours = earlier_stand_in(stand_in, upgrade), upgrade.new.symbol_of(stand_in.file, stand_in.block)
+    if not (upgrade.old and earlier and ours and ours.kind == "function" and keeps_its_signature(ours)):
+        return
+    found = []
+    for view, target in ((upgrade.old, earlier.target), (upgrade.new, stand_in.target)):
+        theirs, in_class = view.follow(target).symbol, bool(target.path[1:])
+        if theirs is None or theirs.kind != "function" or not (in_class or theirs.module == target.module):
+            return
+        wanted, takes = shape_of(theirs.definition), ours.definition.signature
+        if not any(one.kind == "not passed" for one in parameter_mismatches(wanted, Shape(takes), in_class=in_class)):
+            return
+        takes = takes.without_self() if in_class and wanted.binding != "staticmethod" else takes
+        replaced = {str(view.follow(other.target).symbol) for other in upgrade.stand_ins(view)}
+        found.append(list(broken_callers(view.release, theirs, takes, replaced)))
+    known = {last_name(finding.name) for finding in found[0]}
+    where = stand_in.file.location(stand_in.block.line)
+    yield from (replace(finding, location=where) for finding in found[1] if last_name(finding.name) not in known)
 
 
 def _by_name(upgrade: Upgrade) -> Iterator[Finding]:
@@ -57,7 +87,8 @@ def _new_refusals(call: Call, callee: Callee, earlier: Callee | None) -> list[st
     # A call that the baseline refuses has been written for the new order.
     shifts = list(shifts_of(call, earlier.signature, callee.signature))[:1] if earlier and not known else []
     if callee.function.kind == "class":  # ty knows more of what a dataclass refuses.
-        return shifts
+        unpacked = call._replace(positional=[], keywords=["**"])  # But it does not look into a dict.
+        return [reason for reason in refusals_of(unpacked, callee) if earlier and reason not in known] + shifts
     if earlier is None:
         # A decorator may change the signature. Only a call that fitted beneath it before shows that it does not.
         return list(refusals_of(call, callee)) if keeps_its_signature(callee.function) else []

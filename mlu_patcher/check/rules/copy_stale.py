@@ -15,7 +15,7 @@ from mlu_patcher.check.rule import rule
 
 @rule("copy-stale", "warning", fix=["copies"])
 def find(upgrade: Upgrade) -> Iterator[Finding]:
-    for stale in stale_among(copies_of(upgrade), upgrade):
+    for stale in stale_among(upgrade.once(copies_of), upgrade):
         copy, old, new, diff, _ = stale
         what = f"`{'.'.join(copy.block.path[-2:])}`" if copy.block else "this file"
         finding = Finding(

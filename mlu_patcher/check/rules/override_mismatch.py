@@ -5,8 +5,11 @@ or through a new `*` or `**`, would fail. A subclass's `__init__` counts only if
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
+from mlu_patcher.analysis.callers import begins_to_pass
+from mlu_patcher.analysis.changed_words import ChangedWords
 from mlu_patcher.analysis.concerns import Arrival, names_of
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
@@ -43,6 +46,7 @@ def find(upgrade: Upgrade) -> Iterator[Finding]:
             yield from _of_constructor(upgrade, override)
         elif theirs and (reasons := _new_reasons(theirs, earlier, ours, in_class=True)):
             yield _mismatch(upgrade, theirs, earlier, reasons, file, block)
+        yield from _newly_passed(upgrade, theirs, earlier, ours, file, block)
     for stand_in in upgrade.stand_ins(upgrade.new):
         if stand_in.block.kind == "function" and stand_in.file in upgrade.project.checked:
             yield from _of_stand_in(upgrade, stand_in)
@@ -60,11 +64,29 @@ def _of_stand_in(upgrade: Upgrade, stand_in: StandIn) -> Iterator[Finding]:
     if in_class and old and before and earlier:
         theirs = called_like(upgrade.new.resolver, stand_in.owner, theirs)
         earlier = called_like(old.resolver, before.owner, earlier)
+    yield from _newly_passed(upgrade, theirs, earlier, ours, file, block) if stand_in.is_by_hand else ()
     if theirs is target and not stand_in.is_by_hand:  # The patch's own check has compared these two.
         return
     if reasons := _new_reasons(theirs, earlier, ours, in_class=in_class, takes_on_binding=True):
         finding = _mismatch(upgrade, theirs, earlier, reasons, file, block)
         yield _given_callers(finding, stand_in, theirs, reasons, upgrade.new)
+
+
+def _newly_passed(
+    upgrade: Upgrade, theirs: Symbol | None, earlier: Symbol | None, ours: Symbol, file: PythonFile, block: Block
+) -> Iterator[Finding]:
+    """An optional parameter that ours has always lacked, which did no harm while vLLM left it out."""
+    if not (upgrade.old and theirs and earlier):
+        return
+    in_class = bool(theirs.path[1:])
+    known = set(map(_optional_that_it_lacks, _reasons(earlier, ours, in_class=in_class)))
+    for reason in _reasons(theirs, ours, in_class=in_class):
+        name = _optional_that_it_lacks(reason)
+        changed = upgrade.once(ChangedWords).added.get(name, ()) if name and name in known else ()
+        names = names_of(upgrade, theirs, earlier) if changed else ()
+        if passing := begins_to_pass(upgrade.old.release, upgrade.new.release, names, name, changed):
+            finding = _mismatch(upgrade, theirs, earlier, [reason], file, block)
+            yield replace(finding, concerns=(passing,)).as_warning(", which vLLM has begun to pass")
 
 
 def _given_callers(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mlu_patcher.analysis.cache import ObjectEntry
 from mlu_patcher.analysis.calls import ArgumentType
-from mlu_patcher.analysis.concerns import Absence, Concern, Declaration, inherited_names, names_of
+from mlu_patcher.analysis.concerns import Absence, Concern, Declaration, Kind, inherited_names, names_of
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import declarer_of, may_have, vllm_ancestors
 from mlu_patcher.analysis.names.resolver import module_name
@@ -160,6 +160,7 @@ class FindingBuilder:
             return None
         reasons = list(dict.fromkeys(candidate.complaint.reason for candidate in candidates))
         finding = wording.call_mismatch(self.upgrade, callee, earlier, reasons, first.where, first.call)
+        finding = replace(finding, concerns=(*finding.concerns, *self._declarations(first)))
         by_type = replace(finding, details=ByDeclaredType())
         # Then the object is likely to be of a subclass, whose method takes other arguments.
         return finding.as_warning("; nor did it quite fit before") if first.mismatched_before else by_type
@@ -259,12 +260,31 @@ class FindingBuilder:
         named = callee or next(self._vllm_classes_named(candidate.complaint.class_names), None)
         headline = f"`{callee}` takes other types" if callee else f"types have changed: {message}"
         concerns = self._declarations(candidate)
+        if candidate.complaint.is_write and (found := self._of_property(candidate)):
+            return found
         if callee and candidate.argument is not None:
             names = names_of(self.upgrade, callee, _vllm_callee(self.upgrade.old, candidate.earlier))
             concerns += (ArgumentType(names, candidate.argument),)
         name = str(named or "vllm")
         return Finding(
             "type-mismatch", message, location=candidate.where, name=name, headline=headline, concerns=concerns
+        )
+
+    def _of_property(self, candidate: CandidateFinding) -> Finding | None:
+        """For an assignment to one that has no setter."""
+        name, file = "".join(candidate.complaint.words), self.document.file
+        blocks = [block for block in file.blocks_at(candidate.where.line) if block.kind == "class"] if file else []
+        cls = (
+            self.new.symbol_of(file, blocks[-1]) if file and blocks and candidate.complaint.receiver == "self" else None
+        )
+        found = self.new.resolver.classes.member(cls, name).symbol if cls else None
+        if cls is None or found is None or not is_vllm(found.module):
+            return None
+        message = f"`{wording.short(found)}` is a property that cannot be assigned to"
+        concerns = (Kind(inherited_names(self.upgrade, cls, name), if_absent="absent"),)
+        related = self.new.release.place("defined at", found)
+        return Finding(
+            "kind-mismatch", message, location=candidate.where, name=str(found), related=related, concerns=concerns
         )
 
     def _declarations(self, candidate: CandidateFinding) -> tuple[Concern, ...]:

@@ -60,6 +60,8 @@ def either(a: int) -> None: ...
 def either(a: str) -> None: ...
 def either(a: object) -> None: ...
 class Examples(Box):
+    @property
+    def area(self) -> int: ...
 """
 _DEPTH, _BOX = ("depth",), ("Box",)
 
@@ -112,7 +114,12 @@ RULES: dict[str, TyRule] = {
         only_about_none=("take(count)",),
     ),
     "invalid-assignment": TyRule(
-        "type", [Example("size: int = box", class_names=_BOX)], only_about_none=("size: int = count",)
+        "type",
+        [
+            Example("size: int = box", class_names=_BOX),
+            Example("self.area = 1", "", ("area",), is_write=True, receiver="self"),
+        ],
+        only_about_none=("size: int = count",),
     ),
     "invalid-explicit-return": TyRule(
         "type", [Example("return box", class_names=_BOX)], only_about_none=("return count",)
@@ -130,6 +137,7 @@ ENABLED_RULES = (*RULES, _CANARY_RULE)
 _ONLY_ABOUT_NONE = re.compile(r"not defined on `None` in|of type `None` |^Cannot subscript object of type `None`")
 _NONE_IN_UNION = re.compile(r" \| None\b|\bNone \| ")
 
+_READ_ONLY = re.compile(r"Cannot assign to read-only property `(\w+)`")
 _NARROWING = re.compile(r" & ~Always(Falsy|Truthy)")
 
 
@@ -186,6 +194,10 @@ def complaints_in(document: TyDocument, diagnostics: list[dict[str, Any]]) -> It
 def _read(rule: str, message: str, span: Span, where: Location) -> Complaint:
     kind, plain = RULES[rule].kind, _NARROWING.sub("", message)
     types = " ".join(re.findall("`(.*?)`", plain)) if kind == "type" else ""
+    if read_only := _READ_ONLY.match(message):
+        return Complaint(
+            rule, plain[:1].lower() + plain[1:], span, where, (read_only[1],), True, _receiver(message), ()
+        )
     return Complaint(
         rule,
         plain[:1].lower() + plain[1:],

@@ -212,12 +212,13 @@ def new_since(queries: DocumentQueries, candidates: list[CandidateFinding]) -> l
             # In edited code the lines differ from release to release.
             if candidate.place and queries.document.file:
                 candidate.earlier = queries.definitions(*candidate.place)()
-            if _may_be_of_another_type(candidate) and queries.document.file:
+            if _may_be_of_another_type(candidate.complaint) and queries.document.file:
                 candidate.names_behind = list(dict.fromkeys(queries.names_behind(candidate.complaint.span)))
             found.append(candidate)
     return found
 
 
-def _may_be_of_another_type(candidate: CandidateFinding) -> bool:
+def _may_be_of_another_type(complaint: Complaint) -> bool:
     """What `self` lacks, its class has lost."""
-    return candidate.complaint.kind in ("type", "attribute") and candidate.complaint.receiver == "other"
+    is_about_an_object = complaint.kind == "attribute" and complaint.receiver == "other"
+    return is_about_an_object or complaint.kind == "type" or complaint.rule == "not-callable"

@@ -8,9 +8,11 @@ from itertools import groupby
 from pathlib import Path
 
 from mlu_patcher.analysis.files.python_file import PythonFile
+from mlu_patcher.analysis.hidden_patches import hidden_patches
 from mlu_patcher.analysis.names.symbols import Answer
 from mlu_patcher.analysis.patching import as_patched
 from mlu_patcher.analysis.project import Project
+from mlu_patcher.analysis.project_on_release import ProjectOnRelease
 from mlu_patcher.check.patches import effects
 from mlu_patcher.check.patches.replacements import mismatches
 from mlu_patcher.check.patches.targets import target_key
@@ -78,6 +80,7 @@ class Conversion:
         for statement in dict.fromkeys(site.statement for site in self._sites if site.statement in left):
             self.left.append(UnconvertedSite(first_sites[statement].module.path, statement.lineno, left[statement]))
         self.left += [suspect.left for suspect in self._suspects]
+        self.left += self._hidden_patches()
         self._merge_copies()
         fresh = self._not_yet_written()
         self._settle_clashes(fresh)
@@ -85,6 +88,13 @@ class Conversion:
         self._write_manifests(fresh)
         if remove_sites:
             self._remove_sites()
+
+    def _hidden_patches(self) -> list[UnconvertedSite]:
+        """Those in files of which nothing else is said."""
+        mentioned = {site.module.path for site in self.order.sites} | {site.file for site in self.left}
+        files = [module.file for module in self.modules.values() if not module.is_test and module.path not in mentioned]
+        found = hidden_patches(ProjectOnRelease(self.project, self.release, None), files)
+        return [UnconvertedSite(one.file.path, one.line, f"it may be {one.kind}: {one.detail}") for one in found]
 
     def _is_replacement_in_set(self, site: Site) -> bool:
         """Whether it is in a module that an earlier run generated, which only the runtime imports."""

@@ -1,4 +1,4 @@
-"""A vLLM object, class or module has no such attribute, or your `__init__` lacks one that vLLM's has begun to set.
+"""A vLLM object, class or module has no such attribute, or your constructor lacks one that vLLM's has begun to set.
 
 The latter is an error only if a method that you inherit reads it. It is a warning for an assignment, for a `getattr`
 whose default hides a move, and where the object's class is a guess, as for a `cache_config` with no annotation.

@@ -29,6 +29,8 @@ from mlu_patcher.manifest.names import Target
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import is_builtin
 
+_CONSTRUCTORS = ("__init__", "__post_init__")
+
 
 class _Constructor(NamedTuple):
     """One of the plugin's, with the class that it serves in each release."""
@@ -37,6 +39,7 @@ class _Constructor(NamedTuple):
     function: Symbol
     cls: Symbol
     earlier: Symbol
+    name: str  # One of `_CONSTRUCTORS`.
     is_assigned: bool  # To vLLM's own class, whose bases it may still call.
 
 
@@ -98,19 +101,25 @@ def _of_subclasses(upgrade: Upgrade, old: ProjectOnRelease) -> Iterator[_Constru
     resolver = upgrade.new.resolver
     for file, block, cls in upgrade.classes:
         earlier = old.symbol_of(file, block) if upgrade.old_at(file, block.line) else None
-        function = own_member(resolver, cls, "__init__")
-        if earlier and function and not _calls_its_base(_calls_in(resolver, function), cls):
-            yield _Constructor(file, function, cls, earlier, is_assigned=False)
+        for function in filter(None, (own_member(resolver, cls, name) for name in _CONSTRUCTORS)):
+            if earlier and function.kind == "function" and vllm_ancestors(resolver, cls):
+                yield _Constructor(file, function, cls, earlier, function.path[-1], is_assigned=False)
 
 
 def _of_patches(upgrade: Upgrade, old: ProjectOnRelease) -> Iterator[_Constructor]:
     for stand_in in upgrade.stand_ins(upgrade.new):
-        if stand_in.name != "__init__" or stand_in.block.is_local or stand_in.file not in upgrade.project.checked:
+        if (
+            stand_in.name not in _CONSTRUCTORS
+            or stand_in.block.is_local
+            or stand_in.file not in upgrade.project.checked
+        ):
             continue
         function = upgrade.new.symbol_of(stand_in.file, stand_in.block)
         earlier = next((one.owner for one in upgrade.stand_ins(old) if one.is_same(stand_in)), None)
         if function and earlier and earlier.kind == stand_in.owner.kind == "class":
-            constructor = _Constructor(stand_in.file, function, stand_in.owner, earlier, is_assigned=True)
+            constructor = _Constructor(
+                stand_in.file, function, stand_in.owner, earlier, stand_in.name, is_assigned=True
+            )
             calls = _calls_in(upgrade.new.resolver, function)
             if not any(_may_be_the_original(call, constructor, upgrade) for call in calls):
                 yield constructor
@@ -118,14 +127,15 @@ def _of_patches(upgrade: Upgrade, old: ProjectOnRelease) -> Iterator[_Constructo
 
 def _unset_attributes(upgrade: Upgrade, old: ProjectOnRelease, constructor: _Constructor) -> Iterator[Finding]:
     new, file, ours, cls = upgrade.new, constructor.file, constructor.function, constructor.cls
-    theirs = vllm_member(new.resolver, cls, "__init__")
+    theirs = vllm_member(new.resolver, cls, constructor.name)
     if theirs is None or _code_of_bases(new.resolver, cls) == _code_of_bases(old.resolver, constructor.earlier):
         return
     unset = _set_by_constructors(new.resolver, cls) - _set_by_constructors(old.resolver, constructor.earlier)
+    passed_over = _passed_over(new.resolver, constructor) if unset else []
+    unset &= {name for function in passed_over for name in attributes_in(new.resolver.lines_of(function)).assigned}
     if not unset:
         return
     if constructor.is_assigned:
-        unset &= attributes_in(new.resolver.lines_of(theirs)).assigned.keys()
         unset -= attributes_in(new.resolver.lines_of(ours)).assigned.keys()
     for ancestor in new.resolver.classes.source_ancestors(cls):
         unset -= set(ancestor.definition.members["names"]) - _annotated_only(ancestor)
@@ -134,6 +144,7 @@ def _unset_attributes(upgrade: Upgrade, old: ProjectOnRelease, constructor: _Con
     replaced = {str(new.follow(stand_in.target).symbol) for stand_in in upgrade.stand_ins(new)}
     readers = _inherited_readers(new.resolver, cls, replaced) if unset else {}
     for name in sorted(unset):
+        theirs = next(one for one in passed_over if name in attributes_in(new.resolver.lines_of(one)).assigned)
         member = Target(theirs.module, (*theirs.path[:-1], name))
         if name in readers and upgrade.gives_member(member, by_constructor=False):
             continue
@@ -145,7 +156,7 @@ def _unset_attributes(upgrade: Upgrade, old: ProjectOnRelease, constructor: _Con
             name=str(member),
             headline=f"`{theirs}` sets new attributes",
             related=new.release.place("defined at", theirs),
-            concerns=(_SetByConstructor(names_of(upgrade, vllm_ancestors(new.resolver, cls)[0]), name),),
+            concerns=(_SetByConstructor(names_of(upgrade, Target(theirs.module, theirs.path[:-1])), name),),
         )
         yield finding if name in readers else finding.as_warning("")
 
@@ -155,16 +166,48 @@ def _calls_in(resolver: Resolver, function: Symbol) -> list[ast.Call]:
     return [node for node in ast.walk(statement) if isinstance(node, ast.Call)]
 
 
-def _calls_its_base(calls: list[ast.Call], cls: Symbol) -> bool:
-    """`nn.Module.__init__(self)` and `super(Base, self).__init__()` are the ways to pass over vLLM's."""
-    for call in calls:
+def _passed_over(resolver: Resolver, constructor: _Constructor) -> list[Symbol]:
+    """The constructors of vLLM's that do not run for this class, though they would without the project's."""
+    name, order = constructor.name, resolver.classes.source_ancestors(constructor.cls)
+    if constructor.is_assigned:
+        return list(filter(None, [vllm_member(resolver, constructor.cls, name)]))
+    reached: list[Symbol] = []
+    waiting = [constructor.cls]
+    while waiting:
+        holder = waiting.pop()
+        if is_vllm(holder.module):
+            reached += resolver.classes.source_ancestors(holder)
+        elif holder not in reached:
+            reached.append(holder)
+            waiting += _called_next(resolver, holder, name, order)
+    skipped = (own_member(resolver, base, name) for base in order if is_vllm(base.module) and base not in reached)
+    return [function for function in skipped if function and function.kind == "function"]
+
+
+def _called_next(resolver: Resolver, holder: Symbol, name: str, order: list[Symbol]) -> list[Symbol]:
+    """The classes whose constructor that of `holder` calls. `order` is the one that `super()` follows."""
+
+    def after(cls: Symbol) -> list[Symbol]:
+        later = order[order.index(cls) + 1 :] if cls in order else order[1:]
+        return [base for base in later if own_member(resolver, base, name)][:1]
+
+    function = own_member(resolver, holder, name)
+    if function is None:
+        return [base for base in resolver.classes.source_ancestors(holder) if own_member(resolver, base, name)][:1]
+    called = []
+    for call in _calls_in(resolver, function):
         match call.func:
-            case ast.Attribute(ast.Call(ast.Name("super"), [first, _]), "__init__"):
-                if syntax.dotted(first) in (cls.path[-1], "__class__", "self.__class__", None):
-                    return True
-            case ast.Attribute(base, "__init__") if syntax.last_name(syntax.dotted(base) or "") != "Module":
-                return True
-    return False
+            case ast.Attribute(ast.Call(ast.Name("super"), arguments), attribute) if attribute == name:
+                named = (
+                    resolver.reference(holder.module, syntax.dotted(arguments[0]) or "?").symbol if arguments else None
+                )
+                called += after(named if named and named.kind == "class" else holder)
+            case ast.Attribute(base, attribute) if attribute == name:
+                named = resolver.reference(holder.module, syntax.dotted(base) or "?").symbol
+                if named is None or named.kind not in ("class", "external"):  # It could be any.
+                    called += order[1:]
+                called += [named] if named and named.kind == "class" else []
+    return called
 
 
 def _may_be_the_original(call: ast.Call, constructor: _Constructor, upgrade: Upgrade) -> bool:
@@ -181,7 +224,7 @@ def _may_be_the_original(call: ast.Call, constructor: _Constructor, upgrade: Upg
     symbol = new.lookup(constructor.file, callee, 0).symbol if callee else None
     if symbol is None or symbol.kind not in ("function", "class", "external"):
         return True
-    return str(symbol) == str(new.resolver.classes.member(constructor.cls, "__init__").symbol)
+    return str(symbol) == str(new.resolver.classes.member(constructor.cls, constructor.name).symbol)
 
 
 def _set_by_constructors(resolver: Resolver, cls: Symbol) -> set[str]:
@@ -190,7 +233,8 @@ def _set_by_constructors(resolver: Resolver, cls: Symbol) -> set[str]:
 
 def _code_of_bases(resolver: Resolver, cls: Symbol) -> list[list[str]]:
     """The lines of each constructor of vLLM's."""
-    constructors = filter(None, (own_member(resolver, base, "__init__") for base in vllm_ancestors(resolver, cls)))
+    bases = vllm_ancestors(resolver, cls)
+    constructors = filter(None, (own_member(resolver, base, name) for base in bases for name in _CONSTRUCTORS))
     return list(map(resolver.lines_of, constructors))
 
 
@@ -202,7 +246,7 @@ def _annotated_only(cls: Symbol) -> set[str]:
 def _inherited_readers(resolver: Resolver, cls: Symbol, replaced: set[str]) -> dict[str, Symbol]:
     """For each attribute, a method of vLLM's that still runs for the class, and that reads it without setting it."""
     readers: dict[str, Symbol] = {}
-    for name in sorted(resolver.classes.names(cls) - {"__init__"}):
+    for name in sorted(resolver.classes.names(cls).difference(_CONSTRUCTORS)):
         method = resolver.classes.member(cls, name).symbol
         if method and method.kind == "function" and is_vllm(method.module) and str(method) not in replaced:
             used = attributes_in(resolver.lines_of(method))

@@ -14,6 +14,7 @@ from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import declarer_of, may_have
 from mlu_patcher.analysis.names.resolver import module_name
 from mlu_patcher.analysis.project_on_release import ProjectOnRelease
+from mlu_patcher.analysis.search import has_word
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check import wording
 from mlu_patcher.check.findings import Finding
@@ -22,7 +23,6 @@ from mlu_patcher.pycode import syntax
 from mlu_patcher.releases.trees import Tree
 
 _DECLARATION = re.compile(rb"self\.(\w+)|\n    (\w+)(?::| =)| def (\w+)\(")
-_WORD_PART = re.compile(rb"\w")
 
 
 def findings(upgrade: Upgrade) -> Iterator[Finding]:
@@ -64,19 +64,14 @@ class _Losses:
     def _member_behind(self, receiver: str, name: str) -> Target | None:
         """What `receiver.name` probably was, if that is gone."""
         candidates = list(self._classes.get(receiver.replace("_", "").lower(), ()))
-        if (file := self._dropped.get(name)) and self._has_vanished(name):
+        if (file := self._dropped.get(name)) and not self._new_search.files_with(name):
             candidates += [(file, path[0]) for path in self._old_search.blocks(file) if len(path) == 1]
         lost = (Target(module_name(file), (cls, name)) for file, cls in candidates if self._has_lost(file, cls, name))
         return next(lost, None)
 
-    def _has_vanished(self, name: str) -> bool:
-        tree, word = self._new_search.tree, name.encode()
-        key = ("has the word", tree.identity, name)
-        return not remember(key, lambda: any(_has_word(tree.read(path), word) for path in tree.paths))
-
     def _has_lost(self, file: str, cls: str, name: str) -> bool:
         texts = (search.blocks(file).get((cls,), "") for search in (self._old_search, self._new_search))
-        had_the_word, has_the_word = (_has_word(text.encode(), name.encode()) for text in texts)
+        had_the_word, has_the_word = (has_word(text.encode(), name.encode()) for text in texts)
         if has_the_word or not had_the_word:  # This spares most of the parsing.
             return False
         old, new = (view.follow(Target(module_name(file), (cls,))).symbol for view in (self._old, self._new))
@@ -94,17 +89,6 @@ def _dropped_members(old: Tree, new: Tree) -> dict[str, str]:
         on_new = new.read(path) if new.has_file(path) else b""
         removed = set(old.read(path).split(b"\n")).difference(on_new.split(b"\n"))
         for word in sorted({b"".join(groups) for groups in _DECLARATION.findall(b"\n".join([b"", *removed]))}):
-            if not _has_word(on_new, word):
+            if not has_word(on_new, word):
                 dropped.setdefault(word.decode(), path)
     return dropped
-
-
-def _has_word(data: bytes, word: bytes) -> bool:
-    """A pattern for each word would take longer to compile than this does to search."""
-    start = data.find(word)
-    while start >= 0:
-        end = start + len(word)
-        if not _WORD_PART.search(data[max(0, start - 1) : start] + data[end : end + 1]):
-            return True
-        start = data.find(word, end)
-    return False

@@ -1,0 +1,167 @@
+"""Changes in what makes vLLM choose a patched class over another, as when a second model runner becomes the default."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from mlu_patcher.analysis.code import code_lines, statement_of
+from mlu_patcher.analysis.concerns import Code, Concern, first_found
+from mlu_patcher.analysis.members import own_member
+from mlu_patcher.analysis.names.entries import resolve_target
+from mlu_patcher.analysis.names.resolver import Resolver, module_name
+from mlu_patcher.analysis.names.symbols import Symbol
+from mlu_patcher.analysis.release import Release, is_vllm
+from mlu_patcher.check.findings import Finding, listed
+from mlu_patcher.manifest.names import Target
+from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.shapes import digest_of
+
+_MOST_HOPS = 3  # From a test to the settings behind it.
+
+
+class _Choice(NamedTuple):
+    """An `if` with the class in one branch and a rival in another."""
+
+    tests: list[ast.expr]
+    rivals: list[str]
+
+
+@dataclass(frozen=True)
+class _Choosing(Concern):
+    """The tests by which one function chooses a class, with its own attributes written out."""
+
+    function: Target
+    cls: Target
+
+    def state(self, vllm: Resolver) -> str | None:
+        function = first_found(vllm, (self.function,))
+        tests = function and [test for choice in _choices(vllm, function, self.cls) for test in choice.tests]
+        return None if tests is None else digest_of(tests)
+
+
+def changed_choices(cls: Symbol, old: Release, new: Release) -> Iterator[Finding]:
+    """For a class that a patch changes. The findings have no place yet."""
+    name = Target(cls.module, cls.path)
+    if cls.kind != "class" or not is_vllm(cls.module) or old.target(name).state != "present":
+        return
+    for function in _functions_naming(cls, new):
+        choices = list(_choices(new.resolver, function, name))
+        if not choices:
+            continue
+        choosing = _Choosing(Target(function.module, function.path), name)
+        settings = _settings_behind([test for choice in choices for test in choice.tests], new)
+        concerns: list[Concern] = [choosing, *(Code((setting,)) for setting in settings)]
+        changed = [one for one in concerns if one.state(old.resolver) not in (None, one.state(new.resolver))]
+        if changed:
+            rivals = listed(dict.fromkeys(rival for choice in choices for rival in choice.rivals), 2)
+            parts = [".".join(one.names[0].path) if isinstance(one, Code) else "its test" for one in changed]
+            yield Finding(
+                "choice-changed",
+                f"what makes `{'.'.join(function.path)}` choose the patched `{name}` over {rivals} has changed",
+                f"look at {listed(parts)}: the patch does nothing where vLLM takes the other class".replace(
+                    "`its test`", "its test"
+                ),
+                name=str(name),
+                related=new.place("chosen in", function),
+                own_severity="warning",
+                concerns=tuple(changed),
+            )
+
+
+def _functions_naming(cls: Symbol, release: Release) -> Iterator[Symbol]:
+    """Those that may make it, under a condition."""
+    name = cls.path[-1]
+    for file in release.search.files_with(name):
+        for path, text in release.search.blocks(file).items():
+            if (f"{name}(" in text or f"{name} as " in text) and "if " in text and not text.startswith("\nclass "):
+                symbol = release.resolver.resolve(module_name(file), path).symbol
+                yield from [symbol] if symbol and symbol.kind == "function" else []
+
+
+def _choices(vllm: Resolver, function: Symbol, cls: Target) -> Iterator[_Choice]:
+    statement = _parsed("\n".join(vllm.lines_of(function)))
+    for block in (getattr(node, "body", []) for node in syntax.walk(statement) if isinstance(node, ast.stmt)):
+        for position, node in enumerate(block):
+            if isinstance(node, ast.If):
+                tests, branches = _branches(node, block[position + 1 :])
+                made = [_made_in(branch, statement, function, vllm) for branch in branches]
+                uses = {use for classes in made for use, one in classes if str(one) == str(cls)}
+                rivals = [str(one) for classes in made for use, one in classes if use in uses and str(one) != str(cls)]
+                if rivals:
+                    yield _Choice([value for test in tests for value in _written_out(test, function, vllm)], rivals)
+
+
+def _branches(node: ast.If, following: list[ast.stmt]) -> tuple[list[ast.expr], list[list[ast.stmt]]]:
+    """The tests of it and its `elif`s, and the code for each outcome."""
+    tests, branches = [node.test], [node.body]
+    while len(node.orelse) == 1 and isinstance(node.orelse[0], ast.If):
+        node = node.orelse[0]
+        tests.append(node.test)
+        branches.append(node.body)
+    return tests, [*branches, node.orelse or (following if all(map(syntax.always_leaves, branches)) else [])]
+
+
+def _made_in(branch: list[ast.stmt], whole: ast.AST, function: Symbol, vllm: Resolver) -> list[tuple[str, Symbol]]:
+    """The classes that the branch itself makes an object of, each with what it is assigned to."""
+    imported, found = {}, []
+    for node in [*getattr(whole, "body", ()), *branch]:
+        if isinstance(node, ast.ImportFrom):
+            module = syntax.absolute_module(node, vllm.package_of(function.module))
+            imported.update({alias.asname or alias.name: f"{module}:{alias.name}" for alias in node.names})
+    for node in branch:
+        match node:
+            case ast.Assign([target], ast.Call(callee)) | ast.AnnAssign(target, _, ast.Call(callee)):
+                use = syntax.dotted(target) or ""
+            case ast.Return(ast.Call(callee)):
+                use = "return"
+            case _:
+                continue
+        name = syntax.dotted(callee) or "?"
+        symbol = vllm.reference(function.module, imported.get(name, name)).symbol
+        found += [(use, symbol)] if symbol and symbol.kind == "class" else []
+    return found
+
+
+def _written_out(test: ast.expr, function: Symbol, vllm: Resolver) -> list[ast.expr]:
+    """The test, and the values that this function or its class's constructor gives to the names in it."""
+    owner = vllm.resolve(function.module, function.path[:-1]).symbol
+    constructor = own_member(vllm, owner, "__init__") if owner and owner.kind == "class" else None
+    names, values = set(map(syntax.dotted, ast.walk(test))) - {None}, [test]
+    for setter in dict.fromkeys("\n".join(vllm.lines_of(one)) for one in (function, constructor) if one):
+        for node in syntax.walk(_parsed(setter)):
+            match node:
+                case ast.Assign([target], value) | ast.AnnAssign(target, _, ast.expr() as value):
+                    values += [value] if syntax.dotted(target) in names else []
+    return values
+
+
+def _settings_behind(code: list[ast.expr], release: Release) -> list[Target]:
+    """The members of vLLM's configs and the environment variables that the code reads, and those that they read."""
+    found: dict[Target, None] = {}
+    waiting: list[ast.AST] = [*code]
+    for _ in range(_MOST_HOPS):
+        reads = (node for root in waiting for node in ast.walk(root) if isinstance(node, ast.Attribute))
+        names = dict.fromkeys(node.attr for node in reads if not node.attr.endswith("config"))
+        settings = [setting for name in names for setting in _settings_named(name, release) if setting not in found]
+        found.update(dict.fromkeys(settings))
+        symbols = filter(None, (resolve_target(release.resolver, setting).symbol for setting in settings))
+        waiting = [_parsed("\n".join(code_lines(release.resolver, symbol))) for symbol in symbols]
+    return list(found)
+
+
+def _settings_named(name: str, release: Release) -> list[Target]:
+    """Nothing for a name that several configs have."""
+    if name.startswith("VLLM_"):
+        return [Target("vllm.envs", ("environment_variables",), name)]
+    files = (file for file in release.search.files_with(name) if file.removesuffix(".py").split("/")[0] == "config")
+    classes = ((module_name(file), path) for file in files for path in release.search.blocks(file) if len(path) == 1)
+    members = (Target(module, (*path, name)) for module, path in classes)
+    found = [one for one in members if (answer := release.target(one)).state == "present" and not answer.inherited]
+    return found if len(found) == 1 else []
+
+
+@lru_cache(maxsize=256)
+def _parsed(text: str) -> ast.AST:
+    return statement_of(text.split("\n")) or ast.Pass()
