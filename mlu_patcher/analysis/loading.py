@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mlu_patcher.analysis.declared_sets import declared_sets
 from mlu_patcher.analysis.files.discovery import files_around, files_below
+from mlu_patcher.analysis.lock import read_lock
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.cached_sets import read_set
@@ -40,6 +41,22 @@ def load_project(
     """
     named = _own_sets() if default and not paths else list(map(set_at, paths))
     return _project_of(without_repeats(named), read_settings(), warn, default=default)
+
+
+def load_with_lock(
+    paths: Sequence[Path], based_on: str | None, warn: Callable[[str], None], *, as_plugin: bool = True
+) -> Project:
+    """The sets at these paths, or with a baseline the whole plugin. Unless `as_plugin`, the lock gives none."""
+    folders = list(paths) or [patch_set.folder for patch_set in _own_sets()]
+    lock = read_lock(folders)
+    if based_on is None and as_plugin and len(lock.based_on) > 1:
+        raise PatchError(
+            "the lock files of these paths differ in `based_on`: check each by itself, or say `--based-on`"
+        )
+    if based_on is None and as_plugin and lock.based_on:
+        based_on = lock.based_on[0]
+    project = load_project(paths, warn) if based_on is None else load_plugin(folders, based_on, warn)
+    return replace(project, lock=lock)
 
 
 def _own_sets() -> list[PatchSet]:

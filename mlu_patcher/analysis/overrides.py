@@ -11,6 +11,7 @@ from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import called_like, own_member, vllm_ancestors, vllm_member
 from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import Symbol, shape_of
+from mlu_patcher.analysis.project_on_release import ProjectOnRelease
 from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.analysis.upgrade import StandIn, Upgrade
 from mlu_patcher.pycode import signatures
@@ -68,6 +69,16 @@ def overrides_in(upgrade: Upgrade) -> list[Override]:
                 earlier = earlier if earlier and earlier.kind == "class" else None
                 found += _methods_of(upgrade, file, block, theirs, earlier)
     return found
+
+
+def replaced_in(upgrade: Upgrade, old: ProjectOnRelease) -> Iterator[tuple[PythonFile, Block, Symbol]]:
+    """The project's definitions that are assigned into the old release or override its methods, each with that."""
+    for stand_in in upgrade.stand_ins(old):
+        if stand_in.is_by_hand and (symbol := old.follow(stand_in.target).symbol) and is_vllm(symbol.module):
+            yield stand_in.file, stand_in.block, symbol
+    for override in upgrade.once(overrides_in):
+        if override.old and override.old.path[-1] == override.block.path[-1]:
+            yield override.file, override.block, override.old
 
 
 def earlier_stand_in(stand_in: StandIn, upgrade: Upgrade) -> StandIn | None:

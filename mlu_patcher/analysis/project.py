@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from mlu_patcher.analysis.files.python_file import PythonFile
+from mlu_patcher.analysis.lock import Lock
 from mlu_patcher.analysis.users import UserSearch
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.decoding import read_text
@@ -29,6 +30,17 @@ class Project:
     checked: tuple[PythonFile, ...] = ()
     drafts: Mapping[Path, str] = field(default_factory=dict)  # Unwritten files, which hide those on disk.
     other_yaml: tuple[Path, ...] = ()  # Beside the manifests of `all_patches`. It may name the project's code too.
+    lock: Lock = field(default_factory=Lock)
+
+    @cached_property
+    def earlier_baselines(self) -> dict[str, set[Path]]:
+        """The other vLLMs that the lock compares checked files with, each with those files."""
+        found: dict[str, set[Path]] = {}
+        of_copies = ((copy.level_with, copy.file) for copy in self.lock.copies if copy.original)
+        for name, file in [*of_copies, *((since, key.file) for key, since in self.lock.left)]:
+            if name != self.based_on and self.covers(file) and file in self.by_path:
+                found.setdefault(name, set()).add(file)
+        return found
 
     def with_patches(self, exchanged: Mapping[Patch, list[Patch]]) -> "Project":
         """The project as it would be with some patches exchanged for others."""

@@ -3,7 +3,7 @@
 import copy
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from importlib.util import resolve_name
 from pathlib import Path
 from typing import NamedTuple
@@ -20,7 +20,7 @@ from mlu_patcher.manifest.locate import file_below, top_level_roots
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.patch import Edit, Patch, by_module
 from mlu_patcher.manifest.versions import parse_version
-from mlu_patcher.releases.specs import Releases, ReleaseSource
+from mlu_patcher.releases.specs import Releases, ReleaseSource, pinned
 from mlu_patcher.releases.trees import Folder
 
 
@@ -54,6 +54,14 @@ class Release:
     @property
     def label(self) -> str:
         return self.source.label
+
+    @cached_property
+    def name_for_lock(self) -> str:
+        """A SPEC that gives this very source again, or fails."""
+        source = self.source
+        if source.commit:
+            return f"git:{source.commit}"
+        return pinned(source.path, self.search.tree) if source.path else source.version or ""
 
     def patched(self, shaping: Sequence[Patch], text_of: Callable[[str], str], added: Iterable[Target]) -> "Release":
         """The same release once these patches have edited or replaced modules. `text_of` gives an edited one."""

@@ -45,9 +45,15 @@ class Upgrade:
     """What every rule is given. `old` is None where there is no baseline."""
 
     def __init__(
-        self, project: Project, old: Release | None, new: Release, replacements: Sequence[Replacement] = ()
+        self,
+        project: Project,
+        old: Release | None,
+        new: Release,
+        replacements: Sequence[Replacement] = (),
+        based_on: str | None = None,
     ) -> None:
-        self.project, self.replacements = project, replacements
+        """`based_on` is the name of `old`."""
+        self.project, self.replacements, self.based_on = project, replacements, based_on
         self.new = ProjectOnRelease(project, new, old)
         self.old = ProjectOnRelease(project, old, new) if old else None
         self._results: dict[object, Any] = {}
@@ -182,4 +188,10 @@ class Upgrades:
             checked = [*(file for file in self.project.checked if file not in self.retired_files), *checked]
         project = self.project.with_files(checked, checked)
         replacements = list(filter(None, map(self.reach.replacement_of, self._patches)))
-        return Upgrade(project.with_drafts(drafts) if drafts else project, old, self.new, replacements)
+        return Upgrade(project.with_drafts(drafts) if drafts else project, old, self.new, replacements, based_on)
+
+    def from_earlier(self, name: str, old: Release) -> Upgrade:
+        """The upgrade of the files that the lock compares with this vLLM."""
+        whole = self.of(self.project.based_on, old)
+        files = [file for file in whole.project.checked if file.path in self.project.earlier_baselines[name]]
+        return Upgrade(whole.project.with_files((), files), old, self.new, whole.replacements, name)

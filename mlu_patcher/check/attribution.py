@@ -1,15 +1,17 @@
 """Checking a project's Python on one release, and giving each patch the findings in the code that it runs."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from mlu_patcher.analysis.lock import LOCK_NAME
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import Release
 from mlu_patcher.analysis.upgrade import Upgrade, Upgrades
-from mlu_patcher.check.findings import Finding, MissingName, PatchResult, worst
+from mlu_patcher.check.accepting import key_of
+from mlu_patcher.check.findings import Finding, MissingName, PatchResult, ToolFailure, worst
 from mlu_patcher.check.running import findings_of, missing_names_in
 from mlu_patcher.manifest.errors import Location, Related
 from mlu_patcher.manifest.patch import Patch
@@ -34,8 +36,9 @@ class Attribution:
         """Those in the project's Python. The patches' results gain theirs."""
         self._add_absent_siblings()
         found: dict[object, Finding] = {}
-        for based_on in self._upgrades.baselines:
-            for finding in self._of_baseline(based_on):
+        of_baselines = map(self._of_baseline, self._upgrades.baselines)
+        for findings in [*of_baselines, *map(self._of_earlier, self._project.earlier_baselines)]:
+            for finding in findings:
                 key = (finding.location, finding.code, finding.name, finding.severity != "note" and finding.within)
                 found[key] = worst([found.get(key, finding), finding])
         return sorted(found.values(), key=lambda finding: (finding.location, finding.code, finding.name))
@@ -53,8 +56,34 @@ class Attribution:
         is_whole = based_on is not None and based_on == self._project.based_on
         is_unchanged = not is_whole and old is not None and old.search.tree.identity == self._new.search.tree.identity
         upgrade = self._upgrades.of(based_on, None if is_unchanged else old)
-        for found in missing_names_in(upgrade) if is_unchanged else findings_of(upgrade):
-            finding = replace(found, since=found.since or based_on)
+        return self._placed(missing_names_in(upgrade) if is_unchanged else findings_of(upgrade), upgrade, based_on)
+
+    def _of_earlier(self, name: str) -> Iterator[Finding]:
+        """What the lock remembers from before the baseline: the stale copies, and what `rebase` has left."""
+        old, lock = self._old_for(name), self._project.lock
+        if old is None:
+            file = min(self._project.earlier_baselines[name])
+            message = f"what the lock file has from vLLM `{name}` is not checked, because that cannot be had"
+            where = Location(lock.folder_of(file) / LOCK_NAME)
+            yield Finding("unresolved", message, location=where, name=name, headline=message, details=ToolFailure())
+            return
+        if old.version and self._new.version and old.version > self._new.version:
+            return
+        left = {key for key, since in lock.left if since == name}
+        originals = {(one.file, str(one.original)) for one in lock.copies if one.level_with == name}
+        upgrade = self._upgrades.from_earlier(name, old)
+
+        def is_remembered(finding: Finding) -> bool:
+            is_a_copy = finding.code == "copy-stale" and (_place_of(finding).file, finding.name) in originals
+            return is_a_copy or key_of(finding) in left or (finding.code, finding.severity) == ("unresolved", "error")
+
+        found = findings_of(upgrade, () if left else ["copy-stale"])
+        yield from self._placed(filter(is_remembered, found), upgrade, self._project.based_on)
+
+    def _placed(self, findings: Iterable[Finding], upgrade: Upgrade, based_on: str | None) -> Iterator[Finding]:
+        """Those to report. The patches with this `based_on` that run into one gain it."""
+        is_whole = based_on is not None and based_on == self._project.based_on
+        for finding in (replace(one, since=upgrade.based_on) for one in findings):
             reaching = self._reaching(finding, upgrade)
             if self._is_covered_by_drift(finding, based_on, [result.patch for result in reaching]):
                 continue

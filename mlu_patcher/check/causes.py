@@ -28,10 +28,12 @@ def add_causes(result: ReleaseResult, source: ReleaseSource, baselines: Baseline
     if releases.repo is None:
         return
     traced: dict[tuple[str | None, Concern], list[tuple[int, Cause]]] = {}
-    for since in dict.fromkeys(finding.since for finding in result.all_findings if finding.concerns):
+    # What is not followed has always been so. It rests on vLLM's code only so that its acceptance lapses.
+    wanted = [one for one in result.all_findings if one.concerns and one.code != "not-followed"]
+    for since in dict.fromkeys(finding.since for finding in wanted):
         if (baseline := baselines.opened(since)) is None:
             continue
-        findings = (finding for finding in result.all_findings if finding.since == since)
+        findings = (finding for finding in wanted if finding.since == since)
         concerns = list(dict.fromkeys(concern for finding in findings for concern in finding.concerns))
         try:
             causes = _causes(concerns, releases.repo, *map(releases.commit_of, (baseline.source, source)))
@@ -42,7 +44,11 @@ def add_causes(result: ReleaseResult, source: ReleaseSource, baselines: Baseline
 
     def with_causes(finding: Finding) -> Finding:
         found = {cause for concern in finding.concerns for cause in traced.get((finding.since, concern), ())}
-        return replace(finding, causes=tuple(cause for _, cause in sorted(found)))
+        return (
+            finding
+            if finding.code == "not-followed"
+            else replace(finding, causes=tuple(cause for _, cause in sorted(found)))
+        )
 
     result.change_findings(lambda finding, _: with_causes(finding))
 

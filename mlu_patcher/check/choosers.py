@@ -54,7 +54,7 @@ def changed_choices(cls: Symbol, old: Release, new: Release) -> Iterator[Finding
         settings = _settings_behind([test for choice in choices for test in choice.tests], new)
         concerns: list[Concern] = [choosing, *(Code((setting,)) for setting in settings)]
         changed = [one for one in concerns if one.state(old.resolver) not in (None, one.state(new.resolver))]
-        if changed:
+        if changed and settings:  # With no setting behind it, the choice is made for each input anew.
             rivals = listed(dict.fromkeys(rival for choice in choices for rival in choice.rivals), 2)
             parts = [".".join(one.names[0].path) if isinstance(one, Code) else "its test" for one in changed]
             yield Finding(
@@ -88,7 +88,9 @@ def _choices(vllm: Resolver, function: Symbol, cls: Target) -> Iterator[_Choice]
                 tests, branches = _branches(node, block[position + 1 :])
                 made = [_made_in(branch, statement, function, vllm) for branch in branches]
                 uses = {use for classes in made for use, one in classes if str(one) == str(cls)}
-                rivals = [str(one) for classes in made for use, one in classes if use in uses and str(one) != str(cls)]
+                others = (one for classes in made for use, one in classes if use in uses)
+                # A subclass inherits the patch.
+                rivals = [str(one) for one in others if str(cls) not in map(str, vllm.classes.source_ancestors(one))]
                 if rivals:
                     yield _Choice([value for test in tests for value in _written_out(test, function, vllm)], rivals)
 

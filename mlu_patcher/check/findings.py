@@ -13,7 +13,7 @@ from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.releases.trees import Provenance
 
-Status = Literal["ok", "skipped", "warning", "error"]
+Status = Literal["ok", "accepted", "skipped", "warning", "error"]
 MOST_SEVERE_FIRST: tuple[Severity, ...] = ("error", "warning", "note")
 SEVERITIES = dict(PATCH_CODES)  # Each rule adds its own as it registers.
 _MOST_NAMED = 5
@@ -96,6 +96,7 @@ class Finding:
     signatures: tuple[str, ...] = ()  # What `name` took in the baseline, if there is one, and what it takes now.
     since: str | None = None  # The `based_on` that it was found with.
     concerns: tuple[Concern, ...] = ()  # What in vLLM it rests on.
+    in_lock: Literal["accepted", "lapsed", ""] = ""
     causes: tuple[Cause, ...] = ()  # Oldest first. Only where vLLM's history is at hand.
 
     def location_in(self, patch: Patch) -> Location:
@@ -156,7 +157,9 @@ class PatchResult:
             return "error"
         if self.skipped:
             return "skipped"
-        return "warning" if "warning" in severities else "ok"
+        if "warning" in severities:
+            return "warning"
+        return "accepted" if any(finding.in_lock == "accepted" for finding in self.findings) else "ok"
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """Running the rules on one upgrade, and setting the severity of each finding by the code around it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -15,17 +15,18 @@ from mlu_patcher.manifest.names import parse_target
 from mlu_patcher.pycode.syntax import last_name
 
 
-def findings_of(upgrade: Upgrade) -> list[Finding]:
-    """Those of every rule. A repeat takes them from the cache, and imports no rule."""
+def findings_of(upgrade: Upgrade, codes: Sequence[str] = ()) -> list[Finding]:
+    """Those of every rule, or of these. A repeat takes them from the cache, and imports no rule."""
     ty, project = find_ty(), upgrade.project
     files = [[file.key for file in group] for group in (project.files.values(), project.checked)]
     releases = [side.release.key if side else "" for side in (upgrade.old, upgrade.new)]
+    recorded = [codes, project.lock.copies and [project.lock.copies, upgrade.based_on, project.based_on]]
     entry = ObjectEntry(
-        "code", *releases, ty.identity if ty else "", ascii([files, upgrade.replacements, project.code_paths])
+        "code", *releases, ty.identity if ty else "", ascii([files, upgrade.replacements, project.code_paths, recorded])
     )
     with suppress(LookupError):
         return list(entry.read())
-    rules = all_rules()
+    rules = list(map(rule_for, codes)) or all_rules()
     findings = with_final_severity((finding for rule in rules for finding in rule.find(upgrade)), upgrade)
     if not any(isinstance(finding.details, ToolFailure) for finding in findings):
         entry.write(findings)

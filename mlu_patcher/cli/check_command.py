@@ -1,19 +1,23 @@
 """`mlu-patcher check`."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from mlu_patcher.analysis.loading import load_plugin, load_project
+from mlu_patcher.analysis.loading import load_with_lock
+from mlu_patcher.analysis.lock import lock_texts
 from mlu_patcher.analysis.project import Project
-from mlu_patcher.analysis.release import Baselines
+from mlu_patcher.analysis.release import Baselines, Release
+from mlu_patcher.check.accepting import apply_lock, records_of
 from mlu_patcher.check.causes import add_causes
 from mlu_patcher.check.report import CheckReport, check
 from mlu_patcher.cli import check_formats, check_text, options, terminal
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.discovery import ENTRY_POINT_GROUP, NoManifest
-from mlu_patcher.releases.specs import Releases
+from mlu_patcher.manifest.errors import short_path
+from mlu_patcher.releases.specs import ReleaseSource
 
 
 @click.command("check")
@@ -28,10 +32,11 @@ from mlu_patcher.releases.specs import Releases
 @click.option(
     "--based-on",
     metavar="SPEC",
-    help="The vLLM that the code works with today. Checks all Python under PATH, which then needs no manifest.",
+    help="The vLLM that the code works with today, by default as the lock file says. Checks all Python under PATH.",
 )
 @click.option("--ignore-guards", is_flag=True, help="Check patches also where their vllm guard skips them.")
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
+@click.option("--accept", is_flag=True, help="Record the findings in mlu-patcher.lock, so that only new ones fail.")
 @options.fetching
 @options.output_format("json", "markdown", "github")
 def command(
@@ -40,6 +45,7 @@ def command(
     based_on: str | None,
     ignore_guards: bool,
     strict: bool,
+    accept: bool,
     offline: bool,
     repo: Path | None,
     output: str,
@@ -52,7 +58,13 @@ def command(
     if based_on is not None and not paths:
         raise click.UsageError("--based-on needs a PATH, such as your plugin's package")
     try:
-        report = _report(_project(paths, based_on), specs, options.releases(offline, repo), ignore_guards)
+        project, baselines = _project(paths, based_on), Baselines(options.releases(offline, repo))
+        sources = _sources(project, specs, baselines)
+        report = (_accepted if accept else _checked)(project, sources, baselines, ignore_guards)
+        for result, source in zip(report.results, sources, strict=True):
+            if report.project.lock.accepted:
+                apply_lock(result, Release(source), report.project.lock)
+            add_causes(result, source, baselines)
     except PatchError as error:
         if output == "github":
             terminal.show(check_formats.failure_as_annotations(error))
@@ -69,25 +81,45 @@ def command(
     sys.exit(any(result.has("error") or (strict and result.has("warning")) for result in report.results))
 
 
-def _report(project: Project, specs: tuple[str, ...], releases: Releases, ignore_guards: bool) -> CheckReport:
-    baselines = Baselines(releases)
+def _sources(project: Project, specs: tuple[str, ...], baselines: Baselines) -> list[ReleaseSource]:
     if project.based_on is not None:
         baselines.open_todays(project.based_on)
     chosen = {}  # By label, so that a release that two specs name is checked once.
     for spec in specs or [None]:
-        for release in releases.select(spec, project.patches):
+        for release in baselines.releases.select(spec, project.patches):
             chosen[release.label] = release
-    report = check(project, list(chosen.values()), baselines, ignore_guards=ignore_guards)
-    for result, source in zip(report.results, chosen.values(), strict=True):
-        add_causes(result, source, baselines)
-    return report
+    return list(chosen.values())
+
+
+def _checked(project: Project, sources: list[ReleaseSource], baselines: Baselines, ignore_guards: bool) -> CheckReport:
+    return check(project, sources, baselines, ignore_guards=ignore_guards)
+
+
+def _accepted(project: Project, sources: list[ReleaseSource], baselines: Baselines, ignore_guards: bool) -> CheckReport:
+    """The report, whose project has the lock as it is now written."""
+    from mlu_patcher.check import recording  # A plain check starts faster without these.
+    from mlu_patcher.writing.changes import Changes
+
+    if not project.lock.folders:
+        raise PatchError("--accept needs a PATH, which is where the lock file goes")
+    recording.require_earlier_releases(project, baselines)
+    project = recording.with_new_copies(project, baselines, looks_back=True)
+    report = _checked(project, sources, baselines, ignore_guards)
+    pairs = zip(report.results, sources, strict=True)
+    accepted = [record for result, source in pairs for record in records_of(result, Release(source))]
+    findings = [finding for result in report.results for finding in result.findings]
+    lock, changes = recording.after_accepting(project, Release(sources[-1]), baselines, findings, accepted), Changes()
+    for path, text in lock_texts(lock).items():
+        changes.put(path, text)
+    written = ", ".join(map(short_path, changes.changed))
+    changes.write()
+    report.results[-1].remarks.append(f"Wrote {written}." if written else "The lock file is as it was.")
+    return replace(report, project=replace(project, lock=lock))
 
 
 def _project(paths: tuple[Path, ...], based_on: str | None) -> Project:
-    if based_on is not None:
-        return load_plugin(paths, based_on, terminal.warn)
     try:
-        project = load_project(paths, terminal.warn)
+        project = load_with_lock(paths, based_on, terminal.warn)
     except NoManifest as error:
         raise PatchError(f"{error}\nTo check its Python, say `--based-on` the vLLM that it works with today.") from None
     if project.is_discovered and all(patch.is_shipped for patch in project.patches):

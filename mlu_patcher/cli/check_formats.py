@@ -1,6 +1,7 @@
 """A report for programs, for a pull request, and as annotations for GitHub Actions."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from mlu_patcher.manifest.errors import MOST_PROBLEMS_SHOWN, Location, ManifestE
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.releases.trees import Provenance
 
+_MOST_ANNOTATIONS = 10
 _GITHUB_LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
 
 
@@ -63,6 +65,8 @@ def finding_json(finding: Finding) -> dict[str, object]:
     }
     if finding.location:
         fields.update(file=from_here(finding.location.file), line=finding.location.line, name=finding.name)
+    if finding.in_lock:
+        fields["lock"] = finding.in_lock
     if finding.diff:
         fields["diff"] = finding.diff
     return fields
@@ -80,9 +84,19 @@ def as_markdown(report: CheckReport) -> Iterator[str]:
     yield from ("## mlu-patcher check", "", prose(summary.closing_count(report)), "")
     if report.project.patches:
         yield from _table(report)
-    for entry in summary.entries(report):
-        yield from _of_patch(entry, report) if isinstance(entry, summary.Folded) else _of_code(entry, report)
-        yield from diff_block(entry.finding.diff, "Upstream diff")
+    sections = summary.sections(report)
+    for section in sections:
+        if sections[0].cause:
+            yield from ("", f"### {escaped(section.title)}")
+        for entry in section.entries:
+            yield from _of_patch(entry, report) if isinstance(entry, summary.Folded) else _of_code(entry, report)
+            yield from diff_block(entry.finding.diff, "Upstream diff")
+        for entry in section.repeated:
+            places = ", ".join(as_code(where) for where, _ in entry.place_lines())
+            yield from (
+                "",
+                f"**{entry.finding.severity}** `{entry.finding.code}` at {places}, as above: {prose(entry.headline)}",
+            )
     for remark in summary.remarks(report):
         yield from ("", prose(remark))
 
@@ -106,9 +120,12 @@ def _table(report: CheckReport) -> Iterator[str]:
 def _of_patch(entry: summary.Folded, report: CheckReport) -> Iterator[str]:
     finding = entry.finding
     where = escaped(f"{finding.location_in(entry.patch)}, vLLM {summary.releases_at(entry.positions, report)}")
-    yield from ("", f"**{finding.severity}** `{finding.code}` at {where}", "", prose(finding.message))
-    if finding.help:
+    yield from ("", f"**{finding.severity}** `{finding.code}` at {where}", "", prose(entry.headline))
+    if entry.other_targets:
+        yield from ("", *(f"- {as_code(where)}: {prose(advice)}" for where, advice in entry.place_lines()))
+    elif finding.help:
         yield from ("", f"Help: {prose(finding.help)}")
+    yield from (line for label, text in summary.lock_notes([finding]) for line in ("", f"{label.capitalize()}: {text}"))
 
 
 def _of_code(group: FindingGroup, report: CheckReport) -> Iterator[str]:
@@ -126,12 +143,23 @@ def _row(cells: Sequence[str]) -> str:
 
 
 def as_annotations(report: CheckReport) -> Iterator[str]:
+    """GitHub keeps the first ten of each level, so each entry has one before any has a second.
+
+    Its log shows only the messages of the others, so those start with their place.
+    """
+    turns = []
     for entry in summary.entries(report):
         releases = summary.releases_at(entry.positions, report)
         if isinstance(entry, summary.Folded):
-            yield _annotation(entry.finding, entry.finding.location_in(entry.patch), releases)
+            every = {entry.patch: entry.finding, **entry.other_targets}
+            places = [(finding.location_in(patch), finding) for patch, finding in every.items()]
         else:
-            yield from (_annotation(finding, where, releases) for (where, _), finding in entry.places.items())
+            places = [(where, finding) for (where, _), finding in entry.places.items()]
+        turns += [(turn, finding, where, releases) for turn, (where, finding) in enumerate(places)]
+    counts = Counter[str]()
+    for _, finding, where, releases in sorted(turns, key=lambda turn: turn[0]):
+        counts[finding.severity] += 1
+        yield _annotation(finding, where, releases, with_place=counts[finding.severity] > _MOST_ANNOTATIONS)
     yield from (f"::notice::{_data(remark)}" for remark in [*summary.remarks(report), summary.closing_count(report)])
 
 
@@ -140,15 +168,18 @@ def failure_as_annotations(error: PatchError) -> Iterator[str]:
     if not isinstance(error, ManifestError):
         yield f"::error::{_data(str(error))}"
         return
-    for problem in error.problems[:MOST_PROBLEMS_SHOWN]:
-        lines = [problem.message, f"help: {problem.help}"] if problem.help else [problem.message]
+    for number, problem in enumerate(error.problems[:MOST_PROBLEMS_SHOWN], 1):
+        message = f"{problem.location}: {problem.message}" if number > _MOST_ANNOTATIONS else problem.message
+        lines = [message, f"help: {problem.help}"] if problem.help else [message]
         yield _command("error", problem.location, "invalid manifest", lines)
 
 
-def _annotation(finding: Finding, where: Location, releases: str) -> str:
-    lines = [finding.message, *(f"{label}: {text}" for label, text in finding.labelled_signatures)]
+def _annotation(finding: Finding, where: Location, releases: str, *, with_place: bool) -> str:
+    message = f"{_path_in_repository(where.file)}:{where.line}: {finding.message}" if with_place else finding.message
+    lines = [message, *(f"{label}: {text}" for label, text in finding.labelled_signatures)]
     if finding.help:
         lines.append(f"help: {finding.help}")
+    lines += [f"caused by {cause.commit[:10]}: {cause.subject}" for cause in finding.causes]
     if finding.diff:
         lines += finding.diff.splitlines()
     return _command(_GITHUB_LEVELS[finding.severity], where, f"{finding.code} (vLLM {releases})", lines)

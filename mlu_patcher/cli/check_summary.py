@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from mlu_patcher._other_packages import waits_for_vllm
 from mlu_patcher.analysis.project import Project
-from mlu_patcher.check.findings import MOST_SEVERE_FIRST, Finding, ReleaseResult, listed, worst
+from mlu_patcher.check.findings import MOST_SEVERE_FIRST, Cause, Finding, ReleaseResult, listed, worst
 from mlu_patcher.check.report import CheckReport
 from mlu_patcher.cli.terminal import consecutive, counted
 from mlu_patcher.manifest.codes import MISMATCH_CODES
@@ -39,6 +39,10 @@ class FindingGroup:
         return self.finding.message if len(self.places) == 1 else self.finding.headline
 
     @property
+    def size(self) -> int:
+        return len(self.places)
+
+    @property
     def advice(self) -> str:
         """The help, if it is the same for every place."""
         return self.finding.help if len({one.help for one in self.places.values()}) == 1 else ""
@@ -48,6 +52,7 @@ class FindingGroup:
         finding = self.finding
         yield from finding.labelled_signatures
         yield from ((label, f"{short_path(where.file)}:{where.line}") for label, where in finding.related)
+        yield from lock_notes(self.places.values())
         if self.patches:
             yield "reached by", listed((patch.id for patch in self.patches), 3)
         if finding.code == "import-missing" and len({one.name for one in self.places.values()}) > 1:
@@ -85,16 +90,27 @@ class FindingGroup:
             yield ("help", f"`{module}` now has {every}") if module else ("no new place is known for", every)
 
 
+def lock_notes(findings: Iterable[Finding]) -> Iterator[tuple[str, str]]:
+    if any(finding.in_lock == "lapsed" for finding in findings):
+        yield "lock file", "this was accepted, and vLLM has changed again since"
+
+
+def _is_shown(finding: Finding) -> bool:
+    """What the lock file accepts is only counted."""
+    return finding.in_lock != "accepted"
+
+
 def groups(report: CheckReport) -> list[FindingGroup]:
-    found: dict[str, FindingGroup] = {}
+    found: dict[object, FindingGroup] = {}
     for position, release in enumerate(report.results):
         carriers: dict[Location | None, list[Patch]] = {}
         for result in release.patches:
             for finding in result.findings:
                 carriers.setdefault(line_of(finding), []).append(result.patch)
-        for finding in release.findings:
+        for finding in filter(_is_shown, release.findings):
             assert finding.location is not None
-            group = found.setdefault(finding.headline, FindingGroup())
+            commits = finding.causes if len(report.results) == 1 else ()  # Each release has its own.
+            group = found.setdefault((finding.headline, commits), FindingGroup())
             group.places.setdefault((finding.location, finding.name), finding)
             group.positions = sorted({*group.positions, position})
             group.patches.update(dict.fromkeys(carriers.get(line_of(finding), ())))
@@ -123,7 +139,66 @@ class Folded:
     patch: Patch
     finding: Finding
     positions: list[int] = field(default_factory=list)
-    others: list[Patch] = field(default_factory=list)  # Further patches that load the same broken line.
+    others: dict[Patch, Finding] = field(default_factory=dict)  # Further patches that the same thing breaks.
+
+    @property
+    def size(self) -> int:
+        return 1 + len(self.others)
+
+    @property
+    def headline(self) -> str:
+        return self.finding.headline if self.other_targets else self.finding.message
+
+    @property
+    def other_targets(self) -> dict[Patch, Finding]:
+        """Those of `others` that are broken in a place of their own, and not by a line which they all load."""
+        return self.others if self.finding.code == "target-missing" else {}
+
+    def place_lines(self) -> Iterator[tuple[str, str]]:
+        for patch, finding in {self.patch: self.finding, **self.other_targets}.items():
+            yield str(finding.location_in(patch)), finding.help
+
+
+Entry = Folded | FindingGroup
+
+
+class Section(NamedTuple):
+    """What one commit of vLLM's breaks. With no `cause`, all that is traced to none."""
+
+    cause: Cause | None
+    entries: list[Entry]
+    repeated: list[Entry]  # An earlier section has them in full.
+
+    @property
+    def title(self) -> str:
+        size = sum(entry.size for entry in [*self.entries, *self.repeated])
+        if self.cause is None:
+            return f"Traced to no commit: {counted(size, 'place')}"
+        return f"{self.cause.subject} [{self.cause.commit[:10]}]: {counted(size, 'place')}"
+
+
+def sections(report: CheckReport) -> list[Section]:
+    """The commits with the most errors first. Without vLLM's history there is one section."""
+    every = entries(report)
+    by_cause: dict[Cause, list[Entry]] = {}
+    for entry in every:
+        for cause in entry.finding.causes:
+            by_cause.setdefault(cause, []).append(entry)
+
+    def weight(cause: Cause) -> list[int]:
+        """A change under a copy says less than one that a rule has understood."""
+        kinds = Counter[tuple[str, bool]]()
+        for entry in by_cause[cause]:
+            kinds[entry.finding.severity, bool(entry.finding.diff)] += entry.size
+        return [kinds[severity, has_diff] for severity in MOST_SEVERE_FIRST for has_diff in (False, True)]
+
+    found, shown = [], set[int]()
+    for cause in sorted(by_cause, key=weight, reverse=True):
+        new, repeated = ([one for one in by_cause[cause] if (id(one) in shown) == again] for again in (False, True))
+        found.append(Section(cause, new, repeated))
+        shown.update(map(id, new))
+    rest = [entry for entry in every if not entry.finding.causes]
+    return [*found, Section(None, rest, [])] if rest else found
 
 
 class Matrix(NamedTuple):
@@ -131,10 +206,10 @@ class Matrix(NamedTuple):
     rows: list[tuple[str, list[str], str]]  # A patch, its status in each column, and its widest guard.
 
 
-def entries(report: CheckReport) -> list[Folded | FindingGroup]:
+def entries(report: CheckReport) -> list[Entry]:
     """Errors first, and then the causes with the most places."""
     of_code = sorted(groups(report), key=lambda group: (bool(group.finding.diff), -len(group.places)))
-    every: list[Folded | FindingGroup] = [*_folded_findings(report), *of_code]
+    every: list[Entry] = [*_folded_findings(report), *of_code]
     return sorted(every, key=lambda entry: MOST_SEVERE_FIRST.index(entry.finding.severity))
 
 
@@ -149,18 +224,20 @@ def _folded_findings(report: CheckReport) -> list[Folded]:
     in_code = [{(line_of(one), last_name(one.name)) for one in release.findings} for release in report.results]
     for index, patch in enumerate(report.project.patches):
         for position, release in enumerate(report.results):
-            for finding in release.patches[index].findings:
+            for finding in filter(_is_shown, release.patches[index].findings):
                 if (line_of(finding), last_name(finding.name)) in in_code[position]:
                     continue
                 entry = folded.setdefault(_folding_key(patch, finding), Folded(patch, finding))
                 entry.positions = sorted({*entry.positions, position})
-                if patch is not entry.patch and patch not in entry.others[-1:]:
-                    entry.others.append(patch)
+                if patch is not entry.patch:
+                    entry.others.setdefault(patch, finding)
     return list(folded.values())
 
 
 def _folding_key(patch: Patch, finding: Finding) -> object:
     """Equal for findings that a reader would take for the same one."""
+    if finding.code == "target-missing" and finding.headline:  # The same module or class is gone.
+        return finding.code, finding.severity, finding.headline
     # One broken line of code is one finding, however many patches load it.
     owner = finding.related if finding.code == "import-missing" else patch
     wording_varies = finding.code in ("overridden", "guard-gap", "partly-applied") or finding.diff
@@ -205,6 +282,7 @@ def remarks(report: CheckReport) -> Iterator[str]:
     if waiting := [patch.id for patch in report.project.patches if waits_for_vllm(patch.target.package)]:
         yield f"Only a process that imports vLLM gets {listed(waiting)}: that package cannot start mlu-patcher."
     yield from undiscovered(report.project)
+    yield from dict.fromkeys(remark for release in report.results for remark in release.remarks)
     sources = [report.baseline_source, *(release.provenance for release in report.results)]
     for source in filter(None, dict.fromkeys(sources)):
         how = f"as {source.installer} chooses" if source.installer else "cached, and not compared with the index"
@@ -236,7 +314,25 @@ def closing_count(report: CheckReport) -> str:
         against += f" ({ok} ok, {skipped} skipped)"
     severities = Counter(entry.finding.severity for entry in entries(report))
     tally = ", ".join(counted(severities[severity], severity) for severity in MOST_SEVERE_FIRST)
-    return f"Checked {' and '.join(parts)} against {against}: {tally}{_ignored_mismatches(report)}."
+    tally += _ignored_mismatches(report) + _beyond_the_tally(report)
+    return f"Checked {' and '.join(parts)} against {against}: {tally}."
+
+
+def _beyond_the_tally(report: CheckReport) -> str:
+    """So that "0 errors" is not read as saying more than it does."""
+    of_code = {(one.location, one.code, one.name): one for release in report.results for one in release.findings}
+    unfollowed = sum(finding.code == "not-followed" for finding in of_code.values())
+    accepted = max(_accepted_in(release) for release in report.results)
+    parts = [f"{counted(unfollowed, 'place')} not followed" * bool(unfollowed), f"{accepted} accepted" * bool(accepted)]
+    return "".join(f"; {part}" for part in parts if part)
+
+
+def _accepted_in(release: ReleaseResult) -> int:
+    """A line of code counts once, however many patches run into it."""
+    of_patches = ((result.patch, one) for result in release.patches for one in result.findings if not _is_shown(one))
+    in_code = [one for one in release.findings if not _is_shown(one)]
+    lines = set(map(line_of, in_code))
+    return len(in_code) + sum(line_of(finding) not in lines for _, finding in of_patches)
 
 
 def _ignored_mismatches(report: CheckReport) -> str:

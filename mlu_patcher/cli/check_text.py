@@ -1,6 +1,7 @@
 """A report for the terminal."""
 
 from collections.abc import Iterator
+from itertools import filterfalse
 
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.report import CheckReport
@@ -12,26 +13,33 @@ from mlu_patcher.cli.terminal import bold, coloured, conclusion, counted, diff_l
 from mlu_patcher.manifest.errors import short_path
 
 _LONGEST_DIFF = 40
-_MOST_COPIES_WITH_DIFFS = 5
+_MOST_DIFFS = 5
+_BRIEF_TITLES = {
+    "copy-stale": "the originals of these copies have changed",
+    "original-changed": "vLLM has changed what these wrap or replace",
+}
 _LONGEST_GUARD_IN_A_ROW = 32
-_WORST_FIRST = ("error", "warning", "ok", "skipped")
+_WORST_FIRST = ("error", "warning", "accepted", "ok", "skipped")
 
 
 def render(report: CheckReport) -> Iterator[str]:
-    entries = summary.entries(report)
-    copies = [entry for entry in entries if isinstance(entry, FindingGroup) and entry.finding.diff]
-    brief = (
-        [entry for entry in copies if entry.finding.severity == "warning"]
-        if len(copies) > _MOST_COPIES_WITH_DIFFS
-        else []
-    )
-    for entry in entries:
-        if isinstance(entry, summary.Folded):
-            yield from (*_of_patch(entry, report), "")
-        elif not any(entry is copy for copy in brief):
-            yield from (*_of_code(entry, report), "")
-        elif entry is brief[-1]:
-            yield from (*_stale_copies(brief), "")
+    sections = summary.sections(report)
+    diffs = sum(map(_may_be_brief, (entry for section in sections for entry in section.entries)))
+    is_brief = _may_be_brief if diffs > _MOST_DIFFS else lambda _: False
+    for section in sections:
+        if sections[0].cause:
+            yield from (Paragraph(bold(f"== {section.title}"), len("== ")), "")
+        for entry in filterfalse(is_brief, section.entries):
+            yield from (
+                *(_of_patch(entry, report) if isinstance(entry, summary.Folded) else _of_code(entry, report)),
+                "",
+            )
+        yield from _brief([entry for entry in [*section.entries, *section.repeated] if is_brief(entry)])
+        for entry in filterfalse(is_brief, section.repeated):
+            yield heading(entry.finding.severity, entry.finding.code, f"{entry.headline} (as above)")
+            yield from (*(place(where) for where, _ in entry.place_lines()), "")
+    if diffs > _MOST_DIFFS:
+        yield prose("`--format markdown` has the diffs.")
     if len(report.results) > 1 and report.project.patches:
         yield from (*_matrix(report), "")
     yield from map(prose, summary.remarks(report))
@@ -72,6 +80,12 @@ def _statuses_in_words(index: int, report: CheckReport) -> str:
 
 def _of_patch(entry: summary.Folded, report: CheckReport) -> Iterator[str]:
     finding = entry.finding
+    if entry.other_targets:
+        yield heading(finding.severity, finding.code, entry.headline)
+        yield from (place(where, detail) for where, detail in entry.place_lines())
+        if len(report.results) > 1:
+            yield note("  ", "in vLLM", summary.releases_at(entry.positions, report))
+        return
     where = finding.location_in(entry.patch)
     yield from diagnostic(finding.severity, finding.code, finding.message, where, list(_notes(entry, report)))
     yield from _diff(finding, "see `mlu-patcher diff`")
@@ -87,6 +101,7 @@ def _notes(entry: summary.Folded, report: CheckReport) -> Iterator[tuple[str, st
         yield label, f"{short_path(where.file)}:{where.line}"
     if entry.others:
         yield "also breaks", counted(len(entry.others), "other patch")
+    yield from summary.lock_notes([finding])
     yield "help", finding.help
     if finding.code in ("target-missing", "import-missing"):
         for suggestion in finding.suggestions[1:]:  # The help names the first.
@@ -106,15 +121,21 @@ def _of_code(group: FindingGroup, report: CheckReport) -> Iterator[str]:
     yield from _diff(finding, "see `--format markdown`")
 
 
-def _stale_copies(groups: list[FindingGroup]) -> Iterator[str]:
+def _may_be_brief(entry: summary.Entry) -> bool:
+    return isinstance(entry, FindingGroup) and bool(entry.finding.diff) and entry.finding.severity == "warning"
+
+
+def _brief(entries: list[summary.Entry]) -> Iterator[str]:
     """A line for each, since their diffs would bury the rest."""
-    yield heading("warning", "copy-stale", f"the originals of these copies have changed ({len(groups)} in all)")
-    for group in groups:
-        marks = [line[:1] for line in (group.finding.diff or "").split("\n")[2:]]
-        for where, _ in group.places:
-            size = f"+{marks.count('+')} -{marks.count('-')}"
-            yield place(f"{short_path(where.file)}:{where.line}", f"`{group.finding.name}` ({size})")
-    yield f"   = {bold('help')}: `--format markdown` has the diffs"
+    for code in dict.fromkeys(entry.finding.code for entry in entries):
+        same = [entry for entry in entries if entry.finding.code == code]
+        title = _BRIEF_TITLES.get(code, "vLLM has changed what these rest on")
+        yield heading("warning", code, f"{title} ({len(same)} in all)")
+        for entry in same:
+            marks = [line[:1] for line in (entry.finding.diff or "").split("\n")[2:]]
+            size = f"+{marks.count('+')} -{marks.count('-')}" + ", changed again" * (entry.finding.in_lock == "lapsed")
+            yield from (place(where, f"`{entry.finding.name}` ({size})") for where, _ in entry.place_lines())
+        yield ""
 
 
 def _diff(finding: Finding, where_the_rest_is: str) -> Iterator[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from mlu_patcher.activity import announce
-from mlu_patcher.analysis.loading import load_plugin, load_project
+from mlu_patcher.analysis.loading import load_with_lock
 from mlu_patcher.analysis.release import Baselines
 from mlu_patcher.cli import options, rebase_report, terminal
 from mlu_patcher.cli.rebase_report import Summary
@@ -22,7 +22,7 @@ from mlu_patcher.rebase.variants import rebase
 @click.option(
     "--based-on",
     metavar="SPEC",
-    help="With --in-place: the vLLM that the code works with today. Covers all Python under PATH.",
+    help="With --in-place: the vLLM that the code works with today, by default as the lock file says.",
 )
 @click.option("--markers", is_flag=True, help="With --in-place: write conflicts into the files, as git does.")
 @click.option("--dry-run", is_flag=True, help="With --in-place: only show the changes.")
@@ -53,11 +53,11 @@ def command(
         raise click.UsageError("--write and --dry-run contradict each other")
     if based_on is not None and not paths:
         raise click.UsageError("--based-on needs a PATH, such as your plugin's package")
-    project = load_project(paths, terminal.warn) if based_on is None else load_plugin(paths, based_on, terminal.warn)
+    project = load_with_lock(paths, based_on, terminal.warn, as_plugin=in_place)
     releases = options.releases(offline, repo)
     release, baselines = releases.one(spec), Baselines(releases)
-    if based_on is not None:
-        baselines.open_todays(based_on)
+    if project.based_on is not None:
+        baselines.open_todays(project.based_on)
     announce(f"Rebasing to vLLM {release.label}")
     result = (rebase_in_place if in_place else rebase)(project, release, baselines)
     if markers:

@@ -4,8 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from mlu_patcher.analysis.lock import lock_texts
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import Baselines, Release
+from mlu_patcher.check import recording
 from mlu_patcher.check.findings import Finding, ReleaseResult
 from mlu_patcher.check.fix import Fix, Stage
 from mlu_patcher.check.report import check
@@ -20,6 +22,7 @@ from mlu_patcher.releases.specs import ReleaseSource
 def rebase_in_place(project: Project, source: ReleaseSource, baselines: Baselines) -> RebaseResult:
     """Drafts the project's code and manifests as the new release needs them."""
     release = Release(source)
+    recording.require_earlier_releases(project, baselines)
     carried = patches.to_carry(patches.in_use(project, release, baselines), release)
 
     def may_change(path: Path) -> bool:
@@ -30,6 +33,9 @@ def rebase_in_place(project: Project, source: ReleaseSource, baselines: Baseline
     outcomes = pipeline.run()
     findings, changes = pipeline.findings(), pipeline.runner.changes
     written = write_manifests(project, outcomes, release, baselines, changes)
+    if project.based_on:
+        for path, text in lock_texts(recording.after_rebasing(project, release, baselines, findings)).items():
+            changes.put(path, text)
     return RebaseResult(changes, written, pipeline.runner.fixes, findings)
 
 
@@ -90,7 +96,12 @@ class Pipeline:
 
     def findings(self) -> list[Finding]:
         """What is left in the drafts."""
-        left = [self.runner.explained(one) for one in self._result().findings if one.severity != "note"]
+        found, earlier = (
+            (one for one in self._result().findings if one.severity != "note"),
+            self._project.earlier_baselines,
+        )
+        # No fix has looked at what the lock has from before the baseline.
+        left = [one if one.since in earlier else self.runner.explained(one) for one in found]
         listed = {finding.location for finding in left if finding.severity != "note"}
         unseen = self.runner.unseen_by_check()
         return [*left, *(one for one in unseen if one.severity == "error" or one.location not in listed)]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.versions import parse_version
 from mlu_patcher.releases.pack import check_limits, deflate, package_path
 
 
@@ -124,13 +125,9 @@ class BlobReader:
         self._process.communicate()
 
 
-def commit_of_release(repo: Path, version: str) -> str | None:
-    """By its tag."""
-    for tag in (f"v{version}", version):
-        found = run_git("-C", repo, "rev-parse", "--verify", "--quiet", f"refs/tags/{tag}^{{commit}}")
-        if not found.returncode:
-            return found.stdout.decode().strip()
-    return None
+def version_tags(repo: Path) -> dict[Version, str]:
+    tags = run_git("-C", repo, "tag", "--list", "--no-column", "v[0-9]*", "[0-9]*").stdout.decode(errors="replace")
+    return {version: tag for tag in tags.split() if (version := parse_version(tag))}
 
 
 def version_at(repo: Path, commit: str) -> str | None:

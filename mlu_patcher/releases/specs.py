@@ -1,8 +1,9 @@
 """From a SPEC on the command line to the source of one vLLM or several."""
 
+import os
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,6 +26,7 @@ from mlu_patcher.releases.trees import Folder, Tree
 if TYPE_CHECKING:
     from mlu_patcher.releases.fetcher import Fetcher, Found
 
+_PINNED = re.compile(r"(.+)#[0-9a-f]{12}")
 _SPEC_FORMS = "installed, latest, a release, a range, a source folder, a wheel, an sdist or git:REV"
 
 
@@ -36,6 +38,7 @@ class ReleaseSource:
     open: Callable[[], Tree]
     origin: str = ""  # Where it is from, unless that is the index.
     commit: str | None = None
+    path: Path | None = None  # Of a folder or an archive, and of an installed vLLM that is no release.
 
     @property
     def label(self) -> str:
@@ -78,7 +81,10 @@ class Releases:
     def _named_by(self, spec: str | None, patches: Sequence[Patch]) -> list[ReleaseSource]:
         if spec is None or spec == "installed":
             if package := installed_vllm():
-                return [ReleaseSource(running_vllm_version() or None, lambda: Folder(package), "installed")]
+                source = ReleaseSource(running_vllm_version() or None, lambda: Folder(package), "installed")
+                return [
+                    source if source.version and source.as_baseline == source.version else replace(source, path=package)
+                ]
             return self._instead_of_installed(spec, patches)
         if spec == "latest":
             return [self._newest_for(())]
@@ -105,7 +111,8 @@ class Releases:
         """The vLLM that a patch's `based_on` names."""
         if based_on.startswith("git:"):
             return self._from_git(based_on[4:].strip(), None)
-        return _as_release(self._fetcher.past_release(Version(based_on)))
+        version = parse_version(based_on)
+        return _as_release(self._fetcher.past_release(version)) if version else self._from_path(Path(based_on))
 
     def in_use_today(self, spec: str) -> ReleaseSource:
         """The vLLM that `--based-on` names. MLU_PATCHER_VLLM_VERSION is about the one that is checked."""
@@ -117,10 +124,26 @@ class Releases:
         """Its commit in `--repo`. A folder or an archive may differ from the release whose number it has."""
         version, commit = parse_version(source.version), source.commit
         if self.repo and version and not commit and source.origin in ("", "installed"):
-            commit = git.commit_of_release(self.repo, version.public)
+            tag = git.version_tags(self.repo).get(Version(version.public))
+            commit = git.commit_of(self.repo, f"refs/tags/{tag}") if tag else None
         if commit is None:
             raise PatchError(f"vLLM {source.label} is no revision or tag of {self.repo}")
         return commit
+
+    def before(self, source: ReleaseSource) -> Iterator[ReleaseSource]:
+        """The releases before it, newest first. They come from where it did, so a folder or an archive has none."""
+        version = parse_version(source.version)
+        if version is None or source.path:
+            return
+        if self.repo and source.commit:
+            tags = git.version_tags(self.repo)
+            earlier = sorted(
+                (one for one in tags if one < Version(version.base_version) and not one.is_prerelease), reverse=True
+            )
+            yield from (self._from_git(tags[one], None) for one in earlier)
+        else:
+            found = self._fetcher.releases(parse_guard(f"<{version.base_version}"))
+            yield from (_as_release(one) for one in reversed(found) if one.version.local == version.local)
 
     def published(self, *, may_ask: bool) -> list[Version] | None:
         """The releases from the oldest that was selected to the newest, but for pre-releases. None if not known."""
@@ -165,6 +188,11 @@ class Releases:
         return _as_release(self._fetcher.release(version))
 
     def _from_path(self, path: Path) -> ReleaseSource:
+        if not path.exists() and (pin := _PINNED.fullmatch(str(path))):
+            source = self._from_path(Path(pin[1]))
+            if pinned(Path(pin[1]), source.open()) != str(path):
+                raise PatchError(f"the vLLM in {pin[1]} has changed since the lock file was written")
+            return source
         if path.is_dir():
             return _from_folder(path)
         if not path.is_file():
@@ -172,7 +200,7 @@ class Releases:
             raise PatchError(f"`{path}` is no file, folder or version; a vLLM is one of: {_SPEC_FORMS}")
         key = fingerprint(str(path.resolve()), file_stamp(path))
         pack = _archived(key, lambda: _read_local_archive(path), is_shared=is_public(path))
-        return ReleaseSource(version_override() or pack.version, lambda: pack, path.name)
+        return ReleaseSource(version_override() or pack.version, lambda: pack, path.name, path=path)
 
     def _from_git(self, revision: str, version: str | None) -> ReleaseSource:
         repo = self.repo
@@ -184,6 +212,13 @@ class Releases:
         return ReleaseSource(
             version or pack.version or git.version_at(repo, commit), lambda: pack, f"git:{revision}", commit
         )
+
+
+def pinned(path: Path, tree: Tree) -> str:
+    """A path with a digest of the source in it, since what lies there may change."""
+    files = sorted(name for name in tree.paths if name.endswith(".py"))
+    contents = (tree.read(name).replace(b"\r\n", b"\n") for name in files)
+    return f"{os.path.abspath(path)}#{fingerprint(*files, *contents)[:12]}"
 
 
 def is_range(spec: str) -> bool:
@@ -221,7 +256,7 @@ def _from_folder(path: Path) -> ReleaseSource:
     version = version_override() or version_of_folder(package.resolve())
     if not parse_version(version) and (package.parent / ".git").exists():
         version = git.version_at(package.parent, "HEAD") or version
-    return ReleaseSource(version, lambda: Folder(package.resolve()), str(path))
+    return ReleaseSource(version, lambda: Folder(package.resolve()), str(path), path=path)
 
 
 def _archived(key: str, read: Callable[[], Contents], *, is_shared: bool = False) -> Pack:

@@ -59,7 +59,7 @@ class Quote(NamedTuple):
     text: str
 
 
-StringUse = Literal["variable", "flag", "own flag", "operator", "remote method", ""]
+StringUse = Literal["variable", "read variable", "flag", "own flag", "operator", "remote method", ""]
 
 
 class NameInString(NamedTuple):

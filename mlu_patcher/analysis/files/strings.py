@@ -34,6 +34,8 @@ class StringFinder:
         name, given = syntax.last_name(callee), {keyword.arg: keyword.value for keyword in call.keywords}
         if callee.endswith(_SETTING_A_VARIABLE):
             self._mark(call.args[:1], "variable")
+        elif callee.endswith(("getenv", "environ.get")):
+            self._mark(call.args[:1], "read variable")
         elif callee.endswith("environ.update"):
             self._mark([key for one in call.args for key in getattr(one, "keys", ())], "variable")
         elif name in _REMOTE_CALLS:

@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 from mlu_patcher.analysis import code, drift
 from mlu_patcher.analysis.code import word_in_place_of, words_of
-from mlu_patcher.analysis.copies import Copy, Stale, copies_of, is_copy_of_target, stale_among
+from mlu_patcher.analysis.copies import Stale, stale_among
 from mlu_patcher.analysis.drift import TargetSource
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.import_edits import Binding
 from mlu_patcher.analysis.names.symbols import shape_of
+from mlu_patcher.analysis.originals import Copy, copies_of, is_copy_of_target
 from mlu_patcher.analysis.standalone_copy import UPSTREAM, copy_function
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.findings import Finding, listed
@@ -293,7 +294,7 @@ def _needs_its_class(lines: list[str]) -> bool:
 
 
 def _refusal(stale: Stale, conflict: MergeConflict) -> Fix:
-    (file, block, _), original = stale.copy, stale.old.target
+    (file, block, *_), original = stale.copy, stale.old.target
     versions = _closest_text(stale.old, stale.copy), _closest_text(stale.new, stale.copy)
     same_name = sum(one.path == block.path and one.line < block.line for one in file.facts.blocks) if block else 0
     whole = Target(original.module, original.path[:1])

@@ -13,6 +13,8 @@ from mlu_patcher.manifest.plan import PARTLY_APPLIED_HELP, UNPORTED_HELP, Plan
 from mlu_patcher.manifest.relations import Conflict, TargetKey, variant_group
 from mlu_patcher.manifest.versions import parse_version, probes_around
 
+_MOST_EXCLUSIONS = 3
+
 
 def conflicts(plan: Plan, key: TargetKey, reported: Collection[Patch]) -> Iterator[tuple[Patch, Finding]]:
     superseded = plan.relations.superseded(plan.active, key)
@@ -110,17 +112,30 @@ def left_behind(plan: Plan, reported: Sequence[Patch], baseline: Version) -> Ite
 
 
 def widest_guard(versions: Sequence[Version], fits: Sequence[bool], unchecked: Collection[Version] = ()) -> str | None:
-    """The guard that admits exactly those of these releases on which a patch fits, and none that is `unchecked`."""
+    """The guard that admits the most releases on which a patch fits, and none that is `unchecked` or does not.
+
+    It has few exclusions, so it may admit only a stretch of them. Of equal stretches, the newest is taken.
+    """
     clean = [version for version, is_clean in zip(versions, fits, strict=True) if is_clean]
-    if len(clean) <= 1:
-        return f"=={clean[0]}" if clean else None
+    best: list[Version] = []
+    start = 0
+    for end in range(1, len(clean) + 1):
+        while len(_holes_in(clean[start:end], versions, unchecked)) > _MOST_EXCLUSIONS:
+            start += 1
+        best = max(clean[start:end], best, key=len)
+    if len(best) <= 1:
+        return f"=={best[0]}" if best else None
+    return ",".join([f">={best[0]}", f"<={best[-1]}", *_holes_in(best, versions, unchecked)])
+
+
+def _holes_in(clean: Sequence[Version], versions: Sequence[Version], unchecked: Collection[Version]) -> list[str]:
     series_in_use = {version.release[:2] for version in clean}
     holes = []
     for version in sorted({*versions, *unchecked}):
         if clean[0] < version < clean[-1] and version not in clean:
             is_whole_series = version in unchecked and version.release[:2] not in series_in_use
             holes.append(f"!={version.major}.{version.minor}.*" if is_whole_series else f"!={version}")
-    return ",".join([f">={clean[0]}", f"<={clean[-1]}", *dict.fromkeys(holes)])
+    return list(dict.fromkeys(holes))
 
 
 def conceivable_between(versions: Sequence[Version]) -> list[Version]:

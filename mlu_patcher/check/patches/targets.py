@@ -53,7 +53,10 @@ def gone(target: Target, reason: str, release: Release, baseline: Release | None
         advice = f"did you mean `{suggestions[0]}`?"
     else:
         advice = _advice_without_a_move(target, release, baseline)
-    return Finding("target-missing", f"`{target}` does not exist: {reason}", advice, suggestions=suggestions)
+    holders = (Target(target.module, target.path[:depth]) for depth in range(len(target.path)))
+    headline = next((f"there is no `{one}`" for one in holders if release.target(one).state == "missing"), "")
+    message = f"`{target}` does not exist: {reason}"
+    return Finding("target-missing", message, advice, suggestions=suggestions, headline=headline)
 
 
 def _with_a_colon(dotted: str, release: Release) -> list[Target]:

@@ -7,7 +7,8 @@ For a class or a file it covers what lies outside the definitions. A replacement
 from collections.abc import Iterator
 from dataclasses import replace
 
-from mlu_patcher.analysis.copies import concern_of, copies_of, stale_among
+from mlu_patcher.analysis.copies import concern_of, stale_among
+from mlu_patcher.analysis.originals import Copy, copies_of
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.rule import rule
@@ -15,7 +16,11 @@ from mlu_patcher.check.rule import rule
 
 @rule("copy-stale", "warning", fix=["copies"])
 def find(upgrade: Upgrade) -> Iterator[Finding]:
-    for stale in stale_among(upgrade.once(copies_of), upgrade):
+    """A copy that the lock has at another level is left to the upgrade from that."""
+    earlier = upgrade.project.earlier_baselines
+    copies = [one for one in upgrade.once(copies_of) if one.level == upgrade.based_on or one.level not in earlier]
+    yield from _unknown_originals(copies, upgrade)
+    for stale in stale_among(copies, upgrade):
         copy, old, new, diff, _ = stale
         what = f"`{'.'.join(copy.block.path[-2:])}`" if copy.block else "this file"
         finding = Finding(
@@ -29,3 +34,16 @@ def find(upgrade: Upgrade) -> Iterator[Finding]:
             related=new.release.place("now at", new.symbols[0]),
         )
         yield finding if new.target == old.target else replace(finding, suggestions=(str(new.target),))
+
+
+def _unknown_originals(copies: list[Copy], upgrade: Upgrade) -> Iterator[Finding]:
+    for copy in copies:
+        is_ours = copy.level and copy.level == upgrade.based_on
+        if is_ours and upgrade.old and upgrade.old.release.upstream.target(copy.original).state == "missing":
+            yield Finding(
+                "unresolved",
+                f"the lock file has `{copy.original}` as this copy's original, which vLLM {upgrade.old.label} lacks",
+                "correct its `original` or `level_with`",
+                location=copy.file.location(copy.block.line if copy.block else 1),
+                own_severity="error",
+            )

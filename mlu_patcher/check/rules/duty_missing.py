@@ -14,6 +14,7 @@ from mlu_patcher.analysis.members import vllm_ancestors
 from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import Scope, Symbol
 from mlu_patcher.analysis.project_on_release import ProjectOnRelease
+from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check import wording
 from mlu_patcher.check.findings import Finding
@@ -36,9 +37,12 @@ def find(upgrade: Upgrade) -> Iterator[Finding]:
             continue
         if any(base.is_unknown and not base.name.startswith("torch.") for base in resolver.classes.ancestors(cls)):
             continue  # That base may have anything.
+        own_bases = [base for base in resolver.classes.source_ancestors(cls)[1:] if not is_vllm(base.module)]
+        through_own_base = {str(one) for base in own_bases for one in vllm_ancestors(resolver, base)}
         for member, why, concern in [*_declared(upgrade, old, cls, earlier), *_called_by_name(upgrade, cls)]:
+            is_said_of_its_base = str(Target(member.module, member.path[:-1])) in through_own_base
             is_left_to_subclasses = str(cls) in bases and member.name in upgrade.project.stored
-            if not is_left_to_subclasses and not upgrade.gives_member(member):
+            if not (is_said_of_its_base or is_left_to_subclasses or upgrade.gives_member(member)):
                 yield Finding(
                     "duty-missing",
                     f"`{block.path[-1]}` lacks `{member.name}`, {why}",

@@ -21,7 +21,13 @@ from mlu_patcher.check.rule import rule
 from mlu_patcher.manifest.errors import Location, Related
 
 _COMPOUND = re.compile(r"--|.*(_|[a-z][A-Z])")  # A plain word could mean anything.
-_NOUNS = {"variable": "variable", "flag": "flag", "operator": "operator", "remote method": "method"}
+_NOUNS = {
+    "variable": "variable",
+    "read variable": "variable",
+    "flag": "flag",
+    "operator": "operator",
+    "remote method": "method",
+}
 
 
 @rule("name-missing", "warning", is_about_absence=True)
@@ -31,7 +37,8 @@ def find(upgrade: Upgrade) -> Iterator[Finding]:
     own = {*upgrade.project.stored, *(name for file in upgrade.project.files.values() for name in file.facts.names)}
     own.update(one.text for one in every if one.use == "own flag")
     own.update(name.key for name in upgrade.new.release.added if isinstance(name.key, str))
-    is_read = {one.text for one in every if not one.use}
+    is_read = {one.text for one in every if one.use in ("", "read variable")}
+    own.update(one.text for one in every if one.use == "read variable" and not one.text.startswith("VLLM_"))
     lost_from = cache(partial(_lost_from, upgrade))
     for file, one in strings:
         if one.use == "own flag" or (one.text in own and one.use != "operator"):
@@ -45,7 +52,9 @@ def find(upgrade: Upgrade) -> Iterator[Finding]:
                 one.use == "variable" and (one.text in is_read or not one.text.startswith("VLLM_")),
             )
             is_missing = (
-                bool(one.use) and not is_own_variable and not _has(upgrade.new.release.search, one.text, one.use)
+                one.use not in ("", "read variable")
+                and not is_own_variable
+                and not _has(upgrade.new.release.search, one.text, one.use)
             )
         if is_missing and not _is_in_an_edit(upgrade, one.text):
             yield _finding(upgrade, one, had, file.location(one.line, one.column))

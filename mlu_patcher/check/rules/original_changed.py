@@ -11,7 +11,6 @@ from functools import lru_cache
 
 from mlu_patcher.analysis import code
 from mlu_patcher.analysis.concerns import Concern, Names, first_found, names_of
-from mlu_patcher.analysis.copies import copies_of
 from mlu_patcher.analysis.drift import TargetSource
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
@@ -19,6 +18,7 @@ from mlu_patcher.analysis.members import attributes_in
 from mlu_patcher.analysis.monkey_patches import monkey_patches
 from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import Symbol
+from mlu_patcher.analysis.originals import copies_of
 from mlu_patcher.analysis.overrides import Override, overrides_in
 from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.analysis.upgrade import Upgrade

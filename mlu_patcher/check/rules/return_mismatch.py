@@ -90,7 +90,7 @@ def _excludes(result: _Result, length: int) -> bool:
 
 def _has_another_type(upgrade: Upgrade, new: Symbol, before: _Result, after: _Result, ours: _Result) -> bool:
     """Callers are ready for a type that is wider, and need nothing that is no longer returned."""
-    if not (before.types and after.types) or set(after.types) <= {"None"} or "Any" in after.types:
+    if not (before.types and after.types) or set(after.types) <= {"None"} or "Any" in " ".join(after.types).split():
         return False
     own = set(ours.types or before.types) - {"None"}
     lost = set(before.types) - set(after.types) - {"None"}

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from mlu_patcher.analysis.copies import is_copy_of_target
 from mlu_patcher.analysis.names.symbols import Symbol
+from mlu_patcher.analysis.originals import is_copy_of_target
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import Baselines, Release
 from mlu_patcher.analysis.standalone_copy import KIND_DECORATORS

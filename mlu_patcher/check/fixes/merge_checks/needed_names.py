@@ -5,9 +5,9 @@ import warnings
 from collections import Counter
 from functools import cache
 
-from mlu_patcher.analysis.copies import Copy
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.import_edits import Binding, is_needed_elsewhere
+from mlu_patcher.analysis.originals import Copy
 from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.analysis.standalone_copy import DefiningModule
 from mlu_patcher.analysis.upgrade import Upgrade
