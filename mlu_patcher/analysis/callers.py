@@ -17,7 +17,7 @@ from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.signatures import Signature
 
 
-class VllmCall(NamedTuple):
+class UpstreamCall(NamedTuple):
     caller: Symbol  # The function, or the statement outside any, that holds it.
     call: Call  # Its arguments are without `self`.
     is_certain: bool  # Else only the method's name says what is called.
@@ -42,7 +42,7 @@ def files_calling(release: Release, callee: Symbol) -> list[str]:
     return sorted({*release.search.files_with(called_as(callee)), *filter(None, edited)})
 
 
-def calls_of(vllm: Resolver, callee: Symbol, files: Iterable[str]) -> Iterator[VllmCall]:
+def calls_of(vllm: Resolver, callee: Symbol, files: Iterable[str]) -> Iterator[UpstreamCall]:
     """Those in these files. A constructor is called through its class's own name, or through `super()`."""
     words = {f"{called_as(callee)}(", f".{callee.path[-1]}("}
     for module in map(module_name, files):
@@ -62,7 +62,7 @@ def _definitions_in(module: str, path: tuple[str, ...], scope: Scope) -> Iterato
             yield Symbol(module, (*path, definition.name), definition)
 
 
-def _calls_by(vllm: Resolver, caller: Symbol, text: str, callee: Symbol) -> Iterator[VllmCall]:
+def _calls_by(vllm: Resolver, caller: Symbol, text: str, callee: Symbol) -> Iterator[UpstreamCall]:
     calls, imported = _calls_in(text, vllm.package_of(caller.module))
     for call in calls:
         owner, _, name = call.chain.rpartition(".")
@@ -71,10 +71,10 @@ def _calls_by(vllm: Resolver, caller: Symbol, text: str, callee: Symbol) -> Iter
         call = call._replace(line=caller.definition.first_line + call.line - 2)
         found = _called(vllm, caller, call.chain, imported)
         if found is None and callee.path[1:] and callee.kind == "function" and owner and name != "__init__":
-            yield VllmCall(caller, call, is_certain=False)
+            yield UpstreamCall(caller, call, is_certain=False)
         elif found and str(found).removesuffix(".__init__") == str(callee).removesuffix(".__init__"):
             passes_self = call.positional[:1] == ["self"] and owner in callee.path
-            yield VllmCall(caller, call._replace(positional=call.positional[passes_self:]), is_certain=True)
+            yield UpstreamCall(caller, call._replace(positional=call.positional[passes_self:]), is_certain=True)
 
 
 def _called(vllm: Resolver, caller: Symbol, chain: str, imported: dict[str, str]) -> Symbol | None:
@@ -149,7 +149,7 @@ class Passing(Concern):
         return after and not before
 
 
-def _leaves_open(call: VllmCall, parameter: str) -> bool:
+def _leaves_open(call: UpstreamCall, parameter: str) -> bool:
     return call.unpacks and parameter not in call.call.keywords
 
 

@@ -50,7 +50,7 @@ class Absence(Concern):
 
 
 @dataclass(frozen=True)
-class Arrival(Absence):
+class Existence(Absence):
     """It is there."""
 
     def is_broken_by(self, before: bool, after: bool) -> bool:

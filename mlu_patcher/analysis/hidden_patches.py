@@ -13,6 +13,7 @@ from mlu_patcher.analysis.project_on_release import ProjectOnRelease
 from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.pycode import syntax
 
+COMPUTED_TARGET = "a computed target"
 _REWRITING = {"write_text", "write_bytes", "write", "writelines", "exec", "copyfile", "copy2"}
 _FINDING_SOURCE = {"getsource", "getfile", "getsourcefile"}
 
@@ -56,14 +57,12 @@ def _of_assignments(view: ProjectOnRelease, file: PythonFile) -> Iterator[Hidden
         if not one.is_variable:
             owner = view.lookup(file, one.owner, one.scope).symbol
             if owner and is_vllm(owner.module) and owner.kind in ("module", "class"):
-                yield HiddenPatch(file, one.line, "a computed target", f"it sets names in `{owner}`", str(owner))
+                yield HiddenPatch(file, one.line, COMPUTED_TARGET, f"it sets names in `{owner}`", str(owner))
         elif one.name and _may_be_vllms(view, file, one):
             detail = f"`{one.owner or 'it'}` may be vLLM's, which has a `{one.name}`"
-            yield HiddenPatch(file, one.line, "a computed target", detail, one.name)
+            yield HiddenPatch(file, one.line, COMPUTED_TARGET, detail, one.name)
         elif not one.name and _imports_by_name(file, one.line):
-            yield HiddenPatch(
-                file, one.line, "a computed target", "it sets names in a module that it imports by name", ""
-            )
+            yield HiddenPatch(file, one.line, COMPUTED_TARGET, "it sets names in a module that it imports by name", "")
 
 
 def _may_be_vllms(view: ProjectOnRelease, file: PythonFile, assignment: Assignment) -> bool:

@@ -16,6 +16,7 @@ from mlu_patcher.pycode.attributes import attribute_uses
 from mlu_patcher.pycode.shapes import is_filler
 from mlu_patcher.pycode.signatures import Parameter, Signature
 
+CONSTRUCTORS = ("__init__", "__post_init__")
 # Any other decorator may register its function or class somewhere.
 PLAIN_DECORATORS = {
     *("staticmethod", "classmethod", "property", "cached_property", "overload", "wraps", "dataclass", "final"),

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from mlu_patcher.analysis.callers import VllmCall, calls_of, files_calling, has_its_name_alone
+from mlu_patcher.analysis.callers import UpstreamCall, calls_of, files_calling, has_its_name_alone
 from mlu_patcher.analysis.calls import refusals_by
 from mlu_patcher.analysis.concerns import Concern, first_found
 from mlu_patcher.analysis.names.resolver import Resolver
@@ -41,7 +41,7 @@ def broken_callers(release: Release, callee: Symbol, takes: Signature, replaced:
             yield _finding(release, callee, one, "; ".join(reasons))
 
 
-def _finding(release: Release, callee: Symbol, one: VllmCall, why: str) -> Finding:
+def _finding(release: Release, callee: Symbol, one: UpstreamCall, why: str) -> Finding:
     caller, file = one.caller, release.resolver.file_of(one.caller.module) or ""
     finding = Finding(
         "call-mismatch",

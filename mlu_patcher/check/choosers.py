@@ -21,7 +21,7 @@ from mlu_patcher.pycode.shapes import digest_of
 _MOST_HOPS = 3  # From a test to the settings behind it.
 
 
-class _Choice(NamedTuple):
+class _ClassChoice(NamedTuple):
     """An `if` with the class in one branch and a rival in another."""
 
     tests: list[ast.expr]
@@ -80,7 +80,7 @@ def _functions_naming(cls: Symbol, release: Release) -> Iterator[Symbol]:
                 yield from [symbol] if symbol and symbol.kind == "function" else []
 
 
-def _choices(vllm: Resolver, function: Symbol, cls: Target) -> Iterator[_Choice]:
+def _choices(vllm: Resolver, function: Symbol, cls: Target) -> Iterator[_ClassChoice]:
     statement = _parsed("\n".join(vllm.lines_of(function)))
     for block in (getattr(node, "body", []) for node in syntax.walk(statement) if isinstance(node, ast.stmt)):
         for position, node in enumerate(block):
@@ -92,7 +92,9 @@ def _choices(vllm: Resolver, function: Symbol, cls: Target) -> Iterator[_Choice]
                 # A subclass inherits the patch.
                 rivals = [str(one) for one in others if str(cls) not in map(str, vllm.classes.source_ancestors(one))]
                 if rivals:
-                    yield _Choice([value for test in tests for value in _written_out(test, function, vllm)], rivals)
+                    yield _ClassChoice(
+                        [value for test in tests for value in _written_out(test, function, vllm)], rivals
+                    )
 
 
 def _branches(node: ast.If, following: list[ast.stmt]) -> tuple[list[ast.expr], list[list[ast.stmt]]]:

@@ -122,7 +122,7 @@ def _project(paths: tuple[Path, ...], based_on: str | None) -> Project:
         project = load_with_lock(paths, based_on, terminal.warn)
     except NoManifest as error:
         raise PatchError(f"{error}\nTo check its Python, say `--based-on` the vLLM that it works with today.") from None
-    if project.is_discovered and all(patch.is_shipped for patch in project.patches):
+    if not project.based_on and project.is_discovered and all(patch.is_shipped for patch in project.patches):
         raise PatchError(
             f"there is no patch of yours to check in ./patches, in a `{ENTRY_POINT_GROUP}` entry point or on "
             "MLU_PATCHER_PATH\nGive your set's folder as a PATH."

@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
+from mlu_patcher.analysis.lock import LOCK_NAME
 from mlu_patcher.check.findings import MOST_SEVERE_FIRST, Finding
 from mlu_patcher.check.fix import Fix, MergedCopy, UnmergedCopy
 from mlu_patcher.cli import terminal
@@ -39,6 +41,19 @@ class Summary:
         """Errors first, and stale copies last."""
         found = groups_among(self.left)
         return sorted(found, key=lambda one: (MOST_SEVERE_FIRST.index(one.finding.severity), bool(one.finding.diff)))
+
+    @property
+    def files(self) -> list[Path]:
+        """The code and manifests that change."""
+        return [path for path in self.result.changes.changed if path.name != LOCK_NAME]
+
+    @property
+    def locks(self) -> list[Path]:
+        return [path for path in self.result.changes.changed if path.name == LOCK_NAME]
+
+    @property
+    def diffs(self) -> Iterator[str]:
+        return self.result.changes.diffs(self.files)
 
     @property
     def manual(self) -> list[PatchOutcome]:
@@ -82,7 +97,7 @@ class Summary:
         return bool(self.manual) or any(one.severity == "error" or one.code == "copy-stale" for one in self.left)
 
     def opening(self) -> Iterator[str]:
-        changed = len(self.result.changes.changed)
+        changed = len(self.files)
         if self.in_place and changed and not self.wrote:
             written = f"Without --dry-run, this would change {counted(changed, 'file')}."
         else:
@@ -103,6 +118,8 @@ class Summary:
         yield f"Followed {followed}, and merged {merged} of {stale} stale {'copy' if stale == 1 else 'copies'}."
         if verdicts:
             yield f"{patches}: {tally}."
+        if self.wrote and self.locks:
+            yield f"Recorded the new baseline in {', '.join(map(short_path, self.locks))}: commit it."
         left = len(self.groups) + len(self.manual)
         yield f"Left for you: {counted(left, 'cause')}." if left else "Nothing is left for you but to review and test."
 
@@ -123,7 +140,7 @@ def render(summary: Summary) -> Iterator[str]:
     for section in (_manual(summary), _left(summary), _conflicts(summary), _cautions(summary), _patches(summary)):
         if lines := list(section):
             yield from ("", *lines)
-    for diff in summary.result.changes.diffs() if summary.shows_diff else ():
+    for diff in summary.diffs if summary.shows_diff else ():
         yield from ("", *terminal.diff_lines(diff))
     if not summary.in_place:  # A row for every patch may have pushed it off the screen, and scripts read the last line.
         yield from ("", *map(conclusion, summary.opening()))
@@ -218,13 +235,14 @@ def as_json(summary: Summary) -> dict[str, object]:
     fields: dict[str, object] = {
         "vllm": summary.label,
         "written": summary.wrote,
-        "files": list(map(from_here, result.changes.changed)),
+        "files": list(map(from_here, summary.files)),
+        "lock_files": list(map(from_here, summary.locks)),
         "patches": [{**identify(one.patch), "verdict": one.verdict, "detail": one.detail} for one in result.outcomes],
         "mended": list(map(_fix_json, summary.fixes)),
         "findings": list(map(finding_json, [*summary.left, *summary.notes])),
     }
     if summary.shows_diff:
-        fields["diff"] = "".join(f"{diff}\n" for diff in result.changes.diffs())
+        fields["diff"] = "".join(f"{diff}\n" for diff in summary.diffs)
     return fields
 
 
@@ -265,7 +283,7 @@ def markdown(summary: Summary) -> Iterator[str]:
         if lines:
             yield from ("", f"### {title}", "", *lines)
     if summary.shows_diff:
-        yield from diff_block("\n".join(summary.result.changes.diffs()), "Diff")
+        yield from diff_block("\n".join(summary.diffs), "Diff")
 
 
 def _manual_tasks(summary: Summary) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import difflib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -61,8 +61,8 @@ class Changes:
     def changed(self) -> list[Path]:
         return list(filter(self._is_changed, self.drafts))
 
-    def diffs(self) -> Iterator[str]:
-        for path in self.changed:
+    def diffs(self, paths: Iterable[Path] | None = None) -> Iterator[str]:
+        for path in self.changed if paths is None else paths:
             old, name = self._originals[path], short_path(path)
             old_name = "/dev/null" if old.data is None else name
             before, after = _lines(old.text), _lines(self.drafts[path])

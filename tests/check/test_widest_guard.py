@@ -37,11 +37,21 @@ releases = st.builds(
 
 
 @given(st.dictionaries(releases, st.booleans()))  # conftest.py's profile seeds it.
-def test_the_guard_admits_exactly_the_releases_that_fit(fits):
+def test_the_guard_admits_only_releases_that_fit_and_all_of_them_unless_that_takes_many_exclusions(fits):
     versions = sorted(fits)
     guard = widest_guard(versions, [fits[version] for version in versions])
 
     if guard is None:
         assert not any(fits.values())
-    else:
-        assert {version: admits(parse_guard(guard), version) for version in versions} == fits
+        return
+    admitted = {version for version in versions if admits(parse_guard(guard), version)}
+    fitting = {version for version in versions if fits[version]}
+    holes = [version for version in versions if min(fitting) < version < max(fitting) and not fits[version]]
+    assert guard.count("!=") <= 3
+    assert admitted == fitting if len(holes) <= 3 else admitted < fitting
+
+
+def test_with_many_unchecked_releases_in_between_the_longest_stretch_is_offered():
+    checked = [Version(text) for text in ("0.11.2", "0.35.0", "0.36.0")]
+    unchecked = [Version(f"0.{minor}.0") for minor in range(12, 35)]
+    assert widest_guard(checked, [True] * 3, unchecked) == ">=0.35.0,<=0.36.0"

@@ -1,6 +1,10 @@
 """Annotations name their file from the repository's root, wherever the step runs."""
 
+import re
+
 import pytest
+
+from tests.support.upgrade import RELEASES, set_up
 
 MISSING = "patches:\n  - {target: 'vllm:GONE', value: 2}\n"
 
@@ -59,3 +63,23 @@ def test_each_mistake_in_a_manifest_is_an_annotation(world):
 def test_a_check_that_cannot_be_done_says_why(world):
     (only,) = annotations(world, ".", "nowhere", exits=2)
     assert only.startswith("::error::") and "does not exist" in only
+
+
+def test_every_place_can_be_seen_though_github_keeps_ten_annotations(world):
+    old = {"m": "\n".join(f"N{number} = 1" for number in range(12)), "gone": "X = 1"}
+    plugin = {f"f{number}.py": f"from vllm.m import N{number}\nfrom vllm.gone import X" for number in range(12)}
+    set_up(world, old, {"m": ""}, plugin)
+    lines = world.cli("check", "plug", *RELEASES, "--format", "github", exits=1).stdout.splitlines()
+    errors = [line for line in lines if line.startswith("::error")]
+    assert len(errors) == 24 and sum("vllm.gone" in line for line in errors[:10]) == 1
+    for line in errors[10:]:
+        file, number, message = re.fullmatch(r"::error file=(.*?),line=(\d+),.*?::(.*)", line).groups()
+        assert message.startswith(f"{file}:{number}: ")
+
+
+def test_patches_whose_module_is_gone_are_one_entry_with_every_place(world):
+    world.install({})
+    world.patch(*({"target": f"vllm.gone:N{number}", "value": 1} for number in range(3)))
+    text = world.cli("check", exits=1).stdout
+    assert "1 error," in text and text.count("--> patches/set.yaml") == 3
+    assert world.cli("check", "--format", "github", exits=1).stdout.count("::error") == 3

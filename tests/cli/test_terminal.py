@@ -79,11 +79,11 @@ def test_a_pipe_gets_one_plain_line_for_each_patch(long_names):
 def test_check_fits_and_keeps_every_name(long_names):
     for minor in range(11, 19):
         long_names.publish(f"0.{minor}.0", SOURCE if minor < 18 else {**SOURCE, MODULE: ""})
-    arguments = ["check", "--vllm", "0.11.0", "--vllm", "0.17.0", "--vllm", "0.18.0"]
+    arguments = ["check", "--vllm", "0.11.0", "--vllm", "0.15.0", "--vllm", "0.18.0"]
     screen = in_terminal(long_names, *arguments, exits=1)
     assert screen.widest <= 80
     guard = json.loads(long_names.cli(*arguments, "--format", "json", exits=1).stdout)["widest_guards"][0]["guard"]
-    for text in (f"error vllm.{LONG}", "ok on 0.11.0, 0.17.0; error on 0.18.0", ODD_ID_AS_TEXT, f"(1) {guard}"):
+    for text in (f"error vllm.{LONG}", "ok on 0.11.0, 0.15.0; error on 0.18.0", ODD_ID_AS_TEXT, f"(1) {guard}"):
         assert screen.shows(text)
     rows = long_names.cli(*arguments, exits=1).stdout.splitlines()
     assert [f"vllm.{LONG}", "ok", "error", guard] in [row.split() for row in rows]

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 
 from mlu_patcher.analysis.changed_words import ChangedWords
-from mlu_patcher.analysis.concerns import Arrival, Concern, Mention, heading_of, inherited_names, setters_of
+from mlu_patcher.analysis.concerns import Concern, Existence, Mention, heading_of, inherited_names, setters_of
 from mlu_patcher.analysis.members import vllm_ancestors
 from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import Scope, Symbol
@@ -66,7 +66,7 @@ def _declared(
             first, *others = setters_of(resolver, cls, name)
             if first.path[:-1] != base.path:
                 continue
-            member, arrival = wording.target_of(first), Arrival(inherited_names(upgrade, cls, name))
+            member, arrival = wording.target_of(first), Existence(inherited_names(upgrade, cls, name))
             if all(one.kind == "annotation" for one in [first, *others]):
                 if not _is_a_record(resolver, base) and _is_read(upgrade, name) and name not in upgrade.project.stored:
                     yield member, f"which `{base.path[-1]}` now declares and vLLM reads", arrival

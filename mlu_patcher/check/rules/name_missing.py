@@ -21,6 +21,7 @@ from mlu_patcher.check.rule import rule
 from mlu_patcher.manifest.errors import Location, Related
 
 _COMPOUND = re.compile(r"--|.*(_|[a-z][A-Z])")  # A plain word could mean anything.
+_READING = ("", "read variable")
 _NOUNS = {
     "variable": "variable",
     "read variable": "variable",
@@ -32,32 +33,41 @@ _NOUNS = {
 
 @rule("name-missing", "warning", is_about_absence=True)
 def find(upgrade: Upgrade) -> Iterator[Finding]:
-    strings = [(file, one) for file in upgrade.project.checked for one in file.facts.strings]
-    every = [one for file in upgrade.project.files.values() for one in file.facts.strings]
-    own = {*upgrade.project.stored, *(name for file in upgrade.project.files.values() for name in file.facts.names)}
-    own.update(one.text for one in every if one.use == "own flag")
-    own.update(name.key for name in upgrade.new.release.added if isinstance(name.key, str))
-    is_read = {one.text for one in every if one.use in ("", "read variable")}
-    own.update(one.text for one in every if one.use == "read variable" and not one.text.startswith("VLLM_"))
-    lost_from = cache(partial(_lost_from, upgrade))
-    for file, one in strings:
-        if one.use == "own flag" or (one.text in own and one.use != "operator"):
-            continue
-        if upgrade.old_at(file, one.line, one.column):
-            had = lost_from(one.text, one.use) if one.use or _COMPOUND.match(one.text) else []
-            is_missing = bool(had)
-        else:
-            had, is_own_variable = (
-                [],
-                one.use == "variable" and (one.text in is_read or not one.text.startswith("VLLM_")),
-            )
-            is_missing = (
-                one.use not in ("", "read variable")
-                and not is_own_variable
-                and not _has(upgrade.new.release.search, one.text, one.use)
-            )
-        if is_missing and not _is_in_an_edit(upgrade, one.text):
-            yield _finding(upgrade, one, had, file.location(one.line, one.column))
+    own, lost_from = _own_names(upgrade), cache(partial(_lost_from, upgrade))
+    strings = (one for file in upgrade.project.files.values() for one in file.facts.strings)
+    may_be_read = {one.text for one in strings if one.use in _READING}
+    for file in upgrade.project.checked:
+        for one in file.facts.strings:
+            if one.text in own and one.use != "operator":
+                continue
+            if upgrade.old_at(file, one.line, one.column):
+                had = lost_from(one.text, one.use) if one.use or _COMPOUND.match(one.text) else []
+                is_missing = bool(had)
+            else:
+                had = []
+                is_missing = _must_be_vllms(one, may_be_read) and not _has(
+                    upgrade.new.release.search, one.text, one.use
+                )
+            if is_missing and not _is_in_an_edit(upgrade, one.text):
+                yield _finding(upgrade, one, had, file.location(one.line, one.column))
+
+
+def _own_names(upgrade: Upgrade) -> set[str]:
+    """What the project defines, adds to vLLM's tables, or reads from the environment under a name of its own."""
+    own = {*upgrade.project.stored, *(name.key for name in upgrade.new.release.added if isinstance(name.key, str))}
+    for file in upgrade.project.files.values():
+        own.update(file.facts.names)
+        for one in file.facts.strings:
+            if one.use == "own flag" or (one.use == "read variable" and not one.text.startswith("VLLM_")):
+                own.add(one.text)
+    return own
+
+
+def _must_be_vllms(one: NameInString, may_be_read: set[str]) -> bool:
+    """Plugins have variables of their own that start with `VLLM_`, and read those themselves."""
+    if one.use == "variable":
+        return one.text.startswith("VLLM_") and one.text not in may_be_read
+    return one.use not in _READING
 
 
 def _lost_from(upgrade: Upgrade, text: str, use: str) -> list[str]:

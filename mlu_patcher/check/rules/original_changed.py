@@ -1,20 +1,22 @@
 """vLLM has changed code that yours wraps or takes the place of. The finding has the diff.
 
 It covers a function under a monkey patch, a method that you override without calling it, and the value of an attribute
-that both constructors set. Annotations, logging and the wording of errors do not count. A copy gets `copy-stale`.
+that both constructors set. Annotations, variables' names, logging and the wording of errors do not count.
+A copy gets `copy-stale`.
 """
 
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import ne
 
 from mlu_patcher.analysis import code
 from mlu_patcher.analysis.concerns import Concern, Names, first_found, names_of
 from mlu_patcher.analysis.drift import TargetSource
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
-from mlu_patcher.analysis.members import attributes_in
+from mlu_patcher.analysis.members import CONSTRUCTORS, attributes_in
 from mlu_patcher.analysis.monkey_patches import monkey_patches
 from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import Symbol
@@ -37,12 +39,17 @@ class _Behaviour(Concern):
     names: Names
     attribute: str = ""
 
-    def state(self, vllm: Resolver) -> str | None:
+    def state(self, vllm: Resolver) -> tuple[str, ...] | None:
         function = first_found(vllm, self.names)
         if function is None or function.kind != "function":
             return None
         text = "\n".join(vllm.lines_of(function))
-        return _values_in(text).get(self.attribute) if self.attribute else _behaviour_of(text)
+        if not self.attribute:
+            return _behaviour_of(text)
+        return (_values_in(text)[self.attribute],) if self.attribute in _values_in(text) else None
+
+    def is_broken_by(self, before: tuple[str, ...], after: tuple[str, ...]) -> bool:
+        return all(map(ne, before, after))
 
 
 @rule("original-changed", "warning")
@@ -56,17 +63,22 @@ def find(upgrade: Upgrade) -> Iterator[Finding]:
         file, block = override.file, override.block
         if (file, block.line) not in copies and (file.path, tuple(block.path[:-1])) not in replaced:
             yield from (
-                _of_constructor(upgrade, override) if block.path[-1] == "__init__" else _of_method(upgrade, override)
+                _of_constructor(upgrade, override) if block.path[-1] in CONSTRUCTORS else _of_method(upgrade, override)
             )
 
 
 def _of_monkey_patches(upgrade: Upgrade, copies: set[tuple[PythonFile, int]]) -> Iterator[Finding]:
     assert upgrade.old is not None
-    by_copies = {one.target for one in upgrade.stand_ins(upgrade.new) if (one.file, one.block.line) in copies}
+    stand_ins = upgrade.stand_ins(upgrade.new)
+    left_out = {
+        one.target
+        for one in stand_ins
+        if (one.file, one.block.line) in copies or _is_a_stub(one.file.code_of(one.block))
+    }
     earlier = {patch.place: patch for patch in monkey_patches(upgrade, upgrade.old)}
     seen = set()
     for patch in monkey_patches(upgrade, upgrade.new):
-        if patch.place not in earlier or patch.file not in upgrade.project.checked or patch.target in by_copies:
+        if patch.place not in earlier or patch.file not in upgrade.project.checked or patch.target in left_out:
             continue
         old, new = upgrade.old.follow(earlier[patch.place].target).symbol, upgrade.new.follow(patch.target).symbol
         if old and new and (patch.file, str(new)) not in seen:  # One function is often assigned in several modules.
@@ -124,7 +136,7 @@ def _if_changed(upgrade: Upgrade, old: Symbol, new: Symbol, where: Location, sub
     before, after = versions
     if not (before.symbols and after.symbols) or before.lines == after.lines or {old.kind, new.kind} != {"function"}:
         return
-    if _behaviour_of("\n".join(before.lines)) != _behaviour_of("\n".join(after.lines)):
+    if behaviour.is_broken_by(*(_behaviour_of("\n".join(version.lines)) for version in versions)):
         yield Finding(
             "original-changed",
             f"{subject} `{new}`, which has changed",
@@ -154,8 +166,23 @@ def _is_a_stub(lines: list[str]) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _behaviour_of(text: str) -> str:
-    return digest_of(getattr(_without_noise(text), "body", []))
+def _behaviour_of(text: str) -> tuple[str, str]:
+    """Two digests: with its parameters known by name, and by position. A renamed or a new one changes only one."""
+    function = _without_noise(text)
+    if not isinstance(function, syntax.Function):
+        return "", ""
+    parameters = [parameter.arg for parameter in syntax.parameters_of(function)]
+    own = [name for name in dict.fromkeys(syntax.bound_names(function.body)) if name not in parameters]
+    return _digest_without(own, function), _digest_without(parameters, function, "parameter")
+
+
+def _digest_without(names: list[str], function: syntax.Function, label: str = "variable") -> str:
+    """It replaces these names by numbers, in the tree too."""
+    numbers = {name: f"{label} {number}" for number, name in enumerate(names)}
+    for node in syntax.walk(function):
+        if isinstance(node, ast.Name):
+            node.id = numbers.get(node.id, node.id)
+    return digest_of(function.body)
 
 
 @lru_cache(maxsize=64)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from mlu_patcher.analysis.callers import begins_to_pass
 from mlu_patcher.analysis.changed_words import ChangedWords
-from mlu_patcher.analysis.concerns import Arrival, names_of
+from mlu_patcher.analysis.concerns import Existence, names_of
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import called_like, keeps_its_signature
@@ -195,7 +195,7 @@ def _mismatch(
         particular=why,
         signatures=wording.signatures(upgrade, theirs, earlier),
         related=upgrade.new.release.place("defined at", theirs),
-        concerns=(*fit, Arrival(names)),
+        concerns=(*fit, Existence(names)),
     )
     if ours and not keeps_its_signature(ours):
         return finding.as_warning(", unless its decorator adapts the call")

@@ -8,7 +8,7 @@ from itertools import groupby
 from pathlib import Path
 
 from mlu_patcher.analysis.files.python_file import PythonFile
-from mlu_patcher.analysis.hidden_patches import hidden_patches
+from mlu_patcher.analysis.hidden_patches import COMPUTED_TARGET, hidden_patches
 from mlu_patcher.analysis.names.symbols import Answer
 from mlu_patcher.analysis.patching import as_patched
 from mlu_patcher.analysis.project import Project
@@ -90,10 +90,11 @@ class Conversion:
             self._remove_sites()
 
     def _hidden_patches(self) -> list[UnconvertedSite]:
-        """Those in files of which nothing else is said."""
+        """Those in files of which nothing else is said. `suspects` knows more about computed targets."""
         mentioned = {site.module.path for site in self.order.sites} | {site.file for site in self.left}
         files = [module.file for module in self.modules.values() if not module.is_test and module.path not in mentioned]
-        found = hidden_patches(ProjectOnRelease(self.project, self.release, None), files)
+        every = hidden_patches(ProjectOnRelease(self.project, self.release, None), files)
+        found = (one for one in every if one.kind != COMPUTED_TARGET)
         return [UnconvertedSite(one.file.path, one.line, f"it may be {one.kind}: {one.detail}") for one in found]
 
     def _is_replacement_in_set(self, site: Site) -> bool:

@@ -145,7 +145,7 @@ def test_what_monkey_patches_do_and_do_not_mend(world):
                 self.x = 2  # -> warning attribute-missing
 
             vllm.m.f = passes_on
-            W.__init__ = init
+            W.__init__ = init  # -> warning original-changed
             if not hasattr(W, "old"):
                 W.old = init
         """,

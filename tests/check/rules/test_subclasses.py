@@ -127,10 +127,10 @@ def test_an_attribute_that_the_bases_constructor_now_sets(world):
         def init(self):  # -> error attribute-missing
             self.model = 3
 
-        Runner.__init__ = init
+        Runner.__init__ = init  # -> warning original-changed
     """
     findings = check_as_marked(world, old, new, plugin)
-    assert {finding["name"] for finding in findings} == {"vllm.m:Runner.steps"}
+    assert {finding["name"] for finding in findings} == {"vllm.m:Runner.steps", "vllm.m:Runner.__init__"}
 
 
 def test_a_base_that_has_become_a_function(world):
@@ -196,7 +196,7 @@ def test_a_new_attribute_that_only_a_replaced_method_reads_is_a_warning(world):
 
         def step(self): ...
 
-        Runner.__init__ = init
+        Runner.__init__ = init  # -> warning original-changed
         Runner.step = step
     """
     check_as_marked(world, old, new, plugin)
@@ -268,6 +268,7 @@ def test_an_override_takes_by_position_what_its_base_now_does(world):
     assert findings[0]["message"].endswith("`scale` can be passed by position")
 
 
+CHANGED = "# -> warning original-changed"
 SETS_MORE = (
     "class B:\n    def __init__(self):\n        self.a = 1\n",
     "class B:\n    def __init__(self):\n        self.a = self.b = 1\n    def f(self):\n        return self.b\n",
@@ -299,7 +300,7 @@ def test_a_comment_or_a_string_is_no_call_of_the_base(world):
     ],
 )
 def test_a_saved_constructor_is_known_by_what_it_is_and_not_by_its_name(world, saving, call, mark):
-    plugin = f"from vllm.m import B\n{saving}\ndef mine(this):  {mark}\n    {call}\nB.__init__ = mine\n"
+    plugin = f"from vllm.m import B\n{saving}\ndef mine(this):  {mark}\n    {call}\nB.__init__ = mine  {CHANGED}\n"
     check_as_marked(world, *SETS_MORE, plugin)
 
 

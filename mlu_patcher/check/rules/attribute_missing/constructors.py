@@ -10,6 +10,7 @@ from mlu_patcher.analysis.code import statement_of
 from mlu_patcher.analysis.concerns import Concern, Names, first_found, names_of
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import (
+    CONSTRUCTORS,
     attributes_in,
     declarer_of,
     mentioned_on_self,
@@ -29,8 +30,6 @@ from mlu_patcher.manifest.names import Target
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import is_builtin
 
-_CONSTRUCTORS = ("__init__", "__post_init__")
-
 
 class _Constructor(NamedTuple):
     """One of the plugin's, with the class that it serves in each release."""
@@ -39,7 +38,7 @@ class _Constructor(NamedTuple):
     function: Symbol
     cls: Symbol
     earlier: Symbol
-    name: str  # One of `_CONSTRUCTORS`.
+    name: str  # One of `CONSTRUCTORS`.
     is_assigned: bool  # To vLLM's own class, whose bases it may still call.
 
 
@@ -101,18 +100,14 @@ def _of_subclasses(upgrade: Upgrade, old: ProjectOnRelease) -> Iterator[_Constru
     resolver = upgrade.new.resolver
     for file, block, cls in upgrade.classes:
         earlier = old.symbol_of(file, block) if upgrade.old_at(file, block.line) else None
-        for function in filter(None, (own_member(resolver, cls, name) for name in _CONSTRUCTORS)):
+        for function in filter(None, (own_member(resolver, cls, name) for name in CONSTRUCTORS)):
             if earlier and function.kind == "function" and vllm_ancestors(resolver, cls):
                 yield _Constructor(file, function, cls, earlier, function.path[-1], is_assigned=False)
 
 
 def _of_patches(upgrade: Upgrade, old: ProjectOnRelease) -> Iterator[_Constructor]:
     for stand_in in upgrade.stand_ins(upgrade.new):
-        if (
-            stand_in.name not in _CONSTRUCTORS
-            or stand_in.block.is_local
-            or stand_in.file not in upgrade.project.checked
-        ):
+        if stand_in.name not in CONSTRUCTORS or stand_in.block.is_local or stand_in.file not in upgrade.project.checked:
             continue
         function = upgrade.new.symbol_of(stand_in.file, stand_in.block)
         earlier = next((one.owner for one in upgrade.stand_ins(old) if one.is_same(stand_in)), None)
@@ -234,7 +229,7 @@ def _set_by_constructors(resolver: Resolver, cls: Symbol) -> set[str]:
 def _code_of_bases(resolver: Resolver, cls: Symbol) -> list[list[str]]:
     """The lines of each constructor of vLLM's."""
     bases = vllm_ancestors(resolver, cls)
-    constructors = filter(None, (own_member(resolver, base, name) for base in bases for name in _CONSTRUCTORS))
+    constructors = filter(None, (own_member(resolver, base, name) for base in bases for name in CONSTRUCTORS))
     return list(map(resolver.lines_of, constructors))
 
 
@@ -246,7 +241,7 @@ def _annotated_only(cls: Symbol) -> set[str]:
 def _inherited_readers(resolver: Resolver, cls: Symbol, replaced: set[str]) -> dict[str, Symbol]:
     """For each attribute, a method of vLLM's that still runs for the class, and that reads it without setting it."""
     readers: dict[str, Symbol] = {}
-    for name in sorted(resolver.classes.names(cls).difference(_CONSTRUCTORS)):
+    for name in sorted(resolver.classes.names(cls).difference(CONSTRUCTORS)):
         method = resolver.classes.member(cls, name).symbol
         if method and method.kind == "function" and is_vllm(method.module) and str(method) not in replaced:
             used = attributes_in(resolver.lines_of(method))
