@@ -132,6 +132,10 @@ class Passing(Concern):
     by_name_too: bool  # Calls count whose object's class is not known.
     needs_all: bool
 
+    @property
+    def subject(self) -> str:
+        return self.parameter
+
     def state(self, vllm: Resolver) -> bool | None:
         callee = first_found(vllm, self.names)
         if callee is None:
@@ -139,18 +143,18 @@ class Passing(Concern):
         signature = parameters_for_callers(vllm, callee)
         if self.parameter not in signature.names:
             return False
-        calls = (one for one in calls_of(vllm, callee, self.files) if one.is_certain or self.by_name_too)
-        if self.needs_all:
-            told = (one.passes(self.parameter, signature) for one in calls if not _leaves_open(one, self.parameter))
-            return next(told, False) and all(told)
-        return any(one.passes(self.parameter, signature) for one in calls)
+        passes = False
+        for one in calls_of(vllm, callee, self.files):
+            if one.passes(self.parameter, signature):
+                passes = passes or one.is_certain or self.by_name_too
+            elif self.needs_all and not one.unpacks:  # It counts even if it may be a call of something else.
+                return False
+            if passes and not self.needs_all:
+                break
+        return passes
 
     def is_broken_by(self, before: bool, after: bool) -> bool:
         return after and not before
-
-
-def _leaves_open(call: UpstreamCall, parameter: str) -> bool:
-    return call.unpacks and parameter not in call.call.keywords
 
 
 def begins_to_pass(

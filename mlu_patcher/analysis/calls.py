@@ -152,6 +152,10 @@ class CallFit(Concern):
     keywords: tuple[str, ...]
     passes_self: bool = False
 
+    @property
+    def subject(self) -> str:
+        return " ".join([str(len(self.positional)), *sorted(self.keywords)])
+
     def state(self, vllm: Resolver) -> Signature | None:
         symbol = first_found(vllm, self.names)
         if symbol is None:
@@ -171,6 +175,10 @@ class ArgumentType(Concern):
 
     names: Names
     argument: int | str  # Its position, not counting `self`, or its keyword.
+
+    @property
+    def subject(self) -> str:
+        return str(self.argument)
 
     def state(self, vllm: Resolver) -> list[str] | None:
         symbol = first_found(vllm, self.names)

@@ -13,7 +13,7 @@ from mlu_patcher.analysis.names.resolver import Modules
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.search import has_word
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.shapes import Shapes, digest_of
+from mlu_patcher.pycode.shapes import digest_of
 from mlu_patcher.releases.trees import Tree
 
 # Strings on one line are matched too, and kept, so that a `#` in one starts no comment.
@@ -55,24 +55,12 @@ def statements_of(lines: list[str]) -> list[ast.stmt]:
 
 def same_code(first: list[str], second: list[str]) -> bool:
     """Names do not count either, so that a rename is no change."""
-    if first == second:
-        return True
-    return bool(remember(("same", "\n".join(first), "\n".join(second)), lambda: _same(first, second)))
-
-
-def _same(first: list[str], second: list[str]) -> bool:
-    one, other = statements_of(first), statements_of(second)
-    if not one or not other:
-        return " ".join(first).split() == " ".join(second).split()
-    shapes = Shapes(with_filler=False, annotations="as types")
-    if len(one) == len(other) == 1:
-        return shapes.same(_unnamed(one[0]), _unnamed(other[0]))
-    return shapes.same(one, other)
+    return first == second or digest_of_code("\n".join(first)) == digest_of_code("\n".join(second))
 
 
 @lru_cache(maxsize=1024)
 def digest_of_code(text: str) -> str:
-    """Equal where `same_code` holds."""
+    """Of a definition, without its name, or of several statements."""
 
     def compute() -> str:
         statements = statements_of(text.split("\n"))

@@ -30,31 +30,29 @@ class Concern(ABC):
     def state(self, vllm: Resolver) -> Any:
         """Data that JSON can hold. None if this vLLM does not tell."""
 
+    @property
+    def subject(self) -> str:
+        """What tells it from another concern about the same name, such as a parameter. Lock files depend on it too."""
+        return ""
+
     def is_broken_by(self, before: Any, after: Any) -> bool:
         """Whether checking the one vLLM against the other makes the finding, or changes it."""
         return bool(before != after)
 
 
 @dataclass(frozen=True)
-class Absence(Concern):
-    """A module, a name or an attribute is not there."""
+class Presence(Concern):
+    """Whether a module, a name or an attribute is there."""
 
     names: Names
+    is_fault: bool = False  # Else it is its absence that breaks the project.
 
     def state(self, vllm: Resolver) -> bool | None:
         answers = [answer for name in self.names if (answer := _is_there(vllm, name)) is not None]
         return any(answers) if answers else None
 
     def is_broken_by(self, before: bool, after: bool) -> bool:
-        return before and not after
-
-
-@dataclass(frozen=True)
-class Existence(Absence):
-    """It is there."""
-
-    def is_broken_by(self, before: bool, after: bool) -> bool:
-        return after and not before
+        return before != after and after == self.is_fault
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,7 @@ class Code(Concern):
 
 @dataclass(frozen=True)
 class Kind(Concern):
-    """Whether a name is a class, a function or a value, and where it is defined."""
+    """Whether a name is a class, a function, a property or a value. `with_place`: its module instead."""
 
     names: Names
     with_place: bool = False
@@ -114,12 +112,16 @@ class Mention(Concern):
     text: str
     is_fault: bool = False  # Else it is its absence that breaks the project.
 
+    @property
+    def subject(self) -> str:
+        return self.text
+
     def state(self, vllm: Resolver) -> bool:
         tree = vllm.trees["vllm"]
         return any(tree.has_file(file) and has_in_code(tree, file, self.text) for file in self.files)
 
     def is_broken_by(self, before: bool, after: bool) -> bool:
-        return before != after == self.is_fault
+        return before != after and after == self.is_fault
 
 
 def first_found(vllm: Resolver, names: Names) -> Symbol | None:
@@ -143,15 +145,15 @@ def names_of(upgrade: Upgrade, *things: Target | Symbol | None) -> Names:
     return tuple(dict.fromkeys(names))
 
 
-def absence_of(upgrade: Upgrade, name: Target) -> Absence:
+def absence_of(upgrade: Upgrade, name: Target) -> Presence:
     """A member counts as there wherever its class has moved, and as gone with its class."""
     if not name.path[1:]:
         # Its module may have moved as it lost the name.
         was = upgrade.old.follow(Target(name.module, ())).symbol if upgrade.old and name.path else None
-        return Absence(tuple(dict.fromkeys([name, Target(was.module, name.path) if was else name])))
+        return Presence(tuple(dict.fromkeys([name, Target(was.module, name.path) if was else name])))
     if upgrade.class_holding(name) is None:
-        return Absence((Target(name.module, name.path[:-1]),))
-    return Absence(names_of(upgrade, name))
+        return Presence((Target(name.module, name.path[:-1]),))
+    return Presence(names_of(upgrade, name))
 
 
 def inherited_names(upgrade: Upgrade, cls: Symbol, member: str) -> Names:

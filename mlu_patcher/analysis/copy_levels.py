@@ -17,28 +17,28 @@ from mlu_patcher.pycode.shapes import is_filler
 def earlier_levels(
     copies: Iterable[Copy], baseline: Release, earlier: Iterable[Release]
 ) -> Mapping[int, tuple[Release, Target]]:
-    """For the functions that lack a change which the baseline has, by position: the release before that, and the name.
+    """For the functions that lack a change which the baseline has, by `id`: the release before that, and the name.
 
     `earlier` is newest first, and is read only as far as some copy may be older still.
     """
     waiting: dict[int, tuple[list[str], TargetSource]] = {}
-    for position, copy in enumerate(copies):
+    for copy in copies:
         symbols = baseline.target(copy.original).symbols
         if copy.block and copy.block.kind == "function" and symbols:
             ours, original = _plain_lines(copy.file.code_of(copy.block)), TargetSource(baseline, copy.original, symbols)
             if _plain_lines(original.lines) != ours:
-                waiting[position] = ours, original
+                waiting[id(copy)] = ours, original
     found, releases = {}, iter(earlier)
     while waiting and (release := next(releases, None)):
-        for position, (ours, later) in list(waiting.items()):
+        for key, (ours, later) in list(waiting.items()):
             version = locate(later.target, release, later.release)
             side = _side_of(ours, version.lines, later.lines) if version and version.is_certain else "new"
             if version is None or side == "new":
-                del waiting[position]
+                del waiting[key]
                 continue
-            waiting[position] = ours, version
+            waiting[key] = ours, version
             if side == "old":
-                found[position] = release, version.target
+                found[key] = release, version.target
     return found
 
 

@@ -14,6 +14,7 @@ from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.pycode import syntax
 
 COMPUTED_TARGET = "a computed target"
+_MEANT_TO_BE_SET = "weight_loader"  # It is how vLLM learns to load a tensor.
 _REWRITING = {"write_text", "write_bytes", "write", "writelines", "exec", "copyfile", "copy2"}
 _FINDING_SOURCE = {"getsource", "getfile", "getsourcefile"}
 
@@ -24,7 +25,7 @@ class HiddenPatch(NamedTuple):
     kind: str
     detail: str
     name: str  # What it names, of vLLM's if it can be told.
-    helper: tuple[str, str] | None = None  # The module and name of the function that makes the patch.
+    helper: tuple[str, str] | None = None  # The module and name of the function or class that makes it.
 
 
 def hidden_patches(view: ProjectOnRelease, files: Iterable[PythonFile]) -> list[HiddenPatch]:
@@ -34,11 +35,11 @@ def hidden_patches(view: ProjectOnRelease, files: Iterable[PythonFile]) -> list[
         found += [*_of_assignments(view, file), *_of_helpers(view, file, setters), *_of_rewrites(view, file)]
         found += _of_classes(view, file) if setters else []
     running = [patch for patch in found if view.runs(patch.file, patch.line, 1 << 30)]
-    used = {patch.helper for patch in running}
+    spoken_for = {patch.helper for patch in running}
     listed: dict[object, HiddenPatch] = {}
     for patch in running:
         around = [block.path for block in patch.file.blocks_at(patch.line)]
-        if patch.helper or not around or (patch.file.module, around[0][0]) not in used:
+        if patch.helper or not around or (patch.file.module, around[0][0]) not in spoken_for:
             listed.setdefault((patch.file, *map(tuple, around[:2]), patch.kind, patch.name), patch)
     return list(listed.values())
 
@@ -59,7 +60,7 @@ def _of_assignments(view: ProjectOnRelease, file: PythonFile) -> Iterator[Hidden
             if owner and is_vllm(owner.module) and owner.kind in ("module", "class"):
                 yield HiddenPatch(file, one.line, COMPUTED_TARGET, f"it sets names in `{owner}`", str(owner))
         elif one.name and _may_be_vllms(view, file, one):
-            detail = f"`{one.owner or 'it'}` may be vLLM's, which has a `{one.name}`"
+            detail = f"it sets `{one.name}` of an object that may be vLLM's"
             yield HiddenPatch(file, one.line, COMPUTED_TARGET, detail, one.name)
         elif not one.name and _imports_by_name(file, one.line):
             yield HiddenPatch(file, one.line, COMPUTED_TARGET, "it sets names in a module that it imports by name", "")
@@ -68,11 +69,9 @@ def _of_assignments(view: ProjectOnRelease, file: PythonFile) -> Iterator[Hidden
 def _may_be_vllms(view: ProjectOnRelease, file: PythonFile, assignment: Assignment) -> bool:
     """With a declared class it is followed, or it is none of vLLM's."""
     is_special = assignment.name.startswith("__") and assignment.name != "__init__"
-    if is_special or declared_class(view, file, assignment):
+    if is_special or assignment.name == _MEANT_TO_BE_SET or declared_class(view, file, assignment):
         return False
-    # What vLLM itself sets from outside, such as a weight's loader, is meant to be set.
-    is_defined = bool(view.release.search.catalog.files_defining(assignment.name))
-    return is_defined and not ("." in assignment.owner and view.is_set_from_outside(assignment.name))
+    return bool(view.release.search.catalog.files_defining(assignment.name))
 
 
 def _imports_by_name(file: PythonFile, line: int) -> bool:
@@ -90,6 +89,8 @@ def _of_helpers(view: ProjectOnRelease, file: PythonFile, setters: set[tuple[str
                 one for node in _nodes_of(file, call) for one in [*node.args, *(k.value for k in node.keywords)]
             ]
             if named := _first_named(view, file, arguments, call.scope):
+                member = next((text for one in arguments if (text := syntax.text_of(one) or "").isidentifier()), "")
+                named += f"{'.' if ':' in named else ':'}{member}" if member else ""
                 detail = f"`{call.chain}` is given `{named}`"
                 yield HiddenPatch(file, call.line, "a patch helper", detail, named, (helper.module, helper.path[0]))
 
@@ -110,7 +111,14 @@ def _of_classes(view: ProjectOnRelease, file: PythonFile) -> Iterator[HiddenPatc
             in_brackets = [base.slice for base in node.bases if isinstance(base, ast.Subscript)]
             values = [one.value for one in node.body if isinstance(one, ast.Assign | ast.AnnAssign) and one.value]
             if named := _first_named(view, file, [*in_brackets, *filter(syntax.text_of, values)], 0):
-                yield HiddenPatch(file, block.line, "a patch class", f"`{node.name}` names `{named}`", named)
+                yield HiddenPatch(
+                    file,
+                    block.line,
+                    "a patch class",
+                    f"`{node.name}` names `{named}`",
+                    named,
+                    (file.module, block.path[0]),
+                )
 
 
 def _has_an_own_base(view: ProjectOnRelease, cls: Symbol) -> bool:
@@ -126,7 +134,7 @@ def _first_named(view: ProjectOnRelease, file: PythonFile, values: list[ast.expr
     for value in values:
         text, chain = syntax.text_of(value) or "", syntax.dotted(value)
         if text.startswith("vllm.") and " " not in text:
-            return text
+            return str(view.named_by(text) or text)
         scopes = {0, scope, *(block.first_line for block in file.blocks_at(value.lineno))} if chain else set()
         for symbol in (view.lookup(file, chain or "", one).symbol for one in sorted(scopes)):
             if symbol and is_vllm(symbol.module) and symbol.kind in ("module", "class"):
@@ -145,8 +153,14 @@ def _of_rewrites(view: ProjectOnRelease, file: PythonFile) -> Iterator[HiddenPat
         callee = syntax.dotted(call.func) or getattr(call.func, "attr", "")
         if callee.startswith("sys.meta_path.") and not callee.endswith("remove"):
             yield HiddenPatch(file, call.lineno, "an import hook", "it may change vLLM's modules as they load", "")
-        elif finds_source and syntax.last_name(callee) in _REWRITING and not callee.startswith("sys."):
+        elif finds_source and _changes_text(call, callee):
             yield HiddenPatch(file, call.lineno, "a rewrite of source text", "this file looks for vLLM's source", "")
+
+
+def _changes_text(call: ast.Call, callee: str) -> bool:
+    """A file may do all of its writing in one helper, so each replacement counts too."""
+    is_a_replacement = syntax.last_name(callee) == "replace" and len(call.args) > 1
+    return is_a_replacement or (syntax.last_name(callee) in _REWRITING and not callee.startswith("sys."))
 
 
 def _finds_vllms_source(view: ProjectOnRelease, file: PythonFile, node: ast.AST) -> bool:

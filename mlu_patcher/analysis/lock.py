@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mlu_patcher.analysis.files.discovery import files_below
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.decoding import encoding_of
 from mlu_patcher.manifest.errors import did_you_mean, short_path
@@ -21,10 +22,11 @@ MAX_BYTES = 16 << 20
 _HEADING = (
     "# Written by `mlu-patcher check --accept` and `rebase --in-place`. Commit it, and correct it where it is wrong."
 )
+_AT_A_PROJECTS_TOP = (".git", "pyproject.toml", "setup.py")
 _KEYS = {  # The required ones, and the optional ones.
     "copies": (("file", "original"), ("within", "level_with")),
     "left": (("file", "code", "since"), ("within", "name")),
-    "accepted": (("file", "code", "digest"), ("within", "name")),
+    "accepted": (("file", "code", "digest"), ("within", "name", "severity")),
 }
 
 
@@ -44,6 +46,12 @@ class FindingKey(NamedTuple):
     name: str
 
 
+class Acceptance(NamedTuple):
+    key: FindingKey
+    digest: str  # Of what the finding rests on.
+    is_error: bool  # An accepted warning lapses if it becomes an error.
+
+
 @dataclass(frozen=True)
 class Lock:
     """The records of all the checked folders. Paths are absolute, also in the names of vLLMs."""
@@ -52,11 +60,7 @@ class Lock:
     based_on: tuple[str, ...] = ()  # Several if the folders disagree.
     copies: tuple[CopyRecord, ...] = ()
     left: tuple[tuple[FindingKey, str], ...] = ()  # What `rebase` has left, with the vLLM from before it.
-    accepted: tuple[tuple[FindingKey, str], ...] = ()  # Each with the digest of what it rests on.
-
-    @property
-    def exists(self) -> bool:
-        return any((folder / LOCK_NAME).exists() for folder in self.folders)
+    accepted: tuple[Acceptance, ...] = ()
 
     def folder_of(self, file: Path) -> Path:
         """The one whose lock has the file's records."""
@@ -65,8 +69,10 @@ class Lock:
 
 
 def read_lock(paths: Iterable[Path]) -> Lock:
-    """For these checked folders and files. A part of a package has the lock of the package."""
-    folders = tuple(dict.fromkeys(_lock_folder(path.expanduser().resolve()) for path in paths))
+    """For these checked folders and files: the nearest lock at or above each within its project, and all below it."""
+    real = [path.expanduser().resolve() for path in paths]
+    below = (file.parent for path in real if path.is_dir() for file in files_below(path, (LOCK_NAME,)))
+    folders = tuple(dict.fromkeys([*map(_lock_folder, real), *sorted(below)]))
     locks = [_read(folder) for folder in folders if (folder / LOCK_NAME).exists()]
     return Lock(
         folders,
@@ -79,9 +85,11 @@ def read_lock(paths: Iterable[Path]) -> Lock:
 
 def _lock_folder(path: Path) -> Path:
     own = path if path.is_dir() else path.parent
+    tops = [folder for folder in (own, *own.parents) if any((folder / name).exists() for name in _AT_A_PROJECTS_TOP)]
     packages = [folder for folder in own.parents if (folder / "__init__.py").is_file()]
-    around = (folder for folder in own.parents if packages and folder.is_relative_to(packages[-1]))
-    return next((folder for folder in (own, *around) if (folder / LOCK_NAME).exists()), own)
+    top = next(iter([*tops, *reversed(packages)]), own)
+    around = (folder for folder in (own, *own.parents) if folder.is_relative_to(top))
+    return next((folder for folder in around if (folder / LOCK_NAME).is_file()), own)
 
 
 def _read(folder: Path) -> Lock:
@@ -94,7 +102,9 @@ def _read(folder: Path) -> Lock:
         text = data.decode(encoding_of(data))
         if marker := re.search(r"^<{7} ", text, re.MULTILINE):
             line = text.count("\n", 0, marker.start()) + 1
-            raise ValueError(f"it has conflict markers on line {line}; keep the records of both sides")
+            raise ValueError(
+                f"it has conflict markers on line {line}; keep one `based_on`, and the records of both sides"
+            )
         return _from_table(parse_toml(text.encode()), folder)
     except (ValueError, RecursionError) as error:
         raise PatchError(f"cannot read {short_path(path)}: {error}") from None
@@ -110,7 +120,9 @@ def _from_table(table: dict[str, Any], folder: Path) -> Lock:
     based_on = _absolute(_text(table, "based_on", "it"), folder)
     copies = (_copy(row, folder, based_on) for row in _rows(table, "copies"))
     left = ((_key(row, folder), _absolute(row["since"], folder)) for row in _rows(table, "left"))
-    accepted = ((_key(row, folder), row["digest"]) for row in _rows(table, "accepted"))
+    accepted = (
+        Acceptance(_key(row, folder), row["digest"], row["severity"] == "error") for row in _rows(table, "accepted")
+    )
     return Lock((folder,), tuple(filter(None, [based_on])), _without_clashes(copies), tuple(left), tuple(accepted))
 
 
@@ -185,8 +197,15 @@ def _relative(path: str | Path, folder: Path) -> str:
 
 
 def lock_texts(lock: Lock) -> dict[Path, str]:
-    """Each lock file, as it is to be written."""
-    return {folder / LOCK_NAME: "\n".join(_lines(lock, folder)) + "\n" for folder in lock.folders}
+    """Each lock file, as it is to be written. None is begun above another just to hold no record."""
+    files = [
+        *(one.file for one in lock.copies),
+        *(key.file for key, _ in lock.left),
+        *(one.key.file for one in lock.accepted),
+    ]
+    in_use = {*map(lock.folder_of, files), *(folder for folder in lock.folders if (folder / LOCK_NAME).exists())}
+    wanted = (one for one in lock.folders if one in in_use or not any(one in other.parents for other in in_use))
+    return {folder / LOCK_NAME: "\n".join(_lines(lock, folder)) + "\n" for folder in wanted}
 
 
 def _lines(lock: Lock, folder: Path) -> Iterator[str]:
@@ -204,7 +223,9 @@ def _lines(lock: Lock, folder: Path) -> Iterator[str]:
             for file, within, original, level in lock.copies
         ],
         "left": [row(**key._asdict(), since=spec(since)) for key, since in lock.left],
-        "accepted": [row(**key._asdict(), digest=digest) for key, digest in lock.accepted],
+        "accepted": [
+            row(**key._asdict(), severity="error" * is_error, digest=digest) for key, digest, is_error in lock.accepted
+        ],
     }
     yield from (_HEADING, f"format = {FORMAT}")
     yield from (f"based_on = {_as_toml(spec(name))}" for name in lock.based_on[:1])

@@ -62,17 +62,27 @@ def copies_of(upgrade: Upgrade) -> list[Copy]:
     """An original comes from the lock, else from what the copy is assigned to or overrides, else from likeness."""
     if upgrade.old is None:
         return []
-    files = [file for file in upgrade.project.checked if not file.facts.problem]
-    records = {record[:2]: record for record in upgrade.project.lock.copies}
+    project = upgrade.project
+    files = [file for file in project.checked if not file.facts.problem]
+    records = {record[:2]: record for record in project.lock.copies}
     known: dict[Path, dict[str, Target | None]] = defaultdict(dict)
     for file, block, original in replaced_in(upgrade, upgrade.old):
         if _is_made_from(upgrade.old.release.upstream, original, file, block):
             known[file.path].setdefault(".".join(block.path), Target(original.module, original.path))
     for record in records.values():
         known[record.file][record.within] = record.original
-    found = _copies_in(files, known, upgrade.old.release.search)
-    recorded = ((copy, records.get((copy.file.path, ".".join(copy.path)))) for copy in found)
-    return [copy._replace(level=record.level_with) if record else copy for copy, record in recorded]
+    renamed = {_tail(one.original): one for one in records.values() if one.original and project.has_lost(*one[:2])}
+
+    def with_level(copy: Copy) -> Copy:
+        record = records.get((copy.file.path, ".".join(copy.path))) or renamed.get(_tail(copy.original))
+        return copy._replace(original=record.original, level=record.level_with) if record and record.original else copy
+
+    return list(map(with_level, _copies_in(files, known, upgrade.old.release.search)))
+
+
+def _tail(name: Target) -> tuple[str, ...]:
+    """What stays of a name when its module moves."""
+    return last_name(name.module), *name.path
 
 
 def _is_made_from(release: Release, original: Symbol, file: PythonFile, block: Block) -> bool:
@@ -177,7 +187,7 @@ class _OriginalSearch:
         return max(candidates, key=lambda one: one.score).original if candidates else None
 
     def _with_its_heading(self, file: PythonFile, block: Block) -> Target | None:
-        """A class with the name and the bases of one of vLLM's, and some of its members, is a copy at any length."""
+        """A class with the name and the bases of one of vLLM's, and mostly its members, is a copy at any length."""
         definitions = Scope(file.facts.outline or {}).get(block.path[0]) if len(block.path) == 1 else []
         ours = next((one for one in definitions if one.kind == "class" and one.first_line == block.first_line), None)
         if ours is None:
@@ -233,7 +243,7 @@ class _OriginalSearch:
 def _has_the_heading_of(ours: Definition, theirs: Definition) -> bool:
     own, other = (set(one.members["names"]) - {"__init__"} for one in (ours, theirs))
     has_the_bases = list(map(last_name, ours.bases)) == list(map(last_name, theirs.bases))
-    return has_the_bases and (bool(own & other) or (bool(ours.bases) and not own))
+    return has_the_bases and (2 * len(own & other) >= len(own) if own else bool(ours.bases))
 
 
 def _if_telling(line: str) -> bytes:

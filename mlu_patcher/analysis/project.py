@@ -34,13 +34,25 @@ class Project:
 
     @cached_property
     def earlier_baselines(self) -> dict[str, set[Path]]:
-        """The other vLLMs that the lock compares checked files with, each with those files."""
+        """The other vLLMs that the lock compares checked files with, each with those files.
+
+        Code that is gone from its place may have been renamed, so it is looked for in all files.
+        """
         found: dict[str, set[Path]] = {}
-        of_copies = ((copy.level_with, copy.file) for copy in self.lock.copies if copy.original)
-        for name, file in [*of_copies, *((since, key.file) for key, since in self.lock.left)]:
-            if name != self.based_on and self.covers(file) and file in self.by_path:
-                found.setdefault(name, set()).add(file)
+        of_copies = ((copy.level_with, copy) for copy in self.lock.copies if copy.original)
+        for name, (file, within, *_) in [*of_copies, *((since, key) for key, since in self.lock.left)]:
+            if name != self.based_on and self.covers(file):
+                found.setdefault(name, set()).update(self.by_path if self.has_lost(file, within) else [file])
         return found
+
+    def has_lost(self, path: Path, within: str) -> bool:
+        """Whether a file, or a function or class in it, is known to be gone."""
+        file = self.by_path.get(path)
+        if file is None:
+            return not path.exists()
+        return (
+            bool(within) and not file.facts.problem and all(".".join(one.path) != within for one in file.facts.blocks)
+        )
 
     def with_patches(self, exchanged: Mapping[Patch, list[Patch]]) -> "Project":
         """The project as it would be with some patches exchanged for others."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from mlu_patcher.analysis.code import statement_of
-from mlu_patcher.analysis.files.facts import Block, Use
+from mlu_patcher.analysis.files.facts import Block, Facts, Use
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import attributes_in
 from mlu_patcher.analysis.names.symbols import Answer, Symbol
@@ -56,9 +56,11 @@ class Upgrade:
         self.project, self.replacements, self.based_on = project, replacements, based_on
         self.new = ProjectOnRelease(project, new, old)
         self.old = ProjectOnRelease(project, old, new) if old else None
+        self.is_from_the_lock = False  # Else `old` is a `based_on`.
         self._results: dict[object, Any] = {}
         self.stand_ins = cache(self._stand_ins)
-        self.writes = cache(lambda view: list(self._writes(view)))
+        self.writes = cache(lambda view: list(self._writes(view, lambda facts: facts.uses)))
+        self.mocks = cache(lambda view: list(self._writes(view, lambda facts: facts.mocks)))  # They add no name.
 
     def once(self, analysis: Callable[["Upgrade"], _Result]) -> _Result:
         """The result of an analysis that several rules share."""
@@ -107,10 +109,12 @@ class Upgrade:
                 given_to.append(one.owner)
         return not {str(cls) for cls in new.resolver.classes.source_ancestors(owner)}.isdisjoint(map(str, given_to))
 
-    def _writes(self, view: ProjectOnRelease) -> Iterator[tuple[PythonFile, Use, Symbol]]:
+    def _writes(
+        self, view: ProjectOnRelease, among: Callable[[Facts], list[Use]]
+    ) -> Iterator[tuple[PythonFile, Use, Symbol]]:
         """The plugin's assignments into vLLM's modules and classes, each with the module or class."""
         for file in self.project.files.values():
-            for use in file.facts.uses:
+            for use in among(file.facts):
                 if use.is_write and view.runs(file, use.line, use.column):
                     owner = view.lookup(file, use.chain.rpartition(".")[0], use.scope).symbol
                     if owner and is_vllm(owner.module) and owner.kind in ("module", "class"):
@@ -118,7 +122,7 @@ class Upgrade:
 
     def _stand_ins(self, view: ProjectOnRelease) -> list[StandIn]:
         found = [one for replacement in self.replacements for one in self._by_manifest(view, replacement)]
-        for file, use, owner in self.writes(view):
+        for file, use, owner in [*self.writes(view), *self.mocks(view)]:
             if place := self._assigned(view, file, use):
                 found.append(StandIn(*place, owner, use.chain.rpartition(".")[2], is_by_hand=True))
         return found
@@ -194,4 +198,6 @@ class Upgrades:
         """The upgrade of the files that the lock compares with this vLLM."""
         whole = self.of(self.project.based_on, old)
         files = [file for file in whole.project.checked if file.path in self.project.earlier_baselines[name]]
-        return Upgrade(whole.project.with_files((), files), old, self.new, whole.replacements, name)
+        upgrade = Upgrade(whole.project.with_files((), files), old, self.new, whole.replacements, name)
+        upgrade.is_from_the_lock = True
+        return upgrade

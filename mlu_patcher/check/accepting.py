@@ -1,15 +1,16 @@
 """The findings that the lock file accepts. One lapses when what it rests on in vLLM changes again."""
 
 import json
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 
 from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.concerns import Concern
-from mlu_patcher.analysis.lock import FindingKey, Lock
+from mlu_patcher.analysis.lock import Acceptance, FindingKey, Lock
 from mlu_patcher.analysis.release import Release
 from mlu_patcher.cache_entries import fingerprint
-from mlu_patcher.check.findings import Finding, ReleaseResult, ToolFailure
+from mlu_patcher.check.findings import Finding, ReleaseResult
 from mlu_patcher.manifest.patch import Patch
 
 
@@ -21,9 +22,7 @@ def key_of(finding: Finding, patch: Patch | None = None) -> FindingKey:
 
 
 def can_be_accepted(finding: Finding) -> bool:
-    """Accepting an unknown is not accepting that code went unchecked."""
-    went_unchecked = (finding.code, finding.severity) == ("unresolved", "error")
-    return finding.severity != "note" and not went_unchecked and not isinstance(finding.details, ToolFailure)
+    return finding.severity != "note" and not finding.went_unchecked
 
 
 class Digests:
@@ -34,33 +33,33 @@ class Digests:
         self._state = cache(self._find_state)
 
     def of(self, finding: Finding) -> str:
-        return fingerprint(finding.severity, *sorted(set(map(self._state, finding.concerns))))[:12]
+        return fingerprint(*sorted(set(map(self._state, finding.concerns))))[:12]
 
     def _find_state(self, concern: Concern) -> str:
         key = ("state", self._release.search.tree.identity, repr(concern))
-        return json.dumps(remember(key, lambda: concern.state(self._release.resolver)))
+        return json.dumps([concern.subject, remember(key, lambda: concern.state(self._release.resolver))])
 
 
-def records_of(result: ReleaseResult, release: Release) -> list[tuple[FindingKey, str]]:
-    """What the lock needs to accept all of its findings."""
+def records_of(result: ReleaseResult, release: Release) -> Iterator[tuple[Acceptance, Finding]]:
+    """What the lock needs to accept each of its findings."""
     digests = Digests(release)
-    every = [
-        *((one, None) for one in result.findings),
-        *((one, of.patch) for of in result.patches for one in of.findings),
-    ]
-    return [(key_of(finding, patch), digests.of(finding)) for finding, patch in every if can_be_accepted(finding)]
+    of_patches = ((finding, one.patch) for one in result.patches for finding in one.findings)
+    for finding, patch in [*((finding, None) for finding in result.findings), *of_patches]:
+        if can_be_accepted(finding):
+            yield Acceptance(key_of(finding, patch), digests.of(finding), finding.severity == "error"), finding
 
 
-def apply_lock(result: ReleaseResult, release: Release, lock: Lock) -> None:
-    """Makes notes of the accepted findings."""
-    digests, records, keys = Digests(release), set(lock.accepted), {key for key, _ in lock.accepted}
+def lock_applier(release: Release, lock: Lock) -> Callable[[Finding, Patch | None], Finding]:
+    """Gives a function that makes a note of an accepted finding."""
+    digests, records, keys = Digests(release), set(lock.accepted), {record.key for record in lock.accepted}
 
     def given_the_lock(finding: Finding, patch: Patch | None) -> Finding:
         key = key_of(finding, patch)
         if key not in keys or not can_be_accepted(finding):
             return finding
-        if (key, digests.of(finding)) in records:
+        digest = digests.of(finding)
+        if {Acceptance(key, digest, True), Acceptance(key, digest, finding.severity == "error")} & records:
             return replace(finding, own_severity="note", in_lock="accepted")
         return replace(finding, in_lock="lapsed")
 
-    result.change_findings(given_the_lock)
+    return given_the_lock

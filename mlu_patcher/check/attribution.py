@@ -11,7 +11,7 @@ from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import Release
 from mlu_patcher.analysis.upgrade import Upgrade, Upgrades
 from mlu_patcher.check.accepting import key_of
-from mlu_patcher.check.findings import Finding, MissingName, PatchResult, ToolFailure, worst
+from mlu_patcher.check.findings import Finding, MissingName, PatchResult, worst
 from mlu_patcher.check.running import findings_of, missing_names_in
 from mlu_patcher.manifest.errors import Location, Related
 from mlu_patcher.manifest.patch import Patch
@@ -39,7 +39,8 @@ class Attribution:
         of_baselines = map(self._of_baseline, self._upgrades.baselines)
         for findings in [*of_baselines, *map(self._of_earlier, self._project.earlier_baselines)]:
             for finding in findings:
-                key = (finding.location, finding.code, finding.name, finding.severity != "note" and finding.within)
+                within = finding.severity != "note" and finding.within
+                key = (finding.location, finding.code, finding.name, within, finding.subjects)
                 found[key] = worst([found.get(key, finding), finding])
         return sorted(found.values(), key=lambda finding: (finding.location, finding.code, finding.name))
 
@@ -65,17 +66,19 @@ class Attribution:
             file = min(self._project.earlier_baselines[name])
             message = f"what the lock file has from vLLM `{name}` is not checked, because that cannot be had"
             where = Location(lock.folder_of(file) / LOCK_NAME)
-            yield Finding("unresolved", message, location=where, name=name, headline=message, details=ToolFailure())
+            yield Finding("unresolved", message, location=where, name=name, headline=message, own_severity="error")
             return
         if old.version and self._new.version and old.version > self._new.version:
             return
         left = {key for key, since in lock.left if since == name}
-        originals = {(one.file, str(one.original)) for one in lock.copies if one.level_with == name}
+        unchecked = {key.file for key in left if key.code == "unresolved"}  # All that is wrong in those is left.
+        renamed = {(key.code, key.name) for key in left if self._project.has_lost(key.file, key.within)}
         upgrade = self._upgrades.from_earlier(name, old)
 
         def is_remembered(finding: Finding) -> bool:
-            is_a_copy = finding.code == "copy-stale" and (_place_of(finding).file, finding.name) in originals
-            return is_a_copy or key_of(finding) in left or (finding.code, finding.severity) == ("unresolved", "error")
+            key = key_of(finding)
+            is_left = key in left or key.file in unchecked or (key.code, key.name) in renamed
+            return is_left or finding.code == "copy-stale" or finding.went_unchecked
 
         found = findings_of(upgrade, () if left else ["copy-stale"])
         yield from self._placed(filter(is_remembered, found), upgrade, self._project.based_on)
@@ -131,11 +134,11 @@ class Attribution:
             finding = _of_replacement(finding)
         carried = []
         for result in results:
-            accepted = result.accepted(finding)
-            result.fits = result.fits and accepted.severity == "note"
+            as_carried = result.given_ignores(finding)
+            result.fits = result.fits and as_carried.severity == "note"
             if not result.skipped:
                 result.add([finding])
-                carried.append(accepted)
+                carried.append(as_carried)
         return carried
 
     def _stands_alone(self, finding: Finding) -> bool:

@@ -28,8 +28,7 @@ def add_causes(result: ReleaseResult, source: ReleaseSource, baselines: Baseline
     if releases.repo is None:
         return
     traced: dict[tuple[str | None, Concern], list[tuple[int, Cause]]] = {}
-    # What is not followed has always been so. It rests on vLLM's code only so that its acceptance lapses.
-    wanted = [one for one in result.all_findings if one.concerns and one.code != "not-followed"]
+    wanted = [one for one in result.all_findings if one.concerns and one.has_causes]
     for since in dict.fromkeys(finding.since for finding in wanted):
         if (baseline := baselines.opened(since)) is None:
             continue
@@ -43,12 +42,9 @@ def add_causes(result: ReleaseResult, source: ReleaseSource, baselines: Baseline
             traced.update(((since, concern), found) for concern, found in zip(concerns, causes, strict=True))
 
     def with_causes(finding: Finding) -> Finding:
-        found = {cause for concern in finding.concerns for cause in traced.get((finding.since, concern), ())}
-        return (
-            finding
-            if finding.code == "not-followed"
-            else replace(finding, causes=tuple(cause for _, cause in sorted(found)))
-        )
+        concerns = finding.concerns if finding.has_causes else ()
+        found = {cause for concern in concerns for cause in traced.get((finding.since, concern), ())}
+        return replace(finding, causes=tuple(cause for _, cause in sorted(found)))
 
     result.change_findings(lambda finding, _: with_causes(finding))
 

@@ -66,7 +66,7 @@ def changed_choices(cls: Symbol, old: Release, new: Release) -> Iterator[Finding
                 name=str(name),
                 related=new.place("chosen in", function),
                 own_severity="warning",
-                concerns=tuple(changed),
+                concerns=tuple(concerns),
             )
 
 

@@ -97,6 +97,7 @@ class Finding:
     since: str | None = None  # The `based_on` that it was found with.
     concerns: tuple[Concern, ...] = ()  # What in vLLM it rests on.
     in_lock: Literal["accepted", "lapsed", ""] = ""
+    has_causes: bool = True  # Else it has always been so, and its concerns only make its acceptance lapse.
     causes: tuple[Cause, ...] = ()  # Oldest first. Only where vLLM's history is at hand.
 
     def location_in(self, patch: Patch) -> Location:
@@ -105,6 +106,16 @@ class Finding:
     @property
     def severity(self) -> Severity:
         return self.own_severity or SEVERITIES[self.code]
+
+    @property
+    def went_unchecked(self) -> bool:
+        """Whether it says that code could not be checked. To accept an unknown is not to accept that."""
+        return (self.code, self.severity) == ("unresolved", "error")
+
+    @property
+    def subjects(self) -> frozenset[str]:
+        """What tells it from another finding with the same place and name."""
+        return frozenset(concern.subject for concern in self.concerns)
 
     @property
     def labelled_signatures(self) -> list[tuple[str, str]]:
@@ -140,14 +151,13 @@ class PatchResult:
     fits: bool = False  # Nothing is wrong with it here, its guard and other patches aside.
 
     def add(self, findings: Iterable[Finding]) -> None:
-        for finding in map(self.accepted, findings):
+        for finding in map(self.given_ignores, findings):
             if finding not in self.findings:
                 self.findings.append(finding)
 
-    def accepted(self, finding: Finding) -> Finding:
-        """A note, if the patch says to ignore it. Accepting an unknown is not accepting that code went unchecked."""
-        went_unchecked = (finding.code, finding.severity) == ("unresolved", "error")
-        is_ignored = finding.code in self.patch.ignore and not went_unchecked
+    def given_ignores(self, finding: Finding) -> Finding:
+        """A note, if the patch says to ignore it."""
+        is_ignored = finding.code in self.patch.ignore and not finding.went_unchecked
         return replace(finding, own_severity="note") if is_ignored else finding
 
     @property

@@ -61,7 +61,7 @@ class UnmergedCopy(NamedTuple):
 
     versions: tuple[str, str]  # The original, as it was and as it is.
     same_name_before: int  # How many definitions before it have its path, as the stubs of an overload do.
-    headline: str  # A headline, if it shares one with copies of other originals.
+    headline: str  # If it shares one with copies of other originals.
 
 
 def replace_text(upgrade: Upgrade, finding: Finding, old: str, new: str, *, imports: Iterable[str] = ()) -> Fix:

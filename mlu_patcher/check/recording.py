@@ -1,6 +1,6 @@
 """Bringing the lock's records up to date, for `check --accept` and `rebase --in-place`."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -8,18 +8,19 @@ from pathlib import Path
 from mlu_patcher.activity import announce
 from mlu_patcher.analysis.copy_levels import earlier_levels
 from mlu_patcher.analysis.drift import difference, locate
-from mlu_patcher.analysis.lock import CopyRecord, FindingKey, Lock
+from mlu_patcher.analysis.files.discovery import files_below
+from mlu_patcher.analysis.lock import Acceptance, CopyRecord, FindingKey, Lock
 from mlu_patcher.analysis.originals import copies_of
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import Baselines, Release
 from mlu_patcher.analysis.upgrade import Upgrades
-from mlu_patcher.check.accepting import can_be_accepted, key_of
-from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.accepting import key_of, records_of
+from mlu_patcher.check.findings import Finding, ReleaseResult
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.discovery import manifests_in
 
 _MOST_EARLIER_RELEASES = 6
-_FOUND_WITHOUT_A_BASELINE = ("not-followed", "unresolved")
+_NEVER_LEFT = ("copy-stale", "not-followed", "unresolved")  # Copies have their own records, and the rest needs none.
 
 
 def with_new_copies(project: Project, baselines: Baselines, *, looks_back: bool) -> Project:
@@ -29,53 +30,73 @@ def with_new_copies(project: Project, baselines: Baselines, *, looks_back: bool)
         return project
     upgrade = Upgrades(project, old, project.patches, []).of(project.based_on, old)
     of_patches = {(one.file, one.path) for one in upgrade.replacements}  # Their manifests say all that.
+    records = {
+        one[:2]: one for one in project.lock.copies if not (project.covers(one.file) and project.has_lost(*one[:2]))
+    }
     copies = [
         copy
         for copy in copies_of(upgrade)
-        if not copy.level and project.covers(copy.file.path)
+        if (copy.file.path, ".".join(copy.path)) not in records and project.covers(copy.file.path)
         if not any((copy.file.path, copy.path[:depth]) in of_patches for depth in range(1, len(copy.path) + 1))
     ]
-    levels = earlier_levels(copies, old, _releases_before(old, baselines)) if looks_back else {}
-    records = {record[:2]: record for record in project.lock.copies if _is_still_there(record, project)}
-    for position, copy in enumerate(copies):
-        release, original = levels.get(position, (old, copy.original))
-        record = CopyRecord(copy.file.path, ".".join(copy.path), original, _name_of(release, baselines))
+    unknown = [copy for copy in copies if not copy.level]
+    levels = earlier_levels(unknown, old, _releases_before(old, baselines)) if looks_back else {}
+    for copy in copies:
+        release, original = levels.get(id(copy), (old, copy.original))
+        record = CopyRecord(copy.file.path, ".".join(copy.path), original, copy.level or _name_of(release, baselines))
         records.setdefault(record[:2], record)
     return replace(project, lock=replace(project.lock, copies=tuple(records.values())))
 
 
 def after_accepting(
-    project: Project,
-    new: Release,
-    baselines: Baselines,
-    findings: Collection[Finding],
-    accepted: Iterable[tuple[FindingKey, str]],
-) -> Lock:
-    """`new` is the last release that was checked. What is accepted is no longer left."""
-    old, is_checked = baselines.opened(project.based_on), _checked_files(project)
+    project: Project, checked: Sequence[tuple[ReleaseResult, Release]], baselines: Baselines
+) -> tuple[Lock, list[Acceptance]]:
+    """With it come the records for what `rebase` had left. Once accepted, that is dropped, with its old baseline."""
+    old, new = baselines.opened(project.based_on), checked[-1][1]
+    findings = [finding for result, _ in checked for finding in result.findings]
+    is_checked = _checked_files(project, findings)
     lock = _with_levels(project, old, new, baselines, findings) if old else project.lock
-    return replace(
-        lock,
-        based_on=(_name_of(old, baselines),) if old else (),
-        left=tuple(record for record in lock.left if not is_checked(record[0].file)),
-        accepted=(*(record for record in lock.accepted if not is_checked(record[0].file)), *accepted),
-    )
+    accepted = [record for record in lock.accepted if not is_checked(record.key.file)]
+    dropped: list[Acceptance] = []
+    for record, finding in (pair for result, release in checked for pair in records_of(result, release)):
+        is_left = finding.since in project.earlier_baselines and finding.code != "copy-stale"
+        (dropped if is_left and finding.since not in {one.based_on for one in project.patches} else accepted).append(
+            record
+        )
+    shows_what_is_left = old is not None and not all(_is_before(release, old) for _, release in checked)
+    left = tuple(record for record in lock.left if not (shows_what_is_left and is_checked(record[0].file)))
+    sets_baseline = not lock.based_on or _covers_the_lock(project)
+    based_on = (_name_of(old, baselines),) if old and sets_baseline else lock.based_on
+    return replace(lock, based_on=based_on, left=left, accepted=tuple(accepted)), dropped
 
 
-def after_rebasing(project: Project, new: Release, baselines: Baselines, findings: Collection[Finding]) -> Lock:
-    """The plugin is now based on `new`. What is still wrong is recorded with the vLLM from before, which shows it."""
-    project, is_checked = with_new_copies(project, baselines, looks_back=False), _checked_files(project)
-    lock = _with_levels(project, new, new, baselines, [one for one in findings if one.severity != "note"])
+def after_rebasing(project: Project, new: Release, baselines: Baselines, findings: Collection[Finding]) -> Lock | None:
+    """The plugin is now based on `new`. What is still wrong is recorded with the vLLM from before, which shows it.
+
+    If only a part of it has been rebased, the baseline stays, and no lock is begun.
+    """
+    project, old = with_new_copies(project, baselines, looks_back=False), baselines.opened(project.based_on)
+    if old is None or not (project.lock.based_on or _covers_the_lock(project)):
+        return None
+    is_checked = _checked_files(project, findings)
+    stale = [finding for finding in findings if finding.severity != "note" or finding.in_lock]
+    lock = _with_levels(project, new, new, baselines, stale)
+    if not _covers_the_lock(project):
+        return lock
     left = [record for record in lock.left if not is_checked(record[0].file)]
-    for finding in filter(can_be_accepted, findings):
-        since = baselines.opened(finding.since)
-        if (
-            since
-            and finding.code not in ("copy-stale", *_FOUND_WITHOUT_A_BASELINE)
-            and is_checked(key_of(finding).file)
-        ):
-            left.append((key_of(finding), _name_of(since, baselines)))
+    for finding in findings:
+        since, key = baselines.opened(finding.since), key_of(finding)
+        if since and finding.went_unchecked:
+            left.append((FindingKey(key.file, "", "unresolved", ""), _name_of(since, baselines)))
+        elif since and finding.severity != "note" and finding.code not in _NEVER_LEFT and project.covers(key.file):
+            left.append((key, _name_of(since, baselines)))
     return replace(lock, based_on=(_name_of(new, baselines),), left=tuple(left))
+
+
+def _covers_the_lock(project: Project) -> bool:
+    """Whether all the Python that the lock speaks for is checked."""
+    partly = (folder for folder in project.lock.folders if not project.covers(folder))
+    return all(project.covers(file) for folder in partly for file in files_below(folder, (".py",)))
 
 
 def require_earlier_releases(project: Project, baselines: Baselines) -> None:
@@ -86,11 +107,11 @@ def require_earlier_releases(project: Project, baselines: Baselines) -> None:
 
 
 def _with_levels(
-    project: Project, based_on: Release, new: Release, baselines: Baselines, findings: Iterable[Finding]
+    project: Project, based_on: Release, new: Release, baselines: Baselines, findings: Collection[Finding]
 ) -> Lock:
     """A copy that is not stale is level with `new`. Where `based_on` has the same original, that is what is written."""
     stale = {(one.location.file, one.name) for one in findings if one.location and one.code == "copy-stale"}
-    is_checked = _checked_files(project)
+    is_checked = _checked_files(project, findings)
 
     def levelled(record: CopyRecord) -> CopyRecord:
         level = baselines.opened(record.level_with) if is_checked(record.file) else None
@@ -110,23 +131,18 @@ def _is_before(release: Release, other: Release) -> bool:
     return bool(release.version and other.version and release.version < other.version)
 
 
-def _checked_files(project: Project) -> Callable[[Path], bool]:
-    """Records of other files are kept, as when only a part of the plugin is checked."""
+def _checked_files(project: Project, findings: Iterable[Finding]) -> Callable[[Path], bool]:
+    """Records of other files are kept, as when only a part of the plugin is checked or a file cannot be read."""
+    unchecked = {finding.location.file for finding in findings if finding.location and finding.went_unchecked}
     manifests = {patch.manifest for patch in project.patches}
     folders = {patch.patch_set.folder for patch in project.patches}
     whole = [folder for folder in folders if manifests.issuperset(manifests_in(folder))]
 
     def is_checked(file: Path) -> bool:
-        return file in manifests or project.covers(file) or any(map(file.is_relative_to, whole)) or not file.exists()
+        is_named = file in manifests or project.covers(file) or any(map(file.is_relative_to, whole))
+        return is_named and file not in unchecked
 
     return is_checked
-
-
-def _is_still_there(record: CopyRecord, project: Project) -> bool:
-    file = project.by_path.get(record.file)
-    if file is None or file.facts.problem:
-        return record.file.exists()
-    return not record.within or any(".".join(block.path) == record.within for block in file.facts.blocks)
 
 
 def _name_of(release: Release, baselines: Baselines) -> str:

@@ -20,7 +20,11 @@ def findings_of(upgrade: Upgrade, codes: Sequence[str] = ()) -> list[Finding]:
     ty, project = find_ty(), upgrade.project
     files = [[file.key for file in group] for group in (project.files.values(), project.checked)]
     releases = [side.release.key if side else "" for side in (upgrade.old, upgrade.new)]
-    recorded = [codes, project.lock.copies and [project.lock.copies, upgrade.based_on, project.based_on]]
+    recorded = [
+        codes,
+        upgrade.is_from_the_lock,
+        project.lock.copies and [project.lock.copies, upgrade.based_on, list(project.earlier_baselines)],
+    ]
     entry = ObjectEntry(
         "code", *releases, ty.identity if ty else "", ascii([files, upgrade.replacements, project.code_paths, recorded])
     )
@@ -44,7 +48,7 @@ def with_final_severity(findings: Iterable[Finding], upgrade: Upgrade) -> list[F
     for finding in findings:
         assert finding.location is not None
         # A thing may be named by its class or by a base, and a constructor by its class.
-        key = (*finding.location[:2], finding.code, last_name(finding.name.removesuffix(".__init__")))
+        key = (*finding.location[:2], finding.code, last_name(finding.name.removesuffix(".__init__")), finding.subjects)
         if key not in found and (kept := _in_its_place(finding, upgrade)):
             found[key] = replace(kept, own_severity=kept.severity, headline=kept.headline or finding.message)
     return list(found.values())
@@ -67,7 +71,7 @@ def _in_its_place(finding: Finding, upgrade: Upgrade) -> Finding | None:
 
 def _usual_concerns(finding: Finding, upgrade: Upgrade) -> tuple[Concern, ...]:
     """For a rule that states none: the code of the name at fault."""
-    if not finding.name.startswith("vllm."):
+    if not finding.name.startswith("vllm.") or finding.code == "unresolved":
         return ()
     name = parse_target(finding.name, may_be_module=True)
     return Code(names_of(upgrade, name)), absence_of(upgrade, name)

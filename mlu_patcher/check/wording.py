@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mlu_patcher.analysis.calls import CallFit
-from mlu_patcher.analysis.concerns import Absence, absence_of, names_of
+from mlu_patcher.analysis.concerns import Presence, absence_of, names_of
 from mlu_patcher.analysis.files.facts import Call
 from mlu_patcher.analysis.members import signature_for_callers
 from mlu_patcher.analysis.moves import certain_move
@@ -40,7 +40,7 @@ def import_missing(upgrade: Upgrade, wanted: Target, where: Location) -> Finding
         name=str(wanted),
         headline=absence(upgrade, wanted if has_module else Target(wanted.module, ())),
         particular="",
-        concerns=(Absence((wanted,)),),
+        concerns=(Presence((wanted,)),),
     )
 
 

@@ -10,7 +10,7 @@ from mlu_patcher.analysis.loading import load_with_lock
 from mlu_patcher.analysis.lock import lock_texts
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import Baselines, Release
-from mlu_patcher.check.accepting import apply_lock, records_of
+from mlu_patcher.check.accepting import lock_applier
 from mlu_patcher.check.causes import add_causes
 from mlu_patcher.check.report import CheckReport, check
 from mlu_patcher.cli import check_formats, check_text, options, terminal
@@ -60,10 +60,12 @@ def command(
     try:
         project, baselines = _project(paths, based_on), Baselines(options.releases(offline, repo))
         sources = _sources(project, specs, baselines)
-        report = (_accepted if accept else _checked)(project, sources, baselines, ignore_guards)
+        report = (_accepted if accept else check)(project, sources, baselines, ignore_guards=ignore_guards)
         for result, source in zip(report.results, sources, strict=True):
             if report.project.lock.accepted:
-                apply_lock(result, Release(source), report.project.lock)
+                result.change_findings(lock_applier(Release(source), report.project.lock))
+            if source.commit and not source.commit.startswith(source.origin.removeprefix("git:")):
+                result.remarks.append(f"`{source.origin}` is commit `{source.commit[:12]}`.")
             add_causes(result, source, baselines)
     except PatchError as error:
         if output == "github":
@@ -91,12 +93,10 @@ def _sources(project: Project, specs: tuple[str, ...], baselines: Baselines) -> 
     return list(chosen.values())
 
 
-def _checked(project: Project, sources: list[ReleaseSource], baselines: Baselines, ignore_guards: bool) -> CheckReport:
-    return check(project, sources, baselines, ignore_guards=ignore_guards)
-
-
-def _accepted(project: Project, sources: list[ReleaseSource], baselines: Baselines, ignore_guards: bool) -> CheckReport:
-    """The report, whose project has the lock as it is now written."""
+def _accepted(
+    project: Project, sources: list[ReleaseSource], baselines: Baselines, *, ignore_guards: bool
+) -> CheckReport:
+    """Writes the lock. The report's project has one that accepts all of its findings."""
     from mlu_patcher.check import recording  # A plain check starts faster without these.
     from mlu_patcher.writing.changes import Changes
 
@@ -104,17 +104,18 @@ def _accepted(project: Project, sources: list[ReleaseSource], baselines: Baselin
         raise PatchError("--accept needs a PATH, which is where the lock file goes")
     recording.require_earlier_releases(project, baselines)
     project = recording.with_new_copies(project, baselines, looks_back=True)
-    report = _checked(project, sources, baselines, ignore_guards)
-    pairs = zip(report.results, sources, strict=True)
-    accepted = [record for result, source in pairs for record in records_of(result, Release(source))]
-    findings = [finding for result in report.results for finding in result.findings]
-    lock, changes = recording.after_accepting(project, Release(sources[-1]), baselines, findings, accepted), Changes()
+    report = check(project, sources, baselines, ignore_guards=ignore_guards)
+    checked = list(zip(report.results, map(Release, sources), strict=True))
+    (lock, dropped), changes = recording.after_accepting(project, checked, baselines), Changes()
     for path, text in lock_texts(lock).items():
         changes.put(path, text)
     written = ", ".join(map(short_path, changes.changed))
     changes.write()
     report.results[-1].remarks.append(f"Wrote {written}." if written else "The lock file is as it was.")
-    return replace(report, project=replace(project, lock=lock))
+    if project.lock.based_on and project.lock.based_on != lock.based_on:
+        moved = "The baseline has moved, so what broke on the way there is no longer reported, apart from stale copies."
+        report.results[-1].remarks.append(moved)
+    return replace(report, project=replace(project, lock=replace(lock, accepted=(*lock.accepted, *dropped))))
 
 
 def _project(paths: tuple[Path, ...], based_on: str | None) -> Project:

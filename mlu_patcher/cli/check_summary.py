@@ -92,7 +92,7 @@ class FindingGroup:
 
 def lock_notes(findings: Iterable[Finding]) -> Iterator[tuple[str, str]]:
     if any(finding.in_lock == "lapsed" for finding in findings):
-        yield "lock file", "this was accepted, and vLLM has changed again since"
+        yield "lock file", "this was accepted, and it or vLLM has changed since"
 
 
 def _is_shown(finding: Finding) -> bool:

@@ -130,7 +130,7 @@ def _brief(entries: list[summary.Entry]) -> Iterator[str]:
     for code in dict.fromkeys(entry.finding.code for entry in entries):
         same = [entry for entry in entries if entry.finding.code == code]
         title = _BRIEF_TITLES.get(code, "vLLM has changed what these rest on")
-        yield heading("warning", code, f"{title} ({len(same)} in all)")
+        yield heading("warning", code, f"{title} ({sum(entry.size for entry in same)} in all)")
         for entry in same:
             marks = [line[:1] for line in (entry.finding.diff or "").split("\n")[2:]]
             size = f"+{marks.count('+')} -{marks.count('-')}" + ", changed again" * (entry.finding.in_lock == "lapsed")

@@ -40,7 +40,9 @@ class Summary:
     def groups(self) -> list[FindingGroup]:
         """Errors first, and stale copies last."""
         found = groups_among(self.left)
-        return sorted(found, key=lambda one: (MOST_SEVERE_FIRST.index(one.finding.severity), bool(one.finding.diff)))
+        return sorted(
+            found, key=lambda one: (MOST_SEVERE_FIRST.index(one.finding.severity), one.finding.code == "copy-stale")
+        )
 
     @property
     def files(self) -> list[Path]:
@@ -119,7 +121,7 @@ class Summary:
         if verdicts:
             yield f"{patches}: {tally}."
         if self.wrote and self.locks:
-            yield f"Recorded the new baseline in {', '.join(map(short_path, self.locks))}: commit it."
+            yield f"Updated {', '.join(map(short_path, self.locks))}: commit it."
         left = len(self.groups) + len(self.manual)
         yield f"Left for you: {counted(left, 'cause')}." if left else "Nothing is left for you but to review and test."
 
@@ -157,7 +159,7 @@ def _manual(summary: Summary) -> Iterator[str]:
 
 
 def _left(summary: Summary) -> Iterator[str]:
-    for group in (group for group in summary.groups if not group.finding.diff):
+    for group in (group for group in summary.groups if group.finding.code != "copy-stale"):
         finding = group.finding
         yield heading(finding.severity, finding.code, "; ".join(filter(None, [group.headline, group.advice])))
         yield from _places(group)
@@ -173,7 +175,7 @@ def _places(group: FindingGroup) -> Iterator[str]:
 
 
 def _conflicts(summary: Summary) -> Iterator[str]:
-    lines = [line for group in summary.groups if group.finding.diff for line in _stale_lines(group)]
+    lines = [line for group in summary.groups if group.finding.code == "copy-stale" for line in _stale_lines(group)]
     advice = (
         "search for `<<<<<<<`, which shifts the lines below"
         if summary.has_markers

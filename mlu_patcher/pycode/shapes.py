@@ -64,7 +64,7 @@ class Shapes:
     def _of_field(self, node: ast.AST, name: str) -> Hashable:
         value = getattr(node, name, None)
         if name in ("annotation", "returns") and self._annotations == "as types" and value:
-            return _type_of(value)
+            return type_text(value)
         return self.of_value(value)
 
     def of_prose(self, text: str) -> Hashable:
@@ -113,13 +113,21 @@ def _parts_of_field(node: ast.AST, name: str) -> list[object]:
 
 
 def type_text(annotation: ast.expr) -> str:
-    """One spelling of a type, with or without quotes, modules' names, `Optional`, `Union` and `typing.List`."""
-    words = re.findall(r"\w+(?![\w.])|\.\.\.", syntax.equivalent_text(annotation))
-    nones = ["None" for word in words if word in ("None", "Optional")]
-    others = (
-        word.lower() if word in _GENERICS else word for word in words if word not in ("None", "Optional", "Union")
-    )
-    return " ".join([*others, *nones])
+    """One spelling of a type, with or without quotes, `Optional`, `Union` and `typing.List`, in any order."""
+    return " | ".join(sorted(set(map(_member_text, union_members(annotation)))))
+
+
+def _member_text(node: ast.expr) -> str:
+    match node:
+        case ast.Tuple(items) | ast.List(items):
+            return f"[{', '.join(map(type_text, items))}]"
+        case ast.Subscript(generic, inner):
+            is_literal = syntax.last_name(syntax.dotted(generic) or "") == "Literal"
+            return f"{_member_text(generic)}[{digest_of([inner]) if is_literal else type_text(inner)}]"
+        case ast.Constant(value) if value is None or value is ...:
+            return "None" if value is None else "..."
+    name = syntax.dotted(node) or digest_of([node])
+    return name.lower() if name in _GENERICS else name
 
 
 def union_members(annotation: ast.expr) -> list[ast.expr]:
@@ -129,27 +137,15 @@ def union_members(annotation: ast.expr) -> list[ast.expr]:
             return [*union_members(left), *union_members(right)]
         case ast.Subscript(generic, inner) if syntax.last_name(syntax.dotted(generic) or "") in ("Optional", "Union"):
             members = [member for one in getattr(inner, "elts", [inner]) for member in union_members(one)]
-            return [*members, ast.Constant(None)] if type_text(generic) == "None" else members
+            return (
+                [*members, ast.Constant(None)]
+                if syntax.last_name(syntax.dotted(generic) or "") == "Optional"
+                else members
+            )
         case ast.Constant(str(quoted)):
             with suppress(*syntax.UNPARSABLE):
                 return union_members(ast.parse(quoted.strip(), mode="eval").body)
     return [annotation]
-
-
-def _type_of(node: ast.expr) -> frozenset[object]:
-    """The members of a union, so that respelling `Optional[X]` as `X | None` is no change."""
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr):
-        return _type_of(node.left) | _type_of(node.right)
-    if isinstance(node, ast.Tuple | ast.List):
-        return frozenset([tuple(map(_type_of, node.elts))])
-    if not isinstance(node, ast.Subscript):
-        return frozenset([ast.dump(node)])
-    generic = syntax.dotted(node.value)
-    if generic not in ("Optional", "Union"):
-        return frozenset([(generic, _type_of(node.slice))])
-    members = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
-    union = frozenset[object]().union(*map(_type_of, members))
-    return union | _type_of(ast.Constant(None)) if generic == "Optional" else union
 
 
 def is_using_variable(node: ast.AST) -> bool:

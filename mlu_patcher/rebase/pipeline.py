@@ -8,6 +8,7 @@ from mlu_patcher.analysis.lock import lock_texts
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import Baselines, Release
 from mlu_patcher.check import recording
+from mlu_patcher.check.accepting import lock_applier
 from mlu_patcher.check.findings import Finding, ReleaseResult
 from mlu_patcher.check.fix import Fix, Stage
 from mlu_patcher.check.report import check
@@ -33,10 +34,12 @@ def rebase_in_place(project: Project, source: ReleaseSource, baselines: Baseline
     outcomes = pipeline.run()
     findings, changes = pipeline.findings(), pipeline.runner.changes
     written = write_manifests(project, outcomes, release, baselines, changes)
-    if project.based_on:
-        for path, text in lock_texts(recording.after_rebasing(project, release, baselines, findings)).items():
-            changes.put(path, text)
-    return RebaseResult(changes, written, pipeline.runner.fixes, findings)
+    given_the_lock = lock_applier(release, project.lock)
+    findings = [given_the_lock(finding, None) for finding in findings]
+    lock = recording.after_rebasing(project, release, baselines, findings)
+    for path, text in lock_texts(lock).items() if lock else ():
+        changes.put(path, text)
+    return RebaseResult(changes, written, pipeline.runner.fixes, [one for one in findings if one.in_lock != "accepted"])
 
 
 class Pipeline:
@@ -96,15 +99,16 @@ class Pipeline:
 
     def findings(self) -> list[Finding]:
         """What is left in the drafts."""
-        found, earlier = (
-            (one for one in self._result().findings if one.severity != "note"),
-            self._project.earlier_baselines,
-        )
-        # No fix has looked at what the lock has from before the baseline.
-        left = [one if one.since in earlier else self.runner.explained(one) for one in found]
+        left = [self._explained(one) for one in self._result().findings if one.severity != "note"]
         listed = {finding.location for finding in left if finding.severity != "note"}
         unseen = self.runner.unseen_by_check()
         return [*left, *(one for one in unseen if one.severity == "error" or one.location not in listed)]
+
+    def _explained(self, finding: Finding) -> Finding:
+        earlier = self._baselines.opened(finding.since) if finding.since in self._project.earlier_baselines else None
+        if earlier and finding.code == "copy-stale":
+            return replace(finding, help=f"it lacks changes since vLLM {earlier.label}, which is before the baseline")
+        return self.runner.explained(finding)
 
     def recheck(
         self, outcomes: Mapping[Patch, PatchOutcome], drafts: Mapping[Path, str], off: set[Patch]

@@ -106,10 +106,6 @@ class CommitTree(Tree):
         self.folders_asked: set[str] = set()
 
     @property
-    def commit(self) -> Commit:
-        return self._history.commits[self.position]
-
-    @property
     def paths(self) -> Collection[str]:
         self.folders_asked.add("")
         return list(self._history.paths_at(self.position))

@@ -1,3 +1,4 @@
+# ruff: noqa: E501 - a record of the lock file is one line
 """The lock file: `check --accept`, and what later checks make of it."""
 
 import ast
@@ -119,6 +120,76 @@ def test_what_rebase_leaves_is_reported_until_it_is_fixed(plug):
     assert failing(plug, "0.3.0") == ["copy-stale"]
 
 
+@pytest.fixture
+def rebased(plug):
+    """With an error and a stale copy left."""
+    plug.cli("rebase", "plug", "--in-place", "--based-on", "0.1.0", "--to", "0.2.0", exits=1)
+    return plug
+
+
+LEFT = ["call-mismatch", "copy-stale"]
+
+
+def test_what_is_left_is_found_again_after_a_rename(rebased):
+    (rebased.root / "plug/a.py").unlink()
+    rebased.write({"plug/b.py": PLUGIN.replace("def use", "def call").replace("def scale", "def rescale")})
+    assert failing(rebased) == LEFT
+    accept(rebased, old=None)
+    assert [(one["file"], one["level_with"]) for one in lock(rebased)["copies"]] == [("b.py", "0.1.0")]
+
+
+def test_accepting_forgets_nothing_that_it_could_not_see(rebased):
+    accept(rebased, old=None, new="0.1.0")
+    rebased.write({"plug/a.py": PLUGIN + "def ("})
+    rebased.cli("check", "plug", "--vllm", "0.2.0", "--accept", exits=1)
+    rebased.write({"plug/a.py": PLUGIN})
+    assert failing(rebased) == LEFT
+
+
+def test_a_file_that_rebase_could_not_read_is_checked_from_the_old_baseline_later(plug):
+    plug.write({"plug/a.py": PLUGIN + "def ("})
+    plug.cli("rebase", "plug", "--in-place", "--based-on", "0.1.0", "--to", "0.2.0", exits=1)
+    plug.write({"plug/a.py": PLUGIN})
+    assert failing(plug) == LEFT
+
+
+def test_accepting_what_is_left_is_final_and_rebase_respects_it(rebased):
+    assert "2 accepted" in accept(rebased, old=None)
+    assert lock(rebased)["left"] == [] and "as it was" in accept(rebased, old=None)
+    rebased.publish("0.3.0", {"m": SECOND + "X = 1\n"})
+    rebased.cli("rebase", "plug", "--in-place", "--to", "0.3.0")
+    assert lock(rebased)["copies"][0]["level_with"] == "0.1.0" and failing(rebased, "0.3.0") == []
+
+
+def test_rebasing_a_part_does_not_move_the_baseline_of_the_whole(plug):
+    plug.write({"plug/b.py": "import vllm.m\n"})
+    plug.cli("rebase", "plug/b.py", "--in-place", "--based-on", "0.1.0", "--to", "0.2.0")
+    assert not (plug.root / LOCK).exists()
+    accept(plug, new="0.1.0")
+    plug.cli("rebase", "plug/b.py", "--in-place", "--to", "0.2.0")
+    accept(plug, old="0.2.0", path="plug/b.py")
+    assert failing(plug) == LEFT
+
+
+@pytest.mark.parametrize(("written", "checked"), [("plug", "."), (".", "plug")])
+def test_the_lock_is_found_from_above_and_from_below(plug, written, checked):
+    plug.write({"pyproject.toml": ""})
+    plug.cli("rebase", written, "--in-place", "--based-on", "0.1.0", "--to", "0.2.0", exits=1)
+    assert failing(plug, path=checked) == LEFT
+    accept(plug, old=None, path=checked)
+    assert list(plug.root.rglob("*.lock")) == [plug.root / written / "mlu-patcher.lock"]
+
+
+def test_another_fault_of_the_same_call_or_helper_is_not_accepted(plug):
+    helper = "import vllm.m\ndef patch(owner, name):\n    setattr(owner, name, None)\npatch(vllm.m, 'takes')\n"
+    plug.write({"plug/b.py": helper})
+    accept(plug)
+    plug.write(
+        {"plug/a.py": PLUGIN.replace("y=2)", "y=2), takes(1, 3)"), "plug/b.py": helper + "patch(vllm.m, 'scale')"}
+    )
+    assert failing(plug) == ["call-mismatch", "not-followed"]
+
+
 def test_a_merged_copy_is_level_with_the_new_release(plug):
     plug.write({"plug/a.py": FUNCTION.replace("* factor", "* factor * 2")})
     plug.cli("rebase", "plug", "--in-place", "--based-on", "0.1.0", "--to", "0.2.0")
@@ -193,6 +264,7 @@ def test_a_release_that_cannot_be_had_loses_no_record(plug):
     plug.write({LOCK: plug.read(LOCK).replace('level_with = "0.1.0"', 'level_with = "0.0.1"')})
     before = plug.read(LOCK)
     assert failing(plug) == ["unresolved"]
+    plug.cli("check", "plug", "--vllm", "0.2.0", exits=1)
     assert "cannot be had" in plug.cli("check", "plug", "--vllm", "0.2.0", "--accept", exits=2).stderr
     assert plug.read(LOCK) == before
 
@@ -229,9 +301,23 @@ def test_a_lock_file_of_format_1_stays_valid(plug):
     assert failing(plug) == []
 
 
+@pytest.mark.parametrize(
+    ("one", "other", "are_the_same"),
+    [
+        ("int | str", "Union[str, int]", True),
+        ("Optional[List[int]]", "'list[int] | None'", True),
+        ("list[int | None]", "list[int] | None", False),
+        ("tuple[A, B]", "tuple[A | B]", False),
+        ("Literal['a']", "Literal['b']", False),
+    ],
+)
+def test_the_spelling_of_a_type_does_not_count(one, other, are_the_same):
+    assert (digest_of_code(f"def f(x: {one}): ...") == digest_of_code(f"def f(x: {other}): ...")) == are_the_same
+
+
 def test_a_digest_is_the_same_on_every_python():
     code = "def f(a: 'int | None', *, b=f'{x!r:>{y}}') -> list[int]:\n    'Text.'\n    return [-1, b'', 1.0, ...]"
-    assert digest_of_code(code) == "33feeeff803a"
+    assert digest_of_code(code) == "fbc60fb192f4"
 
 
 FORMAT_1 = """
@@ -246,7 +332,7 @@ left = [
 ]
 
 accepted = [
-  { file = "a.py", within = "scale", code = "copy-stale", name = "vllm.m:scale", digest = "88196db8b6c6" },
-  { file = "a.py", within = "use", code = "call-mismatch", name = "vllm.m:takes", digest = "d203ef83f697" },
+  { file = "a.py", within = "scale", code = "copy-stale", name = "vllm.m:scale", digest = "2b828599ba00" },
+  { file = "a.py", within = "use", code = "call-mismatch", name = "vllm.m:takes", severity = "error", digest = "a73fae317772" },
 ]
 """

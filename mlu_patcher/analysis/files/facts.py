@@ -138,6 +138,7 @@ class Facts:
     imports_by_name: list[Import] = field(default_factory=list)  # What `import_module` is given as a literal.
     uses: list[Use] = field(default_factory=list)
     reads: list[Use] = field(default_factory=list)  # The bare names that may lead to more of the project's code.
+    mocks: list[Use] = field(default_factory=list)  # What `mock.patch` and its kin put a given object in place of.
     tested_types: list[Use] = field(default_factory=list)  # By `isinstance` and `issubclass`.
     quotes: list[Quote] = field(default_factory=list)
     strings: list[NameInString] = field(default_factory=list)
@@ -164,6 +165,7 @@ _ROWS: dict[str, Any] = {
     "imports_by_name": Import,
     "uses": Use,
     "reads": Use,
+    "mocks": Use,
     "tested_types": Use,
     "quotes": Quote,
     "strings": NameInString,

@@ -21,7 +21,7 @@ from mlu_patcher.analysis.files.facts import (
     word_for_module,
 )
 from mlu_patcher.analysis.files.regions import CONDITIONAL, RegionFinder, constants_of, span_of
-from mlu_patcher.analysis.files.strings import StringFinder, unpacked_keys
+from mlu_patcher.analysis.files.strings import StringFinder, only_value, unpacked_keys
 from mlu_patcher.analysis.files.version_tests import meanings
 from mlu_patcher.analysis.names.outliner import outline_of_tree
 from mlu_patcher.pycode import syntax
@@ -276,6 +276,7 @@ class _Scanner:
         self.strings.look_at_call(node, callee)
         if callee == "setattr" and len(node.args) == 3:
             self.add_assignment(node, node.args[0], syntax.text_of(node.args[1]) or "", node.args[2])
+        self.add_mock(node, callee)
         if callee in ("isinstance", "issubclass") and len(node.args) == 2:
             self.add_tested_types(node.args[1])
         if callee in ("partial", "functools.partial") and node.args:
@@ -291,6 +292,20 @@ class _Scanner:
             self.facts.imports_by_name.append(Import(*where, module, "", "", 0, span_of(node), relative=relative))
         self.add_use_by_string(node, callee)
         self.generic_visit(node)
+
+    def add_mock(self, node: ast.Call, callee: str) -> None:
+        arguments = [*node.args, *(keyword.value for keyword in node.keywords if keyword.arg in ("new", "value"))]
+        match arguments:
+            case [owner, ast.Constant(str(name)), value] if callee.endswith(_MOCKERS):
+                chain = f"{self.chain_of(owner)}.{name}"
+            case [path, value] if syntax.last_name(callee) == "patch" or callee == "monkeypatch.setattr":
+                text = syntax.text_of(only_value(path, self.scopes[-1].names, self.scopes[0].names)) or ""
+                chain = word_for_module("vllm") + text.removeprefix("vllm") if _VLLM_NAME.fullmatch(text) else ""
+            case _:
+                return
+        if chain and (scope := self.scope_of(chain.partition(".")[0])) is not None:
+            assigned = syntax.dotted(_unwrapped(value)) or ""
+            self.facts.mocks.append(Use(node.lineno, node.col_offset, chain, scope, True, assigned))
 
     def add_tested_types(self, types: ast.expr) -> None:
         for node in (member for one in getattr(types, "elts", [types]) for member in union_members(one)):

@@ -8,7 +8,7 @@ from mlu_patcher.analysis.files.facts import NameInString, StringUse
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.scopes import LexicalScope
 
-_NAME = re.compile(r"[A-Za-z_]\w{2,100}", re.ASCII)
+_NAME = re.compile(r"[A-Za-z_]\w{1,100}[^\W_]", re.ASCII)  # One that ends in `_` is only the start of a name.
 _FLAG = re.compile(r"(?<!\S)--[a-z][\w-]{1,100}", re.ASCII)
 _COMMAND = re.compile(r"(?:\S*/)?vllm(?: serve\b|$)|.*\bvllm\.entrypoints\.")
 _SETTING_A_VARIABLE = ("environ.setdefault", "putenv", "setenv")
@@ -57,15 +57,25 @@ class StringFinder:
         self._uses.update((node, use) for node in nodes if node)
 
 
+def only_value(node: ast.expr, scope: LexicalScope, module: LexicalScope) -> ast.expr:
+    """What a variable is given, if it is assigned just once. Otherwise the node itself."""
+    if not isinstance(node, ast.Name):
+        return node
+    owner = scope.owner_of(node.id) or module
+    bindings = owner.bindings.get(node.id, [])
+    assignments = (one for one in syntax.walk(owner.node) if isinstance(one, ast.Assign)) if len(bindings) == 1 else ()
+    return next((one.value for one in assignments if one.targets == bindings), node)
+
+
 def unpacked_keys(call: ast.Call, scope: LexicalScope) -> Iterator[str]:
     """The keywords that `**options` surely gives: those of a dict that the function makes, and only ever adds to."""
     for unpacked in (keyword.value for keyword in call.keywords if keyword.arg is None):
         if isinstance(unpacked, ast.Name):
-            for value in _only_values(unpacked.id, scope):
+            for value in _unchanged_values(unpacked.id, scope):
                 yield from _keys_of(value)
 
 
-def _only_values(name: str, scope: LexicalScope) -> list[ast.expr]:
+def _unchanged_values(name: str, scope: LexicalScope) -> list[ast.expr]:
     if len(scope.bindings.get(name, ())) != 1:
         return []
     values, harmless = [], set()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from mlu_patcher.analysis.calls import CallFit
-from mlu_patcher.analysis.concerns import Absence, Code, Concern, Existence, Kind
+from mlu_patcher.analysis.concerns import Code, Concern, Kind, Presence
 from mlu_patcher.analysis.drift import locate
 from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import shape_of
@@ -46,9 +46,9 @@ def concerns_of(finding: Finding, patch: Patch, sources: Patching, baseline: Rel
     names = tuple(dict.fromkeys([target, earlier.target if earlier else target]))
     match finding.code:
         case "target-missing" | "import-missing":
-            return Absence(names), Absence((Target(target.module, target.path[:1]),))
+            return Presence(names), Presence((Target(target.module, target.path[:1]),))
         case "target-exists":
-            return (Existence(names),)
+            return (Presence(names, is_fault=True),)
         case "overridden":
             return tuple(_Overriding(parse_target(method)) for method in finding.suggestions)
         case "upstream-changed":

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from mlu_patcher.analysis.calls import parameters_for_callers
-from mlu_patcher.analysis.concerns import Absence, Existence
+from mlu_patcher.analysis.concerns import Presence
 from mlu_patcher.analysis.names.symbols import Symbol, shape_of
 from mlu_patcher.analysis.patching import Patching
 from mlu_patcher.analysis.release import Baselines, Release
@@ -67,6 +67,9 @@ def flipped_guards(
                     "add a variant; if it is no longer needed, say `ignore: [guard-flipped]`",
                     own_severity="warning" if gone else "note",  # `lacks` is for a patch that upstream's own fix ends.
                     since=patch.based_on,
-                    concerns=(*(Absence((name,)) for name in gone), *(Existence((name,)) for name in come)),
+                    concerns=(
+                        *(Presence((name,)) for name in gone),
+                        *(Presence((name,), is_fault=True) for name in come),
+                    ),
                 ),
             )

@@ -32,6 +32,10 @@ class _Needed(Concern):
     names: Names
     parameter: str
 
+    @property
+    def subject(self) -> str:
+        return f"{self.parameter} is needed"
+
     def state(self, vllm: Resolver) -> bool | None:
         function = first_found(vllm, self.names)
         if function is None or function.kind != "function":
@@ -90,7 +94,7 @@ def _finding(upgrade: Upgrade, callee: Symbol, omitted: dict[str, Concern], wher
     if needed:
         message = f"`{wording.short(callee)}` now raises without {listed(needed)}, which this call leaves out"
     else:
-        message = f"vLLM's own calls of `{wording.short(callee)}` now all pass {listed(omitted)}, and this one does not"
+        message = f"vLLM's own calls of `{wording.short(callee)}` now pass {listed(omitted)}, and this one does not"
     return Finding(
         "argument-omitted",
         message,

@@ -20,7 +20,7 @@ def find(upgrade: Upgrade) -> Iterator[Finding]:
     seen = set()
     for patch in monkey_patches(upgrade, upgrade.new):
         cls = patch.owner if patch.owner.kind == "class" else upgrade.new.follow(patch.target).symbol
-        if cls and patch.file in upgrade.project.checked and (patch.file, str(cls)) not in seen:
-            seen.add((patch.file, str(cls)))
+        if cls and patch.file in upgrade.project.checked and (patch.holder, str(cls)) not in seen:
+            seen.add((patch.holder, str(cls)))
             for finding in changed_choices(cls, upgrade.old.release.upstream, upgrade.new.release.upstream):
                 yield replace(finding, location=patch.file.location(patch.line, patch.column))

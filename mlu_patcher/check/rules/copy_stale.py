@@ -18,7 +18,11 @@ from mlu_patcher.check.rule import rule
 def find(upgrade: Upgrade) -> Iterator[Finding]:
     """A copy that the lock has at another level is left to the upgrade from that."""
     earlier = upgrade.project.earlier_baselines
-    copies = [one for one in upgrade.once(copies_of) if one.level == upgrade.based_on or one.level not in earlier]
+    copies = [
+        copy
+        for copy in upgrade.once(copies_of)
+        if copy.level == upgrade.based_on or not (upgrade.is_from_the_lock or copy.level in earlier)
+    ]
     yield from _unknown_originals(copies, upgrade)
     for stale in stale_among(copies, upgrade):
         copy, old, new, diff, _ = stale

@@ -30,6 +30,10 @@ class _Deprecation(Concern):
     name: Target
     keyword: str = ""
 
+    @property
+    def subject(self) -> str:
+        return self.keyword
+
     def state(self, vllm: Resolver) -> bool:
         return self.advice(vllm) is not None
 
@@ -57,12 +61,10 @@ def find(upgrade: Upgrade) -> Iterator[Finding]:
         return
     on_new, on_old = (cache(partial(_Deprecation.advice, vllm=view.resolver)) for view in (upgrade.new, upgrade.old))
     for file in upgrade.project.checked:
-        seen = set()
         for line, column, deprecation in _uses(upgrade, file):
-            advice = on_new(deprecation) if deprecation not in seen else None
+            advice = on_new(deprecation)
             if advice is None or on_old(deprecation) is not None:
                 continue
-            seen.add(deprecation)  # Once in a file is enough to find the rest.
             name, keyword = deprecation.name, deprecation.keyword
             message = f"the argument `{keyword}` of `{name}` is deprecated" if keyword else f"`{name}` is deprecated"
             now_at = upgrade.new.follow(name).symbol

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 
 from mlu_patcher.analysis.changed_words import ChangedWords
-from mlu_patcher.analysis.concerns import Concern, Existence, Mention, heading_of, inherited_names, setters_of
+from mlu_patcher.analysis.concerns import Concern, Mention, Presence, heading_of, inherited_names, setters_of
 from mlu_patcher.analysis.members import vllm_ancestors
 from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import Scope, Symbol
@@ -66,7 +66,7 @@ def _declared(
             first, *others = setters_of(resolver, cls, name)
             if first.path[:-1] != base.path:
                 continue
-            member, arrival = wording.target_of(first), Existence(inherited_names(upgrade, cls, name))
+            member, arrival = wording.target_of(first), Presence(inherited_names(upgrade, cls, name), is_fault=True)
             if all(one.kind == "annotation" for one in [first, *others]):
                 if not _is_a_record(resolver, base) and _is_read(upgrade, name) and name not in upgrade.project.stored:
                     yield member, f"which `{base.path[-1]}` now declares and vLLM reads", arrival
@@ -93,7 +93,11 @@ def _new_remote_calls(upgrade: Upgrade) -> dict[str, list[str]]:
         for file in {*search.files_with("collective_rpc"), *search.files_with("collective_rpc_async")}:
             for name in set(_REMOTE_CALL.findall(search.tree.read(file))):
                 found.setdefault(name.decode(), []).append(file)
-    return {name: sorted(files) for name, files in sorted(calls[1].items()) if name not in calls[0]}
+    return {
+        name: sorted(files)
+        for name, files in sorted(calls[1].items())
+        if name not in calls[0] and not all(file.startswith("benchmarks/") for file in files)
+    }
 
 
 def _is_a_record(resolver: Resolver, cls: Symbol) -> bool:

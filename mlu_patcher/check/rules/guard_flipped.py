@@ -8,7 +8,10 @@ from collections.abc import Iterator
 
 from mlu_patcher.analysis.concerns import absence_of
 from mlu_patcher.analysis.files.facts import Region, holds
+from mlu_patcher.analysis.files.python_file import PythonFile
+from mlu_patcher.analysis.files.version_tests import truth_for
 from mlu_patcher.analysis.monkey_patches import MonkeyPatch, monkey_patches
+from mlu_patcher.analysis.project_on_release import ProjectOnRelease
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.rule import rule
@@ -19,32 +22,29 @@ from mlu_patcher.manifest.names import Target
 def find(upgrade: Upgrade) -> Iterator[Finding]:
     if upgrade.old is None:
         return
-    before = [patch for patch in monkey_patches(upgrade, upgrade.old) if patch.file in upgrade.project.checked]
-    before = [patch for patch in before if not _is_caught(upgrade, patch, on_old=True)]
-    after = [patch for patch in monkey_patches(upgrade, upgrade.new) if not _is_caught(upgrade, patch)]
+    old, new = upgrade.old, upgrade.new
+    before = [patch for patch in monkey_patches(upgrade, old) if not _is_caught(old, patch)]
+    after = [patch for patch in monkey_patches(upgrade, new) if not _is_caught(new, patch)]
     applying, known = {patch.place for patch in after}, {patch.place for patch in before}
-    with_successors = {
-        (patch.file, patch.file.run_by(patch.line, patch.column)) for patch in after if patch.place not in known
-    }
-    for patch in (patch for patch in before if patch.place not in applying):
-        has_successor = (patch.file, patch.file.run_by(patch.line, patch.column)) in with_successors
-        is_patched = any(str(upgrade.new.follow(patch.target).symbol) == str(other.target) for other in after)
-        is_guarded = not upgrade.new.runs(*patch.place) or _is_caught(upgrade, patch)
-        if is_guarded and not has_successor and not is_patched:
+    with_successors = {patch.holder for patch in after if patch.place not in known}
+    for patch in before:
+        if patch.place in applying or patch.holder in with_successors or patch.file not in upgrade.project.checked:
+            continue
+        is_patched = any(str(new.follow(patch.target).symbol) == str(other.target) for other in after)
+        if not is_patched and (not new.runs(*patch.place) or _is_caught(new, patch)):
             yield _finding(upgrade, patch)
 
 
-def _is_caught(upgrade: Upgrade, patch: MonkeyPatch, *, on_old: bool = False) -> bool:
+def _is_caught(view: ProjectOnRelease, patch: MonkeyPatch) -> bool:
     """Whether it follows a failing import in a `try`, and stands in that or needs what it imports."""
-    view, file = upgrade.old if on_old and upgrade.old else upgrade.new, patch.file
-    line = file.lines[patch.line - 1].encode()[patch.column :].decode()
+    file = patch.file
     for statement in view.conditions.failing_imports(file):
         attempts = (one.span for one in file.facts.regions if one.kind == "try" and holds(one.span, *statement[:2]))
         if any(holds(span, patch.line, patch.column) for span in attempts) and statement[0] < patch.line:
             return True
         names = {one.alias for one in file.facts.imports if one.statement == statement}
         rebound = {one.alias for one in file.facts.imports if one.statement != statement and one.line > statement[0]}
-        if line.removeprefix("setattr(").strip().partition(".")[0].partition(",")[0] in names - rebound:
+        if patch.root in names - rebound:
             return True
     return False
 
@@ -53,10 +53,8 @@ def _finding(upgrade: Upgrade, patch: MonkeyPatch) -> Finding:
     file, new = patch.file, upgrade.new
     names = (Target(patch.target.module, patch.target.path[:depth]) for depth in range(len(patch.target.path) + 1))
     gone = next((name for name in names if new.release.target(name).state == "missing"), None)
-    guards = [
-        one for one in file.facts.regions if one.kind in ("if", "unless") and holds(one.span, patch.line, patch.column)
-    ]
-    is_meant = any(map(_is_a_version_test, guards))
+    around = (one for one in file.facts.regions if holds(one.span, patch.line, patch.column))
+    is_meant = any(_stops_it_by_version(new, file, region) for region in around if region.kind in ("if", "unless"))
     moved = tuple(map(str, new.likely_moves(patch.target))) if gone else ()
     return Finding(
         "guard-flipped",
@@ -70,5 +68,7 @@ def _finding(upgrade: Upgrade, patch: MonkeyPatch) -> Finding:
     )
 
 
-def _is_a_version_test(region: Region) -> bool:
-    return "hasattr" not in region.text and "find_spec" not in region.text
+def _stops_it_by_version(view: ProjectOnRelease, file: PythonFile, region: Region) -> bool:
+    """A test about names is settled without a version."""
+    is_dead = view.conditions.truth(file, region) is (region.kind == "unless")
+    return is_dead and truth_for(view.conditions.test_of(file, region.text), None) is None

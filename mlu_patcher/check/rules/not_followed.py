@@ -6,10 +6,13 @@ text. Check it yourself and accept it, or move it into a manifest. It is reporte
 
 from collections.abc import Iterator
 
+from mlu_patcher.analysis.concerns import Code, Concern, Presence, first_found
 from mlu_patcher.analysis.hidden_patches import hidden_patches
+from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.rule import rule
+from mlu_patcher.manifest.names import Target
 
 
 @rule("not-followed", "warning")
@@ -23,4 +26,14 @@ def find(upgrade: Upgrade) -> Iterator[Finding]:
             name=patch.name,
             headline=f"{patch.kind}, which is not followed",
             particular=patch.detail,
+            concerns=(_concern(upgrade, patch.name),),
+            has_causes=False,
         )
+
+
+def _concern(upgrade: Upgrade, name: str) -> Concern:
+    """The code of a function that it names. Of a module or a class, too much would count."""
+    module, _, path = name.partition(":")
+    names = (Target(module, tuple(filter(None, path.split(".")))),) if is_vllm(module) else ()
+    symbol = first_found(upgrade.new.resolver, names)
+    return Code(names) if symbol and symbol.kind == "function" else Presence(names)

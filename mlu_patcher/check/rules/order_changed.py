@@ -35,6 +35,10 @@ class _Order(Concern):
     first: str
     second: str
 
+    @property
+    def subject(self) -> str:
+        return f"{self.first} {self.second}"
+
     def state(self, vllm: Resolver) -> bool | None:
         pairs = _steps_of(vllm, self.caller)
         is_before = (self.first, self.second) in pairs

@@ -2,7 +2,7 @@
 
 It covers a function under a monkey patch, a method that you override without calling it, and the value of an attribute
 that both constructors set. Annotations, variables' names, logging and the wording of errors do not count.
-A copy gets `copy-stale`.
+Nor does a replacement that only raises or returns a constant. A copy gets `copy-stale`.
 """
 
 import ast
@@ -81,8 +81,8 @@ def _of_monkey_patches(upgrade: Upgrade, copies: set[tuple[PythonFile, int]]) ->
         if patch.place not in earlier or patch.file not in upgrade.project.checked or patch.target in left_out:
             continue
         old, new = upgrade.old.follow(earlier[patch.place].target).symbol, upgrade.new.follow(patch.target).symbol
-        if old and new and (patch.file, str(new)) not in seen:  # One function is often assigned in several modules.
-            seen.add((patch.file, str(new)))
+        if old and new and (patch.holder, str(new)) not in seen:  # One function is often assigned in several modules.
+            seen.add((patch.holder, str(new)))
             yield from _if_changed(upgrade, old, new, patch.file.location(patch.line, patch.column), "this patches")
 
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from mlu_patcher.analysis.callers import begins_to_pass
+from mlu_patcher.analysis.callers import begins_to_pass, calls_of, files_calling
 from mlu_patcher.analysis.changed_words import ChangedWords
-from mlu_patcher.analysis.concerns import Existence, names_of
+from mlu_patcher.analysis.concerns import Presence, names_of
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import called_like, keeps_its_signature
@@ -22,7 +22,7 @@ from mlu_patcher.check import wording
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.rule import rule
 from mlu_patcher.pycode import signatures
-from mlu_patcher.pycode.signatures import ParameterMismatch
+from mlu_patcher.pycode.signatures import ParameterMismatch, Signature
 
 
 class _OtherKind(NamedTuple):
@@ -175,6 +175,19 @@ def _is_sure(reason: _Reason, ours: Symbol | None) -> bool:
     return not takes_any_keyword and not (reason.wanted and reason.wanted.optional)
 
 
+def _is_only_renamed(reasons: list[_Reason], theirs: Symbol, ours: Symbol | None, upgrade: Upgrade) -> bool:
+    """Whether the two differ only in the names of parameters, and vLLM has calls, of which none names those."""
+    wanted, offered = theirs.definition.signature, ours.definition.signature if ours else Signature()
+    pairs = list(zip(wanted, offered, strict=False))
+    renamed = {one.name for one, other in pairs if one.name != other.name}
+    is_alike = len(wanted) == len(offered) and all(one[1:] == other[1:] for one, other in pairs)
+    if not is_alike or renamed & offered.names or not all(isinstance(one, ParameterMismatch) for one in reasons):
+        return False
+    release = upgrade.new.release
+    calls = list(calls_of(release.resolver, theirs, files_calling(release, theirs)))
+    return bool(calls) and not any({"**", *renamed}.intersection(one.call.keywords) for one in calls)
+
+
 def _mismatch(
     upgrade: Upgrade,
     theirs: Symbol,
@@ -195,10 +208,12 @@ def _mismatch(
         particular=why,
         signatures=wording.signatures(upgrade, theirs, earlier),
         related=upgrade.new.release.place("defined at", theirs),
-        concerns=(*fit, Existence(names)),
+        concerns=(*fit, Presence(names, is_fault=True)),
     )
     if ours and not keeps_its_signature(ours):
         return finding.as_warning(", unless its decorator adapts the call")
+    if _is_only_renamed(reasons, theirs, ours, upgrade):
+        return finding.as_warning(", though vLLM's calls pass that by position")
     reasons = [reason for reason in reasons if not _is_left_open(reason, theirs)]
     if reasons and all(name and not upgrade.new.passes_keyword(name) for name in map(_optional_that_it_lacks, reasons)):
         return finding.as_warning(", though vLLM does not pass that by name")

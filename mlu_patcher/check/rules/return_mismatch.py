@@ -4,6 +4,7 @@ It is an error if yours returns a tuple of the old length, or nothing where vLLM
 """
 
 import ast
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from typing import NamedTuple
 from mlu_patcher.analysis.concerns import Concern, Names, first_found, heading_of, names_of
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
-from mlu_patcher.analysis.names.resolver import Resolver
+from mlu_patcher.analysis.names.resolver import Resolver, module_name
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.overrides import earlier_stand_in, overrides_in
 from mlu_patcher.analysis.upgrade import Upgrade
@@ -27,7 +28,7 @@ _NOTHING = 0
 class _Result(NamedTuple):
     """What a function returns, as its annotation and its `return` statements say."""
 
-    types: list[str]  # The members of the union. Empty with no annotation.
+    types: list[str]  # The members of the union, without modules' names. Empty with no annotation.
     length: int | None  # Of the tuple that it always returns, or `_NOTHING`.
 
 
@@ -67,7 +68,7 @@ def _compare(
         return
     before, after, ours = map(_result_of, filter(None, functions))
     is_certain = ours.length is not None and before.length == ours.length and _excludes(after, ours.length)
-    if is_certain or _has_another_type(upgrade, new, before, after, ours):
+    if is_certain or _has_another_type(upgrade, before, after, ours):
         was, now, mine = map(_described, filter(None, functions))
         yield Finding(
             "return-mismatch",
@@ -88,22 +89,35 @@ def _excludes(result: _Result, length: int) -> bool:
     return result.length not in (None, _NOTHING, length)
 
 
-def _has_another_type(upgrade: Upgrade, new: Symbol, before: _Result, after: _Result, ours: _Result) -> bool:
+def _has_another_type(upgrade: Upgrade, before: _Result, after: _Result, ours: _Result) -> bool:
     """Callers are ready for a type that is wider, and need nothing that is no longer returned."""
-    if not (before.types and after.types) or set(after.types) <= {"None"} or "Any" in " ".join(after.types).split():
+    if (
+        not (before.types and after.types)
+        or set(after.types) <= {"None"}
+        or "Any" in re.findall(r"\w+", " ".join(after.types))
+    ):
         return False
-    own = set(ours.types or before.types) - {"None"}
-    lost = set(before.types) - set(after.types) - {"None"}
-    is_ported = bool(ours.types) and (own <= set(after.types) or bool(own & (set(after.types) - set(before.types))))
-    return not is_ported and any(not _is_taken_for(name, after, new, upgrade) for name in lost)
+    own, lost = set(ours.types or before.types) - {"None"}, set(before.types) - set(after.types) - {"None"}
+    may_fit = bool(own & set(after.types)) and (
+        not ours.length or ours.length == after.length or own <= set(after.types)
+    )
+    return not may_fit and any(not _is_taken_for(name, after, upgrade) for name in lost)
 
 
-def _is_taken_for(old_type: str, after: _Result, new: Symbol, upgrade: Upgrade) -> bool:
-    """Whether a new type is a base of the old one."""
-    resolver = upgrade.new.resolver
-    symbol = resolver.reference(new.module, old_type).symbol if old_type.isidentifier() else None
-    bases = resolver.classes.source_ancestors(symbol) if symbol and symbol.kind == "class" else []
-    return any(base.path[-1] in after.types for base in bases)
+def _is_taken_for(old_type: str, after: _Result, upgrade: Upgrade) -> bool:
+    """Whether a new type is a base of the old one, or the old class is gone, which is reported where it is used."""
+    assert upgrade.old is not None
+    form = "type[{}]" if old_type.startswith("type[") else "{}"
+    name = old_type[len("type[") : -1] if old_type.startswith("type[") else old_type
+    had, has = (view.release.search.catalog.files_defining(name) for view in (upgrade.old, upgrade.new))
+    classes = (upgrade.new.resolver.resolve(module_name(file), path).symbol for file, path in has)
+    bases = (
+        base
+        for cls in classes
+        if cls and cls.kind == "class"
+        for base in upgrade.new.resolver.classes.source_ancestors(cls)
+    )
+    return bool(had and not has) or any(form.format(base.path[-1]) in after.types for base in bases)
 
 
 def _result_of(function: syntax.Function) -> _Result:
@@ -119,7 +133,10 @@ def _result_of(function: syntax.Function) -> _Result:
             lengths = lengths or {_NOTHING}
     if not lengths and not syntax.always_leaves(function.body):
         lengths = {_NOTHING}
-    return _Result(sorted(map(type_text, members)), lengths.pop() if len(lengths) == 1 else None)
+    return _Result(
+        sorted({re.sub(r"\w+\.(?=\w)", "", type_text(one)) for one in members}),
+        lengths.pop() if len(lengths) == 1 else None,
+    )
 
 
 def _length_of(value: ast.expr | None) -> int | None:

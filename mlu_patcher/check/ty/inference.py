@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mlu_patcher.analysis.cache import ObjectEntry
 from mlu_patcher.analysis.calls import ArgumentType
-from mlu_patcher.analysis.concerns import Absence, Concern, Declaration, Kind, inherited_names, names_of
+from mlu_patcher.analysis.concerns import Concern, Declaration, Kind, Presence, inherited_names, names_of
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import declarer_of, may_have, vllm_ancestors
 from mlu_patcher.analysis.names.resolver import module_name
@@ -209,7 +209,7 @@ class FindingBuilder:
         wanted = Target(owner.module, (*owner.path, name))
         message = f"this is no longer always a `{wording.short(owner)}`: {candidate.complaint.message}"
         headline = f"objects have changed type, and lack `{wanted}`"
-        inherited = (Absence(inherited_names(self.upgrade, cls, name)) for cls in self._classes_of(candidate))
+        inherited = (Presence(inherited_names(self.upgrade, cls, name)) for cls in self._classes_of(candidate))
         concerns = (*inherited, *self._declarations(candidate))
         code = "attribute-missing" if is_sure else "type-mismatch"
         return Finding(code, message, location=candidate.where, name=str(wanted), headline=headline, concerns=concerns)
@@ -265,7 +265,7 @@ class FindingBuilder:
         if callee and candidate.argument is not None:
             names = names_of(self.upgrade, callee, _vllm_callee(self.upgrade.old, candidate.earlier))
             concerns += (ArgumentType(names, candidate.argument),)
-        name = str(named or "vllm")
+        name = str(named or next(iter(candidate.names_behind), "vllm"))
         return Finding(
             "type-mismatch", message, location=candidate.where, name=name, headline=headline, concerns=concerns
         )

@@ -23,6 +23,7 @@ from mlu_patcher.manifest.names import Target
 from mlu_patcher.pycode import syntax
 
 _MOST_STARTS = 3
+_CALLED = ("__call__", "forward")
 _MOST_NAMES = 30  # In search of what gave an expression its type.
 Result = TypeVar("Result")
 
@@ -47,6 +48,20 @@ class DocumentQueries:
         """
         found = self._server.definitions(self._project / self.document.path, line, column, of_type=of_type)
         return lambda: [self._symbol_at(path, line) for path, line in found]
+
+    def callees(self, line: int, column: int, name: str) -> Callable[[], list[Symbol]]:
+        """As `definitions`. An attribute is defined inside some method, so for one its class says what is called."""
+        definitions, types = (self.definitions(line, column, of_type=of_type) for of_type in (False, True))
+
+        def find() -> list[Symbol]:
+            found = definitions()
+            if any(one.kind != "function" or one.path[-1] in (name, *_CALLED) for one in found):
+                return found
+            classes = (one for one in types() if one.kind == "class")
+            methods = (self.view.resolver.classes.member(cls, method).symbol for cls in classes for method in _CALLED)
+            return [method for method in methods if method and method.kind == "function"][:1] or found
+
+        return find
 
     def names_behind(self, span: Span, *, through_variables: bool = True) -> Iterator[Target]:
         """vLLM's names in this code, and in the statements that set its variables."""
@@ -195,7 +210,8 @@ def _candidate(complaint: Complaint, queries: DocumentQueries, tree: ast.Module)
     arguments: dict[int | str | None, ast.expr] = dict(enumerate(call.args))
     arguments.update((keyword.arg, keyword.value) for keyword in call.keywords)
     marked = next((key for key, value in arguments.items() if holds(span_of(value), line, end - 1)), None)
-    callee, fact = queries.definitions(*end_of(call.func)), Call.of(call, syntax.dotted(call.func) or "")
+    fact = Call.of(call, syntax.dotted(call.func) or "")
+    callee = queries.callees(*end_of(call.func), syntax.last_name(fact.chain))
     return CandidateFinding(complaint, start or complaint.where, end_of(call.func), callee, fact, marked)
 
 
@@ -211,7 +227,9 @@ def new_since(queries: DocumentQueries, candidates: list[CandidateFinding]) -> l
             candidate.complaint = candidate.complaint._replace(words=tuple(filter(None, map(str, fresh))))
             # In edited code the lines differ from release to release.
             if candidate.place and queries.document.file:
-                candidate.earlier = queries.definitions(*candidate.place)()
+                name = syntax.last_name(candidate.call.chain) if candidate.call else None
+                place = candidate.place
+                candidate.earlier = (queries.definitions(*place) if name is None else queries.callees(*place, name))()
             if _may_be_of_another_type(candidate.complaint) and queries.document.file:
                 candidate.names_behind = list(dict.fromkeys(queries.names_behind(candidate.complaint.span)))
             found.append(candidate)

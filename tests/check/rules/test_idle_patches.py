@@ -181,3 +181,18 @@ def test_a_class_with_its_originals_name_and_bases_is_a_copy_at_any_length(world
             size = 1
     """
     check_as_marked(world, old, old.replace("size = 1", "size = 1\n    flag = True"), plugin)
+
+
+@pytest.mark.parametrize(
+    "patching", ['patch("vllm.m.Base.run", run)', "patch(PATH, new=run)", 'patch.object(Base, "run", run)']
+)
+def test_a_mock_is_a_monkey_patch(world, patching):
+    old = "class Base:\n    def run(self): return 1"
+    plugin = f"""
+        from unittest.mock import patch
+        from vllm.m import Base
+        PATH = "vllm.m.Base.run"
+        def run(self): return len(self)  # -> error override-mismatch
+        {patching}.start()  # -> warning original-changed
+    """
+    check_as_marked(world, old, old.replace("self): return 1", "self, more): return more"), plugin)

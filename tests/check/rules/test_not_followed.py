@@ -15,7 +15,7 @@ HIDDEN = {
             module = "vllm.m"
             def apply(self, loaded):
                 def shape(self): ...
-                getattr(loaded, "Runner").shape = shape  {MARK}
+                getattr(loaded, "Runner").shape = shape
     """,
     "a patch class with brackets": f"""
         from vllm.m import Runner
@@ -40,6 +40,11 @@ HIDDEN = {
             setattr(vllm.m, name, None)  {MARK}
         def apply(module, name):
             setattr(importlib.import_module(module), name, None)  {MARK}
+    """,
+    "an object of no known class": f"""
+        def shape(self): ...
+        def adopt(runner):
+            runner.shape = shape  {MARK}
     """,
     "a rewrite": f"""
         from importlib.util import find_spec

@@ -284,3 +284,33 @@ def test_a_new_caller_of_a_signature_that_a_monkey_patch_has_changed(world):
     """
     (finding,) = check_as_marked(world, RUNNER, RUNNER + WARM_UP, plugin)
     assert finding["name"] == "vllm.m:Runner.warm_up"
+
+
+def test_a_renamed_parameter_is_an_error_only_if_vllm_names_it(world):
+    old = "class Base:\n    def a(self, x): ...\n    def b(self, x): ...\ndef use(one): return one.a(1), one.b(x=1)"
+    plugin = """
+        from vllm.m import Base
+        class Own(Base):
+            def a(self, x): ...  # -> warning override-mismatch
+            def b(self, x): ...  # -> error override-mismatch
+    """
+    check_as_marked(world, old, old.replace("x", "y"), plugin)
+
+
+def test_a_call_of_a_layer_is_laid_to_its_forward(world):
+    old = """
+        from torch import nn
+        class Experts(nn.Module):
+            def forward(self, x): ...
+        class Block(nn.Module):
+            def __init__(self):
+                self.experts = Experts()
+    """
+    plugin = """
+        from vllm.m import Block
+        class Own(Block):
+            def run(self):
+                return self.experts(1)  # -> error call-mismatch
+    """
+    (finding,) = check_as_marked(world, old, old.replace("self, x", "self, x, y"), plugin)
+    assert finding["name"] == "vllm.m:Experts.forward"
