@@ -1,6 +1,6 @@
 """What a call calls, where its name tells, and why Python would refuse it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import NamedTuple
@@ -29,6 +29,9 @@ class Callee(NamedTuple):
     @property
     def decorators(self) -> set[str]:
         return set(map(last_name, self.function.definition.decorators))
+
+
+CalleeFinder = Callable[[ProjectOnRelease, PythonFile, str, int, int], Callee | None]
 
 
 class OwnCallMismatch(NamedTuple):
@@ -70,6 +73,21 @@ def callee_of(view: ProjectOnRelease, file: PythonFile, chain: str, scope: int, 
         return None
     gets_receiver = binding == "classmethod" or (is_bound and binding != "staticmethod")
     return Callee(symbol, signature.without_self() if gets_receiver else signature)
+
+
+def method_callee(view: ProjectOnRelease, file: PythonFile, chain: str, scope: int, _: int) -> Callee | None:
+    """For one of a file's `method_calls`."""
+    cls, method = (view.lookup(file, name, scope).symbol for name in (chain.rpartition(".")[0], chain))
+    if cls is None or method is None or (cls.kind, method.kind) != ("class", "function"):
+        return None
+    is_a_property = shape_of(method.definition).binding in ("property", "cached_property")
+    return None if is_a_property else Callee(method, parameters_for_callers(view.resolver, method))
+
+
+def calls_in(file: PythonFile) -> Iterator[tuple[Call, CalleeFinder]]:
+    """Also those on variables whose class is stated, each with the function that finds its callee."""
+    yield from ((call, callee_of) for call in file.facts.calls)
+    yield from ((call, method_callee) for call in file.facts.method_calls)
 
 
 def _is_a_plain_dataclass(view: ProjectOnRelease, cls: Symbol) -> bool:

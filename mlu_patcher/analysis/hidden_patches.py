@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from mlu_patcher.analysis.files.facts import Assignment, Call
+from mlu_patcher.analysis.files.facts import Assignment, Block, Call
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import vllm_ancestors
 from mlu_patcher.analysis.monkey_patches import declared_class
@@ -15,7 +15,14 @@ from mlu_patcher.pycode import syntax
 
 COMPUTED_TARGET = "a computed target"
 _MEANT_TO_BE_SET = "weight_loader"  # It is how vLLM learns to load a tensor.
-_REWRITING = {"write_text", "write_bytes", "write", "writelines", "exec", "copyfile", "copy2"}
+_REWRITING = {"write_text", "write_bytes", "write", "writelines", "exec", "copyfile", "copy2", "copytree"}
+_WRAPT = {
+    "wrap_function_wrapper",
+    "wrap_object",
+    "patch_function_wrapper",
+    "when_imported",
+    "register_post_import_hook",
+}
 _FINDING_SOURCE = {"getsource", "getfile", "getsourcefile"}
 
 
@@ -33,7 +40,7 @@ def hidden_patches(view: ProjectOnRelease, files: Iterable[PythonFile]) -> list[
     setters, found = _computed_setters(view), []
     for file in files:
         found += [*_of_assignments(view, file), *_of_helpers(view, file, setters), *_of_rewrites(view, file)]
-        found += _of_classes(view, file) if setters else []
+        found += _of_classes(view, file, has_setters=bool(setters))
     running = [patch for patch in found if view.runs(patch.file, patch.line, 1 << 30)]
     spoken_for = {patch.helper for patch in running}
     listed: dict[object, HiddenPatch] = {}
@@ -81,10 +88,10 @@ def _imports_by_name(file: PythonFile, line: int) -> bool:
 
 def _of_helpers(view: ProjectOnRelease, file: PythonFile, setters: set[tuple[str, str]]) -> Iterator[HiddenPatch]:
     """Calls of those setters, also as decorators, that name a module or class of vLLM's."""
-    names = {name for _, name in setters}
+    names = {name for _, name in setters} | _WRAPT
     for call in (call for call in file.facts.calls if names.intersection(call.chain.split("."))):
         helper = view.lookup(file, call.chain, call.scope).symbol
-        if helper and helper.path and (helper.module, helper.path[0]) in setters:
+        if helper and helper.path and ((helper.module, helper.path[0]) in setters or helper.path[-1] in _WRAPT):
             arguments = [
                 one for node in _nodes_of(file, call) for one in [*node.args, *(k.value for k in node.keywords)]
             ]
@@ -99,11 +106,17 @@ def _nodes_of(file: PythonFile, call: Call) -> list[ast.Call]:
     return [node for node in file.nodes_at(call.line, call.column) if isinstance(node, ast.Call)][-1:]
 
 
-def _of_classes(view: ProjectOnRelease, file: PythonFile) -> Iterator[HiddenPatch]:
-    """Those of the project's own family that name a part of vLLM: in a string, or in brackets after their base."""
+def _of_classes(view: ProjectOnRelease, file: PythonFile, *, has_setters: bool) -> Iterator[HiddenPatch]:
+    """Those with a base of the project's, or one that is called a patch, that name a part of vLLM.
+
+    They do so in a string, or in brackets after their base.
+    """
     for block in (block for block in file.facts.blocks if block.kind == "class"):
         cls = view.symbol_of(file, block)
-        if cls is None or vllm_ancestors(view.resolver, cls) or not _has_an_own_base(view, cls):
+        if cls is None or vllm_ancestors(view.resolver, cls):
+            continue
+        is_a_patch = any("Patch" in syntax.last_name(base) for base in cls.definition.bases)
+        if not (is_a_patch or (has_setters and _has_an_own_base(view, cls))) or not _may_name_vllm(file, block):
             continue
         for node in (
             one for one in file.nodes_at(block.line, _indent(file, block.line)) if isinstance(one, ast.ClassDef)
@@ -119,6 +132,12 @@ def _of_classes(view: ProjectOnRelease, file: PythonFile) -> Iterator[HiddenPatc
                     named,
                     (file.module, block.path[0]),
                 )
+
+
+def _may_name_vllm(file: PythonFile, cls: Block) -> bool:
+    """It only spares parsing."""
+    heading = "".join(file.lines[cls.line - 1 : cls.body[0]])
+    return "[" in heading or any(cls.line <= quote.line <= cls.last_line for quote in file.facts.quotes)
 
 
 def _has_an_own_base(view: ProjectOnRelease, cls: Symbol) -> bool:
@@ -145,7 +164,7 @@ def _first_named(view: ProjectOnRelease, file: PythonFile, values: list[ast.expr
 def _of_rewrites(view: ProjectOnRelease, file: PythonFile) -> Iterator[HiddenPatch]:
     """Writes and `exec` in a file that looks for vLLM's source, and import hooks in one that names vLLM."""
     words = {name for _, name in file.facts.attributes} | ({"exec"} if "exec(" in file.text else set())
-    if "vllm" not in file.text or not words & {*_REWRITING, "meta_path"} or file.facts.problem:
+    if "vllm" not in file.text or not words & {*_REWRITING, "meta_path", "copy", "move"} or file.facts.problem:
         return
     nodes = list(syntax.walk(syntax.parse_shared(file.text)))
     finds_source = any(_finds_vllms_source(view, file, node) for node in nodes)
@@ -160,7 +179,11 @@ def _of_rewrites(view: ProjectOnRelease, file: PythonFile) -> Iterator[HiddenPat
 def _changes_text(call: ast.Call, callee: str) -> bool:
     """A file may do all of its writing in one helper, so each replacement counts too."""
     is_a_replacement = syntax.last_name(callee) == "replace" and len(call.args) > 1
-    return is_a_replacement or (syntax.last_name(callee) in _REWRITING and not callee.startswith("sys."))
+    return (
+        is_a_replacement
+        or callee in ("shutil.copy", "shutil.move")
+        or (syntax.last_name(callee) in _REWRITING and not callee.startswith("sys."))
+    )
 
 
 def _finds_vllms_source(view: ProjectOnRelease, file: PythonFile, node: ast.AST) -> bool:

@@ -62,6 +62,11 @@ class Lock:
     left: tuple[tuple[FindingKey, str], ...] = ()  # What `rebase` has left, with the vLLM from before it.
     accepted: tuple[Acceptance, ...] = ()
 
+    @property
+    def unchecked(self) -> dict[Path, str]:
+        """The files that `rebase` could not check, each with the vLLM that it is still based on."""
+        return {key.file: since for key, since in self.left if key.code == "unresolved"}
+
     def folder_of(self, file: Path) -> Path:
         """The one whose lock has the file's records."""
         around = (folder for folder in self.folders if file.is_relative_to(folder))
@@ -105,6 +110,8 @@ def _read(folder: Path) -> Lock:
             raise ValueError(
                 f"it has conflict markers on line {line}; keep one `based_on`, and the records of both sides"
             )
+        if len(re.findall(r"^based_on\b", text, re.MULTILINE)) > 1:
+            raise ValueError("it has two `based_on` lines; keep one")
         return _from_table(parse_toml(text.encode()), folder)
     except (ValueError, RecursionError) as error:
         raise PatchError(f"cannot read {short_path(path)}: {error}") from None

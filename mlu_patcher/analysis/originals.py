@@ -72,10 +72,13 @@ def copies_of(upgrade: Upgrade) -> list[Copy]:
     for record in records.values():
         known[record.file][record.within] = record.original
     renamed = {_tail(one.original): one for one in records.values() if one.original and project.has_lost(*one[:2])}
+    unchecked = project.lock.unchecked
 
     def with_level(copy: Copy) -> Copy:
         record = records.get((copy.file.path, ".".join(copy.path))) or renamed.get(_tail(copy.original))
-        return copy._replace(original=record.original, level=record.level_with) if record and record.original else copy
+        if record and record.original:
+            return copy._replace(original=record.original, level=record.level_with)
+        return copy._replace(level=unchecked.get(copy.file.path, ""))
 
     return list(map(with_level, _copies_in(files, known, upgrade.old.release.search)))
 

@@ -10,7 +10,7 @@ from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.conditions import Conditions
 from mlu_patcher.analysis.files.facts import Block, Import, module_in_word
 from mlu_patcher.analysis.files.python_file import PythonFile
-from mlu_patcher.analysis.moves import likely_moves
+from mlu_patcher.analysis.moves import find_moves, likely_moves
 from mlu_patcher.analysis.names.outliner import local_definitions
 from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import Answer, Definition, Scope, Symbol, missing, unresolved
@@ -45,7 +45,8 @@ class ProjectOnRelease:
         self.label = self.release.label
         self.conditions = Conditions(project.files.get, self.release)
         self.likely_moves = cache(lambda wanted: likely_moves(wanted, other, self.release))
-        self._follows_moves = other is not None
+        self._other, self._follows_moves = other, other is not None
+        self._behind_shim = cache(self._find_behind_shim)
         self.splices = cache(self._splices)
         self.lookup = cache(self._lookup)
         self._locals = cache(self._find_locals)
@@ -83,18 +84,39 @@ class ProjectOnRelease:
         return set(remember(("set from outside", tree.identity), scan))
 
     def moved_to(self, imported: Import) -> Target | None:
-        """Where to go on, for an import that fails here."""
+        """Where to go on, for an import that fails here or that a shim serves."""
         wanted = Target(imported.module, imported.path)
         is_gone = is_vllm(wanted.module) and self.release.target(wanted).state == "missing"
-        return next(iter(self.likely_moves(wanted)), None) if is_gone and self._follows_moves else None
+        return (
+            next(iter(self.likely_moves(wanted)), None)
+            if is_gone and self._follows_moves
+            else self._behind_shim(wanted)
+        )
 
     def follow(self, wanted: Target) -> Answer:
         """A name in vLLM, wherever it is now."""
+        if moved := self._behind_shim(Target(wanted.module, wanted.path[:1])):
+            return self.resolver.resolve(moved.module, (*moved.path, *wanted.path[1:]))
         answer = self.resolver.resolve(wanted.module, wanted.path)
         if answer.state == "missing" and self._follows_moves and wanted.package == "vllm":
             for moved in self.likely_moves(Target(wanted.module, wanted.path[:1]))[:1]:
                 return self.resolver.resolve(moved.module, (*moved.path, *wanted.path[1:]))
         return answer
+
+    def _find_behind_shim(self, name: Target) -> Target | None:
+        """Where a definition has gone that its old module now serves by `__getattr__`."""
+        scope = self.release.resolver.scope(name.module) if self._other and is_vllm(name.module) and name.path else None
+        if self._other is None or scope is None or "__getattr__" not in scope.names or name.name in scope.names:
+            return None
+        was = self._other.resolver.scope(name.module)
+        answer = self.release.target(name)
+        if was is None or name.name not in was.names or answer.state == "missing":
+            return None
+        if answer.symbol and answer.symbol.module != name.module:
+            return Target(answer.symbol.module, answer.symbol.path) if len(answer.symbol.path) == 1 else None
+        words = set(re.findall(r"\w+", self.release.resolver.text(name.module)))
+        moves = (move for move in find_moves(name, self._other, self.release) if len(move.target.path) == 1)
+        return next((move.target for move in moves if move.evidence != "guess" or move.target.name in words), None)
 
     def named_by(self, text: str, *, whole: bool = True) -> Target | None:
         """What a dotted string is, with or without a colon. Unless `whole`, only up to the first name in a module."""

@@ -15,6 +15,7 @@ from mlu_patcher.check.findings import Finding, MissingName, PatchResult, worst
 from mlu_patcher.check.running import findings_of, missing_names_in
 from mlu_patcher.manifest.errors import Location, Related
 from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.pycode.syntax import last_name
 
 
 class Attribution:
@@ -71,13 +72,14 @@ class Attribution:
         if old.version and self._new.version and old.version > self._new.version:
             return
         left = {key for key, since in lock.left if since == name}
-        unchecked = {key.file for key in left if key.code == "unresolved"}  # All that is wrong in those is left.
-        renamed = {(key.code, key.name) for key in left if self._project.has_lost(key.file, key.within)}
-        upgrade = self._upgrades.from_earlier(name, old)
+        # Not by the name at fault, since vLLM may have moved that since.
+        places = {key[:3] for key in left}
+        renamed = {(key.code, last_name(key.name)) for key in left if self._project.has_lost(key.file, key.within)}
+        upgrade, unchecked = self._upgrades.from_earlier(name, old), lock.unchecked
 
         def is_remembered(finding: Finding) -> bool:
             key = key_of(finding)
-            is_left = key in left or key.file in unchecked or (key.code, key.name) in renamed
+            is_left = key[:3] in places or key.file in unchecked or (key.code, last_name(key.name)) in renamed
             return is_left or finding.code == "copy-stale" or finding.went_unchecked
 
         found = findings_of(upgrade, () if left else ["copy-stale"])

@@ -75,15 +75,20 @@ def _functions_naming(cls: Symbol, release: Release) -> Iterator[Symbol]:
     name = cls.path[-1]
     for file in release.search.files_with(name):
         for path, text in release.search.blocks(file).items():
-            if (f"{name}(" in text or f"{name} as " in text) and "if " in text and not text.startswith("\nclass "):
+            if name in text and "if " in text and _may_be_made(name, text) and not text.startswith("\nclass "):
                 symbol = release.resolver.resolve(module_name(file), path).symbol
                 yield from [symbol] if symbol and symbol.kind == "function" else []
+
+
+def _may_be_made(name: str, text: str) -> bool:
+    return any(form in text for form in (f"{name}(", f"{name} as ", f"{name} if ", f"else {name}"))
 
 
 def _choices(vllm: Resolver, function: Symbol, cls: Target) -> Iterator[_ClassChoice]:
     statement = _parsed("\n".join(vllm.lines_of(function)))
     for block in (getattr(node, "body", []) for node in syntax.walk(statement) if isinstance(node, ast.stmt)):
         for position, node in enumerate(block):
+            node = _as_statement(node)
             if isinstance(node, ast.If):
                 tests, branches = _branches(node, block[position + 1 :])
                 made = [_made_in(branch, statement, function, vllm) for branch in branches]
@@ -95,6 +100,19 @@ def _choices(vllm: Resolver, function: Symbol, cls: Target) -> Iterator[_ClassCh
                     yield _ClassChoice(
                         [value for test in tests for value in _written_out(test, function, vllm)], rivals
                     )
+
+
+def _as_statement(node: ast.stmt) -> ast.stmt:
+    """The `if` that says the same as `A() if test else B()`, `(A if test else B)()` or `cls = A if test else B`."""
+    match node:
+        case ast.Assign(value=ast.IfExp() as choice) | ast.Return(ast.IfExp() as choice):
+            pass
+        case ast.Assign(value=ast.Call(ast.IfExp() as choice)) | ast.Return(ast.Call(ast.IfExp() as choice)):
+            pass
+        case _:
+            return node
+    body, orelse = (one if isinstance(one, ast.Call) else ast.Call(one, [], []) for one in (choice.body, choice.orelse))
+    return ast.If(choice.test, [ast.Return(body)], [ast.Return(orelse)])
 
 
 def _branches(node: ast.If, following: list[ast.stmt]) -> tuple[list[ast.expr], list[list[ast.stmt]]]:

@@ -113,18 +113,17 @@ def _with_levels(
     stale = {(one.location.file, one.name) for one in findings if one.location and one.code == "copy-stale"}
     is_checked = _checked_files(project, findings)
 
-    def levelled(record: CopyRecord) -> CopyRecord:
+    def levelled(record: CopyRecord) -> CopyRecord | None:
         level = baselines.opened(record.level_with) if is_checked(record.file) else None
         if record.original is None or level is None or (record.file, str(record.original)) in stale:
             return record
-        now = locate(record.original, new, level)
-        if now is None or _is_before(new, level):
+        if _is_before(new, level):
             return record
-        today = locate(record.original, based_on, level)
-        version = today if today and not difference(today, now) else now
-        return record._replace(original=version.target, level_with=_name_of(version.release, baselines))
+        today, now = (locate(record.original, release, level) for release in (based_on, new))
+        version = today if today and not (now and difference(today, now)) else now
+        return version and record._replace(original=version.target, level_with=_name_of(version.release, baselines))
 
-    return replace(project.lock, copies=tuple(map(levelled, project.lock.copies)))
+    return replace(project.lock, copies=tuple(filter(None, map(levelled, project.lock.copies))))
 
 
 def _is_before(release: Release, other: Release) -> bool:

@@ -23,7 +23,8 @@ def findings_of(upgrade: Upgrade, codes: Sequence[str] = ()) -> list[Finding]:
     recorded = [
         codes,
         upgrade.is_from_the_lock,
-        project.lock.copies and [project.lock.copies, upgrade.based_on, list(project.earlier_baselines)],
+        (project.lock.copies or project.lock.left)
+        and [project.lock.copies, project.lock.unchecked, upgrade.based_on, list(project.earlier_baselines)],
     ]
     entry = ObjectEntry(
         "code", *releases, ty.identity if ty else "", ascii([files, upgrade.replacements, project.code_paths, recorded])

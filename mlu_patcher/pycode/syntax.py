@@ -210,6 +210,17 @@ def walk_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
             waiting += list(ast.iter_child_nodes(node))[::-1]
 
 
+def statements_in(holder: ast.AST) -> Iterator[ast.stmt]:
+    """Those of its own scope, in order. Expressions are passed over, since they are most of a tree."""
+    for name in ("body", "handlers", "cases", "orelse", "finalbody"):
+        block = getattr(holder, name, ())
+        for node in block if isinstance(block, list) else ():
+            if isinstance(node, ast.stmt):
+                yield node
+            if not isinstance(node, Defining):
+                yield from statements_in(node)
+
+
 def bound_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
     """The names that these statements bind in their own scope, once for each binding."""
     return filter(None, map(name_bound_by, nodes_in_scope(nodes)))

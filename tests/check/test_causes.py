@@ -104,6 +104,17 @@ def test_a_change_is_followed_through_a_move(repo):
     assert repo.subjects() == {"import-missing": ["Move"], "override-mismatch": ["Override"]}
 
 
+def test_a_call_is_followed_to_another_base(repo, world):
+    repo.commit(
+        "Add",
+        d="class A:\n    def __init__(self, x): ...\nclass B:\n    def __init__(self, x, y): ...\nclass C(A): ...",
+    )
+    repo.start = repo.commit("Nothing")
+    world.write({"plug/d.py": "from vllm.d import C\nC(1)"})
+    repo.commit("Another base", d=("C(A)", "C(B)"))
+    assert repo.subjects() == {"call-mismatch": ["Another base"]}
+
+
 def test_a_commit_that_mends_is_no_cause(repo):
     repo.commit("Remove", a=("def gone", "def went"))
     repo.commit("Revert", a=("def went", "def gone"))

@@ -138,6 +138,11 @@ def test_what_is_left_is_found_again_after_a_rename(rebased):
     assert [(one["file"], one["level_with"]) for one in lock(rebased)["copies"]] == [("b.py", "0.1.0")]
 
 
+def test_what_is_left_outlives_a_move_or_removal_in_vllm(rebased):
+    rebased.publish("0.3.0", {"m": "from vllm.moved import takes", "moved": "def takes(x): ..."})
+    assert failing(rebased, "0.3.0") == LEFT
+
+
 def test_accepting_forgets_nothing_that_it_could_not_see(rebased):
     accept(rebased, old=None, new="0.1.0")
     rebased.write({"plug/a.py": PLUGIN + "def ("})

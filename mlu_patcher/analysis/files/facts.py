@@ -144,6 +144,7 @@ class Facts:
     strings: list[NameInString] = field(default_factory=list)
     assignments: list[Assignment] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
+    method_calls: list[Call] = field(default_factory=list)  # On a variable of a stated class, as if on that class.
     blocks: list[Block] = field(default_factory=list)
     regions: list[Region] = field(default_factory=list)
     unevaluated: list[Span] = field(default_factory=list)  # For type checkers, or for running the file as a script.
@@ -171,6 +172,7 @@ _ROWS: dict[str, Any] = {
     "strings": NameInString,
     "assignments": Assignment,
     "calls": Call,
+    "method_calls": Call,
     "blocks": Block,
     "regions": Region,
 }

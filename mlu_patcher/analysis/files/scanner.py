@@ -21,7 +21,8 @@ from mlu_patcher.analysis.files.facts import (
     word_for_module,
 )
 from mlu_patcher.analysis.files.regions import CONDITIONAL, RegionFinder, constants_of, span_of
-from mlu_patcher.analysis.files.strings import StringFinder, only_value, unpacked_keys
+from mlu_patcher.analysis.files.strings import StringFinder
+from mlu_patcher.analysis.files.variables import VariableTypes, only_value, unpacked_keys
 from mlu_patcher.analysis.files.version_tests import meanings
 from mlu_patcher.analysis.names.outliner import outline_of_tree
 from mlu_patcher.pycode import syntax
@@ -82,6 +83,7 @@ class _Scanner:
         self.gets_modules_by_name = dynamic_imports.may_occur_in(text)
         self.lazy_importers = dynamic_imports.importers_in(module)
         self.scopes = [_Scope(module, [], modules=self.modules_in(module))]
+        self.type_of_variable = VariableTypes().of
         self.stored: set[str] = set()
         self.attributes: set[tuple[str, str]] = set()
         self.names = set(module.bindings)
@@ -101,6 +103,7 @@ class _Scanner:
         known = {*(set(facts.names) - unrelated), *imported, "self", "super()"}
         if "*" not in known:  # Else any name could come from vLLM.
             facts.uses = [use for use in facts.uses if _may_lead_to_vllm(use.chain, known)]
+            facts.method_calls = [call for call in facts.method_calls if _may_lead_to_vllm(call.chain, known)]
             facts.calls = [call for call in facts.calls if _may_lead_to_vllm(call.chain, known)]
         return facts
 
@@ -249,7 +252,7 @@ class _Scanner:
         is_variable = not root or self.is_variable(root)
         if (root and chain == scope.receiver) or (name and not (is_variable and self.is_a_function(value))):
             return
-        owner_type = _type_of_variable(chain, scope.names)
+        owner_type = self.type_of_variable(chain, scope.names)
         type_scope = self.scope_of((owner_type if is_variable else chain).partition(".")[0])
         known = (owner_type, type_scope) if type_scope is not None else ("", 0)
         self.facts.assignments.append(Assignment(node.lineno, node.col_offset, chain, name, *known, is_variable))
@@ -278,7 +281,7 @@ class _Scanner:
             self.add_assignment(node, node.args[0], syntax.text_of(node.args[1]) or "", node.args[2])
         self.add_mock(node, callee)
         if callee in ("isinstance", "issubclass") and len(node.args) == 2:
-            self.add_tested_types(node.args[1])
+            self.add_tested_types(only_value(node.args[1], self.scopes[-1].names, self.scopes[0].names))
         if callee in ("partial", "functools.partial") and node.args:
             self.add_call(_call_through_partial(node))
         if callee.endswith(_SETTERS):
@@ -306,6 +309,10 @@ class _Scanner:
         if chain and (scope := self.scope_of(chain.partition(".")[0])) is not None:
             assigned = syntax.dotted(_unwrapped(value)) or ""
             self.facts.mocks.append(Use(node.lineno, node.col_offset, chain, scope, True, assigned))
+
+    def visit_MatchClass(self, node: ast.MatchClass) -> None:
+        self.add_tested_types(node.cls)
+        self.generic_visit(node)
 
     def add_tested_types(self, types: ast.expr) -> None:
         for node in (member for one in getattr(types, "elts", [types]) for member in union_members(one)):
@@ -341,6 +348,10 @@ class _Scanner:
         scope, class_line = self.scope_of(root), 0
         if method and rest and "." not in rest and root in (method.receiver, "super()"):
             root, scope, class_line = "super()" if root == "super()" else "self", 0, method.class_line
+        if scope is None and rest and "." not in rest:
+            cls = self.type_of_variable(root, self.scopes[-1].names)
+            if cls and (cls_scope := self.scope_of(cls.partition(".")[0])) is not None:
+                self.facts.method_calls.append(Call.of(node, f"{cls}.{rest}", cls_scope))
         if root and scope is not None:
             call = Call.of(node, root + dot + rest, scope, class_line)
             unpacked = list(unpacked_keys(node, self.scopes[-1].names)) if "**" in call.keywords else []
@@ -432,21 +443,6 @@ def _call_through_partial(node: ast.Call) -> ast.Call:
     later = ast.Name("later")
     call = ast.Call(function, [*arguments, ast.Starred(later)], [*node.keywords, ast.keyword(None, later)])
     return ast.copy_location(call, node)
-
-
-def _type_of_variable(name: str, scope: LexicalScope) -> str:
-    """For one that is bound once: as a parameter with an annotation, or to what a call gives."""
-    owner = scope.owner_of(name)
-    match owner.bindings.get(name, []) if owner else []:
-        case [ast.arg(annotation=ast.expr() as annotation)]:
-            return syntax.dotted(annotation) or "".join(re.findall(r"^[\w.]+$", syntax.text_of(annotation) or ""))
-        case [ast.Name() as target] if owner:
-            for node in syntax.walk(owner.node):
-                if isinstance(node, ast.AnnAssign) and node.target is target:
-                    return syntax.dotted(node.annotation) or ""
-                if isinstance(node, ast.Assign) and target in node.targets and isinstance(node.value, ast.Call):
-                    return syntax.dotted(node.value.func) or ""
-    return ""
 
 
 def _unwrapped(value: ast.expr) -> ast.expr:

@@ -23,14 +23,14 @@ def lazy_exports(tree: ast.Module, names: _Names, package: str) -> dict[str, Any
     # Such modules usually repeat the real imports for type checkers.
     declared = _imported_names([*top_level, *inner], package)
     tables = list(dict.fromkeys(_tables_used(inner, parameter)))
-    calls_import, prefix = _calls_import(inner), _imported_prefix(inner)
+    calls_import = _calls_import(inner)
 
     served: dict[str, str | None] = {}
     for name, text in _entries(tables, names):
-        reference = _reference(text and prefix + text, name, package) if calls_import else None
+        reference = _reference(text, name, package) if calls_import else None
         served[name] = reference or declared.get(name)
     for name in _names_spelled_out(inner, parameter):
-        served[name] = _returned_for(name, function, parameter, declared) or declared.get(name)
+        served[name] = declared.get(name)
     is_closed = _only_serves_listed(function.body, parameter, names)
     return {"lazy": served, "lazy_tables": tables, "unknown": None if is_closed else _OPEN_ENDED}
 
@@ -56,16 +56,6 @@ def _calls_import(nodes: list[ast.AST]) -> bool:
     return any("import" in (dotted(node.func) or "") for node in nodes if isinstance(node, ast.Call))
 
 
-def _imported_prefix(nodes: list[ast.AST]) -> str:
-    """The `vllm.utils.` of `import_module(f"vllm.utils.{submodule}")`."""
-    for node in nodes:
-        match node:
-            case ast.Call(args=[ast.JoinedStr([ast.Constant(str(prefix)), ast.FormattedValue()]), *_]):
-                if _calls_import([node]):
-                    return prefix
-    return ""
-
-
 def _tables_used(nodes: list[ast.AST], parameter: str) -> Iterator[str]:
     for node in nodes:
         match node:
@@ -87,20 +77,6 @@ def _names_spelled_out(nodes: list[ast.AST], parameter: str) -> Iterator[str]:
     for node in nodes:
         if isinstance(node, ast.If):
             yield from _names_tested(node.test, parameter, {}) or ()
-
-
-def _returned_for(name: str, function: ast.FunctionDef, parameter: str, declared: dict[str, str]) -> str | None:
-    """What `if name == "Old": return New` gives, as a class that has been renamed does."""
-    for node in ast.walk(function):
-        if isinstance(node, ast.If) and _names_tested(node.test, parameter, {}) == [name]:
-            match node.body[-1]:
-                case ast.Return(ast.Name(returned)) if returned in declared or not _is_local(returned, function):
-                    return declared.get(returned, returned)
-    return None
-
-
-def _is_local(name: str, function: ast.FunctionDef) -> bool:
-    return name in syntax.bound_names(function.body)
 
 
 def _contents(table: str, names: _Names) -> dict[str, str | None] | None:

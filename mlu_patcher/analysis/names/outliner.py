@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -59,23 +59,13 @@ def local_definitions(text: str, package: str) -> list[Definition]:
     while waiting:
         holder = waiting.pop()
         outliner, state = _Outliner(package), _State()
-        for node in _statements_in(holder):
+        for node in syntax.statements_in(holder):
             if isinstance(holder, syntax.Function) and isinstance(node, ast.Import | ast.ImportFrom | syntax.Defining):
                 outliner.simple_statement(node, state)
             if isinstance(node, syntax.Defining):
                 found += state.names.get(node.name, [])
                 waiting.append(node)
     return found
-
-
-def _statements_in(holder: ast.AST) -> Iterator[ast.stmt]:
-    """Those of its own scope, in order. Expressions are passed over, since they are most of a tree."""
-    for name in ("body", "handlers", "cases", "orelse", "finalbody"):
-        for node in getattr(holder, name, ()):
-            if isinstance(node, ast.stmt):
-                yield node
-            if not isinstance(node, syntax.Defining):
-                yield from _statements_in(node)
 
 
 @dataclass

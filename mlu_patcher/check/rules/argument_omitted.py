@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from mlu_patcher.analysis.callers import begins_to_pass
-from mlu_patcher.analysis.calls import by_position, callee_of
+from mlu_patcher.analysis.calls import by_position, calls_in
 from mlu_patcher.analysis.changed_words import ChangedWords
 from mlu_patcher.analysis.concerns import Concern, Names, first_found, heading_of, names_of
 from mlu_patcher.analysis.files.facts import Call
@@ -52,20 +52,20 @@ class _Needed(Concern):
 def find(upgrade: Upgrade) -> Iterator[Finding]:
     if upgrade.old is None:
         return
-    callee_in = cache(callee_of)
+    callee_in = cache(lambda finder, *call: finder(*call))
     concern_for = cache(partial(_concern, upgrade))
     for file in upgrade.project.checked:
-        for call in file.facts.calls:
+        for call, finder in calls_in(file):
             if "**" in call.keywords or "*" in call.positional:
                 continue
-            callee = callee_in(upgrade.new, file, call.chain, call.scope, call.class_line)
+            callee = callee_in(finder, upgrade.new, file, call.chain, call.scope, call.class_line)
             if (
                 callee is None
                 or not is_vllm(callee.function.module)
                 or not upgrade.old_at(file, call.line, call.column)
             ):
                 continue
-            earlier = callee_in(upgrade.old, file, call.chain, call.scope, call.class_line)
+            earlier = callee_in(finder, upgrade.old, file, call.chain, call.scope, call.class_line)
             names = names_of(upgrade, callee.function, earlier and earlier.function)
             omitted = {name: found for name in _left_out(call, callee.signature) if (found := concern_for(names, name))}
             if omitted and earlier:
@@ -80,7 +80,8 @@ def _left_out(call: Call, signature: Signature) -> list[str]:
 def _concern(upgrade: Upgrade, names: Names, parameter: str) -> Concern | None:
     """What has come to ask for the argument, if anything has."""
     assert upgrade.old is not None
-    changed_files = upgrade.once(ChangedWords).added.get(parameter)
+    added = upgrade.once(ChangedWords).added  # A call by position has only the function's name.
+    changed_files = added.get(parameter) or added.get(names[0].name)
     if not changed_files:
         return None
     needed = _Needed(names, parameter)

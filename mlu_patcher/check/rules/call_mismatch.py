@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
 
-from mlu_patcher.analysis.calls import Callee, callee_of, refusals_of, shifts_of
+from mlu_patcher.analysis.calls import Callee, CallFit, callee_of, refusals_of, shifts_of
+from mlu_patcher.analysis.concerns import Names, inherited_names, names_of
 from mlu_patcher.analysis.files.facts import Call
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import keeps_its_signature, own_member
@@ -79,7 +80,21 @@ def _of_call(
         finding = wording.call_mismatch(
             upgrade, callee.function, earlier and earlier.function, refusals or swallowed, where, call
         )
+        if names := _names_through_class(upgrade, file, call):
+            finding = replace(
+                finding, concerns=(CallFit(names, tuple(call.positional), (*call.keywords, *call.unpacked)),)
+            )
         yield finding if refusals else finding.as_warning(", unless it reads that from its `**` parameter")
+
+
+def _names_through_class(upgrade: Upgrade, file: PythonFile, call: Call) -> Names:
+    """The callee as its class inherits it, since a commit may change which base that comes from."""
+    new = upgrade.new
+    if call.class_line:
+        cls = new.symbol_of(file, next(block for block in file.facts.blocks if block.first_line == call.class_line))
+        return inherited_names(upgrade, cls, last_name(call.chain)) if cls else ()
+    cls = new.lookup(file, call.chain, call.scope).symbol
+    return names_of(upgrade, cls) if cls and cls.kind == "class" else ()
 
 
 def _new_refusals(call: Call, callee: Callee, earlier: Callee | None) -> list[str]:

@@ -7,7 +7,9 @@ For a class or a file it covers what lies outside the definitions. A replacement
 from collections.abc import Iterator
 from dataclasses import replace
 
+from mlu_patcher.analysis.concerns import Presence
 from mlu_patcher.analysis.copies import concern_of, stale_among
+from mlu_patcher.analysis.drift import locate
 from mlu_patcher.analysis.originals import Copy, copies_of
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.findings import Finding
@@ -24,6 +26,7 @@ def find(upgrade: Upgrade) -> Iterator[Finding]:
         if copy.level == upgrade.based_on or not (upgrade.is_from_the_lock or copy.level in earlier)
     ]
     yield from _unknown_originals(copies, upgrade)
+    yield from _lost_originals(copies, upgrade) if upgrade.is_from_the_lock else ()
     for stale in stale_among(copies, upgrade):
         copy, old, new, diff, _ = stale
         what = f"`{'.'.join(copy.block.path[-2:])}`" if copy.block else "this file"
@@ -50,4 +53,20 @@ def _unknown_originals(copies: list[Copy], upgrade: Upgrade) -> Iterator[Finding
                 "correct its `original` or `level_with`",
                 location=copy.file.location(copy.block.line if copy.block else 1),
                 own_severity="error",
+            )
+
+
+def _lost_originals(copies: list[Copy], upgrade: Upgrade) -> Iterator[Finding]:
+    """A copy that was stale already does not become level by losing its original."""
+    assert upgrade.old is not None
+    old, new = upgrade.old.release.upstream, upgrade.new.release.upstream
+    for copy in copies:
+        if old.target(copy.original).symbols and locate(copy.original, new, old) is None:
+            yield Finding(
+                "copy-stale",
+                f"this is a copy of `{copy.original}` as vLLM {old.label} had it, which is gone",
+                "if it is now your own code, say `original = false` in the lock file",
+                location=copy.file.location(copy.block.line if copy.block else 1),
+                name=str(copy.original),
+                concerns=(Presence((copy.original,)),),
             )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 
-from mlu_patcher.analysis.calls import callee_of
+from mlu_patcher.analysis.calls import callee_of, calls_in
 from mlu_patcher.analysis.code import statement_of
 from mlu_patcher.analysis.concerns import Concern
 from mlu_patcher.analysis.files.python_file import PythonFile
@@ -44,8 +44,10 @@ class _Deprecation(Concern):
         """None unless it is deprecated."""
         module, path = self.name.module, self.name.path
         scope = vllm.scope(module) or Scope({})
-        if len(path) == 1 and path[0] in scope.lazy and path[0] not in scope.names and not self.keyword:
-            return _of_shim(_text_of(vllm, vllm.resolve(module, ["__getattr__"]).symbol), path[0])
+        if len(path) == 1 and "__getattr__" in scope.names and path[0] not in scope.names and not self.keyword:
+            is_served = path[0] in scope.lazy or (scope.unknown and not vllm.exists(f"{module}.{path[0]}"))
+            shim = vllm.resolve(module, ["__getattr__"]).symbol if is_served else None
+            return _of_shim(_text_of(vllm, shim), path[0])
         symbol = vllm.resolve(module, path).symbol
         if symbol is None or symbol.kind == "module":
             return _first_warning(_module_statements(vllm.text(module))) if not path else None
@@ -89,13 +91,13 @@ def _uses(upgrade: Upgrade, file: PythonFile) -> Iterator[tuple[int, int, _Depre
     for use in file.facts.uses:
         hops = (hop for hop in upgrade.new.hops(file, use.chain, use.scope) if is_vllm(hop.owner.module))
         yield from ((use.line, use.column, _Deprecation(hop.wanted)) for hop in hops)
-    callee_in = cache(partial(callee_of, upgrade.new, file))
-    for call in file.facts.calls:
-        callee = callee_in(call.chain, call.scope, call.class_line)
+    callee_in = cache(lambda finder, *call: finder(upgrade.new, file, *call))
+    for call, finder in calls_in(file):
+        callee = callee_in(finder, call.chain, call.scope, call.class_line)
         if callee and is_vllm(callee.function.module):
             name = wording.target_of(callee.function)
             by_place = [parameter.name for parameter in callee.signature[: len(call.positional)]]
-            keywords = [*([""] if call.class_line else []), *by_place, *call.keywords]
+            keywords = [*([""] if call.class_line or finder is not callee_of else []), *by_place, *call.keywords]
             yield from ((call.line, call.column, _Deprecation(name, keyword)) for keyword in keywords)
 
 

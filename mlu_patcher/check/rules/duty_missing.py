@@ -68,7 +68,8 @@ def _declared(
                 continue
             member, arrival = wording.target_of(first), Presence(inherited_names(upgrade, cls, name), is_fault=True)
             if all(one.kind == "annotation" for one in [first, *others]):
-                if not _is_a_record(resolver, base) and _is_read(upgrade, name) and name not in upgrade.project.stored:
+                is_supplied = _is_a_record(resolver, base) or resolver.classes.mentions(cls, "__getattr__")
+                if not is_supplied and _is_read(upgrade, name) and name not in upgrade.project.stored:
                     yield member, f"which `{base.path[-1]}` now declares and vLLM reads", arrival
             elif _only_raises(resolver, first) and _is_read(upgrade, name) and _most_define(upgrade, base, name):
                 yield member, f"which vLLM now calls, and which only raises in `{base.path[-1]}`", arrival

@@ -1,7 +1,7 @@
 """A monkey patch went in on the baseline, and a `hasattr`, a `try` or a version test now skips it, so stock code runs.
 
-It is a note under a version test, and is not reported if another branch patches in its place. A manifest's patch gets
-it where `has` stops holding, and as a note where `lacks` does.
+It is a note under a version test or for a backport, and is not reported if another branch patches in its place.
+A manifest's patch gets it where `has` stops holding, and as a note where `lacks` does.
 """
 
 from collections.abc import Iterator
@@ -13,7 +13,9 @@ from mlu_patcher.analysis.files.version_tests import truth_for
 from mlu_patcher.analysis.monkey_patches import MonkeyPatch, monkey_patches
 from mlu_patcher.analysis.project_on_release import ProjectOnRelease
 from mlu_patcher.analysis.upgrade import Upgrade
+from mlu_patcher.check import missing_names
 from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.guarded_code import given_its_guards
 from mlu_patcher.check.rule import rule
 from mlu_patcher.manifest.names import Target
 
@@ -33,6 +35,17 @@ def find(upgrade: Upgrade) -> Iterator[Finding]:
         is_patched = any(str(new.follow(patch.target).symbol) == str(other.target) for other in after)
         if not is_patched and (not new.runs(*patch.place) or _is_caught(new, patch)):
             yield _finding(upgrade, patch)
+    yield from _behind_probes(upgrade, [patch for patch in before if patch.holder not in with_successors])
+
+
+def _behind_probes(upgrade: Upgrade, patches: list[MonkeyPatch]) -> Iterator[Finding]:
+    """Those that would be `target-missing` but for a test, such as on the result of a `getattr` with a default."""
+    gone = {finding.location: finding for finding in missing_names.with_code("target-missing", upgrade)}
+    for patch in patches:
+        finding = gone.get(patch.file.location(patch.line, patch.column))
+        if finding and upgrade.new.runs(*patch.place):
+            is_excused = given_its_guards(finding, patch.file, upgrade.new, has_baseline=True) is None
+            yield from [_finding(upgrade, patch)] if is_excused else []
 
 
 def _is_caught(view: ProjectOnRelease, patch: MonkeyPatch) -> bool:
@@ -55,6 +68,8 @@ def _finding(upgrade: Upgrade, patch: MonkeyPatch) -> Finding:
     gone = next((name for name in names if new.release.target(name).state == "missing"), None)
     around = (one for one in file.facts.regions if holds(one.span, patch.line, patch.column))
     is_meant = any(_stops_it_by_version(new, file, region) for region in around if region.kind in ("if", "unless"))
+    assert upgrade.old is not None
+    is_meant = is_meant or upgrade.old.follow(patch.target).state == "missing"  # It added what vLLM now has.
     moved = tuple(map(str, new.likely_moves(patch.target))) if gone else ()
     return Finding(
         "guard-flipped",

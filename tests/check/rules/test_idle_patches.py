@@ -19,6 +19,13 @@ def test_guards_that_turn_a_monkey_patch_off(world):
             if not hasattr(Runner, "shape"):
                 return
             Runner.shape = lambda self: 1  # -> warning guard-flipped
+        def by_getattr():
+            original = getattr(Runner, "shape", None)
+            if original is not None:
+                Runner.shape = lambda self: 1  # -> warning guard-flipped
+        def backport():
+            if not hasattr(Runner, "view"):
+                Runner.view = lambda self: 1  # -> note guard-flipped
         def with_another_branch():
             if hasattr(Runner, "shape"):
                 Runner.shape = lambda self: 1

@@ -155,6 +155,16 @@ def test_arguments_that_vllm_has_begun_to_pass_or_to_need(world):
     check_as_marked(world, old, new, plugin)
 
 
+def test_an_argument_that_a_call_on_a_typed_object_leaves_out(world):
+    old = "class Layer:\n    def size(self, x, kind=0): ...\n    def use(self): return self.size(1)"
+    plugin = """
+        from vllm.m import Layer
+        def own(layer: Layer):
+            return layer.size(1)  # -> warning argument-omitted
+    """
+    check_as_marked(world, old, old.replace("self.size(1)", "self.size(1, 2)"), plugin)
+
+
 def test_a_step_that_moves_past_a_hook(world):
     old = """
         class Platform:
@@ -185,6 +195,8 @@ def test_certain_crashes_are_errors(world):
         from vllm.m import Experts, Layer
         def test(x):
             isinstance(x, Experts)  # -> error kind-mismatch
+            match x:
+                case Experts(): ...  # -> error kind-mismatch
             issubclass(x, (int, Experts))  # -> error kind-mismatch
         class Own(Layer):
             def set(self):
@@ -212,6 +224,13 @@ SHIMS = {
                 warnings.warn(f"{name} is deprecated")
                 return getattr(__import__(f"vllm.{_MOVED[name]}", fromlist=[name]), name)
             raise AttributeError(name)
+    """,
+    "any name": """
+        import warnings
+        def __getattr__(name):
+            from vllm import new
+            warnings.warn("It has moved.", DeprecationWarning)
+            return getattr(new, name)
     """,
     "a subclass": """
         from typing_extensions import deprecated
