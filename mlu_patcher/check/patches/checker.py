@@ -14,7 +14,7 @@ from mlu_patcher.check.patches import clashes, effects, modules, replacements, t
 from mlu_patcher.check.patches.concerns import concerns_of
 from mlu_patcher.check.patches.defaults import ShadowedDefaults
 from mlu_patcher.check.patches.edits import EditCheck
-from mlu_patcher.check.patches.targets import Presence
+from mlu_patcher.check.patches.targets import TargetPresence
 from mlu_patcher.check.patches.upstream_changes import drift
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.plan import source_mismatch
@@ -38,7 +38,7 @@ class Checker:
         self._sources, self.plan = sources, sources.plan
         self.patched = sources.patched  # `release` stays as upstream has it, for edits and for drift.
         self.key: TargetKey = cache(lambda patch: targets.target_key(patch, self.patched))
-        self.presence = Presence(self.patched, self.plan.relations, self.key, sources.adders)
+        self.presence = TargetPresence(self.patched, self.plan.relations, self.key, sources.adders)
         self.defaults = ShadowedDefaults(self.patched, sources.considered)
         replacers = [patch for patch in self.plan.active if patch.action.discards_upstream]
         self.edits = EditCheck(sources, replacers, self.defaults)

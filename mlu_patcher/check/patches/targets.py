@@ -168,7 +168,7 @@ def _classes(methods: list[str]) -> str:
     return listed(map(_class_of, methods))
 
 
-class Presence:
+class TargetPresence:
     def __init__(self, release: Release, relations: Relations, key: TargetKey, adders: Sequence[Patch]) -> None:
         self._release, self._relations, self._key = release, relations, key
         self._adders: dict[str, list[Patch]] = defaultdict(list)  # By the name that they add.

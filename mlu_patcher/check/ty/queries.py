@@ -49,17 +49,13 @@ class DocumentQueries:
         found = self._server.definitions(self._project / self.document.path, line, column, of_type=of_type)
         return lambda: [self._symbol_at(path, line) for path, line in found]
 
-    def callees(self, line: int, column: int, name: str) -> Callable[[], list[Symbol]]:
-        """As `definitions`. An attribute is defined inside some method, so for one its class says what is called."""
-        definitions, types = (self.definitions(line, column, of_type=of_type) for of_type in (False, True))
+    def callees(self, line: int, column: int) -> Callable[[], list[Symbol]]:
+        """As `definitions`. For an attribute ty also gives the method that sets it, which is not what is called."""
+        definitions = self.definitions(line, column)
 
         def find() -> list[Symbol]:
             found = definitions()
-            if any(one.kind != "function" or one.path[-1] in (name, *_CALLED) for one in found):
-                return found
-            classes = (one for one in types() if one.kind == "class")
-            methods = (self.view.resolver.classes.member(cls, method).symbol for cls in classes for method in _CALLED)
-            return [method for method in methods if method and method.kind == "function"][:1] or found
+            return [one for one in found if one.kind == "function" and one.path[-1] in _CALLED] or found
 
         return find
 
@@ -211,7 +207,7 @@ def _candidate(complaint: Complaint, queries: DocumentQueries, tree: ast.Module)
     arguments.update((keyword.arg, keyword.value) for keyword in call.keywords)
     marked = next((key for key, value in arguments.items() if holds(span_of(value), line, end - 1)), None)
     fact = Call.of(call, syntax.dotted(call.func) or "")
-    callee = queries.callees(*end_of(call.func), syntax.last_name(fact.chain))
+    callee = queries.callees(*end_of(call.func))
     return CandidateFinding(complaint, start or complaint.where, end_of(call.func), callee, fact, marked)
 
 
@@ -227,9 +223,7 @@ def new_since(queries: DocumentQueries, candidates: list[CandidateFinding]) -> l
             candidate.complaint = candidate.complaint._replace(words=tuple(filter(None, map(str, fresh))))
             # In edited code the lines differ from release to release.
             if candidate.place and queries.document.file:
-                name = syntax.last_name(candidate.call.chain) if candidate.call else None
-                place = candidate.place
-                candidate.earlier = (queries.definitions(*place) if name is None else queries.callees(*place, name))()
+                candidate.earlier = (queries.callees if candidate.call else queries.definitions)(*candidate.place)()
             if _may_be_of_another_type(candidate.complaint) and queries.document.file:
                 candidate.names_behind = list(dict.fromkeys(queries.names_behind(candidate.complaint.span)))
             found.append(candidate)

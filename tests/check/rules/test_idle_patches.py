@@ -11,7 +11,7 @@ def test_guards_that_turn_a_monkey_patch_off(world):
         "m": "class Runner:\n    def shape(self): ...\n    def kept(self): ...",
         "wire": "class Link:\n    def attach(self): ...",
     }
-    new = {"m": old["m"].replace("shape", "view"), "link": old["wire"]}
+    new = {"m": old["m"].replace("shape", "view") + "\n    def fresh(self): ...", "link": old["wire"]}
     plugin = """
         import vllm
         from vllm.m import Runner
@@ -24,8 +24,8 @@ def test_guards_that_turn_a_monkey_patch_off(world):
             if original is not None:
                 Runner.shape = lambda self: 1  # -> warning guard-flipped
         def backport():
-            if not hasattr(Runner, "view"):
-                Runner.view = lambda self: 1  # -> note guard-flipped
+            if not hasattr(Runner, "fresh"):
+                Runner.fresh = lambda self: 1  # -> note guard-flipped
         def with_another_branch():
             if hasattr(Runner, "shape"):
                 Runner.shape = lambda self: 1
