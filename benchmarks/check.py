@@ -33,6 +33,11 @@ Releases().one("0.35.0").open()
 fetched, size = sum(len(data) for data, _ in spans), spans[0][1]
 print(f"download: {fetched / 1e6:.1f} MB of a {size / 1e6:.0f} MB wheel, {fetched / size:.1%}")
 """
+WITHOUT_CAUSES = """
+from mlu_patcher.cli import check_command, main
+check_command.add_causes = lambda *_: None
+main.main()
+"""
 # ty runs beside Python, so the memory of all processes is added up, fifty times a second.
 MEASURE = """
 import psutil, resource, subprocess, sys, tempfile, time
@@ -127,6 +132,21 @@ def whole_plugin(scratch):
     runs["ten times the code"] = [check(scratch / "ten", *releases, cache=cache, first=True)]
     seconds = show(runs, "plain ty")
     print(f"ten times the code: {seconds['ten times the code'] / seconds['first run']:.1f} times the time\n")
+
+
+def causes(scratch):
+    """Takes a plugin, a clone of vLLM and two of its revisions from the variable STEP."""
+    plugin, repo, old, new = os.environ["STEP"].split()
+    arguments = (plugin, "--based-on", f"git:{old}", "--vllm", f"git:{new}", "--repo", repo)
+    cache = scratch / "cache"
+    check(*arguments, cache=cache)  # Packs the two revisions.
+    runs = {"without causes": [], "with causes": [], "repeat": []}
+    for _ in range(3):
+        shutil.rmtree(cache / ANALYSES)
+        runs["without causes"].append(measure(sys.executable, "-c", WITHOUT_CAUSES, "check", *arguments, cache=cache))
+        runs["with causes"].append(check(*arguments, cache=cache, first=True))
+        runs["repeat"].append(check(*arguments, cache=cache))
+    show(runs, "without causes")
 
 
 def more_functions(count):

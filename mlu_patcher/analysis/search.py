@@ -158,18 +158,20 @@ class ReleaseSearch:
 
     def files_with(self, word: str) -> list[str]:
         """Those whose text has it, and not only as a part of a longer word."""
+        return list(remember(("files with", self.tree.identity, word), lambda: list(self._files_with(word))))
 
-        def search() -> list[str]:
-            wanted = word.encode()
-            return [path for path, data in self._contents if wanted in data and has_word(data, wanted)]
-
-        return list(remember(("files with", self.tree.identity, word), search))
+    def has_word(self, word: str) -> bool:
+        return bool(remember(("has word", self.tree.identity, word), lambda: any(self._files_with(word))))
 
     def blocks(self, file: str) -> dict[tuple[str, ...], str]:
         """The text of each definition in a file, by its path."""
         if file not in self._blocks:
             self._blocks[file] = dict(self.catalog.blocks(file)) if self.tree.has_file(file) else {}
         return self._blocks[file]
+
+    def _files_with(self, word: str) -> Iterator[str]:
+        wanted = word.encode()
+        return (path for path, data in self._contents if wanted in data and has_word(data, wanted))
 
     def _with_similar_module(self, target: Target) -> list[Target]:
         parent, _, last = target.module.rpartition(".")

@@ -84,6 +84,7 @@ class _Scanner:
         self.lazy_importers = dynamic_imports.importers_in(module)
         self.scopes = [_Scope(module, [], modules=self.modules_in(module))]
         self.type_of_variable = VariableTypes().of
+        self.loop_variables: set[str] = set()  # Of the module.
         self.stored: set[str] = set()
         self.attributes: set[tuple[str, str]] = set()
         self.names = set(module.bindings)
@@ -178,6 +179,10 @@ class _Scanner:
 
     visit_Tuple = visit_List
 
+    def visit_For(self, node: ast.For) -> None:
+        self.loop_variables.update(syntax.bound_names([node.target]) if len(self.scopes) == 1 else ())
+        self.generic_visit(node)
+
     def visit_Import(self, node: ast.Import) -> None:
         for alias in node.names:
             bound = alias.asname or alias.name.partition(".")[0]
@@ -249,7 +254,7 @@ class _Scanner:
     def add_assignment(self, node: ast.expr, owner: ast.expr, name: str, value: ast.expr) -> None:
         chain = self.chain_of(owner) or ""
         root, scope = chain.partition(".")[0], self.scopes[-1]
-        is_variable = not root or self.is_variable(root)
+        is_variable = not root or self.is_variable(root) or root in self.loop_variables
         if (root and chain == scope.receiver) or (name and not (is_variable and self.is_a_function(value))):
             return
         owner_type = self.type_of_variable(chain, scope.names)

@@ -46,6 +46,18 @@ HIDDEN = {
         def adopt(runner):
             runner.shape = shape  {MARK}
     """,
+    "a loop over classes": f"""
+        from vllm.m import Runner
+        for cls in [Runner]:
+            cls.shape = lambda self: 1  {MARK}
+    """,
+    "a library's patch class and helper": f"""
+        import wrapt
+        from library import Patch
+        from vllm.m import Runner
+        class Own(Patch[Runner]): ...  {MARK}
+        wrapt.wrap_function_wrapper("vllm.m", "helper", print)  {MARK}
+    """,
     "a rewrite": f"""
         from importlib.util import find_spec
         from pathlib import Path

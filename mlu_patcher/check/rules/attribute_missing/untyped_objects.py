@@ -64,7 +64,7 @@ class _Losses:
     def _member_behind(self, receiver: str, name: str) -> Target | None:
         """What `receiver.name` probably was, if that is gone."""
         candidates = list(self._classes.get(receiver.replace("_", "").lower(), ()))
-        if (file := self._dropped.get(name)) and not self._new_search.files_with(name):
+        if (file := self._dropped.get(name)) and not self._new_search.has_word(name):
             candidates += [(file, path[0]) for path in self._old_search.blocks(file) if len(path) == 1]
         lost = (Target(module_name(file), (cls, name)) for file, cls in candidates if self._has_lost(file, cls, name))
         return next(lost, None)
