@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.calls import by_position, parameters_for_callers
 from mlu_patcher.analysis.code import statements_of
 from mlu_patcher.analysis.concerns import Concern, Names, first_found
@@ -164,12 +165,25 @@ def begins_to_pass(
 
     `changed_files` have new lines with its name. Unless one of them calls the function, no other file is read.
     """
+    old, new = old.upstream, new.upstream
     earlier, callee = (first_found(release.resolver, names) for release in (old, new))
     if callee is None or earlier is None:
         return None
-    changed = [file for file in changed_files if called_as(callee).encode() in new.search.tree.read(file)]
-    if not changed or not Passing(names, parameter, tuple(changed), True, False).state(new.resolver):
+    call = f"{called_as(callee)}(".encode()
+    changed = tuple(file for file in changed_files if call in new.search.tree.read(file))
+    if not changed:
         return None
-    files = sorted({*files_calling(old, earlier), *files_calling(new, callee)})
-    passing = Passing(names, parameter, tuple(files), has_its_name_alone(new, callee), needs_all)
-    return passing if passing.state(new.resolver) and passing.state(old.resolver) is False else None
+
+    def find_files() -> list[str]:
+        """Empty unless it holds."""
+        if not Passing(names, parameter, changed, True, needs_all).state(new.resolver):
+            return []
+        files = sorted({*files_calling(old, earlier), *files_calling(new, callee)})
+        passing = Passing(names, parameter, tuple(files), has_its_name_alone(new, callee), needs_all)
+        return files if passing.state(new.resolver) and passing.state(old.resolver) is False else []
+
+    files = remember(
+        ("passing", old.search.tree.identity, new.search.tree.identity, repr((names, parameter, changed, needs_all))),
+        find_files,
+    )
+    return Passing(names, parameter, tuple(files), has_its_name_alone(new, callee), needs_all) if files else None

@@ -56,19 +56,15 @@ def find(upgrade: Upgrade) -> Iterator[Finding]:
     concern_for = cache(partial(_concern, upgrade))
     for file in upgrade.project.checked:
         for call, finder in calls_in(file):
-            if "**" in call.keywords or "*" in call.positional:
-                continue
             callee = callee_in(finder, upgrade.new, file, call.chain, call.scope, call.class_line)
-            if (
-                callee is None
-                or not is_vllm(callee.function.module)
-                or not upgrade.old_at(file, call.line, call.column)
-            ):
+            if callee is None or not is_vllm(callee.function.module) or "**" in call.keywords or "*" in call.positional:
                 continue
-            earlier = callee_in(finder, upgrade.old, file, call.chain, call.scope, call.class_line)
-            names = names_of(upgrade, callee.function, earlier and earlier.function)
-            omitted = {name: found for name in _left_out(call, callee.signature) if (found := concern_for(names, name))}
-            if omitted and earlier:
+            left_out, old = _left_out(call, callee.signature), upgrade.old_at(file, call.line, call.column)
+            earlier = (
+                callee_in(finder, old, file, call.chain, call.scope, call.class_line) if left_out and old else None
+            )
+            names = names_of(upgrade, callee.function, earlier.function) if earlier else ()
+            if omitted := {name: found for name in left_out if names and (found := concern_for(names, name))}:
                 yield _finding(upgrade, callee.function, omitted, file.location(call.line, call.column))
 
 
@@ -85,7 +81,7 @@ def _concern(upgrade: Upgrade, names: Names, parameter: str) -> Concern | None:
     if not changed_files:
         return None
     needed = _Needed(names, parameter)
-    if needed.state(upgrade.new.resolver) and needed.state(upgrade.old.resolver) is False:
+    if parameter in added and needed.state(upgrade.new.resolver) and needed.state(upgrade.old.resolver) is False:
         return needed
     return begins_to_pass(upgrade.old.release, upgrade.new.release, names, parameter, changed_files, needs_all=True)
 

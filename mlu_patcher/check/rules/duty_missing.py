@@ -109,9 +109,11 @@ def _is_a_record(resolver: Resolver, cls: Symbol) -> bool:
 
 def _is_read(upgrade: Upgrade, name: str) -> bool:
     """Whether new code of vLLM's takes it from some object, and none gives it to one from outside."""
-    tree, read = upgrade.new.release.search.tree, re.compile(rb"\.%s\b(?! = |: )" % name.encode())
-    files = upgrade.once(ChangedWords).added.get(name, ())
-    return any(read.search(tree.read(file)) for file in files) and not upgrade.new.is_set_from_outside(name)
+    search, word = upgrade.new.release.search, name.encode()
+    read, given = re.compile(rb"\.%s\b(?! = |: )" % word), re.compile(rb"\.(?<!self\.)%s = " % word)
+    if not any(read.search(search.tree.read(file)) for file in upgrade.once(ChangedWords).added.get(name, ())):
+        return False
+    return not any(given.search(search.tree.read(file)) for file in search.files_with(name))
 
 
 def _only_raises(resolver: Resolver, method: Symbol) -> bool:

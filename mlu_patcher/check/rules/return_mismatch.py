@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.concerns import Concern, Names, first_found, heading_of, names_of
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
@@ -38,8 +39,7 @@ class _Returning(Concern):
 
     def state(self, vllm: Resolver) -> _Result | None:
         function = first_found(vllm, self.names)
-        heading = heading_of(vllm, function) if function else None
-        return _result_of(heading) if heading else None
+        return _remembered_result(vllm, function) if function else None
 
 
 @rule("return-mismatch", "warning")
@@ -63,10 +63,13 @@ def _compare(
         return
     if on_old.lines_of(old) == on_new.lines_of(new):
         return
+    before, after = _remembered_result(on_old, old), _remembered_result(on_new, new)
+    if before is None or after is None or before == after:
+        return
     functions = [heading_of(on_old, old), heading_of(on_new, new), heading_of(on_new, own)]
     if not (functions[0] and functions[1] and functions[2]) or _only_hands_on(functions[2]):
         return
-    before, after, ours = map(_result_of, filter(None, functions))
+    ours = _result_of(functions[2])
     is_certain = ours.length is not None and before.length == ours.length and _excludes(after, ours.length)
     if is_certain or _has_another_type(upgrade, before, after, ours):
         was, now, mine = map(_described, filter(None, functions))
@@ -81,6 +84,15 @@ def _compare(
             own_severity="error" if is_certain else None,
             concerns=(_Returning(names_of(upgrade, new, old)),),
         )
+
+
+def _remembered_result(vllm: Resolver, function: Symbol) -> _Result | None:
+    def compute() -> _Result | None:
+        heading = heading_of(vllm, function)
+        return _result_of(heading) if heading else None
+
+    found = remember(("result", *vllm.lines_of(function)), compute)
+    return _Result(*found) if found else None
 
 
 def _excludes(result: _Result, length: int) -> bool:

@@ -34,6 +34,7 @@ class DocumentQueries:
     def __init__(self, server: TyServer, project: Path, view: ProjectOnRelease, document: TyDocument) -> None:
         self._server, self._project = server, project
         self.view, self.document = view, document
+        self._nodes: dict[int, list[ast.AST]] = {}
 
     def complaints(self) -> list[Complaint]:
         found = complaints_in(self.document, self._server.diagnostics(self._project / self.document.path))
@@ -62,7 +63,7 @@ class DocumentQueries:
     def names_behind(self, span: Span, *, through_variables: bool = True) -> Iterator[Target]:
         """vLLM's names in this code, and in the statements that set its variables."""
         own = self._project / self.document.path
-        names = (node for node in self._nodes if isinstance(node, ast.Name | ast.Attribute))
+        names = (node for node in self._nodes_around(span[0]) if isinstance(node, ast.Name | ast.Attribute))
         for node in islice((node for node in names if holds(span, *end_of(node))), _MOST_NAMES):
             name = node.id if isinstance(node, ast.Name) else node.attr
             for path, line in self._server.definitions(own, *end_of(node)):
@@ -75,12 +76,16 @@ class DocumentQueries:
                         yield from self.names_behind(span_of(value), through_variables=False)
 
     def _values_assigned_at(self, line: int) -> list[ast.expr]:
-        assignments = (node for node in self._nodes if isinstance(node, ast.Assign | ast.AnnAssign))
+        assignments = (node for node in self._nodes_around(line) if isinstance(node, ast.Assign | ast.AnnAssign))
         return [node.value for node in assignments if node.value and node.lineno <= line <= node.value.lineno]
 
-    @cached_property
-    def _nodes(self) -> list[ast.AST]:
-        return list(syntax.walk(syntax.parse(self.document.text)))
+    def _nodes_around(self, line: int) -> list[ast.AST]:
+        """Those of the outermost function with this line, and those outside functions."""
+        blocks = self.document.file.blocks_at(line) if self.document.file else []
+        start = next((block.line for block in blocks if block.kind == "function"), 0)
+        if start not in self._nodes:
+            self._nodes[start] = list(syntax.walk(self.document.tree_at([line])))
+        return self._nodes[start]
 
     def classes_around(self, line: int) -> list[Symbol]:
         """The innermost, unless it is inside a function."""

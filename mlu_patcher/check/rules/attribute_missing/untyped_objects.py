@@ -5,11 +5,10 @@ after `CacheConfig`; or its name has vanished from vLLM altogether.
 """
 
 import ast
-import re
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import cache
 
-from mlu_patcher.analysis.cache import remember
+from mlu_patcher.analysis.changed_words import ChangedWords
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import declarer_of, may_have
 from mlu_patcher.analysis.names.resolver import module_name
@@ -20,15 +19,12 @@ from mlu_patcher.check import wording
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.pycode import syntax
-from mlu_patcher.releases.trees import Tree
-
-_DECLARATION = re.compile(rb"self\.(\w+)|\n    (\w+)(?::| =)| def (\w+)\(")
 
 
 def findings(upgrade: Upgrade) -> Iterator[Finding]:
     if upgrade.old is None:
         return
-    losses = _Losses(upgrade.new, upgrade.old)
+    losses = _Losses(upgrade.new, upgrade.old, upgrade.once(ChangedWords).removed)
     for file in upgrade.project.checked:
         pairs = [(receiver, name) for receiver, name in file.facts.attributes if name not in upgrade.project.stored]
         suspects = {name for receiver, name in pairs if losses.member_behind(receiver, name)}
@@ -51,23 +47,27 @@ def _reads_of_objects(file: PythonFile, names: set[str]) -> Iterator[tuple[ast.A
 
 
 class _Losses:
-    def __init__(self, new: ProjectOnRelease, old: ProjectOnRelease) -> None:
-        self._new, self._old = new, old
+    def __init__(self, new: ProjectOnRelease, old: ProjectOnRelease, removed: dict[str, list[str]]) -> None:
+        self._new, self._old, self._removed = new, old, removed
         self._old_search, self._new_search = old.release.search, new.release.search
-        trees = self._old_search.tree, self._new_search.tree
-        self._dropped = remember(("dropped", *(tree.identity for tree in trees)), partial(_dropped_members, *trees))
         self._classes: dict[str, list[tuple[str, str]]] = {}  # File and name, by the name in lower case.
         for file, name in self._old_search.catalog.classes():
             self._classes.setdefault(name.lower(), []).append((file, name))
+        self._has_vanished = cache(self._find_has_vanished)
         self.member_behind = cache(self._member_behind)
 
     def _member_behind(self, receiver: str, name: str) -> Target | None:
         """What `receiver.name` probably was, if that is gone."""
         candidates = list(self._classes.get(receiver.replace("_", "").lower(), ()))
-        if (file := self._dropped.get(name)) and not self._new_search.has_word(name):
+        for file in self._removed[name] if self._has_vanished(name) else ():
             candidates += [(file, path[0]) for path in self._old_search.blocks(file) if len(path) == 1]
         lost = (Target(module_name(file), (cls, name)) for file, cls in candidates if self._has_lost(file, cls, name))
         return next(lost, None)
+
+    def _find_has_vanished(self, name: str) -> bool:
+        tree, files = self._new_search.tree, self._removed.get(name, ())
+        is_still_near = any(tree.has_file(file) and has_word(tree.read(file), name.encode()) for file in files)
+        return bool(files) and not is_still_near and not self._new_search.has_word(name)
 
     def _has_lost(self, file: str, cls: str, name: str) -> bool:
         texts = (search.blocks(file).get((cls,), "") for search in (self._old_search, self._new_search))
@@ -78,17 +78,3 @@ class _Losses:
         if not (old and new and old.kind == new.kind == "class" and declarer_of(self._old.resolver, old, name)):
             return False
         return not declarer_of(self._new.resolver, new, name) and not may_have(self._new.resolver, new, name)
-
-
-def _dropped_members(old: Tree, new: Tree) -> dict[str, str]:
-    """The words that a file declared and no longer has, each with that file."""
-    dropped: dict[str, str] = {}
-    for path in old.paths:
-        if new.has_file(path) and old.content_key(path) == new.content_key(path):
-            continue
-        on_new = new.read(path) if new.has_file(path) else b""
-        removed = set(old.read(path).split(b"\n")).difference(on_new.split(b"\n"))
-        for word in sorted({b"".join(groups) for groups in _DECLARATION.findall(b"\n".join([b"", *removed]))}):
-            if not has_word(on_new, word):
-                dropped.setdefault(word.decode(), path)
-    return dropped
