@@ -66,7 +66,7 @@ def digest_of_code(text: str) -> str:
         statements = statements_of(text.split("\n"))
         if len(statements) == 1:
             return digest_of([_unnamed(statements[0])])
-        return digest_of(statements or [ast.Constant(" ".join(text.split()))])
+        return digest_of(statements or [ast.Constant(" ".join(without_prose(text).split()))])
 
     return str(remember(("digest", text), compute))
 

@@ -320,6 +320,11 @@ def test_the_spelling_of_a_type_does_not_count(one, other, are_the_same):
     assert (digest_of_code(f"def f(x: {one}): ...") == digest_of_code(f"def f(x: {other}): ...")) == are_the_same
 
 
+def test_comments_do_not_count_where_there_is_nothing_else():
+    """As in a copied file, without its imports and definitions."""
+    assert digest_of_code("# One.") == digest_of_code("# Another.\n")
+
+
 def test_a_digest_is_the_same_on_every_python():
     code = "def f(a: 'int | None', *, b=f'{x!r:>{y}}') -> list[int]:\n    'Text.'\n    return [-1, b'', 1.0, ...]"
     assert digest_of_code(code) == "fbc60fb192f4"
