@@ -41,7 +41,7 @@ patches:
     edits:
       - find: torch.float64
         replace: torch.float32
-    ignore: [displaced]
+    ignore: [displaced, guard-flipped]
     reason: >-
       The draws must be float32, and casting float64 draws can round up to 1.0.
       It ends with the first model runner, since the second draws as float32.
@@ -53,7 +53,7 @@ patches:
     edits:
       - find: torch.int64
         replace: torch.int32
-    ignore: [displaced]
+    ignore: [displaced, guard-flipped]
     reason: MLU kernels take the slot mapping as int32. This is the first model runner's.
 
   # No variants of the patch above: from 0.12.0 to 0.33.0 vLLM has both runners, and may use either.

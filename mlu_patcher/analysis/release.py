@@ -63,6 +63,10 @@ class Release:
             return f"git:{source.commit}"
         return pinned(source.path, self.search.tree) if source.path else source.version or ""
 
+    def is_before(self, other: "Release") -> bool:
+        """False unless both versions are known."""
+        return bool(self.version and other.version and self.version < other.version)
+
     def patched(self, shaping: Sequence[Patch], text_of: Callable[[str], str], added: Iterable[Target]) -> "Release":
         """The same release once these patches have edited or replaced modules. `text_of` gives an edited one."""
         other = copy.copy(self)

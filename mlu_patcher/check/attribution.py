@@ -69,7 +69,7 @@ class Attribution:
             where = Location(lock.folder_of(file) / LOCK_NAME)
             yield Finding("unresolved", message, location=where, name=name, headline=message, own_severity="error")
             return
-        if old.version and self._new.version and old.version > self._new.version:
+        if self._new.is_before(old):
             return
         left = {key for key, since in lock.left if since == name}
         # Not by the name at fault, since vLLM may have moved that since.

@@ -63,7 +63,7 @@ def after_accepting(
         (dropped if is_left and finding.since not in {one.based_on for one in project.patches} else accepted).append(
             record
         )
-    shows_what_is_left = old is not None and not all(_is_before(release, old) for _, release in checked)
+    shows_what_is_left = old is not None and not all(release.is_before(old) for _, release in checked)
     left = tuple(record for record in lock.left if not (shows_what_is_left and is_checked(record[0].file)))
     sets_baseline = not lock.based_on or _covers_the_lock(project)
     based_on = (_name_of(old, baselines),) if old and sets_baseline else lock.based_on
@@ -117,17 +117,13 @@ def _with_levels(
         level = baselines.opened(record.level_with) if is_checked(record.file) else None
         if record.original is None or level is None or (record.file, str(record.original)) in stale:
             return record
-        if _is_before(new, level):
+        if new.is_before(level):
             return record
         today, now = (locate(record.original, release, level) for release in (based_on, new))
         version = today if today and not (now and difference(today, now)) else now
         return version and record._replace(original=version.target, level_with=_name_of(version.release, baselines))
 
     return replace(project.lock, copies=tuple(filter(None, map(levelled, project.lock.copies))))
-
-
-def _is_before(release: Release, other: Release) -> bool:
-    return bool(release.version and other.version and release.version < other.version)
 
 
 def _checked_files(project: Project, findings: Iterable[Finding]) -> Callable[[Path], bool]:

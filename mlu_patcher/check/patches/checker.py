@@ -87,11 +87,11 @@ class Checker:
 
     def _guard_gaps(self) -> list[tuple[Patch, Finding]]:
         today = self.baselines.named(self.project.based_on)
-        version, left = today.version if isinstance(today, Release) else None, {}
+        left = {}
         # The lock's baseline also stands in a check of a release that the patches have been moved away from.
         is_by_lock = self.project.based_on in self.project.lock.based_on
-        if version and not (is_by_lock and self.release.version and self.release.version < version):
-            left = dict(clashes.left_behind(self.plan, self.project.patches, version))
+        if isinstance(today, Release) and today.version and not (is_by_lock and self.release.is_before(today)):
+            left = dict(clashes.left_behind(self.plan, self.project.patches, today.version))
         others = [
             (patch, gap) for patch, gap in clashes.guard_gaps(self.plan, self.project.patches) if patch not in left
         ]

@@ -56,7 +56,7 @@ def flipped_guards(
     for patch in results:
         reason = source_mismatch(patch, release.stock)
         baseline = baselines.opened(patch.based_on) if reason and not {patch.full_id, patch.target} & in_use else None
-        if baseline and not source_mismatch(patch, baseline.stock):
+        if baseline and not release.is_before(baseline) and not source_mismatch(patch, baseline.stock):
             gone = [parse_target(str(name), may_be_module=True) for name in patch.has if not release.stock.has(name)]
             come = [parse_target(str(name), may_be_module=True) for name in patch.lacks]
             yield (
