@@ -171,7 +171,7 @@ class ReleaseSearch:
 
     def _files_with(self, word: str) -> Iterator[str]:
         wanted = word.encode()
-        return (path for path, data in self._contents if wanted in data and has_word(data, wanted))
+        return (path for path, data in self.contents if wanted in data and has_word(data, wanted))
 
     def _with_similar_module(self, target: Target) -> list[Target]:
         parent, _, last = target.module.rpartition(".")
@@ -210,7 +210,7 @@ class ReleaseSearch:
         return sorted(found)
 
     @cached_property
-    def _contents(self) -> list[tuple[str, bytes]]:
+    def contents(self) -> list[tuple[str, bytes]]:
         return [(path, self.tree.read(path)) for path in self.tree.paths]
 
     @cached_property

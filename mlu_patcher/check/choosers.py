@@ -1,11 +1,14 @@
 """Changes in what makes vLLM choose a patched class over another, as when a second model runner becomes the default."""
 
 import ast
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+from mlu_patcher.analysis.cache import ObjectEntry
 from mlu_patcher.analysis.code import code_lines, statement_of
 from mlu_patcher.analysis.concerns import Code, Concern, first_found
 from mlu_patcher.analysis.members import own_member
@@ -41,10 +44,19 @@ class _Choosing(Concern):
         return None if tests is None else digest_of(tests)
 
 
-def changed_choices(cls: Symbol, old: Release, new: Release) -> Iterator[Finding]:
+def changed_choices(cls: Symbol, old: Release, new: Release) -> list[Finding]:
     """For a class that a patch changes. The findings have no place yet."""
+    if cls.kind != "class" or not is_vllm(cls.module):
+        return []
+    entry = ObjectEntry("choices", old.search.tree.identity, new.search.tree.identity, str(cls))
+    with suppress(LookupError):
+        return list(entry.read())
+    return list(entry.write(list(_changed_choices(cls, old, new))))
+
+
+def _changed_choices(cls: Symbol, old: Release, new: Release) -> Iterator[Finding]:
     name = Target(cls.module, cls.path)
-    if cls.kind != "class" or not is_vllm(cls.module) or old.target(name).state != "present":
+    if old.target(name).state != "present":
         return
     for function in _functions_naming(cls, new):
         choices = list(_choices(new.resolver, function, name))
@@ -56,7 +68,10 @@ def changed_choices(cls: Symbol, old: Release, new: Release) -> Iterator[Finding
         changed = [one for one in concerns if one.state(old.resolver) not in (None, one.state(new.resolver))]
         if changed and settings:  # With no setting behind it, the choice is made for each input anew.
             rivals = listed(dict.fromkeys(rival for choice in choices for rival in choice.rivals), 2)
-            parts = [".".join(one.names[0].path) if isinstance(one, Code) else "its test" for one in changed]
+            parts = [
+                str(one.names[0].key or ".".join(one.names[0].path)) if isinstance(one, Code) else "its test"
+                for one in changed
+            ]
             yield Finding(
                 "choice-changed",
                 f"what makes `{'.'.join(function.path)}` choose the patched `{name}` over {rivals} has changed",
@@ -72,16 +87,13 @@ def changed_choices(cls: Symbol, old: Release, new: Release) -> Iterator[Finding
 
 def _functions_naming(cls: Symbol, release: Release) -> Iterator[Symbol]:
     """Those that may make it, under a condition."""
-    name = cls.path[-1]
-    for file in release.search.files_with(name):
-        for path, text in release.search.blocks(file).items():
-            if name in text and "if " in text and _may_be_made(name, text) and not text.startswith("\nclass "):
+    name = re.escape(cls.path[-1]).encode()
+    made = re.compile(rb"%s(?:\((?<!class %s\()| as | if |(?<=else %s))" % (name, name, name))
+    for file, data in release.search.contents:
+        for path, text in release.search.blocks(file).items() if made.search(data) else ():
+            if "if " in text and not text.startswith("\nclass ") and made.search(text.encode()):
                 symbol = release.resolver.resolve(module_name(file), path).symbol
                 yield from [symbol] if symbol and symbol.kind == "function" else []
-
-
-def _may_be_made(name: str, text: str) -> bool:
-    return any(form in text for form in (f"{name}(", f"{name} as ", f"{name} if ", f"else {name}"))
 
 
 def _choices(vllm: Resolver, function: Symbol, cls: Target) -> Iterator[_ClassChoice]:
@@ -91,6 +103,8 @@ def _choices(vllm: Resolver, function: Symbol, cls: Target) -> Iterator[_ClassCh
             node = _as_statement(node)
             if isinstance(node, ast.If):
                 tests, branches = _branches(node, block[position + 1 :])
+                if sum(map(bool, branches)) < 2:
+                    continue
                 made = [_made_in(branch, statement, function, vllm) for branch in branches]
                 uses = {use for classes in made for use, one in classes if str(one) == str(cls)}
                 others = (one for classes in made for use, one in classes if use in uses)
@@ -177,8 +191,9 @@ def _settings_named(name: str, release: Release) -> list[Target]:
     """Nothing for a name that several configs have."""
     if name.startswith("VLLM_"):
         return [Target("vllm.envs", ("environment_variables",), name)]
-    files = (file for file in release.search.files_with(name) if file.removesuffix(".py").split("/")[0] == "config")
-    classes = ((module_name(file), path) for file in files for path in release.search.blocks(file) if len(path) == 1)
+    search = release.search
+    in_configs = ((file, cls) for file, cls in search.catalog.classes() if file.startswith(("config/", "config.py")))
+    classes = ((module_name(file), (cls,)) for file, cls in in_configs if name in search.blocks(file)[cls,])
     members = (Target(module, (*path, name)) for module, path in classes)
     found = [one for one in members if (answer := release.target(one)).state == "present" and not answer.inherited]
     return found if len(found) == 1 else []

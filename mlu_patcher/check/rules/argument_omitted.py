@@ -77,11 +77,15 @@ def _concern(upgrade: Upgrade, names: Names, parameter: str) -> Concern | None:
     """What has come to ask for the argument, if anything has."""
     assert upgrade.old is not None
     added = upgrade.once(ChangedWords).added  # A call by position has only the function's name.
-    changed_files = added.get(parameter) or added.get(names[0].name)
+    changed_files = added.files_with(parameter) or added.files_with(names[0].name)
     if not changed_files:
         return None
     needed = _Needed(names, parameter)
-    if parameter in added and needed.state(upgrade.new.resolver) and needed.state(upgrade.old.resolver) is False:
+    if (
+        added.files_with(parameter)
+        and needed.state(upgrade.new.resolver)
+        and needed.state(upgrade.old.resolver) is False
+    ):
         return needed
     return begins_to_pass(upgrade.old.release, upgrade.new.release, names, parameter, changed_files, needs_all=True)
 

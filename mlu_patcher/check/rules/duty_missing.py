@@ -111,7 +111,7 @@ def _is_read(upgrade: Upgrade, name: str) -> bool:
     """Whether new code of vLLM's takes it from some object, and none gives it to one from outside."""
     search, word = upgrade.new.release.search, name.encode()
     read, given = re.compile(rb"\.%s\b(?! = |: )" % word), re.compile(rb"\.(?<!self\.)%s = " % word)
-    if not any(read.search(search.tree.read(file)) for file in upgrade.once(ChangedWords).added.get(name, ())):
+    if not any(read.search(search.tree.read(file)) for file in upgrade.once(ChangedWords).added.files_with(name)):
         return False
     return not any(given.search(search.tree.read(file)) for file in search.files_with(name))
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
 
-from mlu_patcher.analysis.changed_words import ChangedWords
+from mlu_patcher.analysis.changed_words import ChangedWords, words_in
 from mlu_patcher.analysis.code import has_in_code
 from mlu_patcher.analysis.concerns import Mention
 from mlu_patcher.analysis.files.facts import NameInString
@@ -74,7 +74,7 @@ def _lost_from(upgrade: Upgrade, text: str, use: str) -> list[str]:
     """The files that had the name, if none has it now."""
     assert upgrade.old is not None
     removed, new = upgrade.once(ChangedWords).removed, upgrade.new.release.search
-    changed = sorted({file for word in _spellings(text) for file in removed.get(word, ())})
+    changed = sorted({file for word in _spellings(text) for file in removed.files_with(word)})
     if not changed or any(_files_naming(new, text, use, changed)) or _has(new, text, use):
         return []
     return list(dict.fromkeys(_files_naming(upgrade.old.release.search, text, use, changed)))
@@ -113,9 +113,9 @@ def _finding(upgrade: Upgrade, one: NameInString, had: list[str], where: Locatio
         if had
         else f"vLLM has no {noun} `{one.text}`"
     )
-    added = upgrade.once(ChangedWords).added if had else {}
-    near = [word for word, files in added.items() if set(files).intersection(had)]
-    similar = tuple(difflib.get_close_matches(one.text, near, n=1, cutoff=0.75))
+    trees = [view.release.search.tree for view in (upgrade.old or upgrade.new, upgrade.new)]
+    before, after = (words_in(b" ".join(map(tree.read, filter(tree.has_file, had)))) for tree in trees)
+    similar = tuple(difflib.get_close_matches(one.text, sorted(after - before), n=1, cutoff=0.75))
     return Finding(
         "name-missing",
         f"{message}, which this string names" if had and not noun else message,

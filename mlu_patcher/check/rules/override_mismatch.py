@@ -82,7 +82,7 @@ def _newly_passed(
     known = set(map(_optional_that_it_lacks, _reasons(earlier, ours, in_class=in_class)))
     for reason in _reasons(theirs, ours, in_class=in_class):
         name = _optional_that_it_lacks(reason)
-        changed = upgrade.once(ChangedWords).added.get(name, ()) if name and name in known else ()
+        changed = upgrade.once(ChangedWords).added.files_with(name) if name and name in known else ()
         names = names_of(upgrade, theirs, earlier) if changed else ()
         if passing := begins_to_pass(upgrade.old.release, upgrade.new.release, names, name, changed):
             finding = _mismatch(upgrade, theirs, earlier, [reason], file, block)

@@ -5,10 +5,11 @@ after `CacheConfig`; or its name has vanished from vLLM altogether.
 """
 
 import ast
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from functools import cache
 
-from mlu_patcher.analysis.changed_words import ChangedWords
+from mlu_patcher.analysis.changed_words import ChangedWords, WordIndex
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import declarer_of, may_have
 from mlu_patcher.analysis.names.resolver import module_name
@@ -47,27 +48,35 @@ def _reads_of_objects(file: PythonFile, names: set[str]) -> Iterator[tuple[ast.A
 
 
 class _Losses:
-    def __init__(self, new: ProjectOnRelease, old: ProjectOnRelease, removed: dict[str, list[str]]) -> None:
+    def __init__(self, new: ProjectOnRelease, old: ProjectOnRelease, removed: WordIndex) -> None:
         self._new, self._old, self._removed = new, old, removed
         self._old_search, self._new_search = old.release.search, new.release.search
         self._classes: dict[str, list[tuple[str, str]]] = {}  # File and name, by the name in lower case.
         for file, name in self._old_search.catalog.classes():
             self._classes.setdefault(name.lower(), []).append((file, name))
-        self._has_vanished = cache(self._find_has_vanished)
+        self._vanished = cache(self._find_vanished)
         self.member_behind = cache(self._member_behind)
 
     def _member_behind(self, receiver: str, name: str) -> Target | None:
         """What `receiver.name` probably was, if that is gone."""
-        candidates = list(self._classes.get(receiver.replace("_", "").lower(), ()))
-        for file in self._removed[name] if self._has_vanished(name) else ():
-            candidates += [(file, path[0]) for path in self._old_search.blocks(file) if len(path) == 1]
-        lost = (Target(module_name(file), (cls, name)) for file, cls in candidates if self._has_lost(file, cls, name))
-        return next(lost, None)
+        named = self._classes.get(receiver.replace("_", "").lower(), ())
+        return self._first_that_lost(named, name) or self._vanished(name)
 
-    def _find_has_vanished(self, name: str) -> bool:
-        tree, files = self._new_search.tree, self._removed.get(name, ())
-        is_still_near = any(tree.has_file(file) and has_word(tree.read(file), name.encode()) for file in files)
-        return bool(files) and not is_still_near and not self._new_search.has_word(name)
+    def _find_vanished(self, name: str) -> Target | None:
+        """The member with this name, if vLLM no longer has the word at all."""
+        tree, files = self._new_search.tree, self._removed.files_with(name)
+        if any(tree.has_file(file) and has_word(tree.read(file), name.encode()) for file in files):
+            return None
+        declares = re.compile(rb"self\.%s\b|\n    %s(?::| =)| def %s\(" % ((name.encode(),) * 3))
+        files = [file for file in files if declares.search(self._old_search.tree.read(file))]
+        if not files or self._new_search.has_word(name):
+            return None
+        classes = ((file, path[0]) for file in files for path in self._old_search.blocks(file) if len(path) == 1)
+        return self._first_that_lost(classes, name)
+
+    def _first_that_lost(self, classes: Iterable[tuple[str, str]], name: str) -> Target | None:
+        lost = (Target(module_name(file), (cls, name)) for file, cls in classes if self._has_lost(file, cls, name))
+        return next(lost, None)
 
     def _has_lost(self, file: str, cls: str, name: str) -> bool:
         texts = (search.blocks(file).get((cls,), "") for search in (self._old_search, self._new_search))
