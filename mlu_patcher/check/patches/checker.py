@@ -126,7 +126,7 @@ class Checker:
         baseline = based_on if isinstance(based_on, Release) else None
         of_target = self._of_source if patch.shapes_module else self._of_name
         yield from of_target(patch, based_on, baseline, explain=explain)
-        yield from upstream_use.callers(patch, self._sources)
+        yield from upstream_use.callers(patch, self._sources, baseline)
         yield from self._watched(patch, baseline, explain=explain)
         if explain:
             yield from self._notes(patch, baseline)

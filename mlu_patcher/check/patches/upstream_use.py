@@ -1,6 +1,7 @@
 """Findings about what the rest of vLLM does with a patch's target: how it calls it, and whether it still uses it."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from mlu_patcher.analysis.calls import parameters_for_callers
 from mlu_patcher.analysis.concerns import Presence
@@ -16,7 +17,7 @@ from mlu_patcher.manifest.plan import source_mismatch
 from mlu_patcher.pycode.signatures import Signature
 
 
-def callers(patch: Patch, sources: Patching) -> Iterator[Finding]:
+def callers(patch: Patch, sources: Patching, baseline: Release | None) -> Iterator[Finding]:
     """A patch may say that its signature is meant to differ. Then each call of vLLM's has to fit the new one."""
     if "signature-mismatch" not in patch.ignore or patch.target.package != "vllm":
         return
@@ -24,7 +25,12 @@ def callers(patch: Patch, sources: Patching) -> Iterator[Finding]:
     replacers = (other for other in sources.considered if other.action.discards_upstream)
     replaced = {str(release.target(other.target, other).symbol) for other in replacers}
     for callee, takes in _changed_signatures(patch, sources):
-        yield from broken_callers(release, callee, takes, replaced)
+        for finding in broken_callers(release, callee, takes, replaced):
+            # What the author accepted with `ignore` is the calls that the baseline has.
+            is_accepted = baseline and all(
+                calls.state(baseline.resolver) == calls.state(sources.release.resolver) for calls in finding.concerns
+            )
+            yield replace(finding, own_severity="note") if is_accepted else finding
 
 
 def _changed_signatures(patch: Patch, sources: Patching) -> Iterator[tuple[Symbol, Signature]]:

@@ -293,6 +293,16 @@ def test_a_new_caller_of_a_signature_that_an_edit_has_changed(world):
     assert error["code"] == "call-mismatch" and "`Runner.warm_up`" in error["message"]
 
 
+@pytest.mark.parametrize(("baseline", "severity"), [(OLD, "error"), (NEW, "note")])
+def test_ignoring_a_signature_accepts_the_callers_of_the_baseline(world, baseline, severity):
+    set_up(world, RUNNER, RUNNER + WARM_UP, "")
+    edits = [{"find": "self.refresh(batch)", "replace": "self.refresh(batch, 1)"}]
+    edits.append({"find": "def refresh(self, batch):", "replace": "def refresh(self, batch, loaded):"})
+    world.patch({"target": "vllm.m:Runner", "edits": edits, "ignore": ["signature-mismatch"], "based_on": baseline})
+    findings = world.check("--vllm", NEW)[0]["findings"]
+    assert [one["severity"] for one in findings if one["code"] == "call-mismatch"] == [severity]
+
+
 def test_a_new_caller_of_a_signature_that_a_monkey_patch_has_changed(world):
     plugin = """
         from vllm.m import Runner
