@@ -70,11 +70,19 @@ def _change(copy: Copy, old: TargetSource, new: TargetSource) -> str | None:
     if copy.block and copy.block.kind == "function":
         diff, ours = difference(old, new), copy.file.code_of(copy.block)
         return diff if diff and not _is_up_to_date(ours, old.lines, new.lines) else None
-    left_out = _speaking_for_themselves(copy, old)
-    before, after = (_remainder(one.release.resolver, one.symbols[0], left_out) for one in (old, new))
+    before, after = compared_lines(copy, old, new)
     if code.same_code(before, after) or _has_taken(_own_remainder(copy), before, after):
         return None
     return code.unified_diff(before, after, old.label, new.label)
+
+
+def compared_lines(copy: Copy, old: TargetSource, new: TargetSource) -> tuple[list[str], list[str]]:
+    """The part of the original that this copy answers for, as it was and as it is."""
+    if copy.block and copy.block.kind == "function":
+        return old.lines, new.lines
+    left_out = _speaking_for_themselves(copy, old)
+    before, after = (_remainder(one.release.resolver, one.symbols[0], left_out) for one in (old, new))
+    return before, after
 
 
 def _speaking_for_themselves(copy: Copy, old: TargetSource) -> set[str]:

@@ -2,16 +2,30 @@
 
 import ast
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Literal
 
+from mlu_patcher.activity import announce
 from mlu_patcher.analysis.code import statement_of
 from mlu_patcher.analysis.drift import TargetSource, locate
 from mlu_patcher.analysis.originals import Copy
-from mlu_patcher.analysis.release import Release
+from mlu_patcher.analysis.release import Baselines, Release
+from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.shapes import is_filler
+
+_MOST_EARLIER_RELEASES = 6
+
+
+def releases_before(release: Release, baselines: Baselines) -> Iterator[Release]:
+    try:
+        for source in islice(baselines.releases.before(release.source), _MOST_EARLIER_RELEASES):
+            announce(f"Comparing the copies with vLLM {source.label}")
+            yield Release(source)
+    except PatchError as error:
+        baselines.releases.warn(f"copies are not compared with earlier releases, because {error}")
 
 
 def earlier_levels(

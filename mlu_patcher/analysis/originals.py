@@ -80,7 +80,28 @@ def copies_of(upgrade: Upgrade) -> list[Copy]:
             return copy._replace(original=record.original, level=record.level_with)
         return copy._replace(level=unchecked.get(copy.file.path, ""))
 
-    return list(map(with_level, _copies_in(files, known, upgrade.old.release.search)))
+    copies = _copies_in(files, known, upgrade.old.release.search)
+    classes = {(copy.file, copy.path): copy.original for copy in copies if copy.block and copy.block.kind == "class"}
+    old = upgrade.old.release.upstream
+    return [with_level(_from_its_class(copy, classes.get((copy.file, copy.path[:-1])), old)) for copy in copies]
+
+
+def _from_its_class(copy: Copy, holder: Target | None, release: Release) -> Copy:
+    """A copy of a whole subclass overrides what that does, and its methods are from the subclass, not from the base."""
+    if holder is None or copy.block is None or copy.original == Target(holder.module, (*holder.path, copy.path[-1])):
+        return copy
+    cls, resolver = release.target(holder).symbol, release.resolver
+    bases = resolver.classes.source_ancestors(cls) if cls and cls.kind == "class" else []
+    if not any((base.module, base.path) == (copy.original.module, copy.original.path[:-1]) for base in bases):
+        return copy
+    candidates = [resolver.classes.member(bases[0], copy.path[-1]).symbol, release.target(copy.original).symbol]
+    ours = code.profile("\n".join(copy.file.code_of(copy.block)))
+    scores = {
+        Target(one.module, one.path): code.likeness(ours, code.profile("\n".join(resolver.lines_of(one))))
+        for one in reversed(candidates)
+        if one and one.kind == "function"
+    }
+    return copy._replace(original=max(scores, key=scores.__getitem__, default=copy.original))
 
 
 def _tail(name: Target) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import Release
 from mlu_patcher.analysis.upgrade import Upgrade, Upgrades
 from mlu_patcher.check.accepting import key_of
-from mlu_patcher.check.findings import Finding, MissingName, PatchResult, worst
+from mlu_patcher.check.findings import Finding, InLoadedCode, MissingName, PatchResult, worst
 from mlu_patcher.check.running import findings_of, missing_names_in
 from mlu_patcher.manifest.errors import Location, Related
 from mlu_patcher.manifest.patch import Patch
@@ -170,7 +170,7 @@ def _of_replacement(finding: Finding) -> Finding:
     """A missing name as a patch has it: at its `replacement`, and `unresolved` where it may do no harm."""
     where = _place_of(finding)
     related = (Related("used at", Location(where.file, where.line)),)
-    of_patch = replace(finding, key="replacement", location=None, related=related, details=None)
+    of_patch = replace(finding, key="replacement", location=None, related=related, details=InLoadedCode(where))
     if finding.code == "unresolved" or finding.severity == "warning":
         return replace(of_patch, code="unresolved")
     return replace(

@@ -49,6 +49,18 @@ def add_causes(result: ReleaseResult, source: ReleaseSource, baselines: Baseline
     result.change_findings(lambda finding, _: with_causes(finding))
 
 
+def commits_behind(
+    concerns: list[Concern], old: ReleaseSource, new: ReleaseSource, baselines: Baselines
+) -> list[set[str]] | None:
+    """For each concern, the commits that changed it. None if `--repo` does not have both vLLMs."""
+    releases = baselines.releases
+    try:
+        causes = releases.repo and _causes(concerns, releases.repo, *map(releases.commit_of, (old, new)))
+    except PatchError:
+        return None
+    return [{cause.commit for _, cause in found} for found in causes] if causes else None
+
+
 def _causes(concerns: list[Concern], repo: Path, old: str, new: str) -> list[list[tuple[int, Cause]]]:
     """For each concern, with each commit's position."""
     commits, traced = remember(("causes", old, new, *map(repr, concerns)), partial(_trace, concerns, repo, old, new))

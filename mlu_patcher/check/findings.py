@@ -48,6 +48,13 @@ class MissingName:
 
 
 @dataclass(frozen=True)
+class InLoadedCode:
+    """A patch has the finding for a missing name in code that it loads."""
+
+    place: Location
+
+
+@dataclass(frozen=True)
 class ByDeclaredType:
     """The finding rests on an object's declared type, and the object may really be of a subclass."""
 

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mlu_patcher.analysis.import_edits import Binding, binding_of
 from mlu_patcher.analysis.reach import NamePath, Replacement
+from mlu_patcher.analysis.release import Baselines
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.manifest.names import Target, parse_target
@@ -15,6 +16,7 @@ from mlu_patcher.pycode.imports import Origin
 from mlu_patcher.pycode.text import Splice
 
 CodePlace = tuple[Path, NamePath]  # A file, and a function or class in it.
+FixKey = tuple[str, Path, NamePath, str]
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,11 @@ class Fix:
     def place(self) -> CodePlace:
         return self.file, self.within
 
+    @property
+    def key(self) -> "FixKey":
+        """The same when the fixes are made again."""
+        return self.kind, self.file, self.within, self.name
+
     def refused(self, reason: str) -> "Fix":
         return replace(self, detail=reason, splices=(), imports=(), is_refused=True)
 
@@ -50,6 +57,9 @@ class MergedCopy(NamedTuple):
     passed_over: str  # The first of upstream's changes to parts that it has dropped or replaced.
     is_called_otherwise: bool  # It takes other parameters now, or returns more or fewer values.
     new_methods: str  # Those that a copied class has gained. vLLM may call them, and so behave otherwise.
+    touches: str  # The names in upstream's change that the plugin has replaced or has its own version of.
+    upstream_diff: str
+    diff: str  # Of the copy.
 
     @property
     def what_it_lacks(self) -> str:
@@ -62,6 +72,8 @@ class UnmergedCopy(NamedTuple):
     versions: tuple[str, str]  # The original, as it was and as it is.
     same_name_before: int  # How many definitions before it have its path, as the stubs of an overload do.
     headline: str  # If it shares one with copies of other originals.
+    root: CodePlace | None  # The copy that it is left with, if it would merge by itself.
+    imports: tuple[Binding, ...]  # What upstream's new code would need.
 
 
 def replace_text(upgrade: Upgrade, finding: Finding, old: str, new: str, *, imports: Iterable[str] = ()) -> Fix:
@@ -82,10 +94,10 @@ def replace_text(upgrade: Upgrade, finding: Finding, old: str, new: str, *, impo
 
 
 class Stage(Enum):
-    """When a fixer runs, in order. Copies are merged while their names are still those of their originals."""
+    """When a fixer runs, in order. Copies are merged first, while they have no changes but their authors'."""
 
-    SIGNATURES = "Following changed signatures"
     COPIES = "Merging upstream's changes into copies"
+    SIGNATURES = "Following changed signatures"
     NAMES = "Following moved names"
     FINDINGS = "Fixing what check finds"  # The earlier ones find their own places, which spares them a run of ty.
 
@@ -96,9 +108,11 @@ class FixContext(NamedTuple):
     upgrade: Upgrade  # With the drafts so far. Its checked files are those that may be changed.
     own: Sequence[Replacement]  # Of the patches that are based on this baseline.
     foreign: Sequence[Replacement]  # Of all other patches. No change since this baseline may be merged into those.
+    baselines: Baselines
+    memory: dict[object, Any]  # For what a fixer has worked out from these very drafts.
     findings: Sequence[Finding] = ()  # In the last stage: those of its rules that no guard or comment covers.
     earlier: Sequence[Fix] = ()  # Its own, from the rounds before.
-    errors: Mapping[CodePlace, Finding] = {}  # What a first attempt at this round brought about.
+    taken_back: Mapping[FixKey, str] = {}  # The fixes that have failed verification, each with what it brought about.
 
 
 class Fixer(NamedTuple):
@@ -107,6 +121,5 @@ class Fixer(NamedTuple):
     make: Callable[[FixContext], Iterable[Fix]]
     stage: Stage = Stage.FINDINGS
     repeats: bool = True  # Until it changes nothing more, since one change may make way for another.
-    is_verified: bool = True  # A fix is dropped if its function has a new error. Not for those that span several.
     warnings: Callable[[FixContext], Iterable[Finding]] = lambda _: ()  # At the end: what `check` would not see.
     explain: Callable[[Finding, Sequence[Fix]], Finding] | None = None  # A finding that is left, given the fixes.

@@ -1,12 +1,10 @@
 """Bringing the lock's records up to date, for `check --accept` and `rebase --in-place`."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
-from mlu_patcher.activity import announce
-from mlu_patcher.analysis.copy_levels import earlier_levels
+from mlu_patcher.analysis.copy_levels import earlier_levels, releases_before
 from mlu_patcher.analysis.drift import difference, locate
 from mlu_patcher.analysis.files.discovery import files_below
 from mlu_patcher.analysis.lock import Acceptance, CopyRecord, FindingKey, Lock
@@ -19,7 +17,6 @@ from mlu_patcher.check.findings import Finding, ReleaseResult
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.discovery import manifests_in
 
-_MOST_EARLIER_RELEASES = 6
 _NEVER_LEFT = ("copy-stale", "not-followed", "unresolved")  # Copies have their own records, and the rest needs none.
 
 
@@ -40,7 +37,7 @@ def with_new_copies(project: Project, baselines: Baselines, *, looks_back: bool)
         if not any((copy.file.path, copy.path[:depth]) in of_patches for depth in range(1, len(copy.path) + 1))
     ]
     unknown = [copy for copy in copies if not copy.level]
-    levels = earlier_levels(unknown, old, _releases_before(old, baselines)) if looks_back else {}
+    levels = earlier_levels(unknown, old, releases_before(old, baselines)) if looks_back else {}
     for copy in copies:
         release, original = levels.get(id(copy), (old, copy.original))
         record = CopyRecord(copy.file.path, ".".join(copy.path), original, copy.level or _name_of(release, baselines))
@@ -144,12 +141,3 @@ def _name_of(release: Release, baselines: Baselines) -> str:
     name = release.name_for_lock
     baselines.provide(name, release)
     return name
-
-
-def _releases_before(release: Release, baselines: Baselines) -> Iterator[Release]:
-    try:
-        for source in islice(baselines.releases.before(release.source), _MOST_EARLIER_RELEASES):
-            announce(f"Comparing the copies with vLLM {source.label}")
-            yield Release(source)
-    except PatchError as error:
-        baselines.releases.warn(f"copies are not compared with earlier releases, because {error}")

@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 
 from mlu_patcher.analysis.lock import LOCK_NAME
-from mlu_patcher.check.findings import MOST_SEVERE_FIRST, Finding
-from mlu_patcher.check.fix import Fix, MergedCopy, UnmergedCopy
+from mlu_patcher.check.findings import MOST_SEVERE_FIRST, Finding, listed
+from mlu_patcher.check.fix import CodePlace, Fix, MergedCopy, UnmergedCopy
 from mlu_patcher.cli import terminal
 from mlu_patcher.cli.check_formats import finding_json, from_here, identify
 from mlu_patcher.cli.check_summary import FindingGroup, groups_among
@@ -24,6 +24,7 @@ _MEANINGS = {"widened": "ok", "variant": "ok", "moved": "ok", "obsolete": "note"
 _COUNTED_KINDS = ("name", "signature", "copy")  # The opening counts these. Other fixes are listed.
 _MOST_PLACES = 4
 _LONGEST_LIST = 25
+_LONGEST_DIFF = 24  # Lines, in a terminal.
 _MOST_WITH_DIFFS = 3  # With more patches for a person than this, their diffs are shown on request.
 
 
@@ -39,7 +40,8 @@ class Summary:
     @cached_property
     def groups(self) -> list[FindingGroup]:
         """Errors first, and stale copies last."""
-        found = groups_among(self.left)
+        held_back = {id(finding) for findings in self.held_back.values() for finding in findings}
+        found = groups_among([finding for finding in self.left if id(finding) not in held_back])
         return sorted(
             found, key=lambda one: (MOST_SEVERE_FIRST.index(one.finding.severity), one.finding.code == "copy-stale")
         )
@@ -60,6 +62,45 @@ class Summary:
     @property
     def manual(self) -> list[PatchOutcome]:
         return [outcome for outcome in self.result.outcomes if outcome.verdict == "manual"]
+
+    @cached_property
+    def manual_groups(self) -> list[list[PatchOutcome]]:
+        """The patches that are left for one reason."""
+        found: dict[object, list[PatchOutcome]] = {}
+        for outcome in self.manual:
+            found.setdefault((outcome.cause, outcome.detail, outcome.diff), []).append(outcome)
+        return list(found.values())
+
+    @cached_property
+    def held_back(self) -> dict[CodePlace, list[Finding]]:
+        """The copies that would merge, by the one that they are left with."""
+        shown = {(one.location.file, one.within) for one in self.left if one.location and one.code == "copy-stale"}
+        found: dict[CodePlace, list[Finding]] = {}
+        for finding in self.left:
+            if isinstance(finding.details, UnmergedCopy) and (root := finding.details.root) and root in shown:
+                found.setdefault(root, []).append(finding)
+        return found
+
+    def held_back_by(self, finding: Finding) -> list[str]:
+        """A line for each file with such copies."""
+        is_a_copy = finding.code == "copy-stale" and finding.location
+        held = self.held_back.get((finding.location.file, finding.within), []) if is_a_copy and finding.location else []
+        names: dict[Path, list[str]] = {}
+        for one in held:
+            assert one.location is not None
+            names.setdefault(one.location.file, []).append(".".join(one.within[-2:]) or "its top level")
+        return [f"left with it in {short_path(path)}: {listed(some, len(some))}" for path, some in names.items()]
+
+    @property
+    def causes(self) -> int:
+        """A place that stops patches is one cause, also if it is listed as a finding too."""
+        places = {where for group in self.groups for where, _ in group.places}
+        return len(self.groups) + sum(first.cause not in places for first, *_ in self.manual_groups)
+
+    @property
+    def to_review(self) -> list[tuple[Fix, MergedCopy]]:
+        """The merges near what the plugin has changed on purpose."""
+        return [(fix, copy) for fix, copy in self.copies if fix.splices and (copy.touches or copy.for_cuda)]
 
     @property
     def left(self) -> list[Finding]:
@@ -122,7 +163,7 @@ class Summary:
             yield f"{patches}: {tally}."
         if self.wrote and self.locks:
             yield f"Updated {', '.join(map(short_path, self.locks))}: commit it."
-        left = len(self.groups) + len(self.manual)
+        left = self.causes
         yield f"Left for you: {counted(left, 'cause')}." if left else "Nothing is left for you but to review and test."
 
 
@@ -139,7 +180,14 @@ def place_of(fix: Fix) -> str:
 
 def render(summary: Summary) -> Iterator[str]:
     yield from map(conclusion, summary.opening())
-    for section in (_manual(summary), _left(summary), _conflicts(summary), _cautions(summary), _patches(summary)):
+    for section in (
+        _review(summary),
+        _manual(summary),
+        _left(summary),
+        _conflicts(summary),
+        _cautions(summary),
+        _patches(summary),
+    ):
         if lines := list(section):
             yield from ("", *lines)
     for diff in summary.diffs if summary.shows_diff else ():
@@ -148,11 +196,43 @@ def render(summary: Summary) -> Iterator[str]:
         yield from ("", *map(conclusion, summary.opening()))
 
 
+def _review(summary: Summary) -> Iterator[str]:
+    if summary.to_review:
+        yield heading("note", "", "review these merges first: they touch what you have changed on purpose")
+    for fix, copy in summary.to_review[:_LONGEST_LIST]:
+        yield place(f"{place_of(fix)}: {_touched(copy)}")
+        for title, diff in _changes(copy):
+            lines = list(terminal.diff_lines(diff))
+            more = [f"and {len(lines) - _LONGEST_DIFF} more lines: see `--format markdown`"] * (
+                len(lines) > _LONGEST_DIFF
+            )
+            yield from (f"    {line}" for line in [f"{title}:", *lines[:_LONGEST_DIFF], *more])
+    if len(summary.to_review) > _LONGEST_LIST:
+        yield f"  --> and {len(summary.to_review) - _LONGEST_LIST} more: see `--format markdown`"
+
+
+def _touched(copy: MergedCopy) -> str:
+    parts = {"you have replaced or have your own": copy.touches, "may be specific to CUDA:": copy.for_cuda}
+    return "; ".join(f"{what} {names}" for what, names in parts.items() if names)
+
+
+def _changes(copy: MergedCopy) -> list[tuple[str, str]]:
+    """Upstream's and the copy's, without their headings. One stands for both if they change the same lines."""
+    diffs = [diff.split("\n", 2)[2] for diff in (copy.upstream_diff, copy.diff)]
+    theirs, ours = (
+        [line[0] + line[1:].strip() for line in diff.split("\n") if line[:1] in ("+", "-")] for diff in diffs
+    )
+    if theirs == ours:
+        return [("Upstream's change, and the same in your copy", diffs[1])]
+    return [("Upstream's change", diffs[0]), ("In your copy", diffs[1])]
+
+
 def _manual(summary: Summary) -> Iterator[str]:
-    shows_details = summary.shows_diff or len(summary.manual) <= _MOST_WITH_DIFFS
-    for outcome in summary.manual:
+    shows_details = summary.shows_diff or len(summary.manual_groups) <= _MOST_WITH_DIFFS
+    for group in summary.manual_groups:
+        outcome = group[0]
         yield heading("error", "", f"needs a person: {outcome.detail}")
-        yield place(outcome.patch.location_of("target"), outcome.patch.id)
+        yield from (place(one.patch.location_of("target"), one.patch.id) for one in group)
         if shows_details:
             details = [*map(plain, outcome.conflict.splitlines()), *terminal.diff_lines(outcome.diff or "")]
             yield from (f"    {line}" for line in details if line)
@@ -175,7 +255,9 @@ def _places(group: FindingGroup) -> Iterator[str]:
 
 
 def _conflicts(summary: Summary) -> Iterator[str]:
-    lines = [line for group in summary.groups if group.finding.code == "copy-stale" for line in _stale_lines(group)]
+    lines = [
+        line for group in summary.groups if group.finding.code == "copy-stale" for line in _stale_lines(group, summary)
+    ]
     advice = (
         "search for `<<<<<<<`, which shifts the lines below"
         if summary.has_markers
@@ -185,22 +267,20 @@ def _conflicts(summary: Summary) -> Iterator[str]:
     return _list(title, lines)
 
 
-def _stale_lines(group: FindingGroup) -> Iterator[str]:
+def _stale_lines(group: FindingGroup, summary: Summary) -> Iterator[str]:
     """Copies in one file that are left for the same reason share a line."""
     alike: dict[tuple[object, str], list[Finding]] = {}
     for (where, _), finding in sorted(group.places.items(), key=lambda place: place[0]):
         alike.setdefault((where.file, finding.help), []).append(finding)
     for first, *others in alike.values():
-        yield stale_line(first) + (f" (and {len(others)} more in this file)" if others else "")
+        held_back = "".join(f"; {line}" for one in (first, *others) for line in summary.held_back_by(one))
+        yield stale_line(first) + (f" (and {len(others)} more in this file)" if others else "") + held_back
 
 
 def _cautions(summary: Summary) -> Iterator[str]:
     copies = summary.copies
     notes = {
         "these are fixed too": summary.other_fixes,
-        "merged code that may be specific to CUDA": [
-            f"{place_of(one)}: {copy.for_cuda}" for one, copy in copies if copy.for_cuda
-        ],
         "these are now called in another way, so look at your own calls": [
             place_of(one) for one, copy in copies if copy.is_called_otherwise
         ],
@@ -252,6 +332,7 @@ def _fix_json(fix: Fix) -> dict[str, object]:
     fields: dict[str, object] = {"kind": fix.kind, "file": from_here(fix.file), "name": fix.name, "detail": fix.detail}
     if isinstance(copy := fix.details, MergedCopy):
         fields |= {"copy": ".".join(fix.within), "cuda": copy.for_cuda, "passed_over": copy.passed_over}
+        fields["touches"] = copy.touches
     return fields
 
 
@@ -259,10 +340,8 @@ def markdown(summary: Summary) -> Iterator[str]:
     yield from (f"## Upgrade to vLLM {prose(summary.label)}", "", " ".join(map(prose, summary.opening())))
     copies = summary.copies
     sections = {
-        "Left to do": [*_manual_tasks(summary), *(line for group in summary.groups for line in _task(group))],
-        "Merged code that may be specific to CUDA": [
-            _item(one, copy.for_cuda) for one, copy in copies if copy.for_cuda
-        ],
+        "Merges to review first": list(_review_items(summary)),
+        "Left to do": [*_manual_tasks(summary), *(line for group in summary.groups for line in _task(group, summary))],
         "Copies into which nothing more merges, though `check` may call them stale": [
             f"- {prose(line)}" for line in summary.still_different
         ],
@@ -288,19 +367,30 @@ def markdown(summary: Summary) -> Iterator[str]:
         yield from diff_block("\n".join(summary.diffs), "Diff")
 
 
+def _review_items(summary: Summary) -> Iterator[str]:
+    for fix, copy in summary.to_review:
+        yield f"- [ ] {prose(place_of(fix))}: {prose(_touched(copy))}"
+        for title, diff in _changes(copy):
+            yield from (line and f"  {line}" for line in diff_block(diff, title))
+        yield ""
+
+
 def _manual_tasks(summary: Summary) -> Iterator[str]:
-    for outcome in summary.manual:
-        manifest = as_code(short_path(outcome.patch.manifest))
-        yield f"- [ ] The patch {as_code(outcome.patch.id)} in {manifest}: {prose(outcome.detail)}"
+    for group in summary.manual_groups:
+        names = [f"{as_code(one.patch.id)} in {as_code(short_path(one.patch.manifest))}" for one in group]
+        subject = f"The patch {names[0]}" if len(group) == 1 else f"{len(group)} patches"
+        yield f"- [ ] {subject}: {prose(group[0].detail)}"
+        yield from (f"  - {name}" for name in names if len(group) > 1)
 
 
-def _task(group: FindingGroup) -> Iterator[str]:
+def _task(group: FindingGroup, summary: Summary) -> Iterator[str]:
     finding = group.finding
     advice = f"; {prose(group.advice)}" if group.advice and not finding.diff else ""
     yield f"- [ ] **{finding.severity}** `{finding.code}`: {prose(group.headline)}{advice}"
     for where, detail in group.place_lines():
         says_more = detail and (len(group.places) > 1 or finding.diff)
         yield f"  - {as_code(where)}" + (f": {prose(detail)}" if says_more else "")
+    yield from (f"  - {prose(line)}" for one in group.places.values() for line in summary.held_back_by(one))
 
 
 def _item(fix: Fix, detail: str) -> str:

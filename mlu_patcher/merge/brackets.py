@@ -35,6 +35,14 @@ class Part:
     def key(self) -> Hashable:
         return self.text.replace("'", '"'), *(item.key for item in self.items)
 
+    @property
+    def only_groups(self) -> bool:
+        """Whether it is round brackets around one expression."""
+        if self.text != "(" or len(self.items) != 1:
+            return False
+        item = self.items[0]
+        return "," not in _TOKEN.findall(item.source[item.end : self.end]) and not {"for", "yield"} & {*item.outline}
+
 
 @dataclass(eq=False)
 class TokenRun:
@@ -44,7 +52,11 @@ class TokenRun:
     parts: list[Part] = field(default_factory=list)
 
     @cached_property
-    def key(self) -> Hashable:
+    def key(self) -> tuple[Hashable, ...]:
+        """Brackets around a whole value do not count, since a formatter adds and removes them."""
+        *before, last = self.parts or [Part("", 0, 0)]
+        if last.only_groups and (not before or before[-1].text in (*_SEPARATORS, "return", "if", "elif", "while")):
+            return *(part.key for part in before), *last.items[0].key
         return tuple(part.key for part in self.parts)
 
     @property

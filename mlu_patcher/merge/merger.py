@@ -7,11 +7,11 @@ from contextlib import suppress
 
 from mlu_patcher.edits.definitions import decorator_names
 from mlu_patcher.merge import clauses
-from mlu_patcher.merge.brackets import merged_inline
+from mlu_patcher.merge.brackets import merged_inline, wrapped
 from mlu_patcher.merge.clauses import Clause
 from mlu_patcher.merge.moved import Moves
 from mlu_patcher.merge.planning import Insertion, MergeConflict, Planner
-from mlu_patcher.merge.statements import Side, Statement, can_swap
+from mlu_patcher.merge.statements import Side, Statement, can_swap, plain_statements
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.shapes import is_filler
 from mlu_patcher.pycode.snippets import comments_in
@@ -40,7 +40,7 @@ class Merger:
 
     def whole_text(self) -> None:
         """For texts that are each a module, with all that is in their definitions."""
-        old, mine, new = (_plain(root.side, root.node.body) for root in self._roots)
+        old, mine, new = (plain_statements(root.side, root.node.body) for root in self._roots)
         self._block(old, mine, new, self._roots[1].node.body)
 
     def remainder(self, renamed: Mapping[str, str]) -> None:
@@ -113,7 +113,13 @@ class Merger:
         if theirs.key == base.key:
             return
         new = theirs.text_for(ours, theirs.start, theirs.end)
-        text = merged_inline(base.text, ours.text, new, is_signature=False)
+        try:
+            text = merged_inline(base.text, ours.text, new, is_signature=False)
+        except MergeConflict:  # It may only be about brackets, which a formatter adds and removes.
+            old, mine, new = (ast.unparse(one.node) for one in (base, ours, theirs))
+            if base.key == ours.key or "\n" in old + mine + new:
+                raise
+            text = wrapped(merged_inline(old, mine, new, is_signature=False), ours.indent)
         if base.key == ours.key and not _says(text, theirs):
             raise MergeConflict(f"`{base.excerpt}` cannot be merged piece by piece")
         if text == ours.text:
@@ -135,7 +141,7 @@ class Merger:
             self._put(start, end, text)
 
     def _body(self, base: Clause, ours: Clause, theirs: Clause) -> None:
-        old, mine, new = (_plain(one.statement.side, one.body) for one in (base, ours, theirs))
+        old, mine, new = (plain_statements(one.statement.side, one.body) for one in (base, ours, theirs))
         was, own, now = ([one.key for one in side] for side in (old, mine, new))
         if now == was or now != own:  # Else the copy has the change already.
             self._block(old, mine, new, ours.body)
@@ -221,10 +227,6 @@ def _require_the_new_names(base: Statement, ours: Statement, theirs: Statement) 
     )
     if isinstance(theirs.node, ast.ImportFrom) and new - old - mine:
         raise MergeConflict(f"you and upstream have both changed `{base.excerpt}`")
-
-
-def _plain(side: Side, nodes: Sequence[ast.stmt]) -> list[Statement]:
-    return [Statement(side, node) for node in nodes if not is_filler(node)]
 
 
 def _with_its_docstring(statement: Statement, block: Sequence[ast.stmt]) -> Statement:

@@ -67,10 +67,10 @@ class Planner(Generic[Kind]):
         *,
         removes_changed: bool = False,
     ) -> None:
-        """With `removes_changed`, an item goes with upstream's even if the copy has changed it."""
+        """With `removes_changed`, items have names: one goes with upstream's, and no other stands in for it."""
         self._removes_changed = removes_changed
         self._base, self._ours, self._theirs = base, ours, theirs
-        self._in_ours, self._in_theirs = _align(base, ours, likeness), _align(base, theirs, likeness)
+        self._in_ours, self._in_theirs = align(base, ours, likeness), align(base, theirs, likeness)
         self._plan: MergePlan[Kind] = MergePlan()
 
     def plan(self) -> MergePlan[Kind]:
@@ -143,7 +143,7 @@ class Planner(Generic[Kind]):
         own = {item.key for item in self._ours[slice(*self._own_span(start, end))]}
         self._plan.absent += self._base[start:end]
         lacking = [item for item in new if item.key not in own]
-        if lacking and own:
+        if lacking and own and not self._removes_changed:
             raise MergeConflict(f"upstream now has `{lacking[0].excerpt}` where your copy has code of its own")
         self._plan.dropped_changes += lacking
 
@@ -170,7 +170,7 @@ def _around(own: list[Kind], new: list[Kind], position: int) -> list[Insertion[K
     return [Insertion(run, place, []) for place, run in enumerate(runs, position) if run]
 
 
-def _align(first: Sequence[Kind], second: Sequence[Kind], likeness: Callable[[Kind, Kind], float]) -> dict[int, int]:
+def align(first: Sequence[Kind], second: Sequence[Kind], likeness: Callable[[Kind, Kind], float]) -> dict[int, int]:
     """For each item of the first that the second still has, perhaps changed, its position there."""
     numbers: dict[Hashable, int] = {}
     keys = [[numbers.setdefault(item.key, len(numbers)) for item in side] for side in (first, second)]

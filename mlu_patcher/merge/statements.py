@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from difflib import SequenceMatcher
 from functools import cached_property
 from itertools import product
@@ -10,8 +10,8 @@ from typing import Any
 
 from mlu_patcher.merge import brackets
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.shapes import Shapes
-from mlu_patcher.pycode.text import Source, indent_of, lines_inside_data
+from mlu_patcher.pycode.shapes import Shapes, is_filler
+from mlu_patcher.pycode.text import Source, Splice, indent_of, lines_inside_data
 
 _EXITS = (ast.Return, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom, ast.Raise)
 _MAY_PASS_AN_ASSERT = (ast.Assert, ast.Assign, ast.AnnAssign)
@@ -118,6 +118,21 @@ class Statement:
             lines.append(line)
         return "\n".join(lines)
 
+    @property
+    def lines(self) -> str:
+        """With its margin, and the comment on its last line."""
+        return self.source.text[self.source.start_of_line(self.start) : self.source.end_of_line(self.end)]
+
+    def spliced(self, splices: Sequence[Splice]) -> "Statement":
+        """A module or a definition with these changes. The definition then stands alone."""
+        if not splices:
+            return self
+        text = self.source.spliced(splices)
+        if isinstance(self.node, ast.Module):
+            return whole_module(text)
+        after_it = len(self.source.text) - min(self.source.end_of_line(self.end) + 1, len(self.source.text))
+        return standing_alone(text[self.source.start_of_line(self.start) : len(text) - after_it].rstrip("\n"))
+
     def lines_above(self) -> list[str]:
         """The comments and blank lines, top first."""
         above = self.source.lines[: syntax.first_line(self.node) - 1]
@@ -138,6 +153,16 @@ def standing_alone(text: str) -> Statement:
     if text[:1] in " \t":
         return Side(f"if True:\n{text}\n").definition_at(2)
     return Side(f"{text}\n").definition_at(1)
+
+
+def whole_module(text: str) -> Statement:
+    side = Side(text)
+    return Statement(side, side.source.tree)
+
+
+def plain_statements(side: Side, nodes: Sequence[ast.stmt]) -> list[Statement]:
+    """Without docstrings and `pass`."""
+    return [Statement(side, node) for node in nodes if not is_filler(node)]
 
 
 def likeness(first: Statement, second: Statement) -> float:

@@ -1,16 +1,17 @@
 """Merging whole texts, and telling whether a copy has upstream's change already."""
 
 from mlu_patcher.merge.merger import Merger
+from mlu_patcher.merge.own_lines import require_independent
 from mlu_patcher.merge.planning import MergeConflict
-from mlu_patcher.merge.statements import Side, Statement, standing_alone
+from mlu_patcher.merge.statements import Statement, standing_alone, whole_module
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.scopes import global_names, local_variables
+from mlu_patcher.pycode.scopes import global_names
 
 
 def merge(base: str, ours: str, theirs: str) -> str:
     """Of three texts with no margin. Raises MergeConflict where a person is needed."""
     try:
-        old, mine, new = (Statement(side, side.source.tree) for side in map(Side, (base, ours, theirs)))
+        old, mine, new = map(whole_module, (base, ours, theirs))
         merger = Merger(old, mine, new)
         merger.whole_text()
         merged = mine.source.spliced(merger.splices)
@@ -24,19 +25,9 @@ def merge(base: str, ours: str, theirs: str) -> str:
     if lost:
         raise MergeConflict(f"the merged code would use `{min(lost)}` without setting it")
     if all(isinstance(node, syntax.Function) for node in mine.node.body):
-        require_same_variables(base, ours, merged)
+        for versions in zip(*(syntax.parse(text).body for text in (base, ours, theirs, merged)), strict=False):
+            require_independent(*versions)
     return merged
-
-
-def require_same_variables(base: str, ours: str, merged: str) -> None:
-    """The copy's own lines rely on what a variable holds, and upstream's on what a name means."""
-    old, before, after = (local_variables(syntax.parse(text)) for text in (base, ours, merged))
-    for name in sorted(before.assignments - after.assignments):
-        if before.mentions[name] > old.mentions[name] and after.mentions[name]:
-            raise MergeConflict(f"upstream has changed what `{name}` holds, and your own lines use it")
-    for name in sorted(after.mentions - before.mentions):
-        if before.assignments[name] and not old.assignments[name]:
-            raise MergeConflict(f"upstream's new code uses `{name}`, which is a variable of your own")
 
 
 def is_merged_already(base: str, ours: str, theirs: str) -> bool:

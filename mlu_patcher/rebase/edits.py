@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from mlu_patcher.analysis import drift
 from mlu_patcher.analysis.release import Release
-from mlu_patcher.check.fixes.merge_checks.name_clashes import require_same_self, uses_of_self
+from mlu_patcher.check.fixes.copies.meanings import require_same_self, uses_of_self
 from mlu_patcher.check.patches.edit_overlap import overlap_of
 from mlu_patcher.edits import matching
 from mlu_patcher.edits.definitions import definitions_of

@@ -1,4 +1,4 @@
-"""Applying the rules' fixes to drafts of the project's files, and dropping those that bring a new error."""
+"""Applying the rules' fixes to drafts of the project's files, and taking back those that bring a new finding."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -8,21 +8,23 @@ from importlib import import_module
 from pathlib import Path
 
 from mlu_patcher.activity import announce
-from mlu_patcher.analysis import calls
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.import_edits import without_orphans
 from mlu_patcher.analysis.patching import as_patched
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import Baselines, Release
 from mlu_patcher.analysis.upgrade import Upgrade, Upgrades
-from mlu_patcher.check.findings import SEVERITIES, Finding, path_around
-from mlu_patcher.check.fix import CodePlace, Fix, FixContext, Fixer, Stage
+from mlu_patcher.check.findings import SEVERITIES, Finding
+from mlu_patcher.check.fix import Fix, FixContext, Fixer, FixKey, Stage
 from mlu_patcher.check.guarded_code import is_unguarded
 from mlu_patcher.check.rule import FindingFixer, all_rules
+from mlu_patcher.manifest.names import parse_target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.imports import with_imports
 from mlu_patcher.pycode.text import OverlapError, Splice, spliced
+from mlu_patcher.rebase.blame import as_reason, blamed, changed_words
+from mlu_patcher.rebase.self_check import own_faults
 from mlu_patcher.writing.changes import Changes
 
 _MOST_ROUNDS = 10
@@ -51,25 +53,57 @@ class FixRunner:
             for name, old in opened.items()
             if old and (name == project.based_on or old.search.tree.identity != release.search.tree.identity)
         }
-        self._codes = _all_fixers()
+        self._codes, self._releases = _all_fixers(), baselines
         self._fixes: dict[Fixer, list[Fix]] = {fixer: [] for fixer in self._codes}
         self._contexts: dict[str | None, FixContext] = {}
-        self._new_own_errors = self._watch_own_calls()
+        self._undrafted = {based_on: self._context(based_on) for based_on in self._baselines}
+        self._words: dict[FixKey, set[str]] = defaultdict(set)  # Those that each fix has added or removed.
+        self._taken_back: dict[FixKey, str] = {}
 
     @property
     def fixes(self) -> list[Fix]:
         return [fix for fixes in self._fixes.values() for fix in fixes]
 
-    def run(self, stage: Stage, check: Findings | None = None) -> None:
-        """Without `check` the fixers get no findings, and only the project's calls of its own code are verified."""
+    def draft(self) -> None:
+        """Makes all fixes anew that need no findings, until they break nothing in the project's own code."""
+        while True:
+            self.changes.drafts.clear()
+            self._contexts, self._fixes = dict(self._undrafted), {fixer: [] for fixer in self._codes}
+            for stage in (Stage.COPIES, Stage.SIGNATURES, Stage.NAMES):
+                self.run(stage)
+            if not self.take_back(self.own_faults()):
+                return
+
+    def run(self, stage: Stage, check: Findings = list) -> None:
         announce(stage.value)
         fixers = [fixer for fixer in self._codes if fixer.stage is stage]
-        errors: dict[CodePlace, Finding] = {}
         for _ in range(_MOST_ROUNDS):
-            has_changed = self._round(fixers, check, errors)
+            before = dict(self.changes.drafts)
+            for fixer, fix in list(self._round(fixers, check())):
+                self._fixes[fixer].append(fix)
             fixers = [fixer for fixer in fixers if fixer.repeats]
-            if not (has_changed and fixers):
+            if self.changes.drafts == before or not fixers:
                 break
+
+    def own_faults(self) -> list[Finding]:
+        """What the drafts have broken in the project's own code."""
+        found: list[Finding] = []
+        originals = [parse_target(one.name, may_be_module=True) for one in self.fixes if one.kind == "copy"]
+        for based_on, before in self._undrafted.items() if self.changes.drafts else ():
+            after = self._context(based_on)
+            if own_faults not in after.memory:
+                after.memory[own_faults] = own_faults(before.upgrade, after.upgrade, originals)
+            found += after.memory[own_faults]
+        return found
+
+    def take_back(self, gained: Sequence[Finding]) -> bool:
+        """Marks the fixes that have brought these about. Returns whether there are any, and so a need to draft anew."""
+        made = [fix for fix in self.fixes if fix.splices and fix.key not in self._taken_back]
+        count = len(self._taken_back)
+        for finding in gained:
+            for fix in blamed(finding, made, self._words):
+                self._taken_back.setdefault(fix.key, as_reason(finding, fix))
+        return len(self._taken_back) > count
 
     def explained(self, finding: Finding) -> Finding:
         """A finding that is left, with what its rule's fix has to say about that."""
@@ -80,55 +114,34 @@ class FixRunner:
 
     def unseen_by_check(self) -> list[Finding]:
         """The places that the upgrade has broken, or may have, and that `check` passes over."""
-        found = list(self._new_own_errors())
+        found = self.own_faults()
         for based_on in self._baselines:
             for fixer, fixes in self._fixes.items():
                 found += fixer.warnings(self._context(based_on)._replace(earlier=fixes))
         return found
 
-    def _round(self, fixers: list[Fixer], check: Findings | None, errors: dict[CodePlace, Finding]) -> bool:
-        """Returns whether a draft has changed. It starts again whenever a fix brings a new error, without that one."""
-        before, findings = dict(self.changes.drafts), check() if check else []
-        verified = [fixer for fixer in fixers if fixer.is_verified]
-        new_errors = _watch(check) if check else self._watch_own_calls() if verified else list
-        while True:
-            made = list(self._attempt(fixers, findings, errors))
-            changed = {fix.place for fixer, fix in made if fix.splices and fixer in verified}
-            found = {(one.location.file, one.within): one for one in new_errors() if one.location} if changed else {}
-            if changed.isdisjoint(found):
-                break
-            errors.update((place, found[place]) for place in changed.intersection(found))
-            self._set_drafts(before)
-        for fixer, fix in made:
-            self._fixes[fixer].append(fix)
-        return self.changes.drafts != before
-
-    def _attempt(
-        self, fixers: list[Fixer], findings: Sequence[Finding], errors: dict[CodePlace, Finding]
-    ) -> Iterator[tuple[Fixer, Fix]]:
+    def _round(self, fixers: list[Fixer], findings: Sequence[Finding]) -> Iterator[tuple[Fixer, Fix]]:
         changed: set[Path] = set()  # The findings in these are at their old places, so they wait for the next round.
         for based_on in self._baselines:
-            context = self._context(based_on)
+            context = self._context(based_on)._replace(taken_back=self._taken_back)
             by_file: dict[Path, list[tuple[Fixer, Fix]]] = defaultdict(list)
             for fixer in fixers:
                 own = _to_fix([one for one in findings if one.code in self._codes[fixer]], context.upgrade, changed)
-                for fix in fixer.make(context._replace(findings=own, earlier=self._fixes[fixer], errors=errors)):
-                    error = errors.get(fix.place) if fix.splices else None
-                    reason = f"it was not fixed, since then {error.message}" if error else ""
-                    by_file[fix.file].append((fixer, fix.refused(reason) if reason else fix))
+                for fix in fixer.make(context._replace(findings=own, earlier=self._fixes[fixer])):
+                    reason = self._taken_back.get(fix.key) if fix.splices else None
+                    by_file[fix.file].append(
+                        (fixer, fix.refused(f"it was not fixed, since then {reason}") if reason else fix)
+                    )
             for path, fixes in by_file.items():
                 file = context.upgrade.project.by_path[path]
                 text, fixes = _applied(fixes, file, context.upgrade.project)
+                for _, fix in fixes:
+                    self._words[fix.key] |= changed_words(fix, file.text)
                 if text != file.text:
                     self.changes.put(path, text)
                     self._contexts.clear()
                     changed.add(path)
                 yield from fixes
-
-    def _set_drafts(self, drafts: dict[Path, str]) -> None:
-        self.changes.drafts.clear()
-        self.changes.drafts.update(drafts)
-        self._contexts.clear()
 
     def _context(self, based_on: str | None) -> FixContext:
         """The code that goes with one baseline, as it is drafted so far."""
@@ -138,33 +151,9 @@ class FixRunner:
             files = [file for file in whole.project.checked if self._may_change(file.path) and not file.facts.problem]
             upgrade = Upgrade(whole.project.with_files((), files), old, self.upgrades.new, whole.replacements)
             own = [self.replacements[one] for one in self.upgrades.patches_on(based_on) if one in self.replacements]
-            self._contexts[based_on] = FixContext(upgrade, own, list(set(self.replacements.values()) - set(own)))
+            foreign = list(set(self.replacements.values()) - set(own))
+            self._contexts[based_on] = FixContext(upgrade, own, foreign, self._releases, {})
         return self._contexts[based_on]
-
-    def _watch_own_calls(self) -> Findings:
-        """Gives the calls of the project's own functions that fit now, and no longer do. `check` passes over those."""
-
-        def mismatches() -> Iterator[calls.OwnCallMismatch]:
-            for based_on in self._baselines:
-                yield from self._context(based_on).upgrade.once(calls.own_mismatches)
-
-        known = {(file.path, str(callee), reason) for file, _, callee, reasons in mismatches() for reason in reasons}
-
-        def new_mismatches() -> Iterator[Finding]:
-            for file, call, callee, reasons in mismatches():
-                if why := "; ".join(one for one in reasons if (file.path, str(callee), one) not in known):
-                    headline = f"a call no longer fits your own `{'.'.join(callee.path)}`"
-                    yield Finding(
-                        "call-mismatch",
-                        f"{headline}: {why}",
-                        location=file.location(call.line, call.column),
-                        name=str(callee),
-                        headline=headline,
-                        particular=why,
-                        within=path_around(file, call.line),
-                    )
-
-        return lambda: list(new_mismatches())
 
 
 def _all_fixers() -> dict[Fixer, set[str]]:
@@ -221,16 +210,6 @@ def _applied(fixes: list[tuple[Fixer, Fix]], file: PythonFile, project: Project)
         text = without_orphans(text, file, project)
     imports = list(dict.fromkeys(binding for _, fix in taken for binding in fix.imports))
     return with_imports(text, imports) if imports else text, taken
-
-
-def _watch(check: Findings) -> Findings:
-    """Gives the errors that the drafts do not have now. Lines shift, so they are known by their function."""
-
-    def key(finding: Finding) -> object:
-        return finding.location and finding.location.file, finding.within, finding.code, finding.name
-
-    known = {key(finding) for finding in check() if finding.severity == "error"}
-    return lambda: [finding for finding in check() if finding.severity == "error" and key(finding) not in known]
 
 
 def _with_refusal(finding: Finding, fixes: Sequence[Fix]) -> Finding:

@@ -8,16 +8,22 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from mlu_patcher.analysis.code import statements_of, words_of
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.scanner import scan
+from mlu_patcher.analysis.import_edits import Binding
 from mlu_patcher.check.fix import Fix, UnmergedCopy
 from mlu_patcher.errors import PatchError
+from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import flush_left, shift, with_step_of
+from mlu_patcher.pycode.imports import with_imports
+from mlu_patcher.pycode.scopes import global_names
 from mlu_patcher.pycode.text import indent_of
 from mlu_patcher.rebase.result import RebaseResult
 from mlu_patcher.releases.git import run_git
 
 _NAME_IN_A_HEADING = re.compile(r"^((?:async\s+)?(?:def|class)\s+)\w+", re.MULTILINE)
+_CONFLICT = re.compile(r"^<{7} yours\n(.*?)^={7}\n(.*?)^>{7} upstream\n", re.DOTALL | re.MULTILINE)
 
 
 class _CopyPlace(NamedTuple):
@@ -38,7 +44,21 @@ def write_markers(result: RebaseResult) -> None:
         if originals := _originals(fixes):
             text = result.changes.read(path)
             marked = _marked(_Part.of_file(text), originals)
+            if imports := _imports_for(marked, text, fixes):
+                marked = _marked(_Part.of_file(with_imports(text, imports)), originals)
             result.changes.put(path, marked if text.endswith("\n") else marked.removesuffix("\n"))
+
+
+def _imports_for(marked: str, text: str, fixes: Iterable[Fix]) -> list[Binding]:
+    """Those that upstream's code needs, inside the markers or outside."""
+    gained = Counter(words_of([marked])) - Counter(words_of([text]))
+    new = gained.keys() - set(syntax.bound_names(syntax.parse_shared(text).body))
+    unmerged = (fix.details for fix in fixes if isinstance(fix.details, UnmergedCopy))
+    wanted = dict.fromkeys(binding for copy in unmerged for binding in copy.imports)
+    needed = [(alias, origin) for alias, origin in wanted if alias in new]
+    has_types = any(origin.for_types_only for _, origin in needed)
+    futures = [one for one in wanted if one[1].module == "__future__" and has_types and "__future__" not in text]
+    return [*needed, *futures]
 
 
 def conflicts_in(text: str, fixes: Iterable[Fix]) -> str:
@@ -166,10 +186,11 @@ def _in_place_of(ours: _Part, original: str) -> str:
 
 
 def _with_markers(base: str, ours: str, theirs: str) -> str:
-    """As git would write it. What git would merge, though it is not safe to, is one conflict with all its changes."""
+    """As git would write it, if that runs with either side of the conflicts. Else one conflict has all changes."""
     text, conflicted = _merge_file(base, ours, theirs)
-    if conflicted or text == ours:
+    if text == ours or (conflicted and all(_runs(_resolved(text, side), ours, theirs) for side in (1, 2))):
         return text
+    text = _resolved(text, 2) if _runs(_resolved(text, 2), ours, theirs) else theirs
     mine, merged = (deque(io.StringIO(one)) for one in (ours, text))
     before = after = ""
     while mine and merged and mine[0] == merged[0]:
@@ -181,13 +202,28 @@ def _with_markers(base: str, ours: str, theirs: str) -> str:
     return "".join([before, "<<<<<<< yours\n", *mine, "=======\n", *merged, ">>>>>>> upstream\n", after])
 
 
+def _resolved(marked: str, side: int) -> str:
+    return _CONFLICT.sub(lambda found: found[side], marked)
+
+
+def _runs(text: str, ours: str, theirs: str) -> bool:
+    """Whether it parses, and sets the variables that it reads. A piece between two definitions may not parse at all."""
+    versions = [statements_of(one.split("\n")) for one in (text, ours, theirs)]
+    if not all(versions[1:]):
+        return True
+    merged, own, upstreams = ({name for node in version for name in global_names(node)} for version in versions)
+    return bool(versions[0]) and merged <= own | upstreams
+
+
 def _merge_file(base: str, ours: str, theirs: str) -> tuple[str, int]:
     """The merged text, and the number of conflicts in it."""
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder, name) for name in ("yours", "base", "upstream")]
         for file, text in zip(files, (ours, base, theirs), strict=True):
             file.write_bytes(text.encode())
-        merged = run_git("-C", folder, "merge-file", "--stdout", *(file.name for file in files))
+        merged = run_git(
+            "-C", folder, "-c", "merge.conflictStyle=merge", "merge-file", "--stdout", *(file.name for file in files)
+        )
     if merged.returncode not in range(128):
         raise PatchError(f"git merge-file failed: {merged.stderr.decode(errors='replace').strip()}")
     return merged.stdout.decode(), merged.returncode

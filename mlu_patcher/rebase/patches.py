@@ -13,11 +13,11 @@ from mlu_patcher.analysis.names.symbols import shape_of
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import Baselines, Release
 from mlu_patcher.analysis.standalone_copy import copy_function
-from mlu_patcher.check.findings import Finding, RepeatedEdit, UnknownDrift
+from mlu_patcher.check.findings import Finding, InLoadedCode, RepeatedEdit, UnknownDrift
 from mlu_patcher.check.fix import Fix, MergedCopy, UnmergedCopy
 from mlu_patcher.check.patches.checker import Checker
 from mlu_patcher.manifest.codes import SKIPPING
-from mlu_patcher.manifest.errors import short_path
+from mlu_patcher.manifest.errors import Location, short_path
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.plan import source_mismatch
@@ -246,7 +246,8 @@ def verdict_on(outcome: PatchOutcome, findings: list[Finding], copies: list[Fix]
     if obstacles:
         advice = "" if applies(patch, release) else "; it is off until you run `rebase` again"
         diff = next((one.diff for one in obstacles if one.diff), None)
-        return PatchOutcome(patch, "manual", _reason(obstacles, patch, copies) + advice, diff=diff)
+        reason, cause = _reason(obstacles, patch, copies) + advice, _place_in_code(obstacles[0], patch)
+        return PatchOutcome(patch, "manual", reason, diff=diff, cause=cause)
     if patch.based_on is None and not applies(patch, release) and _needs_a_baseline(patch, release):
         return PatchOutcome(patch, "manual", "it has no `based_on`, so there is no telling whether upstream changed")
     return outcome
@@ -281,9 +282,15 @@ def _reason(obstacles: list[Finding], patch: Patch, copies: list[Fix]) -> str:
     if _is_own_drift(first):  # Its own advice is to run `rebase`.
         no_copy = ", and the replacement is no copy that can be merged" if patch.action.discards_upstream else ""
         return f"{first.message}{no_copy}; read the diff, then update `based_on`"
-    if first.location and first.location.file != patch.manifest:
-        return f"in {short_path(first.location.file)}, {first.with_help}"
+    if where := _place_in_code(first, patch):
+        missing = f"`{first.name}` does not exist" if first.code == "import-missing" and not first.location else ""
+        return f"in {short_path(where.file)}, {replace(first, message=missing or first.message).with_help}"
     return first.with_help
+
+
+def _place_in_code(finding: Finding, patch: Patch) -> Location | None:
+    where = finding.details.place if isinstance(finding.details, InLoadedCode) else finding.location
+    return where if where and where.file != patch.manifest else None
 
 
 def _needs_a_baseline(patch: Patch, release: Release) -> bool:

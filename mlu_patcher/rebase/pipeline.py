@@ -14,8 +14,10 @@ from mlu_patcher.check.fix import Fix, Stage
 from mlu_patcher.check.report import check
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.rebase import patches
+from mlu_patcher.rebase.blame import counts_against_a_fix, gained
 from mlu_patcher.rebase.fixing import FixRunner
 from mlu_patcher.rebase.manifests import write_manifests
+from mlu_patcher.rebase.on_the_way import contained_on_the_way
 from mlu_patcher.rebase.result import PatchOutcome, RebaseResult
 from mlu_patcher.releases.specs import ReleaseSource
 
@@ -65,11 +67,33 @@ class Pipeline:
         self.forms = dict(self.unguarded)  # Each patch as the new release needs it, but for the obsolete ones.
         self.copies: dict[Patch, list[Fix]] = {}  # The fixes of the copies in each patch's replacement.
         self._checked: tuple[dict[Path, str], ReleaseResult] | None = None
+        self._on_disk: list[Finding] | None = None
 
     def run(self) -> dict[Patch, PatchOutcome]:
         """Each patch is `moved`, `obsolete` or `manual`."""
-        for stage in (Stage.SIGNATURES, Stage.COPIES, Stage.NAMES):
-            self.runner.run(stage)
+        while True:
+            self.runner.draft()
+            outcomes = self._follow()
+            self.runner.run(Stage.FINDINGS, lambda: self._result().findings)
+            if not self.runner.take_back([*self._gained(), *self.runner.own_faults()]):
+                break
+        carried = {patch: outcome for patch, outcome in outcomes.items() if outcome.is_carried}
+        outcomes |= self._verdicts(carried, self.forms, self._result())
+        manual = [patch for patch in carried if outcomes[patch].verdict == "manual"]
+        outcomes |= {one.patch: one for one in contained_on_the_way(manual, self._release, self._baselines)}
+        return self._settled(outcomes)
+
+    def _gained(self) -> list[Finding]:
+        """The findings that the drafts have, and the files on disk do not."""
+        drafted = [one for one in self._result().findings if counts_against_a_fix(one)]
+        if not (drafted and self.runner.changes.drafts):
+            return []
+        if self._on_disk is None:
+            self._on_disk = self._check(self.project_with(self.forms), {}).findings
+        return gained(self._on_disk, drafted)
+
+    def _follow(self) -> dict[Patch, PatchOutcome]:
+        """Gives the patches their forms, for the drafts as they are."""
         self.copies = patches.copies_in_replacements(self.unguarded, self.runner.fixes, self._release)
         project = self.project_with(self.unguarded).with_drafts(self.runner.changes.drafts)
         follower = patches.PatchFollower(project, self._release, self._baselines, self.copies)
@@ -79,9 +103,7 @@ class Pipeline:
             for patch, outcome in outcomes.items()
             if outcome.verdict != "obsolete"
         }
-        self.runner.run(Stage.FINDINGS, lambda: self._result().findings)
-        carried = {patch: outcome for patch, outcome in outcomes.items() if outcome.is_carried}
-        return self._settled(outcomes | self._verdicts(carried, self.forms, self._result()))
+        return outcomes
 
     def _settled(self, outcomes: dict[Patch, PatchOutcome]) -> dict[Patch, PatchOutcome]:
         """A patch that is left stays off, so the others must fit without it. That may leave more of them."""
@@ -99,16 +121,10 @@ class Pipeline:
 
     def findings(self) -> list[Finding]:
         """What is left in the drafts."""
-        left = [self._explained(one) for one in self._result().findings if one.severity != "note"]
+        left = [self.runner.explained(one) for one in self._result().findings if one.severity != "note"]
         listed = {finding.location for finding in left if finding.severity != "note"}
         unseen = self.runner.unseen_by_check()
         return [*left, *(one for one in unseen if one.severity == "error" or one.location not in listed)]
-
-    def _explained(self, finding: Finding) -> Finding:
-        earlier = self._baselines.opened(finding.since) if finding.since in self._project.earlier_baselines else None
-        if earlier and finding.code == "copy-stale":
-            return replace(finding, help=f"it lacks changes since vLLM {earlier.label}, which is before the baseline")
-        return self.runner.explained(finding)
 
     def recheck(
         self, outcomes: Mapping[Patch, PatchOutcome], drafts: Mapping[Path, str], off: set[Patch]

@@ -6,6 +6,7 @@ from typing import Literal
 
 from mlu_patcher.check.findings import Finding
 from mlu_patcher.check.fix import Fix
+from mlu_patcher.manifest.errors import Location
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.writing.changes import Changes
 
@@ -23,6 +24,7 @@ class PatchOutcome:
     is_merged: bool = False  # Its replacement is a copy of its target, and has all of upstream's changes.
     diff: str | None = None  # Upstream's change, for a person.
     conflict: str = ""  # The lines that did not merge, between git's markers.
+    cause: Location | None = None  # The place in the project's Python that keeps it from moving.
 
     @classmethod
     def obsolete(cls, patch: Patch) -> "PatchOutcome":

@@ -32,10 +32,16 @@ def _broken_names(upgrade: Upgrade) -> list[Finding]:
 def follow_moves(context: FixContext) -> Iterator[Fix]:
     upgrade = context.upgrade
     broken: dict[PythonFile, dict[tuple[int, int], Finding]] = defaultdict(dict)
+    taken_back = {(path, name): why for (kind, path, _, name), why in context.taken_back.items() if kind == "name"}
     for finding in _broken_names(upgrade):
         assert finding.location is not None
         file = upgrade.project.by_path[finding.location.file]
-        if finding.code != "unresolved" and guarded_code.is_unguarded(finding, file, upgrade.new):
+        if reason := taken_back.get((file.path, finding.name)):
+            within = path_around(file, finding.location.line)
+            yield Fix(
+                "name", file.path, within, finding.name, f"it was not fixed, since then {reason}", is_refused=True
+            )
+        elif finding.code != "unresolved" and guarded_code.is_unguarded(finding, file, upgrade.new):
             broken[file][finding.location.line, file.column_of(finding.location)] = finding
     for file, findings in broken.items():
         mover = _Mover(upgrade, file, findings)
@@ -273,4 +279,4 @@ def _has_a_fallback(imported: Import, file: PythonFile) -> bool:
     return sum((one.alias, one.scope) == (imported.alias, imported.scope) for one in file.facts.imports) > 1
 
 
-FIXER = Fixer(follow_moves, Stage.NAMES, is_verified=False, warnings=lost_optional_imports)
+FIXER = Fixer(follow_moves, Stage.NAMES, warnings=lost_optional_imports)

@@ -15,12 +15,13 @@ from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.import_edits import Binding
 from mlu_patcher.analysis.members import vllm_member
-from mlu_patcher.analysis.moves import certain_new_name
+from mlu_patcher.analysis.moves import certain_new_name, has_lost_its_code
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.standalone_copy import DefiningModule
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.findings import Finding, path_around
 from mlu_patcher.check.fix import Fix, FixContext, Fixer, Stage
+from mlu_patcher.manifest.names import Target
 from mlu_patcher.merge.brackets import merged_inline, wrapped
 from mlu_patcher.merge.planning import MergeConflict
 from mlu_patcher.merge.statements import Side, Statement
@@ -55,6 +56,9 @@ def _of_overrides(upgrade: Upgrade) -> Iterator[Fix]:
     side_of = cache(Side)
     for file, block, old, new in _overrides_of_changed_methods(upgrade):
         assert upgrade.old is not None
+        was, now = (Target(one.module, one.path[:1]) for one in (old, new))
+        if has_lost_its_code(was, now, upgrade.old.release, upgrade.new.release):
+            continue
         if _is_called_by_position(upgrade, block, old, new):
             continue
         function, name = side_of(file.text).definition_at(block.first_line), ".".join(block.path)
@@ -190,16 +194,12 @@ class _Override:
         return "has renamed " + ", ".join(f"`{old}` to `{new}`" for old, new in renamed.items())
 
     def _exchange(self, old: syntax.Function, new: syntax.Function, removed: list[str], added: list[str]) -> None:
-        call = self._plain_call_of_the_base()
-        given = dict(zip(_by_position(old)[1:], call.args, strict=False))
-        given.update((str(keyword.arg), keyword.value) for keyword in call.keywords)
-        for name in removed:
-            self._require_only_passed_on(name, given.pop(name, None))
         if added and not set(_names(old)[1:]) <= set(self._parameters):
             raise MergeConflict("it takes other parameters than vLLM's")
-        by_position = [name for name in _by_position(old)[1 : len(call.args) + 1] if name not in removed]
-        given.update((name, ast.Name(name)) for name in added)
-        new_call = _rewritten_call(self._source.source(call), call, _call_with(call.func, given, by_position, new))
+        if self._calls_of_the_base():
+            self._pass_on(old, new, removed, added)
+        else:
+            self._require_unused(new, removed, added)
         start, end = self._function.heading_span
         name = self._function.node.name
         heading = merged_inline(
@@ -210,6 +210,22 @@ class _Override:
         defaults = [default for parameter, default in _with_defaults(new) if parameter.arg in added and default]
         self.imports = [binding for default in defaults for binding in self._imports_for(default)]
         self.splices.append(Splice(start, end, wrapped(heading, self._function.indent)))
+
+    def _require_unused(self, new: syntax.Function, removed: list[str], added: list[str]) -> None:
+        """An override that stands alone may pass over a parameter, if vLLM's own method does."""
+        used_by_vllm = {node.id for one in new.body for node in ast.walk(one) if isinstance(node, ast.Name)}
+        if self._uses_any([*removed, "locals", "vars", "super"]) or used_by_vllm.intersection(added):
+            raise MergeConflict("the parameter matters")
+
+    def _pass_on(self, old: syntax.Function, new: syntax.Function, removed: list[str], added: list[str]) -> None:
+        call = self._plain_call_of_the_base()
+        given = dict(zip(_by_position(old)[1:], call.args, strict=False))
+        given.update((str(keyword.arg), keyword.value) for keyword in call.keywords)
+        for name in removed:
+            self._require_only_passed_on(name, given.pop(name, None))
+        by_position = [name for name in _by_position(old)[1 : len(call.args) + 1] if name not in removed]
+        given.update((name, ast.Name(name)) for name in added)
+        new_call = _rewritten_call(self._source.source(call), call, _call_with(call.func, given, by_position, new))
         start, end = self._source.span(call)
         self.splices.append(Splice(start, end, wrapped(new_call, self._source.indent_at(start))))
 
@@ -353,4 +369,4 @@ def _rewritten_call(text: str, call: ast.Call, new_call: ast.Call) -> str:
         return wanted
 
 
-FIXER = Fixer(follow_parameters, Stage.SIGNATURES, is_verified=False, warnings=possible_calls)
+FIXER = Fixer(follow_parameters, Stage.SIGNATURES, warnings=possible_calls)

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from mlu_patcher.analysis import code, drift
-from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.members import attributes_in, declarer_of, own_member
 from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import Scope, Symbol
+from mlu_patcher.analysis.own_code import OwnCode
 from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.analysis.upgrade import Upgrade
-from mlu_patcher.check.fixes.merge_checks import Merge, on_self, uses_in
+from mlu_patcher.check.fixes.copies.merging import Merge
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.merge.planning import MergeConflict
 from mlu_patcher.pycode import snippets, syntax
@@ -24,7 +24,7 @@ _ONLY_FOR_ANNOTATIONS = ("typing", "typing_extensions")
 
 
 class NameClashes(NamedTuple):
-    """For one copy. Each method raises Conflict where a person is needed."""
+    """For one copy. Each method raises MergeConflict where a person is needed."""
 
     resolver: Resolver  # Of the plugin beside the new release.
     module: str  # The copy's.
@@ -98,48 +98,61 @@ def _scope_around(version: drift.TargetSource) -> Scope:
     return version.release.resolver.scope(version.symbols[0].module) or Scope({})
 
 
-class ClassesOfCopy(NamedTuple):
-    written_in: Block
-    of_self: Symbol  # Another, if the method is assigned to one of vLLM's classes.
-    upstreams: Symbol
+def require_same_members(merge: Merge, upgrade: Upgrade, own: OwnCode) -> None:
+    """For what upstream's new code finds on `self` or `super()`."""
+    copy, original, resolver = merge.stale.copy, merge.stale.new.symbols[0], upgrade.new.resolver
+    path = original.path[:-1] if original.kind == "function" else original.path
+    upstreams = resolver.resolve(original.module, path).symbol
+    if copy.block is None or upstreams is None or upstreams.kind != "class" or not merge.splices:
+        return
+    of_self = None if merge.stale.is_delegate else own.class_of_self(copy.file, copy.block)
+    if of_self is None:
+        return
+    for reason in [
+        *_inside_a_subclass(merge, of_self, upstreams, resolver),
+        *_members(merge, of_self, upstreams, resolver),
+    ]:
+        raise MergeConflict(reason)
 
 
-def other_meanings(merge: Merge, classes: ClassesOfCopy, upgrade: Upgrade) -> Iterator[str]:
-    yield from _inside_a_subclass(merge, classes, upgrade)
-    yield from _own_members(merge, classes, upgrade)
-
-
-def _inside_a_subclass(merge: Merge, classes: ClassesOfCopy, upgrade: Upgrade) -> Iterator[str]:
+def _inside_a_subclass(merge: Merge, of_self: Symbol, upstreams: Symbol, resolver: Resolver) -> Iterator[str]:
     """Python takes the meaning of `super()` and of a private name from the class that they are written in."""
-    resolver, upstreams = upgrade.new.resolver, classes.upstreams
-    if str(upstreams) not in map(str, resolver.classes.source_ancestors(classes.of_self)):
+    copy = merge.stale.copy
+    written_in = [one for one in copy.file.blocks_at(copy.block.line) if one.kind == "class"] if copy.block else []
+    if not written_in or str(upstreams) not in map(str, resolver.classes.source_ancestors(of_self)):
         return
     for name in _new_in(merge, lambda use: use.owner == "super()"):
-        if is_vllm(classes.of_self.module) or own_member(resolver, upstreams, name):
+        if is_vllm(of_self.module) or own_member(resolver, upstreams, name):
             yield f"upstream's new `super().{name}` would mean something else in your class"
-    if classes.written_in.path[-1] != upstreams.path[-1]:
+    if written_in[-1].path[-1] != upstreams.path[-1]:
         for name in _new_in(merge, lambda use: is_private(use.name)):
             yield f"upstream's new code uses `{name}`, which is private to its class"
 
 
-def _own_members(merge: Merge, classes: ClassesOfCopy, upgrade: Upgrade) -> Iterator[str]:
-    """A member that the plugin's class had before vLLM's did is no version of that one."""
-    new, baseline, original = upgrade.new.resolver, merge.stale.old.release.resolver, merge.stale.old.symbols[0]
-    earlier = baseline.resolve(original.module, original.path[: len(classes.upstreams.path)]).symbol
-    if earlier is None or earlier.kind != "class":
-        return
-    before, after = (on_self(text, is_write=False) for text in (merge.before, merge.after))
-    for name in sorted(after - before):
-        declarer = declarer_of(new, classes.of_self, name)
-        if declarer is None or is_vllm(declarer.module) or declarer_of(baseline, earlier, name):
+def _members(merge: Merge, of_self: Symbol, upstreams: Symbol, new: Resolver) -> Iterator[str]:
+    baseline, original = merge.stale.old.release.resolver, merge.stale.old.symbols[0]
+    earlier = baseline.resolve(original.module, original.path[: len(upstreams.path)]).symbol
+    bases = {str(base) for base in new.classes.source_ancestors(of_self)}
+    gained = set(syntax.bound_names(merge.merged.node.body)) if isinstance(merge.merged.node, ast.ClassDef) else set()
+    for name in _new_in(merge, lambda use: use.owner == "self" and not use.is_write):
+        ours, theirs = (new.classes.member(cls, name).symbol for cls in (of_self, upstreams))
+        if not (ours and theirs):
             continue
-        ours, theirs = own_member(new, declarer, name), new.classes.member(classes.upstreams, name).symbol
-        if ours and theirs and not code.same_code(new.lines_of(ours), new.lines_of(theirs)):
-            yield f"upstream's new code uses its new `self.{name}`, and your class has one of its own"
+        if is_vllm(ours.module):
+            is_overridden = theirs.kind == "function" and str(declarer_of(new, upstreams, name)) not in bases
+            if is_overridden and name not in gained:
+                yield f"upstream's new code uses its own `self.{name}`, where your class has only a base's"
+        elif earlier and earlier.kind == "class" and not declarer_of(baseline, earlier, name):
+            # A member that the plugin's class had before vLLM's did is no version of that one.
+            is_the_same = code.same_code(new.lines_of(ours), new.lines_of(theirs))
+            if not is_the_same:
+                yield f"upstream's new code uses its new `self.{name}`, and your class has one of its own"
 
 
 def _new_in(merge: Merge, counts: Callable[[AttributeUse], bool]) -> list[str]:
-    before, after = (Counter(use.name for use in uses_in(text) if counts(use)) for text in (merge.before, merge.after))
+    before, after = (
+        Counter(use.name for use in attribute_uses([one.node]) if counts(use)) for one in (merge.ours, merge.merged)
+    )
     return sorted(after - before)
 
 
