@@ -218,7 +218,7 @@ def _touched(copy: MergedCopy) -> str:
 
 def _changes(copy: MergedCopy) -> list[tuple[str, str]]:
     """Upstream's and the copy's, without their headings. One stands for both if they change the same lines."""
-    diffs = [diff.split("\n", 2)[2] for diff in (copy.upstream_diff, copy.diff)]
+    diffs = ["".join(diff.split("\n", 2)[2:]) for diff in (copy.upstream_diff, copy.diff)]
     theirs, ours = (
         [line[0] + line[1:].strip() for line in diff.split("\n") if line[:1] in ("+", "-")] for diff in diffs
     )

@@ -4,12 +4,13 @@ import ast
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 from mlu_patcher.merge.brackets import excerpt_of, words_in
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.scopes import global_names
+from mlu_patcher.pycode.scopes import LexicalScope, global_names
 
 RESULT = "the result"  # A `return` sets this, and the function's end reads it.
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
@@ -76,7 +77,7 @@ class Flow:
         self._jumps: list[_State] = []  # Those of the current loop.
         self._loop: Step | None = None
         self._function: Step | None = None
-        self._globals = syntax.declared_global(root)
+        self._globals: set[str] = set()
         state = self._parameters(root, {}) if isinstance(root, syntax.Function) else {}
         last = _joined([self._block(getattr(root, "body", []), state), *self._exits]) or {}
         lasting = (name for name in last if name == RESULT or "." in name or name in self._globals)
@@ -108,6 +109,7 @@ class Flow:
 
     def _statement(self, node: ast.stmt, state: _State) -> _State | None:
         state = self._run(node, _parts_of(node), state)
+        self._globals.update(node.names if isinstance(node, ast.Global) else ())
         if isinstance(node, ast.If):
             return _joined([self._block(node.body, state), self._block(node.orelse, state)])
         if isinstance(node, ast.For | ast.AsyncFor | ast.While):
@@ -159,8 +161,8 @@ class Flow:
             self._steps[node] = Step(kind, parts, *_effects(node, parts), loop=self._loop, function=self._function)
         step = self._steps[node]
         for name, _ in step.reads:
-            related = [one for one in state if f"{name}.".startswith(f"{one}.")]
-            step.sources.setdefault(name, set()).update(*(state[one] for one in related))
+            owners = accumulate(name.split("."), "{}.{}".format)
+            step.sources.setdefault(name, set()).update(*(state.get(one, ()) for one in owners))
             if name.partition(".")[0] not in state:
                 step.sources[name].add(OUTSIDE)
         if not (step.sets or step.changes):
@@ -172,12 +174,20 @@ class Flow:
         return state
 
 
+@lru_cache(maxsize=512)
+def flow_of(root: ast.AST) -> Flow:
+    return Flow(root)
+
+
 def _joined(states: Iterable[_State | None]) -> _State | None:
     reached = [state for state in states if state is not None]
     if len(reached) < 2:
         return reached[0] if reached else None
-    names = {name for state in reached for name in state}
-    return {name: frozenset().union(*(state.get(name, _FROM_OUTSIDE) for state in reached)) for name in names}
+    joined = dict(reached[0])
+    for state in reached[1:]:
+        for name, _ in state.items() ^ joined.items():
+            joined[name] = joined.get(name, _FROM_OUTSIDE) | state.get(name, _FROM_OUTSIDE)
+    return joined
 
 
 def _parts_of(node: ast.AST) -> list[ast.AST]:
@@ -262,8 +272,11 @@ def returns_otherwise(old: ast.AST, new: ast.AST) -> bool:
     return False
 
 
-def global_reads(node: ast.stmt | ast.Module) -> set[str]:
-    """The global names that it uses, without those that only annotations have."""
-    statements: Iterable[ast.stmt] = node.body if isinstance(node, ast.Module) else [node]
-    mentioned = {name.partition(".")[0] for name in Flow(ast.Module(list(statements), [])).names}
-    return mentioned & set().union(*map(global_names, statements))
+@lru_cache(maxsize=512)
+def global_reads(node: ast.stmt | ast.Module) -> frozenset[str]:
+    """The global names that it reads, without those that only annotations have."""
+    annotations = {getattr(one, name, None) for one in syntax.walk(node) for name in ("annotation", "returns")}
+    module = LexicalScope(
+        node if isinstance(node, ast.Module) else ast.Module([node], []), None, {*filter(None, annotations)}
+    )
+    return frozenset(name for scope in module.walk() for name in scope.reads if not scope.owner_of(name))

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from difflib import SequenceMatcher
 
-from mlu_patcher.merge.flow import OUTSIDE, RESULT, Flow, Read, Step, returns_otherwise
+from mlu_patcher.merge.flow import OUTSIDE, RESULT, Flow, Read, Step, flow_of, returns_otherwise
 from mlu_patcher.merge.planning import MergeConflict, align
 
 _EXITS = ("Return", "Continue", "Break", "Raise")
@@ -13,7 +13,7 @@ _EXITS = ("Return", "Continue", "Break", "Raise")
 
 def require_independent(base: ast.AST, ours: ast.AST, theirs: ast.AST, merged: ast.AST) -> None:
     """Of four versions of one function. Raises MergeConflict if the two changes depend on each other."""
-    versions = _Versions(*map(Flow, (base, ours, theirs, merged)))
+    versions = _Versions(*map(flow_of, (base, ours, theirs, merged)))
     reasons = [
         *versions.mixed_reads(),
         *versions.lost_settings(),

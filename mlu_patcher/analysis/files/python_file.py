@@ -95,7 +95,14 @@ class PythonFile:
 
     def nodes_at(self, line: int, column: int) -> list[ast.AST]:
         """The syntax that starts at a fact's place, outermost first. It is shared, so leave it as it is."""
-        nodes = ast.walk(syntax.parse_shared(self.text))
+        nodes: list[ast.AST] = [syntax.parse_shared(self.text)]
+        for node in nodes:  # It grows, level by level, by the nodes that may hold the line.
+            inner = ast.iter_child_nodes(node)
+            nodes += [
+                one
+                for one in inner
+                if not isinstance(one, ast.stmt) or syntax.first_line(one) <= line <= (one.end_lineno or 0)
+            ]
         return [one for one in nodes if getattr(one, "lineno", 0) == line and getattr(one, "col_offset", 0) == column]
 
     def blocks_at(self, line: int) -> list[Block]:

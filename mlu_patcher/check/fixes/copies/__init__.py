@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 
 from mlu_patcher.analysis import code
-from mlu_patcher.analysis.copies import Stale
+from mlu_patcher.analysis.copies import Stale, compared_lines
 from mlu_patcher.analysis.drift import TargetSource
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.import_edits import Binding
@@ -137,7 +137,7 @@ class _Merges:
             is_called_otherwise=kind == "function" and is_called_otherwise(merge),
             new_methods=listed(sorted(_methods(merge.merged.node) - _methods(merge.ours.node))) * (kind == "class"),
             touches=listed(self._uses.touched_by(merge)),
-            upstream_diff=stale.diff,
+            upstream_diff=_upstreams_change(stale),
             diff=code.unified_diff(merge.before.split("\n"), merge.after.split("\n"), "yours", "merged"),
         )
         detail = "merged" if merge.splices else "nothing to merge"
@@ -153,6 +153,17 @@ class _Merges:
         # `theirs` may have been respelled with the copy's own names.
         is_the_same = code.same_code(merge.after.split("\n"), flush_left(original).split("\n"))
         return is_the_same and all(map(clashes.means_the_same, global_names(merge.after)))
+
+
+def _upstreams_change(stale: Stale) -> str:
+    """Without a module's docstring, which may be pages long."""
+    if stale.copy.block:
+        return stale.diff
+    versions = compared_lines(stale.copy, stale.old, stale.new)
+    before, after = (
+        [line for line in code.without_prose("\n".join(lines)).split("\n") if line.strip()] for lines in versions
+    )
+    return code.unified_diff(before, after, stale.old.label, stale.new.label)
 
 
 def _methods(cls: ast.AST) -> set[str]:

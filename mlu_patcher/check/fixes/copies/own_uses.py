@@ -19,7 +19,7 @@ from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.fixes.copies.merging import Merge
 from mlu_patcher.check.fixes.copies.units import Link
 from mlu_patcher.manifest.errors import short_path
-from mlu_patcher.merge.flow import Flow, global_reads, returns_otherwise
+from mlu_patcher.merge.flow import Flow, flow_of, global_reads, returns_otherwise
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.attributes import attribute_uses
 
@@ -107,10 +107,10 @@ class OwnUses:
     def _unread_names(self, merge: Merge) -> Iterator[str]:
         """Upstream may stop using something in whose place the copy's file has put its own."""
         stale = merge.stale
-        others = (one for one in self._merges.values() if one.stale.copy.file is stale.copy.file)
-        moved = {name for one in others for name in global_reads(one.merged.node) - global_reads(one.ours.node)}
-        for name in sorted(global_reads(merge.ours.node) - global_reads(merge.merged.node) - moved):
-            if self._is_own_name(name, stale):
+        others = [one for one in self._merges.values() if one.stale.copy.file is stale.copy.file]
+        for name in sorted(global_reads(merge.ours.node) - global_reads(merge.merged.node)):
+            has_moved = (name in global_reads(one.merged.node) - global_reads(one.ours.node) for one in others)
+            if self._is_own_name(name, stale) and not any(has_moved):
                 yield f"upstream no longer uses `{name}`, of which your file has its own"
 
     def _is_own_name(self, name: str, stale: Stale) -> bool:
@@ -121,14 +121,17 @@ class OwnUses:
             return False
         if "external" in (ours.kind, theirs.kind) or "module" in (ours.kind, theirs.kind):
             return str(ours).replace(":", ".") != str(theirs).replace(":", ".") and not str(ours).startswith("typing")
-        return not code.same_code(self._resolver.lines_of(ours), old.lines_of(theirs))
+        # To import it from the plugin was a choice, even if the same text stands there.
+        is_imported = ours.module != stale.copy.file.module
+        return is_imported or not code.same_code(self._resolver.lines_of(ours), old.lines_of(theirs))
 
     def _unread_members(self, merge: Merge, cls: Symbol) -> Iterator[str]:
         """A setting or an override of the plugin's would be passed by."""
-        family = self._own.family_of(cls)
+        unread = _member_reads(merge.ours.node).keys() - _member_reads(merge.merged.node).keys()
+        family = self._own.family_of(cls) if unread else []
         near = [one for one in self._merges.values() if one.stale.copy.file.module in {c.module for c in family}]
         moved = {name for one in near for name in _member_reads(one.merged.node) - _member_reads(one.ours.node)}
-        for name in sorted(_member_reads(merge.ours.node).keys() - _member_reads(merge.merged.node).keys() - moved):
+        for name in sorted(unread - moved):
             if any(name in self._newly_read_by(base, merge.stale) for base in vllm_ancestors(self._resolver, cls)):
                 continue
             for member in filter(None, (own_member(self._resolver, one, name) for one in family)):
@@ -155,7 +158,7 @@ class OwnUses:
     def _redefined(self, merge: Merge, cls: Symbol | None) -> Iterator[str]:
         """An attribute or a constant that gets another value, where own lines in other functions read it."""
         is_function = isinstance(merge.ours.node, syntax.Function)
-        before, after = (_values_set(one.node, is_function=is_function) for one in (merge.ours, merge.merged))
+        before, after = (_values_set(flow, is_function=is_function) for flow in _changed_parts(merge))
         changed = {name for name in before.keys() & after.keys() if before[name] != after[name]}
         file, family = merge.stale.copy.file, self._own.family_of(cls) if cls and changed else []
         functions = [(file, block) for block in file.facts.blocks] if changed and not merge.stale.copy.block else []
@@ -178,12 +181,12 @@ class OwnUses:
         found: set[str] = set()
         for merge in self._merges.values():
             if isinstance(merge.ours.node, syntax.Function):
-                found.update(_replaced_words(Flow(merge.base.node), Flow(merge.ours.node)))
+                found.update(_replaced_words(flow_of(merge.base.node), flow_of(merge.ours.node)))
         return found
 
     def touched_by(self, merge: Merge) -> list[str]:
         """The names in the changed code that the plugin has replaced in any copy, or has its own version of."""
-        before, after = (Flow(one.node).steps for one in (merge.ours, merge.merged))
+        before, after = (flow.steps for flow in _changed_parts(merge))
         had = {step.key for step in before}
         come = [step for step in after if step.key not in had]
         words = {word for step in come for word in code.words_of([step.text])} & self._replaced
@@ -228,10 +231,22 @@ def _member_reads(node: ast.AST) -> Counter[str]:
     return Counter(use.name for use in attribute_uses([node]) if use.owner in ("self", "cls") and not use.is_write)
 
 
-def _values_set(node: ast.AST, *, is_function: bool) -> dict[str, set[object]]:
+def _changed_parts(merge: Merge) -> list[Flow]:
+    """The copy before and after. Of a class or a file, only the statements that differ."""
+    versions = merge.ours, merge.merged
+    if isinstance(merge.ours.node, syntax.Function):
+        return [flow_of(one.node) for one in versions]
+    shared = set.intersection(*({one.side.key_of(node) for node in one.node.body} for one in versions))
+    return [
+        Flow(ast.Module([node for node in one.node.body if one.side.key_of(node) not in shared], []))
+        for one in versions
+    ]
+
+
+def _values_set(flow: Flow, *, is_function: bool) -> dict[str, set[object]]:
     """The statements that set each attribute of `self`, or each variable of a class or a module."""
     found: dict[str, set[object]] = {}
-    for step in (step for step in Flow(node).steps if step.kind == "Assign" and step.function is None):
+    for step in (step for step in flow.steps if step.kind == "Assign" and step.function is None):
         for name in step.sets:
             if name.startswith("self.") if is_function else "." not in name:
                 found.setdefault(name.removeprefix("self."), set()).add(step.key)
