@@ -1,0 +1,49 @@
+"""Each copy is merged from the release that it was last level with."""
+
+from mlu_patcher.releases.toml import parse_toml
+from tests.rebase.cases import MY_PLAN, MY_POOL, PLAN, POOL, edited, publish, rebase
+
+RELABELLED = ('"planned"', '"fitted"')  # The plugin has changed this too.
+BY_SIZE, STRICT = ("reverse=True", "key=abs"), ("<= limit", "< limit")
+SECOND = edited(PLAN, RELABELLED, BY_SIZE)
+
+
+def levels(world):
+    lock = parse_toml((world.root / "plug/mlu-patcher.lock").read_bytes())
+    return {one["within"]: one["level_with"] for one in lock["copies"]}
+
+
+def test_a_copy_that_is_left_is_reported_until_it_merges_from_its_old_base(world):
+    moved = {"m": "", "core.fit": SECOND}
+    publish(world, PLAN, SECOND, moved, moved | {"core.fit": edited(PLAN, BY_SIZE, STRICT)}, a=MY_PLAN)
+    rebase(world, "0.1.0", "0.2.0", exits=1)
+    assert "plug/a.py:1: `plan`" in rebase(world, None, "0.3.0", exits=1)
+    assert (world.read("plug/a.py"), levels(world)) == (MY_PLAN, {"plan": "0.1.0"})
+    assert "copy-stale" in world.cli("check", "plug", "--vllm", "0.3.0", "--strict", exits=1).stdout
+    rebase(world, None, "0.4.0")
+    assert (world.read("plug/a.py"), levels(world)) == (edited(MY_PLAN, BY_SIZE, STRICT), {"plan": "0.4.0"})
+
+
+def test_copies_keep_their_levels_when_they_are_held_back_renamed_or_orphaned(world):
+    pool = edited(POOL, ("// 10", "// 5"), ("reversed(returned)", "returned"))
+    publish(world, {"m": PLAN, "k": POOL}, {"m": SECOND, "k": pool}, {"m": "", "k": pool}, a=MY_PLAN, b=MY_POOL)
+    rebase(world, "0.1.0", "0.2.0", exits=1)
+    (world.root / "plug/b.py").rename(world.root / "plug/pool.py")
+    report = rebase(world, None, "0.3.0", exits=1)
+    assert "plug/a.py:1" in report and "left with it in plug/pool.py: `Pool.release`" in report
+    left = {name for name, level in levels(world).items() if level == "0.1.0"}
+    assert left == {"plan", "Pool.__init__", "Pool.release"}
+
+
+def test_a_copy_from_before_the_baseline_gets_all_changes_since(world):
+    last = ("<= limit", "< limit + 1")
+    publish(world, PLAN, edited(PLAN, STRICT, BY_SIZE), edited(PLAN, last, BY_SIZE), a=MY_PLAN)
+    rebase(world, "0.2.0", "0.3.0")
+    assert (world.read("plug/a.py"), levels(world)) == (edited(MY_PLAN, last, BY_SIZE), {"plan": "0.3.0"})
+
+
+def test_a_copy_from_after_the_baseline_gets_no_change_twice(world):
+    logged = ("    limit =", "    log.append(budget)\n    limit =")
+    publish(world, PLAN, edited(PLAN, logged), edited(PLAN, logged, STRICT), a=edited(MY_PLAN, logged))
+    rebase(world, "0.1.0", "0.3.0")
+    assert world.read("plug/a.py") == edited(MY_PLAN, logged, STRICT)

@@ -1,0 +1,60 @@
+"""An override that does not call `super()` gains a parameter, if it has no need to use it."""
+
+import pytest
+
+from tests.rebase.cases import Batch, Case
+
+ABSTRACT = "raise NotImplementedError"
+OWN = "return [str(core).upper() for core in range(3)]"
+
+
+def method(heading, parameters, body):
+    return f"class {heading}:\n    def step(self, {parameters}):\n        {body}\n"
+
+
+def gains(parameters, *, body=OWN, upstreams=ABSTRACT, more="", left=""):
+    caller = "def drive(worker: Worker):\n    worker.step(1, 2)\n"
+    old, new = method("Worker", "batch", ABSTRACT), method("Worker", parameters, upstreams) + caller
+    plugin, fixed = (
+        f"from vllm.m import Worker\n{method('Chip(Worker)', one, body)}{more}" for one in ("batch", parameters)
+    )
+    return Case(old, new, plugin, left, None if left else fixed)
+
+
+CASES = {
+    "an optional one": gains("batch, stream=None"),
+    "a required one": gains("batch, stream"),
+    "one in front": gains("stream, batch"),
+    "an optional one, and an own call": gains("batch, stream=None", more="Chip().step(1)\n"),
+    "a required one, and an own call": gains(
+        "batch, stream", more="Chip().step(1)\n", left="your own `Chip.step`: it requires `stream`"
+    ),
+    "one that upstream acts on": gains(
+        "batch, dry_run=False", upstreams="return None if dry_run else batch", left="does not accept `dry_run`"
+    ),
+    "one that would hide a global": gains(
+        "batch, scale=1", body="return batch * scale", more="scale = 7\n", left="does not accept `scale`"
+    ),
+    "one with the name of a variable": gains(
+        "batch, rows=None", body="rows = [batch]\n        return rows", left="does not accept `rows`"
+    ),
+}
+SUPER = "class Fast(Worker):\n    def step(self, batch):\n        ready = [row for row in batch if row is not None]\n"
+SUPER += "        ready.sort(key=len, reverse=True)\n        return super().step(batch), len(ready), max(ready)\n"
+MENDED = SUPER.replace("batch):", "batch, **options):").replace("step(batch)", "step(batch, stream=len(ready))")
+CASES["an untouched copy, which is merged instead"] = Case(
+    method("Worker", "batch", ABSTRACT) + SUPER,
+    method("Worker", "batch, *, stream=None", ABSTRACT) + MENDED,
+    "from vllm.m import Worker\n" + SUPER,
+    becomes="from vllm.m import Worker\n" + MENDED,
+)
+
+
+@pytest.fixture(scope="module")
+def batch(tmp_path_factory):
+    return Batch(tmp_path_factory.mktemp("batch"), CASES)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_new_parameter(batch, name):
+    batch.verify(name)
