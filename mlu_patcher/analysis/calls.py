@@ -133,7 +133,7 @@ def refusals_by(call: Call, signature: Signature, *, may_lack_some: bool = False
     filled = {parameter.name for parameter in positions[:given]}
     by_keyword = {parameter.name for parameter in signature.of_kind("either", "keyword")}
     if given > len(positions) and not signature.of_kind("*"):
-        yield f"it takes {len(positions)} arguments by position, not {given}"
+        yield f"it takes {len(positions)} argument{'s' * (len(positions) != 1)} by position, not {given}"
     for keyword in [*call.keywords, *call.unpacked]:
         if keyword in filled and keyword in by_keyword:
             yield f"it gets `{keyword}` twice"

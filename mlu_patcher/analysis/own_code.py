@@ -77,9 +77,11 @@ class OwnCode:
     def calls(self, file: PythonFile, methods: Collection[str]) -> Iterator[OwnCall]:
         """A call on an object of unknown class counts only if it is of one of these `methods`."""
         facts = {(call.line, call.column, call.chain): call for call, find in calls_in(file) if find is callee_of}
-        for statement in () if file.facts.problem else syntax.parse_shared(file.text).body:
+        body = [] if file.facts.problem else syntax.parse_shared(file.text).body
+        of_the_module = self._objects(file, list(syntax.nodes_in_scope(body)))
+        for statement in body:
             nodes = list(syntax.walk(statement))
-            objects = self._objects(file, nodes)
+            objects = of_the_module | self._objects(file, nodes)
             for node in (node for node in nodes if isinstance(node, ast.Call)):
                 chain = ast.unparse(node.func.value) + ".[]" if isinstance(node.func, ast.Subscript) else ""
                 fact = facts.get((node.lineno, node.col_offset, chain or ast.unparse(node.func)))
@@ -93,10 +95,11 @@ class OwnCode:
         self, file: PythonFile, node: ast.Call, objects: dict[str, list[Symbol]], methods: Collection[str]
     ) -> Iterator[OwnCall]:
         function, is_certain = node.func, True
-        if syntax.dotted(function) == "cls":
-            block = file.blocks_at(node.lineno)[-1:]
-            callees = self._methods(filter(None, (self.class_of_self(file, one) for one in block)), "__init__")
-        elif called := self._classes_in(file, function, objects, is_new=False):
+        name, around = syntax.dotted(function), file.blocks_at(node.lineno)[-1:]
+        own = [cls for one in around if name in ("self", "cls") and (cls := self.class_of_self(file, one))]
+        if name == "cls":
+            callees = self._methods(own, "__init__")
+        elif called := own or self._classes_in(file, function, objects, is_new=False):
             callees = self._methods(called, "__call__") or self._methods(called, "forward")
         elif isinstance(function, ast.Attribute):
             owners = self._classes_in(file, function.value, objects, is_new=False)

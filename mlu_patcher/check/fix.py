@@ -32,6 +32,7 @@ class Fix:
     imports: tuple[Binding, ...] = ()  # What the new text needs.
     keeps_imports: bool = False  # Otherwise those that only the old text used are removed.
     is_refused: bool = False
+    caution: str = ""  # What a reviewer should know of it.
     details: object = None  # One of the records below, or the fixer's own.
 
     @property

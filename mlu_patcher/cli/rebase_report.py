@@ -128,6 +128,10 @@ class Summary:
         return [f"{place_of(fix)}: {fix.detail} ({fix.kind})" for fix in self.fixes if fix.kind not in _COUNTED_KINDS]
 
     @property
+    def cautions(self) -> list[str]:
+        return [f"{place_of(fix)}: {fix.caution}" for fix in self.fixes if fix.caution]
+
+    @property
     def still_different(self) -> list[str]:
         """A line for each copy that has all that can be merged, and differs from upstream where that has changed."""
         lacking = [(fix, copy) for fix, copy in self.copies if copy.passed_over]
@@ -281,6 +285,7 @@ def _cautions(summary: Summary) -> Iterator[str]:
     copies = summary.copies
     notes = {
         "these are fixed too": summary.other_fixes,
+        "these overrides have gained a parameter, which they may have to act on": summary.cautions,
         "these are now called in another way, so look at your own calls": [
             place_of(one) for one, copy in copies if copy.is_called_otherwise
         ],
@@ -345,6 +350,7 @@ def markdown(summary: Summary) -> Iterator[str]:
         "Copies into which nothing more merges, though `check` may call them stale": [
             f"- {prose(line)}" for line in summary.still_different
         ],
+        "Overrides that may have to act on a new parameter": [f"- {prose(line)}" for line in summary.cautions],
         "Copies that are now called in another way": [
             _item(one, "look at your own calls") for one, copy in copies if copy.is_called_otherwise
         ],

@@ -15,6 +15,7 @@ from mlu_patcher.analysis.import_edits import Binding
 from mlu_patcher.check.fix import Fix, UnmergedCopy
 from mlu_patcher.errors import PatchError
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.attributes import attribute_uses
 from mlu_patcher.pycode.editor import flush_left, shift, with_step_of
 from mlu_patcher.pycode.imports import with_imports
 from mlu_patcher.pycode.scopes import global_names
@@ -188,9 +189,11 @@ def _in_place_of(ours: _Part, original: str) -> str:
 def _with_markers(base: str, ours: str, theirs: str) -> str:
     """As git would write it, if that runs with either side of the conflicts. Else one conflict has all changes."""
     text, conflicted = _merge_file(base, ours, theirs)
-    if text == ours or (conflicted and all(_runs(_resolved(text, side), ours, theirs) for side in (1, 2))):
+    yours, upstreams = _resolved(text, 1), _resolved(text, 2)
+    both_run = _runs(yours, ours, theirs) and _runs(upstreams, ours, theirs) and _fits_its_place(yours, ours)
+    if text == ours or (conflicted and both_run):
         return text
-    text = _resolved(text, 2) if _runs(_resolved(text, 2), ours, theirs) else theirs
+    text = upstreams if _runs(upstreams, ours, theirs) else theirs
     mine, merged = (deque(io.StringIO(one)) for one in (ours, text))
     before = after = ""
     while mine and merged and mine[0] == merged[0]:
@@ -213,6 +216,14 @@ def _runs(text: str, ours: str, theirs: str) -> bool:
         return True
     merged, own, upstreams = ({name for node in version for name in global_names(node)} for version in versions)
     return bool(versions[0]) and merged <= own | upstreams
+
+
+def _fits_its_place(text: str, ours: str) -> bool:
+    """Whether it is called as before, and needs no new attribute. Those may be inside another conflict."""
+    versions = [statements_of(one.split("\n")) for one in (text, ours)]
+    needs = [{use.name for use in attribute_uses(one) if use.owner == "self"} for one in versions]
+    takes = [[syntax.signature_of(one.args) for one in body if isinstance(one, syntax.Function)] for body in versions]
+    return needs[0] <= needs[1] and takes[0] == takes[1]
 
 
 def _merge_file(base: str, ours: str, theirs: str) -> tuple[str, int]:

@@ -278,7 +278,7 @@ def _reason(obstacles: list[Finding], patch: Patch, copies: list[Fix]) -> str:
     first, refused = obstacles[0], [fix for fix in copies if fix.is_refused]
     if refused and (changed := next(filter(_is_own_drift, obstacles), None)):
         moved_on = "".join(f"; the old logic is now in `{name}`" for name in changed.suggestions)
-        return f"upstream's changes meet those in {short_path(refused[0].file)}: {refused[0].detail}{moved_on}"
+        return f"the copy in {short_path(refused[0].file)} is not merged: {refused[0].detail}{moved_on}"
     if _is_own_drift(first):  # Its own advice is to run `rebase`.
         no_copy = ", and the replacement is no copy that can be merged" if patch.action.discards_upstream else ""
         return f"{first.message}{no_copy}; read the diff, then update `based_on`"

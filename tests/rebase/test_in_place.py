@@ -156,8 +156,8 @@ def test_merges_that_would_break_their_surroundings_are_left(world):
     outcome = rebased(world, old, new, plugin, exits=1)
     assert world.read("plug/a.py") == plugin
     assert [one["help"] for one in outcome["findings"]] == [
-        "upstream's new code uses `self.steps`, which your class lacks",
-        "upstream has changed how it is called, and plug/a.py has a call of your own",
+        "after merging, your `Mine` has no `steps`",
+        f"upstream has changed what it takes, and plug/a.py:{plugin.count(chr(10))} has a call of your own",
     ]
 
 
@@ -213,11 +213,8 @@ def test_only_certain_changes_of_signature_are_followed(world):
     expected = expected.replace("load(self, path)", "load(self, path, strict: bool = True)").replace(
         "load(path)", "load(path, strict=strict)"
     )
-    assert_reads(world, "a.py", expected)
-    assert [(one["code"], one["line"]) for one in outcome["findings"]] == [
-        ("override-mismatch", 10),
-        ("call-mismatch", 19),
-    ]
+    assert_reads(world, "a.py", expected.replace("save(self, path)", "save(self, path, strict: bool = True)"))
+    assert [(one["code"], one["line"]) for one in outcome["findings"]] == [("call-mismatch", 19)]
 
 
 def test_manifests_get_new_targets_guards_and_baselines_and_no_variants(world):
@@ -292,8 +289,8 @@ def test_half_of_a_change_is_never_merged(world):
         .replace("        return [w", "        self.count_step()\n        return [w")
         + "    def count_step(self): ...\n",
         "n": old["n"]
-        .replace("job.strip()", "job.strip(), 1")
-        .replace("    return", "    token_budget = 0\n    return"),
+        .replace("job.strip()", "job.strip(), self.width")
+        .replace("    return", "    self.width = 0\n    return"),
         "o": old["o"]
         .replace("shifted = [vote - highest_vote_so_far", "moved = [abs(vote)")
         .replace("shifted", "moved"),
@@ -307,8 +304,8 @@ def test_half_of_a_change_is_never_merged(world):
     outcome = rebased(world, old, new, plugin, exits=1)
     assert outcome["files"] == []
     reasons = " ".join(one["help"] for one in outcome["findings"])
-    assert "upstream's change to `count_step` goes with that to `schedule`" in reasons
-    assert "is in code that your copy has dropped" in reasons
+    assert "upstream's change goes with that to `Mine.schedule`" in reasons
+    assert "is in code that you have dropped" in reasons
     assert "what `shifted` holds" in reasons
 
 
@@ -353,7 +350,9 @@ def test_upstreams_new_names_never_meet_the_copys_own_variables(world):
     }
     outcome = rebased(world, SCHEDULE, "import json\n" + new, plugin, exits=1)
     assert outcome["files"] == []
-    assert all("a variable of your own" in one["help"] for one in outcome["findings"])
+    reasons = {one["file"]: one["help"] for one in outcome["findings"]}
+    assert "sets `limit`, which is a variable of your own" in reasons["plug/limit_user.py"]
+    assert "reads `json.dumps`, which your copy does not set as upstream does" in reasons["plug/json_user.py"]
 
 
 def test_a_mere_name_is_no_conflict(world):
@@ -460,14 +459,15 @@ def test_the_plugins_calls_of_its_override_follow_it_or_are_listed(world):
             def run(self, tokens, size=1):
                 return self.run(tokens[1:], size=2) if size else 0
         def use(layers):
-            return layers[0].run("", size=3)
+            return layers[0]("", config=None)
     """
     lost = ", config: Config = None"
-    outcome = rebased(world, old, old.replace("size", "count").replace(lost, ""), plugin)
-    mended = plugin.replace("size", "count").replace("count=3", "size=3").replace(lost, "")
+    new = old.replace("size", "count").replace(lost, "")
+    outcome = rebased(world, old, new, plugin)
+    mended = plugin.replace("size", "count").replace(lost, "")
     assert_reads(world, "a.py", mended.replace(", config)", ")").replace("Config, ", "").rstrip(" "))
     assert [(one["line"], one["message"]) for one in outcome["findings"]] == [
-        (8, "this may be a call of your `Mine.run`, which no longer takes `size`")
+        (8, "this may be a call of your `Mine.__init__`, which no longer takes `config`")
     ]
 
 

@@ -39,7 +39,12 @@ def test_a_class_or_a_file_is_marked_between_its_definitions(world, heading, mar
     old, new = source(1, SCHEDULE, RANK, dropped), source(2, CHANGED, new_rank, dropped.replace("...", "return 1"))
     mine = SCHEDULE.replace("break", "return None")
     expected = source(8, mine, new_rank, own)
-    for yours, upstream in [("limit = 8", "limit = 2"), ("            return None", "            continue")]:
+    conflicts = [("limit = 8", "limit = 2"), ("            return None", "            continue")]
+    if heading:  # The methods of one class are left together.
+        line = RANK.split("\n")[3]
+        expected = source(8, mine, RANK, own)
+        conflicts.append((line, line.replace("2 **", "3 **")))
+    for yours, upstream in conflicts:
         expected = expected.replace(f"{margin}{yours}\n", conflict(f"{margin}{yours}\n", f"{margin}{upstream}\n"))
     assert marked(world, old, new, source(8, mine, RANK, own)) == expected
 
@@ -73,4 +78,4 @@ def test_of_several_definitions_only_the_copy_is_marked_and_with_the_closest(wor
     plugin = "def unrelated(): ...\n" + other + SCHEDULE.replace("            break\n", line)
     text = marked(world, SCHEDULE, new, plugin)
     assert SCHEDULE.replace("            break\n", conflict(line, "            continue\n")) in text
-    assert re.sub(r"(?s)<<<<<<< yours\n(.*?)=======.*?upstream\n", r"\1", text) == plugin
+    assert re.sub(r"(?s)<<<<<<< yours\n(.*?)=======.*?upstream\n", r"\1", text).endswith(plugin)

@@ -131,7 +131,7 @@ def upgrade_of_a_method(added, members, own):
 @pytest.mark.parametrize(
     ("added", "members", "own", "reason"),
     [
-        ("out += super().plan(items)", "", "", "`super().plan` would mean something else"),
+        ("out.extend(super().plan(items))", "", "", "`super().plan` would mean something else"),
         ("out.append(super().note())", "", "Job.plan = Mine.plan\n", "`super().note` would mean something else"),
         ("out.append(self.__last())", "    def __last(self): ...\n", "", "private to its class"),
         ("out.append(self.last())", "    def last(self): return 1\n", "    def last(self): ...\n", "one of its own"),

@@ -78,7 +78,7 @@ def test_if_one_cannot_move_none_does(world):
 
 
 def test_a_method_that_needs_a_person_is_told_where_its_class_went(world):
-    set_up(world, OLD.replace("cuda", "rocm").replace("old-launch", "new-launch"), MINE)
+    set_up(world, OLD.replace("cuda", "rocm").replace("launch():", "launch() -> list:"), MINE)
     output = world.cli("rebase", "--to", "0.12.0", exits=1).stdout
     assert "fix it in `.mine__v0_12_0`, which has the new `MyJob`" in output
 

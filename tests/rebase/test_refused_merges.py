@@ -39,7 +39,7 @@ def test_a_caller_is_left_with_its_callee(world):
     new = old.replace("count: int", "count: int, start: int").replace("(count)", "(count, start)")
     plugin = old.replace("count * self.width", "count * self.padded_width")
     outcome = rebased(world, old, new.replace("count * self.width", "start + count * self.stride"), plugin, exits=1)
-    assert "is for the new `Table.commit`, which is not merged" in reasons(outcome)
+    assert "goes with that to `Table.commit`, which is not merged" in reasons(outcome)
     assert_reads(world, "a.py", plugin)
 
 
@@ -63,7 +63,7 @@ def test_code_that_uses_a_new_kind_of_value_is_left_with_the_constructor_that_wo
     new = old.replace("[dict(size", "Tables(dict(size").replace("in sizes]", "in sizes)").replace(".copy()", ".gpu")
     plugin = old.replace("for size in sizes]", "for size in sizes if size]")
     outcome = rebased(world, old, new + "class Tables: ...\n", plugin, exits=1)
-    assert "change to `tables` goes with that to `__init__`" in reasons(outcome)
+    assert "goes with that to `Group.__init__`" in reasons(outcome)
     assert_reads(world, "a.py", plugin)
 
 
@@ -79,7 +79,7 @@ def test_a_fake_keeps_the_parameters_of_its_operator(world):
     """)
     new = old.replace("value, lengths", "value, scale, lengths").replace("/ lengths", "* scale / lengths")
     plugin = old.replace("/ lengths", "// lengths")
-    assert "along with those of `attend`" in reasons(rebased(world, old, new, plugin, exits=1))
+    assert "goes with that to `attend`" in reasons(rebased(world, old, new, plugin, exits=1))
     assert_reads(world, "a.py", plugin)
 
 
@@ -114,7 +114,7 @@ def test_a_method_that_a_copied_class_gains_is_pointed_out(world):
     assert "plug/a.py: `Group`: `layout`" in world.cli(*COMMAND).stdout
 
 
-@pytest.mark.parametrize("case", ["another class", "a rename", "a move"])
+@pytest.mark.parametrize("case", ["another class", "a move"])
 def test_a_copy_with_a_part_of_the_change_is_not_taken_for_merged(world, case):
     old = "class Result: ...\nclass NewResult: ...\n" + SCHEDULE.replace("    return", "    self.clear()\n    return")
     old = old.replace("return scheduled", "return Result(), scheduled")
@@ -125,9 +125,14 @@ def test_a_copy_with_a_part_of_the_change_is_not_taken_for_merged(world, case):
     moved = new.replace(last_line, "").replace("    for ", last_line + "    for ")
     cases = {
         "another class": (new.replace("Result(),", "NewResult(),"), begun.replace("Result(),", "Mine(),")),
-        "a rename": (new.replace("scheduled_requests", "chosen"), begun.replace("scheduled_requests =", "chosen =")),
         "a move": (moved, begun.replace("    for ", last_line + "    for ")),
     }
     upstream, plugin = cases[case]
     outcome = rebased(world, old, upstream, plugin, exits=1)
     assert outcome["files"] == [] and [one["severity"] for one in outcome["findings"]] == ["warning"]
+
+
+def test_a_rename_that_a_copy_has_begun_is_finished(world):
+    new = SCHEDULE.replace("scheduled_requests", "chosen")
+    rebased(world, SCHEDULE, new, SCHEDULE.replace("scheduled_requests =", "chosen ="))
+    assert_reads(world, "a.py", new)

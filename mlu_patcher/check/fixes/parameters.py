@@ -9,7 +9,7 @@ from functools import cache, partial
 from itertools import takewhile
 from typing import NamedTuple
 
-from mlu_patcher.analysis import calls
+from mlu_patcher.analysis import calls, drift
 from mlu_patcher.analysis.code import statement_of
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
@@ -17,9 +17,10 @@ from mlu_patcher.analysis.import_edits import Binding
 from mlu_patcher.analysis.members import vllm_member
 from mlu_patcher.analysis.moves import certain_new_name, has_lost_its_code
 from mlu_patcher.analysis.names.symbols import Symbol
+from mlu_patcher.analysis.originals import copies_of
 from mlu_patcher.analysis.standalone_copy import DefiningModule
 from mlu_patcher.analysis.upgrade import Upgrade
-from mlu_patcher.check.findings import Finding, path_around
+from mlu_patcher.check.findings import Finding, listed, path_around
 from mlu_patcher.check.fix import Fix, FixContext, Fixer, Stage
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.merge.brackets import merged_inline, wrapped
@@ -62,7 +63,7 @@ def _of_overrides(upgrade: Upgrade) -> Iterator[Fix]:
         if _is_called_by_position(upgrade, block, old, new):
             continue
         function, name = side_of(file.text).definition_at(block.first_line), ".".join(block.path)
-        override = _Override(function, partial(_imports_for, upgrade, file, new))
+        override = _Override(function, partial(_imports_for, upgrade, file, new), _original_of(upgrade, block))
         new_name = partial(certain_new_name, was=old, now=new, old=upgrade.old.release, new=upgrade.new.release)
         if done := override.follow(upgrade.old.resolver.lines_of(old), upgrade.new.resolver.lines_of(new), new_name):
             yield Fix(
@@ -73,8 +74,17 @@ def _of_overrides(upgrade: Upgrade) -> Iterator[Fix]:
                 f"{done}, and so has `{name}`",
                 tuple(override.splices),
                 tuple(override.imports),
+                caution=override.ignored and f"it takes {override.ignored}, and does nothing with that",
                 details=_ChangedParameters(f"{file.module}:{name}", override.new_names),
             )
+
+
+def _original_of(upgrade: Upgrade, block: Block) -> list[str]:
+    """What the new release has for a method that is a copy."""
+    assert upgrade.old is not None
+    old, new = upgrade.old.release.upstream, upgrade.new.release.upstream
+    found = (drift.locate(one.original, new, old) for one in upgrade.once(copies_of) if one.block is block)
+    return [line for original in found if original for line in original.lines]
 
 
 def _overrides_of_changed_methods(upgrade: Upgrade) -> Iterator[tuple[PythonFile, Block, Symbol, Symbol]]:
@@ -141,10 +151,14 @@ def _imports_for(upgrade: Upgrade, file: PythonFile, method: Symbol, default: as
 
 
 class _Override:
-    def __init__(self, function: Statement, imports_for: Callable[[ast.expr], list[Binding]]) -> None:
+    def __init__(
+        self, function: Statement, imports_for: Callable[[ast.expr], list[Binding]], original: list[str]
+    ) -> None:
+        self._original = getattr(statement_of(original), "body", [])
         self._function, self._source, self._imports_for = function, function.source, imports_for
         self.splices: list[Splice] = []
         self.imports: list[Binding] = []
+        self.ignored = ""  # The new parameters that it neither uses nor passes on.
         self._parameters = _names(function.node)
         self._nodes = [node for statement in function.node.body for node in ast.walk(statement)]
         self.new_names: dict[str, str | None] = {}  # Of its parameters. None for one that it has lost.
@@ -200,6 +214,7 @@ class _Override:
             self._pass_on(old, new, removed, added)
         else:
             self._require_unused(new, removed, added)
+            self.ignored = listed(added)
         start, end = self._function.heading_span
         name = self._function.node.name
         heading = merged_inline(
@@ -212,8 +227,9 @@ class _Override:
         self.splices.append(Splice(start, end, wrapped(heading, self._function.indent)))
 
     def _require_unused(self, new: syntax.Function, removed: list[str], added: list[str]) -> None:
-        """An override that stands alone may pass over a parameter, if vLLM's own method does."""
-        used_by_vllm = {node.id for one in new.body for node in ast.walk(one) if isinstance(node, ast.Name)}
+        """An override that stands alone may pass over a parameter, if vLLM's method does, and the one it copies."""
+        nodes = (node for one in [*new.body, *self._original] for node in ast.walk(one))
+        used_by_vllm = {node.id for node in nodes if isinstance(node, ast.Name)}
         if self._uses_any([*removed, "locals", "vars", "super"]) or used_by_vllm.intersection(added):
             raise MergeConflict("the parameter matters")
 

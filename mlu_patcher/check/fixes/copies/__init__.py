@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 
 from mlu_patcher.analysis import code
 from mlu_patcher.analysis.copies import Stale, compared_lines
@@ -19,9 +20,12 @@ from mlu_patcher.check.fix import Fix, FixContext, Fixer, MergedCopy, Stage, Unm
 from mlu_patcher.check.fixes.copies.imports import NeededNames
 from mlu_patcher.check.fixes.copies.meanings import NameClashes, require_same_members, require_same_self, uses_of_self
 from mlu_patcher.check.fixes.copies.merging import Merge, merge_copy, misplaced, text_of
-from mlu_patcher.check.fixes.copies.own_uses import OwnUses, is_called_otherwise
+from mlu_patcher.check.fixes.copies.own_calls import OwnCalls, is_called_otherwise
+from mlu_patcher.check.fixes.copies.own_parts import OwnParts
+from mlu_patcher.check.fixes.copies.own_uses import OwnUses
 from mlu_patcher.check.fixes.copies.stales import Rewritten, StaleCopies
-from mlu_patcher.check.fixes.copies.units import units_of
+from mlu_patcher.check.fixes.copies.touches import replaced_words, touched_by
+from mlu_patcher.check.fixes.copies.units import links_among, roots_of
 from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.merge.planning import MergeConflict
@@ -59,16 +63,20 @@ class _Merges:
         self._merges: dict[int, Merge] = {}
         self._conflicts: dict[int, MergeConflict] = {}
         self._merge_each()
-        self._uses = OwnUses(self._upgrade, self._own, self._found.copies, self._stales, self._merges)
+        self._parts, self._replaced = OwnParts(self._upgrade, self._found.copies), replaced_words(self._merges.values())
+        calls = OwnCalls(self._upgrade, self._own, self._parts, self._stales)
+        uses = OwnUses(self._upgrade, self._own, self._parts, self._merges)
         for index, merge in self._merges.items():
-            if merge.splices and (reason := next(self._uses.problems(merge), None)):
+            if merge.splices and (reason := next(chain(calls.problems(merge), uses.problems(merge)), None)):
                 self._conflicts[index] = MergeConflict(reason)
-        self._units = units_of(self._stales, self._uses.links, self._own, context.baselines)
+        self._linked = links_among(self._stales, calls.links, self._own, context.baselines)
         self._fix = cache(self._as_fix)
 
     def _merge_each(self) -> None:
         # Whole files come first, since their classes and functions may need what they gain.
-        for stale in sorted(self._found, key=lambda stale: bool(stale.copy.block)):
+        stales = sorted(self._found, key=lambda stale: bool(stale.copy.block))
+        earlier = {id(stale): since for stale, since in self._found.from_earlier(stales)}
+        for stale in (earlier.get(id(stale), stale) for stale in stales):
             try:
                 self._merges[len(self._stales)] = self._merge(stale)
             except MergeConflict as conflict:
@@ -76,15 +84,6 @@ class _Merges:
                     continue
                 self._conflicts[len(self._stales)] = conflict
             self._stales.append(stale)
-        left = {id(self._stales[index]): index for index in self._conflicts}
-        for stale, earlier in self._found.from_earlier([self._stales[index] for index in self._conflicts]):
-            index = left[id(stale)]
-            try:
-                self._merges[index] = self._merge(earlier)
-            except MergeConflict:
-                continue
-            self._stales[index] = earlier
-            del self._conflicts[index]
 
     def _merge(self, stale: Stale) -> Merge:
         self._found.require_mergeable(stale)
@@ -102,8 +101,8 @@ class _Merges:
             if reason := context.taken_back.get(self._fix(index).key):
                 conflicts[index] = MergeConflict(f"after merging, {reason}")
         while True:
-            roots = {index: min(unit & conflicts.keys(), default=None) for unit in self._units for index in unit}
-            made = [index for index, merge in self._merges.items() if roots[index] is None or not merge.splices]
+            roots = roots_of(conflicts, self._linked)
+            made = [index for index, merge in self._merges.items() if index not in roots or not merge.splices]
             # An addition at the end of an inner definition goes before one that follows the definition.
             made = sorted(set(made) - conflicts.keys(), key=lambda one: (-len(self._stales[one].copy.path), one))
             if not (wrong := list(self._misplaced(made))):
@@ -111,7 +110,7 @@ class _Merges:
             conflicts |= dict.fromkeys(wrong, MergeConflict("beside the other merges it would land in another place"))
         yield from map(self._fix, made)
         for index in sorted(set(range(len(self._stales))).difference(made)):
-            stale, root = self._stales[index], None if index in conflicts else self._stales[roots[index] or 0]
+            stale, root = self._stales[index], None if index in conflicts else self._stales[roots[index]]
             conflict = MergeConflict(_held_back(stale, root)) if root else conflicts[index]
             yield _refusal(stale, conflict, root, tuple(self._names(stale.copy.file).imports_for_markers(stale)))
 
@@ -136,7 +135,7 @@ class _Merges:
             passed_over="".join(merge.dropped_changes[:1]),
             is_called_otherwise=kind == "function" and is_called_otherwise(merge),
             new_methods=listed(sorted(_methods(merge.merged.node) - _methods(merge.ours.node))) * (kind == "class"),
-            touches=listed(self._uses.touched_by(merge)),
+            touches=listed(touched_by(merge, self._replaced, self._parts)),
             upstream_diff=_upstreams_change(stale),
             diff=code.unified_diff(merge.before.split("\n"), merge.after.split("\n"), "yours", "merged"),
         )

@@ -41,6 +41,7 @@ class NeededNames:
         self._bound_for_types = {one.alias for one in file.facts.imports if not one.scope} - self._bound
         self._fork_of = next((one.original.module for one in copies if one.file is file and not one.block), None)
         self._imported = {one.module for one in file.facts.imports}
+        self._loaded = {one.module for one in file.facts.imports if file.run_by(one.line, one.column) == ()}
 
     def imports_for(self, merge: Merge) -> list[Binding]:
         texts = merge.before, merge.after, text_of(merge.base), text_of(merge.theirs)
@@ -117,7 +118,9 @@ class NeededNames:
         for file, name in self._versions_of(Target(theirs.module, theirs.path), stale):
             ours = self._upgrade.new.resolver.resolve(file.module, (name,)).symbol
             is_near = file is self._file or file.module in self._imported
-            if is_near and name == origin.name and file is not self._file:
+            # A module that is imported only inside a function may import this one.
+            is_loaded = file.module in self._loaded or (is_near and origin.for_types_only)
+            if is_loaded and name == origin.name and file is not self._file:
                 return origin._replace(module=file.module)
             was = old.target(Target(theirs.module, theirs.path)).symbol
             differs = ours and not (

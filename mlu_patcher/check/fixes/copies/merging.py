@@ -13,6 +13,7 @@ from mlu_patcher.analysis.names.symbols import shape_of
 from mlu_patcher.analysis.standalone_copy import UPSTREAM, copy_function
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.fixes.copies import respelling
+from mlu_patcher.merge.flow import Flow, flow_of
 from mlu_patcher.merge.merger import Merger
 from mlu_patcher.merge.nesting import nested_alike
 from mlu_patcher.merge.own_lines import require_independent
@@ -48,6 +49,16 @@ class Merge:
     @cached_property
     def after(self) -> str:
         return text_of(self.merged)
+
+    @cached_property
+    def changed_parts(self) -> list[Flow]:
+        """The copy before and after. Of a class or a file, only the statements that differ."""
+        versions = self.ours, self.merged
+        if isinstance(self.ours.node, syntax.Function):
+            return [flow_of(one.node) for one in versions]
+        shared = set.intersection(*({one.side.key_of(node) for node in one.node.body} for one in versions))
+        bodies = ([node for node in one.node.body if one.side.key_of(node) not in shared] for one in versions)
+        return [Flow(ast.Module(body, [])) for body in bodies]
 
 
 def text_of(version: Statement) -> str:

@@ -1,39 +1,54 @@
 """The stale copies whose originals upstream changed together. All of such a unit are merged, or none."""
 
 import ast
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import combinations
 
 from mlu_patcher.analysis.code import statements_of
 from mlu_patcher.analysis.copies import Stale, compared_lines, concern_of
+from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.own_code import OwnCode
 from mlu_patcher.analysis.release import Baselines
 from mlu_patcher.check.causes import commits_behind
-from mlu_patcher.merge.flow import Flow, Step
+from mlu_patcher.merge.flow import Flow, Step, flow_of, global_reads
 from mlu_patcher.pycode import syntax
 
 Link = tuple[int, int]  # Two positions in a list of stale copies.
 
 
-def units_of(stales: Sequence[Stale], known: Iterable[Link], own: OwnCode, baselines: Baselines) -> list[set[int]]:
-    """Each copy's position is in one of them. `known` are links that calls between the copies have shown."""
+def links_among(
+    stales: Sequence[Stale], known: Iterable[Link], own: OwnCode, baselines: Baselines
+) -> dict[int, set[int]]:
+    """For each copy, those that changed with it. `known` are links that calls between the copies have shown."""
     changes = [_UpstreamChange(stale, own) for stale in stales]
     commits = _commits(stales, baselines)
     links = list(known)
     for first, second in _neighbours(changes):
         one, other = changes[first], changes[second]
         if commits.get(first) and commits.get(second):
-            is_linked = bool(commits[first] & commits[second])
+            is_linked = bool(commits[first] & commits[second]) or one.builds_on(other) or other.builds_on(one)
         else:
             is_linked = one.goes_with(other) or other.goes_with(one)
         links += [(first, second)] if is_linked else []
-    unit_of = {index: {index} for index in range(len(stales))}
+    linked: dict[int, set[int]] = defaultdict(set)
     for first, second in links:
-        if unit_of[first] is not unit_of[second]:
-            joined = unit_of[first] | unit_of[second]
-            unit_of.update(dict.fromkeys(joined, joined))
-    return list({id(unit): unit for unit in unit_of.values()}.values())
+        linked[first].add(second)
+        linked[second].add(first)
+    return linked
+
+
+def roots_of(left: Iterable[int], linked: Mapping[int, set[int]]) -> dict[int, int]:
+    """For each copy in a unit with one that is `left`, the nearest such."""
+    roots = {index: index for index in sorted(left)}
+    queue = deque(roots)
+    while queue:
+        index = queue.popleft()
+        for other in sorted(linked.get(index, set()) - roots.keys()):
+            roots[other] = roots[index]
+            queue.append(other)
+    return roots
 
 
 def _commits(stales: Sequence[Stale], baselines: Baselines) -> dict[int, set[str]]:
@@ -50,12 +65,9 @@ def _commits(stales: Sequence[Stale], baselines: Baselines) -> dict[int, set[str
 
 
 def _neighbours(changes: Sequence["_UpstreamChange"]) -> set[Link]:
-    """The pairs in one file, or in classes that share objects. A change of annotations alone goes with nothing."""
-    groups: dict[object, list[int]] = defaultdict(list)
-    for index, change in enumerate(changes):
-        for group in (change.file, *change.family) if change.steps else ():
-            groups[group].append(index)
-    pairs = {pair for group in groups.values() for pair in combinations(group, 2)}
+    """The pairs that one change may span. A change of annotations alone goes with nothing."""
+    with_effect = [index for index, change in enumerate(changes) if change.has_an_effect]
+    pairs = combinations(with_effect, 2)
     return {(one, other) for one, other in pairs if changes[one].is_near(changes[other])}
 
 
@@ -64,22 +76,31 @@ class _UpstreamChange:
 
     def __init__(self, stale: Stale, own: OwnCode) -> None:
         copy = stale.copy
-        self.file, self._name = copy.file, "".join(stale.old.symbols[0].path[-1:])
+        self.file = copy.file
         cls = own.class_of_self(copy.file, copy.block) if copy.block else None
         self._class = str(cls) if cls else ""
         self.family = {self._class, *map(str, own.family_of(cls))} if cls else set()
         self._is_function = bool(copy.block and copy.block.kind == "function")
-        old, new = (self._flow(lines, stale) for lines in compared_lines(copy, stale.old, stale.new))
-        gone, come = _without(old.steps, new.steps), _without(new.steps, old.steps)
-        self.steps = [*gone, *come]
+        versions = [self._root(lines, stale) for lines in compared_lines(copy, stale.old, stale.new)]
+        old, new = map(flow_of, versions)
+        steps = [*_without(old.steps, new.steps), *_without(new.steps, old.steps)]
+        self.has_an_effect = has_an_effect(*versions)
+        self._outermost = "".join(copy.path[:1])
+        self._in_changed_code = {word for step in steps for name in step.names for word in name.split(".")}
+        self._set_anew = self._definitions(steps)
+        self._reads = global_reads(versions[0]) if self._is_function and isinstance(versions[0], ast.stmt) else set()
+        self._is_plain_function = self._is_function and len(copy.path) == 1
+        self._in_outermost = _names_read_by(copy.file, self._outermost)
+        # Such as the registration of an operator, which other code finds by a string.
+        self._acts_at_import = not copy.block and any(one.kind == "Expr" and not one.function for one in steps)
         used = [_used(flow) for flow in (old, new)]
         self._lost, self._gained = (used[0] - used[1]).keys(), (used[1] - used[0]).keys()
         self._defined = self._definitions(old.steps) ^ self._definitions(new.steps)
         self._parameters = [[step.sets for step in flow.steps if step.kind == "arg"] for flow in (old, new)]
 
-    def _flow(self, lines: list[str], stale: Stale) -> Flow:
+    def _root(self, lines: list[str], stale: Stale) -> ast.AST:
         statements = statements_of(lines)
-        return Flow(statements[0] if stale.copy.block and len(statements) == 1 else ast.Module(statements, []))
+        return statements[0] if stale.copy.block and len(statements) == 1 else ast.Module(statements, [])
 
     def _definitions(self, steps: Iterable[Step]) -> set[str]:
         """Parameters, attributes, and the names in a class or a module."""
@@ -91,15 +112,44 @@ class _UpstreamChange:
         }
 
     def is_near(self, other: "_UpstreamChange") -> bool:
-        return self.file is other.file or self._class in other.family or other._class in self.family
+        shares_objects = self._class in other.family or other._class in self.family
+        return self.file is other.file or shares_objects or self._uses(other) or other._uses(self)
+
+    def _uses(self, other: "_UpstreamChange") -> bool:
+        """From any file: whether it calls that function, or names that class in its changed code."""
+        return other._outermost in self._in_changed_code or (
+            other._is_plain_function and other._outermost in self._reads
+        )
+
+    def builds_on(self, other: "_UpstreamChange") -> bool:
+        """A later commit may rely on an earlier one."""
+        return other._outermost in self._in_changed_code or bool(other._set_anew & self._in_changed_code)
 
     def goes_with(self, other: "_UpstreamChange") -> bool:
-        """Without a history: on one object, any two changes may. Others do if they are about the same name."""
-        if self._class in other.family:
+        """Without a history, any two changes may, if they are on one object or one's code uses the other's."""
+        if self._class in other.family or self._uses(other):
+            return True
+        if self.file is other.file and (self._acts_at_import or other._outermost in self._in_outermost):
             return True
         is_moved = self._lost & other._gained
         are_twins = self._parameters[0] != self._parameters[1] and self._parameters == other._parameters
         return bool(self._defined & (other._lost | other._gained) or is_moved or are_twins)
+
+
+def has_an_effect(old: ast.AST, new: ast.AST) -> bool:
+    """Whether two versions of a definition differ in more than annotations."""
+
+    def outline(definition: ast.AST) -> list[object]:
+        heading = (part for name in ("decorator_list", "bases") for part in getattr(definition, name, ()))
+        return [*map(ast.unparse, heading), *(step.key for step in flow_of(definition).steps)]
+
+    return outline(old) != outline(new)
+
+
+@lru_cache(maxsize=256)
+def _names_read_by(file: PythonFile, name: str) -> set[str]:
+    nodes = (node for node in syntax.parse_shared(file.text).body if getattr(node, "name", None) == name)
+    return {word for node in nodes if isinstance(node, ast.stmt) for word in global_reads(node)}
 
 
 def _without(steps: list[Step], others: list[Step]) -> list[Step]:
