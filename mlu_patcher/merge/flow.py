@@ -32,6 +32,7 @@ class Step:
     sources: dict[str, set["Step"]] = field(default_factory=dict)  # For each name that it reads.
     loop: "Step | None" = None  # The innermost one that it is in.
     function: "Step | None" = None  # Likewise, if that is an inner one.
+    tests: tuple["Step", ...] = ()  # Each `if` that it is beneath.
 
     @cached_property
     def text(self) -> str:
@@ -77,6 +78,7 @@ class Flow:
         self._jumps: list[_State] = []  # Those of the current loop.
         self._loop: Step | None = None
         self._function: Step | None = None
+        self._tests: tuple[Step, ...] = ()
         self._globals: set[str] = set()
         state = self._parameters(root, {}) if isinstance(root, syntax.Function) else {}
         last = _joined([self._block(getattr(root, "body", []), state), *self._exits]) or {}
@@ -111,7 +113,7 @@ class Flow:
         state = self._run(node, _parts_of(node), state)
         self._globals.update(node.names if isinstance(node, ast.Global) else ())
         if isinstance(node, ast.If):
-            return _joined([self._block(node.body, state), self._block(node.orelse, state)])
+            return self._branched(node, state)
         if isinstance(node, ast.For | ast.AsyncFor | ast.While):
             return self._repeated(node, state)
         if isinstance(node, ast.Match):
@@ -127,6 +129,12 @@ class Flow:
                 (self._exits if isinstance(node, ast.Return) else self._jumps).append(state)
             return None
         return self._block(getattr(node, "body", []), state)
+
+    def _branched(self, node: ast.If, state: _State) -> _State | None:
+        self._tests += (self._steps[node],)
+        after = _joined([self._block(node.body, state), self._block(node.orelse, state)])
+        self._tests = self._tests[:-1]
+        return after
 
     def _repeated(self, node: ast.For | ast.AsyncFor | ast.While, state: _State) -> _State | None:
         outer = self._loop, self._jumps
@@ -158,7 +166,9 @@ class Flow:
     def _run(self, node: ast.AST, parts: list[ast.AST], state: _State) -> _State:
         if node not in self._steps:
             kind = "Assign" if isinstance(node, ast.AnnAssign) else type(node).__name__
-            self._steps[node] = Step(kind, parts, *_effects(node, parts), loop=self._loop, function=self._function)
+            self._steps[node] = Step(
+                kind, parts, *_effects(node, parts), loop=self._loop, function=self._function, tests=self._tests
+            )
         step = self._steps[node]
         for name, _ in step.reads:
             owners = accumulate(name.split("."), "{}.{}".format)

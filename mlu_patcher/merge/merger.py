@@ -10,6 +10,7 @@ from mlu_patcher.merge import clauses
 from mlu_patcher.merge.brackets import merged_inline, wrapped
 from mlu_patcher.merge.clauses import Clause
 from mlu_patcher.merge.moved import Moves
+from mlu_patcher.merge.own_lines import kept_removals
 from mlu_patcher.merge.planning import Insertion, MergeConflict, Planner
 from mlu_patcher.merge.statements import Side, Statement, can_swap, plain_statements
 from mlu_patcher.pycode import syntax
@@ -27,6 +28,7 @@ class Merger:
         self._code: list[Splice] = []
         self._comments: list[Splice] = []
         self.dropped_changes: list[str] = []  # Upstream's changes to parts that the copy has dropped.
+        self._lacks_a_changed_part = False
         self._old_comments = set(comments_in(base.text))
 
     @property
@@ -37,6 +39,10 @@ class Merger:
     def function(self) -> None:
         """The copy keeps its name."""
         self._compound(*self._roots)
+        if self._lacks_a_changed_part:  # The copy may only have changed it too much for the plan to know it.
+            for was, own in kept_removals(*(root.node for root in self._roots)):
+                if was.key != own.key:
+                    raise MergeConflict(f"upstream removed `{was.excerpt}`, which you changed")
 
     def whole_text(self) -> None:
         """For texts that are each a module, with all that is in their definitions."""
@@ -57,6 +63,7 @@ class Merger:
         """`nodes` is all of the copy's block."""
         plan = Planner(old, mine, new, self._moves.likeness).plan()
         self._moves.require_absent(statement.node for statement in plan.absent)
+        self._lacks_a_changed_part |= bool(plan.absent)
         self._moves.require_same_surroundings(plan, old, mine, new)
         self.dropped_changes += [statement.excerpt for statement in plan.dropped_changes]
         for statements in [*plan.revised, *plan.unchanged]:
@@ -208,8 +215,10 @@ def _require_room(insertion: Insertion[Statement], mine: list[Statement], touche
     if before and before[-1] not in touched and syntax.always_leaves([before[-1].node]):
         raise MergeConflict(f"upstream has added `{insertion.items[0].excerpt}` where your copy has already returned")
     defined = {own.node.name for own in mine if isinstance(own.node, syntax.Defining) and own not in touched}
+    is_a_rewrite = bool(after) and after[0] in touched and any(own in after for own in insertion.beside)
     for item in insertion.items:
-        if clash := next((own for own in insertion.beside if not can_swap(item, own)), None):
+        may_enclose = is_a_rewrite and item.is_compound  # The copy's lines amid the old ones may belong beneath it.
+        if clash := next((own for own in insertion.beside if may_enclose or not can_swap(item, own)), None):
             raise MergeConflict(f"upstream has added `{item.excerpt}` where you have `{clash.excerpt}`")
         if getattr(item.node, "name", None) in defined:
             raise MergeConflict(f"you and upstream have both added `{item.excerpt}`")

@@ -80,8 +80,11 @@ def _wrapped(
         if not inside or in_nested.keys() & range(inside[0], inside[-1] + 1):
             continue
         if inside[0] in in_other and inside[-1] in in_other:
-            was, others = flat[inside[0] : inside[-1] + 1], other[in_other[inside[0]] : in_other[inside[-1]] + 1]
-            if other is flat or _keys(was) != _keys(others):
+            first, last = in_other[inside[0]], in_other[inside[-1]]
+            was, others = flat[inside[0] : inside[-1] + 1], other[first : last + 1]
+            # Nothing tells whether a line that the other side has added at an edge belongs beneath the heading.
+            has_plain_edges = {first - 1, last + 1} <= {-1, *in_other.values(), len(other)}
+            if has_plain_edges and (other is flat or _keys(was) != _keys(others)):
                 yield heading, was, others
 
 

@@ -20,11 +20,20 @@ def require_independent(base: ast.AST, ours: ast.AST, theirs: ast.AST, merged: a
         *versions.taken_variables(),
         *versions.new_exits(),
         *versions.partly_taken(),
+        *versions.split_pairs(),
     ]
     if returns_otherwise(base, theirs):
         reasons += versions.old_results()
     if reasons:
         raise MergeConflict(reasons[0])
+
+
+def kept_removals(base: ast.AST, ours: ast.AST, theirs: ast.AST) -> list[tuple[Step, Step]]:
+    """Each step that upstream has removed and that lives on in the copy, in whatever block, with the copy's version."""
+    old, mine, new = map(flow_of, (base, ours, theirs))
+    staying, upstreams = _counterparts(old, new), _counterparts(mine, new)
+    pairs = _counterparts(old, mine).items()
+    return [(was, own) for was, own in pairs if was not in staying and own not in upstreams and was.kind != "arg"]
 
 
 class _Versions:
@@ -91,10 +100,19 @@ class _Versions:
                 yield f"after upstream's change, nothing would read your own `{step.excerpt}`"
 
     def taken_variables(self) -> Iterator[str]:
-        old, mine = ({name for step in flow.steps for name in step.sets} for flow in (self._base, self._ours))
-        for step in (step for step in self._merged.steps if step not in self._in_ours):
-            for name in sorted((step.sets & mine) - old - {RESULT}):
-                yield f"upstream's new code sets `{name}`, which is a variable of your own"
+        """A new line may not set a variable that the other side has introduced, or has done away with."""
+        flows = self._base, self._ours, self._theirs
+        old, mine, new = ({name for step in flow.steps for name in step.sets} - {RESULT} for flow in flows)
+        variables = {name for name in old if "." not in name}
+        for step in self._merged.steps:
+            if step not in self._in_ours:
+                for name in sorted((step.sets & mine) - old):
+                    yield f"upstream's new code sets `{name}`, which is a variable of your own"
+                for name in sorted((step.sets & variables) - mine):
+                    yield f"upstream's new code sets `{name}`, which your copy has renamed or dropped"
+            elif self._is_own(step):
+                for name in sorted((step.sets & variables) - new):
+                    yield f"your own `{step.excerpt}` sets `{name}`, which upstream has renamed or removed"
 
     def new_exits(self) -> Iterator[str]:
         """One between two own lines would skip the second, such as the clean-up after a set-up."""
@@ -125,6 +143,22 @@ class _Versions:
                 if any(name in one.names for one in taken):
                     yield f"part of upstream's change to `{name}`, `{step.excerpt}`, is in code that you have dropped"
 
+    def split_pairs(self) -> Iterator[str]:
+        """Two actions that one side has added may be a set-up and its clean-up. Neither may run without the other."""
+        steps, in_base = self._merged.steps, _counterparts(self._theirs, self._base)
+        own = [one for one in steps if self._is_own(one) and self._in_ours[one] not in self._in_base]
+        new = [one for one in steps if one not in self._in_ours and self._in_theirs.get(one) not in in_base]
+        for added, others, whose, other in ((own, new, "your", "upstream's"), (new, own, "upstream's", "your")):
+            actions = list(filter(_is_action, added))
+            for step in others:
+                skipped = [one for one in actions if _may_skip(step, one, steps)]
+                if skipped and (rest := [one for one in actions if one not in skipped]):
+                    yield f"{other} `{step.excerpt}` would part {whose} `{rest[0].excerpt}` from `{skipped[0].excerpt}`"
+        kept = set(self._in_theirs.values())
+        dropped = [one for one in self._theirs.steps if one not in kept and one not in in_base and _is_action(one)]
+        if dropped and (taken := next(filter(_is_action, new), None)):
+            yield f"upstream's `{taken.excerpt}` may need `{dropped[0].excerpt}`, in code that you have dropped"
+
     def old_results(self) -> Iterator[str]:
         """For a function whose result upstream has given another form."""
         for step in self._merged.steps:
@@ -134,6 +168,20 @@ class _Versions:
 
 def _differs(step: Step, counterparts: dict[Step, Step]) -> bool:
     return step not in counterparts or counterparts[step].key != step.key
+
+
+def _is_action(step: Step) -> bool:
+    """Whether it is run for an effect that outlasts the function. Logging does not count."""
+    is_call = step.kind == "Expr" and not step.text.startswith("logger.")
+    return is_call or any("." in name for name in step.sets)
+
+
+def _may_skip(step: Step, other: Step, steps: list[Step]) -> bool:
+    """As a test above it does, or an exit before it. To raise is no ordinary exit: any call may do that."""
+    if step.kind not in _EXITS or step.kind == "Raise":
+        return step in other.tests
+    left = None if step.kind == "Return" else step.loop
+    return other.function is step.function and _is_inside(other, left) and steps.index(step) < steps.index(other)
 
 
 def _that_matter(step: Step, read: Read) -> set[Step]:

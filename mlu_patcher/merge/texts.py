@@ -1,7 +1,7 @@
 """Merging whole texts, and telling whether a copy has upstream's change already."""
 
 from mlu_patcher.merge.merger import Merger
-from mlu_patcher.merge.own_lines import require_independent
+from mlu_patcher.merge.own_lines import kept_removals, require_independent
 from mlu_patcher.merge.planning import MergeConflict
 from mlu_patcher.merge.statements import Statement, standing_alone, whole_module
 from mlu_patcher.pycode import syntax
@@ -34,6 +34,8 @@ def is_merged_already(base: str, ours: str, theirs: str) -> bool:
     """Of three functions: whether taking the change out of the copy, and merging it again, gives the copy back."""
     try:
         old, mine, new = map(standing_alone, (base, ours, theirs))
+        if kept_removals(old.node, mine.node, new.node):  # Else one more of them could be put in and taken out.
+            return False
         without = _merged_function(new, mine, old)
         return without.key != mine.key and _merged_function(old, without, new).key == mine.key
     except (MergeConflict, *syntax.UNPARSABLE):
