@@ -10,7 +10,7 @@ from mlu_patcher.analysis.import_edits import Binding, binding_of
 from mlu_patcher.analysis.reach import NamePath, Replacement
 from mlu_patcher.analysis.release import Baselines
 from mlu_patcher.analysis.upgrade import Upgrade
-from mlu_patcher.check.findings import Finding
+from mlu_patcher.check.findings import Finding, listed
 from mlu_patcher.manifest.names import Target, parse_target
 from mlu_patcher.pycode.imports import Origin
 from mlu_patcher.pycode.text import Splice
@@ -75,6 +75,10 @@ class UnmergedCopy(NamedTuple):
     headline: str  # If it shares one with copies of other originals.
     root: CodePlace | None  # The copy that it is left with, if it would merge by itself.
     imports: tuple[Binding, ...]  # What upstream's new code would need.
+
+
+def caution_about(unused_parameters: Sequence[str]) -> str:
+    return f"it takes {listed(unused_parameters)}, and does nothing with that" if unused_parameters else ""
 
 
 def replace_text(upgrade: Upgrade, finding: Finding, old: str, new: str, *, imports: Iterable[str] = ()) -> Fix:

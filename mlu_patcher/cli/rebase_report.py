@@ -285,7 +285,7 @@ def _cautions(summary: Summary) -> Iterator[str]:
     copies = summary.copies
     notes = {
         "these are fixed too": summary.other_fixes,
-        "these overrides have gained a parameter, which they may have to act on": summary.cautions,
+        "these have gained a parameter, which they may have to act on": summary.cautions,
         "these are now called in another way, so look at your own calls": [
             place_of(one) for one, copy in copies if copy.is_called_otherwise
         ],
@@ -350,7 +350,7 @@ def markdown(summary: Summary) -> Iterator[str]:
         "Copies into which nothing more merges, though `check` may call them stale": [
             f"- {prose(line)}" for line in summary.still_different
         ],
-        "Overrides that may have to act on a new parameter": [f"- {prose(line)}" for line in summary.cautions],
+        "Functions that may have to act on a new parameter": [f"- {prose(line)}" for line in summary.cautions],
         "Copies that are now called in another way": [
             _item(one, "look at your own calls") for one, copy in copies if copy.is_called_otherwise
         ],

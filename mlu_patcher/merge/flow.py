@@ -277,7 +277,9 @@ def returns_otherwise(old: ast.AST, new: ast.AST) -> bool:
     for was in before - after:
         for now in (one for one in after - before if len(one) == len(was)):
             changed = [(first, second) for first, second in zip(was, now, strict=True) if first != second]
-            if any((first and first in now) or (second and second in was) or "'" in first for first, second in changed):
+            has_other_keys = any("'" in first + second for first, second in changed)
+            is_reordered = any((first and first in now) or (second and second in was) for first, second in changed)
+            if has_other_keys or is_reordered:
                 return True
     return False
 

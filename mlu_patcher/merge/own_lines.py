@@ -67,7 +67,7 @@ class _Versions:
 
     def _own_read(self, step: Step, mine: Step, read: Read) -> Iterator[str]:
         sources = _that_matter(step, read)
-        is_changed = any(self._is_upstreams(one) and one.kind != "arg" for one in sources)
+        is_changed = any(self._is_upstreams(one) and (one.kind != "arg" or _may_be_none(one)) for one in sources)
         if is_changed or {self._in_ours.get(one) for one in sources} != _that_matter(mine, read):
             yield f"upstream has changed what `{read.name}` holds, and your own `{step.excerpt}` reads it"
 
@@ -87,6 +87,9 @@ class _Versions:
             for rival in (one for one in rivals if one.sets & first.sets):
                 what = name if name == RESULT else f"`{name}`"
                 yield f"upstream's new `{rival.excerpt}` gives {what} in place of your own `{first.excerpt}`"
+        were_before = mine.sources.get(name, set())
+        for first in (one for one in own if self._in_ours[one] not in were_before):
+            yield f"after upstream's change, your own `{first.excerpt}` would give `{name}` to other code"
         unset = OUTSIDE in sources - mine.sources.get(name, {OUTSIDE})
         if unset and OUTSIDE not in self._in_theirs.get(step, step).sources.get(name, {OUTSIDE}):
             yield f"the merged code would use `{name}` without setting it"
@@ -124,6 +127,8 @@ class _Versions:
             left = step.loop if step.kind in ("Continue", "Break") else None
             around = [(at, one) for at, one in own if one.function is step.function and _is_inside(one, left)]
             added = [one for at, one in around if at > place and self._in_ours[one] not in self._in_base]
+            for skipped in (one for one in added if step.kind == "Return" and one.sets & step.sources.keys()):
+                yield f"upstream's new `{step.excerpt}` would skip your own `{skipped.excerpt}`"
             if added and around[0][0] < place:
                 first = around[0][1]
                 yield f"upstream's new `{step.excerpt}` comes between your `{first.excerpt}` and `{added[0].excerpt}`"
@@ -168,6 +173,10 @@ class _Versions:
 
 def _differs(step: Step, counterparts: dict[Step, Step]) -> bool:
     return step not in counterparts or counterparts[step].key != step.key
+
+
+def _may_be_none(parameter: Step) -> bool:
+    return parameter.text.endswith(" None")
 
 
 def _is_action(step: Step) -> bool:

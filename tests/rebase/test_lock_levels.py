@@ -47,3 +47,10 @@ def test_a_copy_from_after_the_baseline_gets_no_change_twice(world):
     publish(world, PLAN, edited(PLAN, logged), edited(PLAN, logged, STRICT), a=edited(MY_PLAN, logged))
     rebase(world, "0.1.0", "0.3.0")
     assert world.read("plug/a.py") == edited(MY_PLAN, logged, STRICT)
+
+
+def test_an_earlier_copy_gets_the_earlier_change_too_though_the_later_would_merge_alone(world):
+    scaled, unscaled = ("budget - len(ordered)", "(budget - len(ordered)) * 16"), ("n, padding", "n, padding // 16")
+    publish(world, PLAN, edited(PLAN, scaled), edited(PLAN, scaled, unscaled), a=MY_PLAN)
+    rebase(world, "0.2.0", "0.3.0")
+    assert world.read("plug/a.py") == edited(MY_PLAN, scaled, unscaled)

@@ -72,3 +72,31 @@ def test_marked_code_runs_with_either_side(world, old, new, plugin, expression, 
     marked = world.read("plug/a.py")
     for side, value in enumerate(values, 1):
         assert world.run(CONFLICT.sub(rf"\{side}", marked) + f"print({expression})").stdout.strip() == value
+
+
+def test_a_local_variable_is_no_reason_for_a_review(world):
+    plugin = edited(POOL, ("len(returned)", "len(blocks)"))
+    publish(world, POOL, edited(POOL, ("reversed(returned)", "returned")), a=plugin)
+    assert "review these" not in rebase(world, OLD, NEW)
+
+
+def test_a_device_name_in_a_string_is(world):
+    plan = edited(PLAN, ("planned", "gpu"))
+    new = {"m": plan, "k": edited(POOL, ("= device", "= device or 'gpu'"))}
+    publish(world, {"m": plan, "k": POOL}, new, a=edited(plan, ("gpu", "mlu")), b=MY_POOL)
+    assert "you have replaced or have your own `gpu`" in rebase(world, OLD, NEW)
+
+
+def test_a_parameter_that_an_override_passes_over_is_pointed_out(world):
+    old = "class Layer:\n    def run(self, tokens): ...\n"
+    plugin = "from vllm.m import Layer\nclass Mine(Layer):\n    def run(self, tokens):\n        print(tokens)\n"
+    publish(world, old, edited(old, ("tokens)", "tokens, dry_run=False)")), a=plugin)
+    assert "`Mine.run`: it takes `dry_run`, and does nothing with that" in rebase(world, OLD, NEW)
+
+
+def test_markers_hold_a_new_parameter_that_own_calls_do_not_pass(world):
+    new = edited(PLAN, ("budget, log", "budget, step, log"), ("budget -", "budget * step -"), ("planned", "fitted"))
+    plugin = MY_PLAN + "plan([1], 5, [])\n"
+    publish(world, PLAN, new, a=plugin)
+    rebase(world, OLD, NEW, "--markers", exits=1)
+    assert CONFLICT.sub(r"\1", world.read("plug/a.py")) == plugin

@@ -5,7 +5,7 @@ from textwrap import dedent
 import pytest
 
 from tests.check.test_causes import Repository
-from tests.rebase.cases import MY_POOL, PLAN, POOL, Batch, Case, edited, rebase
+from tests.rebase.cases import MY_POOL, PLAN, POOL, Batch, Case, before, edited, rebase
 
 BASE = dedent("""\
     class Base:
@@ -114,3 +114,12 @@ def test_with_a_history(world, commits, merged, reason):
     world.write({"plug/__init__.py": "", "plug/a.py": MY_POOL})
     assert reason in rebase(world, f"git:{repo.start}", "git:main", "--repo", "repo", exits=1)
     assert world.read("plug/a.py") == edited(MY_POOL, *merged)
+
+
+def test_a_commit_that_builds_on_an_unmerged_one_is_left(world):
+    repo = Repository(world, {"m": POOL})
+    repo.commit("Use a set", m=edited(POOL, WATERMARK, *AS_A_SET))
+    repo.commit("Keep the first block", m=before("    return taken", "    self.free_blocks.discard(0)"))
+    world.write({"plug/__init__.py": "", "plug/a.py": MY_POOL})
+    rebase(world, f"git:{repo.start}", "git:main", "--repo", "repo", exits=1)
+    assert world.read("plug/a.py") == MY_POOL

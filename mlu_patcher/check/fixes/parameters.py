@@ -20,15 +20,15 @@ from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.originals import copies_of
 from mlu_patcher.analysis.standalone_copy import DefiningModule
 from mlu_patcher.analysis.upgrade import Upgrade
-from mlu_patcher.check.findings import Finding, listed, path_around
-from mlu_patcher.check.fix import Fix, FixContext, Fixer, Stage
+from mlu_patcher.check.findings import Finding, path_around
+from mlu_patcher.check.fix import Fix, FixContext, Fixer, Stage, caution_about
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.merge.brackets import merged_inline, wrapped
 from mlu_patcher.merge.planning import MergeConflict
 from mlu_patcher.merge.statements import Side, Statement
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import is_builtin
-from mlu_patcher.pycode.shapes import Shapes
+from mlu_patcher.pycode.shapes import Shapes, is_filler
 from mlu_patcher.pycode.text import Source, Splice
 
 NewNames = Mapping[str, str | None]  # Of a method's parameters. None for one that it has lost.
@@ -74,7 +74,7 @@ def _of_overrides(upgrade: Upgrade) -> Iterator[Fix]:
                 f"{done}, and so has `{name}`",
                 tuple(override.splices),
                 tuple(override.imports),
-                caution=override.ignored and f"it takes {override.ignored}, and does nothing with that",
+                caution=caution_about(override.ignored),
                 details=_ChangedParameters(f"{file.module}:{name}", override.new_names),
             )
 
@@ -158,7 +158,7 @@ class _Override:
         self._function, self._source, self._imports_for = function, function.source, imports_for
         self.splices: list[Splice] = []
         self.imports: list[Binding] = []
-        self.ignored = ""  # The new parameters that it neither uses nor passes on.
+        self.ignored: list[str] = []  # The new parameters that it neither uses nor passes on.
         self._parameters = _names(function.node)
         self._nodes = [node for statement in function.node.body for node in ast.walk(statement)]
         self.new_names: dict[str, str | None] = {}  # Of its parameters. None for one that it has lost.
@@ -214,7 +214,7 @@ class _Override:
             self._pass_on(old, new, removed, added)
         else:
             self._require_unused(new, removed, added)
-            self.ignored = listed(added)
+            self.ignored = added
         start, end = self._function.heading_span
         name = self._function.node.name
         heading = merged_inline(
@@ -228,6 +228,9 @@ class _Override:
 
     def _require_unused(self, new: syntax.Function, removed: list[str], added: list[str]) -> None:
         """An override that stands alone may pass over a parameter, if vLLM's method does, and the one it copies."""
+        body = [node for node in self._function.node.body if not is_filler(node)]
+        if body and isinstance(body[0], ast.Raise) and not self._uses_any(removed):
+            return
         nodes = (node for one in [*new.body, *self._original] for node in ast.walk(one))
         used_by_vllm = {node.id for node in nodes if isinstance(node, ast.Name)}
         if self._uses_any([*removed, "locals", "vars", "super"]) or used_by_vllm.intersection(added):

@@ -65,7 +65,7 @@ def _lost_originals(copies: list[Copy], upgrade: Upgrade) -> Iterator[Finding]:
             yield Finding(
                 "copy-stale",
                 f"this is a copy of `{copy.original}` as vLLM {old.label} had it, which is gone",
-                "if it is now your own code, say `original = false` in the lock file",
+                "its original is gone; if it is now your own code, say `original = false` in the lock file",
                 location=copy.file.location(copy.block.line if copy.block else 1),
                 name=str(copy.original),
                 concerns=(Presence((copy.original,)),),

@@ -16,11 +16,11 @@ from mlu_patcher.analysis.import_edits import Binding
 from mlu_patcher.analysis.originals import Copy
 from mlu_patcher.analysis.own_code import OwnCode
 from mlu_patcher.check.findings import Finding, listed
-from mlu_patcher.check.fix import Fix, FixContext, Fixer, MergedCopy, Stage, UnmergedCopy
+from mlu_patcher.check.fix import Fix, FixContext, Fixer, MergedCopy, Stage, UnmergedCopy, caution_about
 from mlu_patcher.check.fixes.copies.imports import NeededNames
 from mlu_patcher.check.fixes.copies.meanings import NameClashes, require_same_members, require_same_self, uses_of_self
 from mlu_patcher.check.fixes.copies.merging import Merge, merge_copy, misplaced, text_of
-from mlu_patcher.check.fixes.copies.own_calls import OwnCalls, is_called_otherwise
+from mlu_patcher.check.fixes.copies.own_calls import OwnCalls, is_called_otherwise, unused_parameters
 from mlu_patcher.check.fixes.copies.own_parts import OwnParts
 from mlu_patcher.check.fixes.copies.own_uses import OwnUses
 from mlu_patcher.check.fixes.copies.stales import Rewritten, StaleCopies
@@ -63,7 +63,8 @@ class _Merges:
         self._merges: dict[int, Merge] = {}
         self._conflicts: dict[int, MergeConflict] = {}
         self._merge_each()
-        self._parts, self._replaced = OwnParts(self._upgrade, self._found.copies), replaced_words(self._merges.values())
+        self._parts = OwnParts(self._upgrade, self._found.copies)
+        self._replaced = replaced_words(self._parts) if self._merges else set()
         calls = OwnCalls(self._upgrade, self._own, self._parts, self._stales)
         uses = OwnUses(self._upgrade, self._own, self._parts, self._merges)
         for index, merge in self._merges.items():
@@ -141,7 +142,10 @@ class _Merges:
         )
         detail = "merged" if merge.splices else "nothing to merge"
         name, splices, imports = str(stale.old.target), tuple(merge.splices), tuple(merge.imports)
-        return Fix("copy", stale.copy.file.path, within, name, detail, splices, imports, details=details)
+        caution = caution_about(unused_parameters(merge)) if kind == "function" else ""
+        return Fix(
+            "copy", stale.copy.file.path, within, name, detail, splices, imports, caution=caution, details=details
+        )
 
     def _equals_upstream(self, merge: Merge) -> bool:
         """The same text is not enough, since a name in it may be the plugin's own version of something."""

@@ -23,6 +23,7 @@ from mlu_patcher.manifest.names import Target
 from mlu_patcher.merge.flow import global_reads
 from mlu_patcher.merge.planning import MergeConflict
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.attributes import attribute_uses
 from mlu_patcher.pycode.editor import is_builtin
 from mlu_patcher.pycode.imports import Origin, origins_in, with_imports
 from mlu_patcher.pycode.scopes import global_names
@@ -63,9 +64,18 @@ class NeededNames:
                 raise MergeConflict(f"upstream's new code imports vLLM's `{alias}`, of which you have your own")
         wanted = sorted((after - before - defined - self._bound) & theirs)
         imports = [one for name in wanted for one in self._imports_of(name, stale, was_upstreams=name in base)]
+        self._require_no_twins_in(imports, merge)
         if block is None:
             self._bound |= defined
         return [*imports, *self._postponed_annotations(merge)]
+
+    def _require_no_twins_in(self, imports: list[Binding], merge: Merge) -> None:
+        """For `module.Name`, where the module is vLLM's and the plugin has its own `Name`."""
+        modules = {alias: origin.full_name for alias, origin in imports}
+        for owner, name, *_ in attribute_uses([merge.merged.node]) if modules else ():
+            origin = Origin(modules.get(owner, ""), name)
+            if self._own_or_vllms(origin, merge.stale) != origin:
+                raise MergeConflict(f"upstream's new code uses vLLM's `{owner}.{name}`, of which you have your own")
 
     def _postponed_annotations(self, merge: Merge) -> list[Binding]:
         """Upstream's `from __future__ import annotations`, if a copied file has gained annotations that need it."""

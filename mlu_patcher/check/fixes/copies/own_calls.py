@@ -165,10 +165,13 @@ def is_called_otherwise(merge: Merge) -> bool:
     return not keeps_its_parameters or _gives_otherwise(merge)
 
 
+def unused_parameters(merge: Merge) -> list[str]:
+    """Those that a function has gained, and does not read."""
+    had, read = {one.arg for one in syntax.parameters_of(merge.ours.node)}, name_reads(merge.merged.node)
+    return [one.arg for one in syntax.parameters_of(merge.merged.node) if one.arg not in had and not read[one.arg]]
+
+
 def _ignored_parameters(merge: Merge) -> Iterator[str]:
     """A copy must not accept an argument and pass over it, where its original acts on it."""
-    had = {one.arg for one in syntax.parameters_of(merge.ours.node)}
-    ours, theirs = name_reads(merge.merged.node), name_reads(merge.theirs.node)
-    for name in (one.arg for one in syntax.parameters_of(merge.merged.node) if one.arg not in had):
-        if theirs[name] and not ours[name]:
-            yield f"upstream's new parameter `{name}` would have no effect in your copy"
+    for name in (name for name in unused_parameters(merge) if name_reads(merge.theirs.node)[name]):
+        yield f"upstream's new parameter `{name}` would have no effect in your copy"

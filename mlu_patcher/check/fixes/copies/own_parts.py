@@ -22,14 +22,18 @@ class OwnParts:
         self._upgrade, self._resolver = upgrade, upgrade.new.resolver
         self.copies = {(copy.file, copy.path): copy for copy in copies}
 
-    def original_of(self, copy: Copy) -> ast.AST:
+    def original_lines(self, copy: Copy) -> list[str]:
         """As the baseline has it."""
         assert self._upgrade.old is not None
         old = self._upgrade.old.release.upstream
         symbol = old.target(copy.original).symbol
         if symbol and symbol.kind == "module":
-            return syntax.parse_shared(old.resolver.text(symbol.module))
-        return (code.statement_of(old.resolver.lines_of(symbol)) if symbol else None) or ast.Pass()
+            return old.resolver.text(symbol.module).split("\n")
+        return old.resolver.lines_of(symbol) if symbol else []
+
+    def original_of(self, copy: Copy) -> ast.AST:
+        lines = self.original_lines(copy)
+        return (code.statement_of(lines) or ast.Pass()) if copy.block else syntax.parse_shared("\n".join(lines))
 
     def copy_with(self, file: PythonFile, node: ast.expr) -> Copy | None:
         """The copy that holds an expression, if its original has the same statement."""

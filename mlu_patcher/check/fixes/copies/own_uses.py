@@ -17,8 +17,12 @@ from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.fixes.copies.merging import Merge
 from mlu_patcher.check.fixes.copies.own_parts import OwnParts, member_reads, member_writes, name_reads
 from mlu_patcher.check.fixes.copies.units import has_an_effect
+from mlu_patcher.edits.definitions import decorator_names
+from mlu_patcher.manifest.errors import short_path
+from mlu_patcher.merge.brackets import excerpt_of
 from mlu_patcher.merge.flow import Flow, global_reads
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.attributes import attribute_uses
 
 
 class OwnUses:
@@ -36,6 +40,7 @@ class OwnUses:
         elif cls:
             yield from _new_bases(merge)
             yield from self._new_members(merge, cls)
+        yield from _new_registrations(merge)
         yield from self._unread_names(merge)
         if cls:
             yield from self._unread_members(merge, cls)
@@ -86,6 +91,8 @@ class OwnUses:
         for node in merge.merged.node.body:
             for name in sorted(set(syntax.bound_names([node])) - had):
                 inherited, value = self._resolver.classes.member(cls, name).symbol, getattr(node, "value", None)
+                for _, setter in self._own_settings(cls, _may_forbid(name, node, merge)):
+                    yield f"upstream's new `{name}` may not allow what own lines of `{setter}` set"
                 if inherited and not is_vllm(inherited.module) and self._parts.is_own_member(inherited, stale):
                     yield f"upstream's new `{name}` would hide your own, in `{inherited.path[-2]}`"
                 elif vllm_member(self._resolver, cls, name):
@@ -114,9 +121,19 @@ class OwnUses:
                 continue
             for _, setter in self._own_settings(cls, {name}):
                 yield f"upstream no longer reads `{name}` here, and own lines of `{setter}` set it"
+            for where in self._set_from_outside(name):
+                yield f"upstream no longer reads `{name}` here, and {where} sets an attribute of that name"
             for member in filter(None, (own_member(self._resolver, one, name) for one in family)):
                 if self._parts.is_own_member(member, merge.stale):
                     yield f"upstream no longer reads `{name}` here, and your `{member.path[-2]}` has its own"
+
+    def _set_from_outside(self, name: str) -> Iterator[str]:
+        files = self._upgrade.project.files.values()
+        for file in (one for one in files if name in one.facts.stored):
+            uses = (use for use in attribute_uses([syntax.parse_shared(file.text)]) if use.name == name)
+            for use in (use for use in uses if use.is_write and use.owner != "self"):
+                if self._parts.copy_with(file, use.node) is None:
+                    yield f"{short_path(file.path)}:{use.node.lineno}"
 
     def _newly_read_by(self, base: Symbol, stale: Stale) -> set[str]:
         """By methods that vLLM's class has gained, to which the read may have moved."""
@@ -142,11 +159,34 @@ class OwnUses:
                     yield f"upstream has changed what `{name}` holds, and own lines of `{other.path[-1]}` read it"
 
 
+def _may_forbid(name: str, member: ast.stmt, merge: Merge) -> set[str]:
+    """The attributes that can no longer be set once a class has this member."""
+    if name == "__slots__":
+        return set(member_writes(merge.ours.node))
+    return {name} if "property" in decorator_names(member) else set()
+
+
 def _flag(resolver: Resolver, cls: Symbol, name: str) -> bool | None:
     member = resolver.classes.member(cls, name).symbol
     statement = code.statement_of(resolver.lines_of(member)) if member and member.kind == "value" else None
     value = getattr(getattr(statement, "value", None), "value", None)
     return value if isinstance(value, bool) else None
+
+
+def _new_registrations(merge: Merge) -> Iterator[str]:
+    """What vLLM's module does at import, its copy would do a second time. A class may get other rules too."""
+    before, after = (_calls_at_import(one.node) for one in (merge.ours, merge.merged))
+    for call in sorted(after - before):
+        yield f"upstream's new `{excerpt_of(call)}` acts at import, which may not suit your copy"
+
+
+def _calls_at_import(definition: ast.AST) -> set[str]:
+    """A class's decorators with arguments, or the calls that stand alone in a file."""
+    if isinstance(definition, ast.Module):
+        nodes = [node.value for node in syntax.statements_in(definition) if isinstance(node, ast.Expr)]
+    else:
+        nodes = definition.decorator_list if isinstance(definition, ast.ClassDef) else []
+    return {ast.unparse(node) for node in nodes if isinstance(node, ast.Call)}
 
 
 def _new_bases(merge: Merge) -> Iterator[str]:

@@ -1,0 +1,246 @@
+"""Merges that would change what the plugin's other code computes."""
+
+from textwrap import dedent
+
+import pytest
+
+from tests.rebase.cases import MY_PLAN, MY_POOL, PLAN, POOL, Batch, Case, before, edited
+from tests.rebase.test_verification import CALLABLE, LOOKAHEAD, REQUIRED, beside_a_pool
+from tests.rebase.test_whole_changes import AS_A_SET, BASE, IN_BYTES, RELEASE, SIZED, WASTE, chip
+
+GO = "def go():\n    return plan([1], 5, [])[1]\n"
+SUB = "class Chip(Pool):\n    def release(self, request_id, keep_last):\n        return 0\n"
+KEEPS = ("class Pool:", "class Pool:\n    keeps = False"), ("if keep_last", "if keep_last or self.keeps")
+NO_ARGUMENTS = ("release(self, request_id, keep_last):", "release(self):\n        request_id = keep_last = None")
+FIELDS = ("query_lens", "seq_lens", "slot_mapping", "block_table", "context_lens", "positions")
+META = "from dataclasses import dataclass\n@dataclass\nclass Meta:\n" + "".join(
+    f"    {one}: list[int]\n" for one in FIELDS
+)
+OWN_METHODS = "".join(
+    f"    def own{n}(self, a{n}, b):\n        return [x{n} * y for x{n} in range(a{n}) for y in range(b)]\n"
+    for n in range(5)
+)
+USES_POOL = before("return", "padding = Pool(budget, 1, 'cpu').watermark")
+LOGGED = '    log.append(("planned", len(chosen)))\n'
+BASES = "class Sized: ...\nclass Shared: ...\nclass Pinned: ...\n"
+MAKER = dedent("""\
+    def make(memory, layers, devices):
+        count = sum(memory // layer.page_bytes for layer in layers if layer.has_cache)
+        pools = [Pool(count, 16, device) for device in sorted(devices, key=str)]
+        return dict(zip(devices, pools, strict=True))
+""")
+
+
+def subclass(method, *lines):
+    return f"class Chip(Pool):\n    def {method}(self):\n" + "".join(f"        {line}\n" for line in lines)
+
+
+CASES = {
+    "import cycle": Case(
+        {"m": PLAN, "k": POOL},
+        {"m": "from vllm.k import Pool\n" + edited(PLAN, before("return", "log.append(Pool(1, 1, 1))")), "k": POOL},
+        {
+            "a": MY_PLAN + "def late():\n    from plug.b import Pool\n    return Pool\n",
+            "b": "from plug.a import plan\nFIT = plan\n" + MY_POOL,
+        },
+        left="you have your own `Pool` in plug/b.py",
+    ),
+    "dict result": Case(
+        PLAN,
+        edited(PLAN, ("chosen, padding", "{'chosen': chosen, 'padding': padding}")),
+        MY_PLAN + GO,
+        left="has changed what it returns",
+    ),
+    "own write": Case(
+        POOL,
+        edited(POOL, ("self.owners", "self.blocks_of")),
+        beside_a_pool(subclass("go", "self.owners = {1: [1]}", "return self.release(1, False)")),
+        left="own lines of `Chip.go` set it",
+    ),
+    "own override": Case(
+        POOL,
+        edited(
+            POOL,
+            ("keep_last):", "keep_last, eager=False):"),
+            before("    needed =", "    self.release(request_id, False, eager=True)"),
+        ),
+        beside_a_pool(SUB),
+        left="your `Chip` overrides it",
+    ),
+    **{
+        f"a call of {what}": Case(
+            edited(POOL, CALLABLE),
+            edited(POOL, CALLABLE, *LOOKAHEAD),
+            beside_a_pool(code, edited(MY_POOL, CALLABLE)),
+            left="it requires `lookahead`",
+        )
+        for what, code in {
+            "self": "class Chip(Pool):\n    def go(self):\n        return self(1, 5)\n",
+            "a global": "POOL = Pool(20, 4, 'cpu')\ndef go():\n    return POOL(1, 5)\n",
+        }.items()
+    },
+    "partial": Case(
+        PLAN,
+        edited(PLAN, *REQUIRED),
+        MY_PLAN + "from functools import partial\ngo = partial(plan, [1], 5)\n",
+        left="passes it on",
+    ),
+    "early return": Case(
+        PLAN,
+        edited(PLAN, before("padding =", "if len(chosen) == 1:", "    return chosen, 0")),
+        edited(PLAN, before("return", "chosen = tuple(chosen)")),
+        left="would skip your own",
+    ),
+    "two files": Case(
+        {"m": PLAN, "n": "from vllm.m import plan\n" + WASTE},
+        {
+            "m": edited(PLAN, ("chosen, padding", "chosen, padding / budget")),
+            "n": "from vllm.m import plan\n" + edited(WASTE, ("budget * len", "len")),
+        },
+        {"a": "from plug.b import plan\n" + WASTE, "b": edited(PLAN, ("chosen, padding", "chosen, padding + 1"))},
+        left="goes with that to `plan` in plug/b.py",
+    ),
+    "own constructor": Case(
+        POOL,
+        edited(POOL, *AS_A_SET),
+        "from vllm.m import Pool\n" + subclass("__init__", "self.owners = {}", "self.free_blocks = [7, 8]") + RELEASE,
+        left="own lines of `Chip.__init__` set it",
+    ),
+    "another base": Case(
+        BASE + SIZED,
+        BASE + "class ByteBase(Base):\n    wants_bytes = True\n" + edited(SIZED, ("(Base)", "(ByteBase)"), IN_BYTES),
+        chip("Base") + OWN_METHODS,
+        left="now sets the flag `wants_bytes`",
+    ),
+    "setting in a constructor": Case(
+        edited(POOL, *KEEPS),
+        edited(POOL, KEEPS[0], ("if keep_last", "if keep_last or self.device == 'k'")),
+        beside_a_pool(
+            subclass("__init__", "super().__init__(20, 4, 'x')", "self.keeps = True"),
+            edited(MY_POOL, *KEEPS),
+        ),
+        left="no longer reads `keeps`",
+    ),
+    "own override's result": Case(
+        POOL,
+        edited(
+            POOL,
+            ("len(returned)", "len(returned), blocks"),
+            before("    needed =", "    _, had = self.release(request_id, False)"),
+        ),
+        beside_a_pool(SUB),
+        left="what it returns, and your `Chip` overrides it",
+    ),
+    "field before an own one": Case(
+        META,
+        META + "    causal: int = 1\n",
+        META + "    core: int = 0\ndef go():\n    return Meta(1, 2, 3, 4, 5, 6, 7)\n",
+        left="passes them by position",
+    ),
+    "field in the middle": Case(
+        META,
+        edited(META, before("slot_mapping", "starts: list[int]")),
+        META + "    core: int = 0\ndef go():\n    return Meta(1, 2, 3, 4, 5, 6, 7)\n",
+        left="passes them by position",
+    ),
+    "default before a subclass's field": Case(
+        META,
+        META + "    causal: int = 1\n",
+        META + "@dataclass\nclass Chip(Meta):\n    core: int\n",
+        left="one of your `Chip`, after it, has none",
+    ),
+    "property": Case(
+        edited(POOL, NO_ARGUMENTS),
+        edited(POOL, NO_ARGUMENTS, before("def release", "@property")),
+        edited(MY_POOL, NO_ARGUMENTS) + "def go():\n    pool = Pool(20, 4, 'cpu')\n    return pool.release()\n",
+        left="has changed what it returns",
+    ),
+    "async": Case(PLAN, "async " + PLAN, MY_PLAN + GO, left="has changed what it returns"),
+    "rescaled parameter": Case(
+        PLAN,
+        edited(PLAN, ("budget, log", "budget_kb, log"), ("budget -", "budget_kb * 1024 -")),
+        MY_PLAN + GO,
+        left="has changed what it takes",
+    ),
+    "dotted twin": Case(
+        {"m": PLAN, "k": POOL},
+        {"m": "from vllm import k\n" + edited(PLAN, USES_POOL, ("Pool(", "k.Pool(")), "k": POOL},
+        {"a": "from plug.b import SPARE\n" + MY_PLAN + "KEPT = SPARE\n", "b": "SPARE = 1\n" + MY_POOL},
+        left="vLLM's `k.Pool`",
+    ),
+    "swap across an own line": Case(
+        PLAN,
+        edited(PLAN, (LOGGED, ""), ("    padding =", LOGGED + "    padding =")),
+        edited(PLAN, before("log.append", "chosen = chosen[:1]")),
+        left="would give `chosen` to other code",
+    ),
+    "new default": Case(
+        edited(PLAN, ("budget, log", "log, budget=20")),
+        edited(PLAN, ("budget, log", "log, budget=None"), ("budget -", "(budget or 20) -")),
+        edited(PLAN, ("budget, log", "log, budget=20"), before("return", "log.append(budget + 1)")),
+        left="changed what `budget` holds",
+    ),
+    "property over a setting": Case(
+        POOL,
+        edited(
+            POOL,
+            (
+                "        self.watermark = max(1, block_count // 10)\n",
+                "\n    @property\n    def watermark(self):\n        return 2\n",
+            ),
+        ),
+        POOL + subclass("__init__", "super().__init__(20, 4, 'x')", "self.watermark = 0"),
+        left="may not allow",
+    ),
+    "slots": Case(
+        POOL,
+        edited(
+            POOL, before("def __init__", "__slots__ = ('block_size', 'device', 'free_blocks', 'owners', 'watermark')")
+        ),
+        edited(POOL, before("    self.owners = {}", "    self.core = 0")),
+        left="may not allow",
+    ),
+    "frozen": Case(
+        META,
+        edited(META, ("@dataclass", "@dataclass(frozen=True)")),
+        META + "    core: int = 0\ndef go():\n    meta = Meta(1, 2, 3, 4, 5, 6)\n    meta.core = 3\n",
+        left="acts at import",
+    ),
+    "setting from outside": Case(
+        edited(POOL, *KEEPS),
+        edited(POOL, ("if keep_last", "if keep_last or self.device == 'k'")),
+        beside_a_pool(
+            "def go():\n    pool = Pool(20, 4, 'x')\n    pool.keeps = True\n",
+            edited(MY_POOL, *KEEPS),
+        ),
+        left="sets an attribute of that name",
+    ),
+    "a registration": Case(
+        "def register(name): return lambda cls: cls\n" + POOL,
+        "def register(name): return lambda cls: cls\n@register('pool')\n" + POOL,
+        MY_POOL,
+        left="acts at import",
+    ),
+    "a base beside dropped ones": Case(
+        BASES + edited(POOL, ("Pool:", "Pool(Sized, Shared):")),
+        BASES + edited(POOL, ("Pool:", "Pool(Sized, Shared, Pinned):")),
+        "from vllm.m import Sized\n" + edited(MY_POOL, ("Pool:", "Pool(Sized):")),
+        left="gained the base `Pinned`",
+    ),
+    "a caller that hands over something else": Case(
+        POOL + MAKER,
+        edited(POOL, ("= block_size", "= block_size * 2")) + edited(MAKER, ("count, 16", "count, 8")),
+        POOL + edited(MAKER, ("count, 16", "count, 32")),
+        left="goes with that to `make`",
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def batch(tmp_path_factory):
+    return Batch(tmp_path_factory.mktemp("batch"), CASES)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_copy_is_left(batch, name):
+    batch.verify(name)
