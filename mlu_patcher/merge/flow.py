@@ -249,8 +249,8 @@ def _operands(node: ast.AST) -> Iterator[tuple[ast.AST, str]]:
         name = syntax.dotted(node.func) or ""
         callee = "logger" if name.startswith("logger.") else syntax.last_name(name)  # Its level makes no difference.
         yield node.func, "call"
-        yield from ((argument, f"{callee}()") for argument in node.args)
-        yield from ((keyword.value, f"{keyword.arg}=") for keyword in node.keywords)
+        arguments = [*node.args, *(keyword.value for keyword in node.keywords)]
+        yield from ((argument, f"{callee}()") for argument in arguments)
     else:
         operators = [getattr(node, "op", None), *getattr(node, "ops", ())]
         way = " ".join(type(one).__name__ for one in (node, *operators) if one)

@@ -194,9 +194,10 @@ def _may_skip(step: Step, other: Step, steps: list[Step]) -> bool:
 
 
 def _that_matter(step: Step, read: Read) -> set[Step]:
-    """The sources of a read. To add to a list, it does not matter what else has been added."""
+    """The sources of a read. To add to a list, or call on a part of `self`, it does not matter who else has."""
     sources = step.sources.get(read.name, set())
-    if step.changes & {read.name, read.name.rpartition(".")[0]}:
+    is_a_service = read.way == "call" and read.name.startswith("self.")
+    if is_a_service or step.changes & {read.name, read.name.rpartition(".")[0]}:
         return {one for one in sources if one.sets}
     # What is called on a module, as in `torch.cuda.synchronize()`, does not change what its functions mean.
     is_global = not any(one.sets for one in sources)

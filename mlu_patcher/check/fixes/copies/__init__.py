@@ -4,6 +4,7 @@ import ast
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from itertools import chain
@@ -77,14 +78,23 @@ class _Merges:
         # Whole files come first, since their classes and functions may need what they gain.
         stales = sorted(self._found, key=lambda stale: bool(stale.copy.block))
         earlier = {id(stale): since for stale, since in self._found.from_earlier(stales)}
-        for stale in (earlier.get(id(stale), stale) for stale in stales):
+        for stale in stales:
             try:
-                self._merges[len(self._stales)] = self._merge(stale)
+                merge = self._merge_from(earlier.get(id(stale)), stale)
             except MergeConflict as conflict:
-                if self._found.is_level(stale.copy):  # A person has resolved that.
-                    continue
-                self._conflicts[len(self._stales)] = conflict
-            self._stales.append(stale)
+                if not self._found.is_level(stale.copy):  # Else a person has resolved that.
+                    self._conflicts[len(self._stales)] = conflict
+                    self._stales.append(stale)
+            else:
+                self._merges[len(self._stales)] = merge
+                self._stales.append(merge.stale)
+
+    def _merge_from(self, earlier: Stale | None, stale: Stale) -> Merge:
+        """If the change since an earlier release does not merge, the plugin has its own way for the older part."""
+        if earlier:
+            with suppress(MergeConflict):
+                return self._merge(earlier)
+        return self._merge(stale)
 
     def _merge(self, stale: Stale) -> Merge:
         self._found.require_mergeable(stale)

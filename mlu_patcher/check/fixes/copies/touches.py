@@ -1,5 +1,6 @@
 """The merges that touch what the plugin has changed on purpose, such as its device or library names."""
 
+import keyword
 import re
 from collections.abc import Iterator
 from itertools import product
@@ -34,9 +35,9 @@ def touched_by(merge: Merge, replaced: set[str], parts: OwnParts) -> list[str]:
 def _replaced_in(original: list[str], copy: list[str]) -> Iterator[str]:
     """Of lines that differ in one word, that word as it was and as it is. A variable's name says nothing."""
     theirs, ours = ({tuple(_WORD.findall(line.partition("#")[0])) for line in lines} for lines in (original, copy))
-    plain = {"True", "False", "None", *_ASSIGNED.findall("\n".join([*original, *copy]))}
+    plain = {"self", *keyword.kwlist, *_ASSIGNED.findall("\n".join([*original, *copy]))}
     for was, words in product(theirs - ours, ours - theirs):
-        if len(was) == len(words) > 1 and was[0] not in ("def", "async"):
+        if len(was) == len(words) > 2 and was[0] not in ("def", "async"):
             pairs = {pair for pair in zip(was, words, strict=True) if pair[0] != pair[1]}
-            if len(pairs) == 1:
-                yield from (word for word in pairs.pop() if word.isidentifier() and word not in plain)
+            if len(pairs) == 1 and all(word.isidentifier() and word not in plain for word in min(pairs)):
+                yield from min(pairs)
