@@ -215,6 +215,14 @@ CASES = {
         ),
         left="sets an attribute of that name",
     ),
+    "an own method that upstream has changed along with its call": Case(
+        POOL,
+        edited(
+            POOL, before("    needed =", "    self.release(request_id, None)"), ("if keep_last", "if keep_last is True")
+        ),
+        "from vllm.m import Pool\n" + SUB + POOL[POOL.index("    def allocate") : POOL.index("    def release")],
+        left="you have your own `release`",
+    ),
     "a registration": Case(
         "def register(name): return lambda cls: cls\n" + POOL,
         "def register(name): return lambda cls: cls\n@register('pool')\n" + POOL,

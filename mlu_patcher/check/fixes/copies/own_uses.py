@@ -20,7 +20,7 @@ from mlu_patcher.check.fixes.copies.units import has_an_effect
 from mlu_patcher.edits.definitions import decorator_names
 from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.merge.brackets import excerpt_of
-from mlu_patcher.merge.flow import Flow, global_reads
+from mlu_patcher.merge.flow import Flow, Step, global_reads
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.attributes import attribute_uses
 
@@ -63,13 +63,21 @@ class OwnUses:
             value = _flag(new, after, name)
             if value is not None and value not in (_flag(old, before, name), _flag(self._resolver, cls, name)):
                 yield f"`{after.path[-1]}` now sets the flag `{name}`, and your class does not"
-        had, has = (flow.steps for flow in merge.changed_parts)
-        come = (step for step in has if step.key not in {one.key for one in had})
-        read = {name.split(".")[1] for step in come for name in step.sources if name.startswith("self.")}
-        for name, setter in self._own_settings(cls, read):
+        had, has = ({step.key: step for step in flow.steps} for flow in merge.changed_parts)
+        come, gone = [has[key] for key in has.keys() - had.keys()], [had[key] for key in had.keys() - has.keys()]
+        for name, setter in self._own_settings(cls, _read_on_self(come)):
             values = (_values_in(resolver.lines_of(one)).get(name) for resolver, one in ((old, before), (new, after)))
             if next(values) != next(values):
                 yield f"upstream has changed what `{name}` holds, and own lines of `{setter}` set it"
+        for name in sorted(_read_on_self([*come, *gone])):
+            if self._has_own_method(cls, name) and _has_changed(name, (old, before), (new, after)):
+                yield f"upstream has changed `{name}` and its use here, and you have your own `{name}`"
+
+    def _has_own_method(self, cls: Symbol, name: str) -> bool:
+        """One that is a copy is merged, or left, along with its callers."""
+        method = self._resolver.classes.member(cls, name).symbol
+        file = self._upgrade.project.files.get(method.module) if method and method.kind == "function" else None
+        return bool(method and file and (file, method.path) not in self._parts.copies)
 
     def _own_settings(self, cls: Symbol, names: set[str]) -> Iterator[tuple[str, str]]:
         """Each of these attributes that own lines of a method set, with that method."""
@@ -157,6 +165,17 @@ class OwnUses:
                 reads = self._parts.only_in_own_lines(member_reads if cls else name_reads, holder, other)
                 for name in sorted(changed & reads):
                     yield f"upstream has changed what `{name}` holds, and own lines of `{other.path[-1]}` read it"
+
+
+def _read_on_self(steps: list[Step]) -> set[str]:
+    return {name.split(".")[1] for step in steps for name in step.sources if name.startswith("self.")}
+
+
+def _has_changed(method: str, *classes: tuple[Resolver, Symbol]) -> bool:
+    """In more than annotations, between two releases' versions of a class."""
+    found = ((resolver, resolver.classes.member(cls, method).symbol) for resolver, cls in classes)
+    old, new = (code.statement_of(resolver.lines_of(one)) if one else None for resolver, one in found)
+    return bool(old and new and has_an_effect(old, new))
 
 
 def _may_forbid(name: str, member: ast.stmt, merge: Merge) -> set[str]:

@@ -87,7 +87,7 @@ class _UpstreamChange:
         self.has_an_effect = has_an_effect(*versions)
         self._outermost = "".join(copy.path[:1])
         self._in_changed_code = {word for step in steps for name in step.names for word in name.split(".")}
-        self._set_anew = self._definitions(steps)
+        self._set_anew = {*self._definitions(steps), *copy.path[-1:]} - {"__init__"}
         self._reads = global_reads(versions[0]) if self._is_function and isinstance(versions[0], ast.stmt) else set()
         self._is_plain_function = self._is_function and len(copy.path) == 1
         self._in_outermost = _names_read_by(copy.file, self._outermost)
