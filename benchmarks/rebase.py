@@ -1,7 +1,9 @@
 """`rebase` on 150 and 1,500 patches, and on a real plugin beside plain ty. The method is in docs/benchmarks.md."""
 
+import json
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -82,6 +84,27 @@ def real_plugin(scratch):
         runs["plain ty"].append(plain_ty(scratch))
         runs["rebase --in-place"].append(rebase(*arguments, cache=scratch / "cache"))
     show(runs, "plain ty")
+
+
+def share(scratch):
+    """Takes a plugin's package, its baseline and the new vLLM from the variable UPGRADE."""
+    folder, old, new = os.environ["UPGRADE"].split()
+    plugin = shutil.copytree(folder, scratch / Path(folder).name)
+
+    def run(*arguments):
+        line = [sys.executable, "-m", "mlu_patcher", *arguments, plugin, "--format", "json"]
+        return json.loads(subprocess.run(line, stdout=subprocess.PIPE, cwd=scratch).stdout)
+
+    def counts(*options):
+        findings = run("check", "--vllm", new, *options)["results"][0]["findings"]
+        stale = [one for one in findings if one["code"] == "copy-stale" and one["severity"] != "note"]
+        return sum(one["severity"] == "error" for one in findings), len(stale)
+
+    before = counts("--based-on", old)
+    fixes = run("rebase", "--in-place", "--based-on", old, "--to", new)["mended"]
+    for title, was, left in zip(("errors", "stale copies"), before, counts(), strict=True):
+        print(f"{title}: {was} before, {left} after, {1 - left / max(was, 1):.0%} cleared")
+    print(f"merges: {sum(one['detail'] == 'merged' for one in fixes)}")
 
 
 if __name__ == "__main__":
