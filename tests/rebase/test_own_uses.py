@@ -223,6 +223,15 @@ CASES = {
         "from vllm.m import Pool\n" + SUB + POOL[POOL.index("    def allocate") : POOL.index("    def release")],
         left="you have your own `release`",
     ),
+    "an attribute that is named in a string": Case(
+        {"m": POOL, "n": PLAN},
+        {
+            "m": edited(POOL, ("// 10", "// 5"), before("    self.owners = {}", "    self.new_weight += 1")),
+            "n": edited(PLAN, before("return", "log.append('pool.new_weight')")),
+        },
+        {"a": MY_POOL, "b": MY_PLAN},
+        left="goes with that to `Pool.__init__` in plug/a.py",
+    ),
     "a registration": Case(
         "def register(name): return lambda cls: cls\n" + POOL,
         "def register(name): return lambda cls: cls\n@register('pool')\n" + POOL,

@@ -1,6 +1,7 @@
 """The stale copies whose originals upstream changed together. All of such a unit are merged, or none."""
 
 import ast
+import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -88,6 +89,11 @@ class _UpstreamChange:
         self._outermost = "".join(copy.path[:1])
         self._in_changed_code = {word for step in steps for name in step.names for word in name.split(".")}
         self._set_anew = {*self._definitions(steps), *copy.path[-1:]} - {"__init__"}
+        modules = [_words_in(one.release.resolver.text(one.symbols[0].module)) for one in (stale.old, stale.new)]
+        come_or_gone = modules[0] ^ modules[1]
+        self._new_words = come_or_gone & _words_in(" ".join(step.text for step in steps))
+        self._attributes = {syntax.last_name(name) for step in steps for name in step.sets if "." in name}
+        self._in_strings = come_or_gone & {word for step in steps for word in _names_in_strings(step)}
         self._reads = global_reads(versions[0]) if self._is_function and isinstance(versions[0], ast.stmt) else set()
         self._is_plain_function = self._is_function and len(copy.path) == 1
         self._in_outermost = _names_read_by(copy.file, self._outermost)
@@ -116,14 +122,17 @@ class _UpstreamChange:
         return self.file is other.file or shares_objects or self._uses(other) or other._uses(self)
 
     def _uses(self, other: "_UpstreamChange") -> bool:
-        """From any file: whether it calls that function, or names that class in its changed code."""
-        return other._outermost in self._in_changed_code or (
-            other._is_plain_function and other._outermost in self._reads
-        )
+        """From any file."""
+        return self._names(other) or (other._is_plain_function and other._outermost in self._reads)
+
+    def _names(self, other: "_UpstreamChange") -> bool:
+        """Whether its changed code has that definition's name, or in a string a name that comes or goes there."""
+        theirs = other._new_words if self.file is other.file else other._new_words & other._attributes
+        return other._outermost in self._in_changed_code or bool(self._in_strings & theirs)
 
     def builds_on(self, other: "_UpstreamChange") -> bool:
         """A later commit may rely on an earlier one."""
-        return other._outermost in self._in_changed_code or bool(other._set_anew & self._in_changed_code)
+        return self._names(other) or bool(other._set_anew & self._in_changed_code)
 
     def goes_with(self, other: "_UpstreamChange") -> bool:
         """Without a history, any two changes may, if they are on one object or one's code uses the other's."""
@@ -152,10 +161,22 @@ def _names_read_by(file: PythonFile, name: str) -> set[str]:
     return {word for node in nodes if isinstance(node, ast.stmt) for word in global_reads(node)}
 
 
+@lru_cache(maxsize=256)
+def _words_in(text: str) -> frozenset[str]:
+    return frozenset(re.findall(r"\w+", text))
+
+
+def _names_in_strings(step: Step) -> Iterator[str]:
+    """As of a weight, a key or a field. An underscore tells them from the words of a message."""
+    for node in (node for part in step.parts for node in syntax.walk(part)):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            yield from re.findall(r"\w+_\w+", node.value)
+
+
 def _without(steps: list[Step], others: list[Step]) -> list[Step]:
     """Also those that have only changed their place among the rest."""
-    keys = Counter(step.key for step in others)
-    extra = [step for step in steps if keys[step.key] != sum(one.key == step.key for one in steps)]
+    here, there = (Counter(step.key for step in some) for some in (steps, others))
+    extra = [step for step in steps if here[step.key] != there[step.key]]
     is_reordered = not extra and len(steps) == len(others)
     return [one for one, other in zip(steps, others, strict=True) if one.key != other.key] if is_reordered else extra
 
