@@ -27,7 +27,7 @@ class OwnCall(NamedTuple):
 
 
 class OwnCode:
-    """For the new release."""
+    """The project's classes and calls, as they resolve beside the new release."""
 
     def __init__(self, upgrade: Upgrade) -> None:
         self._upgrade, self._view, self._files = upgrade, upgrade.new, upgrade.project.files

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from mlu_patcher.analysis.import_edits import Binding, binding_of
 from mlu_patcher.analysis.reach import NamePath, Replacement
@@ -17,6 +17,13 @@ from mlu_patcher.pycode.text import Splice
 
 CodePlace = tuple[Path, NamePath]  # A file, and a function or class in it.
 FixKey = tuple[str, Path, NamePath, str]
+
+
+class Change(Protocol):
+    """What upstream did to the original of a copy."""
+
+    def is_linked(self, other: Any) -> bool:
+        """Whether the two may be halves of one change, as far as their code shows."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,7 @@ class Fix:
     keeps_imports: bool = False  # Otherwise those that only the old text used are removed.
     is_refused: bool = False
     caution: str = ""  # What a reviewer should know of it.
+    change: Change | None = None
     details: object = None  # One of the records below, or the fixer's own.
 
     @property
@@ -43,6 +51,9 @@ class Fix:
     def key(self) -> "FixKey":
         """The same when the fixes are made again."""
         return self.kind, self.file, self.within, self.name
+
+    def goes_with(self, other: "Fix") -> bool:
+        return bool(self.change and other.change and self.change.is_linked(other.change))
 
     def refused(self, reason: str) -> "Fix":
         return replace(self, detail=reason, splices=(), imports=(), is_refused=True)
@@ -111,6 +122,7 @@ class FixContext(NamedTuple):
     """What a fixer is given, for the code that goes with one baseline."""
 
     upgrade: Upgrade  # With the drafts so far. Its checked files are those that may be changed.
+    whole: Upgrade  # The same, with the files that may not be.
     own: Sequence[Replacement]  # Of the patches that are based on this baseline.
     foreign: Sequence[Replacement]  # Of all other patches. No change since this baseline may be merged into those.
     baselines: Baselines

@@ -1,5 +1,6 @@
 """Bringing the lock's records up to date, for `check --accept` and `rebase --in-place`."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,20 +9,25 @@ from mlu_patcher.analysis.copy_levels import earlier_levels, releases_before
 from mlu_patcher.analysis.drift import difference, locate
 from mlu_patcher.analysis.files.discovery import files_below
 from mlu_patcher.analysis.lock import Acceptance, CopyRecord, FindingKey, Lock
-from mlu_patcher.analysis.originals import copies_of
+from mlu_patcher.analysis.originals import Copy, copies_of
 from mlu_patcher.analysis.project import Project
+from mlu_patcher.analysis.reach import NamePath
 from mlu_patcher.analysis.release import Baselines, Release
 from mlu_patcher.analysis.upgrade import Upgrades
 from mlu_patcher.check.accepting import key_of, records_of
 from mlu_patcher.check.findings import Finding, ReleaseResult
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.discovery import manifests_in
+from mlu_patcher.manifest.names import Target
 
 _NEVER_LEFT = ("copy-stale", "not-followed", "unresolved")  # Copies have their own records, and the rest needs none.
 
 
-def with_new_copies(project: Project, baselines: Baselines, *, looks_back: bool) -> Project:
-    """The project, with a lock that has a record of each copy and none of code that is gone."""
+def with_new_copies(project: Project, baselines: Baselines, looks_back: Callable[[Copy], bool]) -> Project:
+    """The project, with a lock that has a record of each copy and none of code that is gone.
+
+    `looks_back` chooses the copies to compare with the releases before the baseline.
+    """
     old = baselines.opened(project.based_on)
     if old is None:
         return project
@@ -36,8 +42,8 @@ def with_new_copies(project: Project, baselines: Baselines, *, looks_back: bool)
         if (copy.file.path, ".".join(copy.path)) not in records and project.covers(copy.file.path)
         if not any((copy.file.path, copy.path[:depth]) in of_patches for depth in range(1, len(copy.path) + 1))
     ]
-    unknown = [copy for copy in copies if not copy.level]
-    levels = earlier_levels(unknown, old, releases_before(old, baselines)) if looks_back else {}
+    unknown = [copy for copy in copies if not copy.level and looks_back(copy)]
+    levels = earlier_levels(unknown, old, releases_before(old, baselines))
     for copy in copies:
         release, original = levels.get(id(copy), (old, copy.original))
         record = CopyRecord(copy.file.path, ".".join(copy.path), original, copy.level or _name_of(release, baselines))
@@ -72,11 +78,13 @@ def after_rebasing(project: Project, new: Release, baselines: Baselines, finding
 
     If only a part of it has been rebased, the baseline stays, and no lock is begun.
     """
-    project, old = with_new_copies(project, baselines, looks_back=False), baselines.opened(project.based_on)
+    stale = [finding for finding in findings if finding.severity != "note" or finding.in_lock]
+    is_stale = _stale_places(stale)
+    project = with_new_copies(project, baselines, lambda copy: is_stale(copy.file.path, copy.path, copy.original))
+    old = baselines.opened(project.based_on)
     if old is None or not (project.lock.based_on or _covers_the_lock(project)):
         return None
     is_checked = _checked_files(project, findings)
-    stale = [finding for finding in findings if finding.severity != "note" or finding.in_lock]
     lock = _with_levels(project, new, new, baselines, stale)
     if not _covers_the_lock(project):
         return lock
@@ -107,12 +115,12 @@ def _with_levels(
     project: Project, based_on: Release, new: Release, baselines: Baselines, findings: Collection[Finding]
 ) -> Lock:
     """A copy that is not stale is level with `new`. Where `based_on` has the same original, that is what is written."""
-    stale = {(one.location.file, one.name) for one in findings if one.location and one.code == "copy-stale"}
-    is_checked = _checked_files(project, findings)
+    is_stale, is_checked = _stale_places(findings), _checked_files(project, findings)
 
     def levelled(record: CopyRecord) -> CopyRecord | None:
         level = baselines.opened(record.level_with) if is_checked(record.file) else None
-        if record.original is None or level is None or (record.file, str(record.original)) in stale:
+        path = tuple(filter(None, record.within.split(".")))
+        if record.original is None or level is None or is_stale(record.file, path, record.original):
             return record
         if new.is_before(level):
             return record
@@ -121,6 +129,21 @@ def _with_levels(
         return version and record._replace(original=version.target, level_with=_name_of(version.release, baselines))
 
     return replace(project.lock, copies=tuple(filter(None, map(levelled, project.lock.copies))))
+
+
+def _stale_places(findings: Iterable[Finding]) -> Callable[[Path, NamePath, Target], bool]:
+    """Whether a copy has such a finding. That of a file or of an inner function has the path of another definition."""
+    found: dict[Path, list[Finding]] = defaultdict(list)
+    for finding in findings:
+        if finding.location and finding.code == "copy-stale":
+            found[finding.location.file].append(finding)
+
+    def is_stale(file: Path, path: NamePath, original: Target) -> bool:
+        named = (one for one in found[file] if one.name == str(original))
+        is_near = any(not path or path[: len(one.within)] == one.within for one in named)
+        return is_near or any(one.within == path for one in found[file])
+
+    return is_stale
 
 
 def _checked_files(project: Project, findings: Iterable[Finding]) -> Callable[[Path], bool]:

@@ -103,7 +103,7 @@ def _accepted(
     if not project.lock.folders:
         raise PatchError("--accept needs a PATH, which is where the lock file goes")
     recording.require_earlier_releases(project, baselines)
-    project = recording.with_new_copies(project, baselines, looks_back=True)
+    project = recording.with_new_copies(project, baselines, looks_back=lambda _: True)
     report = check(project, sources, baselines, ignore_guards=ignore_guards)
     checked = list(zip(report.results, map(Release, sources), strict=True))
     (lock, dropped), changes = recording.after_accepting(project, checked, baselines), Changes()

@@ -46,7 +46,7 @@ def changed_words(fix: Fix, text: str) -> set[str]:
 
 
 def blamed(finding: Finding, fixes: Sequence[Fix], words: Mapping[FixKey, set[str]]) -> list[Fix]:
-    """The nearest ones that have to do with it. If they are not at fault, the next draft shows that."""
+    """The nearest ones that have to do with it. If the next draft still has it, the next nearest go too."""
     file, path = finding.location and finding.location.file, tuple(finding.name.partition(":")[2].split("."))
     name = last_name(finding.name.removesuffix(".__init__"))
     around = [fix for fix in fixes if fix.file == file and finding.within[: len(fix.within)] == fix.within]

@@ -18,6 +18,7 @@ from mlu_patcher.check.findings import SEVERITIES, Finding
 from mlu_patcher.check.fix import Fix, FixContext, Fixer, FixKey, Stage
 from mlu_patcher.check.guarded_code import is_unguarded
 from mlu_patcher.check.rule import FindingFixer, all_rules
+from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.manifest.names import parse_target
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.pycode import syntax
@@ -58,6 +59,7 @@ class FixRunner:
         self._contexts: dict[str | None, FixContext] = {}
         self._undrafted = {based_on: self._context(based_on) for based_on in self._baselines}
         self._words: dict[FixKey, set[str]] = defaultdict(set)  # Those that each fix has added or removed.
+        self._based_on: dict[FixKey, str | None] = {}
         self._taken_back: dict[FixKey, str] = {}
 
     @property
@@ -71,8 +73,18 @@ class FixRunner:
             self._contexts, self._fixes = dict(self._undrafted), {fixer: [] for fixer in self._codes}
             for stage in (Stage.COPIES, Stage.SIGNATURES, Stage.NAMES):
                 self.run(stage)
-            if not self.take_back(self.own_faults()):
+            if not (self._take_back_halves() or self.take_back(self.own_faults())):
                 return
+
+    def _take_back_halves(self) -> bool:
+        """A fixer sees one baseline at a time, and a change may span the code of two."""
+        count, left = len(self._taken_back), [fix for fix in self.fixes if fix.is_refused]
+        for fix in (fix for fix in self.fixes if fix.splices and len(self._baselines) > 1):
+            others = (one for one in left if self._based_on[one.key] != self._based_on[fix.key])
+            if other := next(filter(fix.goes_with, others), None):
+                reason = f"it would lack the change to `{'.'.join(other.within)}` in {short_path(other.file)}"
+                self._taken_back.setdefault(fix.key, reason)
+        return len(self._taken_back) > count
 
     def run(self, stage: Stage, check: Findings = list) -> None:
         announce(stage.value)
@@ -128,6 +140,7 @@ class FixRunner:
             for fixer in fixers:
                 own = _to_fix([one for one in findings if one.code in self._codes[fixer]], context.upgrade, changed)
                 for fix in fixer.make(context._replace(findings=own, earlier=self._fixes[fixer])):
+                    self._based_on[fix.key] = based_on
                     reason = self._taken_back.get(fix.key) if fix.splices else None
                     by_file[fix.file].append(
                         (fixer, fix.refused(f"it was not fixed, since then {reason}") if reason else fix)
@@ -152,7 +165,7 @@ class FixRunner:
             upgrade = Upgrade(whole.project.with_files((), files), old, self.upgrades.new, whole.replacements)
             own = [self.replacements[one] for one in self.upgrades.patches_on(based_on) if one in self.replacements]
             foreign = list(set(self.replacements.values()) - set(own))
-            self._contexts[based_on] = FixContext(upgrade, own, foreign, self._releases, {})
+            self._contexts[based_on] = FixContext(upgrade, whole, own, foreign, self._releases, {})
         return self._contexts[based_on]
 
 

@@ -175,6 +175,10 @@ class _Variants:
                 one.file.name == "__init__.py" or one.module != as_written(one.module)
             ):
                 yield f"`{one.reference}` is not in a module of its own that rebase could copy"
+        merges = [fix for fix in self._pipeline.copies[patch] if fix.splices]
+        for other in staying:
+            if any(fix.goes_with(one) for fix in merges for one in self._pipeline.copies[other] if one.splices):
+                yield f"upstream's change goes with that for `{other.id}`, which stays on its old code"
         for path, names in self._stale[patch].items():
             module = self._module(path)
             if reason := module.obstacle(names, copied[path]):

@@ -54,3 +54,26 @@ def test_an_earlier_copy_gets_the_earlier_change_too_though_the_later_would_merg
     publish(world, PLAN, edited(PLAN, scaled), edited(PLAN, scaled, unscaled), a=MY_PLAN)
     rebase(world, "0.2.0", "0.3.0")
     assert world.read("plug/a.py") == edited(MY_PLAN, scaled, unscaled)
+
+
+def test_a_left_copy_keeps_the_earlier_release_that_it_was_taken_from(world):
+    older, conflicting, later = ("<= limit", "< limit"), ('"planned"', '"fitted"'), ("reverse=True", "key=abs")
+    publish(world, PLAN, edited(PLAN, older), edited(PLAN, older, conflicting), edited(PLAN, older, later), a=MY_PLAN)
+    rebase(world, "0.2.0", "0.3.0", exits=1)
+    rebase(world, None, "0.4.0")
+    assert world.read("plug/a.py") == edited(MY_PLAN, older, later)
+
+
+def test_a_later_change_is_not_merged_without_an_older_one_that_conflicts(world):
+    older = edited(PLAN, ("budget - len(ordered)", "(budget - len(ordered)) * 16"), ('"planned"', '"fitted"'))
+    publish(world, PLAN, older, edited(older, ("n, padding", "n, padding // 16")), a=MY_PLAN)
+    rebase(world, "0.2.0", "0.3.0", exits=1)
+    assert world.read("plug/a.py") == MY_PLAN
+
+
+def test_two_copies_of_one_original_have_a_level_each(world):
+    plugin = PLAN.replace("reverse=True", "reverse=False") + MY_PLAN.replace("def plan", "def plan_too")
+    publish(world, PLAN, edited(PLAN, ('"planned"', '"fitted"')), a=plugin)
+    rebase(world, "0.1.0", "0.2.0", exits=1)
+    copies = parse_toml(world.read("plug/mlu-patcher.lock").encode())["copies"]
+    assert {one["within"]: one["level_with"] for one in copies} == {"plan": "0.2.0", "plan_too": "0.1.0"}

@@ -5,7 +5,8 @@ from textwrap import dedent
 import pytest
 
 from tests.check.test_causes import Repository
-from tests.rebase.cases import MY_POOL, PLAN, POOL, Batch, Case, before, edited, rebase
+from tests.rebase.cases import MY_PLAN, MY_POOL, PLAN, POOL, Batch, Case, before, edited, publish, rebase
+from tests.support.world import entry
 
 BASE = dedent("""\
     class Base:
@@ -123,3 +124,33 @@ def test_a_commit_that_builds_on_an_unmerged_one_is_left(world):
     world.write({"plug/__init__.py": "", "plug/a.py": MY_POOL})
     rebase(world, f"git:{repo.start}", "git:main", "--repo", "repo", exits=1)
     assert world.read("plug/a.py") == MY_POOL
+
+
+def test_a_variant_is_not_made_without_the_change_to_a_helper_module(world):
+    publish(world, PLAN + WASTE, edited(PLAN + WASTE, ("n, padding", "n, padding / budget"), ("budget * len", "len")))
+    world.patch(entry("m:waste", "waste"), discovered=False, vllm="==0.1.0", based_on="0.1.0")
+    mine = "from .helper import plan\n" + WASTE.replace(", 2)", ", 3)")
+    world.write({"patches/mine.py": mine, "patches/helper.py": MY_PLAN})
+    output = world.cli("rebase", "patches", "--to", "0.2.0", "--write", exits=1).stdout
+    assert "goes with that to `plan` in patches/helper.py" in output
+
+
+@pytest.mark.parametrize(
+    ("baseline", "constructor", "changes", "mode", "reason"),
+    [
+        ("0.2.0", ".mine:init", [WATERMARK], "--in-place", "it would lack the change to `init`"),
+        ("0.1.0", ".sub:init", [], "--write", "which stays on its old code"),
+    ],
+    ids=["two baselines", "one that can have no variant"],
+)
+def test_patches_on_one_class_are_left_together(world, baseline, constructor, changes, mode, reason):
+    publish(world, POOL, POOL + "SPARE = 1\n", edited(POOL, *AS_A_SET, *changes))
+    init = dedent(MY_POOL[MY_POOL.index("    def __init__") : MY_POOL.index("    def allocate")]).replace(
+        "__init__", "init"
+    )
+    release = dedent(RELEASE).replace("len(returned)", "len(blocks)")
+    first = {"target": "vllm.m:Pool.__init__", "replacement": constructor, "based_on": "0.1.0"}
+    world.patch(first, entry("m:Pool.release", "release", based_on=baseline), discovered=False, vllm=">=0.1.0")
+    world.write({"patches/mine.py": init * (".mine" in constructor) + release, "patches/sub/__init__.py": init})
+    output = world.cli("rebase", "patches", "--to", "0.3.0", mode, exits=1).stdout
+    assert "2 manual" in output and reason in output

@@ -4,7 +4,6 @@ import ast
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from itertools import chain
@@ -24,9 +23,9 @@ from mlu_patcher.check.fixes.copies.merging import Merge, merge_copy, misplaced,
 from mlu_patcher.check.fixes.copies.own_calls import OwnCalls, is_called_otherwise, unused_parameters
 from mlu_patcher.check.fixes.copies.own_parts import OwnParts
 from mlu_patcher.check.fixes.copies.own_uses import OwnUses
-from mlu_patcher.check.fixes.copies.stales import Rewritten, StaleCopies
+from mlu_patcher.check.fixes.copies.stale_copies import Rewritten, StaleCopies
 from mlu_patcher.check.fixes.copies.touches import replaced_words, touched_by
-from mlu_patcher.check.fixes.copies.units import links_among, roots_of
+from mlu_patcher.check.fixes.copies.units import UpstreamChange, links_among, roots_of
 from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.merge.planning import MergeConflict
@@ -54,7 +53,8 @@ class _Merges:
     """For the code that goes with one baseline. A stale copy is known by its position in `_stales`."""
 
     def __init__(self, context: FixContext) -> None:
-        self._upgrade, self._own = context.upgrade, OwnCode(context.upgrade)
+        self._upgrade, self._own = context.whole, OwnCode(context.whole)
+        self._may_change = {file.path for file in context.upgrade.project.checked}
         self._found = StaleCopies(context)
         self._copies_in: dict[PythonFile, list[Copy]] = defaultdict(list)
         for copy in self._found.copies:
@@ -71,32 +71,27 @@ class _Merges:
         for index, merge in self._merges.items():
             if merge.splices and (reason := next(chain(calls.problems(merge), uses.problems(merge)), None)):
                 self._conflicts[index] = MergeConflict(reason)
-        self._linked = links_among(self._stales, calls.links, self._own, context.baselines)
+        self._changes = [UpstreamChange(stale, self._own) for stale in self._stales]
+        self._linked = links_among(self._changes, calls.links, context.baselines)
+        self._for_markers = cache(self._imports_for_markers)
         self._fix = cache(self._as_fix)
 
     def _merge_each(self) -> None:
         # Whole files come first, since their classes and functions may need what they gain.
         stales = sorted(self._found, key=lambda stale: bool(stale.copy.block))
         earlier = {id(stale): since for stale, since in self._found.from_earlier(stales)}
-        for stale in stales:
+        for stale in (earlier.get(id(stale), stale) for stale in stales):
             try:
-                merge = self._merge_from(earlier.get(id(stale)), stale)
+                self._merges[len(self._stales)] = self._merge(stale)
             except MergeConflict as conflict:
-                if not self._found.is_level(stale.copy):  # Else a person has resolved that.
-                    self._conflicts[len(self._stales)] = conflict
-                    self._stales.append(stale)
-            else:
-                self._merges[len(self._stales)] = merge
-                self._stales.append(merge.stale)
-
-    def _merge_from(self, earlier: Stale | None, stale: Stale) -> Merge:
-        """If the change since an earlier release does not merge, the plugin has its own way for the older part."""
-        if earlier:
-            with suppress(MergeConflict):
-                return self._merge(earlier)
-        return self._merge(stale)
+                if self._found.is_level(stale.copy):  # A person has resolved that.
+                    continue
+                self._conflicts[len(self._stales)] = conflict
+            self._stales.append(stale)
 
     def _merge(self, stale: Stale) -> Merge:
+        if stale.copy.file.path not in self._may_change:
+            raise MergeConflict("its file stays as it is")
         self._found.require_mergeable(stale)
         inner = (one for one in self._copies_in[stale.copy.file] if one.block and one.path[:-1] == stale.copy.path)
         merge = merge_copy(stale, self._upgrade, {one.path[-1]: one.original.name for one in inner})
@@ -123,7 +118,12 @@ class _Merges:
         for index in sorted(set(range(len(self._stales))).difference(made)):
             stale, root = self._stales[index], None if index in conflicts else self._stales[roots[index]]
             conflict = MergeConflict(_held_back(stale, root)) if root else conflicts[index]
-            yield _refusal(stale, conflict, root, tuple(self._names(stale.copy.file).imports_for_markers(stale)))
+            if stale.copy.file.path in self._may_change:
+                yield replace(_refusal(stale, conflict, root, self._for_markers(index)), change=self._changes[index])
+
+    def _imports_for_markers(self, index: int) -> tuple[Binding, ...]:
+        stale = self._stales[index]
+        return tuple(self._names(stale.copy.file).imports_for_markers(stale))
 
     def _misplaced(self, made: list[int]) -> Iterator[int]:
         by_file: dict[PythonFile, dict[Merge, int]] = defaultdict(dict)
@@ -153,9 +153,8 @@ class _Merges:
         detail = "merged" if merge.splices else "nothing to merge"
         name, splices, imports = str(stale.old.target), tuple(merge.splices), tuple(merge.imports)
         caution = caution_about(unused_parameters(merge)) if kind == "function" else ""
-        return Fix(
-            "copy", stale.copy.file.path, within, name, detail, splices, imports, caution=caution, details=details
-        )
+        fix = Fix("copy", stale.copy.file.path, within, name, detail, splices, imports, details=details)
+        return replace(fix, caution=caution, change=self._changes[index])
 
     def _equals_upstream(self, merge: Merge) -> bool:
         """The same text is not enough, since a name in it may be the plugin's own version of something."""

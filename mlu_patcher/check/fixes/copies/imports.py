@@ -36,12 +36,14 @@ class NeededNames:
     """For one file. `copies` are all of the project's."""
 
     def __init__(self, upgrade: Upgrade, file: PythonFile, copies: list[Copy]) -> None:
-        self._upgrade, self._file, self._copies = upgrade, file, copies
+        self._upgrade, self._file = upgrade, file
         scope = upgrade.new.resolver.scope(file.module)
         self._bound = set(scope.names if scope else ())
+        self._gained: set[str] = set()  # By the merge of the file's top level.
         self._bound_for_types = {one.alias for one in file.facts.imports if not one.scope} - self._bound
         self._fork_of = next((one.original.module for one in copies if one.file is file and not one.block), None)
         self._imported = {one.module for one in file.facts.imports}
+        self._copies = sorted(copies, key=lambda one: one.file.module not in self._imported)
         self._loaded = {one.module for one in file.facts.imports if file.run_by(one.line, one.column) == ()}
 
     def imports_for(self, merge: Merge) -> list[Binding]:
@@ -62,11 +64,11 @@ class NeededNames:
         for alias, origin in sorted(_imports_in(merge.merged.node) - _imports_in(merge.ours.node)):
             if self._own_or_vllms(origin, stale) != origin:
                 raise MergeConflict(f"upstream's new code imports vLLM's `{alias}`, of which you have your own")
-        wanted = sorted((after - before - defined - self._bound) & theirs)
+        wanted = sorted((after - before - defined - self._bound - self._gained) & theirs)
         imports = [one for name in wanted for one in self._imports_of(name, stale, was_upstreams=name in base)]
         self._require_no_twins_in(imports, merge)
         if block is None:
-            self._bound |= defined
+            self._gained = defined
         return [*imports, *self._postponed_annotations(merge)]
 
     def _require_no_twins_in(self, imports: list[Binding], merge: Merge) -> None:
@@ -164,7 +166,7 @@ class NeededNames:
     def _versions_of(self, name: Target, stale: Stale) -> Iterator[tuple[PythonFile, str]]:
         """The plugin's top-level definitions that stand for it, the files that this one imports from first."""
         is_new = not stale.old.release.target(name).symbols
-        for copy in sorted(self._copies, key=lambda one: one.file.module not in self._imported):
+        for copy in self._copies:
             if len(copy.path) == 1 and copy.original == name:
                 yield copy.file, copy.path[0]
             elif not copy.path and copy.original.module == name.module and copy.file is not self._file:

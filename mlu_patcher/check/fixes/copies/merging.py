@@ -15,7 +15,7 @@ from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.fixes.copies import respelling
 from mlu_patcher.merge.flow import Flow, flow_of
 from mlu_patcher.merge.merger import Merger
-from mlu_patcher.merge.nesting import nested_alike
+from mlu_patcher.merge.nesting import Versions, nested_alike
 from mlu_patcher.merge.own_lines import require_independent
 from mlu_patcher.merge.planning import MergeConflict
 from mlu_patcher.merge.statements import Side, Statement, standing_alone, whole_module
@@ -122,12 +122,9 @@ def _all_lines(function: Statement) -> str:
     return function.source.text.removeprefix("if True:\n" if function.indent else "").rstrip("\n")
 
 
-_Versions = tuple[Statement, Statement, Statement]
-
-
 def _forms(
     base: Statement, ours: Statement, theirs: Statement, has_source: Callable[[str], bool]
-) -> Iterator[tuple[_Versions, tuple[Statement, Statement], list[str]]]:
+) -> Iterator[tuple[Versions, tuple[Statement, Statement], list[str]]]:
     """The versions to try, the plainest first.
 
     With each come upstream's two versions for telling own lines from upstream's, and what it leaves out of the change.

@@ -122,7 +122,8 @@ class OwnUses:
         """A setting or an override of the plugin's would be passed by."""
         unread = member_reads(merge.ours.node).keys() - member_reads(merge.merged.node).keys()
         family = self._own.family_of(cls) if unread else []
-        near = [one for one in self._merges.values() if one.stale.copy.file.module in {c.module for c in family}]
+        modules = {one.module for one in family}
+        near = [one for one in self._merges.values() if one.stale.copy.file.module in modules]
         moved = {name for one in near for name in member_reads(one.merged.node) - member_reads(one.ours.node)}
         for name in sorted(unread - moved):
             if any(name in self._newly_read_by(base, merge.stale) for base in vllm_ancestors(self._resolver, cls)):

@@ -20,18 +20,17 @@ Link = tuple[int, int]  # Two positions in a list of stale copies.
 
 
 def links_among(
-    stales: Sequence[Stale], known: Iterable[Link], own: OwnCode, baselines: Baselines
+    changes: Sequence["UpstreamChange"], known: Iterable[Link], baselines: Baselines
 ) -> dict[int, set[int]]:
     """For each copy, those that changed with it. `known` are links that calls between the copies have shown."""
-    changes = [_UpstreamChange(stale, own) for stale in stales]
-    commits = _commits(stales, baselines)
+    commits = _commits([change.stale for change in changes], baselines)
     links = list(known)
     for first, second in _neighbours(changes):
         one, other = changes[first], changes[second]
         if commits.get(first) and commits.get(second):
             is_linked = bool(commits[first] & commits[second]) or one.builds_on(other) or other.builds_on(one)
         else:
-            is_linked = one.goes_with(other) or other.goes_with(one)
+            is_linked = one.is_linked(other)
         links += [(first, second)] if is_linked else []
     linked: dict[int, set[int]] = defaultdict(set)
     for first, second in links:
@@ -65,19 +64,19 @@ def _commits(stales: Sequence[Stale], baselines: Baselines) -> dict[int, set[str
     return found
 
 
-def _neighbours(changes: Sequence["_UpstreamChange"]) -> set[Link]:
+def _neighbours(changes: Sequence["UpstreamChange"]) -> set[Link]:
     """The pairs that one change may span. A change of annotations alone goes with nothing."""
     with_effect = [index for index, change in enumerate(changes) if change.has_an_effect]
     pairs = combinations(with_effect, 2)
     return {(one, other) for one, other in pairs if changes[one].is_near(changes[other])}
 
 
-class _UpstreamChange:
+class UpstreamChange:
     """What upstream did to one original."""
 
     def __init__(self, stale: Stale, own: OwnCode) -> None:
         copy = stale.copy
-        self.file = copy.file
+        self.stale, self.file = stale, copy.file
         cls = own.class_of_self(copy.file, copy.block) if copy.block else None
         self._class = str(cls) if cls else ""
         self.family = {self._class, *map(str, own.family_of(cls))} if cls else set()
@@ -117,25 +116,29 @@ class _UpstreamChange:
             if "." in name or (step.function is None and (step.kind == "arg" or not self._is_function))
         }
 
-    def is_near(self, other: "_UpstreamChange") -> bool:
+    def is_near(self, other: "UpstreamChange") -> bool:
         shares_objects = self._class in other.family or other._class in self.family
         return self.file is other.file or shares_objects or self._uses(other) or other._uses(self)
 
-    def _uses(self, other: "_UpstreamChange") -> bool:
+    def _uses(self, other: "UpstreamChange") -> bool:
         """From any file."""
         return self._names(other) or (other._is_plain_function and other._outermost in self._reads)
 
-    def _names(self, other: "_UpstreamChange") -> bool:
+    def _names(self, other: "UpstreamChange") -> bool:
         """Whether its changed code has that definition's name, or in a string a name that comes or goes there."""
         theirs = other._new_words if self.file is other.file else other._new_words & other._attributes
         return other._outermost in self._in_changed_code or bool(self._in_strings & theirs)
 
-    def builds_on(self, other: "_UpstreamChange") -> bool:
+    def builds_on(self, other: "UpstreamChange") -> bool:
         """A later commit may rely on an earlier one."""
         return self._names(other) or bool(other._set_anew & self._in_changed_code)
 
-    def goes_with(self, other: "_UpstreamChange") -> bool:
-        """Without a history, any two changes may, if they are on one object or one's code uses the other's."""
+    def is_linked(self, other: "UpstreamChange") -> bool:
+        """Without a history, any two changes may be, if they are on one object or one's code uses the other's."""
+        may_be = self.has_an_effect and other.has_an_effect and self.is_near(other)
+        return may_be and (self._goes_with(other) or other._goes_with(self))
+
+    def _goes_with(self, other: "UpstreamChange") -> bool:
         if self._class in other.family or self._uses(other):
             return True
         if self.file is other.file and (self._acts_at_import or other._outermost in self._in_outermost):

@@ -20,15 +20,15 @@ _SUBSTANTIAL = 200  # Pairs of words.
 
 
 class Rewritten(MergeConflict):
-    """It is one cause for all the copies of that class."""
+    """Upstream has rewritten a whole class. The report lists all copies from it as one cause."""
 
 
 class StaleCopies:
     def __init__(self, context: FixContext) -> None:
-        self._context, self._upgrade = context, context.upgrade
+        self._context, self._upgrade = context, context.whole
         replacements = list(_copied_replacements(context))
         self._replacements = {id(copy) for copy in replacements}
-        self.copies = _to_merge([*copies_of(context.upgrade), *replacements], context)  # Stale or not.
+        self.copies = _to_merge([*copies_of(context.whole), *replacements], context)  # Stale or not.
         self._from: dict[Release, Upgrade] = {}
 
     def __iter__(self) -> Iterator[Stale]:
@@ -118,7 +118,7 @@ def _to_merge(candidates: list[Copy], context: FixContext) -> list[Copy]:
 
 def _copied_replacements(context: FixContext) -> Iterator[Copy]:
     """A replacement is a copy of its own target before it is one of anything else, however short it is."""
-    project, old = context.upgrade.project, context.upgrade.old
+    project, old = context.whole.project, context.whole.old
     assert old is not None
     for replacement in context.own:
         file, original = project.by_path.get(replacement.file), old.follow(replacement.target).symbol
