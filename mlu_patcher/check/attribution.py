@@ -74,12 +74,14 @@ class Attribution:
         left = {key for key, since in lock.left if since == name}
         # Not by the name at fault, since vLLM may have moved that since.
         places = {key[:3] for key in left}
+        unfinished = {key.file for key in left}  # Work by hand there may bring other errors to light.
         renamed = {(key.code, last_name(key.name)) for key in left if self._project.has_lost(key.file, key.within)}
         upgrade, unchecked = self._upgrades.from_earlier(name, old), lock.unchecked
 
         def is_remembered(finding: Finding) -> bool:
             key = key_of(finding)
             is_left = key[:3] in places or key.file in unchecked or (key.code, last_name(key.name)) in renamed
+            is_left = is_left or (key.file in unfinished and finding.severity == "error")
             return is_left or finding.code == "copy-stale" or finding.went_unchecked
 
         found = findings_of(upgrade, () if left else ["copy-stale"])

@@ -85,6 +85,7 @@ class UnmergedCopy(NamedTuple):
     same_name_before: int  # How many definitions before it have its path, as the stubs of an overload do.
     headline: str  # If it shares one with copies of other originals.
     root: CodePlace | None  # The copy that it is left with, if it would merge by itself.
+    also_waits_for: str  # The other copies in its unit that need a person.
     imports: tuple[Binding, ...]  # What upstream's new code would need.
 
 

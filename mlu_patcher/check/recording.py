@@ -20,7 +20,7 @@ from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.discovery import manifests_in
 from mlu_patcher.manifest.names import Target
 
-_NEVER_LEFT = ("copy-stale", "not-followed", "unresolved")  # Copies have their own records, and the rest needs none.
+_NEVER_LEFT = ("not-followed", "unresolved")  # These show with any baseline.
 
 
 def with_new_copies(project: Project, baselines: Baselines, looks_back: Callable[[Copy], bool]) -> Project:

@@ -89,7 +89,9 @@ class Summary:
         for one in held:
             assert one.location is not None
             names.setdefault(one.location.file, []).append(".".join(one.within[-2:]) or "its top level")
-        return [f"left with it in {short_path(path)}: {listed(some, len(some))}" for path, some in names.items()]
+        lines = [f"left with it in {short_path(path)}: {listed(some, len(some))}" for path, some in names.items()]
+        others = [one.details.also_waits_for for one in held[:1] if isinstance(one.details, UnmergedCopy)]
+        return [*lines, *(f"those also wait for {names}" for names in others if names)]
 
     @property
     def causes(self) -> int:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from mlu_patcher.analysis.code import statements_of, words_of
+from mlu_patcher.analysis.code import statements_of
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.scanner import scan
 from mlu_patcher.analysis.import_edits import Binding
@@ -52,7 +52,7 @@ def write_markers(result: RebaseResult) -> None:
 
 def _imports_for(marked: str, text: str, fixes: Iterable[Fix]) -> list[Binding]:
     """Those that upstream's code needs, inside the markers or outside."""
-    gained = Counter(words_of([marked])) - Counter(words_of([text]))
+    gained = Counter(re.findall(r"\w+", marked)) - Counter(re.findall(r"\w+", text))
     new = gained.keys() - set(syntax.bound_names(syntax.parse_shared(text).body))
     unmerged = (fix.details for fix in fixes if isinstance(fix.details, UnmergedCopy))
     wanted = dict.fromkeys(binding for copy in unmerged for binding in copy.imports)

@@ -76,4 +76,14 @@ def test_two_copies_of_one_original_have_a_level_each(world):
     publish(world, PLAN, edited(PLAN, ('"planned"', '"fitted"')), a=plugin)
     rebase(world, "0.1.0", "0.2.0", exits=1)
     copies = parse_toml(world.read("plug/mlu-patcher.lock").encode())["copies"]
-    assert {one["within"]: one["level_with"] for one in copies} == {"plan": "0.2.0", "plan_too": "0.1.0"}
+    assert {one["within"]: one["level_with"] for one in copies if "within" in one} == {"plan": "0.2.0", "plan_too": "0.1.0"}
+
+
+def test_an_error_that_a_merge_by_hand_brings_to_light_is_reported(world):
+    dropped = ("        self.device = device\n", "")
+    constructor = edited(MY_POOL, ("Pool:", "Chip(Pool):")).partition("    def allocate")[0]
+    plugin = f"from vllm.m import Pool\n{constructor}    def where(self):\n        return self.device\n"
+    publish(world, POOL, edited(POOL, dropped, ("// 10", "// 5")), a=plugin)
+    rebase(world, "0.1.0", "0.2.0", exits=1)
+    world.write({"plug/a.py": edited(plugin, dropped)})
+    assert "has no attribute `device`" in world.cli("check", "plug", "--vllm", "0.2.0", exits=1).stdout

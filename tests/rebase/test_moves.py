@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.rebase.cases import PLAN, POOL, publish, rebase
 from tests.support import upgrade
 
 ROUND_UP = """
@@ -124,3 +125,10 @@ def test_a_rewritten_definition_is_followed_where_vllm_itself_follows_it(world):
     new = {"m": "", "sizes": "BLOCK = 512", "user": "from vllm.sizes import BLOCK"}
     code = "from vllm.m import BLOCK\nprint(BLOCK)\n"
     assert rebased(world, old, new, code) == code.replace("vllm.m", "vllm.sizes")
+
+
+def test_the_alias_of_a_split_module_goes_once_nothing_uses_it(world):
+    plugin = "import vllm.m as m\nm.Pool.kept = m.Pool.release\nm.plan([], 1, [])\n"
+    publish(world, PLAN + POOL, {"pools": POOL, "plans": PLAN}, a=plugin)
+    rebase(world, "0.1.0", "0.2.0")
+    assert "vllm.m " not in world.read("plug/a.py") and "vllm.pools.Pool.kept =" in world.read("plug/a.py")

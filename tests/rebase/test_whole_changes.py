@@ -154,3 +154,9 @@ def test_patches_on_one_class_are_left_together(world, baseline, constructor, ch
     world.write({"patches/mine.py": init * (".mine" in constructor) + release, "patches/sub/__init__.py": init})
     output = world.cli("rebase", "patches", "--to", "0.3.0", mode, exits=1).stdout
     assert "2 manual" in output and reason in output
+
+
+def test_the_report_names_all_that_a_copy_waits_for(world):
+    plugin = edited(MY_POOL, ("reversed(returned)", "sorted(returned)"))
+    publish(world, POOL, edited(POOL, WATERMARK, *AS_A_SET, ("return taken", "return set(taken)")), a=plugin)
+    assert "`Pool.allocate`; those also wait for `Pool.release`" in rebase(world, "0.1.0", "0.2.0", exits=1)

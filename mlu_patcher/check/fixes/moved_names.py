@@ -69,6 +69,7 @@ class _Mover:
         self._beside: dict[tuple[int, int], list[Binding]] = defaultdict(list)  # What dotted names now need.
         self._has_served: set[tuple[int, int]] = set()  # Imports of modules, of which a dotted name has moved.
         self._still_used: set[tuple[int, int]] = set()  # Imports of modules, that a dotted name is left to rely on.
+        self._respelled: dict[str, set[tuple[int, int]]] = defaultdict(set)  # Dotted names, by their first word.
         self.fixes: list[Fix] = []
 
     def result(self) -> str:
@@ -141,7 +142,7 @@ class _Mover:
 
     def _is_only_a_prefix(self, alias: str) -> bool:
         count = sum(isinstance(node, ast.Name) and node.id == alias for node in ast.walk(self._editor.tree))
-        is_all = count == sum(use.chain.startswith(f"{alias}.") for use in self._file.facts.uses)
+        is_all = count == len(self._respelled[alias])
         return is_all and not is_needed_elsewhere(alias, self._file, self._upgrade.project)
 
     def _dotted_name(self, use: Use, moves: dict[tuple[int, int], Target | None]) -> None:
@@ -156,6 +157,7 @@ class _Mover:
             self._still_used.update(map(_place, self._alternatives(source)))
             return
         self._editor.splice(*written.span(), ".".join(_dotted_target(new_place)))
+        self._respelled[source.alias].add(_place(use))
         for alternative in self._alternatives(source):
             if not self._imports_already(new_place.module, use):
                 self._beside[_place(alternative)].append((new_place.package, Origin(new_place.module)))

@@ -72,7 +72,7 @@ def _compare(
     ours = _result_of(functions[2])
     is_certain = ours.length is not None and before.length == ours.length and _excludes(after, ours.length)
     if is_certain or _has_another_type(upgrade, before, after, ours):
-        was, now, mine = map(_described, filter(None, functions))
+        was, now, mine = (_described(one, by_length=before.length != after.length) for one in functions if one)
         yield Finding(
             "return-mismatch",
             f"`{wording.short(new)}` now returns {now}, and `{'.'.join(block.path[-2:])}` returns {mine}",
@@ -165,10 +165,10 @@ def _only_hands_on(function: syntax.Function) -> bool:
     return all(is_base) if values else syntax.always_leaves(function.body)
 
 
-def _described(function: syntax.Function) -> str:
+def _described(function: syntax.Function, *, by_length: bool) -> str:
     types, length = _result_of(function)
     if length == _NOTHING and set(types) <= {"None"}:
         return "nothing"
-    if length:
+    if length and (by_length or not function.returns):
         return f"{length} values"
     return f"`{syntax.equivalent_text(function.returns)}`" if function.returns else "a value with no annotation"

@@ -3,7 +3,7 @@
 import ast
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import chain
@@ -25,7 +25,7 @@ from mlu_patcher.check.fixes.copies.own_parts import OwnParts
 from mlu_patcher.check.fixes.copies.own_uses import OwnUses
 from mlu_patcher.check.fixes.copies.stale_copies import Rewritten, StaleCopies
 from mlu_patcher.check.fixes.copies.touches import replaced_words, touched_by
-from mlu_patcher.check.fixes.copies.units import UpstreamChange, links_among, roots_of
+from mlu_patcher.check.fixes.copies.units import UpstreamChange, links_among, roots_of, unit_of
 from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.merge.planning import MergeConflict
@@ -33,6 +33,7 @@ from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import flush_left
 from mlu_patcher.pycode.scopes import global_names
 
+_MOST_NAMED = 8
 _NOTHING_LEFT = "nothing of upstream's change is left to make in it"
 _FOR_CUDA = re.compile(
     r"[\w.]*(?:cuda(?!_?graph)|nvidia|nvtx|nvml|nccl|cublas|cudnn|cutlass|flashinfer|flash_attn|deep_gemm)[\w.]*"
@@ -116,10 +117,26 @@ class _Merges:
             conflicts |= dict.fromkeys(wrong, MergeConflict("beside the other merges it would land in another place"))
         yield from map(self._fix, made)
         for index in sorted(set(range(len(self._stales))).difference(made)):
-            stale, root = self._stales[index], None if index in conflicts else self._stales[roots[index]]
-            conflict = MergeConflict(_held_back(stale, root)) if root else conflicts[index]
-            if stale.copy.file.path in self._may_change:
-                yield replace(_refusal(stale, conflict, root, self._for_markers(index)), change=self._changes[index])
+            if self._stales[index].copy.file.path in self._may_change:
+                yield self._left(index, roots.get(index, index), conflicts)
+
+    def _left(self, index: int, root: int, conflicts: Mapping[int, MergeConflict]) -> Fix:
+        """`root` is the nearest copy in its unit that needs a person, which may be itself."""
+        stale = self._stales[index]
+        (file, block, *_), original = stale.copy, stale.old.target
+        reason = conflicts[index] if root == index else _held_back(stale, self._stales[root])
+        others = (self._stales[one].copy for one in unit_of(index, self._linked) if one in conflicts and one != root)
+        whole = Target(original.module, original.path[:1])
+        details = UnmergedCopy(
+            (_closest_text(stale.old, stale.copy), _closest_text(stale.new, stale.copy)),
+            sum(one.path == block.path and one.line < block.line for one in file.facts.blocks) if block else 0,
+            headline=f"`{whole}` has been rewritten since it was copied" if isinstance(reason, Rewritten) else "",
+            root=None if root == index else (self._stales[root].copy.file.path, self._stales[root].copy.path),
+            also_waits_for=listed((".".join(one.path[-2:]) or one.file.path.name for one in others), _MOST_NAMED),
+            imports=self._for_markers(index),
+        )
+        fix = Fix("copy", file.path, stale.copy.path, str(original), str(reason), is_refused=True, details=details)
+        return replace(fix, change=self._changes[index])
 
     def _imports_for_markers(self, index: int) -> tuple[Binding, ...]:
         stale = self._stales[index]
@@ -186,16 +203,6 @@ def _held_back(stale: Stale, root: Stale) -> str:
     name = f"`{'.'.join(root.copy.path[-2:])}`" if root.copy.path else "the file's top level"
     where = "" if root.copy.file is stale.copy.file else f" in {short_path(root.copy.file.path)}"
     return f"upstream's change goes with that to {name}{where}, which is not merged"
-
-
-def _refusal(stale: Stale, conflict: MergeConflict, root: Stale | None, imports: tuple[Binding, ...]) -> Fix:
-    (file, block, *_), original = stale.copy, stale.old.target
-    versions = _closest_text(stale.old, stale.copy), _closest_text(stale.new, stale.copy)
-    same_name = sum(one.path == block.path and one.line < block.line for one in file.facts.blocks) if block else 0
-    whole = Target(original.module, original.path[:1])
-    headline = f"`{whole}` has been rewritten since it was copied" if isinstance(conflict, Rewritten) else ""
-    details = UnmergedCopy(versions, same_name, headline, root and (root.copy.file.path, root.copy.path), imports)
-    return Fix("copy", file.path, stale.copy.path, str(original), str(conflict), is_refused=True, details=details)
 
 
 def explain(finding: Finding, fixes: Sequence[Fix]) -> Finding:

@@ -51,6 +51,10 @@ def roots_of(left: Iterable[int], linked: Mapping[int, set[int]]) -> dict[int, i
     return roots
 
 
+def unit_of(index: int, linked: Mapping[int, set[int]]) -> list[int]:
+    return sorted(roots_of([index], linked))
+
+
 def _commits(stales: Sequence[Stale], baselines: Baselines) -> dict[int, set[str]]:
     """Those that changed each original, where there is a history."""
     by_base = defaultdict(list)
