@@ -76,7 +76,10 @@ def test_two_copies_of_one_original_have_a_level_each(world):
     publish(world, PLAN, edited(PLAN, ('"planned"', '"fitted"')), a=plugin)
     rebase(world, "0.1.0", "0.2.0", exits=1)
     copies = parse_toml(world.read("plug/mlu-patcher.lock").encode())["copies"]
-    assert {one["within"]: one["level_with"] for one in copies if "within" in one} == {"plan": "0.2.0", "plan_too": "0.1.0"}
+    assert {one["within"]: one["level_with"] for one in copies if "within" in one} == {
+        "plan": "0.2.0",
+        "plan_too": "0.1.0",
+    }
 
 
 def test_an_error_that_a_merge_by_hand_brings_to_light_is_reported(world):

@@ -22,6 +22,8 @@ OWN_METHODS = "".join(
 )
 USES_POOL = before("return", "padding = Pool(budget, 1, 'cpu').watermark")
 LOGGED = '    log.append(("planned", len(chosen)))\n'
+HOOKED = "class Base:\n    def layout(self): ...\n"
+OTHER_CODE = "class Own:\n" + OWN_METHODS * 3
 BASES = "class Sized: ...\nclass Shared: ...\nclass Pinned: ...\n"
 MAKER = dedent("""\
     def make(memory, layers, devices):
@@ -231,6 +233,12 @@ CASES = {
         },
         {"a": MY_POOL, "b": MY_PLAN},
         left="goes with that to `Pool.__init__` in plug/a.py",
+    ),
+    "a hook that vLLM would call": Case(
+        HOOKED + edited(POOL, ("Pool:", "Pool(Base):")),
+        HOOKED + edited(POOL, ("Pool:", "Pool(Base):\n    def layout(self):\n        return 'HND'\n")),
+        "from vllm.m import Base\n" + edited(MY_POOL, ("Pool:", "Pool(Base):")) + OTHER_CODE,
+        left="has gained `layout`, which your class may or may not want",
     ),
     "a registration": Case(
         "def register(name): return lambda cls: cls\n" + POOL,

@@ -95,7 +95,7 @@ class OwnUses:
     def _new_members(self, merge: Merge, cls: Symbol) -> Iterator[str]:
         """One that vLLM reads says what the class supports, and one that a base of the plugin's has hides that."""
         had, stale = set(syntax.bound_names(merge.ours.node.body)), merge.stale
-        is_a_fork = (stale.copy.file, ()) in self._parts.copies or stale.copy.path[-1] == stale.copy.original.name
+        is_a_fork = (stale.copy.file, ()) in self._parts.copies  # A class with the same name may work in its own way.
         for node in merge.merged.node.body:
             for name in sorted(set(syntax.bound_names([node])) - had):
                 inherited, value = self._resolver.classes.member(cls, name).symbol, getattr(node, "value", None)
