@@ -76,7 +76,10 @@ def find_moves(name: Target, old: Release | None, new: Release) -> list[Move]:
     if defined_at != name and new.target(defined_at).state == "present":
         return [Move(defined_at, "certain", 1)]
     moves = _of_module(defined_at, old, new) if defined_at.is_module else _of_definition(was.symbol, old, new)
-    return _with_certainty(moves, defined_at, old, new)
+    # A method of a class that has gone without a trace is like those of many others.
+    owner = replace(defined_at, path=defined_at.path[:1])
+    has_lost_its_class = len(defined_at.path) > 1 and new.target(owner).state == "missing"
+    return moves if has_lost_its_class else _with_certainty(moves, defined_at, old, new)
 
 
 def similar_code(target: Target, old_code: str, old: Release | None, new: Release) -> list[Move]:

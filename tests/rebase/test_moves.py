@@ -132,3 +132,12 @@ def test_the_alias_of_a_split_module_goes_once_nothing_uses_it(world):
     publish(world, PLAN + POOL, {"pools": POOL, "plans": PLAN}, a=plugin)
     rebase(world, "0.1.0", "0.2.0")
     assert "vllm.m " not in world.read("plug/a.py") and "vllm.pools.Pool.kept =" in world.read("plug/a.py")
+
+
+def test_a_method_does_not_follow_its_name_into_another_class_when_its_own_is_gone(world):
+    method = POOL[POOL.index("    def release") :]
+    other = "class Lease:\n" + method.replace("reversed(returned)", "returned")
+    other += "".join(f"    def part_{n}(self, x{n}):\n        return [y + {n} for y in x{n}]\n" for n in range(30))
+    publish(world, {"m": POOL}, {"n": other}, a=POOL)
+    rebase(world, "0.1.0", "0.2.0", exits=1)
+    assert world.read("plug/a.py") == POOL

@@ -24,6 +24,8 @@ USES_POOL = before("return", "padding = Pool(budget, 1, 'cpu').watermark")
 LOGGED = '    log.append(("planned", len(chosen)))\n'
 HOOKED = "class Base:\n    def layout(self): ...\n"
 OTHER_CODE = "class Own:\n" + OWN_METHODS * 3
+RUNNER = edited(PLAN, before("return", "log.append(log[0].parts.cache(1, budget))"))
+SYNCHRONIZES = before("return", "torch.cuda.synchronize()")
 BASES = "class Sized: ...\nclass Shared: ...\nclass Pinned: ...\n"
 MAKER = dedent("""\
     def make(memory, layers, devices):
@@ -239,6 +241,27 @@ CASES = {
         HOOKED + edited(POOL, ("Pool:", "Pool(Base):\n    def layout(self):\n        return 'HND'\n")),
         "from vllm.m import Base\n" + edited(MY_POOL, ("Pool:", "Pool(Base):")) + OTHER_CODE,
         left="has gained `layout`, which your class may or may not want",
+    ),
+    "an object that is called where its class does not show": Case(
+        {"m": edited(POOL, CALLABLE), "n": RUNNER},
+        {
+            "m": edited(POOL, CALLABLE, *LOOKAHEAD),
+            "n": edited(RUNNER, ("1, budget)", "1, budget, 0)"), ("planned", "fitted")),
+        },
+        {
+            "a": edited(MY_POOL, CALLABLE),
+            "b": "from plug.a import Pool\n" + edited(RUNNER, ("planned", "mine")) + "KIND = Pool\n",
+        },
+        left="goes with that to `plan` in plug/b.py",
+    ),
+    "a device that the plugin has replaced": Case(
+        {"m": "import torch\n" + edited(PLAN, SYNCHRONIZES), "n": POOL},
+        {
+            "m": "import torch\n" + edited(PLAN, SYNCHRONIZES),
+            "n": "import torch\n" + edited(POOL, before("    return taken", "    torch.cuda.empty_cache()")),
+        },
+        {"a": "import torch\n" + edited(PLAN, SYNCHRONIZES, ("cuda", "mlu")), "b": MY_POOL},
+        left="uses `torch.cuda`, for which your copies have `mlu`",
     ),
     "a registration": Case(
         "def register(name): return lambda cls: cls\n" + POOL,

@@ -24,7 +24,7 @@ from mlu_patcher.check.fixes.copies.own_calls import OwnCalls, is_called_otherwi
 from mlu_patcher.check.fixes.copies.own_parts import OwnParts
 from mlu_patcher.check.fixes.copies.own_uses import OwnUses
 from mlu_patcher.check.fixes.copies.stale_copies import Rewritten, StaleCopies
-from mlu_patcher.check.fixes.copies.touches import replaced_words, touched_by
+from mlu_patcher.check.fixes.copies.touches import other_devices_in, replaced_words, touched_by
 from mlu_patcher.check.fixes.copies.units import UpstreamChange, links_among, roots_of, unit_of
 from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.manifest.names import Target
@@ -70,7 +70,8 @@ class _Merges:
         calls = OwnCalls(self._upgrade, self._own, self._parts, self._stales)
         uses = OwnUses(self._upgrade, self._own, self._parts, self._merges)
         for index, merge in self._merges.items():
-            if merge.splices and (reason := next(chain(calls.problems(merge), uses.problems(merge)), None)):
+            problems = chain(calls.problems(merge), uses.problems(merge), other_devices_in(merge, self._replaced))
+            if merge.splices and (reason := next(problems, None)):
                 self._conflicts[index] = MergeConflict(reason)
         self._changes = [UpstreamChange(stale, self._own) for stale in self._stales]
         self._linked = links_among(self._changes, calls.links, context.baselines)

@@ -5,34 +5,49 @@ import re
 from collections.abc import Iterator
 from itertools import product
 
+from mlu_patcher.analysis.code import without_prose
 from mlu_patcher.check.fixes.copies.merging import Merge
 from mlu_patcher.check.fixes.copies.own_parts import OwnParts
-from mlu_patcher.merge.flow import global_reads
+from mlu_patcher.merge.flow import Step, global_reads
 
+Replaced = tuple[str, str]
 _WORD = re.compile(r"\w+")  # In strings too.
 _ASSIGNED = re.compile(r"^ *(\w+)(?:: [^=]+)? = ", re.MULTILINE)
 
 
-def replaced_words(parts: OwnParts) -> set[str]:
-    """Those that the plugin's copies have wherever their originals have others, as `npu` for `cuda`."""
-    found: set[str] = set()
+def replaced_words(parts: OwnParts) -> set[Replaced]:
+    """Each word of the originals with one that the plugin's copies have in its place, as `cuda` with `npu`."""
+    found: set[Replaced] = set()
     for copy in parts.copies.values():
         if copy.block and copy.block.kind == "function":
             found.update(_replaced_in(parts.original_lines(copy), copy.file.code_of(copy.block)))
     return found
 
 
-def touched_by(merge: Merge, replaced: set[str], parts: OwnParts) -> list[str]:
+def touched_by(merge: Merge, replaced: set[Replaced], parts: OwnParts) -> list[str]:
     """The names in the changed code that the plugin has replaced in any copy, or has its own version of."""
-    before, after = (flow.steps for flow in merge.changed_parts)
-    had = {step.key for step in before}
-    come = [step for step in after if step.key not in had]
-    words = {word for step in come for word in _WORD.findall(step.text)} & replaced
+    come = _new_steps(merge)
+    words = {word for step in come for word in _WORD.findall(step.text)} & {word for pair in replaced for word in pair}
     names = {name.partition(".")[0] for step in come for name in step.names} & global_reads(merge.merged.node)
     return sorted({*words, *(name for name in names if parts.is_own_name(name, merge.stale))})
 
 
-def _replaced_in(original: list[str], copy: list[str]) -> Iterator[str]:
+def other_devices_in(merge: Merge, replaced: set[Replaced]) -> Iterator[str]:
+    """Such as `torch.cuda`, in a file that does without it, of a plugin that writes `torch.npu` for it."""
+    names = {name for step in _new_steps(merge) for name in step.names}
+    for was, own in sorted(replaced):
+        is_used = any(name.startswith(f"torch.{was}.") for name in names)
+        if is_used and f"torch.{was}." not in without_prose(merge.stale.copy.file.text):
+            yield f"upstream's new code uses `torch.{was}`, for which your copies have `{own}`"
+
+
+def _new_steps(merge: Merge) -> list[Step]:
+    before, after = (flow.steps for flow in merge.changed_parts)
+    had = {step.key for step in before}
+    return [step for step in after if step.key not in had]
+
+
+def _replaced_in(original: list[str], copy: list[str]) -> Iterator[Replaced]:
     """Of lines that differ in one word, that word as it was and as it is. A variable's name says nothing."""
     theirs, ours = ({tuple(_WORD.findall(line.partition("#")[0])) for line in lines} for lines in (original, copy))
     plain = {"self", *keyword.kwlist, *_ASSIGNED.findall("\n".join([*original, *copy]))}
@@ -40,4 +55,4 @@ def _replaced_in(original: list[str], copy: list[str]) -> Iterator[str]:
         if len(was) == len(words) > 2 and was[0] not in ("def", "async"):
             pairs = {pair for pair in zip(was, words, strict=True) if pair[0] != pair[1]}
             if len(pairs) == 1 and all(word.isidentifier() and word not in plain for word in min(pairs)):
-                yield from min(pairs)
+                yield min(pairs)

@@ -106,6 +106,9 @@ class UpstreamChange:
         self._lost, self._gained = (used[0] - used[1]).keys(), (used[1] - used[0]).keys()
         self._defined = self._definitions(old.steps) ^ self._definitions(new.steps)
         self._parameters = [[step.sets for step in flow.steps if step.kind == "arg"] for flow in (old, new)]
+        # A call of an object does not say its class, so any code that may hold such an object may have one.
+        is_called_as_an_object = self._is_function and copy.path[-1] in ("forward", "__call__")
+        self._calls_are_nameless = is_called_as_an_object and self._parameters[0] != self._parameters[1]
 
     def _root(self, lines: list[str], stale: Stale) -> ast.AST:
         statements = statements_of(lines)
@@ -126,6 +129,8 @@ class UpstreamChange:
 
     def _uses(self, other: "UpstreamChange") -> bool:
         """From any file."""
+        if other._calls_are_nameless and other._outermost in self.file.words:
+            return True
         return self._names(other) or (other._is_plain_function and other._outermost in self._reads)
 
     def _names(self, other: "UpstreamChange") -> bool:
