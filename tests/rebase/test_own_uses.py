@@ -263,6 +263,15 @@ CASES = {
         {"a": "import torch\n" + edited(PLAN, SYNCHRONIZES, ("cuda", "mlu")), "b": MY_POOL},
         left="uses `torch.cuda`, for which your copies have `mlu`",
     ),
+    "a helper whose name lives on for other code": Case(
+        {"m": PLAN + WASTE},
+        {
+            "m": edited(WASTE, ("plan(lengths, budget, notes)", "lengths, 0")),
+            "k": edited(PLAN, ("<= limit", "<= budget")),
+        },
+        MY_PLAN + GO,
+        left="serves other code",
+    ),
     "a registration": Case(
         "def register(name): return lambda cls: cls\n" + POOL,
         "def register(name): return lambda cls: cls\n@register('pool')\n" + POOL,

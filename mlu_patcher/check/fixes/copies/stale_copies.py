@@ -91,6 +91,8 @@ class StaleCopies:
             raise MergeConflict("your code defines it more than once")
         if not stale.new.is_certain:
             raise MergeConflict(f"the original is gone, and `{stale.new.target}` only looks like it")
+        if _is_left_by_its_users(stale):
+            raise MergeConflict(f"upstream's users of it now do without, and `{stale.new.target}` serves other code")
         if not stale.is_delegate and _is_rewritten(stale):
             raise Rewritten("upstream has rewritten it, or its class, beyond recognition")
 
@@ -142,6 +144,17 @@ def _against_target(copy: Copy, upgrade: Upgrade) -> Iterator[Stale]:
         name = drift.logic_went_to(old, new) if new.is_certain else None
         delegate = drift.locate(name, on_new, on_old) if name else None
         yield Stale(copy, old, delegate or new, diff, is_delegate=delegate is not None)
+
+
+def _is_left_by_its_users(stale: Stale) -> bool:
+    """For a definition that is in another module now, while those that used it have stayed and no longer do."""
+    was, now = stale.old.symbols[0], stale.new.symbols[0]
+    if stale.is_delegate or len(was.path) != 1 or was.module == now.module:
+        return False
+    files = [(one.release, one.release.resolver.file_of(was.module)) for one in (stale.old, stale.new)]
+    before, after = (release.search.blocks(file) if file else {} for release, file in files)
+    users = [path for path, text in before.items() if path[0] != was.path[0] and was.path[0] in text]
+    return any(path in after for path in users) and not any(now.path[0] in text for text in after.values())
 
 
 def _is_rewritten(stale: Stale) -> bool:
