@@ -272,6 +272,12 @@ CASES = {
         MY_PLAN + GO,
         left="serves other code",
     ),
+    "a base, outside a copied file": Case(
+        BASES + edited(POOL, ("Pool:", "Pool(Sized):")),
+        BASES + edited(POOL, ("Pool:", "Pool(Sized, Pinned):")),
+        "from vllm.m import Sized\n" + edited(MY_POOL, ("Pool:", "Pool(Sized):")) + OTHER_CODE,
+        left="gained the base `Pinned`",
+    ),
     "a registration": Case(
         "def register(name): return lambda cls: cls\n" + POOL,
         "def register(name): return lambda cls: cls\n@register('pool')\n" + POOL,

@@ -38,7 +38,7 @@ class OwnUses:
         if cls and isinstance(merge.ours.node, syntax.Function):
             yield from self._changed_in_its_class(merge, cls)
         elif cls:
-            yield from _new_bases(merge)
+            yield from _new_bases(merge, is_a_fork=(copy.file, ()) in self._parts.copies)
             yield from self._new_members(merge, cls)
         yield from _new_registrations(merge)
         yield from self._unread_names(merge)
@@ -209,12 +209,12 @@ def _calls_at_import(definition: ast.AST) -> set[str]:
     return {ast.unparse(node) for node in nodes if isinstance(node, ast.Call)}
 
 
-def _new_bases(merge: Merge) -> Iterator[str]:
-    """A base says what a class supports. One that has done without others has made its own choice of those."""
+def _new_bases(merge: Merge, *, is_a_fork: bool) -> Iterator[str]:
+    """A base says what a class supports. Only one in a copied file, with all the old bases, is sure to do the same."""
     versions = merge.base, merge.ours, merge.merged
     old, mine, merged = ([ast.unparse(base) for base in getattr(one.node, "bases", ())] for one in versions)
-    if len(mine) < min(len(old), len(merged)):
-        yield f"upstream's class has gained the base `{min(set(merged) - set(mine))}`, and yours does without others"
+    if (gained := set(merged) - set(mine)) and (not is_a_fork or len(mine) < len(old)):
+        yield f"upstream's class has gained the base `{min(gained)}`, which may not hold for yours"
 
 
 def _values_in(cls: list[str]) -> dict[str, set[object]]:
