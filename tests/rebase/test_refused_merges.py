@@ -86,7 +86,7 @@ def test_a_fake_keeps_the_parameters_of_its_operator(world):
 def test_an_inner_class_gets_its_own_changes_and_not_those_of_the_class_around_it(world):
     fields = "".join(f"        number_of_tokens_{number}: list[int]\n" for number in range(12))
     old = f"class Metadata:\n    class Chunk:\n{fields}\n    longest_query_length: int\n"
-    new = old.replace("Metadata:", "Metadata(dict):") + "    workspace: int = 0\n"
+    new = old.replace("Metadata:", "Metadata(metaclass=type):") + "    workspace: int = 0\n"
     new = new.replace("Chunk:\n", "Chunk:\n        size: int\n")
     rebased(world, old, new, old)
     assert_reads(world, "a.py", new)
