@@ -91,11 +91,7 @@ class Flow:
         return Counter(name for step in self.steps for name in step.names)
 
     def _parameters(self, function: syntax.Function, state: _State) -> _State:
-        arguments = function.args
-        positional = [*arguments.posonlyargs, *arguments.args]
-        defaults = dict(zip(positional[::-1], arguments.defaults[::-1], strict=False))
-        keyword_only = zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
-        defaults.update((parameter, default) for parameter, default in keyword_only if default)
+        defaults = dict(syntax.with_defaults(function))
         for parameter in syntax.parameters_of(function):
             parts = [ast.arg(parameter.arg), *filter(None, [defaults.get(parameter)])]
             state = self._run(parameter, parts, state)

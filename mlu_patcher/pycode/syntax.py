@@ -308,6 +308,14 @@ def _without_type_parameters(parts: Sequence[ast.AST], node: Defining) -> Sequen
     return kept
 
 
+def with_defaults(function: Function) -> list[tuple[ast.arg, ast.expr | None]]:
+    """Each parameter with its default, without `*args` and `**kwargs`."""
+    arguments = function.args
+    positional = [*arguments.posonlyargs, *arguments.args]
+    defaults = [*[None] * (len(positional) - len(arguments.defaults)), *arguments.defaults, *arguments.kw_defaults]
+    return list(zip([*positional, *arguments.kwonlyargs], defaults, strict=True))
+
+
 def parameters_of(function: Function | ast.Lambda) -> list[ast.arg]:
     one = function.args
     return [node for node in [*one.posonlyargs, *one.args, one.vararg, *one.kwonlyargs, one.kwarg] if node]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rebase.cases import MY_PLAN, MY_POOL, PLAN, POOL, Batch, Case, before, edited
+from tests.rebase.cases import MY_PLAN, MY_POOL, PLAN, POOL, Case, before, edited
 
 LOCKED = edited(PLAN, before("limit =", "log.append('lock')"), before("return", "log.append('unlock')"))
 GUARD = before("ordered =", "if not lengths:", "    return [], 0")
@@ -76,11 +76,6 @@ CASES = {
         PLAN, SORTS, MY_PLAN, becomes=edited(MY_PLAN, before("return", "chosen.sort()"))
     ),
 }
-
-
-@pytest.fixture(scope="module")
-def batch(tmp_path_factory):
-    return Batch(tmp_path_factory.mktemp("batch"), CASES)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -4,7 +4,7 @@ from textwrap import dedent
 
 import pytest
 
-from tests.rebase.cases import MY_PLAN, MY_POOL, PLAN, POOL, Batch, Case, before, edited
+from tests.rebase.cases import MY_PLAN, MY_POOL, PLAN, POOL, Case, before, edited
 from tests.rebase.test_verification import CALLABLE, LOOKAHEAD, REQUIRED, beside_a_pool
 from tests.rebase.test_whole_changes import AS_A_SET, BASE, IN_BYTES, RELEASE, SIZED, WASTE, chip
 
@@ -297,11 +297,6 @@ CASES = {
         left="goes with that to `make`",
     ),
 }
-
-
-@pytest.fixture(scope="module")
-def batch(tmp_path_factory):
-    return Batch(tmp_path_factory.mktemp("batch"), CASES)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rebase.cases import MY_PLAN, MY_POOL, PLAN, POOL, Batch, Case, before, edited
+from tests.rebase.cases import MY_PLAN, MY_POOL, PLAN, POOL, Case, before, edited
 
 STUB = "def plan(lengths, budget, log):\n    raise NotImplementedError\n"
 CALLER = "from vllm.m import plan\n\nplan([1], 5, [])\n"
@@ -49,11 +49,6 @@ CASES = {
         PLAN, {"m": "", "stubs": STUB, "greedy": edited(PLAN, ("def plan", "def fit"))}, CALLER, left="does not exist"
     ),
 }
-
-
-@pytest.fixture(scope="module")
-def batch(tmp_path_factory):
-    return Batch(tmp_path_factory.mktemp("batch"), CASES)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rebase.cases import Batch, Case
+from tests.rebase.cases import Case
 
 ABSTRACT = "raise NotImplementedError"
 OWN = "return [str(core).upper() for core in range(3)]"
@@ -48,11 +48,6 @@ CASES["an untouched copy, which is merged instead"] = Case(
     "from vllm.m import Worker\n" + SUPER,
     becomes="from vllm.m import Worker\n" + MENDED,
 )
-
-
-@pytest.fixture(scope="module")
-def batch(tmp_path_factory):
-    return Batch(tmp_path_factory.mktemp("batch"), CASES)
 
 
 @pytest.mark.parametrize("name", CASES)

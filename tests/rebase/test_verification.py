@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.rebase.cases import MY_PLAN, MY_POOL, PLAN, POOL, Batch, Case, edited, publish
+from tests.rebase.cases import MY_PLAN, MY_POOL, PLAN, POOL, Case, edited, publish
 from tests.support.upgrade import NEW, OLD
 from tests.support.world import entry
 
@@ -103,11 +103,6 @@ CASES = {
         becomes=FOR_TYPES + edited(MY_PLAN, TYPED),
     ),
 }
-
-
-@pytest.fixture(scope="module")
-def batch(tmp_path_factory):
-    return Batch(tmp_path_factory.mktemp("batch"), CASES)
 
 
 @pytest.mark.parametrize("name", CASES)

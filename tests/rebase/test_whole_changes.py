@@ -5,7 +5,7 @@ from textwrap import dedent
 import pytest
 
 from tests.check.test_causes import Repository
-from tests.rebase.cases import MY_PLAN, MY_POOL, PLAN, POOL, Batch, Case, before, edited, publish, rebase
+from tests.rebase.cases import MY_PLAN, MY_POOL, PLAN, POOL, Case, before, edited, publish, rebase
 from tests.support.world import entry
 
 BASE = dedent("""\
@@ -82,11 +82,6 @@ CASES = {
         left="goes with that to `plan`",
     ),
 }
-
-
-@pytest.fixture(scope="module")
-def batch(tmp_path_factory):
-    return Batch(tmp_path_factory.mktemp("batch"), CASES)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -63,7 +63,7 @@ def _of_overrides(upgrade: Upgrade) -> Iterator[Fix]:
         if _is_called_by_position(upgrade, block, old, new):
             continue
         function, name = side_of(file.text).definition_at(block.first_line), ".".join(block.path)
-        override = _Override(function, partial(_imports_for, upgrade, file, new), _original_of(upgrade, block))
+        override = _Override(function, partial(_imports_for, upgrade, file, new), partial(_original_of, upgrade, block))
         new_name = partial(certain_new_name, was=old, now=new, old=upgrade.old.release, new=upgrade.new.release)
         if done := override.follow(upgrade.old.resolver.lines_of(old), upgrade.new.resolver.lines_of(new), new_name):
             yield Fix(
@@ -152,9 +152,9 @@ def _imports_for(upgrade: Upgrade, file: PythonFile, method: Symbol, default: as
 
 class _Override:
     def __init__(
-        self, function: Statement, imports_for: Callable[[ast.expr], list[Binding]], original: list[str]
+        self, function: Statement, imports_for: Callable[[ast.expr], list[Binding]], original: Callable[[], list[str]]
     ) -> None:
-        self._original = getattr(statement_of(original), "body", [])
+        self._original = original  # Finding it means finding all copies, which few overrides need.
         self._function, self._source, self._imports_for = function, function.source, imports_for
         self.splices: list[Splice] = []
         self.imports: list[Binding] = []
@@ -222,7 +222,7 @@ class _Override:
         )
         if statement_of([f"{heading}: pass"]) is None:
             raise MergeConflict("a parameter with no default would follow one with")
-        defaults = [default for parameter, default in _with_defaults(new) if parameter.arg in added and default]
+        defaults = [default for parameter, default in syntax.with_defaults(new) if parameter.arg in added and default]
         self.imports = [binding for default in defaults for binding in self._imports_for(default)]
         self.splices.append(Splice(start, end, wrapped(heading, self._function.indent)))
 
@@ -231,7 +231,8 @@ class _Override:
         body = [node for node in self._function.node.body if not is_filler(node)]
         if body and isinstance(body[0], ast.Raise) and not self._uses_any(removed):
             return
-        nodes = (node for one in [*new.body, *self._original] for node in ast.walk(one))
+        copied = getattr(statement_of(self._original()), "body", [])
+        nodes = (node for one in [*new.body, *copied] for node in ast.walk(one))
         used_by_vllm = {node.id for node in nodes if isinstance(node, ast.Name)}
         if self._uses_any([*removed, "locals", "vars", "super"]) or used_by_vllm.intersection(added):
             raise MergeConflict("the parameter matters")
@@ -283,7 +284,7 @@ def _call_with(
 def _heading(function: syntax.Function, name: str, added: list[str]) -> str:
     """Bare names, but for the new parameters. Those keep their default, and an annotation that needs no import."""
     arguments, parts = function.args, []
-    for parameter, default in _with_defaults(function):
+    for parameter, default in syntax.with_defaults(function):
         if arguments.kwonlyargs[:1] == [parameter]:
             parts.append("*")
         is_new = parameter.arg in added
@@ -293,13 +294,6 @@ def _heading(function: syntax.Function, name: str, added: list[str]) -> str:
         text = f"{parameter.arg}: {ast.unparse(annotation)}" if annotation else parameter.arg
         parts.append(f"{text}{' = ' if annotation else '='}{ast.unparse(default)}" if is_new and default else text)
     return f"def {name}({', '.join(parts)})"
-
-
-def _with_defaults(function: syntax.Function) -> list[tuple[ast.arg, ast.expr | None]]:
-    arguments = function.args
-    positional = [*arguments.posonlyargs, *arguments.args]
-    defaults = [*[None] * (len(positional) - len(arguments.defaults)), *arguments.defaults, *arguments.kw_defaults]
-    return list(zip([*positional, *arguments.kwonlyargs], defaults, strict=True))
 
 
 def _needs_no_import(annotation: ast.expr) -> bool:

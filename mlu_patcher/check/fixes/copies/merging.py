@@ -13,7 +13,7 @@ from mlu_patcher.analysis.names.symbols import shape_of
 from mlu_patcher.analysis.standalone_copy import UPSTREAM, copy_function
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.fixes.copies import respelling
-from mlu_patcher.merge.flow import Flow, flow_of
+from mlu_patcher.merge.flow import Flow, Step, flow_of
 from mlu_patcher.merge.merger import Merger
 from mlu_patcher.merge.nesting import Versions, nested_alike
 from mlu_patcher.merge.own_lines import require_independent
@@ -59,6 +59,21 @@ class Merge:
         shared = set.intersection(*({one.side.key_of(node) for node in one.node.body} for one in versions))
         bodies = ([node for node in one.node.body if one.side.key_of(node) not in shared] for one in versions)
         return [Flow(ast.Module(body, [])) for body in bodies]
+
+    @cached_property
+    def added_steps(self) -> list[Step]:
+        before, after = self.changed_parts
+        return _only_in(after, before)
+
+    @cached_property
+    def removed_steps(self) -> list[Step]:
+        before, after = self.changed_parts
+        return _only_in(before, after)
+
+
+def _only_in(flow: Flow, other: Flow) -> list[Step]:
+    keys = {step.key for step in other.steps}
+    return [step for step in flow.steps if step.key not in keys]
 
 
 def text_of(version: Statement) -> str:

@@ -22,6 +22,9 @@ class OwnParts:
         self._upgrade, self._resolver = upgrade, upgrade.new.resolver
         self.copies = {(copy.file, copy.path): copy for copy in copies}
 
+    def is_a_copied_file(self, file: PythonFile) -> bool:
+        return (file, ()) in self.copies
+
     def original_lines(self, copy: Copy) -> list[str]:
         """As the baseline has it."""
         assert self._upgrade.old is not None

@@ -3,6 +3,7 @@
 import ast
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from mlu_patcher.analysis import code
 from mlu_patcher.analysis.copies import Stale
@@ -25,6 +26,13 @@ from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.attributes import attribute_uses
 
 
+class _ClassVersion(NamedTuple):
+    """The original's class, as one release has it."""
+
+    resolver: Resolver
+    cls: Symbol
+
+
 class OwnUses:
     """Crashes are left to the verification of the draft. These are the faults that would run."""
 
@@ -38,7 +46,7 @@ class OwnUses:
         if cls and isinstance(merge.ours.node, syntax.Function):
             yield from self._changed_in_its_class(merge, cls)
         elif cls:
-            yield from _new_bases(merge, is_a_fork=(copy.file, ()) in self._parts.copies)
+            yield from _new_bases(merge, is_a_fork=self._parts.is_a_copied_file(copy.file))
             yield from self._new_members(merge, cls)
         yield from _new_registrations(merge)
         yield from self._unread_names(merge)
@@ -53,24 +61,28 @@ class OwnUses:
         before, after = old.resolve(was.module, was.path[:-1]).symbol, new.resolve(now.module, now.path[:-1]).symbol
         if not (before and after and before.kind == after.kind == "class"):
             return
-        if not has_an_effect(merge.ours.node, merge.merged.node):
-            return
-        # One that a class only defines is its own affair. One that it overrides tells vLLM how to treat it.
-        members = Counter(
-            name for one in new.classes.source_ancestors(after) for name in one.definition.members["names"]
-        )
-        for name in (name for name, count in members.items() if count > 1):
-            value = _flag(new, after, name)
-            if value is not None and value not in (_flag(old, before, name), _flag(self._resolver, cls, name)):
-                yield f"`{after.path[-1]}` now sets the flag `{name}`, and your class does not"
-        had, has = ({step.key: step for step in flow.steps} for flow in merge.changed_parts)
-        come, gone = [has[key] for key in has.keys() - had.keys()], [had[key] for key in had.keys() - has.keys()]
-        for name, setter in self._own_settings(cls, _read_on_self(come)):
-            values = (_values_in(resolver.lines_of(one)).get(name) for resolver, one in ((old, before), (new, after)))
-            if next(values) != next(values):
+        if has_an_effect(merge.ours.node, merge.merged.node):
+            versions = _ClassVersion(old, before), _ClassVersion(new, after)
+            yield from self._new_flags(cls, *versions)
+            yield from self._changed_members(merge, cls, *versions)
+
+    def _new_flags(self, cls: Symbol, old: _ClassVersion, new: _ClassVersion) -> Iterator[str]:
+        """One that a class only defines is its own affair. One that it overrides tells vLLM how to treat it."""
+        ancestors = new.resolver.classes.source_ancestors(new.cls)
+        definitions = Counter(name for one in ancestors for name in one.definition.members["names"])
+        for name in (name for name, count in definitions.items() if count > 1):
+            value = _flag(*new, name)
+            if value is not None and value not in (_flag(*old, name), _flag(self._resolver, cls, name)):
+                yield f"`{new.cls.path[-1]}` now sets the flag `{name}`, and your class does not"
+
+    def _changed_members(self, merge: Merge, cls: Symbol, old: _ClassVersion, new: _ClassVersion) -> Iterator[str]:
+        """Those that the changed lines use, that upstream has changed too, and that are the plugin's own."""
+        for name, setter in self._own_settings(cls, _read_on_self(merge.added_steps)):
+            before, after = (_values_in(one.resolver.lines_of(one.cls)) for one in (old, new))
+            if before.get(name) != after.get(name):
                 yield f"upstream has changed what `{name}` holds, and own lines of `{setter}` set it"
-        for name in sorted(_read_on_self([*come, *gone])):
-            if self._has_own_method(cls, name) and _has_changed(name, (old, before), (new, after)):
+        for name in sorted(_read_on_self([*merge.added_steps, *merge.removed_steps])):
+            if self._has_own_method(cls, name) and _has_changed(name, old, new):
                 yield f"upstream has changed `{name}` and its use here, and you have your own `{name}`"
 
     def _has_own_method(self, cls: Symbol, name: str) -> bool:
@@ -95,7 +107,7 @@ class OwnUses:
     def _new_members(self, merge: Merge, cls: Symbol) -> Iterator[str]:
         """One that vLLM reads says what the class supports, and one that a base of the plugin's has hides that."""
         had, stale = set(syntax.bound_names(merge.ours.node.body)), merge.stale
-        is_a_fork = (stale.copy.file, ()) in self._parts.copies  # A class with the same name may work in its own way.
+        is_a_fork = self._parts.is_a_copied_file(stale.copy.file)  # Else a class may only share its original's name.
         for node in merge.merged.node.body:
             for name in sorted(set(syntax.bound_names([node])) - had):
                 inherited, value = self._resolver.classes.member(cls, name).symbol, getattr(node, "value", None)
@@ -172,7 +184,7 @@ def _read_on_self(steps: list[Step]) -> set[str]:
     return {name.split(".")[1] for step in steps for name in step.sources if name.startswith("self.")}
 
 
-def _has_changed(method: str, *classes: tuple[Resolver, Symbol]) -> bool:
+def _has_changed(method: str, *classes: _ClassVersion) -> bool:
     """In more than annotations, between two releases' versions of a class."""
     found = ((resolver, resolver.classes.member(cls, method).symbol) for resolver, cls in classes)
     old, new = (code.statement_of(resolver.lines_of(one)) if one else None for resolver, one in found)

@@ -8,7 +8,7 @@ from itertools import product
 from mlu_patcher.analysis.code import without_prose
 from mlu_patcher.check.fixes.copies.merging import Merge
 from mlu_patcher.check.fixes.copies.own_parts import OwnParts
-from mlu_patcher.merge.flow import Step, global_reads
+from mlu_patcher.merge.flow import global_reads
 
 Replaced = tuple[str, str]
 _WORD = re.compile(r"\w+")  # In strings too.
@@ -26,7 +26,7 @@ def replaced_words(parts: OwnParts) -> set[Replaced]:
 
 def touched_by(merge: Merge, replaced: set[Replaced], parts: OwnParts) -> list[str]:
     """The names in the changed code that the plugin has replaced in any copy, or has its own version of."""
-    come = _new_steps(merge)
+    come = merge.added_steps
     words = {word for step in come for word in _WORD.findall(step.text)} & {word for pair in replaced for word in pair}
     names = {name.partition(".")[0] for step in come for name in step.names} & global_reads(merge.merged.node)
     return sorted({*words, *(name for name in names if parts.is_own_name(name, merge.stale))})
@@ -34,17 +34,11 @@ def touched_by(merge: Merge, replaced: set[Replaced], parts: OwnParts) -> list[s
 
 def other_devices_in(merge: Merge, replaced: set[Replaced]) -> Iterator[str]:
     """Such as `torch.cuda`, in a file that does without it, of a plugin that writes `torch.npu` for it."""
-    names = {name for step in _new_steps(merge) for name in step.names}
+    names = {name for step in merge.added_steps for name in step.names}
     for was, own in sorted(replaced):
         is_used = any(name.startswith(f"torch.{was}.") for name in names)
         if is_used and f"torch.{was}." not in without_prose(merge.stale.copy.file.text):
             yield f"upstream's new code uses `torch.{was}`, for which your copies have `{own}`"
-
-
-def _new_steps(merge: Merge) -> list[Step]:
-    before, after = (flow.steps for flow in merge.changed_parts)
-    had = {step.key for step in before}
-    return [step for step in after if step.key not in had]
 
 
 def _replaced_in(original: list[str], copy: list[str]) -> Iterator[Replaced]:
