@@ -203,27 +203,30 @@ def _with_certainty(moves: list[Move], name: Target, old: Release, new: Release)
         return moves
     best, *others = sorted(rivals, key=lambda move: -move.likeness)
     has_a_close_rival = any(best.likeness - other.likeness < _CLEAR_LEAD for other in others)
-    if has_a_close_rival or _only_has_its_name(name, best, old, new) or has_lost_its_code(name, best.target, old, new):
+    if has_a_close_rival or _only_has_its_name(name, best, old, new) or code_went_to(name, best.target, old, new):
         return moves
     return [best._replace(evidence="certain"), *(move for move in moves if move is not best)]
 
 
-def has_lost_its_code(name: Target, now: Target, old: Release, new: Release) -> bool:
-    """Whether a class's or function's name has gone to other code, while its own lives on under a new name."""
+def code_went_to(name: Target, now: Target, old: Release, new: Release) -> Target | None:
+    """The new name of a class's or function's code, where its old name, which is at `now`, has gone to other code."""
     was, found = old.target(name).symbol, new.target(now).symbol
     if was is None or found is None or was.kind not in ("class", "function") or name.name != now.name:
-        return False
+        return None
     old_code, new_code = "\n".join(old.resolver.lines_of(was)), "\n".join(new.resolver.lines_of(found))
-    likeness = code.likeness(code.profile(old_code), code.profile(new_code))
-    if likeness > _CONVINCING or code.profile(new_code).total() >= code.profile(old_code).total():
-        return False
+    if old_code == new_code:
+        return None
+    before, after = code.profile(old_code), code.profile(new_code)
+    likeness = code.likeness(before, after)
+    if likeness > _CONVINCING or after.total() >= before.total():
+        return None
     # A new base that has taken over the code still gives it to the name.
     bases = {str(one) for one in new.resolver.classes.source_ancestors(found)} if found.kind == "class" else set()
-    rivals = (one for one in similar_code(name, old_code, old, new) if one.target.name != name.name)
-    return any(
-        one.likeness >= likeness + _CLEAR_LEAD and str(one.target) not in bases and one.target.name not in new_code
-        for one in rivals
-    )
+    for rival, _, its_likeness in similar_code(name, old_code, old, new):
+        is_another = rival.name != name.name and str(rival) not in bases and rival.name not in new_code
+        if is_another and its_likeness >= likeness + _CLEAR_LEAD:
+            return rival
+    return None
 
 
 def _only_has_its_name(name: Target, move: Move, old: Release, new: Release) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 from itertools import chain, pairwise
 
 from mlu_patcher.merge import statements
-from mlu_patcher.merge.planning import MergeConflict, MergePlan
+from mlu_patcher.merge.planning import THE_SAME_ITEM, MergeConflict, MergePlan
 from mlu_patcher.merge.statements import Side, Statement
 from mlu_patcher.pycode.shapes import is_filler
 
@@ -60,7 +60,9 @@ class Moves:
         return [self._count(side)[statement.key] for side in (self._base, self._ours, self._theirs)]
 
     def _has_left(self, statement: Statement, block: list[Statement], side: Side) -> bool:
-        return all(one.key != statement.key for one in block) and self._has(side, statement.key)
+        if any(one.key == statement.key for one in block):
+            return False
+        return self._has(side, statement.key) or _is_wrapped_and_changed(statement, block)
 
     def _has(self, side: Side, key: Hashable) -> bool:
         """Whether a side has an old statement as often as it was there, in whatever places."""
@@ -79,6 +81,16 @@ def _added_beside_old(
         for added, adjacent in ((first, second), (second, first)):
             if adjacent.key in had and added.key not in had and added not in matched:
                 yield added, adjacent
+
+
+def _is_wrapped_and_changed(statement: Statement, block: list[Statement]) -> bool:
+    """Whether nothing in the block is like it, but something further in is."""
+
+    def is_like(other: Statement) -> bool:
+        return statements.likeness(statement, other) >= THE_SAME_ITEM
+
+    inner = (Statement(one.side, node) for one in block for node in _statements_in(one.node) if node is not one.node)
+    return not any(map(is_like, block)) and any(map(is_like, inner))
 
 
 def _statements_in(root: ast.AST) -> Iterable[ast.stmt]:

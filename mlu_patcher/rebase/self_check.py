@@ -27,6 +27,7 @@ class _Focus(NamedTuple):
     words: set[str]  # Those that the changed files have more or fewer of.
     called: set[str]  # The names in calls of the functions that take other parameters.
     methods: set[str]  # Those of them that are called on objects.
+    unset: set[str]  # The attributes that the plugin had, and that neither it nor the originals' modules have now.
     is_declared: Callable[[str], bool]  # Whether a class that was merged from has this attribute, or had it.
 
 
@@ -40,6 +41,7 @@ def own_faults(before: Upgrade, after: Upgrade, originals: Sequence[Target]) -> 
     is_declared = cache(lambda name: any(declarer_of(view.resolver, cls, name) for (view, _), cls in classes.items()))
     focus, changed = _focus(pairs, is_declared), {old.path for old, _ in pairs}
     lost = {name for old, new in pairs for name in _declared(old.text) - _declared(new.text)}
+    focus.unset.update(_now_nowhere(lost, after, originals))
     paths = [
         path
         for path, file in files.items()
@@ -51,10 +53,21 @@ def own_faults(before: Upgrade, after: Upgrade, originals: Sequence[Target]) -> 
     found = list(new.findings())
     suspect = {finding.location.file for finding in found if finding.location}
     old.files = [file for file in old.files if file.path in suspect]
+    focus.unset.clear()
     known = set(map(_key, old.findings()))
     gained = (finding for finding in found if _key(finding) not in known)
     # By a method's name alone, only a call that has stopped fitting tells anything.
     return [one for one in gained if not isinstance(one.details, str) or one.details in old.fitting_calls]
+
+
+def _now_nowhere(lost: set[str], after: Upgrade, originals: Sequence[Target]) -> Iterator[str]:
+    """A read of such an attribute may be on any object, so it counts whether or not the code shows the class."""
+    resolver = after.new.resolver
+    upstream = [resolver.text(module) for module in {one.module for one in originals} if resolver.file_of(module)]
+    for name in lost:
+        texts = (file.text for file in after.project.files.values() if name in file.words and not file.facts.problem)
+        if not any(name in _declared(text) for text in texts) and not any(f".{name}" in text for text in upstream):
+            yield name
 
 
 def _key(finding: Finding) -> object:
@@ -62,7 +75,7 @@ def _key(finding: Finding) -> object:
 
 
 def _focus(pairs: list[tuple[PythonFile, PythonFile]], is_declared: Callable[[str], bool]) -> _Focus:
-    focus = _Focus(set(), set(), set(), is_declared)
+    focus = _Focus(set(), set(), set(), set(), is_declared)
     for old, new in pairs:
         mentioned = [_declared(file.text) + _used(file.text) for file in (old, new)]
         focus.words.update(mentioned[0] - mentioned[1], mentioned[1] - mentioned[0])
@@ -169,6 +182,9 @@ class _SelfCheck:
                 if classes and (is_unset or not any(self._may_have(cls, name) for cls in classes)):
                     message = f"your `{classes[0].path[-1]}` has no `{name}`"
                     yield _finding("attribute-missing", file, place.lineno, f"{classes[0]}.{name}", message)
+                elif not classes and name in self._focus.unset and owner.partition(".")[0] not in file.facts.names:
+                    message = f"your code reads `{name}`, which none of it sets any longer"
+                    yield _finding("attribute-missing", file, place.lineno, name, message)
 
     def _objects(self, file: PythonFile, function: syntax.Function) -> dict[str, list[Symbol]]:
         """The variables that are set once, to an object of one of the plugin's classes."""

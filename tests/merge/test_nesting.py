@@ -68,6 +68,11 @@ def test_a_line_added_at_an_edge_may_belong_on_either_side_of_it(added):
     assert_is_refused(FLAT, NESTED["if"], added)
 
 
+def test_so_may_one_beside_a_statement_that_is_wrapped_and_changed():
+    ours = FLAT.replace("step(a)", "own(1)\nstep(a)")
+    assert_is_refused(FLAT, ours, "if ready:\n    load(a, dim=2)\nstep(a)\nfinish(a)")
+
+
 def test_upstreams_change_would_miss_the_copys_own_else():
     assert_is_refused(FLAT, WITH_ELSE, CHANGED)
 

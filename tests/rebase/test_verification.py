@@ -81,6 +81,12 @@ CASES = {
         )
         for who, code in READS.items()
     },
+    "an attribute that is read on an object of unknown class": Case(
+        POOL,
+        edited(POOL, ("        self.device = device\n", "")),
+        beside_a_pool("def go(pool):\n    return pool.device\n"),
+        left="reads `device`, which none of it sets any longer",
+    ),
     "a default that is set below": Case(
         PLAN, WITH_A_CONSTANT, MY_PLAN + "RESERVE = 2\n", left="`RESERVE` is used before it is defined"
     ),

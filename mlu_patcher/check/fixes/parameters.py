@@ -15,7 +15,7 @@ from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.import_edits import Binding
 from mlu_patcher.analysis.members import vllm_member
-from mlu_patcher.analysis.moves import certain_new_name, has_lost_its_code
+from mlu_patcher.analysis.moves import certain_new_name, code_went_to
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.originals import copies_of
 from mlu_patcher.analysis.standalone_copy import DefiningModule
@@ -58,7 +58,7 @@ def _of_overrides(upgrade: Upgrade) -> Iterator[Fix]:
     for file, block, old, new in _overrides_of_changed_methods(upgrade):
         assert upgrade.old is not None
         was, now = (Target(one.module, one.path[:1]) for one in (old, new))
-        if has_lost_its_code(was, now, upgrade.old.release, upgrade.new.release):
+        if code_went_to(was, now, upgrade.old.release, upgrade.new.release):
             continue
         if _is_called_by_position(upgrade, block, old, new):
             continue

@@ -1,9 +1,13 @@
-"""A class that you inherit from or test for has become a function, or an attribute that you set a property."""
+"""A class that you inherit from or test for has become a function, or an attribute that you set a property.
+
+It is a warning if the code of a class that you inherit from has gone to a new name, and other code has the old one.
+"""
 
 from collections.abc import Iterator
 
-from mlu_patcher.analysis.concerns import Kind, names_of
+from mlu_patcher.analysis.concerns import Code, Kind, names_of
 from mlu_patcher.analysis.files.python_file import PythonFile
+from mlu_patcher.analysis.moves import code_went_to
 from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.project_on_release import ProjectOnRelease
@@ -24,8 +28,28 @@ def find(upgrade: Upgrade) -> Iterator[Finding]:
         known = _function_bases(old.resolver, earlier) if old and earlier else []
         for base in [] if known else _function_bases(upgrade.new.resolver, cls):
             yield _finding(upgrade, base, f"`{block.path[-1]}` cannot inherit from it", file.location(block.line))
+        yield from _renamed_bases(upgrade, cls, file.location(block.line))
     yield from upgrade.once(type_tests)
     yield from findings.with_code("kind-mismatch", upgrade)
+
+
+def _renamed_bases(upgrade: Upgrade, cls: Symbol, where: Location) -> Iterator[Finding]:
+    for reference in cls.definition.bases:
+        base = upgrade.new.resolver.reference(cls.module, reference).symbol
+        if upgrade.old is None or base is None or base.kind != "class" or not is_vllm(base.module):
+            continue
+        name, old, new = wording.target_of(base), upgrade.old.release.upstream, upgrade.new.release.upstream
+        if renamed := code_went_to(name, name, old, new):
+            yield Finding(
+                "kind-mismatch",
+                f"the code of `{name}` is now in `{renamed}`, and the old name is another class's",
+                f"inherit from `{renamed.name}` to keep what your class had",
+                suggestions=(str(renamed),),
+                location=where,
+                name=str(name),
+                concerns=(Code(names_of(upgrade, base)),),
+                own_severity="warning",
+            )
 
 
 def type_tests(upgrade: Upgrade) -> list[Finding]:

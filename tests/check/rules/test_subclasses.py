@@ -142,6 +142,27 @@ def test_a_base_that_has_become_a_function(world):
     check_as_marked(world, "class Moe: ...", "def Moe(): ...", plugin)
 
 
+def test_a_base_whose_name_has_gone_to_a_new_base(world):
+    old = """
+        class Gate:
+            def __init__(self, config):
+                self.width = config["heads"] * config["head_size"]
+            def split(self, values):
+                return values[: len(values) // 2], values[len(values) // 2 :]
+            def forward(self, values):
+                left, right = self.split(values)
+                return [a * b for a, b in zip(left, right)]
+    """
+    new = "\n        class Gate: ..." + old.replace("class Gate:", "class PairGate(Gate):")
+    plugin = """
+        from vllm.m import Gate
+
+        class Mine(Gate): ...  # -> warning kind-mismatch
+    """
+    (finding,) = check_as_marked(world, old, new, plugin)
+    assert finding["suggestions"] == ["vllm.m:PairGate"]
+
+
 def test_a_function_that_is_assigned_to_a_class_is_its_method(world):
     plugin = """
         from vllm.m import Runner
