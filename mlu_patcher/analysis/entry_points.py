@@ -1,16 +1,39 @@
 """The entry points that a project's files declare. None of the files is run."""
 
 import ast
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.manifest.decoding import encoding_of
 from mlu_patcher.pycode import syntax
 from mlu_patcher.releases.toml import parse_toml
 
+GROUPS = ("vllm.platform_plugins", "vllm.general_plugins")  # In the order in which vLLM loads them.
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 PYPROJECT_TABLES = ("project.entry-points", "tool.poetry.plugins", "tool.flit.entrypoints")
+
+
+def project_files_above(folder: Path) -> list[Path]:
+    """Those that may declare a package's entry points: its project's, or else those installed beside it."""
+    files = (parent / name for parent in folder.parents[:2] for name in _PROJECT_FILES)
+    return [path for path in files if path.is_file()] or sorted(folder.parent.glob("*-info/entry_points.txt"))
+
+
+def declared_entry_points(files: Sequence[PythonFile], group: str) -> list[str]:
+    """Those that lie in these files. The checkout counts before what is installed, which may be older."""
+    paths = [path for root in dict.fromkeys(file.root for file in files) for path in project_files_above(root)]
+    packages = {file.top_package for file in files}
+
+    def own(references: Iterable[str]) -> list[str]:
+        return [one for one in dict.fromkeys(references) if re.split("[.:]", one)[0] in packages]
+
+    declared = {name: own(one for path in paths for one in entry_points_in(path, name)) for name in GROUPS}
+    return declared[group] if any(declared.values()) else own(one.value for one in metadata.entry_points(group=group))
 
 
 def entry_points_in(path: Path, group: str) -> list[str]:

@@ -25,6 +25,7 @@ _COMMANDS = {
     "show": "Print a target's source as it will run with the patches.",
     "diff": "Show what upstream changed in a patch's target.",
     "new": "Start a patch for a target.",
+    "probe": "Start a plugin without its hardware, and show what it changes.",
     "import": "Convert monkey patches, a diff or a fork into manifests.",
     "shrink": "Turn copies of upstream's code into edits.",
     "rebase": "Carry patches, or a whole plugin, over to another vLLM.",

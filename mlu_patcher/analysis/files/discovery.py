@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from mlu_patcher.analysis.entry_points import GROUPS, entry_points_in, project_files_above
 from mlu_patcher.analysis.files.python_file import PythonFile, as_identifier
 from mlu_patcher.cache_entries import fingerprint
 from mlu_patcher.errors import PatchError
@@ -32,6 +33,7 @@ def files_around(path: Path, *, as_on_path: bool = False) -> list[PythonFile]:
         return [file_in(top, file) for file in found]
     # On the path, a folder that is no package needs more evidence than its name, which a library may have too.
     imported, files = {name for name in _imported_by(found) if "." in name or not as_on_path}, []
+    imported |= _named_by_the_project(top) if as_on_path else set()
     for file in found:
         fallback = _outermost_package(file, top) if as_on_path else top
         files.append(file_in(_imported_root(file, top, imported) or fallback, file))
@@ -110,6 +112,16 @@ def _imported_by(files: Iterable[Path]) -> set[str]:
     """The first name of each imported module, and its first two."""
     dotted = {name for file in files for name in _IMPORTED_PACKAGE.findall(read_source(file)[0])}
     return dotted | {name.partition(".")[0] for name in dotted}
+
+
+def _named_by_the_project(folder: Path) -> set[str]:
+    """The modules in the packages that have its entry points or lie in `src`. Those need no `__init__.py`."""
+    paths = [*project_files_above(folder), *project_files_above(folder / "package")]
+    references = (one for path in paths for group in GROUPS for one in entry_points_in(path, group))
+    packages = {re.split("[.:]", one)[0] for one in references}
+    roots = [one for one in [folder, *folder.glob("*/"), *folder.glob("src/*/")] if one.is_dir()]
+    own = (root for root in roots if root.name in packages or root.parent.name == "src")
+    return {f"{root.name}.{part.stem}" for root in own for part in root.iterdir()}
 
 
 def _is_package(folder: Path) -> bool:

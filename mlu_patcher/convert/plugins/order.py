@@ -5,11 +5,10 @@ import re
 import sys
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
-from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
-from mlu_patcher.analysis.entry_points import entry_points_in
+from mlu_patcher.analysis.entry_points import GROUPS, declared_entry_points
 from mlu_patcher.convert.plugins.lookup import Defined, Definitions
 from mlu_patcher.convert.plugins.plugin import Condition, Context, Failure, Module, Unconvertible, Unit
 from mlu_patcher.convert.plugins.scanner import Offers, Runs, Scanner
@@ -18,8 +17,6 @@ from mlu_patcher.convert.plugins.statements import called_name
 from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.pycode import syntax
 
-_GROUPS = ("vllm.platform_plugins", "vllm.general_plugins")  # In the order in which vLLM loads them.
-_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 # What vLLM calls in every run, by the ending of the name of its base class.
 _ALWAYS_CALLED = {
     "Platform": ("pre_register_and_update", "check_and_update_config", "import_kernels"),
@@ -40,12 +37,13 @@ class Start(NamedTuple):
     needs_platform: bool = False  # It runs only if vLLM uses the plugin's platform.
 
 
-def starts_of(sources: Sequence[Path], definitions: Definitions) -> list[Start]:
+def starts_of(sources: Sequence[Path], definitions: Definitions, calls: Sequence[str] = ()) -> list[Start]:
     modules = definitions.modules
     named = {source.resolve() for source in sources}
     starts = [Start(Unit(module)) for module in modules.values() if _is_named(module, named)]
-    declared = declared_entry_points(modules)
-    for reference in declared:
+    files = [module.file for module in modules.values()]
+    declared = [*(one for group in GROUPS for one in declared_entry_points(files, group)), *calls]
+    for reference in (one for one in declared if one.partition(":")[0] in modules):
         module_name, _, name = reference.partition(":")
         starts.append(Start(Unit(modules[module_name])))
         if (found := definitions.in_module(modules[module_name], name)) and isinstance(found.node, ast.FunctionDef):
@@ -59,21 +57,6 @@ def _is_named(module: Module, named: set[Path]) -> bool:
     if module.path.name == "__init__.py":
         return module.path in named or module.path.parent in (module.root, *named)
     return module.path in named or module.name in ("sitecustomize", "usercustomize")
-
-
-def declared_entry_points(modules: Mapping[str, Module]) -> list[str]:
-    """Each entry point as `module:function`.
-
-    The checkout's files count before what is installed, which may be older.
-    """
-    paths = []
-    for root in dict.fromkeys(module.root for module in modules.values()):
-        files = [folder / name for folder in root.parents[:2] for name in _PROJECT_FILES]
-        paths += [path for path in files if path.is_file()] or sorted(root.parent.glob("*-info/entry_points.txt"))
-    found = [reference for group in _GROUPS for path in paths for reference in entry_points_in(path, group)]
-    if not any(reference.partition(":")[0] in modules for reference in found):
-        found = [point.value for group in _GROUPS for point in metadata.entry_points(group=group)]
-    return [reference for reference in dict.fromkeys(found) if reference.partition(":")[0] in modules]
 
 
 def _assumed_entry_points(modules: Mapping[str, Module]) -> Iterator[Start]:

@@ -1,0 +1,191 @@
+"""What vLLM's modules hold: their variables, and those of their classes, functions, objects and tables."""
+
+import dataclasses
+import dis
+import json
+import os
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from enum import Enum
+from functools import cached_property, partial
+from operator import is_
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+from zlib import crc32
+
+LITERALS = (type(None), bool, int, float, str, bytes)
+ABSENT = object()
+_DEEPEST = 4
+_WATCHED_SPECIALS = (".__dataclass_fields__", ".__all__")
+_PYTHONS_OWN = {"__builtins__", "__warningregistry__", "__slotnames__", "__annotations__", "_abc_impl"}
+_INNER = {classmethod: "__func__", staticmethod: "__func__", MethodType: "__func__", property: "fget"}
+_INNER |= {cached_property: "func", partial: "func"}
+
+
+class Items(tuple[object, ...]):
+    """All of a list or a set, as it was at one time."""
+
+
+def is_same(first: object, second: object) -> bool:
+    if type(first) is Items and type(second) is Items:
+        return len(first) == len(second) and all(map(is_, first, second))
+    return first is second
+
+
+def variables_of(holder: object) -> dict[str, Any]:
+    """Without running any code of its own, which a lazy module or a proxy has."""
+    try:
+        return dict(object.__getattribute__(holder, "__dict__"))
+    except (AttributeError, TypeError):
+        return {}
+
+
+def contents(holder: Any) -> dict[str, object]:
+    """By what follows the holder's name in a target: `.name`, `[key]`, or nothing for a list or a set."""
+    kind = type(holder)
+    if issubclass(kind, dict):
+        return {f"[{_key(key)}]": value for key, value in list(dict.items(holder))}
+    if issubclass(kind, list | set):
+        return {"": Items(holder)}
+    found = {f".{name}": value for name, value in variables_of(holder).items() if name not in _PYTHONS_OWN}
+    if kind is FunctionType:
+        return found | {f".{name}": getattr(holder, name) for name in ("__code__", "__defaults__", "__kwdefaults__")}
+    if kind is dataclasses.Field:
+        return {".default": holder.default, ".default_factory": holder.default_factory}
+    return found | {".__bases__": holder.__bases__} if issubclass(kind, type) else found | {".__class__": kind}
+
+
+def _key(key: object) -> str:
+    return json.dumps(key) if type(key) is str else name_of(key)
+
+
+def joined(address: str, label: str) -> str:
+    return address + label if ":" in address else f"{address}:{label[1:]}"
+
+
+def holders(module: ModuleType, name: str) -> Iterator[tuple[str, object, dict[str, object]]]:
+    """The module and what it defines, each with its address and its contents."""
+    waiting: list[tuple[str, object, int]] = [(name, module, 0)]
+    seen = set()
+    for address, holder, depth in waiting:  # It grows as it goes.
+        inside = contents(holder)
+        yield address, holder, inside
+        for label, value in inside.items() if depth < _DEEPEST else ():
+            value = value.__func__ if type(value) in (classmethod, staticmethod) else value  # type: ignore[attr-defined]
+            if id(value) not in seen and _is_a_holder(value, label, name):
+                seen.add(id(value))
+                waiting.append((joined(address, label), value, depth + 1))
+
+
+def _is_a_holder(value: Any, label: str, module: str) -> bool:
+    kind = type(value)
+    if kind is FunctionType:
+        return bool(value.__globals__.get("__name__") == module)
+    if label.startswith(".__") and label not in _WATCHED_SPECIALS:
+        return False
+    if issubclass(kind, type):
+        return variables_of(value).get("__module__") == module
+    return issubclass(kind, dict | list | set | dataclasses.Field) or _is_in_package_of(kind, module)
+
+
+def _is_in_package_of(cls: type, module: str) -> bool:
+    return str(cls.__module__).partition(".")[0] == module.partition(".")[0]
+
+
+def inner_function(value: Any) -> Any:
+    """What a descriptor, a cache or a kernel calls, or else None."""
+    if type(value) in _INNER:
+        return getattr(value, _INNER[type(value)])
+    return variables_of(value).get("__wrapped__", variables_of(value).get("fn"))
+
+
+def name_of(value: Any) -> str:
+    """A function or class as `module:name`, and a literal as Python writes it."""
+    kind = type(value)
+    if kind in LITERALS:
+        return repr(value)
+    if kind in (Items, list, tuple, set):
+        return f"[{', '.join(map(name_of, value))}]" if len(value) < 20 else f"[{len(value)} items]"
+    if issubclass(kind, Enum):
+        return f"{name_of(kind)}.{value._name_}"
+    if issubclass(kind, ModuleType):
+        return str(variables_of(value).get("__name__"))
+    if issubclass(kind, type):
+        return f"{value.__module__}:{value.__qualname__}"
+    if kind is FunctionType and not (inner_function(value) and _is_a_librarys(value)):
+        # Its own attributes may be those of a function that it wraps.
+        return f"{value.__globals__.get('__name__')}:{getattr(value.__code__, 'co_qualname', value.__code__.co_name)}"
+    if kind is CodeType:
+        return f"the code of {value.co_name}"
+    if (function := inner_function(value)) is not None and function is not value:
+        return name_of(function)
+    return "nothing" if value is ABSENT else f"an object of {name_of(kind)}"
+
+
+def _is_a_librarys(function: FunctionType) -> bool:
+    return str(function.__globals__.get("__name__")).partition(".")[0] in {"torch", *sys.stdlib_module_names}
+
+
+class Fingerprints:
+    """Describes values, so that those of two runs can be compared. A plugin's code is the same wherever it lies."""
+
+    def __init__(self, plugin: tuple[str, ...]) -> None:
+        self._plugin = plugin
+
+    def of_packages(self, packages: Collection[str]) -> dict[str, dict[str, str]]:
+        found = {"os:environ": {f'["{name}"]': str(crc32(os.fsencode(text))) for name, text in os.environ.items()}}
+        for name, module in list(sys.modules.items()):
+            for address, _, inside in holders(module, name) if name.partition(".")[0] in packages else ():
+                # In a module, a static method is called as its function is.
+                plain = {label: one for label, one in inside.items() if address == name and type(one) is staticmethod}
+                inside |= {label: inner_function(one) for label, one in plain.items()}
+                found[address] = {label: self.of(value) for label, value in inside.items()}
+        return found
+
+    def of(self, value: Any, depth: int = 2) -> str:
+        kind = type(value)
+        if kind in LITERALS or issubclass(kind, Enum):
+            return name_of(value)
+        if issubclass(kind, ModuleType):
+            return f"module {name_of(value)}"
+        if issubclass(kind, type):
+            return f"class {name_of(value) if str(value.__module__).startswith('vllm.') else value.__name__}"
+        if kind is CodeType:
+            return f"{value.co_name}{_names_in(value) if value.co_filename.startswith(self._plugin) else ''}"
+        if depth < 0:
+            return kind.__name__
+        if kind is FunctionType:
+            return self._of_function(value, depth)
+        if kind in (Items, list, tuple, set, frozenset, dict):
+            parts = [self.of(item, depth - 1) for item in (value.items() if kind is dict else value)]
+            return f"[{', '.join(parts if kind in (list, tuple) else sorted(parts))}]"
+        function = inner_function(value)
+        return kind.__name__ if function is None else f"{kind.__name__}({self.of(function, depth - 1)})"
+
+    def _of_function(self, function: FunctionType, depth: int) -> str:
+        """One of the plugin's comes with the values that it reads, such as an original that it has saved."""
+        code = function.__code__
+        if not code.co_filename.startswith(self._plugin):
+            wrapped = inner_function(function)
+            own = f"{function.__globals__.get('__name__')}:{code.co_name}"
+            return own if wrapped is None else f"{own}({self.of(wrapped, depth - 1)})"
+        scope = {**function.__globals__, **cells_of(function)} if depth == 2 else {}
+        read = {name: scope[name] for name in _names_in(code) if name in scope and not name.startswith("__")}
+        plain = (f"{name}={self.of(one, 0)}" for name, one in read.items() if type(one) in (*LITERALS, FunctionType))
+        return f"your {code.co_name}({', '.join(plain)})"
+
+
+def cells_of(function: FunctionType) -> dict[str, object]:
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # It is empty.
+            found[name] = cell.cell_contents
+    return found
+
+
+def _names_in(code: CodeType) -> list[str]:
+    """The variables from outside that it reads."""
+    own = {one.argval for one in dis.get_instructions(code) if one.opname == "LOAD_GLOBAL"} | set(code.co_freevars)
+    inner = (name for one in code.co_consts if type(one) is CodeType for name in _names_in(one))
+    return sorted({*own, *inner} - set(code.co_cellvars))
