@@ -14,6 +14,7 @@ from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.pycode import syntax
 
 COMPUTED_TARGET = "a computed target"
+HOOK, REWRITE = "an import hook", "a rewrite of source text"
 _MEANT_TO_BE_SET = "weight_loader"  # It is how vLLM learns to load a tensor.
 _REWRITING = {"write_text", "write_bytes", "write", "writelines", "exec", "copyfile", "copy2", "copytree"}
 _WRAPT = {
@@ -171,9 +172,9 @@ def _of_rewrites(view: ProjectOnRelease, file: PythonFile) -> Iterator[HiddenPat
     for call in (node for node in nodes if isinstance(node, ast.Call)):
         callee = syntax.dotted(call.func) or getattr(call.func, "attr", "")
         if callee.startswith("sys.meta_path.") and not callee.endswith("remove"):
-            yield HiddenPatch(file, call.lineno, "an import hook", "it may change vLLM's modules as they load", "")
+            yield HiddenPatch(file, call.lineno, HOOK, "it may change vLLM's modules as they load", "")
         elif finds_source and _changes_text(call, callee):
-            yield HiddenPatch(file, call.lineno, "a rewrite of source text", "this file looks for vLLM's source", "")
+            yield HiddenPatch(file, call.lineno, REWRITE, "this file looks for vLLM's source", "")
 
 
 def _changes_text(call: ast.Call, callee: str) -> bool:

@@ -1,5 +1,7 @@
 """`mlu-patcher import`."""
 
+import sys
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +11,7 @@ import click
 from mlu_patcher.activity import announce
 from mlu_patcher.analysis.release import Release
 from mlu_patcher.cli import options, terminal
+from mlu_patcher.cli.probe_command import failures_as_text, probe_options
 from mlu_patcher.cli.terminal import counted, message, prose
 from mlu_patcher.cli.writing import how_to_register, show_changes, what_was_written
 from mlu_patcher.convert.backport import Backport
@@ -16,7 +19,12 @@ from mlu_patcher.convert.diffs import is_diff, read_diffs, read_fork
 from mlu_patcher.convert.placement import Destination, baseline_remarks
 from mlu_patcher.convert.plugins.convert import Conversion
 from mlu_patcher.convert.plugins.entries import ConvertedSite
+from mlu_patcher.convert.plugins.seen.trace import Trace
+from mlu_patcher.convert.plugins.seen.verifying import DiffersFromTheOriginal, convert_verified
+from mlu_patcher.convert.probing.probe import Probe, ProbeOptions
+from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.errors import short_path
+from mlu_patcher.manifest.versions import parse_version, version_of_folder
 from mlu_patcher.writing.changes import Changes
 
 _MOST_NOTES = _MOST_FILES = 10
@@ -30,6 +38,10 @@ _MOST_LEFT = 40
 @options.one_vllm
 @click.option("--write", is_flag=True, help="Also remove the converted statements from the source.")
 @click.option("--diff", "shows_diff", is_flag=True, help="Also show all that is written, as a diff.")
+@click.option(
+    "--probe", "runs", is_flag=True, help="Also convert what a run of the plugin does, and verify the result."
+)
+@probe_options
 @options.fetching
 @options.output_format("json")
 def command(
@@ -39,28 +51,69 @@ def command(
     spec: str | None,
     write: bool,
     shows_diff: bool,
+    runs: bool,
+    stubs: tuple[str, ...],
+    calls: tuple[str, ...],
+    timeout: float,
     offline: bool,
     repo: Path | None,
     output: str,
 ) -> None:
-    """Convert monkey-patching code, a diff on vLLM (*.patch, *.diff) or a fork into manifests, running none of it."""
+    """Convert monkey-patching code, a diff on vLLM (*.patch, *.diff) or a fork into manifests.
+
+    Only --probe runs your code.
+    """
     diffs = list(filter(is_diff, sources))
     if sum(map(bool, [diffs, len(sources) - len(diffs), fork])) != 1:
         raise click.UsageError("name one kind of SOURCE: a plugin's code, diffs, or --fork DIR")
+    if (stubs or calls) and not runs:
+        raise click.UsageError("--stub and --call are for --probe")
+    if runs and (diffs or fork):
+        raise click.UsageError("--probe runs a plugin's code, and not a diff or a fork")
     releases, changes = options.releases(offline, repo), Changes()
-    destination = Destination(out, Release(releases.one(spec), changes.drafts), terminal.warn)
+    destination = Destination(
+        out, Release(releases.one(spec or ("installed" if runs else None)), changes.drafts), terminal.warn
+    )
     if diffs or fork:
         _import_changes(diffs, fork, destination, changes, output, shows_diff=shows_diff)
         return
-    conversion = Conversion(sources, destination, changes)
+    conversion = Conversion(sources, destination, changes, calls if runs else None)
     announce("Converting")
-    conversion.run(remove_sites=write)
+    if runs:
+        with tempfile.TemporaryDirectory() as scratch:
+            files = [module.file for module in conversion.modules.values()]
+            how = ProbeOptions(stubs, calls, timeout)
+            _convert_with_a_run(conversion, Probe(files, sources, how, Path(scratch), [destination.folder]))
+    else:
+        conversion.run(remove_sites=write)
+    if not write:
+        conversion.keep_the_source()
     written = _write(changes, output, shows_diff=shows_diff)
     if output == "json":
         terminal.show_json(_conversion_as_json(conversion))
     else:
         terminal.show(_conversion_as_text(conversion))
     terminal.show([written, *_next_steps(conversion, write)], to_stderr=output == "json")
+
+
+def _convert_with_a_run(conversion: Conversion, probe: Probe) -> None:
+    """Exits unless the plugin starts, and does the same once it is converted."""
+    installed, release = version_of_folder(probe.vllm), conversion.release
+    if installed and release.version and parse_version(installed) != release.version:
+        raise PatchError(f"--probe runs on the installed vLLM {installed}, and --vllm names {release.label}")
+    plain, traced = probe.trace({})
+    has_started = "executed" in traced.data and not traced.failures.keys() & set(probe.steps_of_the_start)
+    terminal.show(failures_as_text(traced, "warning" if has_started else "error"), to_stderr=True)
+    if not has_started:
+        terminal.complain("the plugin does not start as it is, so nothing was written")
+        sys.exit(1)
+    try:
+        convert_verified(conversion, probe, Trace(traced, conversion.lookup), plain)
+    except DiffersFromTheOriginal as error:
+        lines = [str(one) for one in error.differences[:_MOST_NOTES]]
+        more = [f"and {len(error.differences) - len(lines)} more"] * (len(error.differences) > len(lines))
+        terminal.complain("\n".join(["the converted plugin differs, so nothing was written:", *lines, *more]))
+        sys.exit(1)
 
 
 def _write(changes: Changes, output: str, *, shows_diff: bool) -> str:
@@ -150,7 +203,7 @@ def _conversion_as_json(conversion: Conversion) -> dict[str, object]:
             where = {"file": short_path(site.module.path), "line": site.statement.lineno}
             converted.append({**where, "target": str(patch.target), "action": patch.action, "remarks": patch.remarks})
     left = [{"file": short_path(site.file), "line": site.line, "reason": site.reason} for site in conversion.left]
-    return {"converted": converted, "left": left, "remarks": conversion.order.remarks}
+    return {"converted": converted, "left": left, "remarks": conversion.remarks}
 
 
 def _conversion_as_text(conversion: Conversion) -> Iterator[str]:
@@ -191,7 +244,7 @@ def _left(conversion: Conversion) -> Iterator[str]:
 
 
 def _notes(conversion: Conversion) -> Iterator[str]:
-    yield from conversion.order.remarks
+    yield from conversion.remarks
     patches_by_remark: dict[str, list[ConvertedSite]] = defaultdict(list)
     for patch in conversion.converted:
         for remark in patch.remarks:

@@ -64,11 +64,11 @@ def _causes(run: ProbeRun) -> dict[StartFailure, list[str]]:
     return names
 
 
-def failures_as_text(run: ProbeRun) -> Iterator[str]:
+def failures_as_text(run: ProbeRun, severity: str = "error") -> Iterator[str]:
     for cause, names in _causes(run).items():
         more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
         lines = dict.fromkeys(where(line) for name in names if (line := run.failures[name].line))
-        yield message("error", cause.message.strip().partition("\n")[0])
+        yield message(severity, cause.message.strip().partition("\n")[0])
         yield from (plain(f"  --> {line}") for line in list(lines)[:_MOST_NAMED])
         if cause.origin and cause.origin != cause.line:
             yield plain(f"  raised at {where(cause.origin)}")

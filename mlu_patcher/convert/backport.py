@@ -26,7 +26,7 @@ _MODULES_FOLDER = "modules"
 _MAY_BE_MEANT = ("signature-mismatch", "kind-mismatch", "no-effect")
 
 
-class _Unconvertible(Exception):
+class NoEdits(Exception):
     """Why a file's changes are left."""
 
 
@@ -53,7 +53,7 @@ class Backport:
             try:
                 with self._changes.attempt():
                     self._convert(path)
-            except _Unconvertible as reason:
+            except NoEdits as reason:
                 self.left.append(UnconvertedChange(f"vllm/{path}", str(reason)))
             advance(1)
         if self._is_one_change and self._fresh and self._write_as_one():
@@ -63,24 +63,27 @@ class Backport:
             self._create(_stem(module_name(path)), heading + self._manifest_of(patches))
 
     def _convert(self, path: str) -> None:
-        module, text = module_name(path), self._files.texts[path]
-        if not all(part.isidentifier() for part in module.split(".")):
-            raise _Unconvertible("it has no name that Python could import")
-        try:
-            compiled(syntax.parse(text), path)
-            is_new = not self._resolver.trees["vllm"].has_file(path)
-            converted = self._as_module(path, text) if is_new else self._as_edits(path, text)
-        except Underivable:
-            raise _Unconvertible("no unambiguous edits give its new text") from None
-        except syntax.UNPARSABLE as error:
-            raise _Unconvertible(f"this Python cannot compile it: {error}") from None
-        except ManifestError as error:
-            raise _Unconvertible(f"its edits cannot be written as a manifest: {error.problems[0].message}") from None
+        converted = self.edits_for(path, self._files.texts[path])
         if not converted:
             self.remarks.append(f"vllm/{path}: only comments or layout change, so it needs no edit")
         self.converted += converted
         if fresh := [one.patch for one in converted if not self._is_written(one.patch)]:
             self._fresh[path] = fresh
+
+    def edits_for(self, path: str, text: str) -> list[Converted]:
+        """The patches that make a file run as this text would. Raises NoEdits."""
+        if not all(part.isidentifier() for part in module_name(path).split(".")):
+            raise NoEdits("it has no name that Python could import")
+        try:
+            compiled(syntax.parse(text), path)
+            is_new = not self._resolver.trees["vllm"].has_file(path)
+            return self._as_module(path, text) if is_new else self._as_edits(path, text)
+        except Underivable:
+            raise NoEdits("no unambiguous edits give its new text") from None
+        except syntax.UNPARSABLE as error:
+            raise NoEdits(f"this Python cannot compile it: {error}") from None
+        except ManifestError as error:
+            raise NoEdits(f"its edits cannot be written as a manifest: {error.problems[0].message}") from None
 
     def _as_module(self, path: str, text: str) -> list[Converted]:
         module = module_name(path)
@@ -105,7 +108,7 @@ class Backport:
         outcomes = editor.apply_all([replace(patch, ignore=frozenset(_MAY_BE_MEANT)) for patch in patches])
         for patch, outcome in zip(patches, outcomes, strict=True):
             if outcome.refusal:
-                raise _Unconvertible(f"its edits do not apply: {outcome.refusal.message}")
+                raise NoEdits(f"its edits do not apply: {outcome.refusal.message}")
             accepted = frozenset(remark.code for remark in outcome.warnings)
             remarks = [f"{remark.message} (ignore: {remark.code})" for remark in outcome.warnings]
             if "no-effect" not in accepted and any(site.needs or site.undone_by for site in outcome.sites):

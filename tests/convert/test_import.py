@@ -93,9 +93,8 @@ def test_the_plugin_behaves_as_before(toy):
         "site/plug/second.py"
     )
     for first in ("", "import plug"):
-        assert (
-            toy.run(f"{first}{OBSERVE}assert set(states()) == {{'applied'}}", MLU_PATCHER_PATH="out").stdout == by_hand
-        )
+        script = f"{first}{OBSERVE}assert set(states()) == {{'applied'}}, mlu_patcher.status()"
+        assert toy.run(script, MLU_PATCHER_PATH="out").stdout == by_hand
     toy.cli("check", "out")
     written = toy.snapshot()
     assert convert(toy, "--write")["converted"] == [] and toy.snapshot() == written

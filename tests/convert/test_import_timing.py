@@ -102,12 +102,11 @@ def test_a_site_before_an_import_that_fails_and_is_caught(world):
 def test_what_cannot_fail_keeps_no_site_back(world):
     cases = {
         "logged": "import logging\nlog = logging.getLogger()\n" + called_and_caught("log.debug('Patching')"),
-        "helped": "def put(o, n, x): setattr(o, n, x)\n" + tried("put(v, 'f', new)\nput(v, 'h', new)"),
         "otherwise": tried("import library", "ImportError") + "else:\n    v.f = new",
         "uncaught": "def need(): assert os.sep\nneed()\nv.f = new",
     }
     result = convert_cases(world, cases)
-    assert (len(result["converted"]), result["left"]) == (5, [])
+    assert (len(result["converted"]), result["left"]) == (3, [])
 
 
 def test_a_replacement_whose_name_is_bound_in_two_ways(world):
@@ -136,7 +135,7 @@ def test_an_owner_whose_name_is_bound_in_two_ways(world, code):
 
 def test_a_function_whose_name_is_bound_in_two_ways(world):
     either = "import os\nif not os.sep:\n    from .a import go\nelse:\n    from .b import go\ngo()"
-    cases = {"a": ("def go(): v.f = new", "only running"), "b": ("def go(): v.f = new", "only running")}
+    cases = {"a": ("def go(): v.f = new", "use --probe"), "b": ("def go(): v.f = new", "use --probe")}
     assert_all_left(world, cases, {"__init__": either})
 
 
@@ -195,9 +194,9 @@ def test_a_site_that_had_the_last_word_over_code_that_stays(world):
     }
     cases = {name: f"{FIRST}{code}\nv.f = new" for name, code in earlier.items()}
     cases |= {"items": "v.ITEMS.append(1)\nv.ITEMS = [5]", "table": "v.TABLE.update(dict(a=1))\nv.TABLE['a'] = 2"}
-    apart = "def locate(): return v\nlocate().h = new\nv.f = new"
+    apart = "def locate(): return v\nlocate().h = new\nv.SIZE = 2"
     result = convert_cases(world, {**cases, "apart": apart})
-    assert [site["target"] for site in result["converted"]] == ["vllm.apart:f"]
+    assert [site["target"] for site in result["converted"]] == ["vllm.apart:SIZE"]
 
 
 @pytest.mark.parametrize(

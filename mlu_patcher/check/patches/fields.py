@@ -215,7 +215,7 @@ def _to_change(facts: PatchFacts) -> Problem | None:
         return None
     if _is_enum(owner, resolver) and not name.startswith("_"):
         return effects.REPLACED_ENUM_MEMBER
-    field = _field(owner, name, resolver)
+    field = field_of(owner, name, resolver)
     is_property = facts.replacement is not None and shape_of(facts.replacement.definition).binding == "property"
     if field is None or is_property:
         return None
@@ -248,7 +248,7 @@ def _declaration(cls: Symbol, name: str, resolver: Resolver) -> tuple[Symbol, De
     return None
 
 
-def _field(cls: Symbol, name: str, resolver: Resolver) -> Field | None:
+def field_of(cls: Symbol, name: str, resolver: Resolver) -> Field | None:
     record, declared = record_kind(cls, resolver), _declaration(cls, name, resolver)
     if record is None or declared is None:
         slots = [

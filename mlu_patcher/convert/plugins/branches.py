@@ -251,9 +251,7 @@ class Failures:
             if not is_harmless_function(call.func) and not is_logging(call) and name not in _NO_PROBES:
                 yield Failure.PROBE
         elif isinstance(found.node, syntax.Function):
-            failures = self._of_unit(Unit(found.module, found.node))
-            # What a helper does to find and set its target is not meant to fail.
-            yield from failures - {Failure.PROBE} if self._definitions.may_patch(found) else failures
+            yield from self._of_unit(Unit(found.module, found.node))
 
     def _of_unit(self, unit: Unit) -> set[Failure]:
         if unit not in self._of_units:

@@ -7,12 +7,12 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from mlu_patcher.analysis.hidden_patches import HiddenPatch
 from mlu_patcher.convert.plugins.lifting import Lifted
 from mlu_patcher.convert.plugins.lookup import Definitions, Lookup
 from mlu_patcher.convert.plugins.order import Order
 from mlu_patcher.convert.plugins.plugin import COMPUTED, SOME_MODULE, Condition
 from mlu_patcher.convert.plugins.sites import Site, stays_original
-from mlu_patcher.convert.plugins.suspects import Suspect
 from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.pycode import syntax
 
@@ -25,10 +25,7 @@ def with_flags_and_undoing_marked(sites: Sequence[Site]) -> list[Site]:
     flags = _flags(sites)
     flag_sites = set(flags.values())
     result = []
-    redirecting = {site.module for site in sites if isinstance(site.part, ast.Dict)}
     for site in sites:
-        if site.module in redirecting and site.stand_in == site.owner == SOME_MODULE:
-            continue  # The hook's own statement, for which the entries of its table stand.
         if _place(site) in undone:
             site = replace(site, obstacle="the original is put back, so the patch is temporary")
         elif site in flag_sites:
@@ -37,17 +34,6 @@ def with_flags_and_undoing_marked(sites: Sequence[Site]) -> list[Site]:
         conditions = tuple(condition for condition in site.context.conditions if condition not in flags)
         result.append(replace(site, context=replace(site.context, conditions=conditions)))
     return result
-
-
-def without_sites_inside_helpers(sites: Sequence[Site], definitions: Definitions) -> list[Site]:
-    """The sites without a helper's own `setattr`, if every use of that helper has been followed."""
-    uses = {(site.statement, site.part): site.helpers for site in sites if site.helpers}
-    counts = Counter(helpers[0] for helpers in uses.values())
-    followed: set[ast.AST] = set()
-    for helpers in uses.values():
-        if definitions.mentions[getattr(helpers[0], "name", "")] <= counts[helpers[0]]:
-            followed.update(helpers)
-    return [site for site in sites if not (site.has_computed_owner and site.context.unit.function in followed)]
 
 
 def _flags(sites: Sequence[Site]) -> dict[Condition, Site]:
@@ -92,7 +78,7 @@ class SitesByTarget:
                 # To change a list or a table in place is to change what such a site replaces.
                 self._by_owner[self._key(f"{site.owner}.{site.name}")].append(site)
             strings = (site.owner, f"{site.owner}.{site.name}", f"{site.owner}:{site.name}")
-            if not site.helpers and any(definitions.mentions[one] for one in strings if "." in one):
+            if any(definitions.mentions[one] for one in strings if "." in one):
                 self._spelled_out.append(site)
 
     def reached_by(self, owner: str, name: str | None) -> list[Site]:
@@ -107,7 +93,7 @@ class SitesByTarget:
         position = self._positions.get(first, -1)
         key = first.context.text(first.key) if first.key else None
         is_exact = not first.has_computed_owner and (first.name or key is not None)
-        if first.owner == "vllm" and not first.name:  # A helper that was not followed, which has `may_patch`.
+        if first.owner == "vllm" and not first.name:  # A library's helper, which has `may_patch`.
             return
         if first.stand_in or (is_exact and position >= 0):
             return
@@ -134,7 +120,7 @@ def leave_dependent_sites(
     order: Order,
     lifted: Mapping[Site, Lifted],
     place_of: Callable[[Site], Hashable],
-    suspects: Sequence[Suspect],
+    hidden: Sequence[HiddenPatch],
 ) -> None:
     """Add to `left` the statements that depend on one in it, or on each other in a way that no manifest can say."""
     running = [site for site in sites if order.surely_can_run(site)]
@@ -142,15 +128,19 @@ def leave_dependent_sites(
     for site in running:
         if site.name or site.key or site.stand_in:
             stacks[place_of(site)].append(site)
-    unsure = [*_unsure_stacks(stacks, order), *_tested_by_others(running, order), *_on_replaced_owners(running)]
+    # What a run has seen is verified by another run.
+    read = [site for site in running if not site.seen]
+    unsure = [*_unsure_stacks(stacks, order), *_tested_by_others(read, order), *_on_replaced_owners(read)]
     targets = SitesByTarget(running, order.scanner.lookup, order.scanner.definitions)
-    unsure += [*_saved_at_another_time(running, order, lifted), *_reached_by_suspects(suspects, targets)]
-    unsure += _undone_in_a_subclass(running, order)
+    unsure += [*_saved_at_another_time(read, order, lifted), *_reached_by_hidden_patches(hidden, targets)]
+    unsure += _undone_in_a_subclass(read, order)
     for site, reason in unsure:
         left.setdefault(site.statement, reason)
     dependencies = list(_dependencies_by_target(running, stacks, place_of))
     for site in filter(order.may_run, sites):
         dependencies.append(_Dependency(site, list(targets.may_run_after(site)), "may patch the same target first"))
+        whole = site.may_patch if len(site.may_patch) == 1 else ()  # It names no member.
+        dependencies += [_Dependency(site, targets.reached_by(one, None), "may patch the same target") for one in whole]
     dependencies += _dependencies_by_reading(running, stacks, place_of)
     dependencies += [_Dependency(site, code.sites, "shares local names with it") for site, code in lifted.items()]
     _leave_dependents(left, dependencies)
@@ -192,15 +182,13 @@ def _leave_dependents(left: Reasons, dependencies: Sequence[_Dependency]) -> Non
 
 
 def _unsure_stacks(stacks: Mapping[Hashable, list[Site]], order: Order) -> Iterator[tuple[Site, str]]:
-    for stack in stacks.values():
+    for stack in (stack for stack in stacks.values() if not any(site.seen for site in stack)):
         units = {site.context.unit for site in stack}
         saved = (one for site in stack for one in order.saved_before.get(site.statement, ()) if not one.is_result)
         originals = {f"{one.unit.module.name}.{name}" for one in saved for name in syntax.bound_names([one.statement])}
         for site in stack:
             if site.value and site.context.full_name(site.value) in originals:
                 yield site, "the original is put back, so the patch is temporary"
-            elif len(stack) > 1 and site.looks_first and len({one.statement for one in stack}) > 1:
-                yield site, "its helper looks at what is there, and another site patches the same target"
             elif len(units) > 1 and not order.has_fixed_place(site):
                 yield site, "another site patches the same target, and which of them comes first can vary"
             elif any(_share_saved_original(site, other) for other in stack):
@@ -239,11 +227,13 @@ def _saved_at_another_time(
                 yield site, f"{saved.where} saves the patch, and would get the original: name the replacement there"
 
 
-def _reached_by_suspects(suspects: Sequence[Suspect], targets: SitesByTarget) -> Iterator[tuple[Site, str]]:
-    for left, owners, name in suspects:
-        for owner in sorted(owners):
-            for site in targets.reached_by(owner, name):
-                yield site, f"{short_path(left.file)}:{left.line} is left, and may patch the same target first"
+def _reached_by_hidden_patches(hidden: Sequence[HiddenPatch], targets: SitesByTarget) -> Iterator[tuple[Site, str]]:
+    """Each names a module or a class, a member of one, or only a member."""
+    for one in (one for one in hidden if one.name):
+        name = one.name.replace(":", ".")
+        owner, _, member = name.rpartition(".")
+        for site in [*targets.reached_by(name, None), *targets.reached_by(owner or SOME_MODULE, member)]:
+            yield site, f"{short_path(one.file.path)}:{one.line} is left, and may patch the same target first"
 
 
 def _on_replaced_owners(sites: Sequence[Site]) -> Iterator[tuple[Site, str]]:

@@ -8,17 +8,19 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from mlu_patcher.analysis.names.symbols import Answer, Symbol, shape_of
+from mlu_patcher.check.patches.fields import field_of
 from mlu_patcher.check.patches.targets import owner_of
 from mlu_patcher.convert.new import short_name
 from mlu_patcher.convert.placement import guard_for
-from mlu_patcher.convert.plugins.guards import DraftGuards, Generate, Imports, guards_for, imports_for
+from mlu_patcher.convert.plugins.guards import DraftGuards, Generate, guards_for, imports_for
 from mlu_patcher.convert.plugins.lifting import Lifted, local_needs
 from mlu_patcher.convert.plugins.lookup import Lookup
 from mlu_patcher.convert.plugins.order import Order
 from mlu_patcher.convert.plugins.plugin import COMPUTED, Module, Unconvertible, names_in
-from mlu_patcher.convert.plugins.sites import Site
+from mlu_patcher.convert.plugins.reach import is_held_in_its_module
+from mlu_patcher.convert.plugins.sites import Site, is_yaml_literal
 from mlu_patcher.manifest.names import Reference, Target
-from mlu_patcher.manifest.patch import ADD, REPLACE, WRAP, Action
+from mlu_patcher.manifest.patch import ADD, EDIT, REPLACE, WRAP, Action, Edit, Patch
 from mlu_patcher.manifest.versions import admits, end_before, parse_guard
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import is_builtin, snake_case
@@ -32,6 +34,7 @@ class Supply(NamedTuple):
     replacement: str | None
     value: object = None
     is_wrap: bool = False
+    edits: tuple[Edit, ...] = ()
 
 
 class SiteReader:
@@ -49,6 +52,8 @@ class SiteReader:
         """What the site patches."""
         if obstacle := site.context.obstacle or site.obstacle:
             raise Unconvertible(obstacle)
+        if site.seen:
+            return site.seen
         if site.has_computed_owner:
             raise Unconvertible("the owner is computed")
         if site.stand_in:
@@ -79,8 +84,10 @@ class SiteReader:
         if isinstance(value, ast.Name) and value.id in site.context.unknown_locals and not local_needs(site):
             value = site.context.constants.get(value.id, value)  # A variable of a loop that was unrolled.
             site = replace(site, value=value)
-        if _is_yaml_literal(value):
+        if is_yaml_literal(value):
             return Supply(None, ast.literal_eval(value))
+        if site.seen:
+            return self._supply_by_name(site, value)
         self._refuse_unstable_names(site, value)
         existing = self.release.target(target).symbol
         binding = shape_of(existing.definition).binding if existing else None
@@ -96,6 +103,12 @@ class SiteReader:
             raise Unconvertible(f"it runs only if `{ast.unparse(value)}` exists, and this vLLM lacks that")
         if is_vllms and self.release.target(target).state != "present":
             raise Unconvertible("it keeps one of vLLM's own objects under another name, which works as it is")
+        return self._supply_by_name(site, value)
+
+    def _supply_by_name(self, site: Site, value: ast.expr) -> Supply:
+        name = ast.unparse(value)
+        if site in self.lifted and name in self.lifted[site].wraps:
+            return Supply(f"{self._lifted_module(site)}:wrap_{name.strip('_')}", is_wrap=True)
         return Supply(self._named(site, value))
 
     def _whole_module(self, site: Site) -> Supply:
@@ -124,7 +137,7 @@ class SiteReader:
 
     def _refuse_bound_classmethod(self, site: Site, value: ast.expr) -> None:
         """After `Theirs.m = Ours.m` its `cls` is `Ours`, and a manifest would make that `Theirs`."""
-        if not isinstance(value, ast.Attribute) or site.helpers or site.is_hijack:
+        if not isinstance(value, ast.Attribute) or site.is_hijack:
             return
         holder = self._own_definition(site, value.value)
         for member in holder.body if isinstance(holder, ast.ClassDef) else ():
@@ -143,32 +156,20 @@ class SiteReader:
             return next((one for one in nested if one.name == name), None)
         return site.module.definitions.get(name)
 
-    def _local_imports(self, site: Site) -> Imports:
-        """Where generated code gets the names that are local to the site's function."""
-        unit = site.context.unit
-        imports = list(site.context.local_imports.items())
-        for name, full_name in unit.objects:
-            reference = self._reference(full_name)
-            if len(reference.path) > 1:
-                raise Unconvertible(f"`{name}` is a local name, which a manifest cannot reach")
-            imports.append((name, Origin(reference.module, next(iter(reference.path), None))))
-        return imports
-
     def _lifted_module(self, site: Site) -> str:
         """The generated module with the local names that the site needs."""
         lifted, unit = self.lifted[site], site.context.unit
         if lifted.obstacle:
             raise Unconvertible(lifted.obstacle)
         if lifted not in self._lifted_modules:
-            assert unit.function is not None
-            code = lifted.text() if lifted.statements else ""
+            module = lifted.module or site.module
+            code = lifted.text(module) if lifted.statements or lifted.parts else ""
             wanted = global_names(code).union(*map(local_needs, lifted.sites))
             code = "".join(f"{name} = {source}\n" for name, source in unit.literals if name in wanted) + code
-            local = [pair for one in lifted.sites for pair in self._local_imports(one)]
-            imports = imports_for(code, site.module, self.name_of, local)
-            imports += [(name, origin) for name, origin in local if name in wanted and name in dict(unit.objects)]
-            imports += [pair for pair in site.module.top_level_imports if pair[1].module == "__future__"]
-            stem = snake_case(site.module.file.stem, unit.function.name)
+            local = [*lifted.imports, *(pair for one in lifted.sites for pair in one.context.local_imports.items())]
+            imports = imports_for(code, module, self.name_of, local)
+            imports += [pair for pair in module.top_level_imports if pair[1].module == "__future__"]
+            stem = snake_case(module.file.stem, unit.function.name if unit.function else "_".join(lifted.wraps))
             self._lifted_modules[lifted] = stem, f"{import_block(imports)}\n\n{code}".lstrip()
         return self.generate(*self._lifted_modules[lifted])
 
@@ -229,6 +230,8 @@ class SiteReader:
         root = written.partition(".")[0]
         if root in local_needs(site):
             return f"{self._lifted_module(site)}:{written}"
+        if origin := site.context.local_imports.get(root) if site.seen else None:
+            return f"{origin.module}:{written}"
         if root in site.context.local_names and full_name:
             return str(self._reference(full_name))
         is_own = site.module.bindings[root] or (site.module.stars and not is_builtin(root))
@@ -252,7 +255,7 @@ class SiteReader:
         # The function is renamed for this, so that it does not hide a name of the plugin's that it uses.
         unnamed = code.replace(f"def {name}", "def _").replace("replacement = ", "", 1)
         local = [
-            *self._local_imports(site),
+            *site.context.local_imports.items(),
             *((one, Origin(self._lifted_module(site), one)) for one in local_needs(site) & global_names(unnamed)),
         ]
         for unknown in sorted(global_names(unnamed) & site.context.local_names - dict(local).keys()):
@@ -300,20 +303,6 @@ def _can_be_named_where_defined(symbol: Symbol, written: str) -> bool:
     return symbol.kind in ("function", "class") and symbol.path[-1] == written.rpartition(".")[2]
 
 
-def _is_yaml_literal(node: ast.expr | None) -> bool:
-    """Whether a manifest's `value` can hold it and give back the same types."""
-    if isinstance(node, ast.List):
-        return all(map(_is_yaml_literal, node.elts))
-    if isinstance(node, ast.Dict):
-        has_plain_keys = all(isinstance(key, ast.Constant) for key in node.keys)
-        return has_plain_keys and all(map(_is_yaml_literal, [*node.keys, *node.values]))
-    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
-        return isinstance(node.operand, ast.Constant) and isinstance(node.operand.value, int | float)
-    if re.search("[\ud800-\udfff]", syntax.text_of(node) or ""):  # YAML has no lone surrogates.
-        return False
-    return isinstance(node, ast.Constant) and (node.value is None or isinstance(node.value, str | int | float))
-
-
 @dataclass(eq=False)
 class ConvertedSite:
     """One patch in the making, with the sites that it takes the place of."""
@@ -341,6 +330,7 @@ class ConvertedSite:
 
     def entry(self) -> dict[str, object]:
         guards, supply = self.guards, self.supply
+        supplied = {"replacement": supply.replacement} if supply.replacement else {"value": supply.value}
         return {
             "target": str(self.target),
             "vllm": ",".join(dict.fromkeys(guards.versions)),
@@ -348,8 +338,8 @@ class ConvertedSite:
             "requires": sorted(set(guards.requires)),
             "env": guards.env,
             "when": guards.when,
-            "action": self.action.as_written,
-            **({"replacement": supply.replacement} if supply.replacement else {"value": supply.value}),
+            "action": None if supply.edits else self.action.as_written,
+            **({"edits": list(supply.edits)} if supply.edits else supplied),
             "scope": self.scope,
             "overrides": self.overrides,
             "ignore": sorted(set(guards.ignore)),
@@ -373,7 +363,9 @@ class Drafter:
         ways = [] if site.module.is_test else self.order.ways_to(site)
         target = self.reader.target(site)
         supply = self.reader.supply(site, target)
-        self._refuse_changing_state(site)
+        if not site.seen:
+            self._refuse_changing_state(site)
+            self._refuse_field(target)
         guards = guards_for(site, ways, self.name_of, self.generate)
         answer = self.release.target(target)
         owner = None if target.is_module else owner_of(target, self.release).symbol
@@ -387,7 +379,24 @@ class Drafter:
             guards.ignore.append("target-missing")
         if owner_kind == "module" and answer.symbol and answer.symbol.module != target.module:
             converted.scope = "module"  # The plugin changed only this module's copy of an imported name.
+        elif answer.symbol and answer.symbol.kind in ("function", "class") and not answer.inherited and owner_kind:
+            is_held = is_held_in_its_module(answer.symbol, self.release.resolver.text(answer.symbol.module))
+            converted.scope = "module" if is_held else None
         return converted
+
+    def draft_edits(self, sites: list[Site], patch: Patch) -> ConvertedSite:
+        """The sites have the same conditions."""
+        guards = guards_for(sites[0], [()], self.name_of, self.generate)
+        guards.ignore += patch.ignore
+        converted = ConvertedSite(sites, patch.target, EDIT, Supply(None, edits=patch.edits), guards)
+        converted.overrides, converted.remarks = patch.overrides, list(guards.remarks)
+        self._pin_to_release(converted)
+        return converted
+
+    def _refuse_field(self, target: Target) -> None:
+        owner = owner_of(target, self.release).symbol if len(target.path) > 1 and target.key is None else None
+        if owner and owner.kind == "class" and field_of(owner, target.name, self.release.resolver):
+            raise Unconvertible("an assignment leaves the field's default as it is, and a patch would change that")
 
     def _refuse_changing_state(self, site: Site) -> None:
         """The runtime computes a replacement at another time than the site did."""

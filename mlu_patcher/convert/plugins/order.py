@@ -4,7 +4,9 @@ import ast
 import re
 import sys
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +14,7 @@ from mlu_patcher.analysis.entry_points import GROUPS, declared_entry_points
 from mlu_patcher.convert.plugins.lookup import Defined, Definitions
 from mlu_patcher.convert.plugins.plugin import Condition, Context, Failure, Module, Unconvertible, Unit
 from mlu_patcher.convert.plugins.scanner import Offers, Runs, Scanner
-from mlu_patcher.convert.plugins.sites import Saved, Site
+from mlu_patcher.convert.plugins.sites import USE_PROBE, Saved, Site
 from mlu_patcher.convert.plugins.statements import called_name
 from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.pycode import syntax
@@ -27,7 +29,7 @@ Way = tuple[Condition, ...]  # All of these conditions.
 Ways = list[Way]  # Any one of these.
 _MOST_WAYS = 16
 _IMPORTERS = ("import_module", "__import__")
-_NOT_IMPORTED = "nothing that the plugin is known to run imports this file: if something does, name it as a SOURCE too"
+NOT_IMPORTED = "nothing that the plugin is known to run imports this file: if something does, name it as a SOURCE too"
 _ON_DEMAND = "this file is imported only on demand: to have its patches always on, name it as a SOURCE too"
 
 
@@ -37,20 +39,21 @@ class Start(NamedTuple):
     needs_platform: bool = False  # It runs only if vLLM uses the plugin's platform.
 
 
-def starts_of(sources: Sequence[Path], definitions: Definitions, calls: Sequence[str] = ()) -> list[Start]:
+def starts_of(sources: Sequence[Path], definitions: Definitions, calls: Sequence[str] | None) -> list[Start]:
+    """With the `calls` of a run, nothing is assumed to run that the run has not started."""
     modules = definitions.modules
     named = {source.resolve() for source in sources}
     starts = [Start(Unit(module)) for module in modules.values() if _is_named(module, named)]
     files = [module.file for module in modules.values()]
-    declared = [*(one for group in GROUPS for one in declared_entry_points(files, group)), *calls]
+    declared = [*(one for group in GROUPS for one in declared_entry_points(files, group)), *(calls or ())]
     for reference in (one for one in declared if one.partition(":")[0] in modules):
         module_name, _, name = reference.partition(":")
         starts.append(Start(Unit(modules[module_name])))
         if (found := definitions.in_module(modules[module_name], name)) and isinstance(found.node, ast.FunctionDef):
             starts.append(Start(Unit(found.module, found.node)))
-    if not declared:
-        starts += _assumed_entry_points(modules)
-    return [*starts, *_loaded_classes(definitions)]
+    if calls is not None:
+        return starts
+    return [*starts, *(() if declared else _assumed_entry_points(modules)), *_loaded_classes(definitions)]
 
 
 def _is_named(module: Module, named: set[Path]) -> bool:
@@ -134,9 +137,11 @@ class Order:
     def ways_to(self, site: Site) -> Ways:
         """The conditions under which the site's unit runs."""
         unit = site.context.unit
+        if site.seen:
+            return [()]
         if unit in self._unknown_reasons or not self._ways[unit]:
-            raise Unconvertible(self._unknown_reasons.get(unit, _NOT_IMPORTED))
-        if unit.function and unit.function in unit.module.methods and not unit.objects:
+            raise Unconvertible(self._unknown_reasons.get(unit, NOT_IMPORTED))
+        if unit.function and unit.function in unit.module.methods:
             raise Unconvertible(f"it is in the method `{unit.function.name}`, and the moment of that may matter")
         if reason := self._caught_before(site.context):
             raise Unconvertible(reason)
@@ -147,6 +152,17 @@ class Order:
                 raise Unconvertible(f"its module goes on to import `{package}`, and the plugin does without that")
         return [(*way, *needs) for way in self._ways[unit]]
 
+    def ways_whenever(self, unit: Unit, known: frozenset[Unit] = frozenset()) -> Ways:
+        """The conditions of all that leads to a unit. What nothing leads to is taken to be called from outside."""
+        ways = []
+        edges = [edge for edge in self.edges_to(unit.module, unit.function) if edge.context.unit not in known]
+        for edge in edges:
+            if edge.context.obstacle:
+                raise Unconvertible(_reason_at(edge, edge.context.obstacle))
+            outer = self.ways_whenever(edge.context.unit, known | {unit})
+            ways += [(*way, *edge.context.conditions) for way in outer]
+        return [()] if () in ways or not edges else list(dict.fromkeys(ways))
+
     def conditions_of(self, site: Site) -> list[Condition]:
         """All that have a say in whether it runs."""
         return [*(condition for way in self._ways[site.context.unit] for condition in way), *site.context.conditions]
@@ -155,6 +171,34 @@ class Order:
         """The imports and calls of all the code that is known to run."""
         for unit in self._first_ways:
             yield from self._edges(unit)
+
+    def edges_to(self, module: Module, function: syntax.Function | None) -> list[Runs]:
+        """All imports of a module, or all uses of a function, whether or not they run."""
+        return self._all_edges.get((module, function), [])
+
+    @cached_property
+    def _all_edges(self) -> dict[object, list[Runs]]:
+        found = defaultdict(list)
+        for module in self._modules.values():
+            for edge in (one for function in [None, *module.functions] for one in self._edges(Unit(module, function))):
+                found[edge.unit[:2]].append(edge)
+        return dict(found)
+
+    def run_by(self, modules: Iterable[Module]) -> set[tuple[Module, syntax.Function | None]]:
+        """The modules and functions that may run when these modules are imported."""
+        queue = deque(dict.fromkeys(map(Unit, modules)))
+        seen = set(queue)
+        while queue:
+            fresh = {edge.unit for edge in self._edges(queue.popleft()) if isinstance(edge.node, ast.stmt)} - seen
+            seen |= fresh
+            queue += fresh
+        return {(unit.module, unit.function) for unit in seen}
+
+    def imported_before(self, site: Site) -> Iterator[str]:
+        """What the plugin may have imported by the time of a site."""
+        yield from site.context.imported
+        for unit in takewhile(lambda unit: unit != site.context.unit, self._first_ways):
+            yield from unit.module.sure_imports if unit.function is None else ()
 
     def always_imported(self, avoiding: set[Module]) -> set[Module]:
         """The modules that run under no condition even if nothing imports these."""
@@ -179,8 +223,8 @@ class Order:
     def surely_can_run(self, site: Site) -> bool:
         """Whether it is part of the plugin's start, unlike a site in a dead file or in some method."""
         unit = site.context.unit
-        is_imported = unit.function is None and self._unknown_reasons.get(unit, _NOT_IMPORTED) != _NOT_IMPORTED
-        return not site.context.is_dead and (bool(self._ways[unit]) or is_imported)
+        is_imported = unit.function is None and self._unknown_reasons.get(unit, NOT_IMPORTED) != NOT_IMPORTED
+        return bool(site.seen) or (not site.context.is_dead and (bool(self._ways[unit]) or is_imported))
 
     def may_run(self, site: Site) -> bool:
         """Whether it can run, also in a function that the plugin's start may call in a way that source hides."""
@@ -349,7 +393,7 @@ class Order:
         for module in self._modules.values():
             for function in [function for function in module.functions if function not in called]:
                 reason = (
-                    f"it is in the function `{function.name}`, and only running the plugin tells when that is called"
+                    f"it is in the function `{function.name}`, and source does not show when that is called" + USE_PROBE
                 )
                 for way in self._ways[Unit(module)] or [()]:
                     self._mark_unknown(Unit(module, function), way, reason)
@@ -357,7 +401,7 @@ class Order:
         named = {*strings, *(string.rpartition(".")[0] for string in strings)}
         for module in self._modules.values():
             if not self._ways[Unit(module)]:
-                self._mark_unknown(Unit(module), (), _ON_DEMAND if module.name in named else _NOT_IMPORTED)
+                self._mark_unknown(Unit(module), (), _ON_DEMAND if module.name in named else NOT_IMPORTED)
 
     def _mark_unknown(self, start: Unit, first_way: Way, first_reason: str) -> None:
         queue = deque([(start, first_way, first_reason)])
@@ -370,7 +414,7 @@ class Order:
             of_module = self._ways[Unit(unit.module)] if Unit(unit.module) not in self._unknown_reasons else []
             carried = of_module[0] if len(of_module) == 1 else ()
             for edge in self._edges(unit):
-                is_unreached = reason in (_NOT_IMPORTED, _ON_DEMAND)
+                is_unreached = reason in (NOT_IMPORTED, _ON_DEMAND)
                 if is_unreached and self._ways[edge.unit]:
                     onward = _reason_at(edge, "source does not show when that file is imported")
                 elif is_unreached or reason.startswith("it runs by way of"):

@@ -65,7 +65,7 @@ class Module:
 
     @cached_property
     def mentions(self) -> Counter[str]:
-        return _words(self.nodes)
+        return words_in(self.nodes)
 
     @cached_property
     def top_level_imports(self) -> list[tuple[str, Origin]]:
@@ -161,12 +161,8 @@ def _function_around(scope: LexicalScope) -> syntax.Function | None:
     return scope.parent.node if isinstance(scope.parent.node, syntax.Function) else _function_around(scope.parent)
 
 
-def words_in(node: ast.AST) -> Counter[str]:
+def words_in(nodes: Iterable[ast.AST]) -> Counter[str]:
     """How often code reads each name, and uses each attribute and each string that could be a name."""
-    return _words(ast.walk(node))
-
-
-def _words(nodes: Iterable[ast.AST]) -> Counter[str]:
     words = []
     for node in nodes:
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
@@ -247,12 +243,11 @@ class Condition(NamedTuple):
 
 
 class Unit(NamedTuple):
-    """Code that runs as one: a module's top level, or a function with what is known of its arguments."""
+    """Code that runs as one: a module's top level, or a function with its literal arguments."""
 
     module: Module
     function: syntax.Function | None = None
     literals: tuple[tuple[str, str], ...] = ()  # Parameters, each with the source of its value.
-    objects: tuple[tuple[str, str], ...] = ()  # Parameters, each with the full name of something of vLLM's.
 
 
 @dataclass(frozen=True)

@@ -21,12 +21,11 @@ from mlu_patcher.pycode.scopes import LexicalScope
 
 Scope = ast.Module | syntax.Function
 _LINTER_COMMENT = re.compile(r"\s*#\s*(noqa|type:|pylint:|isort:)[^\n]*\s*")
-_CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
 _WITHOUT_EFFECT = {"vllm", "mlu_patcher", *sys.stdlib_module_names}
 
 
 class ModuleCleanup:
-    """What goes from one module: statements, single names of imports, decorators, base classes and tables."""
+    """What goes from one module: statements, single names of imports, decorators and base classes."""
 
     def __init__(self, module: Module, is_needed_elsewhere: Callable[[str], bool]) -> None:
         self.module, self._is_needed_elsewhere = module, is_needed_elsewhere
@@ -154,8 +153,6 @@ class ModuleCleanup:
             self._drop_empty_branch(node, editor)
         elif isinstance(node, syntax.Defining):
             self._trim_heading(node, editor)
-        elif isinstance(table := getattr(node, "value", None), ast.Dict) and table in self.gone:
-            editor.replace(table, "{}")
 
     def _drop_linter_comment(self, node: ast.stmt, editor: Editor) -> None:
         (start, end), (line_start, line_end) = editor.span(node), editor.line_span(node)
@@ -326,7 +323,7 @@ class PluginCleanup:
         if isinstance(node, ast.Assign | ast.AnnAssign):
             targets = node.targets if isinstance(node, ast.Assign) else [node.target]
             is_own = all(isinstance(target, ast.Name) for target in targets)
-            return is_own and (node.value is None or is_harmless(node.value) or _makes_plain_object(node.value, module))
+            return is_own and (node.value is None or is_harmless(node.value))
         if isinstance(node, syntax.Defining):
             if not all(one in gone or is_harmless_function(one) for one in node.decorator_list):
                 return False
@@ -369,7 +366,7 @@ class PluginCleanup:
             node, caller = edge.node, edge.context.unit.module
             if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
                 is_plain = all(map(is_harmless, [*node.value.args, *(one.value for one in node.value.keywords)]))
-                if is_plain and edge.is_direct and self._does_nothing(edge.unit):
+                if is_plain and self._does_nothing(edge.unit):
                     empty_calls[node] = caller
                 elif edge.unit.function or edge.unit.module not in self._without_effect:
                     with_effect.add(node)
@@ -396,21 +393,3 @@ class PluginCleanup:
             if node.name not in used and not is_offered and not self._is_needed_elsewhere(module, node.name):
                 cleanup.gone.add(node)
         return len(cleanup.gone) > count
-
-
-def _makes_plain_object(value: ast.expr, module: Module) -> bool:
-    """Whether it calls a class of the module's whose constructor only fills in attributes."""
-    if not isinstance(value, ast.Call):
-        return False
-    made = module.definitions.get(syntax.dotted(value.func) or "")
-    if not isinstance(made, ast.ClassDef) or made.bases:
-        return False
-    constructors = [one for one in made.body if isinstance(one, ast.FunctionDef) and one.name in _CONSTRUCTORS]
-    for node in [*value.args, *value.keywords, *(statement for one in constructors for statement in one.body)]:
-        for part in ast.walk(node):
-            is_store = isinstance(part, ast.Attribute | ast.Subscript) and not isinstance(part.ctx, ast.Load)
-            if isinstance(part, ast.Global) or (is_store and syntax.dotted(getattr(part, "value", part)) != "self"):
-                return False
-            if isinstance(part, ast.Call) and not is_harmless_function(part.func):
-                return False
-    return True

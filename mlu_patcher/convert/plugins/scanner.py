@@ -5,18 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from mlu_patcher.convert.plugins import branches, hooks
+from mlu_patcher.convert.plugins import branches
 from mlu_patcher.convert.plugins.branches import ChangingState, Failures, caught_by, under
-from mlu_patcher.convert.plugins.helpers.uses import helper_sites
 from mlu_patcher.convert.plugins.lookup import Definitions, Lookup
 from mlu_patcher.convert.plugins.plugin import SOME_MODULE, Context, Unit
-from mlu_patcher.convert.plugins.sites import Saved, Site, saved_by, sites_in
+from mlu_patcher.convert.plugins.sites import NEEDS_A_RUN, Saved, Site, saved_by, sites_in
 from mlu_patcher.convert.plugins.statements import (
     always_leaves,
     callee_of,
     condition_after,
     imported_by,
-    is_for_its_arguments,
     is_over_vllm,
     negation,
     returns_in,
@@ -32,7 +30,6 @@ class Runs(NamedTuple):
     unit: Unit
     context: Context
     node: ast.stmt | ast.expr
-    is_direct: bool = True  # The node does nothing but run the unit.
 
 
 class Offers(NamedTuple):
@@ -53,6 +50,11 @@ class Scanner:
         self._failures = Failures(definitions, lookup)
         self._events: dict[Unit, list[Event]] = {}
         self._first_contexts: dict[Unit, Context] = {}  # Their tables of names end up as the unit leaves them.
+        self._contexts: dict[ast.stmt, Context] = {}
+
+    def context_at(self, node: ast.stmt, unit: Unit) -> Context:
+        self.events(unit)
+        return self._contexts.get(node) or self._first_contexts[unit]
 
     def events(self, unit: Unit) -> list[Event]:
         if unit not in self._events:
@@ -80,8 +82,6 @@ class Scanner:
         for name in module.imported_anew & aliases.keys() - outer.local_names:
             if aliases.pop(name).startswith("vllm"):
                 aliases[name] = SOME_MODULE
-        aliases.update(dict.fromkeys(hooks.module_parameters(function, module), SOME_MODULE))
-        aliases.update(unit.objects)
         constants.update((name, ast.parse(source, mode="eval").body) for name, source in unit.literals)
         local_imports = {name: origin for name, origin in outer.local_imports.items() if name not in own_names}
         local_names = outer.local_names | own_names
@@ -116,6 +116,7 @@ class Scanner:
         return context.obstructed(f"the `return` under line {node.lineno} may come first")
 
     def statement(self, node: ast.stmt, context: Context) -> Iterator[Event]:
+        self._contexts.setdefault(node, context)
         if isinstance(node, ast.Import | ast.ImportFrom):
             yield from self.imports(node, context)
         elif isinstance(node, ast.If):
@@ -139,12 +140,11 @@ class Scanner:
             yield from self.simple_statement(node, context)
 
     def definition(self, node: syntax.Defining, context: Context) -> Iterator[Event]:
-        yield from helper_sites(node, context, self.definitions, self.lookup)
+        bases = [ast.Call(base, [], getattr(node, "keywords", [])) for base in getattr(node, "bases", ())]
+        yield from self.handed_over(node, [*node.decorator_list, *bases], context)
         for decorator in node.decorator_list:
             use = ast.copy_location(ast.Expr(decorator), decorator)
             yield from self.own_sites(use, context.obstructed("it is in a decorator"))
-        for unit in hooks.registered_by(node, context, self.definitions):
-            yield Runs(unit, context, node, is_direct=False)
         context.forget(node.name)
         context.defined.add(node.name)
         if isinstance(node, ast.ClassDef):  # Names bound in a class stay in it.
@@ -261,26 +261,16 @@ class Scanner:
         value = getattr(node, "value", None)
         call = value if isinstance(value, ast.Call) else None
         callee = callee_of(call, context, self.definitions) if call else None
-        sites = list(self.own_sites(node, context))
-        if not sites:
-            sites = list(helper_sites(node, context, self.definitions, self.lookup))
-            if callee and callee.objects and is_for_its_arguments(callee, sites, self.definitions):
-                sites = []
-            elif callee:
-                callee = callee._replace(objects=())
         yield from saved_by(node, context, self.lookup)
-        yield from sites
+        yield from list(self.own_sites(node, context)) or self.handed_over(node, [node], context)
         if isinstance(node, ast.Return) and node.value:
             yield from self.offers(node.value, context)
-        yield from self.hook(node, context)
         if callee and call:
             yield Runs(callee, context, node)
         elif call and (name := imported_by(call, context)):
             yield from self.import_of(name, context, node)
-        is_for_hook = hooks.is_table_of_hook(value, context.unit.module)
-        if not is_for_hook and not hooks.registered_by(node, context, self.definitions):
-            for part in [*call.args, *call.keywords] if callee and call else [node]:
-                yield from self.mentions(part, context)
+        for part in [*call.args, *call.keywords] if callee and call else [node]:
+            yield from self.mentions(part, context)
         targets = node.targets if isinstance(node, ast.Assign) else [getattr(node, "target", None)]
         for target in filter(None, targets):
             if isinstance(target, ast.Name) and value is not None and not isinstance(node, ast.AugAssign):
@@ -303,10 +293,19 @@ class Scanner:
                     failures = self._failures.of([site.value] if site.value else [], context)
                     yield replace(site, context=site.context.past(failures, node.lineno))
 
-    def hook(self, node: ast.stmt, context: Context) -> Iterator[Event]:
-        yield from hooks.sites_of(node, context, self.definitions)
-        for unit in hooks.registered_by(node, context, self.definitions):
-            yield Runs(unit, context, node, is_direct=False)
+    def handed_over(self, node: ast.stmt, parts: list[ast.AST], context: Context) -> Iterator[Site]:
+        """A module or class of vLLM's that is given to code of the plugin's which may set its attributes."""
+        for call in (one for one in syntax.walk_scope(parts) if isinstance(one, ast.Call | ast.Subscript)):
+            callee = call.func if isinstance(call, ast.Call) else call.value
+            given = [*call.args, *(one.value for one in call.keywords)] if isinstance(call, ast.Call) else [call.slice]
+            names = [context.text(one) or context.full_name(one) or "" for one in given if context.is_vllms(one)]
+            symbols = filter(None, map(self.lookup.symbol, names))
+            is_named = any(map(context.text, given)) or any(one.kind in ("module", "class") for one in symbols)
+            if names and is_named and self.definitions.may_patch(callee, context):
+                members = [f"{name}.{text}" for name in names for text in filter(None, map(context.text, given))]
+                obstacle = NEEDS_A_RUN.format(f"it may patch through `{ast.unparse(callee)}`")
+                yield Site(node, context.snapshot(), "vllm", obstacle=obstacle, may_patch=(*names, *members))
+                return
 
     def mentions(self, node: ast.AST, context: Context) -> Iterator[Runs]:
         """The functions that are passed on, or called within an expression, and so may run at any time."""

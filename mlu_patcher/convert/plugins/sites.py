@@ -9,6 +9,7 @@ from typing import NamedTuple
 from mlu_patcher.convert.plugins.lookup import Lookup
 from mlu_patcher.convert.plugins.plugin import COMPUTED, SOME_MODULE, Condition, Context, Module, Unit
 from mlu_patcher.manifest.errors import short_path
+from mlu_patcher.manifest.names import Target
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.syntax import dotted
 
@@ -20,6 +21,8 @@ _HIJACK_PARAMETERS = ("obj", "org_func", "hijack_func")
 _LIBRARY_PATCHER = re.compile(
     r"(^|\.)(patch(\.(object|dict|multiple))?|wrap_function_wrapper)$|\.(setattr|__setattr__)$"
 )
+USE_PROBE = ": use --probe"
+NEEDS_A_RUN = "{}, and source does not show what that patches" + USE_PROBE
 _KEEPING = ("append", "setdefault", "setattr")
 
 
@@ -35,14 +38,12 @@ class Site:
     value: ast.expr | None = None
     obstacle: str = ""
     stand_in: str = ""  # The module that is served in place of `owner`, which is then a whole module.
-    part: ast.expr | None = None  # The decorator, base class or table that patches, if the statement does more.
-    donor: ast.ClassDef | None = None  # The class whose members a helper copies.
-    helpers: tuple[ast.AST, ...] = ()  # The functions that it goes through, the first called first.
-    keeps_original: bool = False  # Its helper also saves what was there.
-    may_patch: tuple[str, ...] = ()  # The full names of what it may set, if its helper could not be followed.
+    part: ast.expr | None = None  # The decorator or base class that patches, if the statement does more.
+    seen: Target | None = None  # What a run has seen it patch. Its context then has all of its conditions.
+    helpers: frozenset[str] = frozenset()  # The modules whose code it ran for that.
+    may_patch: tuple[str, ...] = ()  # The full names of what it may set, if it patches through a library.
     is_hijack: bool = False
     is_flag: bool = False  # It only notes that the patches are in.
-    looks_first: bool = False  # A helper decides by what it finds there, which another patch would change.
 
     @property
     def module(self) -> Module:
@@ -62,7 +63,7 @@ class Site:
     @property
     def builds_on_original(self) -> bool:
         """Whether the plugin kept what was there, so that its replacement may call it."""
-        if self.keeps_original or f"{self.owner}.{self.name}" in self.context.aliases.values():
+        if self.seen or f"{self.owner}.{self.name}" in self.context.aliases.values():
             return True
         parts = ast.walk(self.value) if self.value else ()
         defaults = self.module.defaults_at(self.value)
@@ -124,7 +125,7 @@ def _assignment(site: Site, target: ast.Attribute | ast.Subscript) -> Iterator[S
         if holder := context.full_name(namespace):
             yield replace(site, owner=holder, obstacle="it writes to a namespace's dict: use a plain assignment")
     elif owner == "builtins" and getattr(target, "attr", "") == "__import__":
-        return  # An import hook, which `hooks` reads.
+        yield replace(site, owner="vllm", obstacle=NEEDS_A_RUN.format("it installs an import hook"))
     elif owner == "sys.modules" and (context.full_name(target) or "").startswith("vllm."):
         yield _redirection(site, context.full_name(target) or "")
     elif owner:
@@ -239,6 +240,20 @@ def _hijack(site: Site, call: ast.Call) -> Site:
     if name == COMPUTED:
         return replace(site, obstacle="the name is computed")
     return site
+
+
+def is_yaml_literal(node: ast.expr | None) -> bool:
+    """Whether a manifest's `value` can hold it and give back the same types."""
+    if isinstance(node, ast.List):
+        return all(map(is_yaml_literal, node.elts))
+    if isinstance(node, ast.Dict):
+        has_plain_keys = all(isinstance(key, ast.Constant) for key in node.keys)
+        return has_plain_keys and all(map(is_yaml_literal, [*node.keys, *node.values]))
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+        return isinstance(node.operand, ast.Constant) and isinstance(node.operand.value, int | float)
+    if re.search("[\ud800-\udfff]", syntax.text_of(node) or ""):  # YAML has no lone surrogates.
+        return False
+    return isinstance(node, ast.Constant) and (node.value is None or isinstance(node.value, str | int | float))
 
 
 class Saved(NamedTuple):

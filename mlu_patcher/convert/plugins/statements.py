@@ -5,7 +5,6 @@ import re
 
 from mlu_patcher.convert.plugins.lookup import Defined, Definitions
 from mlu_patcher.convert.plugins.plugin import Context, Module, Unit
-from mlu_patcher.convert.plugins.sites import Site
 from mlu_patcher.pycode import syntax
 
 _LOGGING = re.compile(
@@ -162,20 +161,11 @@ def arguments_of(call: ast.Call, function: ast.FunctionDef) -> Variables:
     """Each parameter's argument or default. Nothing is known of a call with `*` or `**`."""
     if any(isinstance(node, ast.Starred) for node in call.args) or any(not keyword.arg for keyword in call.keywords):
         return {}
-    given = defaults_of(function.args)
+    given = {parameter.arg: default for parameter, default in syntax.with_defaults(function) if default}
     positional = [parameter.arg for parameter in [*function.args.posonlyargs, *function.args.args]]
     given.update(zip(positional, call.args, strict=False))
     given.update((keyword.arg, keyword.value) for keyword in call.keywords if keyword.arg)
     return given
-
-
-def defaults_of(parameters: ast.arguments) -> Variables:
-    positional = [parameter.arg for parameter in [*parameters.posonlyargs, *parameters.args]]
-    defaults = dict(zip(reversed(positional), reversed(parameters.defaults), strict=False))
-    for parameter, default in zip(parameters.kwonlyargs, parameters.kw_defaults, strict=True):
-        if default:
-            defaults[parameter.arg] = default
-    return defaults
 
 
 def callee_of(call: ast.Call, context: Context, definitions: Definitions) -> Unit | None:
@@ -185,22 +175,9 @@ def callee_of(call: ast.Call, context: Context, definitions: Definitions) -> Uni
         return None
     assert isinstance(found.node, ast.FunctionDef)
     rebound = set(syntax.bound_names(found.node.body))
-    literals, objects = [], []
-    for name, value in arguments_of(call, found.node).items():
-        is_default = value not in ast.walk(call)
-        if isinstance(value, ast.Constant) and name not in rebound:
-            literals.append((name, ast.unparse(value)))
-        elif not is_default and f"{context.full_name(value)}.".startswith("vllm.") and name not in rebound:
-            objects.append((name, context.full_name(value) or ""))
-    return Unit(found.module, found.node, tuple(literals), tuple(objects))
-
-
-def is_for_its_arguments(callee: Unit, helper_sites: list[Site], definitions: Definitions) -> bool:
-    """Whether to read a function's own statements as the sites, as it is called in this one place."""
-    assert callee.function is not None
-    if definitions.mentions[callee.function.name] > 1:
-        return False
-    return not helper_sites or _assigns_attributes(callee.function)
+    arguments = arguments_of(call, found.node).items()
+    literals = [(name, one) for name, one in arguments if isinstance(one, ast.Constant) and name not in rebound]
+    return Unit(found.module, found.node, tuple((name, ast.unparse(value)) for name, value in literals))
 
 
 def imported_by(call: ast.Call, context: Context) -> str | None:
@@ -217,12 +194,6 @@ def _runs_when_called(found: Defined) -> bool:
     if not all(syntax.last_name(name) in ("cache", "lru_cache") for name in decorators):
         return False
     return found.node not in found.module.generators
-
-
-def _assigns_attributes(function: syntax.Function) -> bool:
-    return any(
-        isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) for node in syntax.walk_scope(function.body)
-    )
 
 
 def called_name(call: ast.Call) -> str:

@@ -16,9 +16,10 @@ from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
+import mlu_patcher
 from mlu_patcher.convert.probing.recipes import Recipes
 from mlu_patcher.convert.probing.stand_ins import StandIns
-from mlu_patcher.convert.probing.state import Fingerprints, is_same, name_of
+from mlu_patcher.convert.probing.state import Fingerprints, Items, is_same, name_of
 from mlu_patcher.convert.probing.tracing import Line, Tracer, Watch, plugin_stack
 
 PLATFORMS, GENERAL = "vllm.platform_plugins", "vllm.general_plugins"
@@ -63,7 +64,8 @@ class Child:
             self.step(name, partial(self._import_alone, name), is_start=False)
         states.append(self._state(request["loaded"][1]))
         sys.settrace(None)
-        self.tell("result", {"errors": self._errors(), "states": states, "writes": self.writes, **self._changes()})
+        result = {"errors": self._errors(), "states": states, "writes": self.writes, "refused": self._refused()}
+        self.tell("result", result | self._changes())
 
     def _start(self) -> None:
         """vLLM passes over errors of entry points, so they are called here too."""
@@ -176,6 +178,11 @@ class Child:
         sys.settrace(tracing)
         return state
 
+    def _refused(self) -> list[tuple[str, str]]:
+        """The patches of manifests that have failed."""
+        records = mlu_patcher.status() if self.request["wants_state"] else []
+        return [(one.target, one.detail) for one in records if one.state in ("failed", "displaced") and not one.ignored]
+
     def _errors(self) -> dict[str, object]:
         return {name: _described(error, self.plugin) for name, error in self.errors.items()}
 
@@ -187,9 +194,9 @@ class Child:
         last = {change.target: change.after for change in tracer.changes}
         lasting = [change for change in tracer.changes if not is_same(first[change.target], last[change.target])]
         recipes = Recipes(self.plugin, lasting, tracer.activations)
-        changes = [
-            [one.target, name_of(one.after), one.stack, one.through, one.step, recipes.of(one.after)] for one in lasting
-        ]
+        changes = [[one.target, name_of(one.after), *one[3:], recipes.of(one.after)] for one in lasting]
+        for row, one in zip(changes, lasting, strict=True):
+            row += [type(one.after) is Items, recipes.original_of(one.after)]
         callers = [[callee, sorted(lines)] for callee, lines in tracer.callers.items()]
         return {"changes": changes, "recipes": recipes.table, "executed": sorted(tracer.executed), "callers": callers}
 

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from mlu_patcher.writing.file_text import decode, encode
@@ -36,7 +36,10 @@ class ScratchCopies:
                 if not os.path.lexists(self.path_of(other)) and not any(one.is_relative_to(other) for one in paths):
                     self.path_of(other).symlink_to(other)
 
-    def put(self, drafts: Mapping[Path, str]) -> None:
+    def put(self, drafts: Mapping[Path, str], earlier: Iterable[Path]) -> None:
+        """These drafts take the place of the `earlier` ones."""
+        for path in (path for path in earlier if self.path_of(path).parent.resolve().is_relative_to(self.root)):
+            self._restore(path)
         for path, text in drafts.items():
             copy = self.path_of(path)
             if not copy.parent.resolve().is_relative_to(self.root):  # A link leads to the real folder.
@@ -59,10 +62,13 @@ class ScratchCopies:
 
     def restore(self, folder: Path) -> None:
         for real in list(self.changed_in(folder)):
-            self.path_of(real).unlink(missing_ok=True)
-            shutil.rmtree(self.path_of(real).parent / "__pycache__", ignore_errors=True)
-            if real.exists():
-                _copy(str(real), str(self.path_of(real)))
+            self._restore(real)
+
+    def _restore(self, real: Path) -> None:
+        self.path_of(real).unlink(missing_ok=True)
+        shutil.rmtree(self.path_of(real).parent / "__pycache__", ignore_errors=True)
+        if real.exists():
+            _copy(str(real), str(self.path_of(real)))
 
 
 def _copy(source: str, copy: str) -> None:

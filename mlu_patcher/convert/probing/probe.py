@@ -58,6 +58,8 @@ class SeenChange(NamedTuple):
     through: str = ""  # The function of vLLM's that made it, if any.
     step: str = ""  # The module whose import made it, unless it is a part of the plugin's start.
     recipe: int | None = None  # None for a file.
+    is_in_place: bool = False  # The target is a list or a set that has other items now.
+    keeps: str = ""  # The target whose original it keeps under another name.
 
 
 @dataclass
@@ -70,7 +72,7 @@ class ProbeRun:
 
 
 class Probe:
-    """`sources` are the paths that the user has named. `more` are the other places that drafts may go to."""
+    """`sources` are the paths that the user has named. `more` are the folders of sets that drafts may go to."""
 
     def __init__(
         self,
@@ -86,12 +88,15 @@ class Probe:
             raise PatchError("vLLM is not installed here, and a plugin can only be run on an installed one")
         self.vllm, self._copies = vllm.resolve(), ScratchCopies(self._scratch / "copies")
         self._entry_points = {group: declared_entry_points(files, group) for group in GROUPS}
-        self.references = [*(one for group in self._entry_points.values() for one in group), *options.calls]
+        references = [*(one for group in self._entry_points.values() for one in group), *options.calls]
         named = {path for source in sources for path in (source.resolve(), source.resolve() / "__init__.py")}
-        self._files = _files_to_run(files, self.references, named)
+        self._files = _files_to_run(files, references, named)
         self._starts = [file.module for file in self._files if file.path in named or file.module == file.root.name]
+        self.steps_of_the_start = ["site", "vllm", *references, *self._starts]
         self.modules = sorted(file.module for file in self._files)
         self._roots = list(dict.fromkeys(file.root for file in self._files))
+        self._drafted: list[Path] = []
+        self._sets = [self.path_of(path) + os.sep for path in more]
         announce("Copying vLLM and the plugin")
         self._copies.add([self.vllm, *self._roots, *more])
 
@@ -112,7 +117,8 @@ class Probe:
 
     def try_out(self, drafts: Mapping[Path, str], variables: Mapping[str, str], loaded: list[list[str]]) -> ProbeRun:
         """The state that a service has with these drafts, and so from its second start if that rewrites files."""
-        self._copies.put(drafts)
+        self._copies.put(drafts, self._drafted)
+        self._drafted = list(drafts)
         run = self.run(variables, loaded=loaded)
         if run.texts:
             run.data = self.run(variables, loaded=loaded).data
@@ -140,11 +146,10 @@ class Probe:
     def _request(self, variables: Mapping[str, str] | None) -> dict[str, object]:
         strings = {one for file in self._files for one in re.findall(r"""["'](vllm(?:\.\w+)+)""", file.text)}
         prefixes = {name.rsplit(".", cut)[0] for name in strings for cut in range(3)}
-        sets = (variables or {}).get("MLU_PATCHER_PATH", "").split(os.pathsep)[-1:]
         return {
             "vllm": self.path_of(self.vllm) + os.sep,
             "installed": str(self.vllm) + os.sep,
-            "plugin": [self.path_of(root) + os.sep * root.is_dir() for root in self._roots] + list(filter(None, sets)),
+            "plugin": [self.path_of(root) + os.sep * root.is_dir() for root in self._roots] + self._sets,
             "entry_points": self._entry_points,
             "calls": self.options.calls,
             "stubs": self.options.stubs,

@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Iterable, Sequence
 from enum import Enum
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from mlu_patcher.convert.probing.state import LITERALS, cells_of, inner_function, name_of, variables_of
@@ -17,12 +17,14 @@ _WRAPPERS = {classmethod: ["__func__"], staticmethod: ["__func__"], property: ["
 class Recipes:
     """A table of values, each a list that starts with its kind. They refer to each other by their positions.
 
-    The kinds are `literal`, `named`, `original`, `call`, `items`, `nested` and `unknown`.
+    The kinds are `literal`, `named`, `original`, `call`, `items`, `object`, `nested` and `unknown`.
     """
 
     def __init__(self, plugin: tuple[str, ...], changes: Sequence[TracedChange], calls: Sequence[Activation]) -> None:
         self._plugin, self._calls = plugin, calls
-        self._originals = {id(change.before): change.target for change in changes if callable(change.before)}
+        displaced = (one for one in changes if callable(one.before) or type(one.before) is classmethod)
+        self._supplied = {(id(one.after), one.target) for one in changes}
+        self._originals = {id(getattr(one.before, "__func__", one.before)): one.target for one in displaced}
         self._names: dict[int, tuple[str, str]] = {}
         self._positions: dict[tuple[int, bool], int] = {}
         self._alive: list[object] = []  # So that no id is used twice.
@@ -41,16 +43,20 @@ class Recipes:
                 self._add_names(module, f"{name}.", own if own.get("__module__") == module else {})
 
     def of(self, value: Any, *, is_variable: bool = False) -> int:
-        """In a function's variable, a value that a change has displaced counts as the `original` of that."""
+        """A value that a change has displaced is the `original` of that, unless a manifest could name it."""
         key = id(value), is_variable
         if key not in self._positions:
             self._positions[key] = len(self.table)
             self._alive.append(value)
             row: list[Any] = []
             self.table.append(row)
-            is_original = is_variable and id(value) in self._originals
-            row += ["original", self._originals[id(value)]] if is_original else self._recipe(value)
+            target = self.original_of(value) if is_variable or id(value) not in self._names else ""
+            target = "" if not is_variable and (id(value), target) in self._supplied else target
+            row += ["original", target, type(value) is MethodType] if target else self._recipe(value)
         return self._positions[key]
+
+    def original_of(self, value: Any) -> str:
+        return self._originals.get(id(value.__func__ if type(value) is MethodType else value), "")
 
     def _recipe(self, value: Any) -> Iterable[Any]:
         kind = type(value)
@@ -64,6 +70,10 @@ class Recipes:
         if kind in (dict, list, tuple, set) and len(value) <= _MOST_ITEMS:
             items = [part for pair in value.items() for part in pair] if kind is dict else value
             return "items", kind.__name__, list(map(self.of, items))
+        if str(variables_of(sys.modules.get(kind.__module__)).get("__file__")).startswith(self._plugin):
+            is_plain = not any({"__new__", "__slots__"} & vars(base).keys() for base in kind.__mro__[:-1])
+            if is_plain and self._own_name(kind):
+                return "object", self.of(kind), self._all_of(variables_of(value))
         return self._nested(value) or ("unknown", name_of(value))
 
     def _own_name(self, value: Any) -> tuple[str, str] | None:

@@ -112,7 +112,7 @@ class StandIns:
     def install(self) -> None:
         sys.meta_path.insert(0, self)
         if any("." not in name for name in self._names):
-            builtins.__import__ = self._import_unless_for_torch  # type: ignore[assignment]
+            builtins.__import__ = self._import_unless_for_torch
 
     def _import_unless_for_torch(self, name: str, globals: Any = None, *rest: Any, **keywords: Any) -> ModuleType:
         """torch does without Triton and its kin, but checks those that it finds."""

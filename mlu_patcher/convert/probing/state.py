@@ -4,6 +4,7 @@ import dataclasses
 import dis
 import json
 import os
+import re
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -18,7 +19,15 @@ LITERALS = (type(None), bool, int, float, str, bytes)
 ABSENT = object()
 _DEEPEST = 4
 _WATCHED_SPECIALS = (".__dataclass_fields__", ".__all__")
-_PYTHONS_OWN = {"__builtins__", "__warningregistry__", "__slotnames__", "__annotations__", "_abc_impl"}
+_PYTHONS_OWN = {
+    "__loader__",
+    "__spec__",
+    "__builtins__",
+    "__warningregistry__",
+    "__slotnames__",
+    "__annotations__",
+    "_abc_impl",
+}
 _INNER = {classmethod: "__func__", staticmethod: "__func__", MethodType: "__func__", property: "fget"}
 _INNER |= {cached_property: "func", partial: "func"}
 
@@ -152,7 +161,7 @@ class Fingerprints:
         if issubclass(kind, type):
             return f"class {name_of(value) if str(value.__module__).startswith('vllm.') else value.__name__}"
         if kind is CodeType:
-            return f"{value.co_name}{_names_in(value) if value.co_filename.startswith(self._plugin) else ''}"
+            return _outline(value) if value.co_filename.startswith(self._plugin) else str(value.co_name)
         if depth < 0:
             return kind.__name__
         if kind is FunctionType:
@@ -173,7 +182,7 @@ class Fingerprints:
         scope = {**function.__globals__, **cells_of(function)} if depth == 2 else {}
         read = {name: scope[name] for name in _names_in(code) if name in scope and not name.startswith("__")}
         plain = (f"{name}={self.of(one, 0)}" for name, one in read.items() if type(one) in (*LITERALS, FunctionType))
-        return f"your {code.co_name}({', '.join(plain)})"
+        return f"your {_outline(code)}({', '.join(plain)})"
 
 
 def cells_of(function: FunctionType) -> dict[str, object]:
@@ -182,6 +191,15 @@ def cells_of(function: FunctionType) -> dict[str, object]:
         with suppress(ValueError):  # It is empty.
             found[name] = cell.cell_contents
     return found
+
+
+def _outline(code: CodeType) -> str:
+    """Its name, and a sum of its words and literals. A move changes none, but for long strings and nested names."""
+    literals = (
+        repr(one) for one in code.co_consts if type(one) in LITERALS and not re.search(r"\n|<locals>", str(one))
+    )
+    words = sorted({*literals, *code.co_names, *code.co_freevars, *code.co_varnames})
+    return f"{code.co_name}#{crc32(ascii(words).encode()) & 0xFFFF:04x}"
 
 
 def _names_in(code: CodeType) -> list[str]:

@@ -1,0 +1,116 @@
+"""A run shows one path. These are the conditions that it took for that path, where another run could differ."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from mlu_patcher.convert.plugins.branches import caught_by, under
+from mlu_patcher.convert.plugins.order import Order
+from mlu_patcher.convert.plugins.plugin import Condition, Unconvertible
+from mlu_patcher.convert.plugins.seen.trace import Placed, Trace, heading_of
+from mlu_patcher.convert.plugins.statements import condition_after, has_no_effect, negation
+from mlu_patcher.manifest.errors import short_path
+from mlu_patcher.pycode import syntax
+
+_EXITS = ast.Return | ast.Continue | ast.Break
+
+
+def where(placed: Placed) -> str:
+    return f"{short_path(placed.module.path)}:{placed.node.lineno}"
+
+
+class SeenConditions:
+    def __init__(self, trace: Trace, order: Order) -> None:
+        self._trace, self._order = trace, order
+
+    def of(self, stack: Sequence[Placed], inner: Sequence[Placed]) -> tuple[Condition, ...]:
+        """`stack` starts with the site, and `inner` is the rest of the way to the change. Raises Unconvertible."""
+        is_caught, own, outer = False, list[Condition](), list[Condition]()
+        for placed in [*reversed(stack), *reversed(inner)]:
+            is_own = placed in inner or placed is stack[0]
+            (own if is_own else outer).extend(self._on_the_way(placed, is_caught=is_caught))
+            is_caught = is_caught or any(_catches(parent, block) for parent, block, _ in _blocks_around(placed))
+        site, conditions = stack[0].unit, tuple(dict.fromkeys([*outer, *own]))
+        has_parameters = site.function and syntax.parameters_of(site.function)
+        for edge in self._order.edges_to(site.module, site.function) if outer or has_parameters else ():
+            user = self._trace.all_at((edge.context.unit.module.path, edge.node.lineno))[-1:]
+            if user and (user[0] not in self._trace.executed or not (site.function or user[0] in stack)):
+                raise Unconvertible(f"it also runs by way of {where(user[0])}, which the run has not shown")
+        for placed in self._handed_over_by(stack[-1]):
+            if not set(self._on_the_way(placed, is_caught=False)) <= set(conditions):
+                raise Unconvertible(f"it runs by way of {where(placed)}, under a condition that no guard can keep")
+        return conditions
+
+    def _handed_over_by(self, outermost: Placed) -> list[Placed]:
+        """For a hook, which none of the plugin's lines calls: those that define or name it, and what leads to them."""
+        found = [outermost]
+        for placed in found:  # It grows as it goes.
+            module, function = placed.unit[:2]
+            names = {function.name, getattr(module.methods.get(function), "name", None)} if function else set()
+            users = (one for one in self._trace.executed if names and one.module is module and _names(one, names))
+            found += [one for one in self._trace.callers_of(placed.unit) or users if one not in found]
+        return found[1:]
+
+    def _on_the_way(self, placed: Placed, *, is_caught: bool) -> Iterator[Condition]:
+        """Those in a statement's own function."""
+        context = self._order.scanner.context_at(placed.node, placed.unit)
+        yield from (one for one in context.conditions if one.imports and one.imports != "vllm")
+        blocks = list(_blocks_around(placed))
+        for depth, (parent, block, node) in enumerate(blocks):
+            may_be_caught = is_caught or any(_catches(*outer[:2]) for outer in blocks[depth:])
+            if isinstance(parent, ast.ExceptHandler):
+                raise Unconvertible(f"it runs by way of {where(placed)}, only after an error")
+            if isinstance(parent, ast.If):
+                yield from self._test(parent.test if block is parent.body else negation(parent.test), parent, placed)
+            elif isinstance(parent, ast.For | ast.While | ast.Match):
+                self._require_fixed(heading_of(parent), parent, placed)
+            for earlier in block[: block.index(node)]:
+                yield from self._past(earlier, placed, is_caught=may_be_caught)
+
+    def _past(self, node: ast.stmt, placed: Placed, *, is_caught: bool) -> Iterator[Condition]:
+        inside = [one for one in syntax.nodes_in_scope([node]) if isinstance(one, ast.stmt)]
+        exits = (_EXITS | ast.Raise | ast.Assert) if is_caught else _EXITS
+        ran = [one for one in inside if Placed(one, placed.unit) in self._trace.executed and not has_no_effect(one)]
+        if any(isinstance(one, exits) for one in inside):
+            if test := condition_after(node):
+                yield from self._test(test, node, placed)
+            else:
+                self._require_fixed([part for one in ran for part in heading_of(one)], node, placed)
+        elif is_caught and isinstance(node, ast.Expr) and ran:  # It may be there to find out if it fails.
+            self._require_fixed(heading_of(node), node, placed)
+
+    def _test(self, test: ast.expr, node: ast.stmt, placed: Placed) -> Iterator[Condition]:
+        if self._trace.varies([test], placed.unit):
+            context = self._order.scanner.context_at(node, placed.unit)
+            inner = under(test, replace(context, conditions=(), obstacle=""), self._order.scanner.state)
+            if inner.obstacle:
+                raise Unconvertible(f"it runs by way of {where(Placed(node, placed.unit))}, where {inner.obstacle}")
+            yield from inner.conditions
+
+    def _require_fixed(self, parts: list[ast.AST], node: ast.stmt, placed: Placed) -> None:
+        if self._trace.varies(parts, placed.unit):
+            raise Unconvertible(f"whether it runs depends on {where(Placed(node, placed.unit))}, which may vary")
+
+
+def _names(placed: Placed, names: set[str | None]) -> bool:
+    words = (getattr(one, "id", "") for one in syntax.walk_scope(heading_of(placed.node)))
+    return not names.isdisjoint([getattr(placed.node, "name", ""), *words])
+
+
+def _catches(parent: ast.AST, block: list[ast.stmt]) -> bool:
+    attempt = syntax.try_parts(parent)
+    return bool(attempt and block is attempt.body and caught_by(attempt))
+
+
+def _blocks_around(placed: Placed) -> Iterator[tuple[ast.AST, list[ast.stmt], ast.stmt]]:
+    """Innermost first, up to its function: each block with its owner, and the statement in it that leads on."""
+    node: ast.AST = placed.node
+    while node is not (placed.unit.function or placed.module.tree):
+        parent = placed.module.editor.parent(node)
+        block = next(one for _, one in ast.iter_fields(parent) if isinstance(one, list) and node in one)
+        yield (
+            parent,
+            block if isinstance(node, ast.stmt) else [placed.node],
+            node if isinstance(node, ast.stmt) else placed.node,
+        )
+        node = parent

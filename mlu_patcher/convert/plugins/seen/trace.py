@@ -1,0 +1,136 @@
+"""A run's lines as the plugin's statements, and which of those depend on the machine or its settings."""
+
+import ast
+from collections.abc import Iterable, Iterator
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from mlu_patcher.convert.plugins.lookup import Lookup
+from mlu_patcher.convert.plugins.plugin import Module, Unit
+from mlu_patcher.convert.plugins.statements import has_no_effect
+from mlu_patcher.convert.probing.probe import FileLine, ProbeRun
+from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.imports import origins_in
+
+# With one vLLM, these give the same on any machine. Any other package may not.
+_FIXED = (
+    *("vllm", "mlu_patcher", "importlib", "inspect", "functools", "types", "typing", "packaging", "re", "operator"),
+    *("itertools", "logging", "dataclasses", "collections", "abc", "contextlib", "enum", "copy", "wrapt", "builtins"),
+    *("sys.modules", "sys.meta_path", "pkgutil", "pydoc", "unittest", "warnings", "__future__"),
+)
+_NOT_FIXED = ("vllm.envs", "vllm.platforms", "importlib.util.find_spec", "open", "input")
+
+
+class Placed(NamedTuple):
+    """A statement with its module and the function that it is in."""
+
+    node: ast.stmt
+    unit: Unit
+
+    @property
+    def module(self) -> Module:
+        return self.unit.module
+
+
+def heading_of(node: ast.stmt) -> list[ast.AST]:
+    """The parts that run as the statement itself, and not as those in its blocks."""
+    if isinstance(node, syntax.Defining):
+        return [*node.decorator_list, *getattr(node, "bases", ()), *getattr(node, "keywords", ())]
+    return [one for one in ast.iter_child_nodes(node) if isinstance(one, ast.expr | ast.withitem)]
+
+
+@cache
+def _statements_by_line(module: Module) -> dict[int, list[Placed]]:
+    found: dict[int, list[Placed]] = {}
+    for function in [None, *module.functions]:
+        for node in syntax.walk_scope((function or module.tree).body):
+            if isinstance(node, ast.stmt):
+                parts = (getattr(one, "context_expr", one) for one in heading_of(node))
+                last = max([node.lineno, *(getattr(one, "end_lineno", 0) for one in parts)])
+                for line in range(syntax.first_line(node), last + 1 if hasattr(node, "body") else _end(node) + 1):
+                    found.setdefault(line, []).append(Placed(node, Unit(module, function)))
+    return found
+
+
+def _end(node: ast.stmt) -> int:
+    return node.end_lineno or node.lineno
+
+
+class Trace:
+    def __init__(self, run: ProbeRun, lookup: Lookup) -> None:
+        self.run, self._own_packages = run, lookup.own_packages
+        self._modules = {str(module.path): module for module in lookup.modules.values()}
+        self.executed = dict.fromkeys(one for line in run.data["executed"] for one in self.all_at(line))
+        self._callers = {tuple(callee): lines for callee, lines in run.data["callers"]}
+
+    def module_at(self, file: object) -> Module | None:
+        return self._modules.get(str(file))
+
+    def all_at(self, line: FileLine) -> list[Placed]:
+        """The innermost comes last."""
+        module = self.module_at(line[0])
+        return _statements_by_line(module).get(line[1], []) if module else []
+
+    def callers_of(self, unit: Unit) -> list[Placed]:
+        """For a module, its importers."""
+        first_line = syntax.first_line(unit.function) if unit.function else 0
+        lines = self._callers.get((str(unit.module.path), first_line), ())
+        return [one for line in lines for one in self.all_at(line)[-1:]]
+
+    def has_run(self, unit: Unit) -> bool:
+        return (str(unit.module.path), syntax.first_line(unit.function) if unit.function else 0) in self._callers
+
+    def varies(self, parts: Iterable[ast.AST], unit: Unit) -> bool:
+        """Whether code reads what could be otherwise in another run, directly or through the plugin's names."""
+        return not self._varying.isdisjoint(self._reads(parts, unit))
+
+    @cached_property
+    def _varying(self) -> set[object]:
+        """Each statement that has run passes that on, from what it reads to what it sets."""
+        flows = [flow for one in self.executed for flow in self._flows(one)]
+        varying: set[object] = {"outside"}
+        while fresh := {name for reads, names in flows if not reads.isdisjoint(varying) for name in names} - varying:
+            varying |= fresh
+        return varying
+
+    def _flows(self, placed: Placed) -> Iterator[tuple[set[object], list[object]]]:
+        node, unit = placed
+        parts = [] if has_no_effect(node) or isinstance(node, syntax.Defining) else heading_of(node)
+        reads, nodes = set(self._reads(parts, unit)), list(syntax.walk_scope(parts))
+        is_test = isinstance(node, ast.If | ast.While)  # What is set beneath it varies with it.
+        nodes += syntax.walk_scope([node]) if is_test else []
+        stores = [one for one in nodes if isinstance(getattr(one, "ctx", None), ast.Store)]
+        names = [self._key(one.value if isinstance(one, ast.Subscript) else one, unit) for one in stores]
+        decides = any(isinstance(one, ast.Return | ast.Raise | ast.Assert) for one in [node, *nodes])
+        yield reads, [*names, *([unit.function.name] if unit.function and decides else [])]
+        if unit.function and node is unit.function.body[bool(ast.get_docstring(unit.function))]:
+            parameters = [(unit.function, one.arg) for one in syntax.parameters_of(unit.function) if one.arg != "self"]
+            for caller in self.callers_of(unit):
+                calls = (one for one in syntax.walk_scope(heading_of(caller.node)) if isinstance(one, ast.Call))
+                arguments = [part for call in calls for part in [*call.args, *call.keywords]]
+                yield set(self._reads(arguments, caller.unit)), list(parameters)
+
+    def _key(self, node: ast.AST, unit: Unit) -> object:
+        """A function's variable is its own. Other names and attributes are known by their word alone."""
+        name = str(getattr(node, "id", "")) or getattr(node, "attr", "")
+        owner = unit.module.scopes[unit.function].owner_of(name) if unit.function and hasattr(node, "id") else None
+        return (owner.node, name) if owner and owner.parent else name
+
+    def _reads(self, parts: Iterable[ast.AST], unit: Unit) -> Iterator[object]:
+        nodes = [one for one in syntax.walk_scope(parts) if isinstance(getattr(one, "ctx", None), ast.Load)]
+        inner = {one.value for one in nodes if isinstance(one, ast.Attribute)}
+        for node in nodes:
+            root, dot, rest = (syntax.dotted(node) or "").partition(".")
+            imported = _imports_of(unit.module).get(root, root if root in _NOT_FIXED else None)
+            if imported is None or imported.partition(".")[0] in self._own_packages:
+                yield syntax.last_name(imported) if imported and not dot else self._key(node, unit)
+            elif node not in inner:
+                name = f"{imported}{dot}{rest}."
+                is_fixed, is_not = (name.startswith(tuple(f"{one}." for one in some)) for some in (_FIXED, _NOT_FIXED))
+                yield "outside" if is_not or not is_fixed else None
+
+
+@cache
+def _imports_of(module: Module) -> dict[str, str]:
+    pairs = (pair for node in module.import_statements for pair in origins_in(node, module.package))
+    return {name: name if name == origin.package else origin.full_name for name, origin in pairs}
