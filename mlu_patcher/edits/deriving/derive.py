@@ -5,10 +5,12 @@ Each edit is tried by the code that will apply it, and the search goes on from t
 
 import ast
 from collections.abc import Callable, Hashable, Iterator
+from functools import lru_cache
 
 from mlu_patcher.edits import matching
 from mlu_patcher.edits.definitions import Path, blocks_of, definitions_of, names_defined, statements_in
 from mlu_patcher.edits.deriving.differences import Differences
+from mlu_patcher.edits.deriving.nesting import nesting_of, splits_a_move
 from mlu_patcher.edits.deriving.proposals import Proposal
 from mlu_patcher.edits.places import statements
 from mlu_patcher.edits.places.base import Place, Search, Unfit
@@ -106,6 +108,7 @@ class _Descent:
     def __init__(self, source: Source, goal: Source, path: Path, shapes: Shapes) -> None:
         self.source, self._goal, self._path, self._shapes = source, goal, path, shapes
         self._by_text: dict[str, int] = {}
+        self._nesting_of = lru_cache(maxsize=4)(lambda one: nesting_of(one, path, shapes))
         self._wanted = definitions_of(goal.tree, path)
         self._seen = {self._shape_of(source)}
 
@@ -126,9 +129,11 @@ class _Descent:
             raise Underivable
         pairs = zip(search.roots, self._wanted, strict=True)
         old, new = next(pair for pair in pairs if not self._shapes.same(*pair))
+        now = self._nesting_of(self.source)
         for proposal in Differences(self.source, self._goal, self._shapes).in_definition(old, new):
             try:
-                if step := self._attempt(proposal, search):
+                step = self._attempt(proposal, search)
+                if step and not splits_a_move(now, self._nesting_of(step[1]), self._nesting_of(self._goal)):
                     return step
             except (Unfit, SyntaxError):
                 continue

@@ -8,13 +8,13 @@ from difflib import SequenceMatcher
 from itertools import product
 from typing import Any
 
-from mlu_patcher.edits.definitions import names_defined
+from mlu_patcher.edits.definitions import blocks_of, names_defined
 from mlu_patcher.edits.deriving.proposals import Proposal, Proposer, Stretch
 from mlu_patcher.edits.places import statements
 from mlu_patcher.edits.places.headers import ClausePlace, clauses_of
 from mlu_patcher.edits.places.items import Container, ItemPlace, container_of
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.shapes import Shapes
+from mlu_patcher.pycode.shapes import Shapes, is_filler
 from mlu_patcher.pycode.text import Source
 
 _ALIKE = 0.5
@@ -38,11 +38,15 @@ class Differences:
 
     def _in_block(self, old: list[ast.stmt], new: list[ast.stmt], header: ClausePlace | None) -> Iterator[Proposal]:
         old, new = (list(filter(self.shapes.counts, block)) for block in (old, new))
-        gone, come = _first_mismatch(list(map(self.shapes.of, old)), list(map(self.shapes.of, new)))
-        gone, come, is_pair = self._first_step(old, gone, new, come)
+        mismatches = _mismatches(list(map(self.shapes.of, old)), list(map(self.shapes.of, new)))
+        gone, come, is_pair = self._first_step(old, mismatches[0][0], new, mismatches[0][1])
         if is_pair:
             yield from self._in_statement(old[gone.first], new[come.first])
-        yield from self.propose.for_statements(old, gone, new[slice(*come)], header)
+        for old_part, new_part in dict.fromkeys([(gone, come), *mismatches]):
+            code, rest = new[slice(*new_part)], [*old[: old_part.first], *old[old_part.end :]]
+            if header and old_part.first < old_part.end and _headings(code) and all(map(is_filler, rest)):
+                return  # Only with its header does a `find` say that this is all of the block.
+            yield from self.propose.for_statements(old, old_part, code, header)
 
     def _first_step(
         self, old: list[ast.stmt], gone: Stretch, new: list[ast.stmt], come: Stretch
@@ -61,9 +65,19 @@ class Differences:
     def _likeness(self, old: ast.stmt, new: ast.stmt) -> float:
         if type(old) is not type(new):
             return 0
+        if not all(map(self._keeps_block, _chain(self.old, old)[:1], _chain(self.new, new))):
+            return 0
         first, second = _words(self.old.source(old)), _words(self.new.source(new))
         shared = 2 * (first & second).total() / ((first.total() + second.total()) or 1)
         return shared + _ALIKE if self._have_same_role(old, new) else shared
+
+    def _keeps_block(self, old: ClausePlace, new: ClausePlace) -> bool:
+        """Whether what upstream later adds under the old header belongs under the new one."""
+        if isinstance(old.statement, syntax.Defining) or self._key(old) == self._key(new):
+            return True
+        before, after = (Counter(map(self.shapes.of, filter(self.shapes.counts, one.block))) for one in (old, new))
+        is_mostly_kept = before == after or (before & after).total() > (before - after).total()
+        return is_mostly_kept and _headings(old.block) == _headings(new.block)
 
     def _have_same_role(self, old: ast.stmt, new: ast.stmt) -> bool:
         """For two statements of one type, however much their words differ."""
@@ -80,7 +94,7 @@ class Differences:
         if isinstance(old, syntax.Defining) and isinstance(new, syntax.Defining):
             before, after = (list(map(self.shapes.of, node.decorator_list)) for node in (old, new))
             if before != after:
-                gone, come = _first_mismatch(before, after)
+                gone, come = _mismatches(before, after)[0]
                 if gone.end - gone.first == come.end - come.first == 1:
                     yield from self._in_parts(old.decorator_list[gone.first], new.decorator_list[come.first])
                 yield from self.propose.for_decorators(old, gone, new.decorator_list[slice(*come)])
@@ -116,6 +130,8 @@ class Differences:
             yield from self.propose.for_lost_clause(old[0])
 
     def _in_header(self, old: ClausePlace, new: ClausePlace) -> Iterator[Proposal]:
+        if not self._keeps_block(old, new):
+            return
         if isinstance(old.statement, syntax.Function) and not self.shapes.same(
             old.statement.args, vars(new.statement)["args"]
         ):
@@ -147,7 +163,7 @@ class Differences:
         old, new = container_of(self.old, old_node), container_of(self.new, new_node)
         if old is None or new is None or self.shapes.same(old.items, new.items):
             return
-        gone, come = _first_mismatch(*(list(map(self.shapes.of_value, one.items)) for one in (old, new)))
+        gone, come = _mismatches(*(list(map(self.shapes.of_value, one.items)) for one in (old, new)))[0]
         gone, come, is_pair = self._first_item_step(old, gone, new, come)
         if is_pair and (pairs := self._differing(old.items[gone.first], new.items[come.first])):
             yield from self._in_node(*pairs[0])
@@ -192,11 +208,15 @@ class Differences:
         return clause.keyword, self.shapes.of_value(clause.parts)
 
 
-def _first_mismatch(old: Sequence[Hashable], new: Sequence[Hashable]) -> tuple[Stretch, Stretch]:
-    """For two lists that differ."""
-    steps = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
-    _, first, end, new_first, new_end = next(step for step in steps if step[0] != "equal")
-    return Stretch(first, end), Stretch(new_first, new_end)
+def _mismatches(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[tuple[Stretch, Stretch]]:
+    """For two lists that differ: from the start of their first difference to the end of each."""
+    steps = [step for step in SequenceMatcher(None, old, new, autojunk=False).get_opcodes() if step[0] != "equal"]
+    return [(Stretch(steps[0][1], end), Stretch(steps[0][3], new_end)) for _, _, end, _, new_end in steps]
+
+
+def _headings(block: list[ast.stmt]) -> list[type]:
+    """The kinds of its statements that decide when others run."""
+    return [type(node) for node in block if any(blocks_of(node)) and not isinstance(node, syntax.Defining)]
 
 
 def _chain(source: Source, node: ast.stmt) -> list[ClausePlace]:
