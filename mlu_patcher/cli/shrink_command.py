@@ -52,7 +52,7 @@ def _row(result: Shrunk) -> list[str]:
         return [coloured("kept"), plain(result.patch.id), plain(result.detail)]
     edits = counted(len(result.edited.edits), "edit")
     sizes = f"{counted(result.lines_before, 'line')} to {edits} in {result.lines_after}"
-    return [coloured("shrunk", "ok"), plain(result.patch.id), plain("; ".join(filter(None, [sizes, result.detail])))]
+    return [coloured("shrunk", "ok"), plain(result.patch.id), plain(sizes)]
 
 
 def _as_json(result: Shrunk) -> dict[str, object]:

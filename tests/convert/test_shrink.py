@@ -117,8 +117,9 @@ def test_a_decorated_copy_keeps_its_annotations_and_goes_whole(world):
 def test_a_copy_that_something_else_uses_stays(world):
     world.patch(entry("model:Config.size", "size"), code=COPY)
     world.write({"patches/test_it.py": "from .mine import size"})
-    assert shrink(world)[0]["detail"] == "the copy stays, since patches/test_it.py uses it"
-    assert "def size" in world.read("patches/mine.py")
+    before = world.snapshot("patches")
+    assert shrink(world)[0]["detail"] == "the copy would stay beside its edits, since patches/test_it.py uses it"
+    assert world.snapshot("patches") == before
 
 
 @pytest.mark.parametrize(

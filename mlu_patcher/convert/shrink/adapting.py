@@ -3,7 +3,7 @@
 import ast
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from mlu_patcher.analysis.code import code_lines, same_code
@@ -12,6 +12,7 @@ from mlu_patcher.analysis.release import Release
 from mlu_patcher.analysis.standalone_copy import KIND_DECORATORS
 from mlu_patcher.edits.definitions import decorator_names
 from mlu_patcher.edits.places.expressions import expressions_in, rewritten
+from mlu_patcher.edits.places.statements import block_of
 from mlu_patcher.manifest.names import Reference, mangle
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.pycode import syntax
@@ -29,14 +30,17 @@ class AdaptedCopy(NamedTuple):
     using: dict[str, Reference]
 
 
-def adapt_to_upstream(patch: Patch, ours: Symbol, theirs: Symbol, release: Release) -> AdaptedCopy:
+def adapt_to_upstream(
+    patch: Patch, ours: Symbol, theirs: Symbol, release: Release, *, going: Mapping[str, Symbol] | None = None
+) -> AdaptedCopy:
+    """`going` has other copies that become edits, by `module:name`, each with the definition that it leaves to."""
     resolver = release.resolver
     copy, original = flush_left(resolver.lines_of(ours)), flush_left(resolver.lines_of(theirs))
     _require_same_meaning_there(syntax.parse(copy).body[0], ours, theirs)
-    names = _Names(patch, ours, theirs, release, global_names(original))
+    names = _Names(patch, ours, theirs, release, global_names(original), going or {})
     text = _with_upstreams_heading(copy, original)
     text = _attached_to_class(text, theirs, names) if len(theirs.path) > 1 else text
-    return AdaptedCopy(_markers_as_comments(names.respelled(text), original), names.using)
+    return AdaptedCopy(markers_as_comments(names.respelled(text), original), names.using)
 
 
 def _require_same_meaning_there(copy: ast.stmt, ours: Symbol, theirs: Symbol) -> None:
@@ -93,20 +97,17 @@ def _attached_to_class(text: str, theirs: Symbol, names: "_Names") -> str:
     return editor.result()
 
 
-def _markers_as_comments(text: str, original: str) -> str:
+def markers_as_comments(text: str, original: str) -> str:
     """The copy with comments in place of the strings with which some plugins mark their changes."""
     editor = Editor(text)
     upstreams = {" ".join(prose.split()) for _, prose in _prose_in(syntax.parse(original))}
     for node, prose in _prose_in(editor.tree):
         start, end = editor.span(node)
         is_alone = editor.starts_line(start) and not editor.text[end : editor.end_of_line(end)].strip()
-        siblings = vars(editor.parent(node)).values()
-        is_whole_block = any(
-            isinstance(block, list) and node in block and all(map(syntax.is_text_statement, block))
-            for block in siblings
-        )
-        if " ".join(prose.split()) not in upstreams and is_alone and not is_whole_block:
+        if " ".join(prose.split()) not in upstreams and is_alone:
             lines = [f"# {line.strip()}" for line in prose.splitlines() if line.strip()]
+            block = block_of(editor, node)
+            lines += ["pass"] if node is block[-1] and all(map(syntax.is_text_statement, block)) else []
             editor.replace(node, f"\n{editor.indent_at(start)}".join(lines))
     return editor.result()
 
@@ -120,9 +121,17 @@ def _prose_in(tree: ast.AST) -> Iterator[tuple[ast.Expr, str]]:
 class _Names:
     """What each global name of the copy is to be called in upstream's module."""
 
-    def __init__(self, patch: Patch, ours: Symbol, theirs: Symbol, release: Release, upstreams: set[str]) -> None:
+    def __init__(
+        self,
+        patch: Patch,
+        ours: Symbol,
+        theirs: Symbol,
+        release: Release,
+        upstreams: set[str],
+        going: Mapping[str, Symbol],
+    ) -> None:
         self._patch, self._ours, self._theirs, self._release = patch, ours, theirs, release
-        self._resolver, self._upstreams = release.resolver, upstreams
+        self._resolver, self._upstreams, self._going = release.resolver, upstreams, going
         self.original_text = "\n".join(self._resolver.lines_of(theirs))
         self._own_tree = syntax.parse_shared(self._resolver.text(ours.module))
         self._own_names = LexicalScope(self._own_tree)
@@ -153,6 +162,9 @@ class _Names:
                 editor.replace(node, spelling)
         for f_string, changes in in_f_strings.items():
             editor.replace(f_string, rewritten(f_string, changes))
+        for name in sorted(filter(self._is_saved_original, self._own_names.names_read)):
+            if self.using or self._is_own_variable(name):  # A plain import is the original only to what the copy calls.
+                raise NotShrinkable(f"its module uses the original, as `{name}`")
         return editor.result()
 
     def _spelling(self, node: ast.Name | ast.Attribute, free: set[str], local: set[str], text: str) -> str | None:
@@ -193,9 +205,10 @@ class _Names:
         return name
 
     def _is_own_variable(self, name: str) -> bool:
-        """One that its module assigns a plain value to, so that other code may assign another."""
+        """One with a plain value, which other code may assign anew, or an alias, which may be a saved original."""
         scope = self._resolver.scope(self._ours.module)
-        is_assigned = any(one.kind == "value" and not one.refers for one in scope.get(name)) if scope else False
+        found = scope.get(name) if scope else []
+        is_assigned = any(one.kind == "alias" or (one.kind == "value" and not one.refers) for one in found)
         return is_assigned or name in {"__name__", "__file__", *self._own_names.assigned_globals}
 
     def _own_module(self) -> str:
@@ -225,8 +238,12 @@ class _Names:
         first = self._resolver.reference(self._ours.module, ours)
         second = self._resolver.reference(self._theirs.module, theirs)
         if first.symbol is None or second.symbol is None:  # As for a name that only type checkers see.
-            return ours == theirs and first.symbol is None
-        if str(first.symbol).replace(":", ".") == str(second.symbol).replace(":", "."):
+            return ours == theirs and (first.state == "missing" or first == second)
+        is_choice = len(set(map(str, first.symbols))) > 1 and len(self._own_names.bindings.get(ours, ())) > 1
+        if is_choice or (second.state != "present" and second.reason != first.reason):
+            return False  # One of the modules binds it under a condition of its own.
+        meant = [self._going.get(str(one), one) for one in first.symbols]
+        if {str(one).replace(":", ".") for one in meant} == {str(one).replace(":", ".") for one in second.symbols}:
             return True
         # Every module makes its own logger, and only the name in the log differs.
         is_logger = syntax.last_name(first.symbol.definition.refers) in ("init_logger", "getLogger")
@@ -234,6 +251,8 @@ class _Names:
 
     def _reference_to(self, name: str) -> Reference:
         """Where the copy's module imports it from, so that the module need not stay for that."""
+        if edited := self._going.get(str(self._resolver.reference(self._ours.module, name).symbol)):
+            return Reference(edited.module, edited.path)
         bindings = len(self._own_names.bindings.get(name, ()))
         if is_builtin(name) and not bindings:
             return Reference("builtins", (name,))

@@ -25,34 +25,35 @@ class CopyToRemove(NamedTuple):
 
 
 def remove_unused(copies: Sequence[CopyToRemove], project: Project, changes: Changes) -> dict[CopyToRemove, str]:
-    """Remove the copies that nothing uses, given the manifests in `changes`. Returns why each of the others stays."""
+    """Remove the copies, given the manifests in `changes`. If some must stay, remove none and return why those must."""
     reasons = {copy: "it is in an installed package" for copy in copies if "site-packages" in copy.file.parts}
     removable = [copy for copy in dict.fromkeys(copies) if copy not in reasons]
     roots = sorted({root for copy in removable for root in (*copy.roots, copy.file)})
     outermost = [root for root in roots if not any(other in root.parents for other in roots)]
     project = with_code_at(project, outermost).with_drafts(changes.drafts)
+    reasons |= {copy: "it is in a hidden or built folder" for copy in removable if copy.file not in project.by_path}
     by_file = defaultdict(list)
-    for copy in removable:
-        if copy.file not in project.by_path:
-            reasons[copy] = "it is in a hidden or built folder"
-        elif user := _user_of(project.by_path[copy.file], copy.path, project):
+    for copy in () if reasons else removable:
+        by_file[project.by_path[copy.file]].append(copy.path)
+    # Copies that go together are no reason for each other to stay.
+    texts = {
+        file.path: without_orphans(_without(by_file[file], changes.read(file.path)), file, project) for file in by_file
+    }
+    project = project.with_drafts(changes.drafts | texts)
+    for copy in () if reasons else removable:
+        if user := _user_of(project.by_path[copy.file], copy.path, project):
             reasons[copy] = f"{short_path(user)} uses it"
-        else:
-            by_file[project.by_path[copy.file]].append(copy.path)
-    for file, paths in by_file.items():
-        text = without_orphans(_without(paths, changes.read(file.path)), file, project)
-        changes.put(file.path, re.sub(r"\n+\Z", "\n", text).lstrip("\n"))
-    project = project.with_drafts(changes.drafts)
+    if reasons:
+        return reasons
     for file in by_file:
-        if _is_empty(changes.read(file.path)) and file.path.stem != "__init__" and not any(project.users_of(file)):
+        changes.put(file.path, re.sub(r"\n+\Z", "\n", texts[file.path]).lstrip("\n"))
+        if _is_empty(texts[file.path]) and file.path.stem != "__init__" and not any(project.users_of(file)):
             changes.remove(file.path)
     return reasons
 
 
 def _user_of(file: PythonFile, path: tuple[str, ...], project: Project) -> Path | None:
-    editor = Editor(file.text)
-    editor.remove(node for node in definitions_of(editor.tree, path) if isinstance(node, ast.stmt))
-    return file.path if _mentions(syntax.parse(editor.result()), path) else next(project.users_of(file, *path), None)
+    return file.path if _mentions(syntax.parse(file.text), path) else next(project.users_of(file, *path), None)
 
 
 def _mentions(tree: ast.Module, path: tuple[str, ...]) -> bool:

@@ -5,8 +5,9 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple
+from functools import cache, partial
+from itertools import takewhile
+from typing import NamedTuple, cast
 
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.originals import is_copy_of_target
@@ -14,17 +15,19 @@ from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import Baselines, Release
 from mlu_patcher.analysis.standalone_copy import KIND_DECORATORS
 from mlu_patcher.check.patches.checker import Checker
-from mlu_patcher.convert.shrink.adapting import NotShrinkable, adapt_to_upstream
+from mlu_patcher.convert.shrink.adapting import NotShrinkable, adapt_to_upstream, markers_as_comments
+from mlu_patcher.convert.shrink.comments import read_comments, without_comments
 from mlu_patcher.convert.shrink.removing import CopyToRemove, remove_unused
 from mlu_patcher.edits.definitions import decorator_names, definitions_of
 from mlu_patcher.edits.deriving.derive import Underivable, edits_of_target
 from mlu_patcher.edits.engine import ModuleEditor
 from mlu_patcher.manifest.errors import ManifestError
-from mlu_patcher.manifest.names import Target
-from mlu_patcher.manifest.patch import EDIT, Patch
+from mlu_patcher.manifest.names import Reference, Target
+from mlu_patcher.manifest.patch import EDIT, NO_GUARDS, Edit, Patch
 from mlu_patcher.manifest.reader import read_manifest
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import flush_left, shift
+from mlu_patcher.pycode.imports import imports_that_run, origins_in
 from mlu_patcher.pycode.shapes import Shapes, is_using_variable
 from mlu_patcher.pycode.snippets import comments_in
 from mlu_patcher.pycode.text import Source, Splice
@@ -59,57 +62,86 @@ class Shrinker:
         """`default` gives the vLLM for a patch that has no `based_on`."""
         self._project, self._baselines, self._default = project, baselines, default
         self.changes = Changes()
+        self._edits_between = cache(_edits_between)
 
     def run(self) -> list[Shrunk]:
-        results, copies = [], {}
-        for patch in self._project.patches:
-            if not (patch.action.discards_upstream and patch.replacement):
-                continue
+        """Each round supposes that all the remaining copies go, and the next does without those that cannot."""
+        patches = [patch for patch in self._project.patches if patch.action.discards_upstream and patch.replacement]
+        kept: dict[Patch, Shrunk] = {}
+        while True:
+            results = self._round([patch for patch in patches if patch not in kept])
+            if all(result.edited for result in results.values()):
+                return [kept.get(patch) or results[patch] for patch in patches]
+            kept |= {patch: result for patch, result in results.items() if not result.edited}
+
+    def _round(self, patches: list[Patch]) -> dict[Patch, Shrunk]:
+        self.changes, project = Changes(), self._project
+        results, sides, copies = {}, {}, {}
+        for patch in patches:
             try:
-                draft = self._draft(patch)
+                sides[patch] = _sides(patch, self._release_for(patch))
+            except NotShrinkable as reason:
+                results[patch] = Shrunk(patch, detail=str(reason))
+        alone = [patch for patch in sides if _is_alone(patch, project) and len(sides[patch][1].path) == 1]
+        for patch, (ours, theirs) in sides.items():
+            going = {str(sides[one][0]): sides[one][1] for one in alone if _applies_with(one, patch)}
+            try:
+                draft = self._draft(patch, ours, theirs, going)
+                drafted = project.with_patches({patch: [draft.edited]})
+                self._require_clean_check(drafted, draft.edited)
                 lines = self._write(patch, draft)
             except NotShrinkable as reason:
-                results.append(Shrunk(patch, detail=str(reason)))
+                results[patch] = Shrunk(patch, detail=str(reason))
             else:
-                results.append(Shrunk(patch, draft.edited, "", draft.lines, lines))
-                copies[patch] = draft.copy
-                self._project = self._project.with_patches({patch: [draft.edited]})
-        staying = remove_unused(list(copies.values()), self._project, self.changes)
-        for result in results:
-            if result.patch in copies and (why := staying.get(copies[result.patch])):
-                result.detail = f"the copy stays, since {why}"
+                results[patch] = Shrunk(patch, draft.edited, "", draft.lines, lines)
+                project, copies[patch] = drafted, draft.copy
+        if len(copies) == len(patches):
+            staying = remove_unused(list(copies.values()), project, self.changes)
+            for patch, copy in copies.items():
+                if why := staying.get(copy):
+                    results[patch] = Shrunk(patch, detail=f"the copy would stay beside its edits, since {why}")
         return results
 
-    def _draft(self, patch: Patch) -> _Draft:
+    def _draft(self, patch: Patch, ours: Symbol, theirs: Symbol, going: dict[str, Symbol]) -> _Draft:
         release = self._release_for(patch)
-        resolver, (ours, theirs) = release.resolver, _sides(patch, release)
+        resolver = release.resolver
         copy, original = flush_left(resolver.lines_of(ours)), flush_left(resolver.lines_of(theirs))
-        _require_no_effects_of_import(patch, ours, release)
-        text, using = adapt_to_upstream(patch, ours, theirs, release)
+        text, using = adapt_to_upstream(patch, ours, theirs, release, going=going)
         if not is_copy_of_target(original, text):
             raise NotShrinkable("it is mostly its own code")
+        above, below = _comments_around(resolver.text(ours.module), ours.path)
+        comments = read_comments(above + text + below, comments_in(original))
         upstream = Source(resolver.text(theirs.module))
-        goal = _in_place_of(upstream, theirs.path, text)
-        shapes = partial(
-            Shapes, with_filler=False, annotations="as written" if _may_read_annotations(text) else "ignored"
-        )
-        try:
-            edits = edits_of_target(upstream, goal, theirs.path, shapes)
-        except Underivable:
-            raise NotShrinkable("no unambiguous edits give its code") from None
+        edits = self._edits_between(upstream.text, theirs.path, without_comments(text, comments.of_markers))
         if not edits:
             raise NotShrinkable("it is the same as upstream's code, so the patch can go")
         new_code = "\n".join(edit.code for edit in edits)
-        needed = tuple((name, reference) for name, reference in using.items() if re.search(rf"\b{name}\b", new_code))
-        target = Target(theirs.module, theirs.path)
-        edited = replace(patch, target=target, action=EDIT, replacement=None, edits=tuple(edits), using=needed)
+        using = {name: reference for name, reference in using.items() if re.search(rf"\b{name}\b", new_code)}
+        using |= self._for_effects_of_import(patch, ours, new_code, using)
+        new_reasons = [one for one in dict.fromkeys(comments.reasons) if one not in (patch.reason or "")]
+        reason = "; ".join(filter(None, [(patch.reason or "").rstrip(), *new_reasons])) if new_reasons else patch.reason
+        edited = replace(patch, target=Target(theirs.module, theirs.path), action=EDIT, replacement=None)
+        edited = replace(edited, edits=tuple(edits), using=tuple(using.items()), reason=reason)
         if len(lines_of(supply_of(edited))) > max(copy.count("\n"), _SHORT):
             raise NotShrinkable("its edits would be longer than it is")
-        _require_same_code(edited, upstream, goal, shapes())
-        self._require_clean_check(patch, edited, release)
-        known = {*comments_in(original), *comments_in(new_code)}
-        comments = [comment for comment in comments_in(text) if comment not in known]
-        return _Draft(edited, comments, _copy_at(patch, ours, release), copy.count("\n"))
+        _require_same_code(edited, upstream, _in_place_of(upstream, theirs.path, text), _shapes_for(text))
+        others = [comment for comment in comments.others if comment not in comments_in(new_code)]
+        return _Draft(edited, others, _copy_at(patch, ours, release), copy.count("\n"))
+
+    def _for_effects_of_import(
+        self, patch: Patch, ours: Symbol, code: str, using: dict[str, Reference]
+    ) -> dict[str, Reference]:
+        """One more name for `using` if the copy's module must still be imported, which only the patch may have done."""
+        assert patch.replacement is not None
+        module, resolver = patch.replacement.module, self._release_for(patch).resolver
+        tree = syntax.parse_shared(resolver.text(ours.module))
+        lines = [vars(node)["lineno"] for node in syntax.walk_scope(tree.body) if _is_effect(node)]
+        if lines and module.startswith("."):
+            raise NotShrinkable(f"importing its module also runs line {lines[0]}, which an edit would not")
+        is_imported = any(reference.module == module for reference in using.values())
+        if is_imported or not (lines or _may_be_needed(tree, code, self._project.all_patches)):
+            return {}
+        return {"_for_its_imports": Reference(module, ("__name__",))}
 
     def _release_for(self, patch: Patch) -> Release:
         baseline = self._baselines.of(patch)
@@ -120,8 +152,8 @@ class Shrinker:
             raise NotShrinkable(f"it is not for vLLM {release.version}, so it is no copy of what it replaces")
         return release
 
-    def _require_clean_check(self, patch: Patch, edited: Patch, release: Release) -> None:
-        project = self._project.with_patches({patch: [edited]})
+    def _require_clean_check(self, project: Project, edited: Patch) -> None:
+        release = self._release_for(edited)
         findings = (
             Checker(project, release, self._baselines, ignore_guards=True).quick_results([edited])[edited].findings
         )
@@ -140,6 +172,8 @@ class Shrinker:
             text.exchange_in_patch(index, "replacement", keys, draft.comments)
             if "action" in patch.key_locations:
                 text.set_in_patch(index, "action", str(EDIT))
+            if edited.reason != patch.reason:
+                text.set_in_patch(index, "reason", edited.reason)
             if edited.target != patch.target:
                 text.set_in_patch(index, "id", patch.id)
                 text.set_in_patch(index, "target", str(edited.target))
@@ -176,20 +210,57 @@ def _sides(patch: Patch, release: Release) -> tuple[Symbol, Symbol]:
     return ours.symbol, theirs
 
 
-def _require_no_effects_of_import(patch: Patch, ours: Symbol, release: Release) -> None:
-    """A file beside the manifest may run only because the patch names it."""
-    assert patch.replacement is not None
-    body = syntax.parse_shared(release.resolver.text(ours.module)).body
-    for node in syntax.walk_scope(body) if patch.replacement.module.startswith(".") else ():
-        is_call = isinstance(node, ast.Expr) and not syntax.is_text_statement(node)
-        if is_call or (isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load)):
-            raise NotShrinkable(f"importing its module also runs line {vars(node)['lineno']}, which an edit would not")
+def _is_alone(patch: Patch, project: Project) -> bool:
+    """Whether no other patch has its target, so that vLLM's name stands for just its code."""
+    return all(other is patch or other.target != patch.target for other in project.all_patches)
 
 
-def _may_read_annotations(text: str) -> bool:
-    """Whether it has a decorator that may, as those of Triton and of torch's operators do."""
+def _applies_with(patch: Patch, other: Patch) -> bool:
+    """Whether it is in force wherever the other is."""
+    has_same_guards = all(guards in (NO_GUARDS, *other.guards) for guards in patch.guards)
+    return has_same_guards and patch.patch_set == other.patch_set and not (patch.may_yield or patch.needs)
+
+
+def _is_effect(node: ast.AST) -> bool:
+    is_call = isinstance(node, ast.Expr) and not syntax.is_text_statement(node)
+    return is_call or (isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load))
+
+
+def _may_be_needed(tree: ast.Module, code: str, patches: list[Patch]) -> bool:
+    """Whether a module loads a submodule for `code`, or may register something by what nothing reads."""
+    read = {*map(syntax.dotted, ast.walk(tree)), *(one.path[0] for p in patches for one in p.references if one.path)}
+    harmless = {*sys.stdlib_module_names, *(patch.target.module for patch in patches)}
+    attributes, running = set(re.findall(r"\.(\w+)", code)), set(imports_that_run(tree, "."))
+    for alias, origin in (pair for node in syntax.walk_scope(tree.body) for pair in origins_in(node, ".")):
+        is_dotted = not origin.name and alias == origin.package
+        is_unread = (origin.module if is_dotted else alias) not in read and origin.module not in harmless
+        is_loader = (is_dotted or origin.package != "vllm") and attributes.intersection(origin.module.split(".")[1:])
+        if origin in running and (is_unread or is_loader):
+            return True
+    return any(decorator_names(node) and vars(node)["name"] not in read for node in tree.body)
+
+
+def _comments_around(module: str, path: tuple[str, ...]) -> tuple[str, str]:
+    """Those just above a definition, and those after its last statement."""
+    source = Source(markers_as_comments(module, ""))
+    start, end = source.line_span(cast(ast.stmt, definitions_of(source.tree, path)[0]))
+    above = list(takewhile(lambda line: line.lstrip().startswith("#"), source.text[:start].splitlines(True)[::-1]))
+    below = takewhile(lambda line: re.match(r"\s+#|\s*$", line), source.text[end:].splitlines(True))
+    return "".join(above[::-1]), "".join(below)
+
+
+def _edits_between(module: str, path: tuple[str, ...], text: str) -> list[Edit]:
+    upstream = Source(module)
+    try:
+        return edits_of_target(upstream, _in_place_of(upstream, path, text), path, partial(_shapes_for, text))
+    except Underivable:
+        raise NotShrinkable("no unambiguous edits give its code") from None
+
+
+def _shapes_for(text: str) -> Shapes:
+    """Annotations count if a decorator may read them, as those of Triton and of torch's operators do."""
     names = (name for node in ast.walk(syntax.parse(text)) for name in decorator_names(node))
-    return not KIND_DECORATORS.issuperset(names)
+    return Shapes(with_filler=False, annotations="ignored" if KIND_DECORATORS.issuperset(names) else "as written")
 
 
 def _require_same_code(edited: Patch, upstream: Source, goal: Source, shapes: Shapes) -> None:
@@ -228,4 +299,5 @@ def _copy_at(patch: Patch, ours: Symbol, release: Release) -> CopyToRemove:
 
 def _meaning(patch: Patch) -> object:
     edits = [edit.meaning for edit in patch.edits]
-    return patch.id, patch.target, patch.action, patch.replacement, patch.value, patch.using, edits, patch.guards
+    supply = patch.action, patch.replacement, patch.value, patch.using, edits
+    return patch.id, patch.target, supply, patch.guards, patch.reason
