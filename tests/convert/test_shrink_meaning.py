@@ -164,7 +164,7 @@ def test_a_class_copy_makes_the_edited_class(world):
 BRIEF = "'''\n=====\nModify by vllm_mlu\n=====\n@brief: two cores,\n    so twice as many.\n'''\n"
 END = "'''\n=====\nEnd of MLU Hijack\n=====\n'''\n"
 LABELS = ["Modify by vllm_mlu", "End of MLU Hijack"]
-RULED = "# /------ Metax Modification ------\\\n# Two cores.\n# d = old(d)\n"
+RULED = "# /------ Metax Modification ------\\\n# Two cores.\n# c, d = old(d)\n"
 
 
 @pytest.mark.parametrize(
@@ -182,7 +182,7 @@ RULED = "# /------ Metax Modification ------\\\n# Two cores.\n# d = old(d)\n"
             ["Above.", "MetaX modification", "Below."],
         ),
         ("", "# Modified by Acme: fast\n", "", "One,\ntwo\n", "One,\ntwo; fast", ["Modified by Acme"]),
-        ("", RULED, "", None, "Two cores.", ["Metax Modification", "d = old(d)"]),
+        ("", RULED, "", None, "Two cores.", ["Metax Modification", "c, d = old(d)"]),
         ("", "# In-place modification is safe.\n", "", None, None, ["In-place modification is safe."]),
     ],
 )

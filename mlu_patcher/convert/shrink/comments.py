@@ -10,7 +10,8 @@ _RULER = re.compile(r"^#|([^\w\s] ?)?[-=#*~─]{3,}( ?[^\w\s]$)?")
 _LABEL = re.compile(
     r"(modif(?:y|ied) by [\w-]+(?: \w+)?|\w+ modifications?|@brief)(?:[:.]| -|(?<=@brief) |$)\s*(.*)", re.I
 )
-_NO_REASON = re.compile(r"$|end of |[\w.]+(\(| ?= )|(if|for|with|def) .*:$|(type|noqa)\b", re.I)  # Mostly code.
+# The end of a change, a directive, or code that was commented out.
+_NO_REASON = re.compile(r"(?i:end of )|(type:|noqa|import |return )|[\w.]+(, [\w.]+)*(\(| ?=)|(if|for|with|def) .*:$")
 
 
 class Comments(NamedTuple):

@@ -4,6 +4,7 @@ import ast
 import re
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import takewhile
@@ -52,6 +53,7 @@ class Shrunk:
 
 class _Draft(NamedTuple):
     edited: Patch
+    text: str  # The copy, as it is to be in upstream's file.
     comments: list[str]  # The author's, for which the edits have no place.
     copy: CopyToRemove
     lines: int
@@ -62,45 +64,47 @@ class Shrinker:
         """`default` gives the vLLM for a patch that has no `based_on`."""
         self._project, self._baselines, self._default = project, baselines, default
         self.changes = Changes()
+        self._kept: dict[Patch, str] = {}  # With the reasons.
         self._edits_between = cache(_edits_between)
 
     def run(self) -> list[Shrunk]:
         """Each round supposes that all the remaining copies go, and the next does without those that cannot."""
         patches = [patch for patch in self._project.patches if patch.action.discards_upstream and patch.replacement]
-        kept: dict[Patch, Shrunk] = {}
         while True:
-            results = self._round([patch for patch in patches if patch not in kept])
-            if all(result.edited for result in results.values()):
-                return [kept.get(patch) or results[patch] for patch in patches]
-            kept |= {patch: result for patch, result in results.items() if not result.edited}
+            count = len(self._kept)
+            results = self._round([patch for patch in patches if patch not in self._kept])
+            if len(self._kept) == count:
+                return [results.get(patch) or Shrunk(patch, detail=self._kept[patch]) for patch in patches]
 
     def _round(self, patches: list[Patch]) -> dict[Patch, Shrunk]:
         self.changes, project = Changes(), self._project
-        results, sides, copies = {}, {}, {}
+        results, sides, drafts = {}, {}, {}
         for patch in patches:
-            try:
+            with self._or_keep(patch):
                 sides[patch] = _sides(patch, self._release_for(patch))
-            except NotShrinkable as reason:
-                results[patch] = Shrunk(patch, detail=str(reason))
         alone = [patch for patch in sides if _is_alone(patch, project) and len(sides[patch][1].path) == 1]
         for patch, (ours, theirs) in sides.items():
             going = {str(sides[one][0]): sides[one][1] for one in alone if _applies_with(one, patch)}
-            try:
+            with self._or_keep(patch):
                 draft = self._draft(patch, ours, theirs, going)
-                drafted = project.with_patches({patch: [draft.edited]})
-                self._require_clean_check(drafted, draft.edited)
-                lines = self._write(patch, draft)
-            except NotShrinkable as reason:
-                results[patch] = Shrunk(patch, detail=str(reason))
-            else:
-                results[patch] = Shrunk(patch, draft.edited, "", draft.lines, lines)
-                project, copies[patch] = drafted, draft.copy
-        if len(copies) == len(patches):
-            staying = remove_unused(list(copies.values()), project, self.changes)
-            for patch, copy in copies.items():
-                if why := staying.get(copy):
-                    results[patch] = Shrunk(patch, detail=f"the copy would stay beside its edits, since {why}")
+                results[patch] = Shrunk(patch, draft.edited, "", draft.lines, self._write(patch, draft))
+                drafts[patch] = draft
+        staying = remove_unused([draft.copy for draft in drafts.values()], project, self.changes)
+        for patch, draft in drafts.items():
+            with self._or_keep(patch):
+                if why := staying.get(draft.copy):
+                    raise NotShrinkable(f"the copy would stay beside its edits, since {why}")
+                if len(drafts) == len(patches) and not staying:  # It is slow, and only the last round counts.
+                    self._verify(draft, project.with_patches({patch: [draft.edited]}))
+                    project = project.with_patches({patch: [draft.edited]})
         return results
+
+    @contextmanager
+    def _or_keep(self, patch: Patch) -> Iterator[None]:
+        try:
+            yield
+        except NotShrinkable as reason:
+            self._kept[patch] = str(reason)
 
     def _draft(self, patch: Patch, ours: Symbol, theirs: Symbol, going: dict[str, Symbol]) -> _Draft:
         release = self._release_for(patch)
@@ -111,8 +115,8 @@ class Shrinker:
             raise NotShrinkable("it is mostly its own code")
         above, below = _comments_around(resolver.text(ours.module), ours.path)
         comments = read_comments(above + text + below, comments_in(original))
-        upstream = Source(resolver.text(theirs.module))
-        edits = self._edits_between(upstream.text, theirs.path, without_comments(text, comments.of_markers))
+        unmarked = without_comments(text, comments.of_markers)
+        edits = self._edits_between(resolver.text(theirs.module), theirs.path, unmarked)
         if not edits:
             raise NotShrinkable("it is the same as upstream's code, so the patch can go")
         new_code = "\n".join(edit.code for edit in edits)
@@ -124,9 +128,8 @@ class Shrinker:
         edited = replace(edited, edits=tuple(edits), using=tuple(using.items()), reason=reason)
         if len(lines_of(supply_of(edited))) > max(copy.count("\n"), _SHORT):
             raise NotShrinkable("its edits would be longer than it is")
-        _require_same_code(edited, upstream, _in_place_of(upstream, theirs.path, text), _shapes_for(text))
         others = [comment for comment in comments.others if comment not in comments_in(new_code)]
-        return _Draft(edited, others, _copy_at(patch, ours, release), copy.count("\n"))
+        return _Draft(edited, text, others, _copy_at(patch, ours, release), copy.count("\n"))
 
     def _for_effects_of_import(
         self, patch: Patch, ours: Symbol, code: str, using: dict[str, Reference]
@@ -152,8 +155,12 @@ class Shrinker:
             raise NotShrinkable(f"it is not for vLLM {release.version}, so it is no copy of what it replaces")
         return release
 
-    def _require_clean_check(self, project: Project, edited: Patch) -> None:
-        release = self._release_for(edited)
+    def _verify(self, draft: _Draft, project: Project) -> None:
+        edited, release = draft.edited, self._release_for(draft.edited)
+        upstream = Source(release.resolver.text(edited.target.module))
+        _require_same_code(
+            edited, upstream, _in_place_of(upstream, edited.target.path, draft.text), _shapes_for(draft.text)
+        )
         findings = (
             Checker(project, release, self._baselines, ignore_guards=True).quick_results([edited])[edited].findings
         )
@@ -229,7 +236,7 @@ def _is_effect(node: ast.AST) -> bool:
 def _may_be_needed(tree: ast.Module, code: str, patches: list[Patch]) -> bool:
     """Whether a module loads a submodule for `code`, or may register something by what nothing reads."""
     read = {*map(syntax.dotted, ast.walk(tree)), *(one.path[0] for p in patches for one in p.references if one.path)}
-    harmless = {*sys.stdlib_module_names, *(patch.target.module for patch in patches)}
+    harmless = {"vllm", *sys.stdlib_module_names, *(patch.target.module for patch in patches)}
     attributes, running = set(re.findall(r"\.(\w+)", code)), set(imports_that_run(tree, "."))
     for alias, origin in (pair for node in syntax.walk_scope(tree.body) for pair in origins_in(node, ".")):
         is_dotted = not origin.name and alias == origin.package
