@@ -108,9 +108,10 @@ class _Descent:
     def __init__(self, source: Source, goal: Source, path: Path, shapes: Shapes) -> None:
         self.source, self._goal, self._path, self._shapes = source, goal, path, shapes
         self._by_text: dict[str, int] = {}
-        self._nesting_of = lru_cache(maxsize=4)(lambda one: nesting_of(one, path, shapes))
         self._wanted = definitions_of(goal.tree, path)
         self._seen = {self._shape_of(source)}
+        unchanged = set(self._by_text.values()) & set(map(shapes.of, statements.all_statements(self._wanted)))
+        self._nesting_of = lru_cache(maxsize=4)(lambda one: nesting_of(one, path, shapes, unchanged))
 
     def run(self) -> list[Edit]:
         edits: list[Edit] = []

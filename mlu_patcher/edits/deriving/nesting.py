@@ -18,11 +18,14 @@ from mlu_patcher.pycode.text import Source
 Nesting = Counter[tuple[Hashable, Hashable]]  # Each statement and header, with the headers above it.
 
 
-def nesting_of(source: Source, path: Path, shapes: Shapes) -> Nesting:
+def nesting_of(source: Source, path: Path, shapes: Shapes, unchanged: set[int]) -> Nesting:
+    """Without the functions and classes whose shapes are `unchanged`, which are most of a module."""
+
     def walk(block: list[ast.stmt], scope: Path, above: Hashable) -> Iterator[tuple[Hashable, Hashable]]:
         for node in block:
             if isinstance(node, syntax.Defining):
-                yield from walk(node.body, (*scope, node.name), ())
+                if shapes.of(node) not in unchanged:
+                    yield from walk(node.body, (*scope, node.name), ())
             elif clauses := list(clauses_of(source, node)):
                 for clause in clauses:
                     header = shapes.of_value(clause.parts)
