@@ -8,23 +8,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from unidiff.errors import UnidiffParseError
-from unidiff.patch import Hunk, PatchedFile, PatchSet
+from unidiff.patch import Hunk, PatchedFile
 
 from mlu_patcher.analysis.names.resolver import Modules, module_name
+from mlu_patcher.convert.diff_text import DiffCommit, header_of, read_commits
 from mlu_patcher.errors import PatchError
-from mlu_patcher.manifest.decoding import encoding_of
 from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.releases.specs import package_in
 from mlu_patcher.releases.trees import MAX_FILE_BYTES, Folder, Tree
 
 _MOST_CONTEXT_DROPPED = 2  # Lines at each end, as `patch` allows.
 SUFFIXES = (".patch", ".diff")
-MAX_BYTES = 256 << 20
 _NO_FILE = "/dev/null"
-_ONLY_IN = re.compile(r"^Only in (.*): (.*)$", re.MULTILINE)
-# From a mail's first line to its first file. A commit message may quote a diff.
-_MAIL_HEADING = re.compile(r"^From [0-9a-f]{40,64} .*?(?=^diff --git |\Z)", re.MULTILINE | re.DOTALL)
+_EPOCH = ("1970-01-01", "1969-12-31")  # The date by which `diff -N` marks a file as absent.
 _KERNELS = "csrc"  # Beside the package, in a checkout.
 
 
@@ -49,6 +45,7 @@ class FileChanges:
 DELETED = "it is deleted, and a patch cannot take a module away"
 NOT_PYTHON = "it is no Python module"
 NOT_IN_PACKAGE = "it is outside the `vllm` package"
+_NAME_ITS_VLLM = "name the vLLM that the diff was made for with `--vllm`, and then `rebase` the edits"
 
 
 class HunkMismatch(Exception):
@@ -67,27 +64,26 @@ def heading_of(hunk: Hunk) -> str:
 
 def apply_hunks(text: str, hunks: Sequence[Hunk]) -> Applied:
     lines = text.removesuffix("\n").split("\n") if text else []
-    loosely, shift, done = [], 0, 0
+    loosely, shift = [], 0
     for number, hunk in enumerate(hunks, 1):
-        expected = hunk.source_start - bool(hunk.source_length) + shift
-        fit = _closest_fit(lines, hunk, expected, done)
+        fit = _closest_fit(lines, hunk, hunk.source_start - bool(hunk.source_length) + shift)
         if fit is None:
             raise HunkMismatch(hunk, number, _why_not(lines, hunk))
         start, dropped, old, new = fit
         if dropped:
             loosely.append(heading_of(hunk))
         lines[start : start + len(old)] = new
-        shift += len(new) - len(old) + (0 if dropped else start - expected)
-        done = start
+        shift += len(new) - len(old)
     return Applied("".join(f"{line}\n" for line in lines), loosely)
 
 
-def _closest_fit(
-    lines: list[str], hunk: Hunk, expected: int, earliest: int
-) -> tuple[int, int, list[str], list[str]] | None:
+def _closest_fit(lines: list[str], hunk: Hunk, expected: int) -> tuple[int, int, list[str], list[str]] | None:
     """Where it starts, how much context had to go, and the lines before and after."""
+    kinds, whole = _context_flags(hunk), _sides(hunk)[0]
+    if kinds[:1] == [True] and not kinds[-1] and lines[-len(whole) :] == whole:
+        expected = len(lines) - len(whole)  # To git, context that is only above a change means the end of the file.
     for dropped, old, new in _with_less_context(hunk):
-        start = _position(lines, old, None if dropped else expected, earliest)
+        start = _position(lines, old, None if dropped else expected)
         if start is not None:
             return start, dropped, old, new
         if _occurrences(lines, new):  # With less context, a hunk that is there already might go in twice.
@@ -100,26 +96,30 @@ def _sides(hunk: Hunk) -> tuple[list[str], list[str]]:
     return old, new
 
 
+def _context_flags(hunk: Hunk) -> list[bool]:
+    return [line.is_context for line in hunk if line.is_context or line.is_added or line.is_removed]
+
+
 def _with_less_context(hunk: Hunk) -> Iterator[tuple[int, list[str], list[str]]]:
     """A fix from another release may have other lines around it. One line of context always stays."""
     old, new = _sides(hunk)
-    kinds = [line.is_context for line in hunk if line.is_context or line.is_added or line.is_removed]
+    kinds = _context_flags(hunk)
     leading, trailing = (side.index(False) if False in side else 0 for side in (kinds, kinds[::-1]))
     for dropped in range(_MOST_CONTEXT_DROPPED + 1):
         first, last = (max(min(dropped, context - 1), 0) for context in (leading, trailing))
         yield dropped, old[first : len(old) - last], new[first : len(new) - last]
 
 
-def _position(lines: list[str], old: list[str], expected: int | None, earliest: int) -> int | None:
+def _position(lines: list[str], old: list[str], expected: int | None) -> int | None:
     """Where the diff says, or else the one other place that has these lines."""
     if expected is not None and 0 <= expected <= len(lines) and lines[expected : expected + len(old)] == old:
         return expected
-    found = _occurrences(lines, old, earliest)
+    found = _occurrences(lines, old)
     return found[0] if len(found) == 1 else None
 
 
-def _occurrences(lines: list[str], wanted: list[str], earliest: int = 0) -> list[int]:
-    starts = (index for index in range(earliest, len(lines)) if wanted and lines[index] == wanted[0])
+def _occurrences(lines: list[str], wanted: list[str]) -> list[int]:
+    starts = (index for index in range(len(lines)) if wanted and lines[index] == wanted[0])
     return [index for index in starts if lines[index : index + len(wanted)] == wanted]
 
 
@@ -146,89 +146,110 @@ def is_diff(path: Path) -> bool:
 def read_diffs(paths: Sequence[Path], tree: Tree, label: str) -> FileChanges:
     """Each applies to what those before it leave. `label` names the tree's vLLM in errors."""
     changes = FileChanges()
+    texts: dict[str, str | None] = {}
     for path in paths:
-        _Diff(path, tree, label, changes).apply()
+        _Diff(path, tree, label, changes, texts).apply()
+    for name, text in texts.items():
+        if text is not None:
+            changes.texts[name] = text
+        elif tree.has_file(name):  # One that the series itself has added simply goes.
+            changes.left.append(UnconvertedChange(f"vllm/{name}", DELETED))
     return changes
 
 
 class _Diff:
-    def __init__(self, path: Path, tree: Tree, label: str, changes: FileChanges) -> None:
-        self._path, self._tree, self._label, self._changes = path, tree, label, changes
-        self._text = _read(path)
-        try:
-            self._files = list(PatchSet(_MAIL_HEADING.sub("", self._text)))
-        except UnidiffParseError as error:
-            raise PatchError(f"{short_path(path)} is not a whole unified diff: {str(error).strip()[:200]}") from None
+    def __init__(self, path: Path, tree: Tree, label: str, changes: FileChanges, texts: dict[str, str | None]) -> None:
+        """`texts` has the files that the series has changed so far, with None for a deleted one."""
+        self._path, self._tree, self._label, self._changes, self._texts = path, tree, label, changes, texts
+        self._commits = read_commits(path)
         self._prefixes = self._find_prefixes()
 
     def apply(self) -> None:
-        only_in = _ONLY_IN.findall(self._text)
-        if not self._files and not only_in:
-            raise PatchError(f"{short_path(self._path)} holds no unified diff: make it with `git diff` or `diff -u`")
-        for file in self._files:
-            self._apply_to(file)
-        for folder, name in only_in:
-            self._changes.left.append(
-                UnconvertedChange(f"{folder}/{name}", "the diff lacks its text: make it with `diff -ruN`")
-            )
+        for commit in self._commits:
+            for files in _simultaneous(commit.files):
+                self._apply_together(files)
+            self._list_the_rest(commit)
 
-    def _apply_to(self, file: PatchedFile) -> None:
-        base, path = self._base_and_path(file)
-        is_deleted = _name(file.target_file) == _NO_FILE or self._is_dated_as_absent(file)
+    def _list_the_rest(self, commit: DiffCommit) -> None:
+        for line, reason in commit.unread:
+            self._leave(short_path(self._path), f"`{line[:200]}`: {reason}")
+        for name in commit.quoted:
+            reason = "a commit message quotes a diff of it, which is not applied"
+            if self._in_package(name):
+                self._leave(_name(name), reason)
+            else:
+                self._changes.remarks.append(f"{_name(name)}: {reason}")
+
+    def _apply_together(self, files: list[PatchedFile]) -> None:
+        """A copy or a rename starts from the file as it was before them all, and two files may swap names."""
+        moved = [(file, self._in_package(file.source_file)) for file in files if _is_copied(file)]
+        sources = {path: self._text_of(path) for _, path in moved if path}
+        renamed = {path for file, path in moved if path and "\nrename from " in header_of(file)}
+        rewritten = {self._in_package(file.target_file) for file in files if not _is_copied(file)}
+        for path in sorted(renamed - rewritten):
+            self._delete(path)
+        for file in files:
+            self._apply_to(file, sources)
+
+    def _apply_to(self, file: PatchedFile, sources: dict[str, str | None]) -> None:
+        old, new = self._in_package(file.source_file), self._in_package(file.target_file)
+        # The names may differ, as in `diff -u vllm/model.py mine.py` and `diff -u model.py.orig model.py`.
+        path = new if _is_copied(file) else old if old and self._text_of(old) is not None else new or old
+        is_deleted = _name(file.target_file) == _NO_FILE or (
+            file.is_removed_file and (file.target_timestamp or "").startswith(_EPOCH)
+        )
         if path is None:
-            self._changes.left.append(
-                UnconvertedChange(_name(file.source_file if is_deleted else file.target_file), NOT_IN_PACKAGE)
-            )
-        elif not path.endswith(".py") or file.is_binary_file or file.is_symlink:
-            self._changes.left.append(UnconvertedChange(f"vllm/{path}", NOT_PYTHON))
+            self._leave(_name(file.source_file if is_deleted else file.target_file), NOT_IN_PACKAGE)
         elif is_deleted:
             self._delete(path)
-        elif len(file) or base != path:  # Otherwise only its mode changes.
-            self._patch(file, base, path)
-        if base and "rename from" in str(file.patch_info):
-            self._delete(base)
+        elif not _is_python(path) or file.is_binary_file or file.is_symlink:
+            self._leave(f"vllm/{path}", NOT_PYTHON)
+        elif _is_copied(file) and not (old and _is_python(old)):
+            self._leave(f"vllm/{path}", f"it starts from {_name(file.source_file)}, which is no module of vLLM's")
+        elif old and _is_copied(file):
+            self._require_absent(path)
+            self._patch(file, sources[old], old, path)
+        elif _is_added(file, self._text_of(path)):
+            self._require_absent(path)
+            self._patch(file, "", path, path)
+        elif len(file):
+            self._patch(file, self._text_of(path), path, path)
+        if path and "\nold mode " in header_of(file):
+            self._changes.remarks.append(f"vllm/{path}: its mode changes, which means nothing to an import")
 
-    def _base_and_path(self, file: PatchedFile) -> tuple[str | None, str | None]:
-        """The package's file that the hunks start from, and the one that they give."""
-        old, new = self._in_package(file.source_file), self._in_package(file.target_file)
-        if re.search("^(rename|copy) from ", str(file.patch_info), re.MULTILINE):
-            return old, new
-        if old and self._text_of(old) is not None:  # As in `diff -u vllm/model.py mine.py`.
-            return old, old
-        path = new or old  # As in `diff -u model.py.orig model.py`.
-        return None if file.is_added_file and self._text_of(path or "") is None else path, path
-
-    def _patch(self, file: PatchedFile, base: str | None, path: str) -> None:
-        """`base` is the file that the hunks start from, if any."""
-        where = f"{short_path(self._path)}: vllm/{base or path}"
-        text = "" if base is None else self._text_of(base)
+    def _patch(self, file: PatchedFile, text: str | None, base: str, path: str) -> None:
+        """The hunks start from `text`, which is that of the file `base`."""
+        where = f"{short_path(self._path)}: vllm/{base}"
         if text is None:
             raise PatchError(f"{where}: vLLM {self._label} has no such file")
         try:
             applied = apply_hunks(text, list(file))
         except HunkMismatch as mismatch:
-            advice = "name the vLLM that the diff was made for with `--vllm`, and then `rebase` the edits"
-            raise PatchError(f"{where}: on vLLM {self._label}, {mismatch}\n{advice}") from None
-        self._changes.put(path, applied.text, self._path)
+            raise PatchError(f"{where}: on vLLM {self._label}, {mismatch}\n{_NAME_ITS_VLLM}") from None
+        self._texts[path], self._changes.origins[path] = applied.text, self._path
         for heading in applied.loosely:
             self._changes.remarks.append(
                 f"vllm/{path}: the hunk {heading} fits only with less context, so read its edit"
             )
 
+    def _require_absent(self, path: str) -> None:
+        if self._text_of(path) is not None:
+            problem = f"the diff adds this file, but on vLLM {self._label} it is there already"
+            raise PatchError(f"{short_path(self._path)}: vllm/{path}: {problem}\n{_NAME_ITS_VLLM}")
+
     def _delete(self, path: str) -> None:
-        """A file that an earlier diff of the series has added simply goes."""
-        if self._changes.texts.pop(path, None) is None or self._tree.has_file(path):
-            self._changes.left.append(UnconvertedChange(f"vllm/{path}", DELETED))
+        if self._text_of(path) is None:
+            self._leave(f"vllm/{path}", DELETED if _is_python(path) else NOT_PYTHON)
+        else:
+            self._texts[path] = None
+
+    def _leave(self, file: str, reason: str) -> None:
+        self._changes.left.append(UnconvertedChange(file, reason))
 
     def _text_of(self, path: str) -> str | None:
-        if path in self._changes.texts:
-            return self._changes.texts[path]
-        return self._tree.text(path) if path.endswith(".py") and self._tree.has_file(path) else None
-
-    @staticmethod
-    def _is_dated_as_absent(file: PatchedFile) -> bool:
-        """Whether it has the date by which `diff -N` marks a deleted file."""
-        return bool(file.is_removed_file and re.match(r"1970-01-01|1969-12-31", file.target_timestamp or ""))
+        if path in self._texts:
+            return self._texts[path]
+        return self._tree.text(path) if _is_python(path) and self._tree.has_file(path) else None
 
     def _in_package(self, written: str) -> str | None:
         parts = _parts(written)
@@ -239,9 +260,10 @@ class _Diff:
 
     def _find_prefixes(self) -> list[tuple[str, ...]]:
         """What stands for the package's folder in this diff's names, longest first."""
-        names = [_parts(name) for file in self._files for name in (file.source_file, file.target_file)]
+        files = (file for commit in self._commits for file in commit.files)
+        names = [_parts(name) for file in files for name in (file.source_file, file.target_file)]
         cuts = [(tuple(parts[:depth]), "/".join(parts[depth:])) for parts in names for depth in range(len(parts))]
-        named = {prefix for prefix, _ in cuts if prefix[-1:] == ("vllm",)}
+        named = {prefix for prefix, _ in cuts if prefix[-1:] == ("vllm",) and _NOT_THE_PACKAGE.isdisjoint(prefix[:2])}
         known = {prefix for prefix, rest in cuts if self._text_of(rest) is not None}
         # A checkout may be called `vllm` too, and files under its `tests` have the names of modules.
         if named:
@@ -256,13 +278,37 @@ class _Diff:
 _NOT_THE_PACKAGE = {"tests", "benchmarks", "examples", "tools", "docs", "csrc"}  # Folders of vLLM's repository.
 
 
-def _read(path: Path) -> str:
-    with path.open("rb") as stream:
-        data = stream.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise PatchError(f"{short_path(path)} is larger than 256 MiB")
-    # A file that is no Python may be in any encoding. In one that is, these bytes are refused later.
-    return data.decode(encoding_of(data), "surrogateescape").replace("\r\n", "\n")
+def _simultaneous(files: list[PatchedFile]) -> Iterator[list[PatchedFile]]:
+    """Diffs that were joined with `cat` come apart where a file has a second turn."""
+    group: list[PatchedFile] = []
+    written: set[str] = set()
+    changed: set[str] = set()  # In place, so that one diff cannot rename them too.
+    for file in files:
+        source = re.search(r"^(rename|copy) from (.*)", header_of(file), re.MULTILINE)
+        is_used_up = source and source[1] == "rename" and _name(source[2]) in changed
+        if _name(file.path) in written or is_used_up:
+            yield group
+            group, written, changed = [], set(), set()
+        group.append(file)
+        written.add(_name(file.path))
+        if not source and "\ndissimilarity index " not in header_of(file):
+            changed.add(_name(file.path))
+    yield group
+
+
+def _is_copied(file: PatchedFile) -> bool:
+    """Or renamed."""
+    return bool(re.search("^(rename|copy) from ", header_of(file), re.MULTILINE))
+
+
+def _is_added(file: PatchedFile, present: str | None) -> bool:
+    """`@@ -0,0` alone may also be new first lines with no context, but only if the diff shows that there was a file."""
+    if _name(file.source_file) == _NO_FILE:
+        return True
+    was_there = re.search(r"^index 0*[1-9a-f]", header_of(file), re.MULTILINE) or (
+        file.source_timestamp and not file.source_timestamp.startswith(_EPOCH)
+    )
+    return file.is_added_file and (present is None or (present != "" and not was_there))
 
 
 def _name(written: str) -> str:
