@@ -15,6 +15,7 @@ from mlu_patcher.edits.definitions import definitions_of
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.plan import source_mismatch
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.text import Source, lines_inside_data
 
@@ -24,6 +25,7 @@ class Shown(NamedTuple):
     patched: str
     remarks: list[str]
     failures: list[PatchResult]  # Their edits are not in `patched`.
+    patches: list[Patch]  # Those that are.
 
 
 def show(target: Target, project: Project, release: Release, baselines: Baselines) -> Shown:
@@ -40,7 +42,14 @@ def show(target: Target, project: Project, release: Release, baselines: Baseline
     patched = _replacement(replacer, release) if replacer else _source_of(after.symbol, checker.patched)
     in_the_text = [patch for patch in own if patch.shapes_module or patch is replacer]
     remarks = _remarks([patch for patch in near if patch not in in_the_text], checker.reported, skipped)
-    return Shown(_source_of(before.symbol, release), patched, list(remarks), failures)
+    made = [patch for patch in in_the_text if all(patch is not failure.patch for failure in failures)]
+    return Shown(_source_of(before.symbol, release), patched, list(remarks), failures, made)
+
+
+def target_of(variants: list[Patch], release: Release) -> Target:
+    """That of the one which is for this vLLM, or else of the last."""
+    fitting = (patch for patch in variants if release.version is None or patch.admits(release.version))
+    return next((patch for patch in fitting if not source_mismatch(patch, release.stock)), variants[-1]).target
 
 
 def _names_of(target: Target, symbol: Symbol | None) -> list[Target]:

@@ -22,7 +22,9 @@ def ids(context: click.Context, parameter: click.Parameter, typed: str) -> list[
 
 
 def targets(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    return _starting_with(typed, lambda: [str(patch.target) for patch in load_project([]).patches])
+    """Or ids, if no target fits."""
+    found = _starting_with(typed, lambda: [str(patch.target) for patch in load_project([]).patches])
+    return found or ids(context, parameter, typed)
 
 
 def sets(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:

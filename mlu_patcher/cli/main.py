@@ -27,6 +27,7 @@ _COMMANDS = {
     "new": "Start a patch for a target.",
     "probe": "Start a plugin without its hardware, and show what it changes.",
     "import": "Convert monkey patches, a diff or a fork into manifests.",
+    "export": "Print the patches as a diff that `git apply` takes.",
     "shrink": "Turn copies of upstream's code into edits.",
     "rebase": "Carry patches, or a whole plugin, over to another vLLM.",
     "schema": "Print the JSON Schema of a manifest, for editors.",

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from mlu_patcher.analysis.names.resolver import module_name
 from mlu_patcher.convert.diffs import FileChanges, UnconvertedChange
 from mlu_patcher.convert.placement import Destination, guard_for
+from mlu_patcher.convert.relative_imports import written_out
 from mlu_patcher.edits.deriving.derive import ExactShapes, Underivable, edits_by_definition
 from mlu_patcher.edits.engine import ModuleEditor, compiled
 from mlu_patcher.errors import PatchError
@@ -17,7 +18,6 @@ from mlu_patcher.manifest.patch import ADD, Patch
 from mlu_patcher.manifest.reader import read_manifest
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import snake_case
-from mlu_patcher.pycode.imports import with_absolute_imports
 from mlu_patcher.writing.changes import Changes
 from mlu_patcher.writing.yaml_writing import new_manifest, supply_of
 
@@ -87,10 +87,15 @@ class Backport:
 
     def _as_module(self, path: str, text: str) -> list[Converted]:
         module = module_name(path)
-        ported = with_absolute_imports(text, module if path.endswith("__init__.py") else module.rpartition(".")[0])
-        file = self._changes.create(self._destination.folder / _MODULES_FOLDER, _stem(module), ported)
+        is_package = path.endswith("/__init__.py")
+        ported = written_out(text, module if is_package else module.rpartition(".")[0])
+        folder, stem = self._destination.folder / _MODULES_FOLDER, _stem(module)
+        if is_package and not any(module_name(other).startswith(f"{module}.") for other in self._files.texts):
+            folder, stem = folder / f"{stem}_package", "__init__"  # Nothing else would show that it is one.
+        file = self._changes.create(folder, stem, ported)
         action = None if self._resolver.exists(module) else ADD.as_written  # A folder may gain its `__init__.py`.
-        (patch,) = self._read([{"target": module, "action": action, "replacement": f".{_MODULES_FOLDER}.{file.stem}"}])
+        replacement = module_name(file.relative_to(self._destination.folder).as_posix(), "")
+        (patch,) = self._read([{"target": module, "action": action, "replacement": replacement}])
         remarks = ["its relative imports are written out in full"] if ported != text else []
         if "__file__" in text:
             remarks.append("it reads `__file__`, which is now in the set's folder")

@@ -4,6 +4,7 @@ import ast
 import difflib
 import json
 import random
+import shutil
 
 import pytest
 
@@ -13,6 +14,7 @@ from mlu_patcher.analysis.release import Baselines, Release
 from mlu_patcher.check.show import show
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.releases.specs import Releases
+from tests.support.git import git
 
 pytestmark = [pytest.mark.index, pytest.mark.filterwarnings("ignore:invalid escape sequence")]
 
@@ -50,6 +52,28 @@ def test_a_patch_release_imports_whole_and_is_obsolete_once_it_is_out(online, ve
     online.cli("check", "--vllm", version)
     summary = online.cli("rebase", "--to", following).stdout.splitlines()[-1]
     assert f": {len(online.check('--vllm', version))} obsolete." in summary
+
+
+def test_a_release_that_is_imported_and_exported_gives_the_next_one(online):
+    old, new = (Releases().one(version).open() for version in ("0.14.0", "0.14.1"))
+    repo = online.root / "checkout"
+    git(online.root, "init", "-q", repo)
+    differing = {file for file in {*old.paths, *new.paths} if file.endswith(".py")}
+    differing -= {file for file in differing if old.has_file(file) and new.has_file(file)} - {*changed_files(old, new)}
+    for tree in (old, new):
+        shutil.rmtree(repo / "vllm", ignore_errors=True)
+        for file in filter(tree.has_file, differing):
+            (repo / "vllm" / file).parent.mkdir(parents=True, exist_ok=True)
+            (repo / "vllm" / file).write_bytes(tree.read(file))
+        git(repo, "add", "-A")
+        git(repo, "commit", "-qm", "Release")
+    (online.root / "in.diff").write_bytes(git(repo, "diff", "-C", "HEAD~"))
+    git(repo, "checkout", "-q", "HEAD~")
+    assert "; 0 left." in online.cli("import", "in.diff", "--out", "patches", "--vllm", "0.14.0").stdout
+    (online.root / "out.diff").write_text(online.cli("export", "patches", "--vllm", "0.14.0").stdout, "utf-8")
+    git(repo, "apply", "../out.diff")
+    for file in filter(new.has_file, differing):
+        assert tree_of((repo / "vllm" / file).read_bytes()) == tree_of(new.text(file)), file
 
 
 def test_a_sample_of_300_modules_of_a_whole_release(online):
