@@ -13,7 +13,7 @@ FILES = {
     for path in (ROOT / "mlu_patcher").rglob("*.py")
 }
 _SHARED = ["pycode", "manifest", "edits"]
-_TOOLS = [*_SHARED, "merge", "releases", "analysis", "check", "writing", "rebase", "convert"]
+_TOOLS = [*_SHARED, "merge", "releases", "analysis", "check", "writing", "rebase", "convert", "export"]
 MAY_IMPORT = {"runtime": set(_SHARED), **{package: set(_TOOLS[:index]) for index, package in enumerate(_TOOLS)}}
 
 

@@ -8,7 +8,7 @@ import click
 from mlu_patcher.analysis.loading import load_project
 from mlu_patcher.analysis.release import Baselines, Release
 from mlu_patcher.cli import completion, options, terminal
-from mlu_patcher.convert.export import export
+from mlu_patcher.export.exporter import export
 
 
 @click.command("export")

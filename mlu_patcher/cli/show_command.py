@@ -12,7 +12,7 @@ from mlu_patcher.check.show import show, target_of
 from mlu_patcher.cli import completion, options, terminal
 from mlu_patcher.cli.diagnostics import diagnostic
 from mlu_patcher.cli.export_command import print_diff
-from mlu_patcher.convert.export import export
+from mlu_patcher.export.exporter import export
 
 
 @click.command("show")

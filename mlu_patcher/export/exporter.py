@@ -12,14 +12,14 @@ from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import Baselines, Release, as_written, is_vllm
 from mlu_patcher.check.findings import PatchResult
 from mlu_patcher.check.patches.checker import Checker
-from mlu_patcher.convert.inlining import require_steady, with_function, with_value
-from mlu_patcher.convert.plain_names import Inexpressible, with_plain_name
 from mlu_patcher.convert.relative_imports import put_back
 from mlu_patcher.convert.shrink.adapting import NotShrinkable
 from mlu_patcher.edits.engine import compiled
 from mlu_patcher.edits.outcomes import using_variable
 from mlu_patcher.edits.places.base import Unfit
 from mlu_patcher.errors import PatchError
+from mlu_patcher.export.inlining import require_steady, with_function, with_value
+from mlu_patcher.export.plain_names import Inexpressible, with_plain_name
 from mlu_patcher.manifest.names import Reference
 from mlu_patcher.manifest.patch import Patch, by_module
 from mlu_patcher.manifest.relations import Relations

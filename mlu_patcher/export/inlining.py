@@ -9,12 +9,12 @@ from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.release import Release, is_vllm
 from mlu_patcher.analysis.standalone_copy import KIND_DECORATORS
 from mlu_patcher.check.patches.edited_names import newly_undefined
-from mlu_patcher.convert.plain_names import Inexpressible
 from mlu_patcher.convert.shrink.adapting import adapt_to_upstream
 from mlu_patcher.edits.definitions import decorator_names, definitions_of
 from mlu_patcher.edits.engine import ModuleEditor
 from mlu_patcher.edits.outcomes import using_variable
 from mlu_patcher.edits.places.expressions import qualified
+from mlu_patcher.export.plain_names import Inexpressible
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Edit, Patch
 from mlu_patcher.pycode import syntax

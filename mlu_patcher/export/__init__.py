@@ -1,0 +1,1 @@
+"""`export`: patches as a diff on vLLM."""
