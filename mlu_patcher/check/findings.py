@@ -60,6 +60,11 @@ class ByDeclaredType:
 
 
 @dataclass(frozen=True)
+class WrappedDrift:
+    """The function beneath a `wrap` has changed, and is called as before. So the patch runs upstream's new code."""
+
+
+@dataclass(frozen=True)
 class UnknownDrift:
     """Upstream may have changed the target, and there is no telling."""
 

@@ -13,7 +13,7 @@ from mlu_patcher.analysis.names.symbols import shape_of
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import Baselines, Release
 from mlu_patcher.analysis.standalone_copy import copy_function
-from mlu_patcher.check.findings import Finding, InLoadedCode, RepeatedEdit, UnknownDrift
+from mlu_patcher.check.findings import Finding, InLoadedCode, RepeatedEdit, UnknownDrift, WrappedDrift
 from mlu_patcher.check.fix import Fix, MergedCopy, UnmergedCopy
 from mlu_patcher.check.patches.checker import Checker
 from mlu_patcher.manifest.codes import SKIPPING
@@ -241,6 +241,9 @@ def verdict_on(outcome: PatchOutcome, findings: list[Finding], copies: list[Fix]
     obstacles = _obstacles(findings, patch, release)
     if outcome.is_merged:  # If the logic has gone on to another function, that is not enough.
         obstacles = [one for one in obstacles if not _is_own_drift(one) or one.suggestions]
+    elif wrapped := [one for one in obstacles if isinstance(one.details, WrappedDrift) and not one.suggestions]:
+        obstacles = [one for one in obstacles if one not in wrapped]
+        outcome = replace(outcome, detail=" and ".join(filter(None, [outcome.detail, "wraps code that has changed"])))
     if variant.target != patch.target and (patch.edits or outcome.is_merged):  # The two were compared already.
         obstacles = [one for one in obstacles if not (isinstance(one.details, UnknownDrift) and one.key == "target")]
     if obstacles:

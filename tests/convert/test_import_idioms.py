@@ -242,7 +242,7 @@ def test_each_idiom_is_converted_whole(world):
     assert set(world.run(script).stdout.split()[1::5]) == {"stock"}  # Nothing patches by itself any more.
     assert world.read("site/plug/p0.py") == "" and "action: wrap" in world.read("out/0010_p0.yaml")
     assert "put(" not in world.read("site/plug/p3.py")
-    assert "Donor.go()" not in world.read("site/plug/p6.py") and "import p0" not in world.read("site/plug/__init__.py")
+    assert "Graft[" not in world.read("site/plug/p6.py") and "import p0" not in world.read("site/plug/__init__.py")
     written = world.snapshot()
     again = convert(world, "site/plug", "--probe")
     assert (again["converted"], again["left"], world.snapshot()) == ([], [], written)

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from mlu_patcher.analysis import code
 from mlu_patcher.analysis.drift import difference, locate, logic_went_to
+from mlu_patcher.analysis.names.symbols import shape_of
 from mlu_patcher.analysis.release import Baselines, Release
-from mlu_patcher.check.findings import Finding, UnknownDrift
+from mlu_patcher.check.findings import Finding, UnknownDrift, WrappedDrift
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
@@ -31,6 +32,8 @@ def drift(patch: Patch, target: Target, release: Release, baseline: Release, *, 
             message += f", and its logic is now in `{delegate}`"
             advice = f"add a variant that patches `{delegate}`, since other code may read it directly"
             suggestions = (str(delegate),)
+        was, now = (one.symbols[0] for one in (old, new))
+        is_called_alike = was.kind == now.kind == "function" and shape_of(was.definition) == shape_of(now.definition)
         yield Finding(
             "upstream-changed",
             message,
@@ -40,6 +43,7 @@ def drift(patch: Patch, target: Target, release: Release, baseline: Release, *, 
             related=release.place("target", new.symbols[0]),
             diff=diff,
             name="" if is_own else str(target),
+            details=WrappedDrift() if is_own and patch.action.decorates and is_called_alike else None,
             own_severity=None if loses_the_change else "warning",
         )
 

@@ -113,7 +113,9 @@ class Conversion:
         statements = dict.fromkeys(site.statement for site in sites if site.statement in left)
         self.left = [UnconvertedSite(first_sites[one].module.path, one.lineno, left[one]) for one in statements]
         if self.seen:
-            self.left = [replace(one, reason=one.reason.replace(USE_PROBE, ", nor has the run")) for one in self.left]
+            self.left = [
+                replace(one, reason=one.reason.replace(USE_PROBE, ", and neither does the run")) for one in self.left
+            ]
         self._merge_copies()
         self._keep_reach()
         rewrites = Rewrites(self.order, drafter, self.destination, self.seen, self.taken_back)
@@ -170,8 +172,11 @@ class Conversion:
         sites, left, moved = self._sites, dict(self.taken_back), dict[Module, str]()
         while True:
             needs = self._try_out(sites, left, moved)
-            leave_dependent_sites(sites, left, self.order, self._lifted, self._place_of, self._hidden)
-            early = dict(self._run_early(needs, [site for site in sites if site.statement in left], left))
+            hidden = [] if self.seen else self._hidden  # A run has shown what they do.
+            leave_dependent_sites(sites, left, self.order, self._lifted, self._place_of, hidden)
+            # What only may patch has not done so, if a run has seen nothing of it.
+            staying = [site for site in sites if site.statement in left and not (self.seen and site.may_patch)]
+            early = dict(self._run_early(needs, staying, left))
             if not early:
                 return sites, left
             fresh = {site.module: why for site, why in early.items() if site.module not in moved}
@@ -226,7 +231,7 @@ class Conversion:
         places = {
             site.context.unit[:2]: _where(site) for site in staying if not site.is_flag and not site.context.is_dead
         }
-        for one in self._hidden:
+        for one in () if self.seen else self._hidden:
             module = next(module for module in self.modules.values() if module.file is one.file)
             if one.file.run_by(one.line, 1 << 30) == ():
                 places.setdefault((module, None), f"{short_path(one.file.path)}:{one.line}")
@@ -365,6 +370,8 @@ class Conversion:
         sites = [site for converted in self.converted for site in converted.sites if not converted.supply.edits]
         for site in sites:
             cleanup.remove(site.module, [site.part or site.statement])
+        for module, base in self.seen.idle_bases(sites) if self.seen else ():
+            cleanup.remove(module, [base])
         for lifted in {self._lifted[site] for site in sites if site in self._lifted}:
             cleanup.remove(lifted.sites[-1].module, moving(lifted))
         for module, statement in rewriting:

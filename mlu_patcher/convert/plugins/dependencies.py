@@ -131,7 +131,7 @@ def leave_dependent_sites(
     # What a run has seen is verified by another run.
     read = [site for site in running if not site.seen]
     unsure = [*_unsure_stacks(stacks, order), *_tested_by_others(read, order), *_on_replaced_owners(read)]
-    targets = SitesByTarget(running, order.scanner.lookup, order.scanner.definitions)
+    targets = SitesByTarget(read, order.scanner.lookup, order.scanner.definitions)
     unsure += [*_saved_at_another_time(read, order, lifted), *_reached_by_hidden_patches(hidden, targets)]
     unsure += _undone_in_a_subclass(read, order)
     for site, reason in unsure:
@@ -155,7 +155,7 @@ def _dependencies_by_target(
     for site in running:
         for owner, _, name in (full_name.rpartition(".") for full_name in site.may_patch):
             stack = stacks.get(place_of(replace(site, owner=owner, name=name)), []) if owner else []
-            yield _Dependency(site, stack, "may patch the same target")
+            yield _Dependency(site, [one for one in stack if not one.seen], "may patch the same target")
 
 
 def _dependencies_by_reading(

@@ -84,7 +84,8 @@ class Module:
         """The names that it imports only for type checkers."""
         branches = [node for node in self.tree.body if isinstance(node, ast.If)]
         hidden = [node.body for node in branches if syntax.fixed_truth(node.test) is False]
-        return {name for body in hidden for name in syntax.bound_names(body) if self.bindings[name] == 1}
+        counts = Counter(name for body in hidden for name in syntax.bound_names(body))
+        return {name for name, count in counts.items() if self.bindings[name] == count}
 
     @cached_property
     def sure_imports(self) -> list[str]:

@@ -133,12 +133,16 @@ class Rewrites:
             if isinstance(node, ast.Assign | ast.withitem | ast.Call | ast.BinOp | ast.Constant):
                 pieces = sorted(filter(syntax.text_of, ast.walk(node)), key=lambda one: (one.lineno, one.col_offset))  # type: ignore[attr-defined]
                 path = "/".join(syntax.text_of(one) or "" for one in pieces).rpartition("vllm/")[2].strip("/")
-                yield from [path] * ("vllm" in unit.module.editor.text and self._tree.has_file(path))
-            asks = isinstance(node, ast.Call) and called_name(node) in ("getfile", "getsourcefile", "find_spec")
-            owner = (
-                vars(node)["args"][:1] if asks else [vars(node)["value"]] * (getattr(node, "attr", "") == "__file__")
-            )
-            name = next((context.full_name(one) or context.text(one) or "" for one in owner), "")
+                yield from [path] * (
+                    path.endswith(".py") and "vllm" in unit.module.editor.text and path in self._tree.paths
+                )
+            match node:
+                case ast.Attribute(owner, "__file__") | ast.Call(
+                    ast.Attribute(attr="getfile" | "getsourcefile" | "find_spec"), [owner]
+                ):
+                    name = context.full_name(owner) or context.text(owner) or ""
+                case _:
+                    continue
             if name.startswith("vllm.") and (symbol := self._order.scanner.lookup.symbol(name)):
                 yield self._order.scanner.lookup.release.resolver.file_of(symbol.module) or ""
 

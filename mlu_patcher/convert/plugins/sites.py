@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from mlu_patcher.convert.plugins.lookup import Lookup
 from mlu_patcher.convert.plugins.plugin import COMPUTED, SOME_MODULE, Condition, Context, Module, Unit
+from mlu_patcher.convert.probing.probe import SeenChange
 from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.pycode import syntax
@@ -40,6 +41,7 @@ class Site:
     stand_in: str = ""  # The module that is served in place of `owner`, which is then a whole module.
     part: ast.expr | None = None  # The decorator or base class that patches, if the statement does more.
     seen: Target | None = None  # What a run has seen it patch. Its context then has all of its conditions.
+    change: SeenChange | None = None  # The facts of that run.
     helpers: frozenset[str] = frozenset()  # The modules whose code it ran for that.
     may_patch: tuple[str, ...] = ()  # The full names of what it may set, if it patches through a library.
     is_hijack: bool = False

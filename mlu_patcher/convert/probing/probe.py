@@ -57,6 +57,7 @@ class SeenChange(NamedTuple):
     stack: list[FileLine]  # The plugin's lines that led to it, innermost first.
     through: str = ""  # The function of vLLM's that made it, if any.
     step: str = ""  # The module whose import made it, unless it is a part of the plugin's start.
+    is_new: bool = False  # Not even a base class had the target.
     recipe: int | None = None  # None for a file.
     is_in_place: bool = False  # The target is a list or a set that has other items now.
     keeps: str = ""  # The target whose original it keeps under another name.

@@ -17,7 +17,7 @@ _WRAPPERS = {classmethod: ["__func__"], staticmethod: ["__func__"], property: ["
 class Recipes:
     """A table of values, each a list that starts with its kind. They refer to each other by their positions.
 
-    The kinds are `literal`, `named`, `original`, `call`, `items`, `object`, `nested` and `unknown`.
+    The kinds are `literal`, `named`, `original`, `method`, `call`, `items`, `object`, `nested` and `unknown`.
     """
 
     def __init__(self, plugin: tuple[str, ...], changes: Sequence[TracedChange], calls: Sequence[Activation]) -> None:
@@ -44,15 +44,16 @@ class Recipes:
 
     def of(self, value: Any, *, is_variable: bool = False) -> int:
         """A value that a change has displaced is the `original` of that, unless a manifest could name it."""
-        key = id(value), is_variable
+        target = self.original_of(value)
+        is_a_replacement = id(value) in self._names or (id(value), target) in self._supplied
+        is_original = bool(target) and (is_variable or not is_a_replacement)
+        key = id(value), is_original
         if key not in self._positions:
             self._positions[key] = len(self.table)
             self._alive.append(value)
             row: list[Any] = []
             self.table.append(row)
-            target = self.original_of(value) if is_variable or id(value) not in self._names else ""
-            target = "" if not is_variable and (id(value), target) in self._supplied else target
-            row += ["original", target, type(value) is MethodType] if target else self._recipe(value)
+            row += ["original", target, type(value) is MethodType] if is_original else self._recipe(value)
         return self._positions[key]
 
     def original_of(self, value: Any) -> str:
@@ -64,6 +65,8 @@ class Recipes:
             return "literal", repr(value)
         if place := self._own_name(value) or self._names.get(id(value)):
             return "named", *place
+        if kind is MethodType:
+            return "method", self.of(value.__self__), value.__name__
         if kind in _WRAPPERS:
             parts = [getattr(value, name) for name in _WRAPPERS[kind]]
             return "call", kind.__name__, [self.of(one) for one in parts[: 1 if parts[1:] == [None, None] else 3]]
@@ -71,7 +74,7 @@ class Recipes:
             items = [part for pair in value.items() for part in pair] if kind is dict else value
             return "items", kind.__name__, list(map(self.of, items))
         if str(variables_of(sys.modules.get(kind.__module__)).get("__file__")).startswith(self._plugin):
-            is_plain = not any({"__new__", "__slots__"} & vars(base).keys() for base in kind.__mro__[:-1])
+            is_plain = not any("__new__" in vars(one) or vars(one).get("__slots__") for one in kind.__mro__[:-1])
             if is_plain and self._own_name(kind):
                 return "object", self.of(kind), self._all_of(variables_of(value))
         return self._nested(value) or ("unknown", name_of(value))

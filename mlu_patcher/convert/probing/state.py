@@ -155,7 +155,7 @@ class Fingerprints:
     def of(self, value: Any, depth: int = 2) -> str:
         kind = type(value)
         if kind in LITERALS or issubclass(kind, Enum):
-            return name_of(value)
+            return "a stack trace" if kind is str and value.startswith('  File "') else name_of(value)
         if issubclass(kind, ModuleType):
             return f"module {name_of(value)}"
         if issubclass(kind, type):
@@ -177,6 +177,10 @@ class Fingerprints:
         code = function.__code__
         if not code.co_filename.startswith(self._plugin):
             wrapped = inner_function(function)
+            if (
+                wrapped and "mlu_patcher/_core/" in code.co_filename
+            ):  # It goes around a patch, and beneath an assignment.
+                return self.of(wrapped, depth)
             own = f"{function.__globals__.get('__name__')}:{code.co_name}"
             return own if wrapped is None else f"{own}({self.of(wrapped, depth - 1)})"
         scope = {**function.__globals__, **cells_of(function)} if depth == 2 else {}

@@ -26,6 +26,7 @@ class TracedChange(NamedTuple):
     stack: list[Line]  # The plugin's lines that led to it, innermost first.
     through: str  # The function of vLLM's that made it, if any.
     step: str
+    is_new: bool = False  # Not even a base class had it.
 
 
 class Activation(NamedTuple):
@@ -70,20 +71,22 @@ class Watch:
         self._referents = [*gc.get_referents(*self._roots), *map(sys.modules.get, self._only or ())]
         return len(before) != len(self._referents) or not all(map(is_, before, self._referents))
 
-    def changes(self) -> list[tuple[str, str, object, object]]:
-        """Since it was last asked: the holder's address, the target, and the values before and after."""
+    def changes(self) -> list[tuple[str, str, object, object, bool]]:
+        """Since it was last asked: the holder's address, the target, both values, and whether it is new."""
         found = []
         for address, holder, before in self._held:
             after = contents(holder)
             for label in {**before, **after}:
                 if not is_same(old := before.get(label, ABSENT), new := after.get(label, ABSENT)):
-                    found.append((address, joined(address, label), old, new))
+                    bases = holder.__mro__[1:] if issubclass(type(holder), type) else ()  # type: ignore[attr-defined]
+                    is_new = old is ABSENT and not any(label[1:] in vars(base) for base in bases)
+                    found.append((address, joined(address, label), old, new, is_new))
             before.clear()
             before.update(after)
         for name in [name for name in self._only or sys.modules if name.startswith("vllm.")]:
             module = sys.modules.get(name)
             if module is not self._modules.get(name) and self._stands_in(module):
-                found.append((name, name, self._modules.get(name, ABSENT), module))
+                found.append((name, name, self._modules.get(name, ABSENT), module, False))
             self._modules[name] = module
         return found
 
@@ -160,10 +163,10 @@ class Tracer:
 
     def settle(self) -> None:
         """Lay what has changed to the line that has just run."""
-        for address, target, before, after in self._watch.changes() if self._watch.may_have_changed() else ():
+        for address, target, before, after, is_new in self._watch.changes() if self._watch.may_have_changed() else ():
             if self._frame:
                 self._keep_variables(self._frame)
                 stack = [self._line, *plugin_stack(self._frame, self._plugin)[1:]]
-                self.changes.append(TracedChange(target, before, after, stack, self._through, self.step))
+                self.changes.append(TracedChange(target, before, after, stack, self._through, self.step, is_new))
             elif target == address and ":" not in address and self._last_stack:  # A finder has supplied the module.
                 self.changes.append(TracedChange(target, before, after, self._last_stack, "", self.step))

@@ -9,7 +9,7 @@ import logging
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from types import CodeType, CoroutineType, FrameType, FunctionType, GeneratorType, ModuleType
+from types import CodeType, CoroutineType, FrameType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from mlu_patcher.pycode.syntax import nested_code
@@ -34,6 +34,7 @@ from mlu_patcher.runtime.references.search import (
     ContainerKind,
     HolderSearch,
     ObjectHolder,
+    container_for,
 )
 
 MAX_DEPTH = 16
@@ -126,17 +127,25 @@ class OriginalsFinder:
             if AttributePlace(owner, name).address != saving.place.address
         ]
         used = _Reach(saving).names if holders else set()
-        return [holder for holder in holders if holder.position in used]
+        return [_of_its_function(holder) for holder in holders if holder.position in used]
 
     def _attributes_of(self, owner: Any) -> dict[int, list[str]]:
         """The names under which it has watched objects, by their ids."""
         if id(owner) not in self._attributes:
             found: dict[int, list[str]] = defaultdict(list)
             for name, raw in list(namespace(owner).items()):
-                if id(raw) in self._watched:
-                    found[id(raw)].append(name)
+                if (key := id(raw.__func__ if type(raw) is MethodType else raw)) in self._watched:
+                    found[key].append(name)
             self._attributes[id(owner)] = found
         return self._attributes[id(owner)]
+
+
+def _of_its_function(holder: ObjectHolder) -> ObjectHolder:
+    """A class method is saved bound to its class."""
+    if type(holder.value) is not MethodType or (container := container_for(MethodType)) is None:
+        return holder
+    holder.container = container
+    return ObjectHolder(holder.value.__func__, holder, "__func__", 0)
 
 
 def holder_of_attribute(owner: Any, name: str) -> ObjectHolder:

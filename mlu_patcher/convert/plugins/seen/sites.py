@@ -2,14 +2,14 @@
 
 import ast
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from mlu_patcher.analysis.names.symbols import shape_of
 from mlu_patcher.convert.new import short_name
 from mlu_patcher.convert.plugins.lifting import Lifted
 from mlu_patcher.convert.plugins.order import NOT_IMPORTED, Order
-from mlu_patcher.convert.plugins.plugin import Context, Unconvertible, names_in, words_in
+from mlu_patcher.convert.plugins.plugin import Context, Module, Unconvertible, names_in, words_in
 from mlu_patcher.convert.plugins.seen.conditions import SeenConditions
 from mlu_patcher.convert.plugins.seen.trace import Placed, Trace, heading_of
 from mlu_patcher.convert.plugins.seen.values import GeneratedCode
@@ -28,7 +28,7 @@ class SeenSites:
         self.trace, self.conditions = trace, SeenConditions(trace, order)
         changes = [one for one in trace.run.changes if one.recipe is not None and not one.through]
         self.stacks = [self.stack_of(one) for one in changes]
-        self.changes, self._lookup = changes, order.scanner.lookup
+        self.changes, self._lookup, self._definitions = changes, order.scanner.lookup, order.scanner.definitions
         # A plugin that does nothing as it starts is taken to be imported by other code.
         self.is_all_start = not any(not one.step for one in trace.run.changes)
         self.lifted: dict[Site, Lifted] = {}
@@ -65,6 +65,9 @@ class SeenSites:
         """The one statement that has put it into a queue, or the loop over a table that has it."""
         name = self._value_name(change) or _member(change)
         users = [one for one in self.trace.executed if name in _words(one) and heading_of(one.node)]
+        row = self.trace.run.data["recipes"][change.recipe]
+        modules = {row[1], *(one.module.name for one in stack)} if row[0] == "named" else None
+        users = [one for one in users if not modules or one.module.name in modules or name in one.module.origins]
         users = [one for one in users if isinstance(one.node, ast.Expr | ast.Assign | ast.AnnAssign | syntax.Defining)]
         if len(users) != 1 or not isinstance(users[0].node, ast.Assign | ast.AnnAssign):
             return users[0] if len(users) == 1 else None
@@ -103,6 +106,19 @@ class SeenSites:
         """Whether it defines a class whose members were put into vLLM, or whose methods have put something there."""
         holders = (one.module.methods.get(one.unit.function or one.node) for stack in self.stacks for one in stack)
         return isinstance(node, ast.ClassDef) and (node.name in map(self._value_name, self.changes) or node in holders)
+
+    def idle_bases(self, converted: Sequence[Site]) -> Iterator[tuple[Module, ast.expr]]:
+        """The `Patch[Target]` of each class that nothing applies any more, as `Mine.apply()` did."""
+        for site in (site for site in converted if site.helpers):
+            call = getattr(site.statement, "value", None)
+            name, _, method = (syntax.dotted(call.func) or "" if isinstance(call, ast.Call) else "").partition(".")
+            found = self._definitions.in_module(site.module, name) if method else None
+            uses = (
+                one.editor.text.count(f"{name}.{method}") for one in self._lookup.modules.values() if not one.is_test
+            )
+            bases = getattr(found.node, "bases", []) if found and sum(uses) == 1 else []
+            if found and len(bases) == 1 and isinstance(bases[0], ast.Subscript):
+                yield found.module, bases[0]
 
     def _site(self, site: Site, change: SeenChange, stack: list[Placed], placed: Placed | None) -> Site:
         if change.step and not self.is_all_start:
@@ -165,7 +181,7 @@ class SeenSites:
         has_nested = function and any(isinstance(one, syntax.Defining) for one in syntax.walk_scope(function.body))
         key = placed.unit if has_nested else placed
         code = self._code.get(key)
-        if code is None or (around and code.has_other_values(around)):
+        if code is None or (around and any(site.statement is placed.node for site in code.lifted.sites)):
             code = self._code[key] = GeneratedCode(self.trace, Lifted(), self._owners)
         return code
 
@@ -205,7 +221,7 @@ def _on_target(site: Site, change: SeenChange) -> Site:
         raise Unconvertible(f"`{change.target}` is not a name that a manifest can hold") from None
     if change.is_in_place or (target.path and target.name in _NO_MEMBERS):
         raise Unconvertible(f"it changes `{change.target}` in place: write an `action: call` patch")
-    site = replace(site, seen=target, owner=".".join([target.module, *target.path]))
+    site = replace(site, seen=target, change=change, owner=".".join([target.module, *target.path]))
     if target.key is not None:
         return replace(site, key=ast.Constant(str(target.key)))
     return replace(site, owner=site.owner.rpartition(".")[0], name=target.name) if target.path else site

@@ -60,7 +60,10 @@ class GeneratedCode:
                 else self.variable(details[2], row, target)
             )
         if kind == "object":
-            return self.variable(f"object_{row}", row, target)
+            known = next((name for name, meaning in self.rows.items() if meaning == row), None)
+            return known or self.variable(f"object_{len(self.rows)}", row, target)
+        if kind == "method":
+            return f"{self.expression(details[0], target)}.{details[1]}"
         if kind == "unknown":
             raise Unconvertible(f"it needs {details[0]}, which has no name that a manifest could reach")
         if details[0] in ("dict", "list", "set"):
@@ -82,9 +85,6 @@ class GeneratedCode:
     def _meaning(self, row: int) -> object:
         kind, *details = self.trace.run.data["recipes"][row]
         return tuple(details) if kind in ("named", "literal", "original") else row
-
-    def has_other_values(self, variables: dict[str, int]) -> bool:
-        return any(self.rows.get(name, self._meaning(row)) != self._meaning(row) for name, row in variables.items())
 
     def _claim(self, row: int) -> None:
         if self.owners.setdefault(row, self) is not self:

@@ -97,8 +97,8 @@ def _matters(difference: Difference, conversion: Conversion, trace: Trace) -> bo
     module, _, path = difference.place.partition(":")
     if module not in conversion.modules:
         return True
-    if _NOTHING in (difference.before, difference.after) and path.isidentifier():
-        return False  # It went with a site.
+    if difference.before.startswith("your ") or (_NOTHING in difference[1:] and path.isidentifier()):
+        return False  # It has lost a site, or went with one.
     words, mentions = set(re.findall(r"\w+", path.partition("[")[0])[-1:]), conversion.definitions.mentions
     for one in conversion.modules.values():
         for function in one.functions if not words.isdisjoint(one.mentions) else ():
@@ -115,8 +115,15 @@ def _take_back(differences: list[Difference], conversion: Conversion, state: Sta
     values = {joined(address, label): value for address, inside in state.items() for label, value in inside.items()}
     reasons = {}
     for difference in differences:
-        for one in (one for one in conversion.converted if _is_to_blame(one, difference, values)):
-            may_reach_less = difference.before and one.target.key is None and str(one.target) != difference.place
+        blamed = [one for one in conversion.converted if _is_to_blame(one, difference, values)]
+        for one in blamed or _beside_its_site(difference, conversion):
+            may_reach_less = (
+                blamed
+                and difference.before
+                and not any(site.helpers & {difference.place.partition(":")[0]} for site in one.sites)
+                and one.target.key is None
+                and str(one.target) != difference.place
+            )
             if may_reach_less and one.scope is None and not one.action.creates_target and not one.supply.edits:
                 conversion.narrowed.add(one.target)
                 reasons[one] = ""
@@ -126,13 +133,21 @@ def _take_back(differences: list[Difference], conversion: Conversion, state: Sta
     return bool(reasons)
 
 
+def _beside_its_site(difference: Difference, conversion: Conversion) -> list[ConvertedSite]:
+    """A site that stays may depend on those in its function, as on a flag that says that all are in."""
+    assert conversion.seen is not None
+    pairs = zip(conversion.seen.changes, conversion.seen.statements, strict=True)
+    units = {placed.unit[:2] for change, placed in pairs if placed and change.target == difference.place}
+    return [one for one in conversion.converted if one.sites[0].context.unit[:2] in units]
+
+
 def _is_to_blame(converted: ConvertedSite, difference: Difference, values: dict[str, str]) -> bool:
     """It is on that place, its replacement has got there, or its helper has kept that variable."""
     target, module = str(converted.target), difference.place.partition(":")[0]
     if difference.place == target or not difference.before:
         return difference.place == target or f"`{target}`" in difference.after
-    if module.partition(".")[0] not in ("vllm", "os"):
-        return any(module in site.helpers for site in converted.sites)
+    if any(module in site.helpers for site in converted.sites):
+        return True
     value = values.get(target, "")
     own = re.search(r"your \S+?\(|^class \S+$", value)
     is_named_alike = converted.target.path and difference.place.endswith(f":{converted.target.name}")
