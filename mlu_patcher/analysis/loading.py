@@ -79,7 +79,9 @@ def load_plugin(paths: Sequence[Path], based_on: str, warn: Callable[[str], None
 
 def with_code_at(project: Project, paths: Sequence[Path]) -> Project:
     """The project with all the Python and YAML of the packages at these paths. Those below the paths are checked."""
-    files = {file.path: file for path in paths for file in files_around(path, as_on_path=True)}.values()
+    # A folder tells more about the names of its files than one of them does.
+    inside_out = sorted(paths, key=lambda path: any(other in path.parents for other in paths), reverse=True)
+    files = {file.path: file for path in inside_out for file in files_around(path, as_on_path=True)}.values()
     folders = {path for path in [*paths, *(file.root for file in files)] if path.is_dir()}
     yaml = {path for folder in folders for path in files_below(folder, SUFFIXES)}
     checked = [file for file in files if any(map(file.path.is_relative_to, paths))]

@@ -170,6 +170,7 @@ class SiteReader:
             imports = imports_for(code, module, self.name_of, local)
             imports += [pair for pair in module.top_level_imports if pair[1].module == "__future__"]
             stem = snake_case(module.file.stem, unit.function.name if unit.function else "_".join(lifted.wraps))
+            stem = ast.unparse(site.value) if lifted.parts and not lifted.module and site.value else stem
             self._lifted_modules[lifted] = stem, f"{import_block(imports)}\n\n{code}".lstrip()
         return self.generate(*self._lifted_modules[lifted])
 

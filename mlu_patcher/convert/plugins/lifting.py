@@ -126,12 +126,12 @@ def moving(lifted: Lifted) -> list[ast.stmt]:
 def wrapped_original(site: Site, lookup: Lookup) -> str | None:
     """Its name for the original, if the site's function calls that around code of its own, and nothing else has it."""
     scope, target = site.context.unit.function or site.module.tree, f"{site.owner}.{site.name}"
-    named = [node for node in syntax.walk_scope(scope.body) if getattr(node, "name", 0) == getattr(site.value, "id", 1)]
-    symbol = lookup.symbol(target) if len(named) == 1 and isinstance(named[0], syntax.Function) else None
+    functions = (node for node in syntax.walk_scope(scope.body) if isinstance(node, syntax.Function))
+    named = [node for node in functions if node.name == getattr(site.value, "id", None)]
+    symbol = lookup.symbol(target) if len(named) == 1 else None
     if symbol is None or symbol.kind != "function" or shape_of(symbol.definition).binding not in (None, "staticmethod"):
         return None
     function, uses = named[0], words_in(ast.walk(named[0]))
-    assert isinstance(function, syntax.Function)
     saved = [
         name for name in sorted(global_names(function) - {function.name}) if site.context.aliases.get(name) == target
     ]

@@ -159,9 +159,8 @@ class Rewrites:
             raise Unconvertible(_DOES_MORE.format(path))
         if gives_a_value and not all(isinstance(edge.node, ast.Expr) for edge in edges):
             raise Unconvertible(f"other code uses the result of its rewrite of `vllm/{path}`")
-        first = Placed(body[-1], unit)
         if self._seen and self._seen.trace.has_run(unit):
-            return self._seen.conditions.of(self._seen.way_to(first)[1:] or [Placed(body[0], unit)], [])
+            return self._seen.conditions.of(self._seen.way_to(Placed(body[0], unit)), is_literal=True)
         ways = self._order.ways_whenever(unit)
         if len(ways) != 1:
             raise Unconvertible(f"it rewrites `vllm/{path}` under several different conditions")
@@ -177,6 +176,9 @@ class Rewrites:
             is_a_setting = isinstance(node, ast.If) and any(
                 not isinstance(module.assigned[name], ast.Constant | ast.BinOp) and bool(function)
                 for name in names_in(node.test) & module.assigned.keys()
+            )
+            is_a_store |= bool(function) and any(
+                one.package in ("", module.file.top_package) for _, one in origins_in(node, "")
             )
             if is_a_store or is_a_setting or isinstance(node, ast.Global) or "environ" in vars(node).values():
                 return False
@@ -220,7 +222,7 @@ class Rewrites:
                     if seen.trace.varies(arguments, unit):
                         raise Unconvertible(f"the text that it puts into `vllm/{path}` may vary")
                     return replace(
-                        site, statement=node, context=Context(unit, conditions=seen.conditions.of(stack[depth:], []))
+                        site, statement=node, context=Context(unit, conditions=seen.conditions.of(stack[depth:]))
                     )
                 except Unconvertible as reason:
                     return replace(site, obstacle=str(reason))

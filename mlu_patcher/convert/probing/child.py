@@ -198,7 +198,11 @@ class Child:
         for row, one in zip(changes, lasting, strict=True):
             row += [type(one.after) is Items, recipes.original_of(one.after)]
         callers = [[callee, sorted(lines)] for callee, lines in tracer.callers.items()]
-        return {"changes": changes, "recipes": recipes.table, "executed": sorted(tracer.executed), "callers": callers}
+        lines = {
+            "executed": sorted(tracer.executed),
+            "reading_settings": list(tracer.reading_settings & tracer.executed),
+        }
+        return {"changes": changes, "recipes": recipes.table, "callers": callers, **lines}
 
 
 def _call(reference: str) -> Any:

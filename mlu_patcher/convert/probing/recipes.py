@@ -25,7 +25,7 @@ class Recipes:
         displaced = (one for one in changes if callable(one.before) or type(one.before) is classmethod)
         self._supplied = {(id(one.after), one.target) for one in changes}
         self._originals = {id(getattr(one.before, "__func__", one.before)): one.target for one in displaced}
-        self._names: dict[int, tuple[str, str]] = {}
+        self._names: dict[object, tuple[str, str]] = {}
         self._positions: dict[tuple[int, bool], int] = {}
         self._alive: list[object] = []  # So that no id is used twice.
         self.table: list[list[Any]] = []
@@ -37,7 +37,7 @@ class Recipes:
     def _add_names(self, module: str, prefix: str, variables: dict[str, Any]) -> None:
         for name, value in variables.items():
             if not name.startswith("__") or prefix:
-                self._names.setdefault(id(value), (module, prefix + name))
+                self._names.setdefault(_identity(value), (module, prefix + name))
             if issubclass(type(value), type) and not prefix:
                 own = variables_of(value)
                 self._add_names(module, f"{name}.", own if own.get("__module__") == module else {})
@@ -45,7 +45,7 @@ class Recipes:
     def of(self, value: Any, *, is_variable: bool = False) -> int:
         """A value that a change has displaced is the `original` of that, unless a manifest could name it."""
         target = self.original_of(value)
-        is_a_replacement = id(value) in self._names or (id(value), target) in self._supplied
+        is_a_replacement = _identity(value) in self._names or (id(value), target) in self._supplied
         is_original = bool(target) and (is_variable or not is_a_replacement)
         key = id(value), is_original
         if key not in self._positions:
@@ -63,7 +63,7 @@ class Recipes:
         kind = type(value)
         if kind in LITERALS and (kind is not float or math.isfinite(value)):
             return "literal", repr(value)
-        if place := self._own_name(value) or self._names.get(id(value)):
+        if place := self._own_name(value) or self._names.get(_identity(value)):
             return "named", *place
         if kind is MethodType:
             return "method", self.of(value.__self__), value.__name__
@@ -103,7 +103,10 @@ class Recipes:
                 return "nested", code.co_filename, line, name, self._all_of(around), self._marks(value)
         if function is not None and function is value:
             code = function.__code__
-            return "nested", code.co_filename, code.co_firstlineno, code.co_name, self._all_of(cells_of(value)), {}
+            defining = (one.variables for one in self._calls if code in one.code.co_consts)
+            holding = (variables for variables in defining if any(one is value for one in variables.values()))
+            around = {**next(holding, {}), **cells_of(value)}
+            return "nested", code.co_filename, code.co_firstlineno, code.co_name, self._all_of(around), {}
         return ()
 
     def _is_own(self, function: FunctionType) -> bool:
@@ -116,6 +119,11 @@ class Recipes:
         """The flags that were set on a function."""
         marks = variables_of(value) if type(value) is FunctionType else {}
         return {name: repr(mark) for name, mark in marks.items() if type(mark) in LITERALS}
+
+
+def _identity(value: Any) -> object:
+    """A bound method is made anew each time."""
+    return (id(value.__func__), id(value.__self__)) if type(value) is MethodType else id(value)
 
 
 def _member(holder: object, name: str) -> object:

@@ -111,16 +111,17 @@ class StandIns:
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
-        if any("." not in name for name in self._names):
+        for package in {name.partition(".")[0] for name in self._later} & sys.modules.keys():
+            self.add_to(package)
+        if "triton" in self._names:
             builtins.__import__ = self._import_unless_for_torch
 
     def _import_unless_for_torch(self, name: str, globals: Any = None, *rest: Any, **keywords: Any) -> ModuleType:
-        """torch does without Triton and its kin, but checks those that it finds."""
-        is_absolute = not (rest[2:] and rest[2])
+        """torch does without Triton, but checks one that it finds."""
         if (
-            is_absolute
-            and name.partition(".")[0] in self._names
-            and (globals or {}).get("__name__", "")[:6] == "torch."
+            name.partition(".")[0] == "triton"
+            and (globals or {}).get("__name__", "").startswith("torch.")
+            and not any(rest[2:])
         ):
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
         return self._import(name, globals, *rest, **keywords)

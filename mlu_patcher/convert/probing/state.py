@@ -57,7 +57,8 @@ def contents(holder: Any) -> dict[str, object]:
         return {f"[{_key(key)}]": value for key, value in list(dict.items(holder))}
     if issubclass(kind, list | set):
         return {"": Items(holder)}
-    found = {f".{name}": value for name, value in variables_of(holder).items() if name not in _PYTHONS_OWN}
+    own = ((name, value) for name, value in variables_of(holder).items() if name not in _PYTHONS_OWN)
+    found = {f".{name}": value for name, value in own if not str(name).startswith("__mlu_patcher")}
     if kind is FunctionType:
         return found | {f".{name}": getattr(holder, name) for name in ("__code__", "__defaults__", "__kwdefaults__")}
     if kind is dataclasses.Field:
@@ -159,7 +160,10 @@ class Fingerprints:
         if issubclass(kind, ModuleType):
             return f"module {name_of(value)}"
         if issubclass(kind, type):
-            return f"class {name_of(value) if str(value.__module__).startswith('vllm.') else value.__name__}"
+            # One that is made on demand, as by ctypes, names the module that has asked first.
+            found = variables_of(sys.modules.get(value.__module__)).get(value.__qualname__.partition(".")[0])
+            is_vllms = str(value.__module__).startswith("vllm.") and found is not None
+            return f"class {name_of(value) if is_vllms else value.__name__}"
         if kind is CodeType:
             return _outline(value) if value.co_filename.startswith(self._plugin) else str(value.co_name)
         if depth < 0:
@@ -202,7 +206,7 @@ def _outline(code: CodeType) -> str:
     literals = (
         repr(one) for one in code.co_consts if type(one) in LITERALS and not re.search(r"\n|<locals>", str(one))
     )
-    words = sorted({*literals, *code.co_names, *code.co_freevars, *code.co_varnames})
+    words = sorted({*literals, *code.co_names, *_names_in(code), *code.co_varnames})
     return f"{code.co_name}#{crc32(ascii(words).encode()) & 0xFFFF:04x}"
 
 

@@ -111,6 +111,7 @@ class Tracer:
         self.step = ""
         self.changes: list[TracedChange] = []
         self.executed: set[Line] = set()
+        self.reading_settings: set[Line] = set()
         self.callers: dict[Line, set[Line]] = defaultdict(set)  # By a function's first line, or 0 for a module.
         self.activations: list[Activation] = []
 
@@ -124,6 +125,8 @@ class Tracer:
             return self._in_plugin
         if self._frame is None:
             return None
+        if code.co_name == "__getitem__" and frame.f_globals.get("__name__") == "os":
+            self._note_setting(self._frame)
         if code.co_name == "_find_and_load" or ("mlu_patcher/runtime/" in file and "/objects/" not in file):
             self._enter(None, self._line, "")
         elif file.startswith(self._vllm) and not self._through:
@@ -132,6 +135,12 @@ class Tracer:
             return None
         frame.f_trace_lines = False
         return self._elsewhere
+
+    def _note_setting(self, frame: FrameType | None) -> None:
+        """An environment variable is read for each line that waits for this one, up to an import."""
+        while frame and frame.f_code.co_filename != _IMPORTING:
+            self.reading_settings.add((frame.f_code.co_filename, frame.f_lineno))
+            frame = frame.f_back
 
     def _enter(self, frame: FrameType | None, line: Line, through: str) -> None:
         self.settle()

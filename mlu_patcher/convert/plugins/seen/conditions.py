@@ -23,7 +23,9 @@ class SeenConditions:
     def __init__(self, trace: Trace, order: Order) -> None:
         self._trace, self._order = trace, order
 
-    def of(self, stack: Sequence[Placed], inner: Sequence[Placed]) -> tuple[Condition, ...]:
+    def of(
+        self, stack: Sequence[Placed], inner: Sequence[Placed] = (), *, is_literal: bool = False
+    ) -> tuple[Condition, ...]:
         """`stack` starts with the site, and `inner` is the rest of the way to the change. Raises Unconvertible."""
         is_caught, own, outer = False, list[Condition](), list[Condition]()
         for placed in [*reversed(stack), *reversed(inner)]:
@@ -31,10 +33,10 @@ class SeenConditions:
             (own if is_own else outer).extend(self._on_the_way(placed, is_caught=is_caught))
             is_caught = is_caught or any(_catches(parent, block) for parent, block, _ in _blocks_around(placed))
         site, conditions = stack[0].unit, tuple(dict.fromkeys([*outer, *own]))
-        has_parameters = site.function and syntax.parameters_of(site.function)
+        has_parameters = not is_literal and site.function and syntax.parameters_of(site.function)
         for edge in self._order.edges_to(site.module, site.function) if outer or has_parameters else ():
             user = self._trace.all_at((edge.context.unit.module.path, edge.node.lineno))[-1:]
-            if user and (user[0] not in self._trace.executed or not (site.function or user[0] in stack)):
+            if user and user[0] not in (self._trace.callers_of(site) if site.function else stack):
                 raise Unconvertible(f"it also runs by way of {where(user[0])}, which the run has not shown")
         for placed in self._handed_over_by(stack[-1]):
             if not set(self._on_the_way(placed, is_caught=False)) <= set(conditions):

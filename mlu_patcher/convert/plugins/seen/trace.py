@@ -58,9 +58,10 @@ def _end(node: ast.stmt) -> int:
 
 class Trace:
     def __init__(self, run: ProbeRun, lookup: Lookup) -> None:
-        self.run, self._own_packages = run, lookup.own_packages
+        self.run, self._own_packages, self._by_name = run, lookup.own_packages, lookup.modules
         self._modules = {str(module.path): module for module in lookup.modules.values()}
         self.executed = dict.fromkeys(one for line in run.data["executed"] for one in self.all_at(line))
+        self._reading_settings = {tuple(line) for line in run.data["reading_settings"]}
         self._callers = {tuple(callee): lines for callee, lines in run.data["callers"]}
 
     def module_at(self, file: object) -> Module | None:
@@ -117,13 +118,17 @@ class Trace:
         return (owner.node, name) if owner and owner.parent else name
 
     def _reads(self, parts: Iterable[ast.AST], unit: Unit) -> Iterator[object]:
-        nodes = [one for one in syntax.walk_scope(parts) if isinstance(getattr(one, "ctx", None), ast.Load)]
+        nodes = [one for part in parts for one in ast.walk(part) if isinstance(getattr(one, "ctx", None), ast.Load)]
+        if any((str(unit.module.path), getattr(one, "lineno", 0)) in self._reading_settings for one in nodes):
+            yield "outside"
         inner = {one.value for one in nodes if isinstance(one, ast.Attribute)}
         for node in nodes:
             root, dot, rest = (syntax.dotted(node) or "").partition(".")
             imported = _imports_of(unit.module).get(root, root if root in _NOT_FIXED else None)
             if imported is None or imported.partition(".")[0] in self._own_packages:
                 yield syntax.last_name(imported) if imported and not dot else self._key(node, unit)
+                owner = self._by_name.get(imported or "") if dot else None
+                yield "__getattr__" if owner and not owner.bindings[rest.partition(".")[0]] else None
             elif node not in inner:
                 name = f"{imported}{dot}{rest}."
                 is_fixed, is_not = (name.startswith(tuple(f"{one}." for one in some)) for some in (_FIXED, _NOT_FIXED))

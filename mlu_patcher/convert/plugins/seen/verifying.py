@@ -83,12 +83,9 @@ def _differences(original: State, other: State) -> Iterator[Difference]:
     for address in (address for address in original if address in other):
         for label in {**original[address], **other[address]}:
             before, after = (state[address].get(label, _NOTHING) for state in (original, other))
-            is_a_submodule = (
-                ":" not in address
-                and _NOTHING in (before, after)
-                and (address + label in original or address + label in other)
-            )
-            if before != after and not is_a_submodule and "mlu_patcher_" not in label.lower():
+            # Which submodules a package has, and passes on by `*`, depends on the order of imports.
+            is_a_submodule = _NOTHING in (before, after) and any(one.startswith("module ") for one in (before, after))
+            if before != after and not is_a_submodule and "MLU_PATCHER_" not in label:
                 yield Difference(joined(address, label), before, after)
 
 
@@ -116,6 +113,8 @@ def _take_back(differences: list[Difference], conversion: Conversion, state: Sta
     reasons = {}
     for difference in differences:
         blamed = [one for one in conversion.converted if _is_to_blame(one, difference, values)]
+        # One replacement may serve several targets.
+        blamed = [one for one in blamed if f"{one.target.module}:" in difference.before] or blamed
         for one in blamed or _beside_its_site(difference, conversion):
             may_reach_less = (
                 blamed
