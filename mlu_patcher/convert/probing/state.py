@@ -15,6 +15,8 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 from zlib import crc32
 
+from mlu_patcher.convert.probing.stand_ins import StandIn
+
 LITERALS = (type(None), bool, int, float, str, bytes)
 ABSENT = object()
 _DEEPEST = 4
@@ -119,6 +121,8 @@ def name_of(value: Any) -> str:
         return f"[{', '.join(map(name_of, value))}]" if len(value) < 20 else f"[{len(value)} items]"
     if issubclass(kind, Enum):
         return f"{name_of(kind)}.{value._name_}"
+    if kind is StandIn:
+        return "a stand-in"
     if issubclass(kind, ModuleType):
         return str(variables_of(value).get("__name__"))
     if issubclass(kind, type):

@@ -85,6 +85,9 @@ class Trace:
         """Whether code reads what could be otherwise in another run, directly or through the plugin's names."""
         return not self._varying.isdisjoint(self._reads(parts, unit))
 
+    def is_varying(self, attribute: str) -> bool:
+        return attribute in self._varying
+
     @cached_property
     def _varying(self) -> set[object]:
         """Each statement that has run passes that on, from what it reads to what it sets."""

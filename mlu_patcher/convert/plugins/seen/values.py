@@ -38,6 +38,8 @@ class GeneratedCode:
             self._claim(row)
             self.lifted.parts.append(f"{name} = object.__new__({self.expression(details[0], target)})\n")
             for attribute, value in details[1].items():
+                if self._is_data(value) and self.trace.is_varying(attribute):
+                    raise Unconvertible(f"`{name}.{attribute}` may have another value in another run")
                 self.lifted.parts.append(f"{name}.{attribute} = {self.expression(value, target)}\n")
         else:
             self.lifted.parts.append(f"{name} = {self.expression(row, target)}\n")
@@ -86,6 +88,10 @@ class GeneratedCode:
         kind, *details = self.trace.run.data["recipes"][row]
         return tuple(details) if kind in ("named", "literal", "original") else row
 
+    def _is_data(self, row: int) -> bool:
+        """Whether it is written out as it was in the run, and not named."""
+        return self.trace.run.data["recipes"][row][0] in ("literal", "items")
+
     def _claim(self, row: int) -> None:
         if self.owners.setdefault(row, self) is not self:
             raise Unconvertible("it shares a value that can change with a site in another function")
@@ -121,7 +127,7 @@ class GeneratedCode:
         if needed not in around:
             raise Unconvertible(f"`{needed}` is a local name whose value the run has not shown")
         kind, *details = self.trace.run.data["recipes"][around[needed]]
-        if kind in ("literal", "items") and self.trace.varies([ast.Name(needed, ast.Load())], unit):
+        if self._is_data(around[needed]) and self.trace.varies([ast.Name(needed, ast.Load())], unit):
             raise Unconvertible(f"`{needed}` may have another value in another run")
         is_its_original = kind == "original" and parse_target(details[0]) == target and not details[1]
         if is_its_original and name.isidentifier() and self._take(needed, around[needed]):
