@@ -2,13 +2,12 @@
 
 import ast
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.manifest.decoding import encoding_of
 from mlu_patcher.pycode import syntax
 from mlu_patcher.releases.toml import parse_toml
@@ -24,10 +23,10 @@ def project_files_above(folder: Path) -> list[Path]:
     return [path for path in files if path.is_file()] or sorted(folder.parent.glob("*-info/entry_points.txt"))
 
 
-def declared_entry_points(files: Sequence[PythonFile], group: str) -> list[str]:
-    """Those that lie in these files. The checkout counts before what is installed, which may be older."""
-    paths = [path for root in dict.fromkeys(file.root for file in files) for path in project_files_above(root)]
-    packages = {file.top_package for file in files}
+def declared_entry_points(roots: Collection[Path], group: str) -> list[str]:
+    """Those that lie in these packages. The checkout counts before what is installed, which may be older."""
+    paths = [path for root in roots for path in project_files_above(root)]
+    packages = {root.stem for root in roots}
 
     def own(references: Iterable[str]) -> list[str]:
         return [one for one in dict.fromkeys(references) if re.split("[.:]", one)[0] in packages]

@@ -19,7 +19,7 @@ from mlu_patcher.convert.diffs import is_diff, read_diffs, read_fork
 from mlu_patcher.convert.placement import Destination, baseline_remarks
 from mlu_patcher.convert.plugins.convert import Conversion
 from mlu_patcher.convert.plugins.entries import ConvertedSite
-from mlu_patcher.convert.plugins.seen.trace import Trace
+from mlu_patcher.convert.plugins.seen.trace import RunTrace
 from mlu_patcher.convert.plugins.seen.verifying import DiffersFromTheOriginal, convert_verified
 from mlu_patcher.convert.probing.probe import Probe, ProbeOptions
 from mlu_patcher.errors import PatchError
@@ -108,7 +108,7 @@ def _convert_with_a_run(conversion: Conversion, probe: Probe) -> None:
         terminal.complain("the plugin does not start as it is, so nothing was written")
         sys.exit(1)
     try:
-        convert_verified(conversion, probe, Trace(traced, conversion.lookup), plain)
+        convert_verified(conversion, probe, RunTrace(traced, conversion.lookup), plain)
     except DiffersFromTheOriginal as error:
         lines = [str(one) for one in error.differences[:_MOST_NOTES]]
         more = [f"and {len(error.differences) - len(lines)} more"] * (len(error.differences) > len(lines))

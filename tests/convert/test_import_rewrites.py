@@ -73,6 +73,9 @@ def test_its_condition_becomes_a_guard(world, flags):
         (REWRITE.replace("x + 2", "x +"), "cannot compile"),
         (f"{REWRITE}\n    os.environ['DONE'] = '1'", "also does"),
         (f"if os.getenv('ON'): {REWRITE}", "also does or depends"),
+        (REWRITE.replace("2'))", "2') + 'MORE = 1')"), "does more with the text"),
+        (REWRITE.replace("path.write", "Path('copy.py').write"), "does more with the text"),
+        (f"if 'scale' not in path.read_text(): {REWRITE}", "looks for other text"),
         (f"{REWRITE}\n    import plug.more", "also does"),
     ],
 )

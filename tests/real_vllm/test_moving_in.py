@@ -46,6 +46,40 @@ def head_count(config):
 
 MluHijackObject.apply_hijack(ModelConfig, ModelConfig.get_head_size, {name})
 """
+CHIP_PLUGIN = {
+    "pyproject.toml": """
+        [project.entry-points."vllm.platform_plugins"]
+        chip = "chip:platform"
+        [project.entry-points."vllm.general_plugins"]
+        chip = "chip.patches:apply"
+    """,
+    "chip/__init__.py": "def platform(): return 'chip.device.ChipPlatform'",
+    "chip/device.py": """
+        import torch_chip
+        from vllm.platforms import Platform, PlatformEnum
+        class ChipPlatform(Platform):
+            _enum, device_name, device_type, dispatch_key = PlatformEnum.OOT, "chip", "cpu", "CPU"
+            count = torch_chip.device_count()
+    """,
+    "chip/patches.py": """
+        import os
+        def put(owner, name, value): setattr(owner, name, value)
+        def capped(original):
+            def __post_init__(self):
+                self.n = min(self.n, 2)
+                original(self)
+            return __post_init__
+        def round_down(x, y): return 0
+        def apply():
+            from vllm import ModelRegistry, SamplingParams
+            from vllm.utils import math_utils
+            ModelRegistry.register_model("ChipModel", "chip.model:ChipModel")
+            put(SamplingParams, "__post_init__", capped(SamplingParams.__post_init__))
+            put(SamplingParams, "chip", True)
+            if os.getenv("CHIP_IDS") == "1":
+                put(math_utils, "round_down", round_down)
+    """,
+}
 
 
 def test_it_behaves_the_same_both_ways(old_vllm, tmp_path):
@@ -98,3 +132,18 @@ def test_a_copy_goes_through_import_shrink_and_rebase_with_no_person(old_vllm, t
     for version, path in (("0.11.2", tmp_path), ("0.14.0", f"{tmp_path}{os.pathsep}{tmp_path / '0.14.0'}")):
         seen = old_vllm.run(script, tmp_path, PYTHONPATH=path, MLU_PATCHER_PATH=tmp_path / "manifests")
         assert seen == f"{version} 256"
+
+
+def test_a_plugin_for_other_hardware_starts_and_converts_by_a_run(old_vllm, tmp_path):
+    write_files(tmp_path, CHIP_PLUGIN)
+    command = [old_vllm.python, "-m", "mlu_patcher", "import", "chip", "--out", "manifests", "--write", "--probe"]
+    script = f"import subprocess; subprocess.run({[*map(str, command), '--stub', 'torch_chip']}, cwd={str(tmp_path)!r})"
+    assert "Converted 3 sites into 3 patches; 1 left" in old_vllm.log_of(script, CHIP_IDS="1")
+    assert "put(" not in (tmp_path / "chip/patches.py").read_text().partition("def apply")[2]
+    script = """
+        from vllm.sampling_params import SamplingParams
+        from vllm.utils.math_utils import round_down
+        print("RESULT", SamplingParams(n=5).n, SamplingParams.chip, round_down(7, 4))
+    """
+    variables = {"PYTHONPATH": tmp_path, "MLU_PATCHER_PATH": tmp_path / "manifests"}
+    assert old_vllm.run(script, **variables) == "2 True 4"

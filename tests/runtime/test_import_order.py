@@ -211,6 +211,13 @@ def test_an_original_saved_on_the_class_and_awaited_in_a_task(world):
     world.run("import asyncio, vllm.a\nassert asyncio.run(asyncio.wait_for(vllm.a.Engine().step(), 2)) == 2")
 
 
+def test_a_class_method_saved_on_its_class(world):
+    world.install({"a": "class Engine:\n    @classmethod\n    def size(cls): return 1"})
+    code = "from vllm.a import Engine\nEngine.old_size = Engine.size\ndef size(cls): return cls.old_size() + 1"
+    world.patch(entry("a:Engine.size", "size"), code=code)
+    world.run("import vllm.a\nassert vllm.a.Engine.size() == 2")
+
+
 def test_a_wrap_on_what_a_base_gains_in_the_same_import(world):
     world.install({"a": "class Base: ...", "b": "from vllm.a import Base\nclass Child(Base): ..."})
     code = "def m(self): return 1\ndef plus(original): return lambda self: original(self) + 1"

@@ -177,7 +177,7 @@ def _leave_dependents(left: Reasons, dependencies: Sequence[_Dependency]) -> Non
         for dependency in by_statement[queue.popleft()]:
             for other in dependency.dependents:
                 if other.statement not in left:
-                    left[other.statement] = f"{_where(dependency.site)} is left, and {dependency.reason}"
+                    left[other.statement] = f"{dependency.site.where} is left, and {dependency.reason}"
                     queue.append(other.statement)
 
 
@@ -205,7 +205,7 @@ def _undone_in_a_subclass(sites: Sequence[Site], order: Order) -> Iterator[tuple
         ancestors = lookup.release.resolver.classes.source_ancestors(cls) if cls and cls.kind == "class" else []
         for site in sites:
             if site.name == undoing.name and str(lookup.symbol(site.owner)) in map(str, ancestors[1:]):
-                yield site, f"{_where(undoing)} puts the original back in a subclass, which would get the patch too"
+                yield site, f"{undoing.where} puts the original back in a subclass, which would get the patch too"
 
 
 def _saved_at_another_time(
@@ -241,8 +241,8 @@ def _on_replaced_owners(sites: Sequence[Site]) -> Iterator[tuple[Site, str]]:
     replaced: dict[str, Site] = {}
     for site in sites:
         if site.name and (first := replaced.get(site.owner)):
-            yield site, f"{_where(first)} has replaced its owner"
-            yield first, f"{_where(site)} goes on to patch the old or the new `{first.name}`"
+            yield site, f"{first.where} has replaced its owner"
+            yield first, f"{site.where} goes on to patch the old or the new `{first.name}`"
         if site.name:
             replaced[f"{site.owner}.{site.name}"] = site
 
@@ -271,14 +271,10 @@ def _tested_by_others(sites: Sequence[Site], order: Order) -> Iterator[tuple[Sit
             for other in [one for word in sorted(words) for one in by_name.get(word, ())]:
                 is_about_it = other.owner.rpartition(".")[2] in words or _names_owner(words, site, other)
                 if is_about_it and not site.tests_own_presence(condition) and not other.is_flag:
-                    yield site, f"its condition `{condition.test}` looks at what {_where(other)} patches"
-                    yield other, f"the condition of {_where(site)} looks at what it patches"
+                    yield site, f"its condition `{condition.test}` looks at what {other.where} patches"
+                    yield other, f"the condition of {site.where} looks at what it patches"
 
 
 def _names_owner(words: set[str], site: Site, other: Site) -> bool:
     meanings = {site.context.aliases.get(word) for word in words}
     return bool(meanings & {other.owner, f"{other.owner}.{other.name}"})
-
-
-def _where(site: Site) -> str:
-    return f"{short_path(site.module.path)}:{site.statement.lineno}"

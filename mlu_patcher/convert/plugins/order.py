@@ -44,8 +44,8 @@ def starts_of(sources: Sequence[Path], definitions: Definitions, calls: Sequence
     modules = definitions.modules
     named = {source.resolve() for source in sources}
     starts = [Start(Unit(module)) for module in modules.values() if _is_named(module, named)]
-    files = [module.file for module in modules.values()]
-    declared = [*(one for group in GROUPS for one in declared_entry_points(files, group)), *(calls or ())]
+    roots = dict.fromkeys(module.root for module in modules.values())
+    declared = [*(one for group in GROUPS for one in declared_entry_points(roots, group)), *(calls or ())]
     for reference in (one for one in declared if one.partition(":")[0] in modules):
         module_name, _, name = reference.partition(":")
         starts.append(Start(Unit(modules[module_name])))

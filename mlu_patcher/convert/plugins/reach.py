@@ -3,7 +3,7 @@
 import ast
 import re
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from mlu_patcher.analysis.names.resolver import module_name
@@ -43,6 +43,7 @@ class ImportGraph:
 
     def __init__(self, lookup: Lookup) -> None:
         self._lookup, self._resolver = lookup, lookup.release.resolver
+        self._importers: dict[Target, set[str]] = {}
         self._imports: dict[str, list[str]] = {}
 
     def first_loaded(self, wanted: Collection[str], needed: Iterable[str], loaded: Collection[str] = ()) -> str | None:
@@ -68,17 +69,20 @@ class ImportGraph:
         # vLLM and the target's module are loaded, or under way, before any replacement is.
         return self.first_loaded(callers, needed, loaded=("vllm", symbol.module))
 
-    def importers_of(self, target: Target) -> Iterator[str]:
+    def importers_of(self, target: Target) -> set[str]:
         """The other modules of vLLM's that take a module's variable from it by name, as they load."""
-        tree, name = self._resolver.trees["vllm"], target.name
-        words = [syntax.last_name(target.module).encode(), b"import *"]
-        for path in tree.paths if len(target.path) == 1 and target.key is None else ():
-            data = tree.read(path) if path.endswith(".py") else b""
-            if name.encode() in data or all(word in data for word in words):
-                module = module_name(path)
-                origins = imports_that_run(self._tree_of(module), self._resolver.package_of(module))
-                if any(origin.module == target.module and origin.name in (name, "*") for origin in origins):
-                    yield module
+        if len(target.path) != 1 or target.key is not None:
+            return set()
+        if target not in self._importers:
+            tree, words = self._resolver.trees["vllm"], [syntax.last_name(target.module).encode(), b"import *"]
+            files = ((path, tree.read(path)) for path in tree.paths if path.endswith(".py"))
+            likely = (path for path, data in files if target.name.encode() in data or all(one in data for one in words))
+            self._importers[target] = {module for module in map(module_name, likely) if self._takes(module, target)}
+        return self._importers[target]
+
+    def _takes(self, module: str, target: Target) -> bool:
+        origins = imports_that_run(self._tree_of(module), self._resolver.package_of(module))
+        return any(origin.module == target.module and origin.name in (target.name, "*") for origin in origins)
 
     def _may_mean(self, module: str, name: str, defining: str) -> bool:
         symbol = self._resolver.resolve(module, [name]).symbol

@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
 from mlu_patcher.convert.plugins.lookup import Lookup
@@ -50,6 +51,17 @@ class Site:
     @property
     def module(self) -> Module:
         return self.context.unit.module
+
+    @property
+    def where(self) -> str:
+        return f"{short_path(self.module.path)}:{self.statement.lineno}"
+
+    @property
+    def lines(self) -> list[tuple[Path, int]]:
+        """Those of its statement, or of a definition's heading."""
+        node = self.statement
+        last = node.lineno if isinstance(node, syntax.Defining) else node.end_lineno or node.lineno
+        return [(self.module.path, line) for line in range(syntax.first_line(node), last + 1)]
 
     def is_target(self, node: ast.expr | None) -> bool:
         return node is not None and self.context.full_name(node) == f"{self.owner}.{self.name}"

@@ -19,7 +19,7 @@ from typing import Any
 import mlu_patcher
 from mlu_patcher.convert.probing.recipes import Recipes
 from mlu_patcher.convert.probing.stand_ins import StandIns
-from mlu_patcher.convert.probing.state import Fingerprints, Items, is_same, name_of
+from mlu_patcher.convert.probing.state import Fingerprints, FrozenItems, is_same, name_of
 from mlu_patcher.convert.probing.tracing import Line, Tracer, Watch, plugin_stack
 
 PLATFORMS, GENERAL = "vllm.platform_plugins", "vllm.general_plugins"
@@ -196,7 +196,7 @@ class Child:
         recipes = Recipes(self.plugin, lasting, tracer.activations)
         changes = [[one.target, name_of(one.after), *one[3:], recipes.of(one.after)] for one in lasting]
         for row, one in zip(changes, lasting, strict=True):
-            row += [type(one.after) is Items, recipes.original_of(one.after)]
+            row += [type(one.after) is FrozenItems, recipes.original_of(one.after)]
         callers = [[callee, sorted(lines)] for callee, lines in tracer.callers.items()]
         lines = {
             "executed": sorted(tracer.executed),

@@ -88,7 +88,8 @@ class Probe:
         if (vllm := installed_vllm()) is None:
             raise PatchError("vLLM is not installed here, and a plugin can only be run on an installed one")
         self.vllm, self._copies = vllm.resolve(), ScratchCopies(self._scratch / "copies")
-        self._entry_points = {group: declared_entry_points(files, group) for group in GROUPS}
+        roots = dict.fromkeys(file.root for file in files)
+        self._entry_points = {group: declared_entry_points(roots, group) for group in GROUPS}
         references = [*(one for group in self._entry_points.values() for one in group), *options.calls]
         named = {path for source in sources for path in (source.resolve(), source.resolve() / "__init__.py")}
         self._files = _files_to_run(files, references, named)

@@ -34,11 +34,11 @@ def _member(owner: object, name: str) -> Any:
     if name.startswith("__") and name.endswith("__"):
         raise AttributeError(name)
     is_an_error = name.endswith(("Error", "Exception"))  # `except` takes only a real class.
-    vars(owner)[name] = type(name, (Exception,), {}) if is_an_error else StandIn(name)
+    vars(owner)[name] = type(name, (Exception,), {}) if is_an_error else StandInObject(name)
     return vars(owner)[name]
 
 
-class StandIn:
+class StandInObject:
     def __init__(self, name: str) -> None:
         self.__name__ = self.__qualname__ = name
         self.__base: type | None = None
@@ -47,7 +47,7 @@ class StandIn:
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         is_a_decorator = len(arguments) == 1 and isinstance(arguments[0], FunctionType | type)
-        return arguments[0] if is_a_decorator else StandIn(self.__name__)
+        return arguments[0] if is_a_decorator else StandInObject(self.__name__)
 
     def __mro_entries__(self, bases: object) -> tuple[type]:
         """As a base it is a plain class, which no metaclass is at odds with."""
@@ -59,7 +59,7 @@ class StandIn:
         """It has as many items as the caller unpacks, and none for a loop."""
         frame = sys._getframe(1)
         operation, count = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
-        return iter([StandIn(self.__name__)] * count * (operation == dis.opmap["UNPACK_SEQUENCE"]))
+        return iter([StandInObject(self.__name__)] * count * (operation == dis.opmap["UNPACK_SEQUENCE"]))
 
     def __get_pydantic_core_schema__(self, *arguments: object) -> dict[str, str]:
         return {"type": "any"}
@@ -75,16 +75,16 @@ def _comparison(compare: Callable[[Any, Any], bool]) -> Callable[[object, object
 
 
 for _name in ("lt", "le", "gt", "ge"):
-    setattr(StandIn, f"__{_name}__", _comparison(getattr(operator, _name)))
+    setattr(StandInObject, f"__{_name}__", _comparison(getattr(operator, _name)))
 for _name in (*_OPERATORS, "or", "ror"):
-    setattr(StandIn, f"__{_name}__", lambda self, *arguments: self)
+    setattr(StandInObject, f"__{_name}__", lambda self, *arguments: self)
 for _name, _value in _ANSWERS.items():
-    setattr(StandIn, f"__{_name}__", _answer(_value))
+    setattr(StandInObject, f"__{_name}__", _answer(_value))
 
 
 class _StandInModule(ModuleType):
     __getattr__ = _member
-    __call__ = StandIn.__call__
+    __call__ = StandInObject.__call__
 
 
 class _StandInDistribution(metadata.Distribution):

@@ -15,7 +15,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 from zlib import crc32
 
-from mlu_patcher.convert.probing.stand_ins import StandIn
+from mlu_patcher.convert.probing.stand_ins import StandInObject
 
 LITERALS = (type(None), bool, int, float, str, bytes)
 ABSENT = object()
@@ -34,12 +34,12 @@ _INNER = {classmethod: "__func__", staticmethod: "__func__", MethodType: "__func
 _INNER |= {cached_property: "func", partial: "func"}
 
 
-class Items(tuple[object, ...]):
+class FrozenItems(tuple[object, ...]):
     """All of a list or a set, as it was at one time."""
 
 
 def is_same(first: object, second: object) -> bool:
-    if type(first) is Items and type(second) is Items:
+    if type(first) is FrozenItems and type(second) is FrozenItems:
         return len(first) == len(second) and all(map(is_, first, second))
     return first is second
 
@@ -58,7 +58,7 @@ def contents(holder: Any) -> dict[str, object]:
     if issubclass(kind, dict):
         return {f"[{_key(key)}]": value for key, value in list(dict.items(holder))}
     if issubclass(kind, list | set):
-        return {"": Items(holder)}
+        return {"": FrozenItems(holder)}
     own = ((name, value) for name, value in variables_of(holder).items() if name not in _PYTHONS_OWN)
     found = {f".{name}": value for name, value in own if not str(name).startswith("__mlu_patcher")}
     if kind is FunctionType:
@@ -117,11 +117,11 @@ def name_of(value: Any) -> str:
     kind = type(value)
     if kind in LITERALS:
         return repr(value)
-    if kind in (Items, list, tuple, set):
+    if kind in (FrozenItems, list, tuple, set):
         return f"[{', '.join(map(name_of, value))}]" if len(value) < 20 else f"[{len(value)} items]"
     if issubclass(kind, Enum):
         return f"{name_of(kind)}.{value._name_}"
-    if kind is StandIn:
+    if kind is StandInObject:
         return "a stand-in"
     if issubclass(kind, ModuleType):
         return str(variables_of(value).get("__name__"))
@@ -174,7 +174,7 @@ class Fingerprints:
             return kind.__name__
         if kind is FunctionType:
             return self._of_function(value, depth)
-        if kind in (Items, list, tuple, set, frozenset, dict):
+        if kind in (FrozenItems, list, tuple, set, frozenset, dict):
             parts = [self.of(item, depth - 1) for item in (value.items() if kind is dict else value)]
             return f"[{', '.join(parts if kind in (list, tuple) else sorted(parts))}]"
         function = inner_function(value)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from mlu_patcher.convert.plugins.branches import caught_by, under
 from mlu_patcher.convert.plugins.order import Order
 from mlu_patcher.convert.plugins.plugin import Condition, Unconvertible
-from mlu_patcher.convert.plugins.seen.trace import Placed, Trace, heading_of
+from mlu_patcher.convert.plugins.seen.trace import Placed, RunTrace, heading_of
 from mlu_patcher.convert.plugins.statements import condition_after, has_no_effect, negation
 from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.pycode import syntax
@@ -20,7 +20,7 @@ def where(placed: Placed) -> str:
 
 
 class SeenConditions:
-    def __init__(self, trace: Trace, order: Order) -> None:
+    def __init__(self, trace: RunTrace, order: Order) -> None:
         self._trace, self._order = trace, order
 
     def of(
@@ -36,7 +36,9 @@ class SeenConditions:
         has_parameters = not is_literal and site.function and syntax.parameters_of(site.function)
         for edge in self._order.edges_to(site.module, site.function) if outer or has_parameters else ():
             user = self._trace.all_at((edge.context.unit.module.path, edge.node.lineno))[-1:]
-            if user and user[0] not in (self._trace.callers_of(site) if site.function else stack):
+            is_called = isinstance(edge.node, ast.stmt)  # Else it is only handed on.
+            shown = (self._trace.callers_of(site) if is_called else self._trace.executed) if site.function else stack
+            if user and user[0] not in shown:
                 raise Unconvertible(f"it also runs by way of {where(user[0])}, which the run has not shown")
         for placed in self._handed_over_by(stack[-1]):
             if not set(self._on_the_way(placed, is_caught=False)) <= set(conditions):

@@ -4,6 +4,7 @@ import ast
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from mlu_patcher.analysis.names.symbols import shape_of
 from mlu_patcher.convert.new import short_name
@@ -11,7 +12,7 @@ from mlu_patcher.convert.plugins.lifting import Lifted
 from mlu_patcher.convert.plugins.order import NOT_IMPORTED, Order
 from mlu_patcher.convert.plugins.plugin import Context, Module, Unconvertible, names_in, words_in
 from mlu_patcher.convert.plugins.seen.conditions import SeenConditions
-from mlu_patcher.convert.plugins.seen.trace import Placed, Trace, heading_of
+from mlu_patcher.convert.plugins.seen.trace import Placed, RunTrace, heading_of
 from mlu_patcher.convert.plugins.seen.values import GeneratedCode
 from mlu_patcher.convert.plugins.sites import Site, is_yaml_literal
 from mlu_patcher.convert.probing.probe import SeenChange
@@ -24,7 +25,7 @@ _NO_MEMBERS = ("__bases__", "__class__", "__code__", "__defaults__", "__kwdefaul
 
 
 class SeenSites:
-    def __init__(self, trace: Trace, order: Order) -> None:
+    def __init__(self, trace: RunTrace, order: Order) -> None:
         self.trace, self.conditions = trace, SeenConditions(trace, order)
         changes = [one for one in trace.run.changes if one.recipe is not None and not one.through]
         self.stacks = [self.stack_of(one) for one in changes]
@@ -40,6 +41,15 @@ class SeenSites:
             next((one for one in reversed(stack) if one in named), None) or self._handing_over(change, stack)
             for change, stack in zip(changes, self.stacks, strict=True)
         ]
+
+    @cached_property
+    def positions(self) -> dict[ast.stmt, int]:
+        """For each statement that has led to a change, the position of its first."""
+        found: dict[ast.stmt, int] = {}
+        for index, (stack, own) in enumerate(zip(self.stacks, self.statements, strict=True)):
+            for placed in filter(None, [*stack, own]):
+                found.setdefault(placed.node, index)
+        return found
 
     def stack_of(self, change: SeenChange) -> list[Placed]:
         """Of several statements on a line, the one that has the target's name counts."""

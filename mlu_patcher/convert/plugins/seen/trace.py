@@ -56,7 +56,7 @@ def _end(node: ast.stmt) -> int:
     return node.end_lineno or node.lineno
 
 
-class Trace:
+class RunTrace:
     def __init__(self, run: ProbeRun, lookup: Lookup) -> None:
         self.run, self._own_packages, self._by_name = run, lookup.own_packages, lookup.modules
         self._modules = {str(module.path): module for module in lookup.modules.values()}

@@ -6,7 +6,7 @@ from typing import Any
 
 from mlu_patcher.convert.plugins.lifting import Lifted, code_of
 from mlu_patcher.convert.plugins.plugin import Module, Unconvertible, Unit, names_in
-from mlu_patcher.convert.plugins.seen.trace import Trace
+from mlu_patcher.convert.plugins.seen.trace import RunTrace
 from mlu_patcher.manifest.names import Target, parse_target
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.imports import Origin
@@ -17,7 +17,7 @@ from mlu_patcher.pycode.scopes import global_names
 class GeneratedCode:
     """The module for the values that one function has made. Its variables are what they were in that function."""
 
-    trace: Trace
+    trace: RunTrace
     lifted: Lifted
     owners: dict[int, "GeneratedCode"]  # Of each value that has an identity, shared by all such modules.
     rows: dict[str, object] = field(default_factory=dict)  # What each of its names stands for.

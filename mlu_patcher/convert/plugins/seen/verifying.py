@@ -9,7 +9,7 @@ from mlu_patcher.activity import announce
 from mlu_patcher.convert.plugins.convert import Conversion
 from mlu_patcher.convert.plugins.entries import ConvertedSite
 from mlu_patcher.convert.plugins.plugin import Unit, words_in
-from mlu_patcher.convert.plugins.seen.trace import Trace
+from mlu_patcher.convert.plugins.seen.trace import RunTrace
 from mlu_patcher.convert.probing.probe import Probe, ProbeRun
 from mlu_patcher.convert.probing.state import joined
 from mlu_patcher.pycode import syntax
@@ -37,12 +37,12 @@ class DiffersFromTheOriginal(Exception):
         self.differences = differences
 
 
-def convert_verified(conversion: Conversion, probe: Probe, trace: Trace, plain: ProbeRun) -> None:
+def convert_verified(conversion: Conversion, probe: Probe, trace: RunTrace, plain: ProbeRun) -> None:
     """Leaves the drafts of a conversion that has been verified, with its sites removed."""
     loaded = [[address for address in state if ":" not in address] for state in plain.data["states"]]
     # A rewritten file takes effect at the next start.
     runs = [probe.try_out({}, {}, loaded) for _ in range(2)] if plain.texts else [plain, trace.run]
-    point = int(conversion.see(trace).is_all_start)
+    point = int(conversion.selection.see(trace).is_all_start)
     original, again = (run.data["states"][point] for run in runs)
     noise = {one.place for one in _differences(original, again)}
     for trial in range(1, _MOST_TRIALS + 1):
@@ -89,7 +89,7 @@ def _differences(original: State, other: State) -> Iterator[Difference]:
                 yield Difference(joined(address, label), before, after)
 
 
-def _matters(difference: Difference, conversion: Conversion, trace: Trace) -> bool:
+def _matters(difference: Difference, conversion: Conversion, trace: RunTrace) -> bool:
     """The plugin's own variables may differ, unless code that is yet to run reads them, as a table of originals."""
     module, _, path = difference.place.partition(":")
     if module not in conversion.modules:
@@ -128,14 +128,16 @@ def _take_back(differences: list[Difference], conversion: Conversion, state: Sta
                 reasons[one] = ""
             else:
                 reasons.setdefault(one, f"in a run of its conversion, {difference}")
-    conversion.taken_back |= {site.statement: why for one, why in reasons.items() if why for site in one.sites}
+    conversion.selection.taken_back |= {
+        site.statement: why for one, why in reasons.items() if why for site in one.sites
+    }
     return bool(reasons)
 
 
 def _beside_its_site(difference: Difference, conversion: Conversion) -> list[ConvertedSite]:
     """A site that stays may depend on those in its function, as on a flag that says that all are in."""
-    assert conversion.seen is not None
-    pairs = zip(conversion.seen.changes, conversion.seen.statements, strict=True)
+    assert conversion.selection.seen is not None
+    pairs = zip(conversion.selection.seen.changes, conversion.selection.seen.statements, strict=True)
     units = {placed.unit[:2] for change, placed in pairs if placed and change.target == difference.place}
     return [one for one in conversion.converted if one.sites[0].context.unit[:2] in units]
 
