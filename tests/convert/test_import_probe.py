@@ -54,6 +54,30 @@ def test_a_condition_that_no_guard_can_keep_leaves_the_site(world):
     assert (converted, set(left)) == (set(), set(cases))
 
 
+def test_a_choice_that_another_run_could_make_otherwise_leaves_the_site(world):
+    other, on = PUT + "def other(x): return 'other'\n", "os.getenv('ON')"
+    cases = {
+        "imported": f"if {on}: from .fast import impl\nelse: from .slow import impl\nput(v, 'f', impl)",
+        "fallback": "try: from .fast import impl\nexcept ImportError: from .slow import impl\nput(v, 'f', impl)",
+        "ternary": f"impl = new if {on} else other\nput(v, 'f', impl)",
+        "returned": f"def choose(): return new if {on} else other\nput(v, 'f', choose())",
+        "named": f"put(v, 'f' if {on} else 'g', new)",
+        "owner": f"o = v if {on} else v.C\no.f = new",
+        "short": f"{on} and put(v, 'f', new)",
+        "dispatch": f"def go(): put(v, 'f', new)\n{{'1': go}}.get({on}, int)()",
+        "wrapped": f"def set(o, x):\n    if not {on}: x = other\n    setattr(o, 'f', x)\nset(v, new)",
+        "branch": f"def set(o, n, x):\n    if {on}: setattr(o, n, x)\n    else: o.g = x\nset(v, 'f', new)",
+        "registers": "import atexit\ndef set(o, n, x): atexit.register(int); setattr(o, n, x)\nset(v, 'f', new)",
+        "filled": "P = ['f']\nfor n in os.getenv('OTHER', ''): P.append(n)\nfor n in P: put(v, n, new)",
+        "member": f"class D:\n    if {on}:\n        def m(self, x): return 'new'\n"
+        "def graft(c, o):\n    for n in {'m'} & vars(c).keys(): setattr(o, n, vars(c)[n])\ngraft(D, v.C)",
+        "counted": "def go():\n    n = 0\n    def k(): nonlocal n; n += 1\n    def f(x): return n\n    v.f = f\ngo()",
+    }
+    files = {f"site/plug/{name}.py": f"def impl(x): return {name!r}" for name in ("fast", "slow")}
+    converted, left = convert_cases(world, {name: other + code for name, code in cases.items()}, files)
+    assert (converted, set(left)) == (set(), set(cases))
+
+
 def test_a_closure_moves_with_what_it_has_captured(world):
     code = """
 class Patch:

@@ -77,7 +77,7 @@ def test_a_run_sees_a_patch_however_its_owner_gets_there(world):
     result, _ = assert_same_behaviour(world, script, flags=["--probe"])
     converted = {Path(site["file"]).stem for site in result["converted"]}
     assert converted | set(reasons(result)) >= set(cases) - {"method"} and "innocent" not in reasons(result)
-    assert len(converted) >= 20, reasons(result)
+    assert len(converted) >= 18, reasons(result)
 
 
 def test_what_would_behave_differently_is_left(world):

@@ -18,6 +18,8 @@ def __getattr__(name):
 TOY = {
     "a": """
         from dataclasses import dataclass
+        from functools import singledispatch
+        from types import SimpleNamespace
         LIMIT, TABLE, ITEMS = 1, {"old": {"depth": 1}}, []
         def f(x=0): return "f"
         def register(name, value): TABLE[name] = value
@@ -27,6 +29,12 @@ TOY = {
         class Config:
             size: int = 1
         shared = C()
+        @dataclass(slots=True)
+        class Slotted:
+            size: int = 1
+        slotted, options = Slotted(), SimpleNamespace(depth=1)
+        @singledispatch
+        def encode(x): ...
     """,
     "b": "from vllm import a\na.register('stock', 1)\na.LIMIT = 3",
     "platforms": PLATFORMS,
@@ -67,6 +75,9 @@ def test_each_change_has_its_line_whatever_the_idiom(toy):
         "a.register.__defaults__ = (1,)": "vllm.a:register.__defaults__",
         "a.shared.m = new": "vllm.a:shared.m",
         "a.Config.__dataclass_fields__['size'].default = 2": 'vllm.a:Config.__dataclass_fields__["size"].default',
+        "a.slotted.size = 2": "vllm.a:slotted.size",
+        "a.options.depth = 2": "vllm.a:options.depth",
+        "a.encode.register(int, new)": "vllm.a:encode.registry[builtins:int]",
         "del a.Config.size": "vllm.a:Config.size",
         "sys.modules['vllm.c'] = types.ModuleType('ours')": "vllm.c",
     }

@@ -140,3 +140,9 @@ def test_check_knows_what_vllm_needs_of_the_module_and_when_it_has_changed(world
     assert (
         "`Pool` (in `vllm.worker`)" in patch["findings"][0]["message"] and "+class Pool" in patch["findings"][1]["diff"]
     )
+
+
+def test_a_module_need_not_have_a_name_whose_import_an_edit_drops(world):
+    dropping = {"target": "vllm.worker", "edits": [{"find": "from vllm.memory.cumem import Pool", "replace": ""}]}
+    world.patch(module("memory.cumem"), dropping, code="")
+    assert codes(world.check()[0]) == []

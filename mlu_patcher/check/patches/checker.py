@@ -152,9 +152,7 @@ class Checker:
         if patch.action.edits_source:
             found = list(self.edits.findings(patch, baseline, explain=explain))
         else:
-            found = list(
-                modules.findings(patch, self.release, self.plan.relations, self.patched.resolver.served, baseline)
-            )
+            found = list(modules.findings(patch, self.release, self.plan.relations, self.patched, baseline))
         yield from found
         yield from replacements.absent_code(patch, self.patched)
         is_there = not patch.action.creates_target and self.release.target(patch.target, patch).state == "present"

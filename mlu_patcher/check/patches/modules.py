@@ -1,7 +1,7 @@
 """Findings about a patch that replaces or adds a whole module."""
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
@@ -20,7 +20,7 @@ _MOST_NAMED = 8
 
 
 def findings(
-    patch: Patch, release: Release, relations: Relations, served: Container[str], baseline: Release | None
+    patch: Patch, release: Release, relations: Relations, patched: Release, baseline: Release | None
 ) -> Iterator[Finding]:
     target = patch.target
     answer = release.target(target, patch)
@@ -33,10 +33,10 @@ def findings(
         yield targets.already_there(patch, answer, release)
     elif problem:
         yield targets.gone(target, answer.reason, release, baseline)
-    elif (holder := _plain_module_above(target.module, release)) and holder not in served:
+    elif (holder := _plain_module_above(target.module, release)) and holder not in patched.resolver.served:
         yield Finding("target-missing", no_package(holder, target.module))
     elif answer.state == "present" and target.package == "vllm":
-        yield from _lacking_names(patch, release)
+        yield from _lacking_names(patch, release, patched)
 
 
 def _plain_module_above(module: str, release: Release) -> str | None:
@@ -45,7 +45,7 @@ def _plain_module_above(module: str, release: Release) -> str | None:
     return next((name for name in above if resolver.package_of(name) != name), None)
 
 
-def _lacking_names(patch: Patch, release: Release) -> Iterator[Finding]:
+def _lacking_names(patch: Patch, release: Release, patched: Release) -> Iterator[Finding]:
     assert patch.replacement is not None
     resolver, name = release.resolver, patch.target.module
     own = release.module_of(patch.replacement, patch)
@@ -54,8 +54,9 @@ def _lacking_names(patch: Patch, release: Release) -> Iterator[Finding]:
     wanted = remember(("imported from", resolver.trees["vllm"].identity, name), partial(_imported_from, name, release))
     is_gone = {
         one: user
-        for one, user in wanted.items()
+        for one, user in wanted
         if resolver.resolve(own, [one]).state == "missing" and not resolver.exists(f"{name}.{one}")
+        if one in _names_taken(name, patched.resolver.text(user), resolver.package_of(user))  # Unless it is edited.
     }
     if is_gone:
         listed = ", ".join(f"`{one}` (in `{user}`)" for one, user in sorted(is_gone.items())[:_MOST_NAMED])
@@ -65,16 +66,21 @@ def _lacking_names(patch: Patch, release: Release) -> Iterator[Finding]:
         )
 
 
-def _imported_from(module: str, release: Release) -> dict[str, str]:
-    """Each name that vLLM's other modules import from this one when they run, with one that does."""
+def _imported_from(module: str, release: Release) -> list[tuple[str, str]]:
+    """Each name that vLLM's other modules import from this one when they run, with each that does."""
     tree, resolver = release.resolver.trees["vllm"], release.resolver
     mention = re.compile(rb"\.%s import\b" % re.escape(module.rpartition(".")[2].encode()))
-    found: dict[str, str] = {}
-    for path in tree.paths:
-        user = module_name(path)
-        if user == module or not mention.search(tree.read(path)):
-            continue
-        with suppress(*syntax.UNPARSABLE):
-            origins = imports_that_run(syntax.parse(tree.text(path)), resolver.package_of(user), in_functions=True)
-            found.update({one.name: user for one in origins if one.module == module and one.name and one.name != "*"})
-    return found
+    users = {module_name(path): path for path in tree.paths if mention.search(tree.read(path))}
+    return [
+        (name, user)
+        for user, path in users.items()
+        if user != module
+        for name in sorted(_names_taken(module, tree.text(path), resolver.package_of(user)))
+    ]
+
+
+def _names_taken(module: str, text: str, package: str) -> set[str]:
+    with suppress(*syntax.UNPARSABLE):
+        origins = imports_that_run(syntax.parse(text), package, in_functions=True)
+        return {one.name for one in origins if one.module == module and one.name and one.name != "*"}
+    return set()

@@ -94,6 +94,10 @@ def as_local(site: Site, names: Iterable[str]) -> Site:
     return replace(site, context=replace(context, local_names=context.local_names.union(names)))
 
 
+def nonlocal_names(function: ast.AST) -> set[str]:
+    return {name for node in ast.walk(function) if isinstance(node, ast.Nonlocal) for name in node.names}
+
+
 def own_names(module: Module) -> set[str]:
     return module.bindings.keys() - module.origins.keys() - module.variables
 
@@ -147,6 +151,7 @@ class _Body:
 
     def __init__(self, function: syntax.Function | ast.Module, sites: list[Site]) -> None:
         self.sites = sites
+        self.shared = nonlocal_names(function)
         self.bindings = Counter(syntax.bound_names(function.body))
         self.blocks: dict[ast.stmt, tuple[int, ...]] = dict(_with_blocks(function.body, ()))
         self.binders = {name: node for node in self.blocks if _is_movable(node) for name in syntax.bound_names([node])}
@@ -194,7 +199,7 @@ class _Body:
     def _binder_of(self, name: str, site: Site) -> ast.stmt:
         """The one statement that gives a name its value, whenever the site runs."""
         binder = self.binders.get(name)
-        if binder is None or self.bindings[name] != 1:
+        if binder is None or self.bindings[name] != 1 or name in self.shared:
             raise Unconvertible(f"`{name}` is a local name with no one value, which a manifest cannot reach")
         around = self.blocks[binder]
         is_in_time = binder.lineno <= site.statement.lineno or isinstance(binder, syntax.Defining)

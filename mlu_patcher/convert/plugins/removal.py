@@ -70,7 +70,9 @@ class ModuleCleanup:
                     yield alias
             if isinstance(node, ast.Assign | ast.AnnAssign) and node.value and is_harmless(node.value):
                 targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-                if all(isinstance(one, ast.Name) and one.id in before and is_unused(one.id) for one in targets):
+                names = [getattr(one, "id", "") for one in targets]
+                is_offered = scope is self.module.tree and self.module.path.name == "__init__.py"
+                if all(name in before and is_unused(name) and (name[0] == "_" or not is_offered) for name in names):
                     yield node
 
         self._clean_block(scope.body, unneeded)

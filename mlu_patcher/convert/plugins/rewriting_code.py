@@ -81,6 +81,8 @@ def rewritten(text: str, path: str, unit: Unit) -> str | None:
         old, new, *count = (literal_of(one, unit) for one in call.args)
         if not isinstance(old, str) or not isinstance(new, str) or not all(type(one) is int for one in count):
             raise Unconvertible(f"the text that it puts into `vllm/{path}` is computed")
+        if old not in text and len(calls) > 1:
+            raise Unconvertible(f"`vllm/{path}` does not have the text that line {call.end_lineno} looks for")
         if old not in text:
             return None
         text = text.replace(old, new, *count)  # type: ignore[arg-type]

@@ -2,16 +2,26 @@
 
 import dataclasses
 import dis
+import gc
 import json
 import os
 import re
 import sys
+from collections import ChainMap, UserDict, deque
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from enum import Enum
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from operator import is_
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import (
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 from zlib import crc32
 
@@ -20,7 +30,19 @@ from mlu_patcher.convert.probing.stand_ins import StandInObject
 LITERALS = (type(None), bool, int, float, str, bytes)
 ABSENT = object()
 _DEEPEST = 4
-_WATCHED_SPECIALS = (".__dataclass_fields__", ".__all__")
+_CONTAINERS = (
+    dict,
+    list,
+    set,
+    deque,
+    MappingProxyType,
+    UserDict,
+    ChainMap,
+    SimpleNamespace,
+    partial,
+    dataclasses.Field,
+)
+_WATCHED_SPECIALS = (".__kwdefaults__", ".__dataclass_fields__", ".__all__")
 _PYTHONS_OWN = {
     "__loader__",
     "__spec__",
@@ -57,15 +79,24 @@ def contents(holder: Any) -> dict[str, object]:
     kind = type(holder)
     if issubclass(kind, dict):
         return {f"[{_key(key)}]": value for key, value in list(dict.items(holder))}
-    if issubclass(kind, list | set):
+    if kind is MappingProxyType:
+        return contents(gc.get_referents(holder)[0])
+    if issubclass(kind, list | set | deque):
         return {"": FrozenItems(holder)}
     own = ((name, value) for name, value in variables_of(holder).items() if name not in _PYTHONS_OWN)
     found = {f".{name}": value for name, value in own if not str(name).startswith("__mlu_patcher")}
     if kind is FunctionType:
         return found | {f".{name}": getattr(holder, name) for name in ("__code__", "__defaults__", "__kwdefaults__")}
-    if kind is dataclasses.Field:
-        return {".default": holder.default, ".default_factory": holder.default_factory}
+    for slot in _slots_of(kind):
+        with suppress(AttributeError):  # It is empty.
+            found[f".{slot.__name__}"] = slot.__get__(holder)
     return found | {".__bases__": holder.__bases__} if issubclass(kind, type) else found | {".__class__": kind}
+
+
+@cache
+def _slots_of(cls: type) -> list[MemberDescriptorType]:
+    members = (one for base in cls.__mro__ for one in vars(base).values() if type(one) is MemberDescriptorType)
+    return [one for one in members if not one.__name__.startswith("__")]
 
 
 def _key(key: object) -> str:
@@ -92,13 +123,13 @@ def holders(module: ModuleType, name: str) -> Iterator[tuple[str, object, dict[s
 
 def _is_a_holder(value: Any, label: str, module: str) -> bool:
     kind = type(value)
-    if kind is FunctionType:
-        return bool(value.__globals__.get("__name__") == module)
+    if kind is FunctionType:  # A decorator's wrapper has the other name.
+        return module in (value.__globals__.get("__name__"), value.__module__)
     if label.startswith(".__") and label not in _WATCHED_SPECIALS:
         return False
     if issubclass(kind, type):
         return variables_of(value).get("__module__") == module
-    return issubclass(kind, dict | list | set | dataclasses.Field) or _is_in_package_of(kind, module)
+    return issubclass(kind, _CONTAINERS) or _is_in_package_of(kind, module)
 
 
 def _is_in_package_of(cls: type, module: str) -> bool:

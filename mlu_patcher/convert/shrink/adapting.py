@@ -228,11 +228,8 @@ class _Names:
 
     def _is_saved_original(self, dotted: str) -> bool:
         is_own_name = (dotted,) == self._ours.path
-        return (
-            not is_own_name
-            and self.means(dotted, self._theirs.path)
-            and dotted not in self.original_text.partition(":")[2]
-        )
+        is_recursive = dotted.partition(".")[0] in self._upstreams and dotted in self.original_text
+        return not is_own_name and not is_recursive and self.means(dotted, self._theirs.path)
 
     def _is_same(self, ours: str, theirs: str) -> bool:
         first = self._resolver.reference(self._ours.module, ours)

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 from mlu_patcher.convert.plugins.branches import caught_by, under
 from mlu_patcher.convert.plugins.order import Order
@@ -28,10 +29,14 @@ class SeenConditions:
     ) -> tuple[Condition, ...]:
         """`stack` starts with the site, and `inner` is the rest of the way to the change. Raises Unconvertible."""
         is_caught, own, outer = False, list[Condition](), list[Condition]()
-        for placed in [*reversed(stack), *reversed(inner)]:
+        way = [*reversed(stack), *reversed(inner)]
+        for placed, following in zip_longest(way, way[1:]):
             is_own = placed in inner or placed is stack[0]
             (own if is_own else outer).extend(self._on_the_way(placed, is_caught=is_caught))
             is_caught = is_caught or any(_catches(parent, block) for parent, block, _ in _blocks_around(placed))
+            may_choose = following or not is_literal
+            if may_choose and self._trace.chooses(placed, following and following.unit, is_helper=placed in inner):
+                raise Unconvertible(f"what it patches, or with what, depends on {where(placed)}, which may vary")
         site, conditions = stack[0].unit, tuple(dict.fromkeys([*outer, *own]))
         has_parameters = not is_literal and site.function and syntax.parameters_of(site.function)
         for edge in self._order.edges_to(site.module, site.function) if outer or has_parameters else ():
@@ -44,6 +49,22 @@ class SeenConditions:
             if not set(self._on_the_way(placed, is_caught=False)) <= set(conditions):
                 raise Unconvertible(f"it runs by way of {where(placed)}, under a condition that no guard can keep")
         return conditions
+
+    def require_nothing_else(self, helpers: Sequence[Placed]) -> None:
+        """These functions go with a site's call, so no other branch, error or call of theirs may matter."""
+        for unit in dict.fromkeys(placed.unit for placed in helpers if placed.unit.function):
+            on_the_way = {node for placed in helpers for *_, node in _blocks_around(placed)}
+            for node in syntax.walk_scope(vars(unit.function)["body"]):
+                if isinstance(node, ast.stmt) and self._does_something_else(Placed(node, unit), on_the_way):
+                    raise Unconvertible(f"its helper also does {where(Placed(node, unit))}, which would be lost")
+
+    def _does_something_else(self, placed: Placed, on_the_way: set[ast.stmt]) -> bool:
+        node = placed.node
+        if isinstance(node, ast.If) and self._trace.varies([node.test], placed.unit):
+            others = (block for block in (node.body, node.orelse) if on_the_way.isdisjoint(block))
+            return not all(has_no_effect(one) or isinstance(one, _EXITS) for block in others for one in block)
+        is_an_effect = isinstance(node, ast.Expr | ast.Assert) and node not in on_the_way and not has_no_effect(node)
+        return is_an_effect and self._trace.chooses(placed, None, is_helper=True)
 
     def _handed_over_by(self, outermost: Placed) -> list[Placed]:
         """For a hook, which none of the plugin's lines calls: those that define or name it, and what leads to them."""

@@ -140,6 +140,7 @@ class SeenSites:
         depth = stack.index(placed) if placed in stack else None
         way, inner = (stack[depth:], stack[:depth]) if depth is not None else (self.way_to(placed), stack)
         context = replace(site.context, conditions=self.conditions.of(way, inner))
+        self.conditions.require_nothing_else(inner if depth is not None else [])
         helpers = frozenset(one.module.name for one in inner)
         site = replace(site, context=context, part=_part(placed, change), helpers=helpers)
         return self._with_value(site, change, placed)
@@ -165,8 +166,8 @@ class SeenSites:
             return replace(site, stand_in=details[0])
         if site.seen.is_module:
             raise Unconvertible("it supplies a whole module that is no file of the plugin")
-        if kind in ("literal", "items") and self.trace.varies(heading_of(placed.node), placed.unit):
-            raise Unconvertible("its value may be another in another run")
+        if kind == "named" and any(map(self.trace.is_varying, details[1].split(".")[1:])):
+            raise Unconvertible(f"`{details[1]}` may be another, or absent, in another run")
         if kind == "named" and details[1]:
             root, value = details[1].partition(".")[0], ast.parse(details[1], mode="eval").body
             imports = {} if details[0] == site.module.name else {root: Origin(details[0], root)}

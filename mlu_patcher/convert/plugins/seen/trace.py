@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from mlu_patcher.convert.plugins.lookup import Lookup
 from mlu_patcher.convert.plugins.plugin import Module, Unit
+from mlu_patcher.convert.plugins.sites import MUTATORS
 from mlu_patcher.convert.plugins.statements import has_no_effect
 from mlu_patcher.convert.probing.probe import FileLine, ProbeRun
 from mlu_patcher.pycode import syntax
@@ -19,6 +20,8 @@ _FIXED = (
     *("sys.modules", "sys.meta_path", "pkgutil", "pydoc", "unittest", "warnings", "__future__"),
 )
 _NOT_FIXED = ("vllm.envs", "vllm.platforms", "importlib.util.find_spec", "open", "input")
+_OUTSIDE, _SETTING = "<outside>", "<setting>"  # The second is for a line that has waited for a variable to be read.
+_Flow = tuple[set[object], list[object]]  # From what a statement reads to what it sets.
 
 
 class Placed(NamedTuple):
@@ -43,7 +46,9 @@ def heading_of(node: ast.stmt) -> list[ast.AST]:
 def _statements_by_line(module: Module) -> dict[int, list[Placed]]:
     found: dict[int, list[Placed]] = {}
     for function in [None, *module.functions]:
-        for node in syntax.walk_scope((function or module.tree).body):
+        nodes = list(syntax.walk_scope((function or module.tree).body))
+        members = (one for node in nodes if isinstance(node, ast.ClassDef) for one in node.body)
+        for node in [*nodes, *(one for one in members if isinstance(one, ast.If))]:
             if isinstance(node, ast.stmt):
                 parts = (getattr(one, "context_expr", one) for one in heading_of(node))
                 last = max([node.lineno, *(getattr(one, "end_lineno", 0) for one in parts)])
@@ -85,34 +90,61 @@ class RunTrace:
         """Whether code reads what could be otherwise in another run, directly or through the plugin's names."""
         return not self._varying.isdisjoint(self._reads(parts, unit))
 
+    def chooses(self, placed: Placed, callee: Unit | None, *, is_helper: bool) -> bool:
+        """Whether it could pick another target, value or callee. What a helper is given is its caller's choice."""
+        foreign = {name for name, origin in placed.module.origins.items() if origin.package not in self._own_packages}
+        parts = heading_of(placed.node)
+        if isinstance(placed.node, syntax.Defining):  # Another package's decorator is a part of the definition.
+            parts = [one for one in parts if ast.unparse(one).partition(".")[0].partition("(")[0] not in foreign]
+        reads = set(self._reads(parts, placed.unit)) - {_SETTING, callee and callee.function and callee.function.name}
+        return not reads.isdisjoint(self._varying_by_itself if is_helper else self._varying)
+
     def is_varying(self, attribute: str) -> bool:
         return attribute in self._varying
 
     @cached_property
     def _varying(self) -> set[object]:
-        """Each statement that has run passes that on, from what it reads to what it sets."""
-        flows = [flow for one in self.executed for flow in self._flows(one)]
-        varying: set[object] = {"outside"}
-        while fresh := {name for reads, names in flows if not reads.isdisjoint(varying) for name in names} - varying:
-            varying |= fresh
-        return varying
+        return _spread([*self._flows, *(flow for unit in self._functions for flow in self._flows_into(unit))])
 
-    def _flows(self, placed: Placed) -> Iterator[tuple[set[object], list[object]]]:
+    @cached_property
+    def _varying_by_itself(self) -> set[object]:
+        return _spread(self._flows)
+
+    @cached_property
+    def _functions(self) -> set[Unit]:
+        return {one.unit for one in self.executed if one.unit.function}
+
+    @cached_property
+    def _flows(self) -> list[_Flow]:
+        return list(map(self._flow_of, self.executed))
+
+    def _flow_of(self, placed: Placed) -> _Flow:
+        """What is set beneath a test or a loop varies with that. So does a name that a handler may bind instead."""
         node, unit = placed
         parts = [] if has_no_effect(node) or isinstance(node, syntax.Defining) else heading_of(node)
         reads, nodes = set(self._reads(parts, unit)), list(syntax.walk_scope(parts))
-        is_test = isinstance(node, ast.If | ast.While)  # What is set beneath it varies with it.
-        nodes += syntax.walk_scope([node]) if is_test else []
-        stores = [one for one in nodes if isinstance(getattr(one, "ctx", None), ast.Store)]
-        names = [self._key(one.value if isinstance(one, ast.Subscript) else one, unit) for one in stores]
+        if attempt := syntax.try_parts(node):
+            return {_OUTSIDE}, [self._variable(name, unit) for name in syntax.bound_names(attempt.handlers)]
+        nodes += syntax.nodes_in_scope([node]) if isinstance(node, ast.If | ast.While | ast.For) else []
+        names = [self._key(changed, unit) for changed in map(_changed_by, nodes) if changed]
+        # A definition or an import varies only beside another of its name, or as a member, which may be absent.
+        bindings = unit.module.scopes[unit.function or unit.module.tree].bindings
+        defined = syntax.bound_names(one for one in nodes if isinstance(one, syntax.Defining | ast.alias))
+        names += [self._variable(name, unit) for name in defined if len(bindings.get(name, ())) != 1]
         decides = any(isinstance(one, ast.Return | ast.Raise | ast.Assert) for one in [node, *nodes])
-        yield reads, [*names, *([unit.function.name] if unit.function and decides else [])]
-        if unit.function and node is unit.function.body[bool(ast.get_docstring(unit.function))]:
-            parameters = [(unit.function, one.arg) for one in syntax.parameters_of(unit.function) if one.arg != "self"]
-            for caller in self.callers_of(unit):
-                calls = (one for one in syntax.walk_scope(heading_of(caller.node)) if isinstance(one, ast.Call))
-                arguments = [part for call in calls for part in [*call.args, *call.keywords]]
-                yield set(self._reads(arguments, caller.unit)), list(parameters)
+        return reads, [*names, *([unit.function.name] if unit.function and decides else [])]
+
+    def _flows_into(self, unit: Unit) -> Iterator[_Flow]:
+        assert unit.function is not None
+        names = (one.arg for one in syntax.parameters_of(unit.function) if one.arg != "self")
+        parameters = [self._variable(name, unit) for name in names]
+        for caller in self.callers_of(unit):
+            calls = (one for one in syntax.walk_scope(heading_of(caller.node)) if isinstance(one, ast.Call))
+            arguments = [part for call in calls for part in [*call.args, *call.keywords]]
+            yield set(self._reads(arguments, caller.unit)) - {_SETTING}, parameters
+
+    def _variable(self, name: str, unit: Unit) -> object:
+        return self._key(ast.Name(name), unit)
 
     def _key(self, node: ast.AST, unit: Unit) -> object:
         """A function's variable is its own. Other names and attributes are known by their word alone."""
@@ -123,19 +155,35 @@ class RunTrace:
     def _reads(self, parts: Iterable[ast.AST], unit: Unit) -> Iterator[object]:
         nodes = [one for part in parts for one in ast.walk(part) if isinstance(getattr(one, "ctx", None), ast.Load)]
         if any((str(unit.module.path), getattr(one, "lineno", 0)) in self._reading_settings for one in nodes):
-            yield "outside"
+            yield _SETTING
         inner = {one.value for one in nodes if isinstance(one, ast.Attribute)}
         for node in nodes:
             root, dot, rest = (syntax.dotted(node) or "").partition(".")
             imported = _imports_of(unit.module).get(root, root if root in _NOT_FIXED else None)
             if imported is None or imported.partition(".")[0] in self._own_packages:
-                yield syntax.last_name(imported) if imported and not dot else self._key(node, unit)
+                yield from (self._key(node, unit), syntax.last_name(imported) if imported and not dot else None)
                 owner = self._by_name.get(imported or "") if dot else None
                 yield "__getattr__" if owner and not owner.bindings[rest.partition(".")[0]] else None
             elif node not in inner:
                 name = f"{imported}{dot}{rest}."
                 is_fixed, is_not = (name.startswith(tuple(f"{one}." for one in some)) for some in (_FIXED, _NOT_FIXED))
-                yield "outside" if is_not or not is_fixed else None
+                yield _OUTSIDE if is_not or not is_fixed else None
+
+
+def _spread(flows: list[_Flow]) -> set[object]:
+    varying: set[object] = {_OUTSIDE, _SETTING}
+    while fresh := {name for reads, names in flows if not reads.isdisjoint(varying) for name in names} - varying:
+        varying |= fresh
+    return varying
+
+
+def _changed_by(node: ast.AST) -> ast.AST | None:
+    """The variable or attribute that it sets, or whose items it changes."""
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+        return node.func.value if node.func.attr in ("update", *MUTATORS) else None
+    if not isinstance(getattr(node, "ctx", None), ast.Store):
+        return None
+    return node.value if isinstance(node, ast.Subscript) else node
 
 
 @cache

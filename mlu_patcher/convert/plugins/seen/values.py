@@ -4,7 +4,7 @@ import ast
 from dataclasses import dataclass, field
 from typing import Any
 
-from mlu_patcher.convert.plugins.lifting import Lifted, code_of
+from mlu_patcher.convert.plugins.lifting import Lifted, code_of, nonlocal_names
 from mlu_patcher.convert.plugins.plugin import Module, Unconvertible, Unit, names_in
 from mlu_patcher.convert.plugins.seen.trace import RunTrace
 from mlu_patcher.manifest.names import Target, parse_target
@@ -124,6 +124,8 @@ class GeneratedCode:
         return name
 
     def _local(self, needed: str, around: dict[str, int], name: str, unit: Unit, target: Target) -> None:
+        if unit.function and needed in nonlocal_names(unit.function):
+            raise Unconvertible(f"`{needed}` is a local name that other functions assign to")
         if needed not in around:
             raise Unconvertible(f"`{needed}` is a local name whose value the run has not shown")
         kind, *details = self.trace.run.data["recipes"][around[needed]]
