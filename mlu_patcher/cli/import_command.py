@@ -110,7 +110,7 @@ def _convert_with_a_run(conversion: Conversion, probe: Probe) -> None:
     try:
         convert_verified(conversion, probe, RunTrace(traced, conversion.lookup), plain)
     except DiffersFromTheOriginal as error:
-        lines = [str(one) for one in error.differences[:_MOST_NOTES]]
+        lines = error.differences[:_MOST_NOTES]
         more = [f"and {len(error.differences) - len(lines)} more"] * (len(error.differences) > len(lines))
         terminal.complain("\n".join(["the converted plugin differs, so nothing was written:", *lines, *more]))
         sys.exit(1)
@@ -235,7 +235,7 @@ def _left(conversion: Conversion) -> Iterator[str]:
     rows: dict[object, tuple[list[str], str]] = {}
     for (file, reason), numbers in lines.items():
         places, _ = rows.setdefault(reason if len(lines) > _MOST_LEFT else (file, reason), ([], reason))
-        places.append(f"{short_path(file)}:{', '.join(map(str, numbers))}")
+        places.append(f"{short_path(file)}:{', '.join(map(str, sorted(set(numbers))))}")
     for places, reason in list(rows.values())[:_MOST_LEFT]:
         more = f" and {len(places) - _MOST_FILES} more in --format json" if len(places) > _MOST_FILES else ""
         yield message("left", f"{'; '.join(places[:_MOST_FILES])}{more}: {reason}", "warning")

@@ -12,7 +12,7 @@ import click
 from mlu_patcher.analysis.files.discovery import files_around
 from mlu_patcher.cli import options, terminal
 from mlu_patcher.cli.terminal import counted, message, plain, prose
-from mlu_patcher.convert.probing.probe import FileLine, Probe, ProbeOptions, ProbeRun, StartFailure
+from mlu_patcher.convert.probing.probe import FileLine, Probe, ProbeOptions, ProbeRun, SeenChange, StartFailure
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.errors import short_path
 
@@ -79,10 +79,7 @@ def failures_as_text(run: ProbeRun, severity: str = "error") -> Iterator[str]:
 
 
 def _as_text(run: ProbeRun, modules: list[str]) -> Iterator[str]:
-    rows = [
-        [plain(one.target), plain(one.replacement[:80]), plain(where(next(iter(one.stack), None)))]
-        for one in run.changes
-    ]
+    rows = [[plain(one.target), plain(one.replacement[:80]), plain(_place_of(one))] for one in run.changes]
     yield from terminal.table(rows) if rows else ()
     yield from failures_as_text(run)
     failed = len(run.failures.keys() & set(modules))
@@ -90,6 +87,10 @@ def _as_text(run: ProbeRun, modules: list[str]) -> Iterator[str]:
     causes = f", for {counted(len(_causes(run)), 'cause')}" * bool(run.failures)
     summary = f"{failed} of {counted(len(modules), 'module')} failed{steps}{causes}"
     yield terminal.conclusion(f"{summary}; {counted(len(run.changes), 'change')} in vLLM.")
+
+
+def _place_of(change: SeenChange) -> str:
+    return where(next(iter(change.stack), None)) + " (after the start)" * bool(change.step)
 
 
 def _as_json(run: ProbeRun, modules: list[str]) -> dict[str, object]:
@@ -101,6 +102,7 @@ def _as_json(run: ProbeRun, modules: list[str]) -> dict[str, object]:
             "file": short_path(one.stack[0][0]) if one.stack else None,
             "line": one.stack[0][1] if one.stack else None,
             "callers": list(map(where, one.stack[1:])),
+            "at_start": not one.step,
             "through": one.through or None,
         }
         for one in run.changes

@@ -49,7 +49,7 @@ def test_a_field_keeps_its_default(world):
     assert [("field's default" in site["reason"]) for site in convert(world)["left"]] == [True, True]
 
 
-@pytest.mark.parametrize(("more", "converted"), [("", 1), ("def also(): return SIZE\n", 1), ("KEPT = [size]\n", 0)])
+@pytest.mark.parametrize(("more", "converted"), [("", 1), ("def also(): return SIZE\n", 0), ("KEPT = [size]\n", 0)])
 def test_a_replacement_leaves_a_package_with_a_site_that_stays(world, more, converted):
     world.install({"a": F + "def size(): return 1"})
     files = {

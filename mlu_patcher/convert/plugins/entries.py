@@ -429,7 +429,7 @@ class Drafter:
         elif (change := converted.sites[0].change) and not converted.target.is_module:
             converted.action = ADD if change.is_new else REPLACE
             # The runtime exchanges an original that is kept for a copy of it.
-            ignored += ["displaced"] if change.keeps not in ("", change.target) else []
+            ignored += ["displaced", "signature-mismatch"] if change.keeps not in ("", change.target) else []
         elif "target-exists" in ignored:
             converted.action = ADD
         elif "target-missing" in ignored or (is_for_this_vllm and answer.state == "present"):

@@ -238,7 +238,8 @@ def _is_only_a_name(node: ast.stmt, site: Site) -> bool:
     value = getattr(node, "value", None)
     if value is None or not any(syntax.bound_names([node])):
         return False
-    return isinstance(value, ast.Constant) or site.context.full_name(value) is not None or _is_a_logger(node)
+    is_a_constant = isinstance(value, ast.Constant) and site.context.unit.function  # A module's may be a switch.
+    return bool(is_a_constant) or site.context.full_name(value) is not None or _is_a_logger(node)
 
 
 def _with_blocks(block: list[ast.stmt], around: tuple[int, ...]) -> Iterator[tuple[ast.stmt, tuple[int, ...]]]:

@@ -138,6 +138,8 @@ class SiteSelection:
         return needs
 
     def _refuse_by_imports(self, site: Site, target: Target, needs: list[str]) -> None:
+        if self.seen and target.package != "vllm":
+            raise Unconvertible(f"it patches `{target.package}`, and a run compares only vLLM")
         if caller := self._imports.caller_among(needs, target):
             raise Unconvertible(
                 f"`{caller}` calls the target as it is imported, and the replacement's module imports that, "

@@ -87,7 +87,7 @@ def contents(holder: Any) -> dict[str, object]:
     found = {f".{name}": value for name, value in own if not str(name).startswith("__mlu_patcher")}
     if kind is FunctionType:
         return found | {f".{name}": getattr(holder, name) for name in ("__code__", "__defaults__", "__kwdefaults__")}
-    for slot in _slots_of(kind):
+    for slot in _slots_of(kind):  # type: ignore[arg-type]
         with suppress(AttributeError):  # It is empty.
             found[f".{slot.__name__}"] = slot.__get__(holder)
     return found | {".__bases__": holder.__bases__} if issubclass(kind, type) else found | {".__class__": kind}
@@ -181,12 +181,18 @@ class Fingerprints:
     def of_packages(self, packages: Collection[str]) -> dict[str, dict[str, str]]:
         found = {"os:environ": {f'["{name}"]': str(crc32(os.fsencode(text))) for name, text in os.environ.items()}}
         for name, module in list(sys.modules.items()):
-            for address, _, inside in holders(module, name) if name.partition(".")[0] in packages else ():
+            for address, holder, inside in holders(module, name) if name.partition(".")[0] in packages else ():
                 # In a module, a static method is called as its function is.
                 plain = {label: one for label, one in inside.items() if address == name and type(one) is staticmethod}
                 inside |= {label: inner_function(one) for label, one in plain.items()}
-                found[address] = {label: self.of(value) for label, value in inside.items()}
+                own = {label: self.of(value) for label, value in inside.items()}
+                found[address] = {label: one for label, one in own.items() if one != self._inherited(holder, label)}
         return found
+
+    def _inherited(self, holder: Any, label: str) -> str | None:
+        """It makes no difference whether a class repeats what it would inherit."""
+        bases = holder.__mro__[1:] if issubclass(type(holder), type) else ()
+        return next((self.of(vars(base)[label[1:]]) for base in bases if label[1:] in vars(base)), None)
 
     def of(self, value: Any, depth: int = 2) -> str:
         kind = type(value)

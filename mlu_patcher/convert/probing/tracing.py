@@ -130,7 +130,8 @@ class Tracer:
         if code.co_name == "_find_and_load" or ("mlu_patcher/runtime/" in file and "/objects/" not in file):
             self._enter(None, self._line, "")
         elif file.startswith(self._vllm) and not self._through:
-            self._enter(self._frame, self._line, f"{frame.f_globals.get('__name__')}:{code.co_name}")
+            name = getattr(code, "co_qualname", code.co_name).partition(".<locals>")[0]
+            self._enter(self._frame, self._line, f"{frame.f_globals.get('__name__')}:{name}")
         else:
             return None
         frame.f_trace_lines = False

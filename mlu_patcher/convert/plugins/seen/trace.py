@@ -124,7 +124,14 @@ class RunTrace:
         parts = [] if has_no_effect(node) or isinstance(node, syntax.Defining) else heading_of(node)
         reads, nodes = set(self._reads(parts, unit)), list(syntax.walk_scope(parts))
         if attempt := syntax.try_parts(node):
-            return {_OUTSIDE}, [self._variable(name, unit) for name in syntax.bound_names(attempt.handlers)]
+            inside = (one for one in syntax.nodes_in_scope(attempt.body) if isinstance(one, ast.stmt))
+            tried = [one for one in inside if not has_no_effect(one)]
+            imports = any(isinstance(one, ast.Import | ast.ImportFrom) for one in tried)
+            reads = {
+                *self._reads([part for one in tried for part in heading_of(one)], unit),
+                _OUTSIDE if imports else None,
+            }
+            return reads, [self._variable(name, unit) for name in syntax.bound_names(attempt.handlers)]
         nodes += syntax.nodes_in_scope([node]) if isinstance(node, ast.If | ast.While | ast.For) else []
         names = [self._key(changed, unit) for changed in map(_changed_by, nodes) if changed]
         # A definition or an import varies only beside another of its name, or as a member, which may be absent.
@@ -172,7 +179,9 @@ class RunTrace:
 
 def _spread(flows: list[_Flow]) -> set[object]:
     varying: set[object] = {_OUTSIDE, _SETTING}
-    while fresh := {name for reads, names in flows if not reads.isdisjoint(varying) for name in names} - varying:
+    while (
+        fresh := {name for reads, names in flows if not reads.isdisjoint(varying) for name in names if name} - varying
+    ):
         varying |= fresh
     return varying
 

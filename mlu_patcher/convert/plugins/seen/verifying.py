@@ -10,8 +10,9 @@ from mlu_patcher.convert.plugins.convert import Conversion
 from mlu_patcher.convert.plugins.entries import ConvertedSite
 from mlu_patcher.convert.plugins.plugin import Unit, words_in
 from mlu_patcher.convert.plugins.seen.trace import RunTrace
-from mlu_patcher.convert.probing.probe import Probe, ProbeRun
+from mlu_patcher.convert.probing.probe import Probe, ProbeRun, SeenChange
 from mlu_patcher.convert.probing.state import joined
+from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.pycode import syntax
 
 _MOST_TRIALS = 6
@@ -33,7 +34,7 @@ class Difference(NamedTuple):
 class DiffersFromTheOriginal(Exception):
     """No one conversion can be blamed for these differences."""
 
-    def __init__(self, differences: list[Difference]) -> None:
+    def __init__(self, differences: list[str]) -> None:
         self.differences = differences
 
 
@@ -60,7 +61,12 @@ def convert_verified(conversion: Conversion, probe: Probe, trace: RunTrace, plai
             return
         if not _take_back(found, conversion, run.data.get("states", [{}, {}])[point]):
             break
-    raise DiffersFromTheOriginal(found)
+    lines = []
+    for difference in found:
+        change = next((one for one in trace.run.changes if difference.before and _is_about(one, difference)), None)
+        site = f" (see {short_path(change.stack[0][0])}:{change.stack[0][1]})" if change and change.stack else ""
+        lines.append(f"{difference}{site}")
+    raise DiffersFromTheOriginal(lines)
 
 
 def _refused(run: ProbeRun) -> set[tuple[str, str]]:
@@ -138,8 +144,13 @@ def _beside_its_site(difference: Difference, conversion: Conversion) -> list[Con
     """A site that stays may depend on those in its function, as on a flag that says that all are in."""
     assert conversion.selection.seen is not None
     pairs = zip(conversion.selection.seen.changes, conversion.selection.seen.statements, strict=True)
-    units = {placed.unit[:2] for change, placed in pairs if placed and change.target == difference.place}
+    units = {placed.unit[:2] for change, placed in pairs if placed and _is_about(change, difference)}
     return [one for one in conversion.converted if one.sites[0].context.unit[:2] in units]
+
+
+def _is_about(change: SeenChange, difference: Difference) -> bool:
+    """Whether it is on that name, in any module."""
+    return change.target.partition(":")[2] == difference.place.partition(":")[2]
 
 
 def _is_to_blame(converted: ConvertedSite, difference: Difference, values: dict[str, str]) -> bool:
