@@ -3,7 +3,7 @@
 import pytest
 
 from tests.convert.test_import import entries
-from tests.convert.test_import_idioms import MODULE, OBSERVE, assert_same_behaviour, reasons
+from tests.convert.test_import_idioms import MODULE, OBSERVE, assert_same_behaviour, convert, reasons
 from tests.convert.test_import_unusual import HEADING
 
 PUT = "def put(o, n, x): setattr(o, n, x)\n"
@@ -123,6 +123,53 @@ def test_what_would_leave_vllm_in_another_state_is_taken_back(world):
     }
     converted, left = convert_cases(world, cases, {"site/vllm/user.py": "from vllm.imported import f"})
     assert converted == {"plain"} and "`vllm.user:f` would be" in left["imported"] and "OLD" in left["noted"]
+
+
+def patch_class(name, target):
+    return f"class {name}:\n    old = v.{target}.m\n    def m(self, x): return {name}.old(self, x) + '{name}'\n"
+
+
+def test_a_patch_class_whose_saved_original_would_change_is_taken_back(world):
+    first = "def graft(patch, cls):\n    for name in ['m']: setattr(cls, name, vars(patch)[name])\n" + patch_class(
+        "A", "C"
+    )
+    cases = {
+        "inherited": first + patch_class("B", "Child") + "graft(A, v.C)\ngraft(B, v.Child)",
+        "stacked": first + "graft(A, v.C)\n" + patch_class("B", "C") + "graft(B, v.C)",
+    }
+    _, left = convert_cases(world, cases, vllm="\nclass Child(C): pass")
+    assert [entry["target"] for entry in entries(world)] == ["vllm.inherited:C.m"]
+    assert "B.old" in left["inherited"] and "stacked" in left
+
+
+def test_a_helper_that_changes_another_package_keeps_its_call(world):
+    put = "def put(o, n, x):\n    setattr(o, n, x)\n    {}\nput(v, 'f', new)"
+    cases = {
+        "assigns": "import string\n" + put.format("string.NOTED = True"),
+        "calls": "import logging\n" + put.format("logging.disable(30)"),
+        "further": "from warnings import simplefilter\ndef quiet(): simplefilter('ignore')\n" + put.format("quiet()"),
+    }
+    converted, left = convert_cases(world, cases)
+    assert converted == set() and all("its helper also does" in left[name] for name in cases if name != "assigns")
+
+
+def test_a_site_that_has_not_run_reaches_no_further_than_it_would(world):
+    world.install({"a": MODULE, "b": "from vllm.a import f"})
+    world.write({"site/plug/__init__.py": "import vllm.b\n" + HEADING.format("a") + "if os.getenv('ON'): v.f = new"})
+    assert "`vllm.b` has imported the original" in reasons(convert(world, "site/plug", "--probe"))["__init__"]
+
+
+def test_a_module_of_vllms_that_could_no_longer_be_imported_is_a_difference(world):
+    world.install({"a": "SIZE = 1", "b": "from vllm import a\nassert a.SIZE == 1"})
+    world.write({"site/plug/__init__.py": "import vllm.a, vllm.b\nvllm.a.SIZE = 2"})
+    refusal = world.cli("import", "site/plug", "--out", "out", "--probe", "--write", exits=1).stderr
+    assert "`vllm.b` would fail with AssertionError" in refusal and not (world.root / "out").exists()
+
+
+def test_a_lazy_module_that_keeps_its_importers_variables_makes_no_difference(world):
+    lazy = "\nclass Lazy:\n    def __init__(self, scope): self.scope = scope\nlazy = Lazy(globals())"
+    assert convert_cases(world, {"a": PUT + "put(v, 'f', new)"}, vllm=lazy) == ({"a"}, {})
+    assert "scope" not in entries(world)[0]
 
 
 def test_a_difference_that_no_site_explains_writes_nothing(world):

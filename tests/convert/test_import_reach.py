@@ -89,6 +89,23 @@ def test_a_function_whose_original_is_used_elsewhere_stays_a_replacement(world):
     assert "action" not in entries(world)[0]
 
 
+def test_a_doubtful_last_line_of_a_function_does_not_run_with_its_module(world):
+    world.install({"a": F + "class C:\n    def step(self): ..."})
+    code = NEW + "def later(layer):\n    layer.method.step = new\na.f = new"
+    world.write({"site/plug/__init__.py": "", "site/plug/patch.py": code})
+    assert [one["target"] for one in convert(world, "site/plug", "site/plug/patch.py")["converted"]] == ["vllm.a:f"]
+    assert entries(world)[0]["replacement"] == "plug.patch:new"
+
+
+def test_a_second_run_adds_the_same_replacement_under_another_condition(world):
+    world.install({"a": F})
+    for name in "AB":
+        world.write({"site/plug/__init__.py": f"{NEW}import os\nif os.getenv('{name}') == '1':\n    a.f = new"})
+        convert(world)
+    for name in "AB":
+        assert world.run("import vllm.a\nprint(vllm.a.f(0))", MLU_PATCHER_PATH="out", **{name: "1"}).stdout == "new\n"
+
+
 @pytest.mark.parametrize("source", ["src/shop", "src", "."])
 def test_packages_need_no_init_file(world, source):
     world.install({"a": MODULE})

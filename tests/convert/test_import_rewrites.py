@@ -65,6 +65,11 @@ def test_its_condition_becomes_a_guard(world, flags):
     assert entries(world)[0]["env"] == {"ON": "1"}
 
 
+def test_a_rewrite_that_is_switched_off_stays_off(world):
+    result = converted(world, f"def fix():\n    {FIND}\n    {REWRITE}\nif False:\n    fix()")
+    assert result["converted"] == [] and "is false when the plugin runs" in reasons(result)["__init__"]
+
+
 @pytest.mark.parametrize(
     ("body", "words"),
     [
@@ -73,6 +78,9 @@ def test_its_condition_becomes_a_guard(world, flags):
         (REWRITE.replace("x + 2", "x +"), "cannot compile"),
         (f"{REWRITE}\n    os.environ['DONE'] = '1'", "also does"),
         (f"if os.getenv('ON'): {REWRITE}", "also does or depends"),
+        (f"import sys\n    on = sys.platform == 'darwin'\n    if on: {REWRITE}", "also does or depends"),
+        (f"if find_spec('chip'): {REWRITE}", "also does or depends"),
+        (f"if Path('/dev/chip').exists(): {REWRITE}", "also does or depends"),
         (REWRITE.replace("2'))", "2') + 'MORE = 1')"), "does more with the text"),
         (REWRITE.replace("path.write", "Path('copy.py').write"), "does more with the text"),
         (f"if 'scale' not in path.read_text(): {REWRITE}", "looks for other text"),

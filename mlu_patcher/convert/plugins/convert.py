@@ -76,7 +76,7 @@ class Conversion:
         self._merge_copies()
         for one in self.converted:
             one.scope = "module" if one.target in self.narrowed else one.scope
-            one.remarks += selection.remarks_on(one.target)
+            one.remarks += selection.remarks_on(one)
         rewrites = Rewrites(self.order, selection.seen)
         backport = Backport(FileChanges(), self.destination, Changes(), is_one_change=False)
         self.converted += rewrites.convert(backport, drafter, selection.taken_back)
@@ -105,17 +105,12 @@ class Conversion:
         written: dict[Target, list[Patch]] = defaultdict(list)
         for patch in self.destination.project.patches:
             written[patch.target].append(patch)
-        return [
-            one for one in self.converted if not any(self._is_entry_of(one, patch) for patch in written[one.target])
-        ]
+        drafts = zip(self.converted, self._as_patches(self.converted), strict=True)
+        return [one for one, draft in drafts if not any(self._repeats(draft, patch) for patch in written[one.target])]
 
-    def _is_entry_of(self, converted: ConvertedSite, patch: Patch) -> bool:
-        version = self.release.version if converted.based_on else None
-        if version is not None and not patch.admits(version):
-            return False
-        supply = converted.supply
-        edits = [[edit.meaning for edit in some] for some in (patch.edits, supply.edits)]
-        return (str(patch.replacement), patch.value, edits[0]) == (str(supply.replacement), supply.value, edits[1])
+    def _repeats(self, draft: Patch, patch: Patch) -> bool:
+        version = self.release.version if draft.based_on else None
+        return (version is None or patch.admits(version)) and _effect_of(draft) == _effect_of(patch)
 
     def _merge_copies(self) -> None:
         """One function assigned into several modules is one patch, on the place that defines it."""
@@ -242,6 +237,12 @@ class Conversion:
         if (stem, text) not in self._generated:
             self._generated[stem, text] = "." + self.changes.create(self.destination.folder, stem, text).stem
         return self._generated[stem, text]
+
+
+def _effect_of(patch: Patch) -> object:
+    """What it puts there, and under which conditions other than the version."""
+    conditions = {one for guards in patch.guards for one in (*guards.requires, *guards.env, guards.when) if one}
+    return str(patch.replacement), patch.value, [edit.meaning for edit in patch.edits], conditions
 
 
 def _take_turns(first: ConvertedSite, second: ConvertedSite) -> bool:

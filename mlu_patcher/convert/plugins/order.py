@@ -155,7 +155,8 @@ class Order:
     def ways_whenever(self, unit: Unit, known: frozenset[Unit] = frozenset()) -> Ways:
         """The conditions of all that leads to a unit. What nothing leads to is taken to be called from outside."""
         ways = []
-        edges = [edge for edge in self.edges_to(unit.module, unit.function) if edge.context.unit not in known]
+        edges = self.edges_to(unit.module, unit.function) or self._all_edges.get(unit[:2], [])
+        edges = [edge for edge in edges if edge.context.unit not in known]
         for edge in edges:
             if edge.context.obstacle:
                 raise Unconvertible(_reason_at(edge, edge.context.obstacle))
@@ -173,15 +174,16 @@ class Order:
             yield from self._edges(unit)
 
     def edges_to(self, module: Module, function: syntax.Function | None) -> list[Runs]:
-        """All imports of a module, or all uses of a function, whether or not they run."""
-        return self._all_edges.get((module, function), [])
+        """All imports of a module, or all uses of a function, whether or not they are known to run."""
+        return [edge for edge in self._all_edges.get((module, function), ()) if not edge.context.is_dead]
 
     @cached_property
     def _all_edges(self) -> dict[object, list[Runs]]:
         found = defaultdict(list)
         for module in self._modules.values():
-            for edge in (one for function in [None, *module.functions] for one in self._edges(Unit(module, function))):
-                found[edge.unit[:2]].append(edge)
+            for function in [None, *module.functions]:
+                for edge in self._edges(Unit(module, function), with_dead=True):
+                    found[edge.unit[:2]].append(edge)
         return dict(found)
 
     def run_by(self, modules: Iterable[Module]) -> set[tuple[Module, syntax.Function | None]]:
@@ -294,11 +296,11 @@ class Order:
         is_other_module = edge.unit.function is None
         return is_other_module and any(isinstance(event, Site) for event in self.scanner.events(edge.unit))
 
-    def _edges(self, unit: Unit) -> Iterator[Runs]:
+    def _edges(self, unit: Unit, *, with_dead: bool = False) -> Iterator[Runs]:
         if unit.module.is_test:  # What a test imports says nothing about how the plugin runs.
             return
         for event in self.scanner.events(unit):
-            if isinstance(event, Runs) and not event.context.is_dead:
+            if isinstance(event, Runs) and (with_dead or not event.context.is_dead):
                 is_own_package = f"{unit.module.name}.".startswith(f"{event.unit.module.name}.")
                 if event.unit.function or not is_own_package:
                     yield event

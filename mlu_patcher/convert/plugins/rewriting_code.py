@@ -4,13 +4,16 @@ import ast
 from collections.abc import Iterable, Iterator
 
 from mlu_patcher.convert.plugins.lookup import Definitions
-from mlu_patcher.convert.plugins.plugin import Unconvertible, Unit, names_in
+from mlu_patcher.convert.plugins.plugin import Module, Unconvertible, Unit, names_in
 from mlu_patcher.convert.plugins.scanner import Scanner
 from mlu_patcher.convert.plugins.statements import called_name, is_logging
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.imports import origins_in
 
-_FOR_FILES = ("os.path.", "pathlib.", "importlib.", "inspect.", "fcntl.", "re.", "shutil.", "contextlib.", "logging.")
+_FOR_FILES = (
+    *("os.path.", "pathlib.", "importlib.", "inspect.", "fcntl.", "re.", "shutil.", "contextlib."),
+    *("logging.getLogger.", "logging.Logger.", "typing.", "collections.abc."),
+)
 _FINDING_A_FILE = ("getfile", "getsourcefile", "find_spec")
 
 
@@ -115,37 +118,61 @@ def _only_replaces(calls: list[ast.Call], nodes: list[ast.AST], unit: Unit) -> b
 
 
 def only_rewrites(unit: Unit, definitions: Definitions, known: frozenset[ast.AST] = frozenset()) -> bool:
-    """Whether it, and the plugin's functions that it calls, only handle files and write messages."""
-    module = unit.module
-    nodes = list(ast.walk(unit.function) if unit.function else syntax.walk_scope(module.tree.body))
+    """Whether it, and the plugin's code and values that it uses, only handle vLLM's files and write messages."""
+    module, nodes = unit.module, _with_the_values_used(unit)
     imported = {**module.origins, **dict(pair for node in nodes for pair in origins_in(node, module.package))}
     if any(_does_more(node, unit) for node in nodes):
         return False
-    for call in (call for call in calls_in(nodes) if not is_logging(call) and called_name(call) != "init_logger"):
-        root, dot, rest = (syntax.dotted(call.func) or "").partition(".")
+    parts: set[ast.AST] = {one.value for one in nodes if isinstance(one, ast.Attribute)}
+    parts |= {one for call in calls_in(nodes) if is_logging(call) for one in ast.walk(call)}
+    for node in (one for one in nodes if one not in parts and isinstance(getattr(one, "ctx", None), ast.Load)):
+        root, dot, rest = (syntax.dotted(node) or "").partition(".")
         if own := definitions.in_module(module, root):
             function = own.node if isinstance(own.node, ast.FunctionDef) else None
             callee, inner = Unit(own.module, function), known | {own.node}
             if own.node not in known and not (function and only_rewrites(callee, definitions, inner)):
                 return False
         elif origin := imported.get(root):
-            name = root if root == origin.package else origin.full_name
-            if not f"{name}{dot}{rest}.".startswith(_FOR_FILES):
+            name = f"{root if root == origin.package else origin.full_name}{dot}{rest}."
+            if not _is_for_files(name, node, module):
                 return False
-        elif root in ("setattr", "exec"):
+        elif root in ("setattr", "exec") or (module.bindings[root] > 1 and not _is_local(root, unit)):
             return False
     return True
 
 
+def _with_the_values_used(unit: Unit) -> list[ast.AST]:
+    """Its nodes, and those of the module's variables that it reads."""
+    nodes = list(ast.walk(unit.function) if unit.function else syntax.walk_scope(unit.module.tree.body))
+    values = dict(unit.module.assigned)
+    for node in nodes:  # It grows as it goes.
+        if isinstance(node, ast.Name) and node.id in values and not _is_local(node.id, unit):
+            nodes += ast.walk(values.pop(node.id))
+    return nodes
+
+
+def _is_local(name: str, unit: Unit) -> bool:
+    return unit.function is None or name in unit.module.scopes[unit.function].local_names
+
+
+def _is_for_files(name: str, node: ast.AST, module: Module) -> bool:
+    """Of vLLM's, it may take a module's file and make a logger. It may look for no other package or path."""
+    user = module.editor.parent(node)
+    arguments = user.args if isinstance(user, ast.Call) and user.func is node else None
+    if name.startswith("vllm."):
+        is_a_setting = name.startswith(("vllm.envs.", "vllm.platforms.")) and not name.endswith(".__file__.")
+        return name.endswith(".init_logger.") or (arguments is None and not is_a_setting)
+    outside = (text for text in map(syntax.text_of, arguments or ()) if text and not text.startswith("vllm"))
+    looks_elsewhere = any(name.startswith("importlib.") or (text[0] == "/" and "vllm" not in text) for text in outside)
+    return name.startswith(_FOR_FILES) and not looks_elsewhere
+
+
 def _does_more(node: ast.AST, unit: Unit) -> bool:
-    """Whether it sets something, runs more of the plugin, or depends on a setting."""
+    """Whether it sets something, or runs more of the plugin."""
     module = unit.module
     if isinstance(node, ast.Attribute | ast.Subscript):
-        return not isinstance(node.ctx, ast.Load) or getattr(node, "attr", "") == "environ"
+        return not isinstance(node.ctx, ast.Load)
     if isinstance(node, ast.Import | ast.ImportFrom):
         packages = {origin.package for _, origin in origins_in(node, module.package)}
         return node not in module.tree.body and module.file.top_package in packages
-    if isinstance(node, ast.If) and unit.function:
-        tested = (module.assigned[name] for name in names_in(node.test) & module.assigned.keys())
-        return not all(isinstance(value, ast.Constant | ast.BinOp) for value in tested)
-    return isinstance(node, ast.Global) or getattr(node, "id", "") == "environ"
+    return isinstance(node, ast.Global)

@@ -4,7 +4,7 @@ import ast
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 
-from mlu_patcher.analysis.hidden_patches import HOOK, REWRITE, hidden_patches
+from mlu_patcher.analysis.hidden_patches import HOOK, REWRITE, HiddenPatch, hidden_patches
 from mlu_patcher.analysis.project_on_release import ProjectOnRelease
 from mlu_patcher.convert.plugins.dependencies import Reasons, leave_dependent_sites, with_flags_and_undoing_marked
 from mlu_patcher.convert.plugins.entries import ConvertedSite, Drafter, SiteReader
@@ -15,6 +15,7 @@ from mlu_patcher.convert.plugins.reach import ImportGraph
 from mlu_patcher.convert.plugins.seen.sites import SeenSites
 from mlu_patcher.convert.plugins.seen.trace import RunTrace
 from mlu_patcher.convert.plugins.sites import USE_PROBE, Site
+from mlu_patcher.convert.probing.probe import FileLine
 from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.pycode import syntax
@@ -78,8 +79,7 @@ class SiteSelection:
         sites, left, moved = self._sites, dict(self.taken_back), dict[Module, str]()
         while True:
             needs = self._try_out(sites, left, moved)
-            hidden = [] if self.seen else self._hidden  # A run has shown what they do.
-            leave_dependent_sites(sites, left, self._order, self.lifted, self._place_of, hidden)
+            leave_dependent_sites(sites, left, self._order, self.lifted, self._place_of, self._hidden_and_not_run())
             if not (early := dict(self._run_early(needs, [site for site in sites if site.statement in left]))):
                 break
             # The replacements move out of their module. If that is not enough, their sites stay.
@@ -93,6 +93,13 @@ class SiteSelection:
             UnconvertedSite(module.path, node.lineno, left[node].replace(USE_PROBE, advice))
             for node, module in staying.items()
         ]
+
+    def _has_run(self, line: FileLine) -> bool:
+        """Then the run has shown what it does. Of any other line, only the source tells."""
+        return bool(self.seen and any(one in self.seen.trace.executed for one in self.seen.trace.all_at(line)[-1:]))
+
+    def _hidden_and_not_run(self) -> list[HiddenPatch]:
+        return [one for one in self._hidden if not self._has_run((one.file.path, one.line))]
 
     def _moved_out(self, site: Site) -> Site:
         has_moved = site.context.unit.function or (self.seen and site in self.seen.lifted)
@@ -112,8 +119,8 @@ class SiteSelection:
         for line in (line for line in registering if line not in known):
             yield UnconvertedSite(*line, f"it goes through vLLM's own `{registering[line]}`, which works as it is")
 
-    def remarks_on(self, target: Target) -> list[str]:
-        importers = sorted(self._other_importers(target))
+    def remarks_on(self, converted: ConvertedSite) -> list[str]:
+        importers = sorted(self._other_importers(converted.sites[0], converted.target))
         return [f"`{one}` gets it too, as it did unless it was loaded first: --probe tells" for one in importers[:1]]
 
     def _try_out(self, sites: list[Site], left: Reasons, moved: Mapping[Module, str]) -> dict[Site, list[str]]:
@@ -146,24 +153,29 @@ class SiteSelection:
                 "which would be an import cycle: give the replacement a module of its own"
             )
         loaded = ["vllm", *self._order.imported_before(site)]
-        if importer := self._imports.first_loaded(self._other_importers(target), loaded):
+        if importer := self._imports.first_loaded(self._other_importers(site, target), loaded):
             raise Unconvertible(
                 f"`{importer}` has imported the original by then, and a patch would reach it: assign it there too"
             )
 
-    def _other_importers(self, target: Target) -> set[str]:
-        """Those in which the plugin does not set the name itself. With a run, what they hold is verified instead."""
-        if self.seen or target.package != "vllm" or target.is_module:
+    def _other_importers(self, site: Site, target: Target) -> set[str]:
+        """Those in which the plugin does not set the name itself. If the site has run, they are verified instead."""
+        if (
+            (self.seen and (site.seen or site.statement in self.seen.positions))
+            or target.package != "vllm"
+            or target.is_module
+        ):
             return set()
-        return self._imports.importers_of(target) - {site.owner for site in self._sites if site.name == target.name}
+        return self._imports.importers_of(target) - {one.owner for one in self._sites if one.name == target.name}
 
     def _run_early(self, needs: dict[Site, list[str]], staying: list[Site]) -> Iterator[tuple[Site, str]]:
         """The sites whose replacement cannot be imported without running one that stays, ahead of its turn."""
         # What only may patch has not done so, if a run has seen nothing of it.
-        acting = (one for one in staying if not (one.is_flag or one.context.is_dead or (self.seen and one.may_patch)))
+        idle = {one for one in staying if one.may_patch and self._has_run(one.lines[0])}
+        acting = (one for one in staying if not (one.is_flag or one.context.is_dead or one in idle))
         places = {site.context.unit[:2]: site.where for site in acting}
-        for one in () if self.seen else self._hidden:
-            if one.file.run_by(one.line, 1 << 30) == ():
+        for one in self._hidden_and_not_run():
+            if all(block.kind == "class" or one.line < block.body[0] for block in one.file.blocks_at(one.line)):
                 places.setdefault((self._modules[one.file], None), f"{short_path(one.file.path)}:{one.line}")
         # What any import of the package runs has no turn among the plugin's own steps.
         with_the_package = self._order.run_by(one for one in self._modules.values() if "." not in one.name)

@@ -169,9 +169,13 @@ class Child:
         """Once the modules are there that a hook may wait for, and those of the run that this one is compared with."""
         hooks = [getattr(type(finder), "__module__", "") for finder in sys.meta_path] + [__import__.__module__]
         has_a_hook = any(str(module).partition(".")[0] in {"wrapt", *self._packages} for module in hooks)
+        errors = {}
         for name in [*(self.request["named"] if has_a_hook else ()), *loaded]:
-            with suppress(Exception):
+            try:
                 __import__(name)
+            except Exception as error:
+                errors[name] = error
+        self.errors |= {name: errors[name] for name in loaded if name in errors and name not in sys.modules}
         tracing = sys.gettrace()
         sys.settrace(None)
         state = Fingerprints(self.plugin).of_packages({"vllm", *self._packages}) if self.request["wants_state"] else {}

@@ -116,6 +116,7 @@ def holders(module: ModuleType, name: str) -> Iterator[tuple[str, object, dict[s
         yield address, holder, inside
         for label, value in inside.items() if depth < _DEEPEST else ():
             value = value.__func__ if type(value) in (classmethod, staticmethod) else value  # type: ignore[attr-defined]
+            value = _beneath_ours(value)
             if id(value) not in seen and _is_a_holder(value, label, name):
                 seen.add(id(value))
                 waiting.append((joined(address, label), value, depth + 1))
@@ -129,7 +130,21 @@ def _is_a_holder(value: Any, label: str, module: str) -> bool:
         return False
     if issubclass(kind, type):
         return variables_of(value).get("__module__") == module
-    return issubclass(kind, _CONTAINERS) or _is_in_package_of(kind, module)
+    return (issubclass(kind, _CONTAINERS) and not _module_with(value)) or _is_in_package_of(kind, module)
+
+
+def _module_with(variables: object) -> ModuleType | None:
+    """The module whose variables these are. A lazy module keeps those of its importer."""
+    name = variables.get("__name__") if type(variables) is dict else None
+    module = sys.modules.get(name) if type(name) is str else None
+    return module if type(module) is ModuleType and vars(module) is variables else None
+
+
+def _beneath_ours(value: Any) -> Any:
+    """A wrapper of the core set goes around a patch, and beneath an assignment, so it is not compared."""
+    while type(value) is FunctionType and "mlu_patcher/_core/" in value.__code__.co_filename and inner_function(value):
+        value = inner_function(value)
+    return value
 
 
 def _is_in_package_of(cls: type, module: str) -> bool:
@@ -195,6 +210,7 @@ class Fingerprints:
         return next((self.of(vars(base)[label[1:]]) for base in bases if label[1:] in vars(base)), None)
 
     def of(self, value: Any, depth: int = 2) -> str:
+        value = _module_with(value) or _beneath_ours(value)
         kind = type(value)
         if kind in LITERALS or issubclass(kind, Enum):
             return "a stack trace" if kind is str and value.startswith('  File "') else name_of(value)
@@ -222,10 +238,6 @@ class Fingerprints:
         code = function.__code__
         if not code.co_filename.startswith(self._plugin):
             wrapped = inner_function(function)
-            if (
-                wrapped and "mlu_patcher/_core/" in code.co_filename
-            ):  # It goes around a patch, and beneath an assignment.
-                return self.of(wrapped, depth)
             own = f"{function.__globals__.get('__name__')}:{code.co_name}"
             return own if wrapped is None else f"{own}({self.of(wrapped, depth - 1)})"
         scope = {**function.__globals__, **cells_of(function)} if depth == 2 else {}

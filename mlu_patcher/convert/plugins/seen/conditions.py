@@ -52,11 +52,15 @@ class SeenConditions:
 
     def require_nothing_else(self, helpers: Sequence[Placed]) -> None:
         """These functions go with a site's call, so no other branch, error or call of theirs may matter."""
-        for unit in dict.fromkeys(placed.unit for placed in helpers if placed.unit.function):
-            on_the_way = {node for placed in helpers for *_, node in _blocks_around(placed)}
+        units = list(dict.fromkeys(placed.unit for placed in helpers if placed.unit.function))
+        on_the_way = {node for placed in helpers for *_, node in _blocks_around(placed)}
+        for unit in units:
             for node in syntax.walk_scope(vars(unit.function)["body"]):
                 if isinstance(node, ast.stmt) and self._does_something_else(Placed(node, unit), on_the_way):
                     raise Unconvertible(f"its helper also does {where(Placed(node, unit))}, which would be lost")
+        for placed in self._trace.run_within(units):
+            if placed.node not in on_the_way and self._trace.changes_another_package(placed):
+                raise Unconvertible(f"its helper also does {where(placed)}, which would be lost")
 
     def _does_something_else(self, placed: Placed, on_the_way: set[ast.stmt]) -> bool:
         node = placed.node

@@ -1,6 +1,7 @@
 """A run's lines as the plugin's statements, and which of those depend on the machine or its settings."""
 
 import ast
+import re
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -20,6 +21,7 @@ _FIXED = (
     *("sys.modules", "sys.meta_path", "pkgutil", "pydoc", "unittest", "warnings", "__future__"),
 )
 _NOT_FIXED = ("vllm.envs", "vllm.platforms", "importlib.util.find_spec", "open", "input")
+_COMPARED = ("vllm", "importlib", "functools")  # The effects of these show in what a run compares.
 _OUTSIDE, _SETTING = "<outside>", "<setting>"  # The second is for a line that has waited for a variable to be read.
 _Flow = tuple[set[object], list[object]]  # From what a statement reads to what it sets.
 
@@ -85,6 +87,24 @@ class RunTrace:
 
     def has_run(self, unit: Unit) -> bool:
         return (str(unit.module.path), syntax.first_line(unit.function) if unit.function else 0) in self._callers
+
+    def run_within(self, functions: Iterable[Unit]) -> list[Placed]:
+        """The statements that have run in these functions, and in those of the plugin's that they have called."""
+        units = set(functions)
+        while fresh := {one for one in self._functions - units if any(by.unit in units for by in self.callers_of(one))}:
+            units |= fresh
+        return [one for one in self.executed if one.unit in units]
+
+    def changes_another_package(self, placed: Placed) -> bool:
+        """Whether it sets something there, or makes a call there for its effect. A run compares no such package."""
+        node, unit = placed
+        if has_no_effect(node):
+            return False
+        parts = [one for one in syntax.walk_scope(heading_of(node)) if isinstance(one, ast.Attribute | ast.Subscript)]
+        changed: list[ast.AST] = [one for one in parts if not isinstance(one.ctx, ast.Load)]
+        changed += [node.value] if isinstance(node, ast.Expr) else []
+        names = (_imports_of(unit.module).get(re.split(r"\W", ast.unparse(one))[0]) for one in changed)
+        return any(name and name.partition(".")[0] not in (*_COMPARED, *self._own_packages) for name in names)
 
     def varies(self, parts: Iterable[ast.AST], unit: Unit) -> bool:
         """Whether code reads what could be otherwise in another run, directly or through the plugin's names."""

@@ -100,15 +100,15 @@ def _matters(difference: Difference, conversion: Conversion, trace: RunTrace) ->
     module, _, path = difference.place.partition(":")
     if module not in conversion.modules:
         return True
-    if difference.before.startswith("your ") or (_NOTHING in difference[1:] and path.isidentifier()):
+    name = "".join(re.findall(r"\w+", path.partition("[")[0])[-1:])
+    if difference.before.startswith(f"your {name}#") or (_NOTHING in difference[1:] and path.isidentifier()):
         return False  # It has lost a site, or went with one.
-    words, mentions = set(re.findall(r"\w+", path.partition("[")[0])[-1:]), conversion.definitions.mentions
-    for one in conversion.modules.values():
-        for function in one.functions if not words.isdisjoint(one.mentions) else ():
-            is_yet_to_run = not trace.has_run(Unit(one, function)) and (
-                mentions[function.name] or function.decorator_list
-            )
-            if is_yet_to_run and not words.isdisjoint(words_in(syntax.walk_scope(function.body))):
+    holders = {(one.supply.replacement or "").rpartition(".")[0] for one in conversion.converted}
+    for one in (one for one in conversion.modules.values() if one.mentions[name]):
+        for function in (function for function in one.functions if not trace.has_run(Unit(one, function))):
+            is_put_in = function in one.methods and f"{one.name}:{one.methods[function].name}" in holders
+            is_used = is_put_in or conversion.definitions.mentions[function.name] or function.decorator_list
+            if is_used and name in words_in(syntax.walk_scope(function.body)):
                 return True
     return False
 
@@ -121,9 +121,11 @@ def _take_back(differences: list[Difference], conversion: Conversion, state: Sta
         blamed = [one for one in conversion.converted if _is_to_blame(one, difference, values)]
         # One replacement may serve several targets.
         blamed = [one for one in blamed if f"{one.target.module}:" in difference.before] or blamed
-        for one in blamed or _beside_its_site(difference, conversion):
+        saving = _in_its_class(difference, conversion)
+        for one in saving or blamed or _beside_its_site(difference, conversion):
             may_reach_less = (
                 blamed
+                and not saving
                 and difference.before
                 and not any(site.helpers & {difference.place.partition(":")[0]} for site in one.sites)
                 and one.target.key is None
@@ -138,6 +140,13 @@ def _take_back(differences: list[Difference], conversion: Conversion, state: Sta
         site.statement: why for one, why in reasons.items() if why for site in one.sites
     }
     return bool(reasons)
+
+
+def _in_its_class(difference: Difference, conversion: Conversion) -> list[ConvertedSite]:
+    """What a class of the plugin's has saved is exchanged for the sake of the replacements in that class."""
+    module, _, path = difference.place.partition(":")
+    prefix = f"{module}:{path.partition('.')[0]}."
+    return [one for one in conversion.converted if "." in path and (one.supply.replacement or "").startswith(prefix)]
 
 
 def _beside_its_site(difference: Difference, conversion: Conversion) -> list[ConvertedSite]:
