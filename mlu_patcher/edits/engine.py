@@ -5,11 +5,14 @@ import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
+from operator import eq
 from types import CodeType
 from typing import NamedTuple, cast
 
 from mlu_patcher.edits import effects, matching, sites
 from mlu_patcher.edits.definitions import Path, all_definitions, decorator_names, definitions_of, why_undefined
+from mlu_patcher.edits.excerpts import EditedText, Narrowed
 from mlu_patcher.edits.matching import nearest
 from mlu_patcher.edits.outcomes import NOTE_CALL, EditOutcome, EditProblem, EditSite, never_run, using_variable
 from mlu_patcher.edits.places import expressions, statements
@@ -21,6 +24,7 @@ from mlu_patcher.pycode.text import Source
 MAX_TEXT = 16 << 20
 _LONGEST_QUOTE = 200
 _MOST_LINES_NAMED = 10
+_NOT_IN_AN_EXCERPT = EditProblem("edit-missing", "it is to be tried in the whole module")
 
 
 class _Refused(Exception):
@@ -33,7 +37,7 @@ class _Made(NamedTuple):
 
     patch: Patch
     edit: Edit
-    text_before: str
+    before: EditedText
     appended: list[str]
 
 
@@ -44,31 +48,39 @@ class ModuleEditor:
     """
 
     def __init__(self, text: str, filename: str = "<edited>") -> None:
-        self.source = Source(text)
+        self._text = EditedText(Source(text))
         self._filename = filename
         self._code: CodeType | None = None
         self._made: tuple[_Made, ...] = ()
 
+    @property
+    def source(self) -> Source:
+        return self._text.whole
+
     def apply_all(self, patches: Sequence[Patch]) -> list[EditOutcome]:
-        """Compiling is slow, so it is done once, and after each patch only if that leads to a refusal."""
-        before = (self.source, self._code, self._made)
+        """Compiling is slow, so it is done once, and for each half again only if that leads to a refusal."""
+        if len(patches) == 1:
+            return [self.apply(patches[0])]
+        before = (self._text, self._code, self._made)
         outcomes = [self.apply(patch, compiling=False) for patch in patches]
         try:
             return self._with_sites(patches, outcomes)
         except (_Refused, *syntax.UNPARSABLE):
-            self.source, self._code, self._made = before
-            return list(map(self.apply, patches))
+            if not patches:
+                return []
+            self._text, self._code, self._made = before
+            return [*self.apply_all(patches[: len(patches) // 2]), *self.apply_all(patches[len(patches) // 2 :])]
 
     def apply(self, patch: Patch, *, compiling: bool = True) -> EditOutcome:
-        before = (self.source, self._code, self._made)
+        before = (self._text, self._code, self._made)
         try:
-            outcome = self._apply(patch)
+            outcome = self._apply_in_excerpt(patch) or self._apply(patch, None)
             if not compiling:
                 return outcome
             self._compile(patch)
             return self._with_sites([patch], [outcome])[0]
         except _Refused as refused:
-            self.source, self._code, self._made = before
+            self._text, self._code, self._made = before
             return EditOutcome(refused.remark)
 
     def to_run(self, patches: Sequence[Patch], outcomes: Sequence[EditOutcome]) -> tuple[CodeType, list[EditOutcome]]:
@@ -89,25 +101,35 @@ class ModuleEditor:
         if is_kernel or not found or not all(isinstance(node, syntax.Function) for node in found):
             return False
         for position in range(len(found)):
-            self.source = matching.prepended(self.source, path, position, note)
+            self._text = EditedText(matching.prepended(self.source, path, position, note))
         self._code = None
         return True
 
-    def _apply(self, patch: Patch) -> EditOutcome:
-        target, original = patch.target, self.source
+    def _apply_in_excerpt(self, patch: Patch) -> EditOutcome | None:
+        """What does not go in here is tried in the whole module, whose lines a refusal has to name."""
+        before = (self._text, self._code, self._made)
+        with suppress(_Refused, *syntax.UNPARSABLE):
+            if narrowed := self._text.narrowed(patch.target.path):
+                return self._apply(patch, narrowed)
+        self._text, self._code, self._made = before
+        return None
+
+    def _apply(self, patch: Patch, narrowed: Narrowed | None) -> EditOutcome:
+        target = patch.target
+        source = original = narrowed.excerpt.source if narrowed else self.source
         if not definitions_of(original.tree, target.path):
             raise _Refused(EditProblem("target-missing", why_undefined(original.tree, target.module, target.path)))
         touched: dict[Path, None] = {}
         remarks = []
         for index in range(len(patch.edits)):
-            search = matching.search_in(self.source, target.path)
-            places = self._make(patch, index, search)
+            search = matching.search_in(source, target.path)
+            source, places = self._make(patch, index, search, narrowed)
             touched.update(dict.fromkeys(_paths_around(search, target.path, places)))
-        for mismatch in effects.mismatches(original.tree, self.source.tree, touched):
+        for mismatch in effects.mismatches(original.tree, source.tree, touched):
             if mismatch.code not in patch.ignore:
                 raise _Refused(mismatch)
             remarks.append(mismatch)
-        changed = list(effects.changed(original.tree, self.source.tree, touched))
+        changed = list(effects.changed(original.tree, source.tree, touched))
         return EditOutcome(None, remarks, list(touched), defaults=changed)
 
     def _with_sites(self, patches: Sequence[Patch], outcomes: Sequence[EditOutcome]) -> list[EditOutcome]:
@@ -136,40 +158,42 @@ class ModuleEditor:
         return found
 
     def _compiled(self) -> CodeType:
-        self._code = self._code or compiled(self.source.text, self._filename)
+        self._code = self._code or compiled(self._text.text, self._filename)
         return self._code
 
-    def _make(self, patch: Patch, index: int, search: Search) -> list[Place]:
+    def _make(self, patch: Patch, index: int, search: Search, narrowed: Narrowed | None) -> tuple[Source, list[Place]]:
         edit = patch.edits[index]
         try:
             places = matching.places_for(search, edit)
             if len(places) != edit.matches:
-                raise _Refused(self._miss(patch, index, search, places))
-            if len(search.source.text) + len(edit.code) * len(places) > MAX_TEXT:
+                raise _Refused(_NOT_IN_AN_EXCERPT if narrowed else self._miss(patch, index, search, places))
+            if self._text.length + len(edit.code) * len(places) > MAX_TEXT:
                 raise Unfit("with this edit the module would be larger than 16 MiB")
             code = expressions.qualified(edit.code, dict(patch.using), using_variable(patch))
-            self.source = matching.edited(search, patch.target.path, edit._replace(code=code), places, (patch, index))
-            self._code = None
+            source = matching.edited(search, patch.target.path, edit._replace(code=code), places, (patch, index))
         except Unfit as unfit:
             raise _Refused(EditProblem("edit-missing", str(unfit), unfit.advice, index, True)) from None
         except syntax.UNPARSABLE as error:
             raise _Refused(_does_not_compile(error, index)) from None
         appended = statements.names_appended(places[0], edit.code) if edit.find is None else []
         self._require_new_names(patch, index, appended)
-        self._made += (_Made(patch, edit, search.source.text, appended),)
-        return places
+        if (text := narrowed.with_source(source) if narrowed else EditedText(source)) is None:
+            raise _Refused(_NOT_IN_AN_EXCERPT)
+        self._made += (_Made(patch, edit, self._text, appended),)
+        self._text, self._code = text, None
+        return source, places
 
     def _compile(self, patch: Patch) -> None:
         """The compiler refuses more than the parser does, such as a `break` outside a loop."""
         try:
             self._compiled()
         except syntax.UNPARSABLE as error:
-            texts_after = [*(made.text_before for made in self._made[1:]), self.source.text][-len(patch.edits) :]
-            index = next(index for index, text in enumerate(texts_after) if not _compiles(text))
+            after = [*(made.before for made in self._made[1:]), self._text][-len(patch.edits) :]
+            index = next(index for index, one in enumerate(after) if not _compiles(one.text))
             raise _Refused(_does_not_compile(error, index)) from None
 
     def _require_new_names(self, patch: Patch, index: int, appended: list[str]) -> None:
-        for made in self._made if "conflict" not in patch.ignore else ():
+        for made in self._made if appended and "conflict" not in patch.ignore else ():
             shared = sorted(set(appended) & set(made.appended))
             if shared and made.patch is not patch and made.patch.target == patch.target:
                 message = f"`{shared[0]}` is already added by `{made.patch.full_id}` at {made.edit.location}"
@@ -202,9 +226,10 @@ class ModuleEditor:
     def _edit_in_the_way(self, patch: Patch, edit: Edit) -> _Made | None:
         """The last edit before which this one would still have matched."""
         for made in reversed(self._made):
-            search = matching.search_in(Source(made.text_before), patch.target.path)
-            if len(matching.places_for(search, edit)) == edit.matches:
-                return made
+            if all(map(eq, made.patch.target.path, patch.target.path)):  # One of the two holds the other.
+                search = matching.search_in(Source(made.before.text), patch.target.path)
+                if len(matching.places_for(search, edit)) == edit.matches:
+                    return made
         return None
 
 

@@ -93,7 +93,7 @@ def _splice(source: Source, start: int, end: int, operation: Operation, code: st
     indent = source.indent_at(start)
     new = indented(code, indent)
     if operation == "before":
-        above = _above_comments(source, start)
+        above = above_comments(source, start)
         return Splice(above, above, f"{indent}{new}\n")
     if operation == "after":
         return Splice(source.end_of_line(end), source.end_of_line(end), f"\n{indent}{new}")
@@ -123,7 +123,7 @@ def _header_indent(source: Source, header: ast.AST) -> str:
     return source.indent_at(source.span(node)[0])
 
 
-def _above_comments(source: Source, position: int) -> int:
+def above_comments(source: Source, position: int) -> int:
     """The start of the comment lines that belong to the code at this position."""
     index, indent = source.line_at(position) - 1, source.indent_at(position)
     while index and _is_comment(source.lines[index - 1], indent):

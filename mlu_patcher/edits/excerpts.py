@@ -1,0 +1,102 @@
+"""A module whose functions are edited each in an excerpt, so that an edit costs no pass over the whole text."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+from mlu_patcher.edits.definitions import Path, all_definitions
+from mlu_patcher.edits.places.base import above_comments
+from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.text import Mark, Source, Splice
+
+
+class _Excerpt(NamedTuple):
+    """A function with the comments above it, beneath a bare heading for each class that it is in."""
+
+    splice: Splice  # What puts it back.
+    headings: str
+    source: Source
+
+
+class _Base:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+
+    @cached_property
+    def _definitions(self) -> dict[Path, list[ast.stmt]]:
+        found = defaultdict(list)
+        for path, node in all_definitions(self.source.tree):
+            found[path].append(node)
+        return found
+
+    def excerpt(self, path: Path) -> _Excerpt | None:
+        """Only of a function that is defined once, under no condition, and that no earlier edit has marked."""
+        source, way = self.source, [self._definitions.get(path[: depth + 1], []) for depth in range(len(path))]
+        if not way or any(len(found) != 1 for found in way) or not isinstance(way[-1][0], syntax.Function):
+            return None
+        nodes = [found[0] for found in way]
+        if any(node not in vars(owner)["body"] for owner, node in zip([source.tree, *nodes], nodes, strict=False)):
+            return None
+        start, end = above_comments(source, source.statement_span(nodes[-1])[0]), source.line_span(nodes[-1])[1]
+        if any(mark.start < end and start < mark.end for mark in source.marks):
+            return None
+        indents = (source.indent_at(source.span(node)[0]) for node in nodes[:-1])
+        headings = "".join(f"{indent}class {name}:\n" for indent, name in zip(indents, path, strict=False))
+        return _Excerpt(Splice(start, end, source.text[start:end]), headings, Source(headings + source.text[start:end]))
+
+
+class EditedText:
+    """It never changes, so it can be kept as the state before an edit."""
+
+    def __init__(self, base: Source | _Base, excerpts: Mapping[Path, _Excerpt] | None = None) -> None:
+        self._base, self._excerpts = base if isinstance(base, _Base) else _Base(base), excerpts or {}
+
+    @property
+    def text(self) -> str:
+        return self._base.source.spliced(one.splice for one in self._excerpts.values())
+
+    @property
+    def length(self) -> int:
+        return len(self._base.source.text) + sum(one.splice.growth for one in self._excerpts.values())
+
+    @cached_property
+    def whole(self) -> Source:
+        """With the excerpts put back."""
+        if not self._excerpts:
+            return self._base.source
+        excerpts, source, growth = sorted(self._excerpts.values(), key=lambda one: one.splice), Source(self.text), 0
+        marks = [mark.after([one.splice for one in excerpts]) for mark in self._base.source.marks]
+        for one in excerpts:
+            shift = one.splice.start + growth - len(one.headings)
+            marks += [Mark(mark.owner, mark.start + shift, mark.end + shift) for mark in one.source.marks]
+            growth += one.splice.growth
+        source.marks = marks
+        return source
+
+    def narrowed(self, path: Path) -> "Narrowed | None":
+        excerpt = self._excerpts.get(path) or self._base.excerpt(path)
+        return Narrowed(self._base, self._excerpts, path, excerpt) if excerpt else None
+
+
+class Narrowed(NamedTuple):
+    """An edited text, seen through the excerpt of one function."""
+
+    base: _Base
+    others: Mapping[Path, _Excerpt]
+    path: Path
+    excerpt: _Excerpt
+
+    def with_source(self, source: Source) -> EditedText | None:
+        """None if the edit reaches beyond the function, as by renaming it or putting a statement beside it."""
+        node: ast.AST = source.tree
+        splice, headings, _ = self.excerpt
+        for name in self.path:
+            body = vars(node)["body"]
+            if len(body) != 1 or getattr(node := body[0], "name", None) != name:
+                return None
+        if not isinstance(node, syntax.Function) or any(one.start < len(headings) for one in source.marks):
+            return None
+        excerpt = _Excerpt(splice._replace(text=source.text[len(headings) :]), headings, source)
+        return EditedText(self.base, {**self.others, self.path: excerpt})
