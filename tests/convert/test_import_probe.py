@@ -172,6 +172,16 @@ def test_a_lazy_module_that_keeps_its_importers_variables_makes_no_difference(wo
     assert "scope" not in entries(world)[0]
 
 
+def test_a_stack_that_vllm_records_makes_no_difference(world):
+    recording = "\nimport traceback\nSTACK = traceback.format_stack()"
+    assert convert_cases(world, {"a": PUT + "put(v, 'f', new)"}, vllm=recording) == ({"a"}, {})
+
+
+def test_a_site_in_the_else_of_a_test_of_its_own_absence(world):
+    assert convert_cases(world, {"a": "if not hasattr(v, 'f'):\n    pass\nelse:\n    v.f = new"}) == ({"a"}, {})
+    assert entries(world)[0]["ignore"] == ["target-missing"]
+
+
 def test_a_difference_that_no_site_explains_writes_nothing(world):
     world.install({"a": MODULE + "SIZE = 1", "b": "from vllm import a\nDOUBLE = a.SIZE * 2"})
     world.write({"site/plug/__init__.py": "import vllm.a, vllm.b\nvllm.a.SIZE = 2"})

@@ -68,8 +68,9 @@ class Site:
 
     def tests_own_presence(self, condition: Condition) -> bool:
         """Whether the condition is `hasattr`, or `not hasattr`, of the site's own target."""
-        test = condition.parse() if condition.test else None
-        probe = test.operand if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not) else test
+        probe = condition.parse() if condition.test else None
+        while isinstance(probe, ast.UnaryOp) and isinstance(probe.op, ast.Not):
+            probe = probe.operand
         if not isinstance(probe, ast.Call) or dotted(probe.func) != "hasattr" or len(probe.args) != 2:
             return False
         return self.context.full_name(probe.args[0]) == self.owner and syntax.text_of(probe.args[1]) == self.name

@@ -30,6 +30,7 @@ from mlu_patcher.convert.probing.stand_ins import StandInObject
 LITERALS = (type(None), bool, int, float, str, bytes)
 ABSENT = object()
 _DEEPEST = 4
+_STACK_TRACE = "a stack trace"
 _CONTAINERS = (
     dict,
     list,
@@ -213,7 +214,7 @@ class Fingerprints:
         value = _module_with(value) or _beneath_ours(value)
         kind = type(value)
         if kind in LITERALS or issubclass(kind, Enum):
-            return "a stack trace" if kind is str and value.startswith('  File "') else name_of(value)
+            return _STACK_TRACE if kind is str and value.startswith('  File "') else name_of(value)
         if issubclass(kind, ModuleType):
             return f"module {name_of(value)}"
         if issubclass(kind, type):
@@ -229,6 +230,8 @@ class Fingerprints:
             return self._of_function(value, depth)
         if kind in (FrozenItems, list, tuple, set, frozenset, dict):
             parts = [self.of(item, depth - 1) for item in (value.items() if kind is dict else value)]
+            if set(parts) == {_STACK_TRACE}:  # Its depth depends on who has imported the module.
+                return _STACK_TRACE
             return f"[{', '.join(parts if kind in (list, tuple) else sorted(parts))}]"
         function = inner_function(value)
         return kind.__name__ if function is None else f"{kind.__name__}({self.of(function, depth - 1)})"

@@ -66,7 +66,7 @@ def convert_verified(conversion: Conversion, probe: Probe, trace: RunTrace, plai
         change = next((one for one in trace.run.changes if difference.before and _is_about(one, difference)), None)
         site = f" (see {short_path(change.stack[0][0])}:{change.stack[0][1]})" if change and change.stack else ""
         lines.append(f"{difference}{site}")
-    raise DiffersFromTheOriginal(lines)
+    raise DiffersFromTheOriginal(list(dict.fromkeys(lines)))
 
 
 def _refused(run: ProbeRun) -> set[tuple[str, str]]:
