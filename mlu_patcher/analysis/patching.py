@@ -1,6 +1,5 @@
 """Applying a project's patches to one release's source: which of them apply, and the modules that they leave."""
 
-import copy
 from collections import defaultdict
 from functools import partial
 from itertools import product
@@ -22,7 +21,7 @@ Chain = tuple[Patch, ...]  # Edits of one module, in the order in which they app
 
 
 class Edited(NamedTuple):
-    outcome: EditOutcome  # Of the chain's last patch.
+    outcomes: dict[Patch, EditOutcome]
     text: str
 
 
@@ -54,7 +53,7 @@ class Patching:
         in_use = {patch.full_id for patch in plan.active}
         beyond = (patch for patch in plan.wrong_version if patch in unguarded and patch.full_id not in in_use)
         self._beyond_guards = set({patch.full_id: patch for patch in beyond}.values())  # Of variants, the last.
-        self._editors: dict[Chain, ModuleEditor] = {}  # Of one module at a time, since trees are large.
+        self._results: dict[Chain, Edited] = {}
 
         plan.skipped.update(self._unmet_needs())
         self.considered = plan.patches if ignore_guards else plan.active
@@ -82,7 +81,7 @@ class Patching:
         out = set(self.plan.skipped)
         for patch in filter(self._stands, self._shaping):
             if patch.edits and patch.may_yield and relations.affects_others(patch):
-                refusal = self.result_of((*self.before(patch), patch)).outcome.refusal
+                refusal = self.outcome_of(patch).refusal
                 out.update([patch] if refusal and patch.is_skipped_by(refusal.code) else [])
         return {patch: str(skip) for patch, skip in consequent_skips(relations, out.__contains__, {}).items()}
 
@@ -94,43 +93,28 @@ class Patching:
                 chain.append(patch)
         return self.text_after(module, tuple(chain))
 
-    def before(self, patch: Patch, *, surely: bool = False) -> Chain:
-        """The edits that may have been made when this one's turn comes, or that surely have."""
-        earlier = self._in_module[patch.target.module][: self._in_module[patch.target.module].index(patch)]
-        chain = [other for other in earlier if self._goes_with(other, patch)]
-        return tuple(other for other in chain if not surely or self._is_sure(other, patch))
+    def around(self, patch: Patch, *, surely: bool = False) -> Chain:
+        """The patch among the edits that may be made with it, or that surely are. Most patches share their chain."""
+        others = (
+            other for other in self._in_module[patch.target.module] if other is patch or self._goes_with(other, patch)
+        )
+        return tuple(other for other in others if other is patch or not surely or self._is_sure(other, patch))
 
-    def around(self, patch: Patch) -> Chain:
-        """The patch with the edits before and after it."""
-        later = self._in_module[patch.target.module][self._in_module[patch.target.module].index(patch) + 1 :]
-        return (*self.before(patch), patch, *(other for other in later if self._goes_with(other, patch)))
+    def outcome_of(self, patch: Patch) -> EditOutcome:
+        return self.result_of(self.around(patch)).outcomes[patch]
 
     def text_after(self, module: str, chain: Chain) -> str:
         return self.result_of(chain).text if chain else self.release.resolver.text(module)
 
     def result_of(self, chain: Chain) -> Edited:
-        module = chain[-1].target.module
-        self.release.include(chain[-1].target.package, chain[-1])
-        # A refusal may name the patches and their lines.
-        names = ascii([(patch.full_id, [str(edit.location) for edit in patch.edits]) for patch in chain])
-        key = ("edited", self.release.resolver.text(module), cache_key(chain), names)
-        outcome, text = remember(key, partial(self._compute, chain))
-        return Edited(EditOutcome.from_data(outcome), text)
-
-    def _compute(self, chain: Chain) -> object:
-        module = chain[-1].target.module
-        if any(known[0].target.module != module for known in self._editors):
-            self._editors.clear()
-        done = next((length for length in range(len(chain) - 1, 0, -1) if chain[:length] in self._editors), 0)
-        text = self.release.resolver.text(module)
-        try:
-            editor = copy.copy(self._editors[chain[:done]]) if done else ModuleEditor(text)
-        except syntax.UNPARSABLE as error:
-            reason = f"cannot tell whether the edits fit `{module}`: {syntax.why_unparsable(error)}"
-            return EditOutcome(EditProblem("unresolved", reason)).as_data(), text
-        outcomes = editor.apply_all(chain[done:])
-        self._editors = {chain: editor}
-        return outcomes[-1].as_data(), editor.source.text
+        if chain not in self._results:
+            self.release.include(chain[-1].target.package, chain[-1])
+            text = self.release.resolver.text(chain[-1].target.module)
+            # A refusal may name the patches and their lines.
+            names = ascii([(patch.full_id, [str(edit.location) for edit in patch.edits]) for patch in chain])
+            outcomes, text = remember(("edited", text, cache_key(chain), names), partial(_edited, text, chain))
+            self._results[chain] = Edited(dict(zip(chain, map(EditOutcome.from_data, outcomes), strict=True)), text)
+        return self._results[chain]
 
     def _stands(self, patch: Patch) -> bool:
         return patch in self._beyond_guards or (patch not in self.plan.skipped and patch not in self._superseded)
@@ -147,6 +131,15 @@ class Patching:
     def _is_sure(self, other: Patch, patch: Patch) -> bool:
         needed = self.plan.relations.needs.get(patch, {}).values()
         return conditions(other) <= conditions(patch) or any(other in group for group in needed)
+
+
+def _edited(text: str, chain: Chain) -> object:
+    try:
+        editor = ModuleEditor(text)
+    except syntax.UNPARSABLE as error:
+        reason = f"cannot tell whether the edits fit `{chain[0].target.module}`: {syntax.why_unparsable(error)}"
+        return [EditOutcome(EditProblem("unresolved", reason)).as_data()] * len(chain), text
+    return [outcome.as_data() for outcome in editor.apply_all(chain)], editor.source.text
 
 
 def surely_superseded(plan: Plan, key: TargetKey) -> dict[Patch, Patch]:

@@ -57,6 +57,11 @@ class ModuleEditor:
     def source(self) -> Source:
         return self._text.whole
 
+    def source_around(self, path: Path) -> Source:
+        """The module, or only as much of it as has this definition."""
+        narrowed = self._text.narrowed(path)
+        return narrowed.excerpt.source if narrowed else self.source
+
     def apply_all(self, patches: Sequence[Patch]) -> list[EditOutcome]:
         """Compiling is slow, so it is done once, and for each half again only if that leads to a refusal."""
         if len(patches) == 1:

@@ -199,3 +199,10 @@ def test_a_field_of_a_pydantic_model_can_be_shown_and_an_edit_of_it_started(worl
     world.cli("new", "vllm.m:Request.limit", "--action", "edit")
     assert world.cli("show", "vllm.m:Request.limit").stdout == "limit: int = 16\n"
     assert world.check()[0]["status"] == "ok"
+
+
+def test_each_of_many_edits_that_lacks_a_name_is_named_and_no_other(world):
+    world.install({"many": "".join(f"def f{n}():\n    return {n}\n" for n in range(9))})
+    code = {2: "unknown", 3: "unknown", 7: "(lambda: other)()", 8: "from vllm.envs import SLOW"}
+    world.patch(*(edit(f"many:f{n}", {"find": f"return {n}", "before": code.get(n, "print()")}) for n in range(9)))
+    assert [n for n, patch in enumerate(world.check()) if codes(patch) == ["import-missing"]] == list(code)

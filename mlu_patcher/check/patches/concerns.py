@@ -56,7 +56,8 @@ def concerns_of(finding: Finding, patch: Patch, sources: Patching, baseline: Rel
         case "re-exported":
             return (Kind(names, with_place=True),)
         case "edit-missing":
-            chain = (*sources.before(patch), patch)
+            chain = sources.around(patch)
+            chain = chain[: chain.index(patch) + 1]
             return (_EditsMatch(cache_key(chain), chain),)
         case "signature-mismatch" | "kind-mismatch" if patch.replacement:
             ours = sources.patched.own_code(patch.replacement, patch).symbol

@@ -4,12 +4,13 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import product
 
 from mlu_patcher.analysis import code
 from mlu_patcher.analysis.moves import likely_moves
 from mlu_patcher.analysis.names.symbols import Answer
-from mlu_patcher.analysis.patching import Patching
+from mlu_patcher.analysis.patching import Chain, Patching
 from mlu_patcher.analysis.release import Release, is_vllm
 from mlu_patcher.check.findings import Finding, RepeatedEdit
 from mlu_patcher.check.patches import targets
@@ -29,6 +30,7 @@ class EditCheck:
     def __init__(self, sources: Patching, replacers: Sequence[Patch], defaults: ShadowedDefaults) -> None:
         self._sources, self._replacers, self._defaults = sources, replacers, defaults
         self._release, self._patched = sources.release, sources.patched
+        self._lacking_by_patch = cache(self._find_lacking)
 
     def findings(self, patch: Patch, baseline: Release | None, *, explain: bool) -> Iterator[Finding]:
         release, target = self._release, patch.target
@@ -43,7 +45,7 @@ class EditCheck:
             yield from self._of_edits(patch, baseline, explain=explain)
 
     def refusals(self, patch: Patch) -> Iterator[Finding]:
-        if refusal := self._sources.result_of((*self._sources.before(patch), patch)).outcome.refusal:
+        if refusal := self._sources.outcome_of(patch).refusal:
             yield self._refusal(patch, refusal, None, explain=True)
 
     def drift(self, finding: Finding, patch: Patch, baseline: Release, *, still_match: bool) -> Finding:
@@ -66,20 +68,19 @@ class EditCheck:
 
     def _of_edits(self, patch: Patch, baseline: Release | None, *, explain: bool) -> Iterator[Finding]:
         """Earlier edits may depend on guards that `check` does not evaluate, so it is tried with and without them."""
-        chains = (self._sources.before(patch, surely=surely) for surely in (True, False))
-        trials = {chain: self._sources.result_of((*chain, patch)).outcome for chain in chains}
+        chains = (self._sources.around(patch, surely=surely) for surely in (True, False))
+        trials = {chain: self._sources.result_of(chain).outcomes[patch] for chain in chains}
         refusals = [outcome.refusal for outcome in trials.values() if outcome.refusal]
-        before = next((chain for chain, outcome in trials.items() if not outcome.refusal), None)
-        if before is None:
+        chain = next((chain for chain, outcome in trials.items() if not outcome.refusal), None)
+        if chain is None:
             yield self._refusal(patch, refusals[0], baseline, explain=explain)
             return
         for refusal in refusals:
             yield _as_finding(refusal, patch).as_warning(", depending on the guards of the edits before it")
-        yield from (_as_finding(remark, patch) for remark in trials[before].warnings)
-        yield from self._hidden_by_replacements(patch, trials[before].touched)
-        texts = (self._sources.text_after(patch.target.module, chain) for chain in (before, (*before, patch)))
-        yield from self._of_names(patch, *texts, baseline=baseline if explain else None)
-        yield from self._defaults.of_edits(patch, trials[before].defaults)
+        yield from (_as_finding(remark, patch) for remark in trials[chain].warnings)
+        yield from self._hidden_by_replacements(patch, trials[chain].touched)
+        yield from self._of_names(patch, chain, baseline=baseline if explain else None)
+        yield from self._defaults.of_edits(patch, trials[chain].defaults)
 
     def _hidden_by_replacements(self, patch: Patch, touched: Sequence[tuple[str, ...]]) -> Iterator[Finding]:
         for path, other in product(touched, self._replacers):
@@ -111,22 +112,35 @@ class EditCheck:
             return found
         return replace(found, help=f"it is defined at `{symbol}`", suggestions=(str(symbol),))
 
-    def _of_names(self, patch: Patch, before: str, after: str, *, baseline: Release | None) -> Iterator[Finding]:
-        module, resolver = patch.target.module, self._release.resolver
-        package = resolver.package_of(module)
-        if suspects := newly_undefined(before, after, package):  # A later edit may bring the import.
-            final = self._sources.text_after(module, self._sources.around(patch))
-            suspects &= newly_undefined(resolver.text(module), final, package)
-        for undefined in sorted(suspects):
-            if not self._may_be_given(undefined, module):
-                yield _undefined_name(undefined, patch)
-        lacking = newly_missing(module, before, after, self._patched)
-        for wanted in [*lacking, *self._lacking_in_used_modules(patch, after)]:
+    def _of_names(self, patch: Patch, chain: Chain, *, baseline: Release | None) -> Iterator[Finding]:
+        module = patch.target.module
+        undefined, lacking = self._lacking_by_patch(chain, 0, len(chain)).get(patch, (set(), []))
+        if undefined:  # A later edit may bring the import.
+            undefined = undefined & self._undefined_between(module, (), self._sources.around(patch))
+        yield from (_undefined_name(one, patch) for one in sorted(undefined))
+        for wanted in [*lacking, *self._lacking_in_used_modules(patch, self._sources.text_after(module, chain))]:
             places = tuple(map(str, likely_moves(wanted, baseline, self._patched)))
             advice = f"it may now be `{places[0]}`" if places else ""
             message = f"the new code uses `{wanted}`, which does not exist"
             where = _edit_with(wanted.name.rpartition(".")[2], patch).code_location
             yield Finding("import-missing", message, advice, "edits", places, location=where, name=str(wanted))
+
+    def _find_lacking(self, chain: Chain, first: int, end: int) -> dict[Patch, tuple[set[Undefined], list[Target]]]:
+        """The names that each of `chain[first:end]` lacks. A look is a pass over the module, so this goes by halves."""
+        module, middle = chain[0].target.module, (first + end) // 2
+        before, after = (self._sources.text_after(module, chain[:count]) for count in (first, end))
+        undefined = self._undefined_between(module, chain[:first], chain[:end])
+        missing = newly_missing(module, before, after, self._patched)
+        if not undefined and not missing:
+            return {}
+        if middle == first:
+            return {chain[first]: (undefined, missing)}
+        return self._find_lacking(chain, first, middle) | self._find_lacking(chain, middle, end)
+
+    def _undefined_between(self, module: str, shorter: Chain, longer: Chain) -> set[Undefined]:
+        before, after = (self._sources.text_after(module, chain) for chain in (shorter, longer))
+        found = newly_undefined(before, after, self._release.resolver.package_of(module))
+        return {one for one in found if not self._may_be_given(one, module)}
 
     def _lacking_in_used_modules(self, patch: Patch, edited_text: str) -> Iterator[Target]:
         """What the new code reads from one of vLLM's modules that `using` gives it."""
@@ -138,7 +152,7 @@ class EditCheck:
         }
         if not modules:
             return
-        for node in ast.walk(syntax.parse(edited_text)):
+        for node in ast.walk(syntax.parse_shared(edited_text)):
             if not (isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load)):
                 continue
             if module := modules.get(syntax.dotted(node.value) or ""):

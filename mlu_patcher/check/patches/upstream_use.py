@@ -36,7 +36,7 @@ def callers(patch: Patch, sources: Patching, baseline: Release | None) -> Iterat
 def _changed_signatures(patch: Patch, sources: Patching) -> Iterator[tuple[Symbol, Signature]]:
     release, target = sources.patched, patch.target
     if patch.action.edits_source and release.resolver.file_of(target.module):
-        for path in sources.result_of((*sources.before(patch), patch)).outcome.touched:
+        for path in sources.outcome_of(patch).touched:
             was, edited = (one.resolver.resolve(target.module, path).symbol for one in (sources.release, release))
             if was and edited and edited.kind == "function" and was.definition.signature != edited.definition.signature:
                 yield edited, parameters_for_callers(release.resolver, edited)
