@@ -1,11 +1,13 @@
 """Applying the edits of several patches to one module's source: each patch wholly, or not at all."""
 
 import ast
+import copy
 import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from operator import eq
 from types import CodeType
 from typing import NamedTuple, cast
@@ -236,6 +238,14 @@ class ModuleEditor:
                 if len(matching.places_for(search, edit)) == edit.matches:
                     return made
         return None
+
+
+def editor_for(text: str) -> ModuleEditor:
+    """For many trials on one module, which is parsed once."""
+    return copy.copy(_unedited(text))
+
+
+_unedited = lru_cache(maxsize=2)(ModuleEditor)
 
 
 def compiled(module: ast.Module | str, filename: str, optimize: int = 0) -> CodeType:

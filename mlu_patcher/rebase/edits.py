@@ -12,7 +12,7 @@ from mlu_patcher.check.patches.edit_overlap import overlap_of
 from mlu_patcher.edits import matching
 from mlu_patcher.edits.definitions import definitions_of
 from mlu_patcher.edits.deriving.derive import Underivable, edits_of_target
-from mlu_patcher.edits.engine import ModuleEditor
+from mlu_patcher.edits.engine import editor_for
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Edit, Patch
 from mlu_patcher.merge.planning import MergeConflict
@@ -66,21 +66,21 @@ def _destination(patch: Patch, old: drift.TargetSource, new: drift.TargetSource)
 
 def may_be_there_already(patch: Patch, release: Release) -> bool:
     """Whether upstream has the code that an edit would add. With no baseline, it may have gained that."""
-    search = matching.search_in(Source(release.resolver.text(patch.target.module)), patch.target.path)
+    search = matching.search_in(editor_for(release.resolver.text(patch.target.module)).source, patch.target.path)
     return any(edit.operation != "replace" and matching.places_of(search, edit.code) for edit in patch.edits)
 
 
 def _merged_edits(patch: Patch, old: drift.TargetSource, destination: drift.TargetSource) -> list[Edit]:
     """By a three-way merge of the edited code, for edits whose `find` has changed where the edit does not."""
-    editor = ModuleEditor(old.release.resolver.text(patch.target.module))
-    upstream = Source(destination.release.resolver.text(destination.target.module))
+    editor = editor_for(old.release.resolver.text(patch.target.module))
+    upstream = editor_for(destination.release.resolver.text(destination.target.module)).source
     base = _text_of(editor.source, patch.target)
     # The `using` names stay as they are written.
-    if editor.apply(replace(patch, using=())).refusal:
+    if editor.apply(replace(patch, using=()), compiling=False).refusal:
         return []
     theirs = _text_of(upstream, destination.target)
     try:
-        merged = merge(base, _text_of(editor.source, patch.target), theirs)
+        merged = merge(base, _text_of(editor.source_around(patch.target.path), patch.target), theirs)
     except MergeConflict:
         return []
     edits = edits_of_target(Source(theirs), Source(merged), destination.target.path[-1:], Shapes)

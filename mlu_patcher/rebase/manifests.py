@@ -88,9 +88,11 @@ class _Writer:
             elif self._verdict(patch) == "moved":
                 keys[index] = {"based_on": self._based_on, **keys[index]}
         text.set_in_patches(keys)
-        for index, patch in enumerate(patches):
-            if self._verdict(patch) == "moved" and self._variant(patch).edits != patch.edits:
-                text.exchange_in_patch(index, "edits", {"edits": supply_of(self._variant(patch))["edits"]}, [])
+        moved = {index: self._variant(patch) for index, patch in enumerate(patches) if self._verdict(patch) == "moved"}
+        changed = {index: one for index, one in moved.items() if one.edits != patches[index].edits}
+        if changed:
+            entries = {index: ({"edits": supply_of(one)["edits"]}, ()) for index, one in changed.items()}
+            text.exchange_in_patches("edits", entries)
         with_variant = {index: patch for index, patch in enumerate(patches) if self._verdict(patch) == "variant"}
         text.insert_after_each({index: _entry(self._guarded_variant(patch)) for index, patch in with_variant.items()})
         for key, value in file_keys.items():

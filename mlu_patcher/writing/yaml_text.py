@@ -229,12 +229,15 @@ class ManifestText:
         goal.patches.append(intended_keys(entry))
         self._edit(first_entry(self._layout, key, patches, entry), goal)
 
-    def exchange_in_patch(self, index: int, key: str, entry: Entry, comments: Sequence[str]) -> None:
-        """Put other keys in the place of one. Refused if that is inherited, or others would inherit the change."""
-        goal, mapping = self._contents(), self._patches(self._layout)[1].children[index]
-        goal.patches[index].pop(key, None)
-        goal.patches[index].update(intended_keys(entry))
-        layout = self._spliced(self._layout, exchange(self._layout, mapping, key, entry, comments))
+    def exchange_in_patches(self, key: str, entries: Mapping[int, tuple[Entry, Sequence[str]]]) -> None:
+        """Put other keys and comments in the place of one. Refused if that is inherited, or others would inherit."""
+        goal, mappings = self._contents(), self._patches(self._layout)[1].children
+        splices: list[Splice] = []
+        for index, (entry, comments) in entries.items():
+            goal.patches[index].pop(key, None)
+            goal.patches[index].update(intended_keys(entry))
+            splices += exchange(self._layout, mappings[index], key, entry, comments)
+        layout = self._spliced(self._layout, splices)
         if contents_of(layout.root) != goal:
             self._refuse("an entry shares keys with others through an anchor")
         self._accept(layout)

@@ -106,10 +106,10 @@ def test_an_edit_that_the_reader_would_reject_is_refused():
 def test_an_exchange_keeps_comments_and_never_reaches_an_heir():
     entry = {"edits": [Edit("a", 1, "replace", "b\nc")]}
     manifest = ManifestText("patches:\n- id: a\n  replacement:  # one\n    .m:f  # two\n", PATH)
-    manifest.exchange_in_patch(0, "replacement", entry, ["# three"])
+    manifest.exchange_in_patches("replacement", {0: (entry, ["# three"])})
     assert "  # one\n  # two\n  # three\n  edits:\n" in manifest.text
     with pytest.raises(Uneditable, match="through an anchor"):
-        ManifestText(SHARED, PATH).exchange_in_patch(0, "vllm", entry, [])
+        ManifestText(SHARED, PATH).exchange_in_patches("vllm", {0: (entry, [])})
 
 
 TEXTS = st.text(st.sampled_from("ae1:,#-'\"\\ \t\n\r\x00\x7f\x85\xa0\u2028\ufeffé🚀\U000e0001[{*"), max_size=6)

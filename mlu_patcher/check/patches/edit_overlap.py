@@ -5,17 +5,15 @@ with its neighbours, and the same code in another place is left for a person to 
 """
 
 import ast
-import copy
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
-from functools import lru_cache
 from typing import NamedTuple
 
 from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.release import Release
 from mlu_patcher.edits import matching
-from mlu_patcher.edits.engine import ModuleEditor
+from mlu_patcher.edits.engine import editor_for
 from mlu_patcher.edits.places import statements
 from mlu_patcher.edits.places.base import Search, Unfit
 from mlu_patcher.edits.places.headers import clauses_of
@@ -54,7 +52,7 @@ def overlap_of(patch: Patch, target: Target, release: Release, baseline: Release
 
 def _compare(patch: Patch, target: Target, then: str, now: str) -> object:
     try:
-        comparison = _Comparison(patch, _unedited(then), _unedited(now).source, target)
+        comparison = _Comparison(patch, editor_for(then).source, editor_for(now).source, target)
     except syntax.UNPARSABLE:
         return [], [], []
     positions = list(range(len(patch.edits)))
@@ -66,20 +64,15 @@ def _compare(patch: Patch, target: Target, then: str, now: str) -> object:
     return contained, gained_elsewhere, comparison.shared_variables([patch.edits[index] for index in others])
 
 
-@lru_cache(maxsize=2)
-def _unedited(text: str) -> ModuleEditor:
-    return ModuleEditor(text)
-
-
 class _Comparison:
-    def __init__(self, patch: Patch, then: ModuleEditor, now: Source, target: Target) -> None:
-        self._patch, self._shapes, self._editor = patch, Shapes(), then
-        self._then, self._now = matching.search_in(then.source, patch.target.path), matching.search_in(now, target.path)
+    def __init__(self, patch: Patch, then: Source, now: Source, target: Target) -> None:
+        self._patch, self._shapes = patch, Shapes()
+        self._then, self._now = matching.search_in(then, patch.target.path), matching.search_in(now, target.path)
         self._old, self._new = self._lines_of(self._then), self._lines_of(self._now)
         self._is_function = any(isinstance(root, syntax.Function) for root in self._then.roots)
 
     def contains(self, edits: Sequence[Edit]) -> bool:
-        editor, path = copy.copy(self._editor), self._patch.target.path
+        editor, path = editor_for(self._then.source.text), self._patch.target.path
         # With no `using`, the names stay as they are written.
         plain = replace(self._patch, edits=tuple(edits), using=(), ignore=frozenset(PATCH_CODES))
         if editor.apply(plain, compiling=False).refusal:

@@ -4,7 +4,7 @@ import ast
 import re
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from mlu_patcher.analysis.names.resolver import module_name
 from mlu_patcher.analysis.names.symbols import Symbol
@@ -25,17 +25,22 @@ def is_held_in_its_module(symbol: Symbol, text: str) -> bool:
     decorators = [one for node in definitions_of(tree, symbol.path) for one in getattr(node, "decorator_list", ())]
     if symbol.kind == "function" and not all(map(is_harmless_function, decorators)):
         return True
+    return symbol.path[-1] in _names_read_on_import(tree)
+
+
+@lru_cache(maxsize=8)
+def _names_read_on_import(tree: ast.Module) -> set[str]:
     waiting: list[ast.AST] = [tree]
+    names = set()
     while waiting:
         node = waiting.pop()
-        name = node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", None)
-        if name == symbol.path[-1] and isinstance(vars(node)["ctx"], ast.Load):
-            return True
+        if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load):
+            names.add(node.id if isinstance(node, ast.Name) else node.attr)
         if isinstance(node, syntax.Function):
             waiting += [*node.args.defaults, *filter(None, node.args.kw_defaults)]
         elif not isinstance(node, ast.Lambda):
             waiting += [one for one in ast.iter_child_nodes(node) if one is not getattr(node, "annotation", None)]
-    return False
+    return names
 
 
 class ImportGraph:

@@ -4,6 +4,7 @@ import ast
 import re
 import sys
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from mlu_patcher.analysis.code import code_lines, same_code
@@ -19,6 +20,8 @@ from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import Editor, flush_left, is_builtin
 from mlu_patcher.pycode.imports import Origin, origins_in
 from mlu_patcher.pycode.scopes import LexicalScope, global_names
+
+_scope_of = lru_cache(maxsize=2)(LexicalScope)
 
 
 class NotShrinkable(Exception):
@@ -134,7 +137,7 @@ class _Names:
         self._resolver, self._upstreams, self._going = release.resolver, upstreams, going
         self.original_text = "\n".join(self._resolver.lines_of(theirs))
         self._own_tree = syntax.parse_shared(self._resolver.text(ours.module))
-        self._own_names = LexicalScope(self._own_tree)
+        self._own_names = _scope_of(self._own_tree)
         self.using: dict[str, Reference] = {}
 
     def means(self, dotted: str, path: tuple[str, ...]) -> bool:

@@ -3,10 +3,11 @@
 import ast
 import re
 import sys
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import takewhile
 from typing import NamedTuple, cast
 
@@ -21,7 +22,7 @@ from mlu_patcher.convert.shrink.comments import read_comments, without_comments
 from mlu_patcher.convert.shrink.removing import CopyToRemove, remove_unused
 from mlu_patcher.edits.definitions import decorator_names, definitions_of
 from mlu_patcher.edits.deriving.derive import Underivable, edits_of_target
-from mlu_patcher.edits.engine import ModuleEditor
+from mlu_patcher.edits.engine import ModuleEditor, editor_for
 from mlu_patcher.manifest.errors import ManifestError
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.patch import EDIT, NO_GUARDS, Edit, Patch
@@ -72,32 +73,39 @@ class Shrinker:
         patches = [patch for patch in self._project.patches if patch.action.discards_upstream and patch.replacement]
         while True:
             count = len(self._kept)
-            results = self._round([patch for patch in patches if patch not in self._kept])
+            drafts = self._round([patch for patch in patches if patch not in self._kept])
             if len(self._kept) == count:
-                return [results.get(patch) or Shrunk(patch, detail=self._kept[patch]) for patch in patches]
+                return [self._result(patch, drafts.get(patch)) for patch in patches]
 
-    def _round(self, patches: list[Patch]) -> dict[Patch, Shrunk]:
-        self.changes, project = Changes(), self._project
-        results, sides, drafts = {}, {}, {}
+    def _result(self, patch: Patch, draft: _Draft | None) -> Shrunk:
+        if draft is None:
+            return Shrunk(patch, detail=self._kept[patch])
+        lines = len(lines_of(supply_of(draft.edited))) + len(draft.comments)
+        return Shrunk(patch, draft.edited, "", draft.lines, lines)
+
+    def _round(self, patches: list[Patch]) -> dict[Patch, _Draft]:
+        self.changes, count = Changes(), len(self._kept)
+        sides, drafts = {}, {}
         for patch in patches:
             with self._or_keep(patch):
                 sides[patch] = _sides(patch, self._release_for(patch))
-        alone = [patch for patch in sides if _is_alone(patch, project) and len(sides[patch][1].path) == 1]
+        per_target = Counter(patch.target for patch in self._project.all_patches)
+        # Only where no other patch has its target does vLLM's name stand for just its code.
+        alone = [patch for patch in sides if per_target[patch.target] == 1 and len(sides[patch][1].path) == 1]
         for patch, (ours, theirs) in sides.items():
             going = {str(sides[one][0]): sides[one][1] for one in alone if _applies_with(one, patch)}
             with self._or_keep(patch):
-                draft = self._draft(patch, ours, theirs, going)
-                results[patch] = Shrunk(patch, draft.edited, "", draft.lines, self._write(patch, draft))
-                drafts[patch] = draft
-        staying = remove_unused([draft.copy for draft in drafts.values()], project, self.changes)
+                drafts[patch] = self._draft(patch, ours, theirs, going)
+        for manifest in dict.fromkeys(patch.manifest for patch in drafts):
+            self._write_what_fits({patch: draft for patch, draft in drafts.items() if patch.manifest == manifest})
+        drafts = {patch: draft for patch, draft in drafts.items() if patch not in self._kept}
+        staying = remove_unused([draft.copy for draft in drafts.values()], self._project, self.changes)
         for patch, draft in drafts.items():
-            with self._or_keep(patch):
-                if why := staying.get(draft.copy):
-                    raise NotShrinkable(f"the copy would stay beside its edits, since {why}")
-                if len(drafts) == len(patches) and not staying:  # It is slow, and only the last round counts.
-                    self._verify(draft, project.with_patches({patch: [draft.edited]}))
-                    project = project.with_patches({patch: [draft.edited]})
-        return results
+            if why := staying.get(draft.copy):
+                self._kept[patch] = f"the copy would stay beside its edits, since {why}"
+        if len(self._kept) == count:  # It is slow, and only the last round counts.
+            self._verify(drafts)
+        return drafts
 
     @contextmanager
     def _or_keep(self, patch: Patch) -> Iterator[None]:
@@ -155,44 +163,60 @@ class Shrinker:
             raise NotShrinkable(f"it is not for vLLM {release.version}, so it is no copy of what it replaces")
         return release
 
-    def _verify(self, draft: _Draft, project: Project) -> None:
-        edited, release = draft.edited, self._release_for(draft.edited)
-        upstream = Source(release.resolver.text(edited.target.module))
-        _require_same_code(
-            edited, upstream, _in_place_of(upstream, edited.target.path, draft.text), _shapes_for(draft.text)
-        )
-        findings = (
-            Checker(project, release, self._baselines, ignore_guards=True).quick_results([edited])[edited].findings
-        )
-        for finding in findings:
-            if finding.severity == "error":
-                raise NotShrinkable(f"as edits, {finding.message}")
+    def _verify(self, drafts: dict[Patch, _Draft]) -> None:
+        project = self._project.with_patches({patch: [draft.edited] for patch, draft in drafts.items()})
+        by_release: dict[Release, list[Patch]] = defaultdict(list)
+        for patch in drafts:
+            by_release[self._release_for(patch)].append(patch)
+        for release, patches in by_release.items():
+            checker = Checker(project, release, self._baselines, ignore_guards=True)
+            results = checker.quick_results(drafts[patch].edited for patch in patches)
+            for patch, result in zip(patches, results.values(), strict=True):
+                with self._or_keep(patch):
+                    _require_same_code(result.patch, release, drafts[patch].text)
+                    for finding in (one for one in result.findings if one.severity == "error"):
+                        raise NotShrinkable(f"as edits, {finding.message}")
 
-    def _write(self, patch: Patch, draft: _Draft) -> int:
-        """Returns the number of lines that it has written."""
-        path, edited = patch.manifest, draft.edited
-        before = read_manifest(self.changes.read(path), path, patch.patch_set)
-        index = [other for other in self._project.patches if other.manifest == path].index(patch)
-        text = ManifestText(self.changes.read(path), path)
-        keys = supply_of(edited)
+    def _write_what_fits(self, drafts: dict[Patch, _Draft]) -> None:
+        """They are of one manifest. Each writing reads it anew, so they are first tried all at once."""
         try:
-            text.exchange_in_patch(index, "replacement", keys, draft.comments)
-            if "action" in patch.key_locations:
-                text.set_in_patch(index, "action", str(EDIT))
-            if edited.reason != patch.reason:
-                text.set_in_patch(index, "reason", edited.reason)
-            if edited.target != patch.target:
-                text.set_in_patch(index, "id", patch.id)
-                text.set_in_patch(index, "target", str(edited.target))
-            after = read_manifest(text.text, path, patch.patch_set)
+            self._write(drafts)
+        except NotShrinkable:
+            for patch, draft in drafts.items():
+                with self._or_keep(patch):
+                    self._write({patch: draft})
+
+    def _write(self, drafts: dict[Patch, _Draft]) -> None:
+        first = next(iter(drafts))
+        path, patch_set = first.manifest, first.patch_set
+        meant = read_manifest(self.changes.read(path), path, patch_set)
+        supplies, keys = {}, {}
+        for index, patch in enumerate(one for one in self._project.patches if one.manifest == path):
+            if draft := drafts.get(patch):
+                meant[index] = draft.edited
+                supplies[index], keys[index] = (
+                    (supply_of(draft.edited), draft.comments),
+                    _other_keys(patch, draft.edited),
+                )
+        text = ManifestText(self.changes.read(path), path)
+        try:
+            text.exchange_in_patches("replacement", supplies)
+            text.set_in_patches(keys)
+            written = read_manifest(text.text, path, patch_set)
         except Uneditable as refusal:
             raise NotShrinkable(str(refusal).partition("\n")[0]) from None
         except ManifestError:
-            after = []
-        if list(map(_meaning, after)) != list(map(_meaning, [*before[:index], edited, *before[index + 1 :]])):
+            written = []
+        if list(map(_meaning, written)) != list(map(_meaning, meant)):
             raise NotShrinkable("its entry shares keys with others through an anchor")
         self.changes.put(path, text.text)
-        return len(lines_of(keys)) + len(draft.comments)
+
+
+def _other_keys(patch: Patch, edited: Patch) -> dict[str, object]:
+    """What changes in its entry besides the code."""
+    keys: dict[str, object] = {"action": str(EDIT)} if "action" in patch.key_locations else {}
+    keys |= {"reason": edited.reason} if edited.reason != patch.reason else {}
+    return keys | ({"id": patch.id, "target": str(edited.target)} if edited.target != patch.target else {})
 
 
 def _sides(patch: Patch, release: Release) -> tuple[Symbol, Symbol]:
@@ -217,11 +241,6 @@ def _sides(patch: Patch, release: Release) -> tuple[Symbol, Symbol]:
     return ours.symbol, theirs
 
 
-def _is_alone(patch: Patch, project: Project) -> bool:
-    """Whether no other patch has its target, so that vLLM's name stands for just its code."""
-    return all(other is patch or other.target != patch.target for other in project.all_patches)
-
-
 def _applies_with(patch: Patch, other: Patch) -> bool:
     """Whether it is in force wherever the other is."""
     has_same_guards = all(guards in (NO_GUARDS, *other.guards) for guards in patch.guards)
@@ -235,7 +254,7 @@ def _is_effect(node: ast.AST) -> bool:
 
 def _may_be_needed(tree: ast.Module, code: str, patches: list[Patch]) -> bool:
     """Whether a module loads a submodule for `code`, or may register something by what nothing reads."""
-    read = {*map(syntax.dotted, ast.walk(tree)), *(one.path[0] for p in patches for one in p.references if one.path)}
+    read = {*_names_in(tree), *(one.path[0] for p in patches for one in p.references if one.path)}
     harmless = {"vllm", *sys.stdlib_module_names, *(patch.target.module for patch in patches)}
     attributes, running = set(re.findall(r"\.(\w+)", code)), set(imports_that_run(tree, "."))
     for alias, origin in (pair for node in syntax.walk_scope(tree.body) for pair in origins_in(node, ".")):
@@ -247,17 +266,27 @@ def _may_be_needed(tree: ast.Module, code: str, patches: list[Patch]) -> bool:
     return any(decorator_names(node) and vars(node)["name"] not in read for node in tree.body)
 
 
+@lru_cache(maxsize=2)
+def _names_in(tree: ast.Module) -> set[str | None]:
+    return set(map(syntax.dotted, ast.walk(tree)))
+
+
 def _comments_around(module: str, path: tuple[str, ...]) -> tuple[str, str]:
     """Those just above a definition, and those after its last statement."""
-    source = Source(markers_as_comments(module, ""))
+    source = _with_markers_as_comments(module)
     start, end = source.line_span(cast(ast.stmt, definitions_of(source.tree, path)[0]))
     above = list(takewhile(lambda line: line.lstrip().startswith("#"), source.text[:start].splitlines(True)[::-1]))
     below = takewhile(lambda line: re.match(r"\s+#|\s*$", line), source.text[end:].splitlines(True))
     return "".join(above[::-1]), "".join(below)
 
 
+@lru_cache(maxsize=2)
+def _with_markers_as_comments(module: str) -> Source:
+    return Source(markers_as_comments(module, ""))
+
+
 def _edits_between(module: str, path: tuple[str, ...], text: str) -> list[Edit]:
-    upstream = Source(module)
+    upstream = editor_for(module).source_around(path)
     try:
         return edits_of_target(upstream, _in_place_of(upstream, path, text), path, partial(_shapes_for, text))
     except Underivable:
@@ -270,14 +299,16 @@ def _shapes_for(text: str) -> Shapes:
     return Shapes(with_filler=False, annotations="ignored" if KIND_DECORATORS.issuperset(names) else "as written")
 
 
-def _require_same_code(edited: Patch, upstream: Source, goal: Source, shapes: Shapes) -> None:
-    editor = ModuleEditor(upstream.text)
-    if refusal := editor.apply(edited).refusal:
+def _require_same_code(edited: Patch, release: Release, copy: str) -> None:
+    path = edited.target.path
+    upstream = editor_for(release.resolver.text(edited.target.module)).source_around(path)
+    editor, goal = ModuleEditor(upstream.text), _in_place_of(upstream, path, copy)
+    if refusal := editor.apply(edited, compiling=False).refusal:
         raise NotShrinkable(f"as edits, {refusal.message}")
-    if not shapes.same(editor.source.tree, goal.tree):
+    tree, using = editor.source.tree, dict(edited.using)
+    if not _shapes_for(copy).same(tree, goal.tree):
         raise NotShrinkable("the edited code would not equal it")
-    using = dict(edited.using)
-    for name in _using_names_read_on_import(editor.source.tree):
+    for name in _using_names_read_on_import(tree):
         if using[name].module.partition(".")[0] not in sys.stdlib_module_names:
             raise NotShrinkable(f"as edits, it would need `{using[name]}` while vLLM is half imported")
 
