@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from unidiff.patch import Hunk, PatchedFile
+from unidiff.patch import PatchedFile
 
 from mlu_patcher.analysis.names.resolver import Modules, module_name
-from mlu_patcher.convert.diff_text import DiffCommit, header_of, read_commits
+from mlu_patcher.convert.diff_text import DiffCommit, Hunk, header_of, hunks_of, read_commits
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.releases.specs import package_in
@@ -92,12 +92,12 @@ def _closest_fit(lines: list[str], hunk: Hunk, expected: int) -> tuple[int, int,
 
 
 def _sides(hunk: Hunk) -> tuple[list[str], list[str]]:
-    old, new = ([line.value.removesuffix("\n") for line in side] for side in (hunk.source_lines(), hunk.target_lines()))
+    old, new = ([line[1:] for line in hunk.lines if line[0] != other] for other in "+-")
     return old, new
 
 
 def _context_flags(hunk: Hunk) -> list[bool]:
-    return [line.is_context for line in hunk if line.is_context or line.is_added or line.is_removed]
+    return [line[0] not in "+-" for line in hunk.lines]
 
 
 def _with_less_context(hunk: Hunk) -> Iterator[tuple[int, list[str], list[str]]]:
@@ -223,7 +223,7 @@ class _Diff:
         if text is None:
             raise PatchError(f"{where}: vLLM {self._label} has no such file")
         try:
-            applied = apply_hunks(text, list(file))
+            applied = apply_hunks(text, hunks_of(file))
         except HunkMismatch as mismatch:
             raise PatchError(f"{where}: on vLLM {self._label}, {mismatch}\n{_NAME_ITS_VLLM}") from None
         self._texts[path], self._changes.origins[path] = applied.text, self._path

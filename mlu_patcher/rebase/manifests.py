@@ -91,8 +91,8 @@ class _Writer:
         moved = {index: self._variant(patch) for index, patch in enumerate(patches) if self._verdict(patch) == "moved"}
         changed = {index: one for index, one in moved.items() if one.edits != patches[index].edits}
         if changed:
-            entries = {index: ({"edits": supply_of(one)["edits"]}, ()) for index, one in changed.items()}
-            text.exchange_in_patches("edits", entries)
+            edits = {index: ({"edits": supply_of(one)["edits"]}, ()) for index, one in changed.items()}
+            text.exchange_in_patches("edits", edits)
         with_variant = {index: patch for index, patch in enumerate(patches) if self._verdict(patch) == "variant"}
         text.insert_after_each({index: _entry(self._guarded_variant(patch)) for index, patch in with_variant.items()})
         for key, value in file_keys.items():
