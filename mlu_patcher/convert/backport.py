@@ -9,7 +9,7 @@ from mlu_patcher.convert.diffs import FileChanges, UnconvertedChange
 from mlu_patcher.convert.placement import Destination, guard_for
 from mlu_patcher.convert.relative_imports import written_out
 from mlu_patcher.edits.deriving.derive import ExactShapes, Underivable, edits_by_definition
-from mlu_patcher.edits.engine import ModuleEditor, compiled
+from mlu_patcher.edits.engine import MAX_TEXT, ModuleEditor, compiled
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.decoding import MAX_BYTES
 from mlu_patcher.manifest.errors import ManifestError
@@ -74,6 +74,8 @@ class Backport:
         """The patches that make a file run as this text would. Raises NoEdits."""
         if not all(part.isidentifier() for part in module_name(path).split(".")):
             raise NoEdits("it has no name that Python could import")
+        if len(text) > MAX_TEXT:
+            raise NoEdits("it is larger than 1 MiB")
         try:
             compiled(syntax.parse(text), path)
             is_new = not self._resolver.trees["vllm"].has_file(path)

@@ -14,7 +14,7 @@ from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.decoding import encoding_of
 from mlu_patcher.manifest.errors import short_path
 
-MAX_BYTES = 256 << 20
+MAX_BYTES, MAX_LINES = 128 << 20, 3_000_000
 # The diff is kept as bytes, since one emoji would make a string take four times the memory.
 _COMMIT_START = re.compile(rb"^(?=From \S+ +\w{3} \w{3} +\d+ \d+:\d\d|commit [0-9a-f]{7,64}\b)", re.MULTILINE)
 _MAIL = re.compile(rb"(From .*\n)?([\w-]+:.*\n([ \t].*\n)*)*?Subject:")
@@ -70,8 +70,8 @@ def _as_utf8(path: Path) -> bytes:
     """A file that is no Python may be in any encoding. In one that is, such bytes are refused later."""
     with path.open("rb") as stream:
         data = stream.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise PatchError(f"{short_path(path)} is larger than 256 MiB")
+    if len(data) > MAX_BYTES or data.count(b"\n") > MAX_LINES:
+        raise PatchError(f"{short_path(path)} has more than 128 MiB or 3 million lines: make it for `vllm/` alone")
     result = io.BytesIO()
     for line in io.TextIOWrapper(io.BytesIO(data), encoding_of(data), "surrogateescape", newline="\n"):
         result.write(line.replace("\r\n", "\n").removesuffix("\n").encode("utf-8", "surrogateescape") + b"\n")

@@ -23,7 +23,7 @@ from mlu_patcher.manifest.patch import Edit, Patch
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.text import Source
 
-MAX_TEXT = 16 << 20
+MAX_TEXT = 1 << 20
 _LONGEST_QUOTE = 200
 _MOST_LINES_NAMED = 10
 _NOT_IN_AN_EXCERPT = EditProblem("edit-missing", "it is to be tried in the whole module")
@@ -175,7 +175,7 @@ class ModuleEditor:
             if len(places) != edit.matches:
                 raise _Refused(_NOT_IN_AN_EXCERPT if narrowed else self._miss(patch, index, search, places))
             if self._text.length + len(edit.code) * len(places) > MAX_TEXT:
-                raise Unfit("with this edit the module would be larger than 16 MiB")
+                raise Unfit("with this edit the module would be larger than 1 MiB")
             code = expressions.qualified(edit.code, dict(patch.using), using_variable(patch))
             source = matching.edited(search, patch.target.path, edit._replace(code=code), places, (patch, index))
         except Unfit as unfit:

@@ -162,3 +162,11 @@ def test_a_file_that_no_longer_compiles_is_listed(trees):
         "left: vllm/sizes.py: this Python cannot compile it"
         in trees.cli("import", "fix.diff", "--out", "patches").stdout
     )
+
+
+def test_sizes_past_the_limits(world):
+    world.install(OLD)
+    (world.root / "long.diff").write_bytes(b"\n" * 3_000_001)
+    assert "3 million lines" in world.cli("import", "long.diff", "--out", "out", exits=2).stderr
+    world.write({"wide.diff": f"--- /dev/null\n+++ b/vllm/table.py\n@@ -0,0 +1 @@\n+T = [{'0,' * (1 << 19)}]\n"})
+    assert "vllm/table.py: it is larger than 1 MiB" in world.cli("import", "wide.diff", "--out", "out").stdout
