@@ -3,6 +3,7 @@
 import ast
 import json
 import random
+import re
 from collections import Counter
 
 import pytest
@@ -38,16 +39,20 @@ def assignments_into_vllm(package):
 
 @pytest.mark.filterwarnings("ignore:invalid escape sequence")
 @pytest.mark.parametrize(
-    ("version", "following", "count", "conditional"), [("0.11.0", "0.11.1", 26, 2), ("0.13.0", "0.14.0", 35, 1)]
+    ("version", "following", "count", "left"), [("0.11.0", "0.11.1", 26, 7), ("0.13.0", "0.14.0", 35, 14)]
 )
-def test_vllm_ascend(online, version, following, count, conditional):
+def test_vllm_ascend(online, version, following, count, left):
     download_ascend(version, online.root)
     sites = set(assignments_into_vllm(online.root / "vllm_ascend"))
     command = ("import", "vllm_ascend", "--out", "patches", "--vllm", version, "--write", "--format", "json")
     result = json.loads(online.cli(*command).stdout)
     staying = sites - {(site["file"], site["line"]) for site in result["converted"]}
     assert len(sites) == count and staying <= {(site["file"], site["line"]) for site in result["left"]}
-    assert len(staying) == conditional == len(set(assignments_into_vllm(online.root / "vllm_ascend")))
+    reasons = [site["reason"] for site in result["left"] if (site["file"], site["line"]) in staying]
+    assert all(
+        re.search("has imported the original|ahead of its turn|by way of|only on demand", one) for one in reasons
+    )
+    assert len(staying) == left == len(set(assignments_into_vllm(online.root / "vllm_ascend")))
     assert {patch["status"] for patch in online.check("--vllm", version)} == {"ok"}
     assert "error" in {patch["status"] for patch in online.check("--vllm", following, "--ignore-guards")}
 
