@@ -30,6 +30,7 @@ format: $(VENV)/ready  ## Also writes the generated files anew.
 
 bench: $(VENV)/ready
 	$(BIN)/pip install -q -e ".[bench]"
+	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.runtime
 	$(BIN)/python -m benchmarks.edits
 	$(BIN)/python -m benchmarks.check
