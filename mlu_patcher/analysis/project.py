@@ -31,6 +31,9 @@ class Project:
     drafts: Mapping[Path, str] = field(default_factory=dict)  # Unwritten files, which hide those on disk.
     other_yaml: tuple[Path, ...] = ()  # Beside the manifests of `all_patches`. It may name the project's code too.
     lock: Lock = field(default_factory=Lock)
+    # If there are any, a check has the findings with one of these codes in one of these files, and may lack others.
+    asked_codes: frozenset[str] = frozenset()
+    asked_files: frozenset[Path] = frozenset()
 
     @cached_property
     def earlier_baselines(self) -> dict[str, set[Path]]:

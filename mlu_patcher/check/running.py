@@ -21,7 +21,7 @@ def findings_of(upgrade: Upgrade, codes: Sequence[str] = ()) -> list[Finding]:
     files = [[file.key for file in group] for group in (project.files.values(), project.checked)]
     releases = [side.release.key if side else "" for side in (upgrade.old, upgrade.new)]
     recorded = [
-        codes,
+        [codes, sorted(project.asked_codes), sorted(project.asked_files)],
         upgrade.is_from_the_lock,
         (project.lock.copies or project.lock.left)
         and [project.lock.copies, project.lock.unchecked, upgrade.based_on, list(project.earlier_baselines)],
@@ -32,6 +32,7 @@ def findings_of(upgrade: Upgrade, codes: Sequence[str] = ()) -> list[Finding]:
     with suppress(LookupError):
         return list(entry.read())
     rules = list(map(rule_for, codes)) or all_rules()
+    rules = [rule for rule in rules if rule.code in (project.asked_codes or {rule.code})]
     findings = with_final_severity((finding for rule in rules for finding in rule.find(upgrade)), upgrade)
     if not any(isinstance(finding.details, ToolFailure) for finding in findings):
         entry.write(findings)

@@ -67,7 +67,7 @@ class Pipeline:
         self.forms = dict(self.unguarded)  # Each patch as the new release needs it, but for the obsolete ones.
         self.copies: dict[Patch, list[Fix]] = {}  # The fixes of the copies in each patch's replacement.
         self._checked: tuple[dict[Path, str], ReleaseResult] | None = None
-        self._on_disk: list[Finding] | None = None
+        self._on_disk: tuple[Project, list[Finding]] | None = None
 
     def run(self) -> dict[Patch, PatchOutcome]:
         """Each patch is `moved`, `obsolete` or `manual`."""
@@ -88,9 +88,13 @@ class Pipeline:
         drafted = [one for one in self._result().findings if counts_against_a_fix(one)]
         if not (drafted and self.runner.changes.drafts):
             return []
-        if self._on_disk is None:
-            self._on_disk = self._check(self.project_with(self.forms), {}).findings
-        return gained(self._on_disk, drafted)
+        # The files on disk matter only where the drafts have something to report.
+        project, before = self._on_disk or (self.project_with(self.forms), [])
+        codes, files = {one.code for one in drafted}, {one.location.file for one in drafted if one.location}
+        if not (codes <= project.asked_codes and files <= project.asked_files):
+            project = replace(project, asked_codes=project.asked_codes | codes, asked_files=project.asked_files | files)
+            self._on_disk = project, (before := self._check(project, {}).findings)
+        return gained(before, drafted)
 
     def _follow(self) -> dict[Patch, PatchOutcome]:
         """Gives the patches their forms, for the drafts as they are."""
@@ -156,4 +160,5 @@ class Pipeline:
 
     def _check(self, project: Project, drafts: Mapping[Path, str]) -> ReleaseResult:
         """The forms have their old `based_on`, since against the new one nothing would be new."""
-        return check(project.with_drafts(drafts), [self._release.source], self._baselines).results[0]
+        source = replace(self._release.source, open=lambda: self._release.search.tree)  # Its files are unpacked.
+        return check(project.with_drafts(drafts), [source], self._baselines).results[0]

@@ -45,7 +45,9 @@ class Inference:
         self._key_of_file = cache(self._find_key_of_file)
 
     def findings(self) -> Iterator[Finding]:
-        files = [file for file in self._upgrade.project.checked if not file.facts.problem and self._may_meet_vllm(file)]
+        project = self._upgrade.project
+        files = [file for file in project.checked if file.path in (project.asked_files or {file.path})]
+        files = [file for file in files if not file.facts.problem and self._may_meet_vllm(file)]
         documents = [*map(self._new.of_file, files), *(one for one in self._new.edited.values() if one.edits)]
         if self._ty is None:
             yield from (_without_ty(_start_of(document)) for document in documents)
