@@ -53,6 +53,16 @@ def statements_of(lines: list[str]) -> list[ast.stmt]:
     return body[0].body if is_indented and body and isinstance(body[0], ast.If) else body
 
 
+def shared_statement(lines: list[str]) -> ast.stmt:
+    """For readers that leave it as it is. Code that cannot be parsed reads as `pass`."""
+    return _shared_statement("\n".join(lines))
+
+
+@lru_cache(maxsize=256)
+def _shared_statement(text: str) -> ast.stmt:
+    return statement_of(text.split("\n")) or ast.Pass()
+
+
 def same_code(first: list[str], second: list[str]) -> bool:
     """Names do not count either, so that a rename is no change."""
     return first == second or digest_of_code("\n".join(first)) == digest_of_code("\n".join(second))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from mlu_patcher.analysis.code import code_lines, digest_of_code, has_in_code, statement_of
+from mlu_patcher.analysis.code import code_lines, digest_of_code, has_in_code, shared_statement
 from mlu_patcher.analysis.members import attributes_in, vllm_ancestors
 from mlu_patcher.analysis.names.entries import resolve_target
 from mlu_patcher.analysis.names.resolver import Resolver
@@ -186,12 +186,7 @@ def result_type(vllm: Resolver, function: Symbol) -> str:
 
 def heading_of(vllm: Resolver, function: Symbol) -> syntax.Function | None:
     """It is shared, so leave it as it is."""
-    return _function_in("\n".join(vllm.lines_of(function)))
-
-
-@lru_cache(maxsize=256)
-def _function_in(text: str) -> syntax.Function | None:
-    statement = statement_of(text.split("\n"))
+    statement = shared_statement(vllm.lines_of(function))
     return statement if isinstance(statement, syntax.Function) else None
 
 
@@ -215,7 +210,7 @@ def _is_there(vllm: Resolver, name: Target) -> bool | None:
 def _declarations(text: str, name: str) -> list[str]:
     """The attribute's annotation, or else the values that it is given."""
     values = []
-    for node in ast.walk(statement_of(text.split("\n")) or ast.Pass()):
+    for node in ast.walk(shared_statement(text.split("\n"))):
         if isinstance(node, ast.AnnAssign) and syntax.dotted(node.target) in (name, f"self.{name}"):
             return [type_text(node.annotation)]
         if isinstance(node, ast.Assign) and {name, f"self.{name}"} & set(map(syntax.dotted, node.targets)):

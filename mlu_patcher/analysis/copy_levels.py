@@ -3,6 +3,7 @@
 import ast
 import difflib
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from itertools import islice
 from typing import Literal
 
@@ -78,8 +79,13 @@ def _contains(lines: list[str], run: list[str]) -> bool:
 
 def _plain_lines(lines: list[str]) -> list[str]:
     """A line for each statement of a function's body, in one spelling, between two marks for its ends."""
+    return _plain_lines_of("\n".join(lines))
+
+
+@lru_cache(maxsize=1024)  # Most versions of an original are also the next one's.
+def _plain_lines_of(text: str) -> list[str]:
     plain = []
-    for node in syntax.walk(ast.Module(getattr(statement_of(lines), "body", []), [])):
+    for node in syntax.walk(ast.Module(getattr(statement_of(text.split("\n")), "body", []), [])):
         if isinstance(node, ast.stmt) and not is_filler(node):
             parts = (part for part in ast.iter_child_nodes(node) if not isinstance(part, ast.stmt | ast.excepthandler))
             plain.append(" ".join([type(node).__name__, *map(ast.dump, parts)]))

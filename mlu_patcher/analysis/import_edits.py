@@ -9,9 +9,10 @@ from itertools import chain, groupby
 from mlu_patcher.analysis.files.facts import Import, holds
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.project import Project
+from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import Editor
 from mlu_patcher.pycode.imports import Imports, Origin, import_statements
-from mlu_patcher.pycode.scopes import global_names
+from mlu_patcher.pycode.scopes import LexicalScope, all_statements
 from mlu_patcher.pycode.text import Source
 
 Binding = tuple[str, Origin]  # A name, and where it comes from.
@@ -23,11 +24,8 @@ def binding_of(imported: Import) -> Binding:
 
 def rewrite_imports(editor: Editor, file: PythonFile, exchanged: Mapping[tuple[int, int], Sequence[Binding]]) -> None:
     """Change or drop imported names. `exchanged` gives what takes the place of each, by its line and column."""
-    nodes = {
-        (node.lineno, node.col_offset): node
-        for node in ast.walk(editor.tree)
-        if isinstance(node, ast.Import | ast.ImportFrom)
-    }
+    imports = (node for node in all_statements(editor.tree) if isinstance(node, ast.Import | ast.ImportFrom))
+    nodes = {(node.lineno, node.col_offset): node for node in imports}
     emptied = []
     for span, group in groupby(file.facts.imports, lambda one: one.statement):
         names, node = list(group), nodes[span[0], span[1]]
@@ -36,14 +34,15 @@ def rewrite_imports(editor: Editor, file: PythonFile, exchanged: Mapping[tuple[i
             emptied.append(node)
         elif new_imports != [[binding_of(one)] for one in names]:
             _rewrite(editor, node, list(map(binding_of, names)), new_imports)
-    editor.remove(emptied)
+    if emptied:
+        editor.remove(emptied)
 
 
 def without_orphans(text: str, file: PythonFile, project: Project) -> str:
     """A file's new `text` without the imports that only its old code used, or whose names it now defines."""
-    editor, drafted = Editor(text), file.as_drafted({file.path: text})
-    in_strings = {name[0] for name in drafted.names_in_strings}  # As in `cast("list[Name]", value)`.
-    unused = global_names(file.text) - global_names(text) - in_strings
+    editor, drafted = Editor(text, syntax.parse_shared(text)), file.as_drafted({file.path: text})
+    unused = LexicalScope(syntax.parse_shared(file.text)).free_names - LexicalScope(editor.tree).free_names
+    unused -= {name[0] for name in drafted.names_in_strings} if unused else set()  # As in `cast("list[Name]", x)`.
     going = [one for one in drafted.facts.imports if one.alias in unused and not _is_for_its_effect(one, drafted)]
     going = [one for one in going if not is_needed_elsewhere(one.alias, file, project)]
     defined = [{block.path[0] for block in one.facts.blocks} for one in (file, drafted)]

@@ -12,10 +12,9 @@ from mlu_patcher.analysis.cache import JsonEntry
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.names.resolver import module_name
-from mlu_patcher.analysis.names.symbols import Definition, Scope, Symbol
+from mlu_patcher.analysis.names.symbols import Definition, Scope
 from mlu_patcher.analysis.overrides import replaced_in
 from mlu_patcher.analysis.release import Release
-from mlu_patcher.analysis.search import ReleaseSearch
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.pycode.syntax import last_name
@@ -31,7 +30,6 @@ _GENERATED = "_version.py"  # The same tool writes the plugin's.
 _FILES_TRIED = 3
 _LEAST_SHARE = 1 / 6  # Of a copy's lines that are as they were.
 _FEW_LINES = 6  # A formatter may have changed all of so few.
-_Known = Mapping[str, Target | None]  # Originals by dotted path. None is for what is no copy.
 _Place = tuple[str, tuple[str, ...]]  # A file, and the path of a definition in it.
 
 
@@ -46,6 +44,13 @@ class Copy(NamedTuple):
     @property
     def path(self) -> tuple[str, ...]:
         return tuple(self.block.path) if self.block else ()
+
+
+class _Hints(NamedTuple):
+    """What is known of one file's originals before any code is compared."""
+
+    replaced: list[tuple[Block, Target]]  # Its definitions, with what each is assigned to or overrides.
+    recorded: dict[str, Target | None]  # From the lock, by dotted path. None is for what is no copy.
 
 
 class _Candidate(NamedTuple):
@@ -65,12 +70,11 @@ def copies_of(upgrade: Upgrade) -> list[Copy]:
     project = upgrade.project
     files = [file for file in project.checked if not file.facts.problem]
     records = {record[:2]: record for record in project.lock.copies}
-    known: dict[Path, dict[str, Target | None]] = defaultdict(dict)
+    hints: dict[Path, _Hints] = defaultdict(lambda: _Hints([], {}))
     for file, block, original in replaced_in(upgrade, upgrade.old):
-        if _is_made_from(upgrade.old.release.upstream, original, file, block):
-            known[file.path].setdefault(".".join(block.path), Target(original.module, original.path))
+        hints[file.path].replaced.append((block, Target(original.module, original.path)))
     for record in records.values():
-        known[record.file][record.within] = record.original
+        hints[record.file].recorded[record.within] = record.original
     renamed = {_tail(one.original): one for one in records.values() if one.original and project.has_lost(*one[:2])}
     unchecked = project.lock.unchecked
 
@@ -80,9 +84,9 @@ def copies_of(upgrade: Upgrade) -> list[Copy]:
             return copy._replace(original=record.original, level=record.level_with)
         return copy._replace(level=unchecked.get(copy.file.path, ""))
 
-    copies = _copies_in(files, known, upgrade.old.release.search)
-    classes = {(copy.file, copy.path): copy.original for copy in copies if copy.block and copy.block.kind == "class"}
     old = upgrade.old.release.upstream
+    copies = _copies_in(files, hints, old)
+    classes = {(copy.file, copy.path): copy.original for copy in copies if copy.block and copy.block.kind == "class"}
     return [with_level(_from_its_class(copy, classes.get((copy.file, copy.path[:-1])), old)) for copy in copies]
 
 
@@ -109,8 +113,8 @@ def _tail(name: Target) -> tuple[str, ...]:
     return last_name(name.module), *name.path
 
 
-def _is_made_from(release: Release, original: Symbol, file: PythonFile, block: Block) -> bool:
-    symbol = release.target(Target(original.module, original.path)).symbol
+def _is_made_from(release: Release, original: Target, file: PythonFile, block: Block) -> bool:
+    symbol = release.target(original).symbol
     if symbol is None or symbol.kind != "function" or block.kind != "function":
         return False
     ours = "\n".join(file.lines[block.line - 1 : block.last_line])
@@ -118,9 +122,9 @@ def _is_made_from(release: Release, original: Symbol, file: PythonFile, block: B
     return is_large_enough and is_copy_of_target("\n".join(release.resolver.lines_of(symbol)), ours)
 
 
-def _copies_in(files: Sequence[PythonFile], known: Mapping[Path, _Known], release: ReleaseSearch) -> list[Copy]:
+def _copies_in(files: Sequence[PythonFile], hints: Mapping[Path, _Hints], release: Release) -> list[Copy]:
     entries = {
-        file: JsonEntry("copies", file.digest, file.path.name, release.tree.identity, ascii(known[file.path]))
+        file: JsonEntry("copies", file.digest, file.path.name, release.search.tree.identity, ascii(hints[file.path]))
         for file in files
     }
     rows = {}
@@ -131,7 +135,7 @@ def _copies_in(files: Sequence[PythonFile], known: Mapping[Path, _Known], releas
             continue
     if unknown := [file for file in files if file not in rows]:
         search = _OriginalSearch(release, unknown)
-        rows.update({file: entries[file].write(list(search.rows_for(file, known[file.path]))) for file in unknown})
+        rows.update({file: entries[file].write(list(search.rows_for(file, hints[file.path]))) for file in unknown})
     return [
         Copy(file, None if position is None else file.facts.blocks[position], Target(module, tuple(path)))
         for file in files
@@ -142,19 +146,21 @@ def _copies_in(files: Sequence[PythonFile], known: Mapping[Path, _Known], releas
 class _OriginalSearch:
     """Lines that a copy shares with a file lead to that file. Its definitions are then compared word by word."""
 
-    def __init__(self, release: ReleaseSearch, files: Sequence[PythonFile]) -> None:
-        self.release = release
+    def __init__(self, release: Release, files: Sequence[PythonFile]) -> None:
+        self._upstream, self.release = release, release.search
         self._holders = cache(self._find_holders)
         self._same_name = cache(self._find_same_name)
         self._lines = {file: list(map(_if_telling, file.lines)) for file in files}
         wanted = {line for lines in self._lines.values() for line in lines if line}
         self.files_by_line: dict[bytes, list[str]] = defaultdict(list)
-        for path in filter(_GENERATED.__ne__, release.tree.paths) if wanted else ():
-            for line in wanted.intersection(map(bytes.strip, release.tree.read(path).split(b"\n"))):
+        for path in filter(_GENERATED.__ne__, self.release.tree.paths) if wanted else ():
+            for line in wanted.intersection(map(bytes.strip, self.release.tree.read(path).split(b"\n"))):
                 self.files_by_line[line].append(path)
 
-    def rows_for(self, file: PythonFile, known: _Known) -> Iterator[tuple[int | None, str, tuple[str, ...]]]:
+    def rows_for(self, file: PythonFile, hints: _Hints) -> Iterator[tuple[int | None, str, tuple[str, ...]]]:
         """The position of each block that is a copy, with its original. A copy's parts are known by name."""
+        made_from = (pair for pair in reversed(hints.replaced) if _is_made_from(self._upstream, pair[1], file, pair[0]))
+        known = {".".join(block.path): original for block, original in made_from} | hints.recorded
         originals: dict[tuple[str, ...], Target] = {}
         if fork := known[""] if "" in known else self._of_file(file):
             originals[()] = fork

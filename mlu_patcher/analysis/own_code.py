@@ -84,7 +84,7 @@ class OwnCode:
             objects = of_the_module | self._objects(file, nodes)
             for node in (node for node in nodes if isinstance(node, ast.Call)):
                 chain = ast.unparse(node.func.value) + ".[]" if isinstance(node.func, ast.Subscript) else ""
-                fact = facts.get((node.lineno, node.col_offset, chain or ast.unparse(node.func)))
+                fact = facts.get((node.lineno, node.col_offset, chain or _as_written(node.func)))
                 named = self._callee(file, fact.chain, fact.scope, fact.class_line) if fact else None
                 if named is None:
                     yield from self._on_an_object(file, node, objects, methods)
@@ -103,7 +103,7 @@ class OwnCode:
             callees = self._methods(called, "__call__") or self._methods(called, "forward")
         elif isinstance(function, ast.Attribute):
             owners = self._classes_in(file, function.value, objects, is_new=False)
-            is_named = ast.unparse(function.value).partition(".")[0] in {"super()", *file.facts.names}
+            is_named = _as_written(function.value).partition(".")[0] in {"super()", *file.facts.names}
             is_certain = bool(owners)
             by_name = self._classes if function.attr in methods and not is_named else []
             callees = self._methods(owners or by_name, function.attr)
@@ -152,3 +152,7 @@ class OwnCode:
                 return [cls for part in parts for cls in self._classes_in(file, part, objects, is_new=is_new)]
         calls = (one for one in syntax.walk(node) if isinstance(one, ast.Call)) if is_new else ()
         return [cls for call in calls if (cls := self.own_class(file, call.func))]
+
+
+def _as_written(node: ast.expr) -> str:
+    return syntax.dotted(node) or ast.unparse(node)

@@ -64,7 +64,7 @@ class DefiningModule:
     def __init__(self, resolver: Resolver, module: str) -> None:
         self.resolver, self.module = resolver, module
         text = resolver.text(module)
-        self.tree = syntax.parse(text)
+        self.tree = syntax.parse_shared(text)
         heading = re.match(r"(#.*\n)*", text)
         self.licence = "".join(re.findall(r"(?i)#.*(?:SPDX|copyright|licen[sc]e).*\n", heading[0] if heading else ""))
         self.scope = resolver.scope(module)

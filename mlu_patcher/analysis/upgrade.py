@@ -1,7 +1,8 @@
 """An upgrade: a project beside the release that it works with today, and beside a new one."""
 
 import ast
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -62,6 +63,15 @@ class Upgrade:
         self.writes = cache(lambda view: list(self._writes(view, lambda facts: facts.uses)))
         self.mocks = cache(lambda view: list(self._writes(view, lambda facts: facts.mocks)))  # They add no name.
 
+    def with_checked(self, files: Iterable[PythonFile]) -> "Upgrade":
+        """The same upgrade with other files to report on. No name has to be looked up again."""
+        project = self.project.with_files((), files)
+        if project.checked == self.project.checked:
+            return self
+        other = copy.copy(self)
+        other.project, other._results = project, {}
+        return other
+
     def once(self, analysis: Callable[["Upgrade"], _Result]) -> _Result:
         """The result of an analysis that several rules share."""
         if analysis not in self._results:
@@ -74,9 +84,12 @@ class Upgrade:
         column = min(column, max(0, len(file.lines[line - 1].encode()) - 1))
         return self.old if self.old and self.old.runs(file, line, column) else None
 
-    @cached_property
+    @property
     def classes(self) -> list[tuple[PythonFile, Block, Symbol]]:
         """The classes of the checked files that have a base."""
+        return self.once(Upgrade._classes)
+
+    def _classes(self) -> list[tuple[PythonFile, Block, Symbol]]:
         blocks = [
             (file, block) for file in self.project.checked for block in file.facts.blocks if block.kind == "class"
         ]

@@ -5,11 +5,10 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
 from mlu_patcher.analysis.cache import ObjectEntry
-from mlu_patcher.analysis.code import code_lines, statement_of
+from mlu_patcher.analysis.code import code_lines, shared_statement
 from mlu_patcher.analysis.concerns import Code, Concern, first_found
 from mlu_patcher.analysis.members import own_member
 from mlu_patcher.analysis.names.entries import resolve_target
@@ -97,7 +96,7 @@ def _functions_naming(cls: Symbol, release: Release) -> Iterator[Symbol]:
 
 
 def _choices(vllm: Resolver, function: Symbol, cls: Target) -> Iterator[_ClassChoice]:
-    statement = _parsed("\n".join(vllm.lines_of(function)))
+    statement = shared_statement(vllm.lines_of(function))
     for block in (getattr(node, "body", []) for node in syntax.walk(statement) if isinstance(node, ast.stmt)):
         for position, node in enumerate(block):
             node = _as_statement(node)
@@ -166,7 +165,7 @@ def _written_out(test: ast.expr, function: Symbol, vllm: Resolver) -> list[ast.e
     constructor = own_member(vllm, owner, "__init__") if owner and owner.kind == "class" else None
     names, values = set(map(syntax.dotted, ast.walk(test))) - {None}, [test]
     for setter in dict.fromkeys("\n".join(vllm.lines_of(one)) for one in (function, constructor) if one):
-        for node in syntax.walk(_parsed(setter)):
+        for node in syntax.walk(shared_statement(setter.split("\n"))):
             match node:
                 case ast.Assign([target], value) | ast.AnnAssign(target, _, ast.expr() as value):
                     values += [value] if syntax.dotted(target) in names else []
@@ -183,7 +182,7 @@ def _settings_behind(code: list[ast.expr], release: Release) -> list[Target]:
         settings = [setting for name in names for setting in _settings_named(name, release) if setting not in found]
         found.update(dict.fromkeys(settings))
         symbols = filter(None, (resolve_target(release.resolver, setting).symbol for setting in settings))
-        waiting = [_parsed("\n".join(code_lines(release.resolver, symbol))) for symbol in symbols]
+        waiting = [shared_statement(code_lines(release.resolver, symbol)) for symbol in symbols]
     return list(found)
 
 
@@ -197,8 +196,3 @@ def _settings_named(name: str, release: Release) -> list[Target]:
     members = (Target(module, (*path, name)) for module, path in classes)
     found = [one for one in members if (answer := release.target(one)).state == "present" and not answer.inherited]
     return found if len(found) == 1 else []
-
-
-@lru_cache(maxsize=256)
-def _parsed(text: str) -> ast.AST:
-    return statement_of(text.split("\n")) or ast.Pass()

@@ -8,6 +8,7 @@ from itertools import chain, pairwise
 from mlu_patcher.merge import statements
 from mlu_patcher.merge.planning import THE_SAME_ITEM, MergeConflict, MergePlan
 from mlu_patcher.merge.statements import Side, Statement
+from mlu_patcher.pycode.scopes import all_statements
 from mlu_patcher.pycode.shapes import is_filler
 
 
@@ -93,7 +94,7 @@ def _is_wrapped_and_changed(statement: Statement, block: list[Statement]) -> boo
     return not any(map(is_like, block)) and any(map(is_like, inner))
 
 
-def _statements_in(root: ast.AST) -> Iterable[ast.stmt]:
-    nodes = [node for node in ast.walk(root) if isinstance(node, ast.stmt) and not is_filler(node)]
+def _statements_in(root: ast.stmt | ast.Module) -> Iterable[ast.stmt]:
+    nodes = [node for node in all_statements(root) if not is_filler(node)]
     branches = set(map(statements.elif_of, nodes))
     return (node for node in nodes if node not in branches)

@@ -1,9 +1,9 @@
 """Which of upstream's changes to a list fall where in a copy of it. The items are statements, or lie between commas."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
-from itertools import product
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 THE_SAME_ITEM = 0.5  # Two items that are less alike than this are a removal and an addition.
@@ -190,19 +190,24 @@ def _longest_common(first: list[int], second: list[int]) -> dict[int, int]:
     if len(first) * len(second) > _MOST_CELLS:
         runs = SequenceMatcher(None, first, second, autojunk=False).get_matching_blocks()
         return {one + offset: other + offset for one, other, size in runs for offset in range(size)}
-    lengths = [[0] * (len(second) + 1) for _ in range(len(first) + 1)]  # For what is left from each pair of places.
-    for one, other in product(reversed(range(len(first))), reversed(range(len(second)))):
-        if first[one] == second[other]:
-            lengths[one][other] = lengths[one + 1][other + 1] + 1
-        else:
-            lengths[one][other] = max(lengths[one + 1][other], lengths[one][other + 1])
+    places: dict[int, int] = defaultdict(int)
+    for bit, item in enumerate(reversed(second)):
+        places[item] |= 1 << bit
+    rows = [-1]  # The usual table, from both ends, with a row as one number: a bit is 0 where the length grows.
+    for item in reversed(first):
+        matched = rows[-1] & places[item]
+        rows.append((rows[-1] + matched) | (rows[-1] - matched))
+
+    def length_from(one: int, other: int) -> int:
+        return (~rows[len(first) - one] & ((1 << len(second) - other) - 1)).bit_count()
+
     common: dict[int, int] = {}
     one = other = 0
-    while lengths[one][other]:
+    while length_from(one, other):
         if first[one] == second[other]:
             common[one] = other
             one, other = one + 1, other + 1
-        elif lengths[one + 1][other] >= lengths[one][other + 1]:
+        elif length_from(one + 1, other) >= length_from(one, other + 1):
             one += 1
         else:
             other += 1

@@ -10,6 +10,7 @@ from typing import Any
 
 from mlu_patcher.merge import brackets
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.scopes import all_statements
 from mlu_patcher.pycode.shapes import Shapes, is_filler
 from mlu_patcher.pycode.text import Source, Splice, indent_of, lines_inside_data
 
@@ -23,8 +24,8 @@ _ORDER_DOES_NOT_MATTER = ("logger",)  # What is called on these changes nothing.
 class Side:
     """One of the three texts of a merge."""
 
-    def __init__(self, text: str) -> None:
-        self.source = Source(text)
+    def __init__(self, text: str, tree: ast.Module | None = None) -> None:
+        self.source = Source(text, tree)
         self._shapes = Shapes(with_filler=False, like=_SHARED_NUMBERS)
 
     def key_of(self, node: object) -> Hashable:
@@ -32,19 +33,18 @@ class Side:
         return self._shapes.of_value(node)
 
     def definition_at(self, first_line: int) -> "Statement":
-        waiting: list[ast.AST] = [self.source.tree]
-        while waiting:
-            node = waiting.pop()
-            if isinstance(node, syntax.Defining) and syntax.first_line(node) == first_line:
-                return Statement(self, node)
-            inner = (one for one in ast.iter_child_nodes(node) if not isinstance(one, ast.expr))
-            waiting += [one for one in inner if getattr(one, "end_lineno", first_line) >= first_line]
+        holders: list[ast.AST] = [self.source.tree]
+        for node in (node for holder in holders for node in syntax.statements_in(holder)):
+            if isinstance(node, syntax.Defining) and syntax.first_line(node) <= first_line <= (node.end_lineno or 0):
+                if syntax.first_line(node) == first_line:
+                    return Statement(self, node)
+                holders.append(node)
         raise SyntaxError(f"no definition starts in line {first_line}")
 
     @cached_property
     def step(self) -> str:
         """One level of its indentation."""
-        indented = (node.body[0] for node in ast.walk(self.source.tree) if isinstance(node, syntax.Function))
+        indented = (node.body[0] for node in all_statements(self.source.tree) if isinstance(node, syntax.Function))
         for statement in indented:
             start = self.source.statement_span(statement)[0]
             if self.source.starts_line(start):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from mlu_patcher.pycode import syntax
 
+_BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
 _PLAIN = {ast.Attribute, ast.Call, ast.Constant, ast.keyword, ast.Assign, ast.Subscript, ast.BinOp, ast.Tuple}
 
 
@@ -146,6 +147,14 @@ def _names_in_quotes(node: ast.AST, *, is_quoted: bool = False) -> Iterator[str]
         is_literal = isinstance(node, ast.Subscript) and syntax.last_name(syntax.dotted(node.value) or "") == "Literal"
         for child in list(ast.iter_child_nodes(node))[: 1 if is_literal else None]:
             yield from _names_in_quotes(child, is_quoted=is_quoted)
+
+
+def all_statements(root: ast.stmt | ast.Module) -> list[ast.stmt]:
+    """Those of every scope, in the order of `ast.walk`. Expressions are passed over, since they are most of a tree."""
+    nodes: list[ast.AST] = [root]
+    for node in nodes:  # It grows, level by level.
+        nodes += [one for name in _BLOCKS for one in getattr(node, name, ())]
+    return [node for node in nodes if isinstance(node, ast.stmt)]
 
 
 def global_names(code: str | ast.stmt | ast.expr) -> set[str]:

@@ -159,13 +159,11 @@ class FixRunner:
     def _context(self, based_on: str | None) -> FixContext:
         """The code that goes with one baseline, as it is drafted so far."""
         if based_on not in self._contexts:
-            old = self._baselines[based_on]
-            whole = self.upgrades.of(based_on, old, self.changes.drafts)
+            whole = self.upgrades.of(based_on, self._baselines[based_on], self.changes.drafts)
             files = [file for file in whole.project.checked if self._may_change(file.path) and not file.facts.problem]
-            upgrade = Upgrade(whole.project.with_files((), files), old, self.upgrades.new, whole.replacements)
             own = [self.replacements[one] for one in self.upgrades.patches_on(based_on) if one in self.replacements]
             foreign = list(set(self.replacements.values()) - set(own))
-            self._contexts[based_on] = FixContext(upgrade, whole, own, foreign, self._releases, {})
+            self._contexts[based_on] = FixContext(whole.with_checked(files), whole, own, foreign, self._releases, {})
         return self._contexts[based_on]
 
 

@@ -16,8 +16,8 @@ from mlu_patcher.check.findings import Finding, path_around
 from mlu_patcher.check.rules.attribute_missing import constructors
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.attributes import attribute_uses
-from mlu_patcher.pycode.scopes import local_variables
+from mlu_patcher.pycode.attributes import AttributeUse, attribute_uses
+from mlu_patcher.pycode.scopes import all_statements, local_variables
 from mlu_patcher.pycode.unbound import unbound_names
 
 
@@ -91,17 +91,18 @@ def _focus(pairs: list[tuple[PythonFile, PythonFile]], is_declared: Callable[[st
 def _declared(text: str) -> Counter[str]:
     """The attributes that a file sets, and the names at its top level and in its classes."""
     tree = syntax.parse_shared(text)
-    holders: list[ast.Module | ast.ClassDef] = [
-        tree,
-        *(one for one in syntax.walk(tree) if isinstance(one, ast.ClassDef)),
-    ]
-    written = (use.name for use in attribute_uses([tree]) if use.is_write)
-    return Counter([*written, *(name for holder in holders for name in syntax.bound_names(holder.body))])
+    bodies = [tree.body, *(one.body for one in all_statements(tree) if isinstance(one, ast.ClassDef))]
+    written = (use.name for use in _uses_in(text) if use.is_write)
+    return Counter([*written, *(name for body in bodies for name in syntax.bound_names(body))])
 
 
-@lru_cache(maxsize=256)
 def _used(text: str) -> Counter[str]:
-    return Counter(use.name for use in attribute_uses([syntax.parse_shared(text)]) if not use.is_write)
+    return Counter(use.name for use in _uses_in(text) if not use.is_write)
+
+
+@lru_cache(maxsize=128)
+def _uses_in(text: str) -> list[AttributeUse]:
+    return list(attribute_uses([syntax.parse_shared(text)]))
 
 
 @lru_cache(maxsize=256)
@@ -128,13 +129,7 @@ class _SelfCheck:
         self.fitting_calls: set[str] = set()
 
     def findings(self) -> Iterator[Finding]:
-        upgrade = self._upgrade
-        narrow = Upgrade(
-            upgrade.project.with_files((), self.files),
-            upgrade.old.release if upgrade.old else None,
-            upgrade.new.release,
-            upgrade.replacements,
-        )
+        narrow = self._upgrade.with_checked(self.files)
         # What vLLM's constructors now set, where one of the plugin's runs instead.
         unset = {
             (one.location.file, syntax.last_name(one.name)) for one in constructors.newly_set(narrow) if one.location
@@ -168,13 +163,15 @@ class _SelfCheck:
         functions = {
             block.line: block for block in file.facts.blocks if block.kind == "function" and not block.is_local
         }
-        for node in syntax.walk(syntax.parse_shared(file.text)):
-            if not isinstance(node, syntax.Function) or node.lineno not in functions:
+        lines = {use.node.lineno for use in _uses_in(file.text) if use.name in self._focus.words}
+        for node in sorted(all_statements(syntax.parse_shared(file.text)), key=syntax.first_line):
+            block = functions.get(node.lineno)
+            if not (isinstance(node, syntax.Function) and block and block.holds_any(lines)):
                 continue
             uses = [use for use in attribute_uses([node]) if use.name in self._focus.words]
             written = {use[:2] for use in uses if use.is_write}
-            objects = self._objects(file, node) if uses else {}
-            if uses and (cls := self._own.class_of_self(file, functions[node.lineno])):
+            objects = self._objects(file, node)
+            if cls := self._own.class_of_self(file, block):
                 objects["self"] = objects["cls"] = [cls]
             for owner, name, _, place in (use for use in uses if use[:2] not in written):
                 classes = objects.get(owner) or list(filter(None, [self._own.own_class(file, place.value)]))

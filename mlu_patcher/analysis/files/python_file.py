@@ -28,11 +28,13 @@ class PythonFile:
         self.module = module_name(path_in_package, top_package)
         self.package = self.module if path_in_package.endswith("__init__.py") else self.module.rpartition(".")[0]
         self.text, self.unreadable = read_source(path) if draft is None else (draft, "")
+        self._drafted: dict[str, PythonFile] = {}  # By text, so that what is learned of a draft is kept.
 
     def as_drafted(self, drafts: Mapping[Path, str]) -> "PythonFile":
-        if drafts.get(self.path, self.text) == self.text:
-            return self
-        return PythonFile(self.path, self.top_package, self.path_in_package, drafts[self.path])
+        text = drafts.get(self.path, self.text)
+        if text != self.text and text not in self._drafted:
+            self._drafted[text] = PythonFile(self.path, self.top_package, self.path_in_package, text)
+        return self._drafted.get(text, self)
 
     @property
     def root(self) -> Path:
@@ -55,7 +57,7 @@ class PythonFile:
         """The words and dotted names in its strings, apart from docstrings, sentences and vLLM's names."""
         if self.facts.problem:
             return dotted_names_in(self.text)
-        nodes = list(ast.walk(syntax.parse(self.text)))
+        nodes = list(syntax.walk(syntax.parse_shared(self.text)))
         docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
         texts = (text for node in nodes if node not in docstrings and (text := syntax.text_of(node)))
         return dotted_names_in(" ".join(text for text in texts if " " not in text or _MAY_BE_CODE.search(text)))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 from types import FunctionType
+from weakref import WeakValueDictionary
 
 from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.names.classes import Classes
@@ -20,6 +21,8 @@ _MADE_BY_BUILD = re.compile(r"vllm\.(_\w*C(_\w+)?|_version|cumem_allocator|(vllm
 _MODULE_DUNDERS = {"__name__", "__doc__", "__file__", "__path__", "__package__", "__spec__", "__loader__", "__dict__"}
 _CIRCULAR = unresolved("its definition refers to itself")
 _MAX_HOPS = 64
+# Resolvers share what they have read: two releases have half of their files in common, and a patched one nearly all.
+_SCOPES_IN_USE: WeakValueDictionary[tuple[str, ...], Scope] = WeakValueDictionary()
 
 
 class Modules:
@@ -97,7 +100,9 @@ class Modules:
         if module in self._edited:
             text = self.text(module)
             return Scope(remember(("skimmed", package, text), partial(outline_of, text, package, skims=True)))
-        return Scope(remember(("outline", package, tree.content_key(file)), partial(_outline, tree, file, package)))
+        key = ("outline", package, tree.content_key(file))
+        scope = _SCOPES_IN_USE.get(key) or Scope(remember(key, partial(_outline, tree, file, package)))
+        return _SCOPES_IN_USE.setdefault(key, scope)
 
 
 def module_name(path: str, package: str = "vllm") -> str:

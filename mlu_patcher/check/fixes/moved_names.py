@@ -17,6 +17,7 @@ from mlu_patcher.check.findings import Finding, MissingName, path_around
 from mlu_patcher.check.fix import Fix, FixContext, Fixer, Stage
 from mlu_patcher.check.rules import import_missing, no_effect
 from mlu_patcher.manifest.names import Target
+from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import Editor
 from mlu_patcher.pycode.imports import Origin
 from mlu_patcher.pycode.scopes import global_names
@@ -64,7 +65,7 @@ class _Mover:
         assert upgrade.old is not None
         self._upgrade, self._new, self._old = upgrade, upgrade.new, upgrade.old
         self._file, self._broken, self._imports = file, broken, file.facts.imports
-        self._editor = Editor(file.text)
+        self._editor = Editor(file.text, syntax.parse_shared(file.text))
         self._exchanged: dict[tuple[int, int], list[Binding]] = {}
         self._beside: dict[tuple[int, int], list[Binding]] = defaultdict(list)  # What dotted names now need.
         self._has_served: set[tuple[int, int]] = set()  # Imports of modules, of which a dotted name has moved.

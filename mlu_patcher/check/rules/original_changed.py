@@ -151,7 +151,7 @@ def _if_changed(upgrade: Upgrade, old: Symbol, new: Symbol, where: Location, sub
 
 
 def _calls_its_base(file: PythonFile, method: Block) -> bool:
-    nodes = syntax.walk(code.statement_of(file.code_of(method)) or ast.Pass())
+    nodes = syntax.walk(code.shared_statement(file.code_of(method)))
     named = (node for node in nodes if isinstance(node, ast.Attribute) and node.attr == method.path[-1])
     owners = (node.value.func if isinstance(node.value, ast.Call) else node.value for node in named)
     return any(syntax.dotted(owner) == "super" or syntax.dotted(owner) in file.facts.names for owner in owners)

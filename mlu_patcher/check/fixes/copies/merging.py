@@ -26,7 +26,10 @@ from mlu_patcher.pycode.editor import flush_left
 from mlu_patcher.pycode.scopes import global_names
 from mlu_patcher.pycode.text import OverlapError, Splice
 
-_side_of = lru_cache(maxsize=64)(Side)
+
+@lru_cache(maxsize=64)
+def _side_of(file_text: str) -> Side:
+    return Side(file_text, syntax.parse_shared(file_text))
 
 
 @dataclass(eq=False)
@@ -188,7 +191,7 @@ def _without_layout(version: Statement) -> Statement:
 
 def misplaced(merges: list[Merge]) -> Iterator[Merge]:
     """Of one file's merges, those that do not read as they should once all are made."""
-    side = Side(merges[0].ours.source.spliced(splice for merge in merges for splice in merge.splices))
+    side = _side_of(merges[0].ours.source.spliced(splice for merge in merges for splice in merge.splices))
     for merge in merges:
         found = _definitions_at(side.source.tree, merge.stale.copy.path)
         inner = {other.stale.copy.path[len(merge.stale.copy.path) :][:1] for other in merges if other is not merge}

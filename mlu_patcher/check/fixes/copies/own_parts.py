@@ -36,7 +36,7 @@ class OwnParts:
 
     def original_of(self, copy: Copy) -> ast.AST:
         lines = self.original_lines(copy)
-        return (code.statement_of(lines) or ast.Pass()) if copy.block else syntax.parse_shared("\n".join(lines))
+        return code.shared_statement(lines) if copy.block else syntax.parse_shared("\n".join(lines))
 
     def copy_with(self, file: PythonFile, node: ast.expr) -> Copy | None:
         """The copy that holds an expression, if its original has the same statement."""
@@ -44,14 +44,14 @@ class OwnParts:
         copy = next(filter(None, (self.copies.get((file, path)) for path in functions or [()])), None)
         if copy is None:
             return None
-        ours = code.statement_of(file.code_of(copy.block)) if copy.block else syntax.parse_shared(file.text)
-        steps = (step for step in flow_of(ours or ast.Pass()).steps if copy.block or step.function is None)
+        ours = code.shared_statement(file.code_of(copy.block)) if copy.block else syntax.parse_shared(file.text)
+        steps = (step for step in flow_of(ours).steps if copy.block or step.function is None)
         with_it = {step.key for step in steps if ast.unparse(node) in step.text}
         return copy if with_it <= {step.key for step in flow_of(self.original_of(copy)).steps} else None
 
     def only_in_own_lines(self, uses: Callable[[ast.AST], Counter[str]], file: PythonFile, block: Block) -> set[str]:
         """The names that a function has more such uses of than its original, if it has one."""
-        copy, ours = self.copies.get((file, tuple(block.path))), code.statement_of(file.code_of(block)) or ast.Pass()
+        copy, ours = self.copies.get((file, tuple(block.path))), code.shared_statement(file.code_of(block))
         return set(uses(ours) - (uses(self.original_of(copy)) if copy else Counter()))
 
     def is_own_name(self, name: str, stale: Stale) -> bool:

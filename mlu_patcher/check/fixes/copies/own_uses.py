@@ -78,8 +78,8 @@ class OwnUses:
     def _changed_members(self, merge: Merge, cls: Symbol, old: _ClassVersion, new: _ClassVersion) -> Iterator[str]:
         """Those that the changed lines use, that upstream has changed too, and that are the plugin's own."""
         for name, setter in self._own_settings(cls, _read_on_self(merge.added_steps)):
-            before, after = (_values_in(one.resolver.lines_of(one.cls)) for one in (old, new))
-            if before.get(name) != after.get(name):
+            before, after = (_values_of(name, one.resolver.lines_of(one.cls)) for one in (old, new))
+            if before != after:
                 yield f"upstream has changed what `{name}` holds, and own lines of `{setter}` set it"
         for name in sorted(_read_on_self([*merge.added_steps, *merge.removed_steps])):
             if self._has_own_method(cls, name) and _has_changed(name, old, new):
@@ -229,11 +229,12 @@ def _new_bases(merge: Merge, *, is_a_fork: bool) -> Iterator[str]:
         yield f"upstream's class has gained the base `{min(gained)}`, which may not hold for yours"
 
 
-def _values_in(cls: list[str]) -> dict[str, set[object]]:
-    """What all methods of a class set its attributes to."""
-    body = getattr(code.statement_of(cls), "body", [])
-    statements = [one for method in body if isinstance(method, syntax.Function) for one in method.body]
-    return _values_set(Flow(ast.Module(statements, [])), is_function=True)
+def _values_of(name: str, cls: list[str]) -> set[object] | None:
+    """What all methods of a class set an attribute to."""
+    body = getattr(code.shared_statement(cls), "body", [])
+    statements = (one for method in body if isinstance(method, syntax.Function) for one in method.body)
+    naming = [one for one in statements if name in "".join(cls[one.lineno - 2 : (one.end_lineno or 0) - 1])]
+    return _values_set(Flow(ast.Module(naming, [])), is_function=True).get(name)
 
 
 def _values_set(flow: Flow, *, is_function: bool) -> dict[str, set[object]]:

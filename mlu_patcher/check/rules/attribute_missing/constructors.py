@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
-from mlu_patcher.analysis.code import statement_of
+from mlu_patcher.analysis.code import shared_statement
 from mlu_patcher.analysis.concerns import Concern, Names, first_found, names_of
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import (
@@ -157,8 +157,7 @@ def _unset_attributes(upgrade: Upgrade, old: ProjectOnRelease, constructor: _Con
 
 
 def _calls_in(resolver: Resolver, function: Symbol) -> list[ast.Call]:
-    statement = statement_of(resolver.lines_of(function)) or ast.Pass()
-    return [node for node in ast.walk(statement) if isinstance(node, ast.Call)]
+    return [node for node in ast.walk(shared_statement(resolver.lines_of(function))) if isinstance(node, ast.Call)]
 
 
 def _passed_over(resolver: Resolver, constructor: _Constructor) -> list[Symbol]:

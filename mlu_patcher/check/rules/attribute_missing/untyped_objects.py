@@ -65,7 +65,7 @@ class _Losses:
     def _find_vanished(self, name: str) -> Target | None:
         """The member with this name, if vLLM no longer has the word at all."""
         tree, files = self._new_search.tree, self._removed.files_with(name)
-        if any(tree.has_file(file) and has_word(tree.read(file), name.encode()) for file in files):
+        if not files or any(tree.has_file(file) and has_word(tree.read(file), name.encode()) for file in files):
             return None
         declares = re.compile(rb"self\.%s\b|\n    %s(?::| =)| def %s\(" % ((name.encode(),) * 3))
         files = [file for file in files if declares.search(self._old_search.tree.read(file))]
