@@ -74,7 +74,8 @@ def command(*arguments, cache):
     return measure(sys.executable, "-m", "mlu_patcher", *arguments, cache=cache)
 
 
-def plain_ty(scratch):
+def plain_ty(scratch, versions=(OLD, NEW)):
+    (scratch / "empty/lib/python3.11/site-packages").mkdir(parents=True, exist_ok=True)
     options = ("--python", scratch / "empty", "-c", "analysis.respect-type-ignore-comments=false")
     runs = [
         measure(
@@ -87,19 +88,22 @@ def plain_ty(scratch):
             cache=scratch,
             cwd=scratch / "one",
         )
-        for version in (OLD, NEW)
+        for version in versions
     ]
     return sum(seconds for seconds, _ in runs), max(memory for _, memory in runs)
 
 
+def write_release(source, folder):
+    tree = source.open()
+    for path in (path for path in tree.paths if path.endswith(".py")):
+        (file := folder / "vllm" / path).parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(tree.read(path))
+
+
 def write_sources(scratch):
     download_ascend(OLD, scratch / "one")
-    (scratch / "empty/lib/python3.11/site-packages").mkdir(parents=True)
     for version in (OLD, NEW):
-        tree = Releases().one(version).open()
-        for path in (path for path in tree.paths if path.endswith(".py")):
-            (file := scratch / version / "vllm" / path).parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(tree.read(path))
+        write_release(Releases().one(version), scratch / version)
     # Each copy has a name and a text of its own, so that nothing is learned once for all ten.
     for number in range(10):
         for file in shutil.copytree(scratch / "one/vllm_ascend", scratch / f"ten/plugin_{number}").rglob("*.py"):
@@ -147,6 +151,33 @@ def causes(scratch):
         runs["with causes"].append(check(*arguments, cache=cache, first=True))
         runs["repeat"].append(check(*arguments, cache=cache))
     show(runs, "without causes")
+
+
+def next_commit(scratch):
+    """Takes a plugin, a clone of vLLM, a baseline and two commits that follow each other from the variable COMMITS."""
+    plugin, repo, old, *commits = os.environ["COMMITS"].split()
+    shutil.copytree(plugin, scratch / "one" / Path(plugin).name)
+    for revision in (old, commits[1]):
+        write_release(Releases(repo=Path(repo)).one(f"git:{revision}"), scratch / revision)
+    before, after = ((plugin, "--based-on", f"git:{old}", "--vllm", f"git:{one}", "--repo", repo) for one in commits)
+    runs = {"plain ty": [], "first commit": [], "next commit": []}
+    for number in range(3):
+        runs["plain ty"].append(plain_ty(scratch, (old, commits[1])))
+        runs["first commit"].append(check(*before, cache=scratch / f"cache-{number}"))
+        runs["next commit"].append(check(*after, cache=scratch / f"cache-{number}"))
+    show(runs, "plain ty")
+
+
+def ranges(scratch):
+    """Ten patches on 40 releases, and on the first four of those from the patches' own."""
+    folder, cache = write_copies(scratch / "patches", FUNCTIONS[::8]), scratch / "cache"
+    specs = {"4 releases": ">=0.11.2,<=0.14.0", "40 releases": ">=0.10.1.1,<=0.36.0"}
+    check(folder, "--vllm", specs["40 releases"], cache=cache)  # Downloads.
+    runs = {
+        name: [check(folder, "--vllm", spec, "--ignore-guards", cache=cache, first=True)]
+        for name, spec in specs.items()
+    }
+    show(runs, "4 releases")
 
 
 def more_functions(count):
