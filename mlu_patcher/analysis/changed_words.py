@@ -1,8 +1,8 @@
 """The words in the lines that an upgrade removes and adds. They only narrow a search."""
 
 import re
-from collections import defaultdict
-from functools import cached_property, partial
+from collections.abc import Iterator
+from functools import cached_property
 
 from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.upgrade import Upgrade
@@ -16,12 +16,11 @@ class WordIndex:
     """The words of the lines that one tree has and another lacks. A flag such as `--a-b` is a word too."""
 
     def __init__(self, tree: Tree, other: Tree) -> None:
-        self._files, self._numbers = remember(
-            ("changed words", tree.identity, other.identity), partial(_index, tree, other)
-        )
+        found = remember(("changed words", tree.identity, other.identity), lambda: dict(_own_words(tree, other)))
+        self._words = {file: set(words.split()) for file, words in found.items()}
 
     def files_with(self, word: str) -> list[str]:
-        return [self._files[int(number)] for number in self._numbers.get(word, "").split()]
+        return [file for file, words in self._words.items() if word in words]
 
 
 class ChangedWords:
@@ -43,14 +42,11 @@ def words_in(data: bytes) -> set[str]:
     return {*data.translate(_ONLY_WORDS).decode().split(), *map(bytes.decode, _FLAG.findall(data))}
 
 
-def _index(tree: Tree, other: Tree) -> object:
-    """The changed files, and for each word their numbers as one text, which is quick to load."""
-    files = [
-        path for path in tree.paths if not other.has_file(path) or tree.content_key(path) != other.content_key(path)
-    ]
-    numbers = defaultdict(list)
-    for position, path in enumerate(files):
-        kept, number = other.read(path).split(b"\n") if other.has_file(path) else [], str(position)
-        for word in words_in(b"\n".join(set(tree.read(path).split(b"\n")).difference(kept))):
-            numbers[word].append(number)
-    return files, {word: " ".join(found) for word, found in numbers.items()}
+def _own_words(tree: Tree, other: Tree) -> Iterator[tuple[str, str]]:
+    """Each changed file with its words as one text, which is quick to load."""
+    for path in tree.paths:
+        if not other.has_file(path):
+            yield path, " ".join(words_in(tree.read(path)))
+        elif tree.content_key(path) != other.content_key(path):
+            lines = set(tree.read(path).split(b"\n")).difference(other.read(path).split(b"\n"))
+            yield path, " ".join(words_in(b"\n".join(lines)))

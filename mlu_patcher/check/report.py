@@ -63,7 +63,7 @@ def check(
         count = f", {number} of {len(releases)}" if len(releases) > 1 else ""
         announce(f"Checking against vLLM {release.label}{count}")
         if results:
-            gc.collect()  # The last release's source is held by cycles.
+            gc.collect(1)  # The last release's source is held by cycles. What is older than that is here to stay.
         checker = Checker(project, Release(release, project.drafts), baselines, ignore_guards=ignore_guards)
         result = checker.run(beyond_guards=wants_guards)
         of_code = Attribution(project, result.patches, checker.patched, old_for).findings()
