@@ -14,7 +14,7 @@ from mlu_patcher.manifest.names import mangle
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import Editor, flush_left, is_builtin
 from mlu_patcher.pycode.imports import Origin, origins_in
-from mlu_patcher.pycode.scopes import global_names
+from mlu_patcher.pycode.scopes import all_statements, global_names
 
 # A plain function takes on its target's kind, and pydantic keeps its validators registered.
 KIND_DECORATORS = {
@@ -69,14 +69,14 @@ class DefiningModule:
         self.licence = "".join(re.findall(r"(?i)#.*(?:SPDX|copyright|licen[sc]e).*\n", heading[0] if heading else ""))
         self.scope = resolver.scope(module)
         conditional = self.scope.conditional if self.scope else ()
-        rebound = syntax.declared_global(self.tree)
+        rebound = (name for one in all_statements(self.tree) if isinstance(one, ast.Global) for name in one.names)
         # Importing one of these would freeze its value, or fail where it is not defined.
         self.variables = {*rebound, *conditional, "__file__", "__name__"}
 
     def imports_for(self, names: set[str]) -> list[tuple[str, Origin]]:
         """The imports that give these names, in another module, the meaning that they have in this one."""
         unconditional = self._imports_in(self.tree.body)
-        anywhere = dict(self._imports_in(syntax.walk_scope(self.tree.body)))
+        anywhere = dict(self._imports_in(syntax.statements_in(self.tree)))
         found = [(alias, origin) for alias, origin in unconditional if origin.module == "__future__"]
         for name in sorted(names):
             imported = [origin for alias, origin in unconditional if alias == name]

@@ -1,5 +1,6 @@
 """`mlu-patcher rebase`."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -59,6 +60,7 @@ def command(
     if project.based_on is not None:
         baselines.open_todays(project.based_on)
     announce(f"Rebasing to vLLM {release.label}")
+    gc.disable()  # Nearly all of its syntax trees are in use to the end, and each search of them takes a second.
     result = (rebase_in_place if in_place else rebase)(project, release, baselines)
     if markers:
         write_markers(result)

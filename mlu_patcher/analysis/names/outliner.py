@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from mlu_patcher.analysis.names.definitions import Describer, defined_at, field_flags
@@ -279,19 +280,19 @@ class _Outliner:
             members["names"][name] = [defined_at("value", name, node)]
 
 
-def skimmed(text: str) -> ast.Module:
-    """The tree without the bodies. Every definition keeps its first and last line."""
+def skimmed(text: str, keeping: Sequence[str] = ()) -> ast.Module:
+    """The tree without the bodies that have none of these words. Every definition keeps its first and last line."""
     try:
-        return syntax.parse(_FUNCTION.sub(_blanked, text))
+        return syntax.parse(_FUNCTION.sub(partial(_blanked, keeping), text))
     except SyntaxError:  # A body had a line with less indentation than its `def`.
         return syntax.parse(text)
 
 
-def _blanked(function: re.Match[str]) -> str:
+def _blanked(keeping: Sequence[str], function: re.Match[str]) -> str:
     heading, body = function["heading"], function["body"]
     ends_inside_a_string = any(part.count(quotes) % 2 for part in (heading, body) for quotes in ('"""', "'''"))
     first = _CODE.search(body)
-    if ends_inside_a_string or not first or "#" in heading.rpartition("\n")[2]:
+    if ends_inside_a_string or not first or "#" in heading.rpartition("\n")[2] or any(word in body for word in keeping):
         return function[0]
     last = body.rfind("\n")
     while not _CODE.match(body, last):

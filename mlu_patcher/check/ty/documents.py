@@ -16,6 +16,7 @@ from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.files.regions import span_of
+from mlu_patcher.analysis.names.outliner import skimmed
 from mlu_patcher.analysis.names.symbols import Symbol, shape_of
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.project_on_release import ProjectOnRelease
@@ -172,8 +173,9 @@ def _all_reachable(text: str, names: tuple[str, ...] = _NAMES) -> str:
 
 
 def _splices(text: str, names: tuple[str, ...]) -> Iterator[rewriting.Rewrite]:
+    may_be_renamed = any(re.search(rf"{name}[\s\\]+as\b", text) for name in names)
     try:
-        nodes = list(syntax.walk(syntax.parse(text)))
+        nodes = list(syntax.walk(syntax.parse(text) if may_be_renamed else skimmed(text, (*names, "import"))))
     except syntax.UNPARSABLE:  # Whoever reads the file reports that.
         return
     aliases = [node for node in nodes if isinstance(node, ast.alias)]

@@ -36,8 +36,9 @@ from mlu_patcher.pycode.scopes import global_names
 _MOST_NAMED = 8
 _NOTHING_LEFT = "nothing of upstream's change is left to make in it"
 _FOR_CUDA = re.compile(
-    r"[\w.]*(?:cuda(?!_?graph)|nvidia|nvtx|nvml|nccl|cublas|cudnn|cutlass|flashinfer|flash_attn|deep_gemm)[\w.]*"
-    r"|\bops\.[\w.]+|\w*device_capability\w*",
+    r"(?<![\w.])[\w.]*"  # Only from the start of a name, or each of its letters would begin another search.
+    r"(?:cuda(?!_?graph)|nvidia|nvtx|nvml|nccl|cublas|cudnn|cutlass|flashinfer|flash_attn|deep_gemm)[\w.]*"
+    r"|\bops\.[\w.]+|\b\w*device_capability\w*",
     re.IGNORECASE,
 )
 

@@ -26,7 +26,7 @@ from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.attributes import attribute_uses
 from mlu_patcher.pycode.editor import is_builtin
 from mlu_patcher.pycode.imports import Origin, origins_in, with_imports
-from mlu_patcher.pycode.scopes import global_names
+from mlu_patcher.pycode.scopes import LexicalScope, all_statements, global_names
 from mlu_patcher.pycode.unbound import unbound_names
 
 _source_module = cache(DefiningModule)
@@ -176,8 +176,8 @@ class NeededNames:
                     yield copy.file, name.name
 
 
-def _imports_in(node: ast.AST) -> set[Binding]:
-    return {binding for inner in syntax.walk(node) for binding in origins_in(inner, "")}
+def _imports_in(node: ast.stmt | ast.Module) -> set[Binding]:
+    return {binding for inner in all_statements(node) for binding in origins_in(inner, "")}
 
 
 def _require_no_second_definition(merge: Merge) -> None:
@@ -208,6 +208,6 @@ def _global_names(text: str) -> set[str]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             compile(text, "<merged>", "exec", dont_inherit=True)
-        return global_names(text)
+        return LexicalScope(syntax.parse_shared(text)).free_names
     except syntax.UNPARSABLE as error:
         raise MergeConflict(f"the merged code would not compile: {getattr(error, 'msg', error)}") from None

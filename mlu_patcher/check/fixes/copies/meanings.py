@@ -19,6 +19,7 @@ from mlu_patcher.merge.planning import MergeConflict
 from mlu_patcher.pycode import snippets, syntax
 from mlu_patcher.pycode.attributes import AttributeUse, attribute_uses, is_private
 from mlu_patcher.pycode.imports import Origin, origins_in
+from mlu_patcher.pycode.scopes import all_statements
 
 _ONLY_FOR_ANNOTATIONS = ("typing", "typing_extensions")
 
@@ -88,9 +89,8 @@ class NameClashes(NamedTuple):
         return bool(theirs and drift.locate(Target(theirs.module, theirs.path), self.old.release, self.new.release))
 
     def _relative_imports(self, text: str) -> set[Origin]:
-        nodes = (
-            node for node in ast.walk(syntax.parse_shared(text)) if isinstance(node, ast.ImportFrom) and node.level
-        )
+        statements = all_statements(syntax.parse_shared(text))
+        nodes = (node for node in statements if isinstance(node, ast.ImportFrom) and node.level)
         return {origin for node in nodes for _, origin in origins_in(node, self.resolver.package_of(self.module))}
 
 
