@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.scopes import LexicalScope, global_names, local_variables
+from mlu_patcher.pycode.scopes import LexicalScope, all_statements, global_names, local_variables
 
 # N is a name, E an expression and B a block.
 EXPRESSIONS = [
@@ -119,6 +119,11 @@ def test_bound_names_has_captures_and_no_variable_of_a_comprehension():
 def test_deleted_nodes_are_not_read():
     tree = syntax.parse("print(a)\ndef f(b): return b, c")
     assert LexicalScope(tree, without={tree.body[0]}).names_read == {"c"}
+
+
+def test_all_statements_are_those_of_a_walk():
+    tree = syntax.parse(Path(ast.__file__).read_text("utf-8") + "match a:\n case 1:\n  try: b\n  finally: c\n")
+    assert all_statements(tree) == [node for node in ast.walk(tree) if isinstance(node, ast.stmt)]
 
 
 def test_local_variables():

@@ -16,6 +16,10 @@ LOOKAHEAD = ("token_count):", "token_count, lookahead):"), ("-token_count", "-(t
 FUTURE = "from __future__ import annotations\n\n"
 FOR_TYPES = FUTURE + "from typing import TYPE_CHECKING\n\nif TYPE_CHECKING:\n    from vllm.k import Log\n\n\n"
 TYPED = ("log):", "log: Log):")
+LOG = "class Log:\n    def append(self, item): ...\n"
+LOG_WITH_FLUSH = LOG + "    def flush(self): ...\n"
+MY_TYPED_PLAN = "from vllm.k import Log\n" + edited(MY_PLAN, TYPED)
+FLUSHES = ("    return", "    log.flush()\n    return")
 CALLS = {
     "through its module": "from plug import b\ndef go():\n    return b.plan([1], 20, [])\n",
     "through another module": "from plug.c import plan\ndef go():\n    return plan([1], 20, [])\n",
@@ -101,6 +105,19 @@ CASES = {
         FUTURE + edited(POOL, ("keep_last):", "keep_last, into: Pool = None):"), ("self.free_blocks.e", "into.e")),
         MY_POOL,
         left="`Pool` is used before it is defined",
+    ),
+    "an attribute that only ty misses": Case(
+        {"m": PLAN, "k": LOG_WITH_FLUSH},
+        {"m": edited(PLAN, FLUSHES), "k": LOG},
+        MY_TYPED_PLAN,
+        left="after merging, ",
+    ),
+    "one that ty missed before the merge too": Case(
+        {"m": PLAN, "k": LOG_WITH_FLUSH},
+        {"m": edited(PLAN, *OPTIONAL), "k": LOG},
+        edited(MY_TYPED_PLAN, FLUSHES),
+        left="flush",
+        becomes=edited(MY_TYPED_PLAN, FLUSHES, ("log: Log", "log: Log, reserve=0"), OPTIONAL[1]),
     ),
     "an annotation for type checkers": Case(
         {"m": PLAN, "k": "class Log: ...\n"},

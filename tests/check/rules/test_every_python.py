@@ -40,8 +40,10 @@ BODIES = [
 
 def test_no_test_of_the_python_hides_code(world):
     functions = "".join(f"def use_{number}(box: Box):\n    {body}\n" for number, body in enumerate(BODIES))
+    functions_without_aliases = f"def idle():\n    pass\ndef use(box: Box):\n    {BODIES[0]}\n"
     files = {
         "a.py": HEAD + functions + f"@no_type_check\ndef skipped():\n    box = Box()\n    {USE}\n",
+        "b.py": f"import sys\nfrom vllm.m import Box\n{functions_without_aliases}",
         "compat.py": "import sys\nIS_NEW = sys.version_info >= (3, 11)\n",
     }
     check_as_marked(world, BEFORE, AFTER, files)
