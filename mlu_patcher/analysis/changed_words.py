@@ -1,6 +1,7 @@
 """The words in the lines that an upgrade removes and adds. They only narrow a search."""
 
 import re
+import sys
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -17,7 +18,7 @@ class WordIndex:
 
     def __init__(self, tree: Tree, other: Tree) -> None:
         found = remember(("changed words", tree.identity, other.identity), lambda: dict(_own_words(tree, other)))
-        self._words = {file: set(words.split()) for file, words in found.items()}
+        self._words = {file: set(map(sys.intern, words.split())) for file, words in found.items()}
 
     def files_with(self, word: str) -> list[str]:
         return [file for file, words in self._words.items() if word in words]
