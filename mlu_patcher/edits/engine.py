@@ -50,6 +50,8 @@ class ModuleEditor:
     """
 
     def __init__(self, text: str, filename: str = "<edited>") -> None:
+        if len(text) > MAX_TEXT:
+            raise syntax.TooLarge("it is larger than 1 MiB")
         self._text = EditedText(Source(text))
         self._filename = filename
         self._code: CodeType | None = None

@@ -62,10 +62,16 @@ def parse_shared(text: str) -> ast.Module:
     return parse(text)
 
 
+class TooLarge(ValueError):
+    """A text that is refused before it is parsed."""
+
+
 def why_unparsable(error: Exception) -> str:
     """A reason that is true whether the text is wrong or is written for a later Python."""
     if isinstance(error, RecursionError | MemoryError):
         return TOO_DEEP
+    if isinstance(error, TooLarge):
+        return str(error)
     python, reason = "Python {}.{}".format(*sys.version_info), getattr(error, "msg", error)
     return f"{python} cannot parse it ({reason}); if it needs a later Python, run mlu-patcher with that one"
 

@@ -13,6 +13,7 @@ from mlu_patcher.cache_entries import fingerprint
 from mlu_patcher.manifest.stock_source import InstalledFiles, StockSource
 
 MAX_FILE_BYTES = 16 << 20
+MAX_ANALYSED_BYTES = 2 << 20  # A syntax tree can take 500 times the memory of its text.
 BINARY_SUFFIXES = (".so", ".pyd")
 
 
@@ -20,9 +21,9 @@ def read_source(path: Path) -> tuple[str, str]:
     """A file's text, decoded as Python would; or no text, and why."""
     try:
         with path.open("rb") as stream:
-            data = stream.read(MAX_FILE_BYTES + 1)
-        if len(data) > MAX_FILE_BYTES:
-            return "", "it is larger than 16 MiB"
+            data = stream.read(MAX_ANALYSED_BYTES + 1)
+        if len(data) > MAX_ANALYSED_BYTES:
+            return "", "it is larger than 2 MiB"
         return decode_source(data + b"\n" * data.endswith(b"\r")), ""  # It would drop a last CR.
     except OSError as error:
         return "", error.strerror or str(error)

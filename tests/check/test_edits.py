@@ -206,3 +206,12 @@ def test_each_of_many_edits_that_lacks_a_name_is_named_and_no_other(world):
     code = {2: "unknown", 3: "unknown", 7: "(lambda: other)()", 8: "from vllm.envs import SLOW"}
     world.patch(*(edit(f"many:f{n}", {"find": f"return {n}", "before": code.get(n, "print()")}) for n in range(9)))
     assert [n for n, patch in enumerate(world.check()) if codes(patch) == ["import-missing"]] == list(code)
+
+
+def test_a_module_past_a_limit_is_never_ok(world):
+    function, line = "def f(): return 1\n", f"# {'x' * 1021}\n"
+    world.install({"long": function + line * 1025, "longer": function + line * 2049})
+    world.patch(edit("long:f", ("1", "2")), entry("longer:f", "f"), code=function)
+    for patch, limit in zip(world.check(), ("1 MiB", "2 MiB"), strict=True):
+        assert patch["status"] != "ok" and limit in patch["findings"][0]["message"]
+    world.run("assert '1 MiB' in error_of(lambda: __import__('vllm.long'))")

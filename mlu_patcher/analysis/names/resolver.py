@@ -13,7 +13,7 @@ from mlu_patcher.analysis.names.classes import Classes
 from mlu_patcher.analysis.names.outliner import outline_of
 from mlu_patcher.analysis.names.symbols import Answer, Definition, Scope, Symbol, missing, present, unresolved
 from mlu_patcher.manifest.errors import Location
-from mlu_patcher.releases.trees import MAX_FILE_BYTES, Folder, Tree
+from mlu_patcher.releases.trees import MAX_ANALYSED_BYTES, Folder, Tree
 
 DOT_IN_FOLDER = "\u2024"  # In a module's name, for a set's folder such as `v0.11`.
 # vLLM's build makes these, or makes them for some hardware only, so a tree without them proves nothing.
@@ -116,8 +116,8 @@ def _stem(module: str) -> str:
 
 def _outline(tree: Tree, file: str, package: str) -> object:
     text = tree.text(file)
-    if len(text) > MAX_FILE_BYTES:
-        return {"unknown": "it is larger than 16 MiB", "is_unread": True}
+    if len(text) > MAX_ANALYSED_BYTES:
+        return {"unknown": "it is larger than 2 MiB", "is_unread": True}
     # `check` reads users' modules again, so their whole trees are wanted. vLLM's would only fill memory.
     return outline_of(text, package, skims=package.partition(".")[0] == "vllm")
 
