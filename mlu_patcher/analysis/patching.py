@@ -50,6 +50,7 @@ class Patching:
             if patch.action.edits_source:
                 self._in_module[patch.target.module].append(patch)
         self._superseded = surely_superseded(plan, lambda patch: patch.target)
+        self._overridden = {old for new in plan.active for old in plan.relations.overrides.get(new, ())}
         in_use = {patch.full_id for patch in plan.active}
         beyond = (patch for patch in plan.wrong_version if patch in unguarded and patch.full_id not in in_use)
         self._beyond_guards = set({patch.full_id: patch for patch in beyond}.values())  # Of variants, the last.
@@ -130,7 +131,10 @@ class Patching:
 
     def _is_sure(self, other: Patch, patch: Patch) -> bool:
         needed = self.plan.relations.needs.get(patch, {}).values()
-        return conditions(other) <= conditions(patch) or any(other in group for group in needed)
+        may_be_overridden = other in self._overridden
+        return (conditions(other) <= conditions(patch) and not may_be_overridden) or any(
+            other in group for group in needed
+        )
 
 
 def _edited(text: str, chain: Chain) -> object:

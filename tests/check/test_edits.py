@@ -1,6 +1,7 @@
 """`check` and `show` on edits."""
 
 import re
+import sys
 
 import pytest
 import yaml
@@ -215,3 +216,20 @@ def test_a_module_past_a_limit_is_never_ok(world):
     for patch, limit in zip(world.check(), ("1 MiB", "2 MiB"), strict=True):
         assert patch["status"] != "ok" and limit in patch["findings"][0]["message"]
     world.run("assert '1 MiB' in error_of(lambda: __import__('vllm.long'))")
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="compiled code does not name its class")
+def test_a_name_that_one_method_has_lacked_is_no_excuse_for_its_namesake(world):
+    world.install({"m": "class A:\n    def go(self): return pi\nclass B:\n    def go(self): return 1"})
+    world.patch(edit("m:A.go", ("pi", "3")), edit("m:B.go", ("1", "pi")))
+    assert list(map(codes, world.check())) == [[], ["import-missing"]]
+
+
+@pytest.mark.parametrize("is_overridden", [False, True])
+def test_an_edit_that_runs_only_thanks_to_a_later_one_which_may_be_off(world, is_overridden):
+    world.install({"m": "def f():\n    x = 1\n    return x"})
+    later = edit("m:f", ("return x", "x += 1"), id="later", **({} if is_overridden else {"env": {"X": True}}))
+    rival = edit("m:f", ("x = 1", "x = 5"), id="rival", env={"X": True}, overrides="later")
+    world.patch(edit("m:f", {"append": "return 3"}, id="first"), later, *[rival] * is_overridden)
+    first = world.check()[0]
+    assert (first["status"], codes(first)) == ("warning", ["no-effect"])

@@ -194,3 +194,13 @@ def test_a_marker_becomes_the_reason(world, above, inside, below, reason, expect
     manifest = world.read("patches/set.yaml")
     assert yaml.safe_load(manifest)["patches"][0].get("reason") == expected
     assert [line.partition("# ")[2] for line in manifest.splitlines() if "#" in line] == comments
+
+
+def test_a_class_and_one_of_its_methods_stay_copies(world):
+    method = "def f(self, x):\n    a = x + 1\n    b = a * 2\n    c = b - 3\n    return a, b, c\n"
+    cls = "class C:\n" + indent(method, "    ")
+    world.install({"m": cls})
+    world.patch(entry("m:C", "C"), entry("m:C.f", "f"), code=cls.replace("+ 1", "+ 9") + method.replace("- 3", "- 9"))
+    before = world.snapshot()
+    assert world.cli("shrink", "patches", "--write").stdout.count("it overlaps with") == 2
+    assert world.snapshot() == before

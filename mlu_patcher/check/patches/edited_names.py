@@ -75,6 +75,7 @@ class Undefined(NamedTuple):
     name: str
     where: str  # The function or class that reads it.
     why: Literal["unbound", "not yet bound"]
+    full_where: str = ""  # With its class, so that one `forward` is not taken for another.
 
 
 def newly_undefined(before: str, after: str, package: str) -> set[Undefined]:
@@ -106,7 +107,7 @@ class _Module:
         self.names = LexicalScope(self.tree)
         self.bound = {*self.scope.names, *self.names.assigned_globals}
         self.codes = {
-            (code.co_name, code.co_code, code.co_names, code.co_varnames): code for code in nested_code(self.code)
+            (_full_name(code), code.co_code, code.co_names, code.co_varnames): code for code in nested_code(self.code)
         }
 
     def undefined_in(self, names: set[str]) -> Iterator[Undefined]:
@@ -116,7 +117,7 @@ class _Module:
                 own = {step.argval for step in steps if step.opname == "STORE_NAME"} if code is not self.code else ()
                 read = (step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
                 lacking = (name for name in read if not _is_given(name) and name not in self.bound and name not in own)
-                yield from (Undefined(name, code.co_name, "unbound") for name in lacking)
+                yield from (Undefined(name, code.co_name, "unbound", _full_name(code)) for name in lacking)
         if not self.scope.stars:
             yield from self._read_too_early(self.code, set(self.names.assigned_globals))
         for scope in self.names.walk():
@@ -132,6 +133,10 @@ class _Module:
                 yield Undefined(step.argval, code.co_name, "not yet bound")
             elif isinstance(step.argval, CodeType) and not step.argval.co_flags & inspect.CO_OPTIMIZED:
                 yield from self._read_too_early(step.argval, set(bound))
+
+
+def _full_name(code: CodeType) -> str:
+    return getattr(code, "co_qualname", code.co_name)  # From Python 3.11.
 
 
 def _is_given(name: str) -> bool:

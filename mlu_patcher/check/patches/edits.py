@@ -67,7 +67,7 @@ class EditCheck:
         )
 
     def _of_edits(self, patch: Patch, baseline: Release | None, *, explain: bool) -> Iterator[Finding]:
-        """Earlier edits may depend on guards that `check` does not evaluate, so it is tried with and without them."""
+        """Other edits may depend on guards that `check` does not evaluate, so it is tried with and without them."""
         chains = (self._sources.around(patch, surely=surely) for surely in (True, False))
         trials = {chain: self._sources.result_of(chain).outcomes[patch] for chain in chains}
         refusals = [outcome.refusal for outcome in trials.values() if outcome.refusal]
@@ -76,7 +76,7 @@ class EditCheck:
             yield self._refusal(patch, refusals[0], baseline, explain=explain)
             return
         for refusal in refusals:
-            yield _as_finding(refusal, patch).as_warning(", depending on the guards of the edits before it")
+            yield _as_finding(refusal, patch).as_warning(", depending on the guards of the other edits of its module")
         yield from (_as_finding(remark, patch) for remark in trials[chain].warnings)
         yield from self._hidden_by_replacements(patch, trials[chain].touched)
         yield from self._of_names(patch, chain, baseline=baseline if explain else None)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 from itertools import takewhile
+from operator import eq
 from typing import NamedTuple, cast
 
 from mlu_patcher.analysis.names.symbols import Symbol
@@ -95,6 +96,8 @@ class Shrinker:
         for patch, (ours, theirs) in sides.items():
             going = {str(sides[one][0]): sides[one][1] for one in alone if _applies_with(one, patch)}
             with self._or_keep(patch):
+                if other := next((one for one in sides if _is_nested(theirs, sides[one][1])), None):
+                    raise NotShrinkable(f"it overlaps with `{other.full_id}`, and as edits both would count")
                 drafts[patch] = self._draft(patch, ours, theirs, going)
         for manifest in dict.fromkeys(patch.manifest for patch in drafts):
             self._write_what_fits({patch: draft for patch, draft in drafts.items() if patch.manifest == manifest})
@@ -239,6 +242,11 @@ def _sides(patch: Patch, release: Release) -> tuple[Symbol, Symbol]:
     if ours.symbol.module.partition(".")[0] == patch.target.package:
         raise NotShrinkable("the replacement is upstream's own code")
     return ours.symbol, theirs
+
+
+def _is_nested(first: Symbol, second: Symbol) -> bool:
+    """Whether one is a class, and the other a part of that."""
+    return first.module == second.module and first.path != second.path and all(map(eq, first.path, second.path))
 
 
 def _applies_with(patch: Patch, other: Patch) -> bool:
