@@ -59,7 +59,7 @@ class DiffCommit(NamedTuple):
 def read_commits(path: Path) -> list[DiffCommit]:
     try:
         commits = [_commit(part) for part in _COMMIT_START.split(_as_utf8(path))]
-    except UnidiffParseError as error:
+    except (UnidiffParseError, UnicodeError) as error:
         raise PatchError(f"{short_path(path)} is not a whole unified diff: {str(error).strip()[:300]}") from None
     if not any(commit.files or commit.unread for commit in commits):
         raise PatchError(f"{short_path(path)} holds no unified diff: make it with `git diff` or `diff -u`")

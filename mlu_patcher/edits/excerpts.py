@@ -40,6 +40,9 @@ class _Base:
         if any(node not in vars(owner)["body"] for owner, node in zip([source.tree, *nodes], nodes, strict=False)):
             return None
         start, end = above_comments(source, source.statement_span(nodes[-1])[0]), source.line_span(nodes[-1])[1]
+        siblings = vars([source.tree, *nodes][-2])["body"]
+        for previous in siblings[: siblings.index(nodes[-1])][-1:]:  # Its last line may only look like a comment.
+            start = max(start, source.line_span(previous)[1])
         if any(mark.start < end and start < mark.end for mark in source.marks):
             return None
         indents = (source.indent_at(source.span(node)[0]) for node in nodes[:-1])

@@ -170,3 +170,9 @@ def test_sizes_past_the_limits(world):
     assert "3 million lines" in world.cli("import", "long.diff", "--out", "out", exits=2).stderr
     world.write({"wide.diff": f"--- /dev/null\n+++ b/vllm/table.py\n@@ -0,0 +1 @@\n+T = [{'0,' * (1 << 19)}]\n"})
     assert "vllm/table.py: it is larger than 1 MiB" in world.cli("import", "wide.diff", "--out", "out").stdout
+
+
+def test_a_diff_that_is_cut_off_inside_a_character(world):
+    world.install(OLD)
+    (world.root / "cut.diff").write_bytes("--- a/vllm/unused.py\n".encode("utf-16")[:-1])
+    assert "is not a whole unified diff" in world.cli("import", "cut.diff", "--out", "out", exits=2).stderr

@@ -33,10 +33,13 @@ if LIMIT:
     def h(x):
         a = x + 1
         return a
+def cut(x):
+    return x + 1, 'text\\
+# c'
 def last(x):
     a = x + 1
     return a"""
-TARGETS = ["m", "m:f", "m:g", "m:C", "m:C.m", "m:C.D.n", "m:h", "m:last", "m:renamed"]
+TARGETS = ["m", "m:f", "m:g", "m:C", "m:C.m", "m:C.D.n", "m:h", "m:cut", "m:last", "m:renamed"]
 EDITS = [
     {"find": "x + 1", "replace": "x - 1"},
     {"find": "x - 1", "replace": "x * 2"},
