@@ -12,7 +12,7 @@ from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.text import Mark, Source, Splice
 
 
-class _Excerpt(NamedTuple):
+class _FunctionExcerpt(NamedTuple):
     """A function with the comments above it, beneath a bare heading for each class that it is in."""
 
     splice: Splice  # What puts it back.
@@ -31,7 +31,7 @@ class _Base:
             found[path].append(node)
         return found
 
-    def excerpt(self, path: Path) -> _Excerpt | None:
+    def excerpt(self, path: Path) -> _FunctionExcerpt | None:
         """Only of a function that is defined once, under no condition, and that no earlier edit has marked."""
         source, way = self.source, [self._definitions.get(path[: depth + 1], []) for depth in range(len(path))]
         if not way or any(len(found) != 1 for found in way) or not isinstance(way[-1][0], syntax.Function):
@@ -47,13 +47,15 @@ class _Base:
             return None
         indents = (source.indent_at(source.span(node)[0]) for node in nodes[:-1])
         headings = "".join(f"{indent}class {name}:\n" for indent, name in zip(indents, path, strict=False))
-        return _Excerpt(Splice(start, end, source.text[start:end]), headings, Source(headings + source.text[start:end]))
+        return _FunctionExcerpt(
+            Splice(start, end, source.text[start:end]), headings, Source(headings + source.text[start:end])
+        )
 
 
 class EditedText:
     """It never changes, so it can be kept as the state before an edit."""
 
-    def __init__(self, base: Source | _Base, excerpts: Mapping[Path, _Excerpt] | None = None) -> None:
+    def __init__(self, base: Source | _Base, excerpts: Mapping[Path, _FunctionExcerpt] | None = None) -> None:
         self._base, self._excerpts = base if isinstance(base, _Base) else _Base(base), excerpts or {}
 
     @property
@@ -87,9 +89,9 @@ class Narrowed(NamedTuple):
     """An edited text, seen through the excerpt of one function."""
 
     base: _Base
-    others: Mapping[Path, _Excerpt]
+    others: Mapping[Path, _FunctionExcerpt]
     path: Path
-    excerpt: _Excerpt
+    excerpt: _FunctionExcerpt
 
     def with_source(self, source: Source) -> EditedText | None:
         """None if the edit reaches beyond the function, as by renaming it or putting a statement beside it."""
@@ -101,5 +103,5 @@ class Narrowed(NamedTuple):
                 return None
         if not isinstance(node, syntax.Function) or any(one.start < len(headings) for one in source.marks):
             return None
-        excerpt = _Excerpt(splice._replace(text=source.text[len(headings) :]), headings, source)
+        excerpt = _FunctionExcerpt(splice._replace(text=source.text[len(headings) :]), headings, source)
         return EditedText(self.base, {**self.others, self.path: excerpt})
