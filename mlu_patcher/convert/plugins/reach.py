@@ -4,7 +4,7 @@ import ast
 import re
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 
 from mlu_patcher.analysis.names.resolver import module_name
 from mlu_patcher.analysis.names.symbols import Symbol
@@ -13,7 +13,7 @@ from mlu_patcher.convert.plugins.statements import is_harmless_function
 from mlu_patcher.edits.definitions import definitions_of
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.imports import imports_that_run
+from mlu_patcher.pycode.imports import Origin, imports_that_run
 
 # A call in a statement at the left margin, or a decorator there.
 _CALL_ON_IMPORT = re.compile(r"^(?:@|[\w.]+(?:: *[^=\n]+)? *= *)?(?:\w+\.)*(\w+) *\(|^@(?:\w+\.)*(\w+)$", re.MULTILINE)
@@ -48,7 +48,7 @@ class ImportGraph:
 
     def __init__(self, lookup: Lookup) -> None:
         self._lookup, self._resolver = lookup, lookup.release.resolver
-        self._importers: dict[Target, set[str]] = {}
+        self._may_import, self._origins = cache(self._find_possible_importers), cache(self._find_origins)
         self._imports: dict[str, list[str]] = {}
 
     def first_loaded(self, wanted: Collection[str], needed: Iterable[str], loaded: Collection[str] = ()) -> str | None:
@@ -78,16 +78,25 @@ class ImportGraph:
         """The other modules of vLLM's that take a module's variable from it by name, as they load."""
         if len(target.path) != 1 or target.key is not None:
             return set()
-        if target not in self._importers:
-            tree, words = self._resolver.trees["vllm"], [syntax.last_name(target.module).encode(), b"import *"]
-            files = ((path, tree.read(path)) for path in tree.paths if path.endswith(".py"))
-            likely = (path for path, data in files if target.name.encode() in data or all(one in data for one in words))
-            self._importers[target] = {module for module in map(module_name, likely) if self._takes(module, target)}
-        return self._importers[target]
+        words = (target.name.encode(), b"import *")
+        likely = (module for module, data in self._may_import(target.module) if any(one in data for one in words))
+        return {module for module in likely if self._takes(module, target)}
+
+    def _find_possible_importers(self, module: str) -> list[tuple[str, bytes]]:
+        """With their texts. One that lies beneath it need not name it."""
+        word = syntax.last_name(module).encode()
+        return [(other, data) for other, data in self._files if word in data or other.startswith(f"{module}.")]
+
+    @cached_property
+    def _files(self) -> list[tuple[str, bytes]]:
+        tree = self._resolver.trees["vllm"]
+        return [(module_name(path), tree.read(path)) for path in tree.paths if path.endswith(".py")]
+
+    def _find_origins(self, module: str) -> list[Origin]:
+        return list(imports_that_run(self._tree_of(module), self._resolver.package_of(module)))
 
     def _takes(self, module: str, target: Target) -> bool:
-        origins = imports_that_run(self._tree_of(module), self._resolver.package_of(module))
-        return any(origin.module == target.module and origin.name in (target.name, "*") for origin in origins)
+        return any(one.module == target.module and one.name in (target.name, "*") for one in self._origins(module))
 
     def _may_mean(self, module: str, name: str, defining: str) -> bool:
         symbol = self._resolver.resolve(module, [name]).symbol
@@ -105,8 +114,7 @@ class ImportGraph:
 
     def _imports_of(self, module: str) -> list[str]:
         if module not in self._imports:
-            origins = imports_that_run(self._tree_of(module), self._resolver.package_of(module))
-            names = (origin.full_name for origin in origins)
+            names = (origin.full_name for origin in self._origins(module))
             self._imports[module] = list(dict.fromkeys(one for name in names for one in self._run_by(name)))
         return self._imports[module]
 
