@@ -96,10 +96,11 @@ class Patching:
 
     def around(self, patch: Patch, *, surely: bool = False) -> Chain:
         """The patch among the edits that may be made with it, or that surely are. Most patches share their chain."""
-        others = (
-            other for other in self._in_module[patch.target.module] if other is patch or self._goes_with(other, patch)
-        )
-        return tuple(other for other in others if other is patch or not surely or self._is_sure(other, patch))
+
+        def belongs(other: Patch) -> bool:
+            return self._goes_with(other, patch) and (not surely or self._is_sure(other, patch))
+
+        return tuple(other for other in self._in_module[patch.target.module] if other is patch or belongs(other))
 
     def outcome_of(self, patch: Patch) -> EditOutcome:
         return self.result_of(self.around(patch)).outcomes[patch]
@@ -131,10 +132,8 @@ class Patching:
 
     def _is_sure(self, other: Patch, patch: Patch) -> bool:
         needed = self.plan.relations.needs.get(patch, {}).values()
-        may_be_overridden = other in self._overridden
-        return (conditions(other) <= conditions(patch) and not may_be_overridden) or any(
-            other in group for group in needed
-        )
+        is_implied = conditions(other) <= conditions(patch) and other not in self._overridden
+        return is_implied or any(other in group for group in needed)
 
 
 def _edited(text: str, chain: Chain) -> object:

@@ -11,7 +11,7 @@ from mlu_patcher.analysis.release import Baselines, Release
 from mlu_patcher.check.findings import PatchResult
 from mlu_patcher.check.patches import targets
 from mlu_patcher.check.patches.checker import Checker
-from mlu_patcher.edits.definitions import definitions_of
+from mlu_patcher.edits.definitions import definitions_of, paths_overlap
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.manifest.patch import Patch
@@ -59,11 +59,9 @@ def _names_of(target: Target, symbol: Symbol | None) -> list[Target]:
 def _bears_on(patch: Patch, target: Target, symbol: Symbol | None) -> bool:
     """It is on the target, on a part of it, or on what holds it."""
     theirs = patch.target
-    for name in _names_of(target, symbol):
-        shared = min(len(name.path), len(theirs.path))
-        if name.module == theirs.module and name.path[:shared] == theirs.path[:shared]:
-            return True
-    return False
+    return any(
+        one.module == theirs.module and paths_overlap(one.path, theirs.path) for one in _names_of(target, symbol)
+    )
 
 
 def _replaces(patch: Patch, target: Target, symbol: Symbol | None) -> bool:

@@ -27,6 +27,11 @@ def all_definitions(owner: ast.AST, path: Path = ()) -> Iterator[tuple[Path, ast
             yield from all_definitions(node, (*path, name))
 
 
+def paths_overlap(first: Path, second: Path) -> bool:
+    """Whether they are the same, or one leads into the other."""
+    return first[: len(second)] == second[: len(first)]
+
+
 def statements_in(body: list[ast.stmt]) -> Iterator[ast.stmt]:
     """Those of one scope, also under `if`, `try` and the like."""
     waiting = body[::-1]

@@ -8,12 +8,18 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
-from operator import eq
 from types import CodeType
 from typing import NamedTuple, cast
 
 from mlu_patcher.edits import effects, matching, sites
-from mlu_patcher.edits.definitions import Path, all_definitions, decorator_names, definitions_of, why_undefined
+from mlu_patcher.edits.definitions import (
+    Path,
+    all_definitions,
+    decorator_names,
+    definitions_of,
+    paths_overlap,
+    why_undefined,
+)
 from mlu_patcher.edits.excerpts import EditedText, Narrowed
 from mlu_patcher.edits.matching import nearest
 from mlu_patcher.edits.outcomes import NOTE_CALL, EditOutcome, EditProblem, EditSite, never_run, using_variable
@@ -68,15 +74,13 @@ class ModuleEditor:
 
     def apply_all(self, patches: Sequence[Patch]) -> list[EditOutcome]:
         """Compiling is slow, so it is done once, and for each half again only if that leads to a refusal."""
-        if len(patches) == 1:
-            return [self.apply(patches[0])]
+        if len(patches) <= 1:
+            return list(map(self.apply, patches))
         before = (self._text, self._code, self._made)
         outcomes = [self.apply(patch, compiling=False) for patch in patches]
         try:
             return self._with_sites(patches, outcomes)
         except (_Refused, *syntax.UNPARSABLE):
-            if not patches:
-                return []
             self._text, self._code, self._made = before
             return [*self.apply_all(patches[: len(patches) // 2]), *self.apply_all(patches[len(patches) // 2 :])]
 
@@ -235,7 +239,7 @@ class ModuleEditor:
     def _edit_in_the_way(self, patch: Patch, edit: Edit) -> _Made | None:
         """The last edit before which this one would still have matched."""
         for made in reversed(self._made):
-            if all(map(eq, made.patch.target.path, patch.target.path)):  # One of the two holds the other.
+            if paths_overlap(made.patch.target.path, patch.target.path):
                 search = matching.search_in(Source(made.before.text), patch.target.path)
                 if len(matching.places_for(search, edit)) == edit.matches:
                     return made

@@ -33,23 +33,24 @@ class _Base:
 
     def excerpt(self, path: Path) -> _FunctionExcerpt | None:
         """Only of a function that is defined once, under no condition, and that no earlier edit has marked."""
-        source, way = self.source, [self._definitions.get(path[: depth + 1], []) for depth in range(len(path))]
-        if not way or any(len(found) != 1 for found in way) or not isinstance(way[-1][0], syntax.Function):
+        source, headings, start = self.source, "", 0
+        node: ast.AST = source.tree
+        for depth in range(len(path)):
+            if isinstance(node, ast.ClassDef):
+                headings += f"{source.indent_at(source.span(node)[0])}class {node.name}:\n"
+            block, found = getattr(node, "body", []), self._definitions.get(path[: depth + 1], [])
+            if len(found) != 1 or found[0] not in block:
+                return None
+            node, position = found[0], block.index(found[0])
+            # The last line of the statement above may only look like a comment.
+            start = source.line_span(block[position - 1])[1] if position else 0
+        if not isinstance(node, syntax.Function):
             return None
-        nodes = [found[0] for found in way]
-        if any(node not in vars(owner)["body"] for owner, node in zip([source.tree, *nodes], nodes, strict=False)):
-            return None
-        start, end = above_comments(source, source.statement_span(nodes[-1])[0]), source.line_span(nodes[-1])[1]
-        siblings = vars([source.tree, *nodes][-2])["body"]
-        for previous in siblings[: siblings.index(nodes[-1])][-1:]:  # Its last line may only look like a comment.
-            start = max(start, source.line_span(previous)[1])
+        start, end = max(start, above_comments(source, source.statement_span(node)[0])), source.line_span(node)[1]
         if any(mark.start < end and start < mark.end for mark in source.marks):
             return None
-        indents = (source.indent_at(source.span(node)[0]) for node in nodes[:-1])
-        headings = "".join(f"{indent}class {name}:\n" for indent, name in zip(indents, path, strict=False))
-        return _FunctionExcerpt(
-            Splice(start, end, source.text[start:end]), headings, Source(headings + source.text[start:end])
-        )
+        text = source.text[start:end]
+        return _FunctionExcerpt(Splice(start, end, text), headings, Source(headings + text))
 
 
 class EditedText:

@@ -116,7 +116,8 @@ class EditCheck:
         module = patch.target.module
         undefined, lacking = self._lacking_by_patch(chain, 0, len(chain)).get(patch, (set(), []))
         if undefined:  # A later edit may bring the import.
-            undefined = undefined & self._undefined_between(module, (), self._sources.around(patch))
+            final = self._sources.text_after(module, self._sources.around(patch))
+            undefined = undefined & self._undefined_between(module, self._release.resolver.text(module), final)
         yield from (_undefined_name(one, patch) for one in sorted(undefined))
         for wanted in [*lacking, *self._lacking_in_used_modules(patch, self._sources.text_after(module, chain))]:
             places = tuple(map(str, likely_moves(wanted, baseline, self._patched)))
@@ -129,7 +130,7 @@ class EditCheck:
         """The names that each of `chain[first:end]` lacks. A look is a pass over the module, so this goes by halves."""
         module, middle = chain[0].target.module, (first + end) // 2
         before, after = (self._sources.text_after(module, chain[:count]) for count in (first, end))
-        undefined = self._undefined_between(module, chain[:first], chain[:end])
+        undefined = self._undefined_between(module, before, after)
         missing = newly_missing(module, before, after, self._patched)
         if not undefined and not missing:
             return {}
@@ -137,8 +138,7 @@ class EditCheck:
             return {chain[first]: (undefined, missing)}
         return self._find_lacking(chain, first, middle) | self._find_lacking(chain, middle, end)
 
-    def _undefined_between(self, module: str, shorter: Chain, longer: Chain) -> set[Undefined]:
-        before, after = (self._sources.text_after(module, chain) for chain in (shorter, longer))
+    def _undefined_between(self, module: str, before: str, after: str) -> set[Undefined]:
         found = newly_undefined(before, after, self._release.resolver.package_of(module))
         return {one for one in found if not self._may_be_given(one, module)}
 

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 from itertools import takewhile
-from operator import eq
 from typing import NamedTuple, cast
 
 from mlu_patcher.analysis.names.symbols import Symbol
@@ -21,7 +20,7 @@ from mlu_patcher.check.patches.checker import Checker
 from mlu_patcher.convert.shrink.adapting import NotShrinkable, adapt_to_upstream, markers_as_comments
 from mlu_patcher.convert.shrink.comments import read_comments, without_comments
 from mlu_patcher.convert.shrink.removing import CopyToRemove, remove_unused
-from mlu_patcher.edits.definitions import decorator_names, definitions_of
+from mlu_patcher.edits.definitions import decorator_names, definitions_of, paths_overlap
 from mlu_patcher.edits.deriving.derive import Underivable, edits_of_target
 from mlu_patcher.edits.engine import ModuleEditor, editor_for
 from mlu_patcher.manifest.errors import ManifestError
@@ -246,7 +245,7 @@ def _sides(patch: Patch, release: Release) -> tuple[Symbol, Symbol]:
 
 def _is_nested(first: Symbol, second: Symbol) -> bool:
     """Whether one is a class, and the other a part of that."""
-    return first.module == second.module and first.path != second.path and all(map(eq, first.path, second.path))
+    return first.module == second.module and first.path != second.path and paths_overlap(first.path, second.path)
 
 
 def _applies_with(patch: Patch, other: Patch) -> bool:
