@@ -49,6 +49,9 @@ TOY = {
         alias = either
         TABLE = {"a": 1, Top: 2}
         TABLE["b"] = 3
+        class Byte:
+            def size(self): ...
+        Byte.big_endian = Byte
         REGISTRY = {}
         def register(name): REGISTRY[name] = 1
     """,
@@ -81,6 +84,7 @@ def resolver(tmp_path_factory):
         (".base:Config.plain", "vllm.base:Config.plain"),
         (".base:Config.required", "missing"),
         (".base:Config.made", "missing"),
+        (".base:Byte.big_endian.big_endian.size", "vllm.base:Byte.size"),
         (".base:alias", "vllm.base:either"),
         (".base:sometimes", "unresolved"),
         (".base:deleted", "missing"),

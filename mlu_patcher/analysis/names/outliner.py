@@ -274,10 +274,13 @@ class _Outliner:
             return
         if self.branch_depth and name not in members["names"]:
             members["conditional"].append(name)
+        definitions = [defined_at("value", name, node)]
         if isinstance(node, ast.Assign):
-            members["names"][name] = self.describer(state).assigned(name, node.value, node)
-        else:
-            members["names"][name] = [defined_at("value", name, node)]
+            definitions = self.describer(state).assigned(name, node.value, node)
+        # A class is named and not held, since it may lead back to its owner, as with `Byte.big_endian = Byte`.
+        members["names"][name] = [
+            defined_at("alias", name, node, refers=one.name) if one.kind == "class" else one for one in definitions
+        ]
 
 
 def skimmed(text: str, keeping: Sequence[str] = ()) -> ast.Module:
