@@ -236,6 +236,8 @@ def _only_has_its_name(name: Target, move: Move, old: Release, new: Release) -> 
         return False
     if code.same_code(code.code_lines(old.resolver, was), code.code_lines(new.resolver, found)):
         return False
+    if was.kind == "class" and move.likeness <= _UNRELATED:  # What subclasses or makes the one will not fit the other.
+        return True
     is_other_code = move.likeness < _RELATED or (earlier is not None and str(earlier) != str(was))
     return is_other_code and not _is_followed_by_its_users(was, found, old, new)
 

@@ -127,6 +127,14 @@ def test_a_rewritten_definition_is_followed_where_vllm_itself_follows_it(world):
     assert rebased(world, old, new, code) == code.replace("vllm.m", "vllm.sizes")
 
 
+def test_a_class_that_only_shares_its_name_is_not_followed_though_vllm_has_changed_to_it(world):
+    other = "class Pool:\n    def lease(self, *, ticket):\n        return hash(ticket) % 7 or None\n"
+    old = {"m": POOL, "user": "from vllm.m import Pool"}
+    new = {"m": "", "leases": other, "user": "from vllm.leases import Pool"}
+    code = "from vllm.m import Pool\nclass Mine(Pool): ...\n"
+    assert rebased(world, old, new, code) == code
+
+
 def test_the_alias_of_a_split_module_goes_once_nothing_uses_it(world):
     plugin = "import vllm.m as m\nm.Pool.kept = m.Pool.release\nm.plan([], 1, [])\n"
     publish(world, PLAN + POOL, {"pools": POOL, "plans": PLAN}, a=plugin)
