@@ -30,7 +30,8 @@ def unbound_names(text: str) -> list[tuple[int, str, str]]:
     if "*" in bound_at:
         return []
     module = LexicalScope(ast.Module(running, []), without=set(_unevaluated(tree)))
-    found = []
+    lacking = ((node, name) for node, name in _exported(running) if name not in bound_at)
+    found = [(node.lineno, name, "is in `__all__`, but is not defined") for node, name in lacking]
     for scope in module.walk():
         is_at_import = _runs_at_import(scope)
         for name, reads in scope.reads.items():
@@ -45,6 +46,12 @@ def unbound_names(text: str) -> list[tuple[int, str, str]]:
                     if read.lineno < bound_at[name]
                 ]
     return found
+
+
+def _exported(statements: list[ast.stmt]) -> Iterator[tuple[ast.stmt, str]]:
+    for node in statements:
+        if isinstance(node, ast.Assign | ast.AugAssign) and "__all__" in syntax.bound_names([node]):
+            yield from ((node, name) for name in map(syntax.text_of, ast.walk(node.value)) if name)
 
 
 def _runs_at_import(scope: LexicalScope | None) -> bool:

@@ -92,7 +92,7 @@ class Batch:
         assert {one: self._world.read(f"plug/{one}{suffix}.py").replace(suffix, "") for one in expected} == expected
         own = [one for one in self._findings if one["file"].endswith(f"{suffix}.py")]
         reasons = "\n".join(f"{one['message']}; {one['help']}" for one in own).replace(suffix, "")
-        assert case.left in reasons if case.left else not reasons
+        assert case.left in reasons if case.left else not reasons, reasons
 
 
 def _with_suffix(case, suffix):

@@ -27,6 +27,7 @@ OTHER_CODE = "class Own:\n" + OWN_METHODS * 3
 RUNNER = edited(PLAN, before("return", "log.append(log[0].parts.cache(1, budget))"))
 SYNCHRONIZES = before("return", "torch.cuda.synchronize()")
 BASES = "class Sized: ...\nclass Shared: ...\nclass Pinned: ...\n"
+REGISTER = "def register(name): return lambda cls: cls\n"
 MAKER = dedent("""\
     def make(memory, layers, devices):
         count = sum(memory // layer.page_bytes for layer in layers if layer.has_cache)
@@ -279,10 +280,61 @@ CASES = {
         left="gained the base `Pinned`",
     ),
     "a registration": Case(
-        "def register(name): return lambda cls: cls\n" + POOL,
-        "def register(name): return lambda cls: cls\n@register('pool')\n" + POOL,
+        REGISTER + POOL,
+        REGISTER + "@register('pool')\n" + POOL,
         MY_POOL,
         left="acts at import",
+    ),
+    "a registration that upstream now makes elsewhere": Case(
+        REGISTER + "@register('pool')\n" + POOL,
+        REGISTER + POOL,
+        "from vllm.m import register\n@register('pool')\n" + MY_POOL,
+        left="which acts at import and which your copy may still need",
+    ),
+    "a function's registration": Case(
+        REGISTER + "@register\n" + PLAN,
+        REGISTER + PLAN,
+        "from vllm.m import register\n@register\n" + MY_PLAN,
+        left="upstream has removed `@register`",
+    ),
+    "a file's registration": Case(
+        REGISTER + PLAN + POOL + "register(Pool)\n",
+        REGISTER + PLAN + POOL,
+        REGISTER + MY_PLAN + MY_POOL + "register(Pool)\n",
+        left="upstream has removed `register(Pool)`",
+    ),
+    "a file's entry in a table": Case(
+        "import sys\n" + PLAN + POOL + "sys.modules['pools'] = Pool\n",
+        PLAN + POOL,
+        "import sys\n" + MY_PLAN + MY_POOL + "sys.modules['pools'] = Pool\n",
+        left="upstream has removed `sys.modules['pools']`",
+    ),
+    "a decorator for methods, on a copy outside its class": Case(
+        {"m": POOL, "k": REGISTER},
+        {
+            "m": "from vllm.k import register\n" + edited(POOL, before("def release", "@register('after')")),
+            "k": REGISTER,
+        },
+        "from vllm.m import Pool\n" + dedent(POOL[POOL.index("    def release") :]) + "Pool.release = release\n",
+        left="upstream's new `@register` acts at import",
+    ),
+    "a list of exports, which would hide the copy's own names": Case(
+        PLAN + POOL,
+        PLAN + POOL + "__all__ = ['plan', 'Pool']\n",
+        MY_PLAN + MY_POOL + GO,
+        left="upstream's new `__all__` acts at import",
+    ),
+    "an export that upstream only imports": Case(
+        {"m": PLAN + POOL + "__all__ = ['plan']\n", "k": REGISTER},
+        {"m": "from vllm.k import register\n" + PLAN + POOL + "__all__ = ['plan', 'register']\n", "k": REGISTER},
+        MY_PLAN + MY_POOL + "__all__ = ['plan']\n",
+        left="`register` is in `__all__`, but is not defined",
+    ),
+    "an own class where upstream has chosen another": Case(
+        BASES + edited(PLAN, ("chosen, padding", "Sized(), chosen, padding")),
+        BASES + edited(PLAN, ("chosen, padding", "Shared(), chosen, padding")),
+        "class Mine: ...\n" + edited(PLAN, ("chosen, padding", "Mine(), chosen, padding")) + OTHER_CODE,
+        left="the code in which you use your own `Mine`",
     ),
     "a base beside dropped ones": Case(
         BASES + edited(POOL, ("Pool:", "Pool(Sized, Shared):")),

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.rebase.cases import MY_PLAN, MY_POOL, PLAN, POOL, Case, edited, publish
+from tests.rebase.cases import MY_PLAN, MY_POOL, PLAN, POOL, Case, before, edited, publish
 from tests.support.upgrade import NEW, OLD
 from tests.support.world import entry
 
@@ -95,9 +95,12 @@ CASES = {
         PLAN, WITH_A_CONSTANT, MY_PLAN + "RESERVE = 2\n", left="`RESERVE` is used before it is defined"
     ),
     "a decorator that is imported below": Case(
-        {"m": PLAN, "k": "def traced(function): ...\n"},
-        {"m": "from vllm.k import traced\n@traced\n" + PLAN, "k": "def traced(function): ...\n"},
-        MY_PLAN + "from vllm.k import traced\n",
+        {"m": POOL, "k": "def traced(function): ...\n"},
+        {
+            "m": "from vllm.k import traced\n" + edited(POOL, before("def release", "@traced")),
+            "k": "def traced(function): ...\n",
+        },
+        MY_POOL + "from vllm.k import traced\n",
         left="`traced` is used before it is defined",
     ),
     "an annotation with its own class": Case(

@@ -222,11 +222,11 @@ def explain(finding: Finding, fixes: Sequence[Fix]) -> Finding:
 
 
 def _is_about(finding: Finding, fix: Fix) -> bool:
-    """A finding inside a function has the path of the outermost one."""
+    """A finding has the path of the outermost function at its line, even one about the whole file."""
     if finding.location is None or finding.location.file != fix.file:
         return False
-    is_inside = fix.within[: len(finding.within)] == finding.within and fix.name == finding.name
-    return fix.within == finding.within or is_inside
+    is_nested = all(one == other for one, other in zip(fix.within, finding.within, strict=False))
+    return fix.within == finding.within or (is_nested and fix.name == finding.name)
 
 
 def _closest_text(original: TargetSource, copy: Copy) -> str:

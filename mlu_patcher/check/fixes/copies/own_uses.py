@@ -10,6 +10,7 @@ from mlu_patcher.analysis.copies import Stale
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import attributes_in, own_member, vllm_ancestors, vllm_member
+from mlu_patcher.analysis.names.definitions import WRAPPERS
 from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.own_code import OwnCode
@@ -22,6 +23,7 @@ from mlu_patcher.edits.definitions import decorator_names
 from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.merge.brackets import excerpt_of
 from mlu_patcher.merge.flow import Flow, Step, global_reads
+from mlu_patcher.merge.statements import Statement
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.attributes import attribute_uses
 
@@ -48,8 +50,9 @@ class OwnUses:
         elif cls:
             yield from _new_bases(merge, is_a_fork=self._parts.is_a_copied_file(copy.file))
             yield from self._new_members(merge, cls)
-        yield from _new_registrations(merge)
+        yield from _changed_registrations(merge)
         yield from self._unread_names(merge)
+        yield from _lost_stand_ins(merge)
         if cls:
             yield from self._unread_members(merge, cls)
         yield from self._redefined(merge, cls)
@@ -205,20 +208,45 @@ def _flag(resolver: Resolver, cls: Symbol, name: str) -> bool | None:
     return value if isinstance(value, bool) else None
 
 
-def _new_registrations(merge: Merge) -> Iterator[str]:
-    """What vLLM's module does at import, its copy would do a second time. A class may get other rules too."""
-    before, after = (_calls_at_import(one.node) for one in (merge.ours, merge.merged))
-    for call in sorted(after - before):
-        yield f"upstream's new `{excerpt_of(call)}` acts at import, which may not suit your copy"
+def _changed_registrations(merge: Merge) -> Iterator[str]:
+    """What vLLM's module begins to do at import, its copy would do a second time.
+
+    What it stops doing is usually done elsewhere now, but only for vLLM's code and not for the copy.
+    """
+    before, after = (_effects_at_import(one) for one in (merge.ours, merge.merged))
+    for effect in sorted(after - before):
+        yield f"upstream's new `{excerpt_of(effect)}` acts at import, which may not suit your copy"
+    for effect in sorted(before - after):
+        yield f"upstream has removed `{excerpt_of(effect)}`, which acts at import and which your copy may still need"
 
 
-def _calls_at_import(definition: ast.AST) -> set[str]:
-    """A class's decorators with arguments, or the calls that stand alone in a file."""
-    if isinstance(definition, ast.Module):
-        nodes = [node.value for node in syntax.statements_in(definition) if isinstance(node, ast.Expr)]
-    else:
-        nodes = definition.decorator_list if isinstance(definition, ast.ClassDef) else []
-    return {ast.unparse(node) for node in nodes if isinstance(node, ast.Call)}
+def _effects_at_import(version: Statement) -> set[str]:
+    """A file's calls and its changes to other objects, or the decorators that may do more than wrap a definition."""
+    node = version.node
+    if isinstance(node, ast.Module):
+        return {effect for one in syntax.statements_in(node) if (effect := _effect_of(one))}
+    decorators = zip(decorator_names(node), node.decorator_list, strict=True)
+    if isinstance(node, ast.ClassDef):
+        return {f"@{text}" for _, one in decorators if (text := ast.unparse(one)) != "dataclass"}
+    # A method's decorator serves its class, and a function's arguments are mostly those of a kernel or a cache.
+    return set() if version.indent else {f"@{name}" for name, _ in decorators if name not in WRAPPERS}
+
+
+def _effect_of(statement: ast.stmt) -> str:
+    match statement:
+        case ast.Expr(ast.Call()):
+            return ast.unparse(statement)
+        case ast.Assign([ast.Attribute() | ast.Subscript() | ast.Name("__all__") as target]):
+            return ast.unparse(target)
+    return ""
+
+
+def _lost_stand_ins(merge: Merge) -> Iterator[str]:
+    """Where the copy has a name of its own in the place of vLLM's, upstream's next choice may not take that place."""
+    before, after = (Counter(name.partition(".")[0] for name in one.names.elements()) for one in merge.changed_parts)
+    own = global_reads(merge.ours.node).difference(merge.base.words)
+    for name in sorted(own.intersection(before - after)):
+        yield f"upstream has replaced or removed the code in which you use your own `{name}`"
 
 
 def _new_bases(merge: Merge, *, is_a_fork: bool) -> Iterator[str]:
