@@ -4,7 +4,7 @@ from textwrap import dedent
 
 import pytest
 
-from tests.rebase.cases import MY_PLAN, MY_POOL, PLAN, POOL, Case, before, edited
+from tests.rebase.cases import MY_PLAN, MY_POOL, PLAN, POOL, Case, before, edited, publish, rebase
 from tests.rebase.test_verification import CALLABLE, LOOKAHEAD, REQUIRED, beside_a_pool
 from tests.rebase.test_whole_changes import AS_A_SET, BASE, IN_BYTES, RELEASE, SIZED, WASTE, chip
 
@@ -349,6 +349,16 @@ CASES = {
         left="goes with that to `make`",
     ),
 }
+
+
+@pytest.mark.parametrize(("base", "is_merged"), [("Platform", False), ("Backend", True)])
+def test_a_copied_file_gains_a_hook_unless_it_is_a_platform(world, base, is_merged):
+    bases = {"platforms.interface": f"class {base}:\n    def has_graphs(self): ...\n"}
+    old = f"from vllm.platforms.interface import {base}\n" + PLAN + edited(POOL, ("Pool:", f"Pool({base}):"))
+    hook = "\n    def has_graphs(self):\n        return self.device.major >= 9\n"
+    publish(world, {"m": old, **bases}, {"m": old + hook, **bases}, a=old)
+    rebase(world, "0.1.0", "0.2.0", exits=int(not is_merged))
+    assert world.read("plug/a.py") == old + hook * is_merged
 
 
 @pytest.mark.parametrize("name", CASES)

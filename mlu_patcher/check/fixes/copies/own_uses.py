@@ -27,6 +27,8 @@ from mlu_patcher.merge.statements import Statement
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.attributes import attribute_uses
 
+_PLATFORM = "vllm.platforms.interface:Platform"
+
 
 class _ClassVersion(NamedTuple):
     """The original's class, as one release has it."""
@@ -110,7 +112,9 @@ class OwnUses:
     def _new_members(self, merge: Merge, cls: Symbol) -> Iterator[str]:
         """One that vLLM reads says what the class supports, and one that a base of the plugin's has hides that."""
         had, stale = set(syntax.bound_names(merge.ours.node.body)), merge.stale
-        is_a_fork = self._parts.is_a_copied_file(stale.copy.file)  # Else a class may only share its original's name.
+        # Outside a copied file, a class may only share its original's name. A platform is for another device.
+        is_a_platform = _PLATFORM in map(str, vllm_ancestors(self._resolver, cls))
+        is_a_fork = self._parts.is_a_copied_file(stale.copy.file) and not is_a_platform
         for node in merge.merged.node.body:
             for name in sorted(set(syntax.bound_names([node])) - had):
                 inherited, value = self._resolver.classes.member(cls, name).symbol, getattr(node, "value", None)
