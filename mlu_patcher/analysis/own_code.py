@@ -6,12 +6,14 @@ from collections.abc import Collection, Iterator
 from functools import cache, cached_property, partial
 from typing import NamedTuple
 
+from mlu_patcher.analysis import code
 from mlu_patcher.analysis.calls import Callee, callee_of, calls_in, parameters_for_callers
 from mlu_patcher.analysis.files.facts import Block, Call
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.names.symbols import Symbol, shape_of
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.scopes import all_statements
 from mlu_patcher.pycode.shapes import union_members
 
 CALLED_BY_CLASS = ("__init__", "__call__", "forward")  # A call of these names the class or an object, and not them.
@@ -69,6 +71,13 @@ class OwnCode:
             self._view.lookup(file, name, 0).symbol if name and name.partition(".")[0] in file.facts.names else None
         )
         return symbol if symbol and symbol.kind == "class" and symbol.module in self._files else None
+
+    def makers_of(self, cls: Symbol, name: str) -> Iterator[tuple[PythonFile, ast.expr]]:
+        """What the project's classes that share objects with this one call to make an attribute."""
+        for one in self.family_of(cls):
+            yield from (
+                (self._files[one.module], maker) for maker in makers_in(self._view.resolver.lines_of(one), name)
+            )
 
     def declared_classes(self, file: PythonFile, annotation: ast.expr | None) -> list[Symbol]:
         members = union_members(annotation) if annotation else []
@@ -152,6 +161,14 @@ class OwnCode:
                 return [cls for part in parts for cls in self._classes_in(file, part, objects, is_new=is_new)]
         calls = (one for one in syntax.walk(node) if isinstance(one, ast.Call)) if is_new else ()
         return [cls for call in calls if (cls := self.own_class(file, call.func))]
+
+
+def makers_in(cls: list[str], name: str) -> Iterator[ast.expr]:
+    """The `f` of each `self.name = f(...)` in a class."""
+    for node in all_statements(code.shared_statement(cls)) if any(f"self.{name}" in line for line in cls) else ():
+        match node:
+            case ast.Assign([target], ast.Call(maker)) | ast.AnnAssign(target, value=ast.Call(maker)):
+                yield from [maker] if syntax.dotted(target) == f"self.{name}" else []
 
 
 def _as_written(node: ast.expr) -> str:

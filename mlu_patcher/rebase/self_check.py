@@ -173,6 +173,7 @@ class _SelfCheck:
             objects = self._objects(file, node)
             if cls := self._own.class_of_self(file, block):
                 objects["self"] = objects["cls"] = [cls]
+                objects |= {use.owner: self._parts(cls, use.owner) for use in uses if use.owner.startswith("self.")}
             for owner, name, _, place in (use for use in uses if use[:2] not in written):
                 classes = objects.get(owner) or list(filter(None, [self._own.own_class(file, place.value)]))
                 is_unset = owner == "self" and name in unset
@@ -192,6 +193,11 @@ class _SelfCheck:
                     found[name] = list(filter(None, [self._own.own_class(file, callee)]))
         assignments = local_variables(function).assignments
         return {name: classes for name, classes in found.items() if assignments[name] == 1}
+
+    def _parts(self, cls: Symbol, attribute: str) -> list[Symbol]:
+        """The classes of `self.attribute`, if all that the plugin makes it with are its own."""
+        classes = [self._own.own_class(*one) for one in self._own.makers_of(cls, attribute.removeprefix("self."))]
+        return list(filter(None, classes)) if all(classes) else []
 
     def _may_have(self, cls: Symbol, name: str) -> bool:
         resolver, lines = self._resolver, [cls, *self._own.subclasses_of(cls)]

@@ -28,6 +28,9 @@ RUNNER = edited(PLAN, before("return", "log.append(log[0].parts.cache(1, budget)
 SYNCHRONIZES = before("return", "torch.cuda.synchronize()")
 BASES = "class Sized: ...\nclass Shared: ...\nclass Pinned: ...\n"
 REGISTER = "def register(name): return lambda cls: cls\n"
+WITH_A_PROFILER = "import torch\n" + edited(POOL, ("self.device = device", "self.profiler = torch.profiler(device)"))
+REPORTS = before("    return len", "    self.profiler.report()")
+TIMER = "class Timer:\n    def __init__(self, device): ...\n"
 MAKER = dedent("""\
     def make(memory, layers, devices):
         count = sum(memory // layer.page_bytes for layer in layers if layer.has_cache)
@@ -335,6 +338,30 @@ CASES = {
         BASES + edited(PLAN, ("chosen, padding", "Shared(), chosen, padding")),
         "class Mine: ...\n" + edited(PLAN, ("chosen, padding", "Mine(), chosen, padding")) + OTHER_CODE,
         left="the code in which you use your own `Mine`",
+    ),
+    "a new use of an object that the plugin makes in its own way": Case(
+        WITH_A_PROFILER,
+        edited(WITH_A_PROFILER, REPORTS),
+        edited(WITH_A_PROFILER, ("torch.profiler", "torch.mlu.profiler")),
+        left="uses `self.profiler.report`, which what your `torch.mlu.profiler` makes may lack",
+    ),
+    "a new use of an object that it makes as vLLM does": Case(
+        WITH_A_PROFILER,
+        edited(WITH_A_PROFILER, REPORTS),
+        edited(WITH_A_PROFILER, ("profiler(device)", "profiler('mlu')")),
+        becomes=edited(WITH_A_PROFILER, ("profiler(device)", "profiler('mlu')"), REPORTS),
+    ),
+    "a new use that the plugin's own class lacks": Case(
+        WITH_A_PROFILER,
+        edited(WITH_A_PROFILER, REPORTS),
+        edited(WITH_A_PROFILER, ("torch.profiler", "Timer")) + TIMER,
+        left="your `Timer` has no `report`",
+    ),
+    "a new use that the plugin's own class has": Case(
+        WITH_A_PROFILER,
+        edited(WITH_A_PROFILER, REPORTS),
+        edited(WITH_A_PROFILER, ("torch.profiler", "Timer")) + TIMER + "    def report(self): ...\n",
+        becomes=edited(WITH_A_PROFILER, ("torch.profiler", "Timer"), REPORTS) + TIMER + "    def report(self): ...\n",
     ),
     "a base beside dropped ones": Case(
         BASES + edited(POOL, ("Pool:", "Pool(Sized, Shared):")),

@@ -13,7 +13,7 @@ from mlu_patcher.analysis.members import attributes_in, own_member, vllm_ancesto
 from mlu_patcher.analysis.names.definitions import WRAPPERS
 from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import Symbol
-from mlu_patcher.analysis.own_code import OwnCode
+from mlu_patcher.analysis.own_code import OwnCode, makers_in
 from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.fixes.copies.merging import Merge
@@ -70,6 +70,7 @@ class OwnUses:
             versions = _ClassVersion(old, before), _ClassVersion(new, after)
             yield from self._new_flags(cls, *versions)
             yield from self._changed_members(merge, cls, *versions)
+            yield from self._new_uses_of_own_objects(merge, cls, versions[0])
 
     def _new_flags(self, cls: Symbol, old: _ClassVersion, new: _ClassVersion) -> Iterator[str]:
         """One that a class only defines is its own affair. One that it overrides tells vLLM how to treat it."""
@@ -89,6 +90,18 @@ class OwnUses:
         for name in sorted(_read_on_self([*merge.added_steps, *merge.removed_steps])):
             if self._has_own_method(cls, name) and _has_changed(name, old, new):
                 yield f"upstream has changed `{name}` and its use here, and you have your own `{name}`"
+
+    def _new_uses_of_own_objects(self, merge: Merge, cls: Symbol, old: _ClassVersion) -> Iterator[str]:
+        """Upstream's `self.a.b` is for the object that vLLM makes. The draft shows whether a class of yours has `b`."""
+        chains = (name.split(".") for step in merge.added_steps for name in step.sources)
+        for name, member in sorted({(chain[1], chain[2]) for chain in chains if chain[0] == "self" and chain[2:]}):
+            if f"self.{name}.{member}" in merge.stale.copy.file.text:
+                continue
+            bases = old.resolver.classes.source_ancestors(old.cls)
+            upstreams = {ast.unparse(one) for base in bases for one in makers_in(old.resolver.lines_of(base), name)}
+            for file, maker in self._own.makers_of(cls, name):
+                if (text := ast.unparse(maker)) not in upstreams and not self._own.own_class(file, maker):
+                    yield f"upstream's new code uses `self.{name}.{member}`, which what your `{text}` makes may lack"
 
     def _has_own_method(self, cls: Symbol, name: str) -> bool:
         """One that is a copy is merged, or left, along with its callers."""
