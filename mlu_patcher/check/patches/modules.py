@@ -55,7 +55,7 @@ def _lacking_names(patch: Patch, release: Release, patched: Release) -> Iterator
     is_gone = {
         one: user
         for one, user in wanted
-        if resolver.resolve(own, [one]).state == "missing" and not resolver.exists(f"{name}.{one}")
+        if patched.resolver.resolve(own, [one]).state == patched.resolver.module(f"{name}.{one}").state == "missing"
         if one in _names_taken(name, patched.resolver.text(user), resolver.package_of(user))  # Unless it is edited.
     }
     if is_gone:
