@@ -9,6 +9,7 @@ from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.release import Release, is_vllm
 from mlu_patcher.analysis.standalone_copy import KIND_DECORATORS
 from mlu_patcher.check.patches.edited_names import newly_undefined
+from mlu_patcher.convert.effects import first_effect
 from mlu_patcher.convert.shrink.adapting import adapt_to_upstream
 from mlu_patcher.edits.definitions import decorator_names, definitions_of
 from mlu_patcher.edits.engine import ModuleEditor
@@ -90,10 +91,10 @@ def _require_nothing_of_its_import(
     function: ast.stmt, tree: ast.Module, module: str, release: Release, patches: Sequence[Patch]
 ) -> None:
     """The replacement's module will not run, so it can neither have an effect nor save what vLLM had then."""
-    for node in syntax.walk_scope(tree.body):
-        is_call = isinstance(node, ast.Expr) and not syntax.is_text_statement(node)
-        if is_call or (isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load)):
-            raise Inexpressible(f"importing its module also runs line {vars(node)['lineno']}")
+    own = (release.own_code(patch.replacement, patch).symbol for patch in patches if patch.replacement)
+    gone = {node for one in own if one and one.module == module for node in definitions_of(tree, one.path)}
+    if effect := first_effect(tree, module, release.resolver, gone):
+        raise Inexpressible(f"importing its module also runs line {effect.lineno}")
     replaced = {str(patch.target) for patch in patches if patch.replacement and not patch.shapes_module}
     imported = (pair for node in tree.body if isinstance(node, ast.Import) for pair in origins_in(node, ""))
     submodules = [origin for alias, origin in imported if alias == origin.package]  # As with `import a.b`.

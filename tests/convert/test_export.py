@@ -232,7 +232,8 @@ LEFT = [
     (entry("m:cached", "mine"), PLAIN, "`@cache` would no longer run"),
     (entry("m:score", "mine"), "from vllm.m import score\ndef mine(x): return score(x)", "the original"),
     (entry("m:score", "mine"), "N = 1\ndef mine(x): return N", "replacement's module"),
-    (entry("m:score", "mine"), f"print(1)\n{PLAIN}", "also runs line 1"),
+    (entry("m:score", "mine"), f"abs(1)\n{PLAIN}", "also runs line 1"),
+    (entry("m:score", "mine"), f"import atexit\nHOOK = atexit.register(int)\n{PLAIN}", "also runs line 2"),
     (entry("m:score", "mine"), "from vllm.m import Config\ndef mine(x, y=Config): return y", "not yet bound"),
     (entry("m:Config.size", "mine"), "from math import pi as name\ndef mine(self, scale=name): ...", "heading cannot"),
     (entry("m:score", "mine"), "from vllm.user import twice\ndef mine(x, y=twice): ...", "heading cannot"),
@@ -342,3 +343,12 @@ def test_show_has_a_diff_for_reading_where_git_must_not_take_it(toy):
     toy.patch(entry("m:score", "mine"), code="from vllm.m import score\ndef mine(x): return score(x)")
     shown = toy.cli("show", "vllm.m:score", "--diff")
     assert "+++ vllm.m:score (patched)" in shown.stdout and "only for reading" in shown.stderr
+
+
+def test_a_module_that_becomes_a_package_has_the_names_of_its_new_modules(world):
+    world.install({"m": "def f(): ...\ndef gone(): ...", "user": "from vllm.m import f, gone, part"})
+    added = {"target": "vllm.m.part", "action": "add", "replacement": ".part"}
+    world.patch({"target": "vllm.m", "replacement": ".mine"}, added, code="from vllm.m.part import f")
+    world.write({"patches/part.py": "def f(): ..."})
+    warning = world.cli("export", "patches", "--vllm", "installed").stderr
+    assert "imports from it: `gone` (in `vllm.user`)\n" in warning

@@ -125,7 +125,6 @@ def test_a_copy_that_something_else_uses_stays(world):
 @pytest.mark.parametrize(
     ("target", "code", "words"),
     [
-        ("size", COPY + "    print('registered')\n", "importing its module also runs line"),
         (
             "size",
             COPY.replace("        total = scale", "        from . import mine\n        total = scale"),

@@ -51,6 +51,10 @@ LIBRARY = {
         ("from lib.sub import N", "from lib.sub import N\nif N:\n    from lib.sub.deep import N", "N"),
         ("import lib", "import lib.sub.deep\nUNUSED = lib.sub.deep.N", "lib.sub.N"),
         ("import lib", "import lib\n@lib.register\ndef op(): ...", "lib.OPS"),
+        ("import lib", "import lib\ndef op(): ...\nOP = lib.register(op)", "lib.OPS"),
+        ("import lib", "import lib\ndef op(): ...\nlib.register(op)", "lib.OPS"),
+        ("import lib", "import lib\n@lib.register\ndef op(): ...\ndef unused(): return op", "lib.OPS"),
+        ("import lib", "import lib\nfrom lib import sub\ndef unused(): return sub", "lib.sub.N"),
         ("N = 0", "from lib.sub import *", "N"),
     ],
 )
@@ -151,6 +155,38 @@ def test_a_copy_is_not_called_through_a_wrap_that_it_did_not_go_through(world):
     code = function("f", "g(d) + 1") + function("g", "d * 7") + "def twice(one): return lambda x: 2 * one(x)"
     world.patch(entry("m:f", "f"), entry("m:g", "g"), entry("m:g", "twice", "wrap", id="twice"), code=code)
     assert shrink(world, "m.f(1), m.g(1)") == ["shrunk", WOULD_STAY.format("set.yaml")]
+
+
+TWO_COPIES = function("one", "d").replace("x + 1", "x + 9") + function("two", "d * 7")
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        entry("m:f", "two", id="two", env={"TWO": True}),
+        entry("n:f", "two", id="two", env={"TWO": True}),
+        {"target": "vllm.m:f", "id": "two", "env": {"TWO": True}, "edits": [{"find": "c + 4", "replace": "c + 5"}]},
+    ],
+)
+def test_patches_that_conflict_do_not_come_to_combine(world, other):
+    world.install({"m": function("f", "d"), "n": "from vllm.m import f"})
+    world.patch(entry("m:f", "one", env={"ONE": True}), other, code=TWO_COPIES)
+    before = world.snapshot("patches")
+    assert all("conflicts with" in verdict for verdict in shrink(world, "m.f(1)"))
+    assert world.snapshot("patches") == before
+
+
+@pytest.mark.parametrize(
+    "keys", [{"env": {"ONE": False}}, {"env": {"TWO": True}, "overrides": "one"}, {"vllm": "<0.1"}, {"lacks": "vllm.m"}]
+)
+def test_copies_of_one_function_that_never_conflict_shrink(world, keys):
+    world.install({"m": function("f", "d")})
+    world.patch(
+        entry("m:f", "one", id="one", env={"ONE": True}), entry("m:f", "two", id="two", **keys), code=TWO_COPIES
+    )
+    script = "import vllm.m; print(vllm.m.f(1))"
+    before = world.run(script, ONE="1", TWO="1").stdout
+    assert shrink(world, "m.f(1)")[0] == "shrunk" and world.run(script, ONE="1", TWO="1").stdout == before
 
 
 def test_a_class_copy_makes_the_edited_class(world):

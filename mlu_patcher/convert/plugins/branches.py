@@ -10,11 +10,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from mlu_patcher.analysis.files.version_tests import expand
+from mlu_patcher.convert.effects import is_harmless_function, is_logging
 from mlu_patcher.convert.plugins import statements
 from mlu_patcher.convert.plugins.lookup import Definitions, Lookup
 from mlu_patcher.convert.plugins.plugin import Condition, Context, Failure, Module, Unit, names_in
 from mlu_patcher.convert.plugins.sites import MUTATORS, sites_in
-from mlu_patcher.convert.plugins.statements import is_harmless_function, is_logging
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.imports import Origin, origins_in
 

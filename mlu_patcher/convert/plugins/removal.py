@@ -10,10 +10,11 @@ from functools import partial
 from mlu_patcher.analysis.files.discovery import file_in
 from mlu_patcher.analysis.import_edits import rewrite_imports
 from mlu_patcher.analysis.project import Project
+from mlu_patcher.convert.effects import chains_in, first_effect, has_no_effect, is_harmless, is_reached_by_dots
 from mlu_patcher.convert.plugins.lookup import Definitions, Lookup
 from mlu_patcher.convert.plugins.order import Order
-from mlu_patcher.convert.plugins.plugin import Context, Module, Unit
-from mlu_patcher.convert.plugins.statements import has_no_effect, is_harmless, is_harmless_function, negation
+from mlu_patcher.convert.plugins.plugin import Module, Unit
+from mlu_patcher.convert.plugins.statements import negation
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import Editor
 from mlu_patcher.pycode.imports import Origin, origins_in
@@ -273,12 +274,9 @@ class PluginCleanup:
         return any(self._project.users_of(package, module.file.stem))
 
     def _is_reached_by_dots(self, origin: Origin, importer: Module) -> bool:
-        """Whether code says `a.b` after `import a`, which works only because some import has loaded that."""
-        if not origin.name or origin.package not in importer.origins:
-            return False
-        if origin.package not in self._cleanups[importer].names_used(importer.tree):
-            return False
-        return any(isinstance(node, ast.Attribute) and syntax.dotted(node) == origin.module for node in importer.nodes)
+        used = self._cleanups[importer].names_used(importer.tree)
+        imports = (one for one in importer.top_level_imports if one[0] in used)
+        return bool(origin.name) and is_reached_by_dots(origin, chains_in(importer.tree), imports)
 
     def _run_by(self, full_name: str, importer: Module) -> list[Module]:
         """The plugin's modules that an import runs, but for the importer's own packages, which have run already."""
@@ -311,54 +309,11 @@ class PluginCleanup:
                     yield origin.full_name
 
     def _only_defines(self, module: Module) -> bool:
-        return all(self._is_definition(node, module) for node in module.tree.body)
-
-    def _is_definition(self, node: ast.stmt, module: Module) -> bool:
-        gone = self._cleanups[module].gone
-        if node in gone or has_no_effect(node):
-            return True
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            # Another package that is imported and not used is there for what importing it does.
-            pairs = origins_in(node, module.package)
-            known = _WITHOUT_EFFECT | self._lookup.own_packages
-            return all(origin.package in known or module.mentions[name] for name, origin in pairs)
-        if isinstance(node, ast.Assign | ast.AnnAssign):
-            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-            is_own = all(isinstance(target, ast.Name) for target in targets)
-            return is_own and (node.value is None or is_harmless(node.value))
-        if isinstance(node, syntax.Defining):
-            if not all(one in gone or is_harmless_function(one) for one in node.decorator_list):
-                return False
-            return not isinstance(node, ast.ClassDef) or self._is_plain_class(node, module)
-        if isinstance(node, ast.If) or syntax.try_parts(node):
-            inner = [one for part in ("body", "orelse", "finalbody") for one in getattr(node, part, ())]
-            inner += [one for handler in getattr(node, "handlers", ()) for one in handler.body]
-            return all(self._is_definition(one, module) for one in inner)
-        return False
-
-    def _is_plain_class(self, node: ast.ClassDef, module: Module) -> bool:
-        """Whether defining it has no effect. A base or a metaclass may register it, and `__subclasses__` finds it."""
-        bases = [base for base in node.bases if base not in self._cleanups[module].gone]
-        if len(bases) == len(node.bases) and node.keywords:
+        gone, lookup = self._cleanups[module].gone, self._lookup
+        derives = any(not gone.issuperset(getattr(node, "bases", ())) for node in module.scopes)
+        if derives and self._definitions.mentions["__subclasses__"]:  # Any of its modules may look for them.
             return False
-        mentions = self._definitions.mentions
-        for base in bases:
-            found = self._definitions.in_module(module, re.split(r"\W", ast.unparse(base))[0])
-            if found and ("__init_subclass__" in found.module.editor.text or mentions["__subclasses__"]):
-                return False
-            if self._may_notice_subclasses(base, module):
-                return False
-        return all(self._is_definition(member, module) for member in node.body)
-
-    def _may_notice_subclasses(self, base: ast.expr, module: Module) -> bool:
-        """Whether a base may, by the words in the file of any class that it comes from."""
-        written = base.value if isinstance(base, ast.Subscript) else base
-        name = Context.at_top_of(module).full_name(written) or f"{module.name}.{syntax.dotted(written)}"
-        cls, resolver = self._lookup.symbol(name), self._lookup.release.resolver
-        if cls is None or cls.kind != "class":
-            return name.startswith("vllm.")
-        texts = (resolver.text(ancestor.module) for ancestor in resolver.classes.source_ancestors(cls))
-        return any("__init_subclass__" in text or "__subclasses__" in text for text in texts)
+        return not first_effect(module.tree, module.name, lookup.release.resolver, gone, lookup.own_packages)
 
     def _drop_empty_calls(self) -> set[Module]:
         """Drop the calls of functions that are now empty, those functions, and `import_module` of emptied modules."""

@@ -3,10 +3,11 @@
 import ast
 from collections.abc import Iterable, Iterator
 
+from mlu_patcher.convert.effects import is_logging
 from mlu_patcher.convert.plugins.lookup import Definitions
 from mlu_patcher.convert.plugins.plugin import Module, Unconvertible, Unit, names_in
 from mlu_patcher.convert.plugins.scanner import Scanner
-from mlu_patcher.convert.plugins.statements import called_name, is_logging
+from mlu_patcher.convert.plugins.statements import called_name
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.imports import origins_in
 

@@ -11,12 +11,16 @@ from functools import cache, lru_cache, partial
 from itertools import takewhile
 from typing import NamedTuple, cast
 
+from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.originals import is_copy_of_target
+from mlu_patcher.analysis.patching import exclude_each_other
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import Baselines, Release
 from mlu_patcher.analysis.standalone_copy import KIND_DECORATORS
 from mlu_patcher.check.patches.checker import Checker
+from mlu_patcher.check.patches.targets import target_key
+from mlu_patcher.convert.effects import chains_in, first_effect, is_reached_by_dots
 from mlu_patcher.convert.shrink.adapting import NotShrinkable, adapt_to_upstream, markers_as_comments
 from mlu_patcher.convert.shrink.comments import read_comments, without_comments
 from mlu_patcher.convert.shrink.removing import CopyToRemove, remove_unused
@@ -26,7 +30,9 @@ from mlu_patcher.edits.engine import ModuleEditor, editor_for
 from mlu_patcher.manifest.errors import ManifestError
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.patch import EDIT, NO_GUARDS, Edit, Patch
+from mlu_patcher.manifest.plan import source_mismatch
 from mlu_patcher.manifest.reader import read_manifest
+from mlu_patcher.manifest.relations import Relations
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import flush_left, shift
 from mlu_patcher.pycode.imports import imports_that_run, origins_in
@@ -66,7 +72,8 @@ class Shrinker:
         self._project, self._baselines, self._default = project, baselines, default
         self.changes = Changes()
         self._kept: dict[Patch, str] = {}  # With the reasons.
-        self._edits_between = cache(_edits_between)
+        self._edits_between, self._target_key = cache(_edits_between), cache(target_key)
+        self._relations = Relations(project.all_patches)
 
     def run(self) -> list[Shrunk]:
         """Each round supposes that all the remaining copies go, and the next does without those that cannot."""
@@ -97,7 +104,8 @@ class Shrinker:
             with self._or_keep(patch):
                 if other := next((one for one in sides if _is_nested(theirs, sides[one][1])), None):
                     raise NotShrinkable(f"it overlaps with `{other.full_id}`, and as edits both would count")
-                drafts[patch] = self._draft(patch, ours, theirs, going)
+                self._require_no_conflict(patch)
+                drafts[patch] = self._draft(patch, ours, theirs, going, [one for one, _ in sides.values()])
         for manifest in dict.fromkeys(patch.manifest for patch in drafts):
             self._write_what_fits({patch: draft for patch, draft in drafts.items() if patch.manifest == manifest})
         drafts = {patch: draft for patch, draft in drafts.items() if patch not in self._kept}
@@ -116,7 +124,9 @@ class Shrinker:
         except NotShrinkable as reason:
             self._kept[patch] = str(reason)
 
-    def _draft(self, patch: Patch, ours: Symbol, theirs: Symbol, going: dict[str, Symbol]) -> _Draft:
+    def _draft(
+        self, patch: Patch, ours: Symbol, theirs: Symbol, going: dict[str, Symbol], copies: list[Symbol]
+    ) -> _Draft:
         release = self._release_for(patch)
         resolver = release.resolver
         copy, original = flush_left(resolver.lines_of(ours)), flush_left(resolver.lines_of(theirs))
@@ -131,7 +141,10 @@ class Shrinker:
             raise NotShrinkable("it is the same as upstream's code, so the patch can go")
         new_code = "\n".join(edit.code for edit in edits)
         using = {name: reference for name, reference in using.items() if re.search(rf"\b{name}\b", new_code)}
-        using |= self._for_effects_of_import(patch, ours, new_code, using)
+        assert patch.replacement is not None
+        module = patch.replacement.module  # It may be that only the patch has imported it.
+        if all(one.module != module for one in using.values()) and _must_run(ours, theirs, copies, resolver):
+            using["_for_its_imports"] = Reference(module, ("__name__",))
         new_reasons = [one for one in dict.fromkeys(comments.reasons) if one not in (patch.reason or "")]
         reason = "; ".join(filter(None, [(patch.reason or "").rstrip(), *new_reasons])) if new_reasons else patch.reason
         edited = replace(patch, target=Target(theirs.module, theirs.path), action=EDIT, replacement=None)
@@ -141,20 +154,15 @@ class Shrinker:
         others = [comment for comment in comments.others if comment not in comments_in(new_code)]
         return _Draft(edited, text, others, _copy_at(patch, ours, release), copy.count("\n"))
 
-    def _for_effects_of_import(
-        self, patch: Patch, ours: Symbol, code: str, using: dict[str, Reference]
-    ) -> dict[str, Reference]:
-        """One more name for `using` if the copy's module must still be imported, which only the patch may have done."""
-        assert patch.replacement is not None
-        module, resolver = patch.replacement.module, self._release_for(patch).resolver
-        tree = syntax.parse_shared(resolver.text(ours.module))
-        lines = [vars(node)["lineno"] for node in syntax.walk_scope(tree.body) if _is_effect(node)]
-        if lines and module.startswith("."):
-            raise NotShrinkable(f"importing its module also runs line {lines[0]}, which an edit would not")
-        is_imported = any(reference.module == module for reference in using.values())
-        if is_imported or not (lines or _may_be_needed(tree, code, self._project.all_patches)):
-            return {}
-        return {"_for_its_imports": Reference(module, ("__name__",))}
+    def _require_no_conflict(self, patch: Patch) -> None:
+        """Edits of one target combine, where the runtime would have refused these."""
+        release = self._release_for(patch)
+        key = partial(self._target_key, release=release)
+        for other in (one for one in self._project.all_patches if one is not patch and key(one) == key(patch)):
+            is_on = (not release.version or other.admits(release.version)) and not source_mismatch(other, release.stock)
+            conflicts = (one for one in self._relations.conflicts([patch, other], key) if one.over == "target")
+            if is_on and not exclude_each_other(patch, other) and any(conflicts):
+                raise NotShrinkable(f"it conflicts with `{other.full_id}` when both are on, and as edits it might not")
 
     def _release_for(self, patch: Patch) -> Release:
         baseline = self._baselines.of(patch)
@@ -254,28 +262,14 @@ def _applies_with(patch: Patch, other: Patch) -> bool:
     return has_same_guards and patch.patch_set == other.patch_set and not (patch.may_yield or patch.needs)
 
 
-def _is_effect(node: ast.AST) -> bool:
-    is_call = isinstance(node, ast.Expr) and not syntax.is_text_statement(node)
-    return is_call or (isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load))
-
-
-def _may_be_needed(tree: ast.Module, code: str, patches: list[Patch]) -> bool:
-    """Whether a module loads a submodule for `code`, or may register something by what nothing reads."""
-    read = {*_names_in(tree), *(one.path[0] for p in patches for one in p.references if one.path)}
-    harmless = {"vllm", *sys.stdlib_module_names, *(patch.target.module for patch in patches)}
-    attributes, running = set(re.findall(r"\.(\w+)", code)), set(imports_that_run(tree, "."))
-    for alias, origin in (pair for node in syntax.walk_scope(tree.body) for pair in origins_in(node, ".")):
-        is_dotted = not origin.name and alias == origin.package
-        is_unread = (origin.module if is_dotted else alias) not in read and origin.module not in harmless
-        is_loader = (is_dotted or origin.package != "vllm") and attributes.intersection(origin.module.split(".")[1:])
-        if origin in running and (is_unread or is_loader):
-            return True
-    return any(decorator_names(node) and vars(node)["name"] not in read for node in tree.body)
-
-
-@lru_cache(maxsize=2)
-def _names_in(tree: ast.Module) -> set[str | None]:
-    return set(map(syntax.dotted, ast.walk(tree)))
+def _must_run(ours: Symbol, theirs: Symbol, copies: list[Symbol], resolver: Resolver) -> bool:
+    """Whether the copy's module has an effect without these copies, or loads a submodule for the copy's own code."""
+    tree, package = syntax.parse_shared(resolver.text(ours.module)), resolver.package_of(ours.module)
+    gone = {node for one in copies if one.module == ours.module for node in definitions_of(tree, one.path)}
+    own, upstreams = (chains_in(syntax.parse(flush_left(resolver.lines_of(one)))) for one in (ours, theirs))
+    imports = [pair for node in syntax.walk_scope(tree.body) for pair in origins_in(node, package)]
+    is_a_loader = any(is_reached_by_dots(one, own - upstreams, imports) for one in imports_that_run(tree, package))
+    return is_a_loader or bool(first_effect(tree, ours.module, resolver, gone))
 
 
 def _comments_around(module: str, path: tuple[str, ...]) -> tuple[str, str]:

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
+from mlu_patcher.convert.effects import has_no_effect
 from mlu_patcher.convert.plugins.branches import caught_by, under
 from mlu_patcher.convert.plugins.order import Order
 from mlu_patcher.convert.plugins.plugin import Condition, Unconvertible
 from mlu_patcher.convert.plugins.seen.trace import Placed, RunTrace, heading_of
-from mlu_patcher.convert.plugins.statements import condition_after, has_no_effect, negation
+from mlu_patcher.convert.plugins.statements import condition_after, negation
 from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.pycode import syntax
 

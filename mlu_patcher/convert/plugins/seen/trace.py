@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from typing import NamedTuple
 
+from mlu_patcher.convert.effects import has_no_effect
 from mlu_patcher.convert.plugins.lookup import Lookup
 from mlu_patcher.convert.plugins.plugin import Module, Unit
 from mlu_patcher.convert.plugins.sites import MUTATORS
-from mlu_patcher.convert.plugins.statements import has_no_effect
 from mlu_patcher.convert.probing.probe import FileLine, ProbeRun
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.imports import origins_in
