@@ -11,14 +11,14 @@ QUEUE = "Q = []\ndef later(*one): Q.append(one)\ndef drain():\n    for o, n, x i
 SETTINGS = [{"ON": "1"}, {}, {"ON": "1", "OTHER": "1"}]
 
 
-def convert_cases(world, cases, files=None, vllm=""):
+def convert_cases(world, cases, files=None, vllm="", flags=()):
     """Each case is a module of one plugin, and patches its namesake in vLLM."""
     world.install(dict.fromkeys(cases, MODULE + vllm))
     world.write({"site/plug/__init__.py": "".join(f"from . import {name}\n" for name in cases)})
     world.write({f"site/plug/{name}.py": HEADING.format(name) + code for name, code in cases.items()})
     world.write(files or {})
     script = OBSERVE.format(start="import plug", names=list(cases))
-    result, _ = assert_same_behaviour(world, script, SETTINGS, flags=["--probe"])
+    result, _ = assert_same_behaviour(world, script, SETTINGS, flags=["--probe", *flags])
     return {site["target"].split(".")[1].partition(":")[0] for site in result["converted"]}, reasons(result)
 
 
@@ -100,6 +100,17 @@ Patch("tag").apply(sys.modules["vllm.a"])
     assert "def m(" not in world.read("site/plug/a.py")
 
 
+def test_a_change_in_a_closure_of_vllms_is_listed_and_not_lost(world):
+    closure = "\ndef make(size):\n    return lambda: size\ng = make(1)"
+    cases = {
+        "alone": "v.g.__closure__[0].cell_contents = 2",
+        "beside": "def put(o, x):\n    o.f = x\n    o.g.__closure__[0].cell_contents = 2\nput(v, new)",
+    }
+    _, left = convert_cases(world, cases, vllm=closure)
+    assert set(left) == set(cases)
+    assert world.run("import plug, vllm; print(vllm.alone.g(), vllm.beside.g())").stdout.split() == ["2", "2"]
+
+
 def test_a_loop_over_loaded_modules(world):
     code = "import vllm.user\nold = v.f\nfor module in list(sys.modules.values()):\n"
     code += "    if vars(module).get('f') is old and module.__name__.startswith('vllm'): module.f = new"
@@ -151,6 +162,27 @@ def test_a_helper_that_changes_another_package_keeps_its_call(world):
     }
     converted, left = convert_cases(world, cases)
     assert converted == set() and all("its helper also does" in left[name] for name in cases if name != "assigns")
+
+
+def test_a_change_in_another_package_keeps_the_call_however_it_is_reached(world):
+    put = "import importlib, lib\ndef put(o, n, x):\n    setattr(o, n, x)\n    {}\nput(v, 'f', new)"
+    cases = {
+        "alias": put.format("t = lib; t.ALIAS = 1"),
+        "by_name": put.format("m = importlib.import_module('lib.late'); m.X = 1"),
+        "chained": put.format("importlib.import_module('string').CHAINED = 1"),
+        "table": put.format("t = lib.TABLE; t.update(a=1)"),
+        "member": put.format("c = lib.Tensor; setattr(c, 'chip', 1)"),
+        "setter": put.format("c = lib.flags; c.fast = True"),
+        "called": put.format("t = lib; t.set_threads(1)"),
+        "standing_in": put.format("import chip; t = chip; t.X = 1"),
+        "handed": "import lib\ndef put(x, *all):\n    for o in all: setattr(o, 'f', x)\nput(new, v, lib)",
+        "private": put.format("notes = []; notes.append(n); import re; found = re.match(n, n)"),
+    }
+    library = "import os\nTABLE = {}\nclass Tensor: ...\ndef set_threads(n): os.umask(0o22)\n"
+    library += "class Flags:\n    def __setattr__(self, name, value): set_threads(value)\nflags = Flags()"
+    files = {"site/lib/__init__.py": library, "site/lib/late.py": "", "site/chip.py": ""}
+    converted, left = convert_cases(world, cases, files, flags=["--stub", "chip"])
+    assert converted == {"private"} and "it also changes `lib:f`" in left["handed"]
 
 
 def test_a_site_that_has_not_run_reaches_no_further_than_it_would(world):

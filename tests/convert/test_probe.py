@@ -35,6 +35,8 @@ TOY = {
         slotted, options = Slotted(), SimpleNamespace(depth=1)
         @singledispatch
         def encode(x): ...
+        def make(size, table): return lambda: (size, table)
+        closed = make(1, {})
     """,
     "b": "from vllm import a\na.register('stock', 1)\na.LIMIT = 3",
     "platforms": PLATFORMS,
@@ -78,6 +80,8 @@ def test_each_change_has_its_line_whatever_the_idiom(toy):
         "a.slotted.size = 2": "vllm.a:slotted.size",
         "a.options.depth = 2": "vllm.a:options.depth",
         "a.encode.register(int, new)": "vllm.a:encode.registry[builtins:int]",
+        "a.closed.__closure__[0].cell_contents = 2": "vllm.a:closed.__closure__[0].cell_contents",
+        "a.closed.__closure__[1].cell_contents[1] = 2": "vllm.a:closed.__closure__[1].cell_contents[1]",
         "del a.Config.size": "vllm.a:Config.size",
         "sys.modules['vllm.c'] = types.ModuleType('ours')": "vllm.c",
     }

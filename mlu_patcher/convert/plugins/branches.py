@@ -190,10 +190,10 @@ def _depends_on_the_moment(test: ast.expr, context: Context) -> bool:
 
 def caught_by(node: ast.Try) -> set[Failure]:
     """The failures after which the program goes on. The plugin may raise an error of any class."""
-    caught = set()
+    caught: set[Failure] = set()
     for handler in node.handlers:
         if not isinstance(handler.body[-1], ast.Raise):
-            caught.add(Failure.RAISED)
+            caught |= {Failure.CHECK, Failure.IMPORT}
             classes = handler.type.elts if isinstance(handler.type, ast.Tuple) else [handler.type]
             if not all(one and syntax.dotted(one) in _IMPORT_ERRORS for one in classes):
                 caught.add(Failure.PROBE)
@@ -213,7 +213,11 @@ class Failures:
         return {failure for node in code for failure in self._of_node(node, context)}
 
     def _of_node(self, node: ast.AST, context: Context) -> Iterator[Failure]:
-        if isinstance(node, syntax.Defining | ast.Lambda):
+        for decorator in getattr(node, "decorator_list", ()):
+            yield from self._of_call(
+                decorator if isinstance(decorator, ast.Call) else ast.Call(decorator, [], []), context
+            )
+        if isinstance(node, syntax.Function | ast.Lambda):
             return
         if attempt := syntax.try_parts(node):
             yield from self.of(attempt.body, context) - caught_by(attempt)
@@ -223,9 +227,10 @@ class Failures:
             yield from self.of(node.orelse, context)
             return
         if isinstance(node, ast.Raise | ast.Assert):
-            yield Failure.RAISED
+            yield Failure.CHECK
         elif isinstance(node, ast.Import | ast.ImportFrom):
-            yield from self._of_import(node, context)
+            for _, origin in origins_in(node, context.unit.module.package):
+                yield from self._of_import(origin.full_name, context)
         elif isinstance(node, ast.Call):
             yield from self._of_call(node, context)
         elif _reads_what_may_be_unset(node, context):
@@ -233,34 +238,36 @@ class Failures:
         children = [] if isinstance(node, ast.Name | ast.Constant) else list(ast.iter_child_nodes(node))
         # No guard stands for an import inside a block.
         if not isinstance(node, ast.expr) and self._import_may_fail(children, context.unit.module):
-            yield Failure.RAISED
+            yield Failure.IMPORT
         for child in children:
             yield from self._of_node(child, context)
 
-    def _of_import(self, node: ast.Import | ast.ImportFrom, context: Context) -> Iterator[Failure]:
-        importer = context.unit.module
-        for _, origin in origins_in(node, importer.package):
-            for module in self._lookup.run_by_import(origin.full_name):
-                if not f"{importer.name}.".startswith(f"{module.name}."):  # Its own packages have run already.
-                    yield from self._of_unit(Unit(module))
+    def _of_import(self, full_name: str, context: Context) -> Iterator[Failure]:
+        for module in self._lookup.run_by_import(full_name, context.unit.module):
+            yield from self.of_unit(Unit(module))
 
     def _of_call(self, call: ast.Call, context: Context) -> Iterator[Failure]:
-        found = self._definitions.at(call.func, context)
-        if found is None:
-            name = syntax.last_name(ast.unparse(call.func))
-            if not is_harmless_function(call.func) and not is_logging(call) and name not in _NO_PROBES:
+        """To make one of the plugin's classes, or to call a method on that, may run any of its methods."""
+        found, name = self._definitions.at(call.func, context), statements.called_name(call)
+        yield from self._of_import(statements.imported_by(call, context) or "", context)
+        if found is None and name in ("exit", "quit"):
+            yield Failure.CHECK
+        elif found is None and name not in _NO_PROBES:
+            if not is_harmless_function(call.func) and not is_logging(call):
                 yield Failure.PROBE
-        elif isinstance(found.node, syntax.Function):
-            yield from self._of_unit(Unit(found.module, found.node))
+            found = self._definitions.at(call.func.value, context) if isinstance(call.func, ast.Attribute) else None
+        for one in () if not found else found.node.body if isinstance(found.node, ast.ClassDef) else [found.node]:
+            if found and isinstance(one, syntax.Function):
+                yield from self.of_unit(Unit(found.module, one))
 
-    def _of_unit(self, unit: Unit) -> set[Failure]:
+    def of_unit(self, unit: Unit) -> set[Failure]:
         if unit not in self._of_units:
             self._of_units[unit] = set()  # For code that uses itself.
             body = (unit.function or unit.module.tree).body
             failures = self.of(body, self._context_of(unit.module))
             # A module's own imports are not counted, since they become guards.
             if unit.function and self._import_may_fail(body, unit.module):
-                failures.add(Failure.RAISED)
+                failures.add(Failure.IMPORT)
             self._of_units[unit] = failures
         return self._of_units[unit]
 

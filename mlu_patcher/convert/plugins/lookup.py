@@ -67,11 +67,11 @@ class Lookup:
             return next(iter(existing.values()))
         return SOME_MODULE if any(name.startswith("vllm") for name in meanings) else None
 
-    def run_by_import(self, full_name: str) -> list[Module]:
-        """The plugin's modules that an import runs: the packages on its way too."""
-        parts = full_name.split(".")
+    def run_by_import(self, full_name: str, importer: Module | None = None) -> list[Module]:
+        """The plugin's modules that an import runs: the packages on its way too, but not the importer's own."""
+        parts, own = full_name.split("."), f"{importer.name}." if importer else ""
         names = (".".join(parts[:length]) for length in range(1, len(parts) + 1))
-        return [self.modules[name] for name in names if name in self.modules]
+        return [self.modules[name] for name in names if name in self.modules and not own.startswith(f"{name}.")]
 
     def starred(self, origin: str, importer: Module) -> list[str]:
         """The names that `from origin import *` gives the importer, of those that it uses and does not bind."""

@@ -28,6 +28,7 @@ _ALWAYS_CALLED = {
 Way = tuple[Condition, ...]  # All of these conditions.
 Ways = list[Way]  # Any one of these.
 _MOST_WAYS = 16
+_START_UP = ("sitecustomize", "usercustomize")
 _IMPORTERS = ("import_module", "__import__")
 NOT_IMPORTED = "nothing that the plugin is known to run imports this file: if something does, name it as a SOURCE too"
 _ON_DEMAND = "this file is imported only on demand: to have its patches always on, name it as a SOURCE too"
@@ -37,20 +38,22 @@ class Start(NamedTuple):
     unit: Unit
     remark: str = ""  # For the user, if a patch depends on this start.
     needs_platform: bool = False  # It runs only if vLLM uses the plugin's platform.
+    is_caught: bool = False  # vLLM, or Python as it starts, goes on after its error.
 
 
 def starts_of(sources: Sequence[Path], definitions: Definitions, calls: Sequence[str] | None) -> list[Start]:
     """With the `calls` of a run, nothing is assumed to run that the run has not started."""
     modules = definitions.modules
     named = {source.resolve() for source in sources}
-    starts = [Start(Unit(module)) for module in modules.values() if _is_named(module, named)]
+    starts = [Start(Unit(one), is_caught=one.name in _START_UP) for one in modules.values() if _is_named(one, named)]
     roots = dict.fromkeys(module.root for module in modules.values())
-    declared = [*(one for group in GROUPS for one in declared_entry_points(roots, group)), *(calls or ())]
+    platforms, general = (declared_entry_points(roots, group) for group in GROUPS)
+    declared = [*platforms, *general, *(calls or ())]
     for reference in (one for one in declared if one.partition(":")[0] in modules):
         module_name, _, name = reference.partition(":")
-        starts.append(Start(Unit(modules[module_name])))
+        starts.append(Start(Unit(modules[module_name]), is_caught=reference in (*platforms, *general)))
         if (found := definitions.in_module(modules[module_name], name)) and isinstance(found.node, ast.FunctionDef):
-            starts.append(Start(Unit(found.module, found.node)))
+            starts.append(Start(Unit(found.module, found.node), is_caught=reference in platforms))
     if calls is not None:
         return starts
     return [*starts, *(() if declared else _assumed_entry_points(modules)), *_loaded_classes(definitions)]
@@ -59,7 +62,7 @@ def starts_of(sources: Sequence[Path], definitions: Definitions, calls: Sequence
 def _is_named(module: Module, named: set[Path]) -> bool:
     if module.path.name == "__init__.py":
         return module.path in named or module.path.parent in (module.root, *named)
-    return module.path in named or module.name in ("sitecustomize", "usercustomize")
+    return module.path in named or module.name in _START_UP
 
 
 def _assumed_entry_points(modules: Mapping[str, Module]) -> Iterator[Start]:
@@ -126,6 +129,7 @@ class Order:
         self._saved: dict[str, list[Saved]] = defaultdict(list)
         self.remarks: list[str] = []
         self.starts = list(starts)
+        self.caught_outside = {unit for start in starts if start.is_caught for unit in self.steps_to(start.unit)}
         self._begin(self.starts)
         if not self.sites and not any(start.unit.function and not start.remark for start in starts):
             outside = self._outside_starts()
@@ -146,7 +150,7 @@ class Order:
         if reason := self._caught_before(site.context):
             raise Unconvertible(reason)
         needs = self._needs(site.context)
-        if unit.function is None and self._caught[unit]:
+        if unit.function is None and Failure.IMPORT in self._caught[unit]:
             wanted = {package for name in unit.module.sure_imports for package in self._packages_for(name)}
             for package in sorted(wanted.difference(need.imports for need in needs)):
                 raise Unconvertible(f"its module goes on to import `{package}`, and the plugin does without that")
@@ -247,16 +251,26 @@ class Order:
     def runs_twice(self, site: Site) -> bool:
         return site.context.unit.function is not None and self._calls[site.context.unit] > 1
 
+    def steps_to(self, unit: Unit) -> list[Unit]:
+        """Its packages, its module, and itself."""
+        return list(dict.fromkeys([*map(Unit, self.scanner.lookup.run_by_import(unit.module.name)), unit]))
+
     def _begin(self, starts: Sequence[Start]) -> None:
         for start in starts:
             count = len(self.sites)
             way = self._way_to_platform() if start.needs_platform else ()
             if way is None:
                 continue
-            packages = self.scanner.lookup.run_by_import(start.unit.module.name)
-            for unit in dict.fromkeys([*map(Unit, packages), start.unit]):
+            steps = self.steps_to(start.unit)
+            for position, unit in enumerate(steps, 1):
                 self._record_ways_from(unit, way)
                 self._visit(unit, way)
+                if unit in self.caught_outside and Failure.CHECK in self.scanner.failures.of_unit(unit):
+                    reason = (
+                        f"it runs only if {short_path(unit.module.path)} raises no error, which vLLM would pass over"
+                    )
+                    self._unknown_reasons |= dict.fromkeys(steps[position:], reason)
+                    break
             if start.remark and len(self.sites) > count and start.remark not in self.remarks:
                 self.remarks.append(start.remark)
 
@@ -301,9 +315,7 @@ class Order:
             return
         for event in self.scanner.events(unit):
             if isinstance(event, Runs) and (with_dead or not event.context.is_dead):
-                is_own_package = f"{unit.module.name}.".startswith(f"{event.unit.module.name}.")
-                if event.unit.function or not is_own_package:
-                    yield event
+                yield event
 
     def _visit(self, unit: Unit, way: Way) -> None:
         """List a unit's sites, and those of what it runs, in the order in which Python would."""
@@ -329,7 +341,7 @@ class Order:
 
     def _needs(self, context: Context) -> list[Condition]:
         """Where a failed import is caught further out, the packages imported so far are conditions."""
-        if not context.is_forgiving and not self._caught[context.unit]:
+        if not context.is_forgiving and Failure.IMPORT not in self._caught[context.unit]:
             return []
         packages = {package for name in context.imported for package in self._packages_for(name)}
         return [Condition(context.unit.module, imports=package) for package in sorted(packages)]
@@ -339,7 +351,7 @@ class Order:
         caught = self._caught[context.unit]
         if lines := [line for failure, line in context.may_fail if failure in caught]:
             return f"it runs only if line {min(lines)} raises no error"
-        for imported in context.imported if caught or context.is_forgiving else ():
+        for imported in context.imported if Failure.IMPORT in caught or context.is_forgiving else ():
             for name in sorted(self._imports_behind(imported)):
                 if lacking := self.scanner.lookup.who_lacks(name):
                     return f"it runs only if `{name}` can be imported, and {lacking} lacks that"
@@ -362,7 +374,7 @@ class Order:
 
     def _record_ways_from(self, start: Unit, first_way: Way) -> None:
         """Note the ways to all that a start runs. One that needs all that another needs, and more, adds nothing."""
-        queue: deque[tuple[Unit, Way, frozenset[Failure]]] = deque([(start, first_way, frozenset())])
+        queue = deque([(start, first_way, frozenset([Failure.CHECK] if start in self.caught_outside else []))])
         while queue:
             unit, way, caught = queue.popleft()
             if self._is_covered(unit, way):

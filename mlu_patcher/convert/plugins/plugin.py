@@ -226,7 +226,8 @@ class Unconvertible(Exception):
 class Failure(Enum):
     """Why a statement may end in an error."""
 
-    RAISED = auto()  # By a `raise` or an `assert` of the plugin's.
+    CHECK = auto()  # By a `raise`, an `assert` or a `sys.exit` of the plugin's.
+    IMPORT = auto()  # Of what may not be installed.
     PROBE = auto()  # It asks the machine or another package for something that may not be there.
 
 

@@ -255,7 +255,7 @@ class PluginCleanup:
     def _may_drop(self, importer: Module, origin: Origin, is_orphaned: bool) -> bool:
         if origin.package not in self._lookup.own_packages:
             return is_orphaned and origin.package in _WITHOUT_EFFECT and not self._is_reached_by_dots(origin, importer)
-        run = self._run_by(origin.full_name, importer)
+        run = self._lookup.run_by_import(origin.full_name, importer)
         if is_orphaned:
             return self._without_effect.issuperset(run)
         module = self._definitions.modules.get(origin.full_name)
@@ -278,11 +278,6 @@ class PluginCleanup:
         imports = (one for one in importer.top_level_imports if one[0] in used)
         return bool(origin.name) and is_reached_by_dots(origin, chains_in(importer.tree), imports)
 
-    def _run_by(self, full_name: str, importer: Module) -> list[Module]:
-        """The plugin's modules that an import runs, but for the importer's own packages, which have run already."""
-        modules = self._lookup.run_by_import(full_name)
-        return [module for module in modules if not f"{importer.name}.".startswith(f"{module.name}.")]
-
     def _find_modules_without_effect(self, always_imported: set[Module]) -> None:
         """Find the modules of which nobody would notice that they were not imported here."""
         with_effect = deque(
@@ -292,7 +287,7 @@ class PluginCleanup:
         needing: dict[Module, list[Module]] = defaultdict(list)
         for module in self._without_effect - always_imported:
             for name in self._remaining_imports(module):
-                for other in self._run_by(name, module):
+                for other in self._lookup.run_by_import(name, module):
                     needing[other].append(module)
         while with_effect:
             for module in needing[with_effect.popleft()]:

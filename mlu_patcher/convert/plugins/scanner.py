@@ -1,14 +1,14 @@
 """Walking a plugin's code as Python would run it, to find its sites, what else it runs, and their conditions."""
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from mlu_patcher.convert.plugins import branches
 from mlu_patcher.convert.plugins.branches import ChangingState, Failures, caught_by, under
 from mlu_patcher.convert.plugins.lookup import Definitions, Lookup
-from mlu_patcher.convert.plugins.plugin import SOME_MODULE, Context, Unit
+from mlu_patcher.convert.plugins.plugin import SOME_MODULE, Context, Module, Unit
 from mlu_patcher.convert.plugins.sites import NEEDS_A_RUN, Saved, Site, saved_by, sites_in
 from mlu_patcher.convert.plugins.statements import (
     always_leaves,
@@ -47,7 +47,7 @@ class Scanner:
     def __init__(self, definitions: Definitions, lookup: Lookup) -> None:
         self.definitions, self.lookup = definitions, lookup
         self.state = ChangingState(definitions)
-        self._failures = Failures(definitions, lookup)
+        self.failures = Failures(definitions, lookup)
         self._events: dict[Unit, list[Event]] = {}
         self._first_contexts: dict[Unit, Context] = {}  # Their tables of names end up as the unit leaves them.
         self._contexts: dict[ast.stmt, Context] = {}
@@ -107,8 +107,8 @@ class Scanner:
             # Code that raises for a bad argument is not meant to go on without its patches.
             if may_return or not inner.obstacle:
                 onward = node.orelse if always_leaves(node.body) else node.body
-                return inner.past(self._failures.of([node.test, *onward], context), node.lineno)
-        context = context.past(self._failures.of([node], context), node.lineno)
+                return inner.past(self.failures.of([node.test, *onward], context), node.lineno)
+        context = context.past(self.failures.of([node], context), node.lineno)
         if not may_return:
             return context
         if (attempt := syntax.try_parts(node)) and branches.only_tries_imports(attempt):
@@ -151,7 +151,7 @@ class Scanner:
             yield from self.block(node.body, context.obstructed("it is inside a `class` block").snapshot())
 
     def imports(self, node: ast.Import | ast.ImportFrom, context: Context) -> Iterator[Runs]:
-        module = context.unit.module
+        module, run = context.unit.module, set[Module]()
         for alias, origin in origins_in(node, module.package):
             if alias == "*":
                 for name in self.lookup.starred(origin.module, module):
@@ -162,19 +162,23 @@ class Scanner:
                 context.constants.pop(alias, None)
                 if context.unit.function:
                     context.local_imports[alias] = origin
-            yield from self.import_of(origin.full_name, context, node)
-            for name in self.lookup.exported_submodules(origin.module) if alias == "*" else ():
-                yield from self.import_of(name, context, node)
+            for name in [origin.full_name, *(self.lookup.exported_submodules(origin.module) if alias == "*" else ())]:
+                context = yield from self.import_of(name, context, node, run)
             context = replace(context, imported=(*context.imported, origin.full_name))
 
-    def import_of(self, full_name: str, context: Context, node: ast.stmt) -> Iterator[Runs]:
-        for module in self.lookup.run_by_import(full_name):
-            if module is not context.unit.module:
-                yield Runs(Unit(module), context, node)
+    def import_of(
+        self, name: str, context: Context, node: ast.stmt, run: set[Module]
+    ) -> Generator[Runs, None, Context]:
+        """Each module runs only if those before it do not fail. `run` has those that the statement has run so far."""
+        for module in (one for one in self.lookup.run_by_import(name, context.unit.module) if one not in run):
+            run.add(module)
+            yield Runs(Unit(module), context, node)
+            context = context.past(self.failures.of_unit(Unit(module)), node.lineno)
+        return context
 
     def branches(self, node: ast.If, context: Context) -> Iterator[Event]:
         """The events of an `if`. A name that the branches give different meanings has none after them."""
-        tested = context.past(self._failures.of([node.test], context), node.lineno)
+        tested = context.past(self.failures.of([node.test], context), node.lineno)
         taken, other = (under(test, tested, self.state) for test in (node.test, negation(node.test)))
         if not (bound := set(syntax.bound_names([node]))):
             yield from self.block(node.body, taken)
@@ -268,7 +272,7 @@ class Scanner:
         if callee and call:
             yield Runs(callee, context, node)
         elif call and (name := imported_by(call, context)):
-            yield from self.import_of(name, context, node)
+            yield from self.import_of(name, context, node, set())
         for part in [*call.args, *call.keywords] if callee and call else [node]:
             yield from self.mentions(part, context)
         targets = node.targets if isinstance(node, ast.Assign) else [getattr(node, "target", None)]
@@ -290,7 +294,7 @@ class Scanner:
         if any(site.is_hijack or self.lookup.is_foreign(site.owner) for site in sites_in(node, context)):
             for site in sites_in(node, context.snapshot()):
                 if site.is_hijack or self.lookup.is_foreign(site.owner):
-                    failures = self._failures.of([site.value] if site.value else [], context)
+                    failures = self.failures.of([site.value] if site.value else [], context)
                     yield replace(site, context=site.context.past(failures, node.lineno))
 
     def handed_over(self, node: ast.stmt, parts: list[ast.AST], context: Context) -> Iterator[Site]:

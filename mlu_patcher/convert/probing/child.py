@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from importlib import import_module, metadata
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import ExtensionFileLoader, SourceFileLoader
 from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
@@ -48,12 +48,15 @@ class Child:
         os.write(self._log, json.dumps([kind, data]).encode() + b"\n")
 
     def run(self) -> None:
-        request, run_module = self.request, SourceFileLoader.exec_module
-        SourceFileLoader.exec_module = lambda loader, module: self._execute(partial(run_module, loader), module)  # type: ignore[assignment, method-assign]
+        request = self.request
+        for loader in (SourceFileLoader, ExtensionFileLoader, StandIns):
+            loader.exec_module = self._watching(loader.exec_module)  # type: ignore[method-assign]
+        for name in sys.stdlib_module_names & sys.modules.keys():
+            self.watch.add(sys.modules[name], name)
         metadata.entry_points = partial(self._entry_points, metadata.entry_points)
         sys.addaudithook(self._audit)
         self.stand_ins.install()
-        if request["watched"] is not None:
+        if request["traces"]:
             sys.settrace(self.tracer.on_call)
         self.step("site", site.main)
         if not self.step("vllm", lambda: import_module("vllm")):
@@ -129,6 +132,9 @@ class Child:
         if failed:
             self.tell("hidden", [name, failed[0]])
 
+    def _watching(self, run: Callable[[Any, ModuleType], None]) -> Any:
+        return lambda loader, module: self._execute(partial(run, loader), module)
+
     def _execute(self, run: Callable[[ModuleType], None], module: ModuleType) -> None:
         name, file = module.__name__, str(vars(module).get("__file__"))
         is_plugins, is_vllms = file.startswith(self.plugin), file.startswith(self.vllm)
@@ -148,7 +154,7 @@ class Child:
             del self._loading[len(self._loading) - is_vllms :]
             self.tell("end" if is_plugins else "alive", name)
         self.stand_ins.add_to(name)
-        if is_vllms:
+        if is_vllms or (self.request["wants_state"] and not is_plugins and not name.startswith("mlu_patcher.")):
             self.watch.add(module, name)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -192,7 +198,7 @@ class Child:
 
     def _changes(self) -> dict[str, object]:
         tracer = self.tracer
-        if self.request["watched"] is None:
+        if not self.request["traces"]:
             return {"watched": sorted({address for address, *_ in self.watch.changes()})}
         first = {change.target: change.before for change in reversed(tracer.changes)}
         last = {change.target: change.after for change in tracer.changes}
@@ -203,6 +209,7 @@ class Child:
             row += [type(one.after) is FrozenItems, recipes.original_of(one.after)]
         callers = [[callee, sorted(lines)] for callee, lines in tracer.callers.items()]
         lines = {
+            "elsewhere": tracer.elsewhere,
             "executed": sorted(tracer.executed),
             "reading_settings": list(tracer.reading_settings & tracer.executed),
         }

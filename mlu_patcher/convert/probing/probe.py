@@ -111,7 +111,7 @@ class Probe:
         if "watched" not in first.data:
             return first, first
         announce("Tracing the plugin's changes")
-        second = self.run(variables, watched=first.data["watched"])
+        second = self.run(variables, watched=first.data["watched"], traces=True)
         self._copies.restore(self.vllm)
         second.failures = {**second.failures, **first.failures}
         second.changes = [change for change in second.changes if change.recipe is not None] + written
@@ -121,9 +121,9 @@ class Probe:
         """The state that a service has with these drafts, and so from its second start if that rewrites files."""
         self._copies.put(drafts, self._drafted)
         self._drafted = list(drafts)
-        run = self.run(variables, loaded=loaded)
+        run = self.run(variables, loaded=loaded, watched=[])
         if run.texts:
-            run.data = self.run(variables, loaded=loaded).data
+            run.data = self.run(variables, loaded=loaded, watched=[]).data
         self._copies.restore(self.vllm)
         return run
 
@@ -160,6 +160,7 @@ class Probe:
             "ended": list(self._ended),
             "named": sorted(name for name in prefixes if file_below(self.vllm, name.split(".")[1:])),
             "watched": None,
+            "traces": False,
             "loaded": [[], []],
             "wants_state": variables is not None,
             "log": str(self._scratch / "log"),
@@ -175,7 +176,7 @@ class Probe:
         env = {name: value for name, value in os.environ.items() if name not in _NOT_PASSED_ON}
         env |= {**_QUIET, **variables, "PYTHONPATH": path}
         command = [sys.executable, "-S", "-c", _CHILD, str(Path(mlu_patcher.__file__).parents[1]), str(file)]
-        limit = self.options.timeout * (1 if request["watched"] is None else _TRACING_SLOWDOWN)
+        limit = self.options.timeout * (_TRACING_SLOWDOWN if request["traces"] else 1)
         with (self._scratch / "output").open("wb") as output:
             child = subprocess.Popen(
                 command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True

@@ -14,6 +14,7 @@ from enum import Enum
 from functools import cache, cached_property, partial
 from operator import is_
 from types import (
+    CellType,
     CodeType,
     FunctionType,
     MappingProxyType,
@@ -29,7 +30,7 @@ from mlu_patcher.convert.probing.stand_ins import StandInObject
 
 LITERALS = (type(None), bool, int, float, str, bytes)
 ABSENT = object()
-_DEEPEST = 4
+DEEPEST = 4
 _STACK_TRACE = "a stack trace"
 _CONTAINERS = (
     dict,
@@ -84,13 +85,16 @@ def contents(holder: Any) -> dict[str, object]:
         return contents(gc.get_referents(holder)[0])
     if issubclass(kind, list | set | deque):
         return {"": FrozenItems(holder)}
+    if kind is CellType:
+        return dict(zip([".cell_contents"], gc.get_referents(holder), strict=False))  # It may be empty.
     own = ((name, value) for name, value in variables_of(holder).items() if name not in _PYTHONS_OWN)
     found = {f".{name}": value for name, value in own if not str(name).startswith("__mlu_patcher")}
     if kind is FunctionType:
         return found | {f".{name}": getattr(holder, name) for name in ("__code__", "__defaults__", "__kwdefaults__")}
     for slot in _slots_of(kind):  # type: ignore[arg-type]
         with suppress(AttributeError):  # It is empty.
-            found[f".{slot.__name__}"] = slot.__get__(holder)
+            if (value := slot.__get__(holder)) is slot.__get__(holder):  # Compiled code may make it anew each time.
+                found[f".{slot.__name__}"] = value
     return found | {".__bases__": holder.__bases__} if issubclass(kind, type) else found | {".__class__": kind}
 
 
@@ -108,14 +112,19 @@ def joined(address: str, label: str) -> str:
     return address + label if ":" in address else f"{address}:{label[1:]}"
 
 
-def holders(module: ModuleType, name: str) -> Iterator[tuple[str, object, dict[str, object]]]:
-    """The module and what it defines, each with its address and its contents."""
+def holders(
+    module: ModuleType, name: str, plugin: tuple[str, ...], deepest: int = DEEPEST
+) -> Iterator[tuple[str, object, dict[str, object]]]:
+    """The module and what it defines, each with its address and its contents. A plugin's closures are its own."""
     waiting: list[tuple[str, object, int]] = [(name, module, 0)]
     seen = set()
     for address, holder, depth in waiting:  # It grows as it goes.
         inside = contents(holder)
         yield address, holder, inside
-        for label, value in inside.items() if depth < _DEEPEST else ():
+        if type(holder) is FunctionType and not holder.__code__.co_filename.startswith(plugin):
+            cells = enumerate(holder.__closure__ or ())
+            waiting += [(f"{address}.__closure__[{index}]", cell, depth) for index, cell in cells]
+        for label, value in inside.items() if depth < deepest else ():
             value = value.__func__ if type(value) in (classmethod, staticmethod) else value  # type: ignore[attr-defined]
             value = _beneath_ours(value)
             if id(value) not in seen and _is_a_holder(value, label, name):
@@ -197,7 +206,9 @@ class Fingerprints:
     def of_packages(self, packages: Collection[str]) -> dict[str, dict[str, str]]:
         found = {"os:environ": {f'["{name}"]': str(crc32(os.fsencode(text))) for name, text in os.environ.items()}}
         for name, module in list(sys.modules.items()):
-            for address, holder, inside in holders(module, name) if name.partition(".")[0] in packages else ():
+            for address, holder, inside in (
+                holders(module, name, self._plugin) if name.partition(".")[0] in packages else ()
+            ):
                 # In a module, a static method is called as its function is.
                 plain = {label: one for label, one in inside.items() if address == name and type(one) is staticmethod}
                 inside |= {label: inner_function(one) for label, one in plain.items()}

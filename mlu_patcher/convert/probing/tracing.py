@@ -5,6 +5,7 @@ watches only that.
 """
 
 import gc
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection
@@ -12,11 +13,12 @@ from operator import is_
 from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
 
-from mlu_patcher.convert.probing.state import ABSENT, contents, holders, is_same, joined, variables_of
+from mlu_patcher.convert.probing.state import ABSENT, DEEPEST, contents, holders, is_same, joined, variables_of
 
 Line = tuple[str, int]
 _Trace = Callable[[FrameType, str, Any], Any]
 _IMPORTING = "<frozen importlib._bootstrap>"
+_PYTHONS_CACHE = re.compile(r":_|cache|^sys:modules")
 
 
 class TracedChange(NamedTuple):
@@ -36,6 +38,10 @@ class Activation(NamedTuple):
     variables: dict[str, object]
 
 
+def is_vllms(address: str) -> bool:
+    return re.split("[.:]", address, maxsplit=1)[0] == "vllm"
+
+
 def plugin_stack(frame: FrameType | None, plugin: tuple[str, ...]) -> list[Line]:
     """It ends at an import hook, since it is chance which import sets that off."""
     stack, is_in_function = [], False
@@ -48,10 +54,11 @@ def plugin_stack(frame: FrameType | None, plugin: tuple[str, ...]) -> list[Line]
 
 
 class Watch:
-    """What vLLM's modules held when they had run. With `only`, just the holders at those addresses."""
+    """What modules held when they had run. With `only`, just the holders at those addresses."""
 
     def __init__(self, plugin: tuple[str, ...], only: Collection[str] | None) -> None:
         self._plugin, self._only = plugin, only
+        self._wanted = {address.partition(":")[0] for address in only or ()}
         self._known: set[int] = set()
         self._held: list[tuple[str, object, dict[str, object]]] = []
         self._roots: list[object] = []
@@ -59,7 +66,12 @@ class Watch:
         self._modules: dict[str, object] = {}
 
     def add(self, module: ModuleType, name: str) -> None:
-        for address, holder, inside in holders(module, name):
+        """Of another package, it looks only into the module and what that defines."""
+        if self._only is not None and name not in self._wanted:
+            return
+        for address, holder, inside in holders(module, name, self._plugin, DEEPEST if is_vllms(name) else 1):
+            if name.partition(".")[0] in sys.stdlib_module_names and _PYTHONS_CACHE.search(address):
+                continue
             if id(holder) not in self._known and (self._only is None or address in self._only):
                 self._known.add(id(holder))
                 self._held.append((address, holder, inside))
@@ -110,6 +122,7 @@ class Tracer:
         self._last_stack: list[Line] = []
         self.step = ""
         self.changes: list[TracedChange] = []
+        self.elsewhere: list[tuple[str, list[Line]]] = []  # Changes in other packages, each with its stack.
         self.executed: set[Line] = set()
         self.reading_settings: set[Line] = set()
         self.callers: dict[Line, set[Line]] = defaultdict(set)  # By a function's first line, or 0 for a module.
@@ -127,6 +140,10 @@ class Tracer:
             return None
         if code.co_name == "__getitem__" and frame.f_globals.get("__name__") == "os":
             self._note_setting(self._frame)
+        if code.co_name == "__setattr__" and frame.f_back is self._frame and not file.startswith(self._vllm):
+            module = str(frame.f_globals.get("__name__"))  # It may keep the value where no comparison finds it.
+            if module.partition(".")[0] not in sys.stdlib_module_names:
+                self.elsewhere.append((module, plugin_stack(frame, self._plugin)))
         if code.co_name == "_find_and_load" or ("mlu_patcher/runtime/" in file and "/objects/" not in file):
             self._enter(None, self._line, "")
         elif file.startswith(self._vllm) and not self._through:
@@ -177,6 +194,9 @@ class Tracer:
             if self._frame:
                 self._keep_variables(self._frame)
                 stack = [self._line, *plugin_stack(self._frame, self._plugin)[1:]]
-                self.changes.append(TracedChange(target, before, after, stack, self._through, self.step, is_new))
+                if is_vllms(address):
+                    self.changes.append(TracedChange(target, before, after, stack, self._through, self.step, is_new))
+                else:
+                    self.elsewhere.append((target, stack))
             elif target == address and ":" not in address and self._last_stack:  # A finder has supplied the module.
                 self.changes.append(TracedChange(target, before, after, self._last_stack, "", self.step))

@@ -1,20 +1,23 @@
 """A run shows one path. These are the conditions that it took for that path, where another run could differ."""
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import zip_longest
 
 from mlu_patcher.convert.effects import has_no_effect
 from mlu_patcher.convert.plugins.branches import caught_by, under
 from mlu_patcher.convert.plugins.order import Order
-from mlu_patcher.convert.plugins.plugin import Condition, Unconvertible
+from mlu_patcher.convert.plugins.plugin import Condition, Failure, Unconvertible, Unit
 from mlu_patcher.convert.plugins.seen.trace import Placed, RunTrace, heading_of
 from mlu_patcher.convert.plugins.statements import condition_after, negation
 from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.imports import origins_in
 
 _EXITS = ast.Return | ast.Continue | ast.Break
+_Block = tuple[ast.AST, list[ast.stmt], ast.stmt]
 
 
 def where(placed: Placed) -> str:
@@ -29,12 +32,21 @@ class SeenConditions:
         self, stack: Sequence[Placed], inner: Sequence[Placed] = (), *, is_literal: bool = False
     ) -> tuple[Condition, ...]:
         """`stack` starts with the site, and `inner` is the rest of the way to the change. Raises Unconvertible."""
-        is_caught, own, outer = False, list[Condition](), list[Condition]()
-        way = [*reversed(stack), *reversed(inner)]
+        own, outer = list[Condition](), list[Condition]()
+        way, order = [*reversed(stack), *reversed(inner)], self._order
+        caught = {Failure.CHECK} if way[0].unit in order.caught_outside else set()
+        self._require_no_check(order.caught_outside.intersection(order.steps_to(way[0].unit)[:-1]))
         for placed, following in zip_longest(way, way[1:]):
             is_own = placed in inner or placed is stack[0]
-            (own if is_own else outer).extend(self._on_the_way(placed, is_caught=is_caught))
-            is_caught = is_caught or any(_catches(parent, block) for parent, block, _ in _blocks_around(placed))
+            (own if is_own else outer).extend(self._on_the_way(placed, caught))
+            caught |= _caught_in(_blocks_around(placed))
+            if caught and following and not following.unit.function:  # Its import may run other modules first.
+                names = [
+                    following.module.name,
+                    *(one.full_name for _, one in origins_in(placed.node, placed.module.package)),
+                ]
+                modules = (one for name in names for one in order.scanner.lookup.run_by_import(name, placed.module))
+                self._require_no_check(set(map(Unit, modules)).difference(one.unit for one in way))
             may_choose = following or not is_literal
             if may_choose and self._trace.chooses(placed, following and following.unit, is_helper=placed in inner):
                 raise Unconvertible(f"what it patches, or with what, depends on {where(placed)}, which may vary")
@@ -47,7 +59,7 @@ class SeenConditions:
             if user and user[0] not in shown:
                 raise Unconvertible(f"it also runs by way of {where(user[0])}, which the run has not shown")
         for placed in self._handed_over_by(stack[-1]):
-            if not set(self._on_the_way(placed, is_caught=False)) <= set(conditions):
+            if not set(self._on_the_way(placed, set())) <= set(conditions):
                 raise Unconvertible(f"it runs by way of {where(placed)}, under a condition that no guard can keep")
         return conditions
 
@@ -60,7 +72,7 @@ class SeenConditions:
                 if isinstance(node, ast.stmt) and self._does_something_else(Placed(node, unit), on_the_way):
                     raise Unconvertible(f"its helper also does {where(Placed(node, unit))}, which would be lost")
         for placed in self._trace.run_within(units):
-            if placed.node not in on_the_way and self._trace.changes_another_package(placed):
+            if placed.node not in on_the_way and self._trace.acts_unseen(placed):
                 raise Unconvertible(f"its helper also does {where(placed)}, which would be lost")
 
     def _does_something_else(self, placed: Placed, on_the_way: set[ast.stmt]) -> bool:
@@ -81,13 +93,12 @@ class SeenConditions:
             found += [one for one in self._trace.callers_of(placed.unit) or users if one not in found]
         return found[1:]
 
-    def _on_the_way(self, placed: Placed, *, is_caught: bool) -> Iterator[Condition]:
+    def _on_the_way(self, placed: Placed, caught: set[Failure]) -> Iterator[Condition]:
         """Those in a statement's own function."""
         context = self._order.scanner.context_at(placed.node, placed.unit)
         yield from (one for one in context.conditions if one.imports and one.imports != "vllm")
         blocks = list(_blocks_around(placed))
         for depth, (parent, block, node) in enumerate(blocks):
-            may_be_caught = is_caught or any(_catches(*outer[:2]) for outer in blocks[depth:])
             if isinstance(parent, ast.ExceptHandler):
                 raise Unconvertible(f"it runs by way of {where(placed)}, only after an error")
             if isinstance(parent, ast.If):
@@ -95,19 +106,45 @@ class SeenConditions:
             elif isinstance(parent, ast.For | ast.While | ast.Match):
                 self._require_fixed(heading_of(parent), parent, placed)
             for earlier in block[: block.index(node)]:
-                yield from self._past(earlier, placed, is_caught=may_be_caught)
+                yield from self._past(earlier, placed, caught | _caught_in(blocks[depth:]))
 
-    def _past(self, node: ast.stmt, placed: Placed, *, is_caught: bool) -> Iterator[Condition]:
+    def _past(self, node: ast.stmt, placed: Placed, caught: set[Failure]) -> Iterator[Condition]:
         inside = [one for one in syntax.nodes_in_scope([node]) if isinstance(one, ast.stmt)]
-        exits = (_EXITS | ast.Raise | ast.Assert) if is_caught else _EXITS
         ran = [one for one in inside if Placed(one, placed.unit) in self._trace.executed and not has_no_effect(one)]
-        if any(isinstance(one, exits) for one in inside):
-            if test := condition_after(node):
-                yield from self._test(test, node, placed)
+        leaves = any(isinstance(one, _EXITS) for one in inside)
+        if test := condition_after(node) if leaves or caught else None:
+            yield from self._test(test, node, placed)
+        elif leaves or (Failure.IMPORT in caught and isinstance(node, ast.Expr)):  # It may be there to see if it fails.
+            self._require_fixed([part for one in ran for part in heading_of(one)], node, placed)
+        if caught:
+            self._require_no_check([one for one in ran if one is not node] if test else [node])
+
+    def _require_no_check(self, code: Iterable[ast.AST | Unit]) -> None:
+        for check in sorted(where(self._checks[one]) for one in code if one in self._checks):
+            raise Unconvertible(f"it runs only if the check at {check} passes, which may vary, and its error is caught")
+
+    @cached_property
+    def _checks(self) -> dict[ast.AST | Unit, Placed]:
+        """The checks that have passed and may fail in another run, by the statements and units that they would end."""
+        scanner, found = self._order.scanner, dict[ast.AST | Unit, Placed]()
+        waiting = [
+            (one, one)
+            for one in filter(self._trace.may_go_otherwise, self._trace.executed)
+            if Failure.CHECK in scanner.failures.of([one.node], scanner.context_at(*one))
+        ]
+        for placed, check in waiting:  # It grows as it goes.
+            for block in _blocks_around(placed):
+                found.setdefault(block[2], check)
+                if syntax.try_parts(block[0]) and _caught_in([block]):
+                    break
             else:
-                self._require_fixed([part for one in ran for part in heading_of(one)], node, placed)
-        elif is_caught and isinstance(node, ast.Expr) and ran:  # It may be there to find out if it fails.
-            self._require_fixed(heading_of(node), node, placed)
+                if placed.unit not in found:
+                    found[placed.unit] = check
+                    # A module that has been imported before would have failed again.
+                    edges = [(one.node, one.context.unit) for one in self._order.edges_to(*placed.unit[:2])]
+                    users = [Placed(node, Unit(*unit[:2])) for node, unit in edges if isinstance(node, ast.stmt)]
+                    waiting += [(one, check) for one in [*self._trace.callers_of(placed.unit), *users]]
+        return found
 
     def _test(self, test: ast.expr, node: ast.stmt, placed: Placed) -> Iterator[Condition]:
         if self._trace.varies([test], placed.unit):
@@ -127,12 +164,18 @@ def _names(placed: Placed, names: set[str | None]) -> bool:
     return not names.isdisjoint([getattr(placed.node, "name", ""), *words])
 
 
-def _catches(parent: ast.AST, block: list[ast.stmt]) -> bool:
-    attempt = syntax.try_parts(parent)
-    return bool(attempt and block is attempt.body and caught_by(attempt))
+def _caught_in(blocks: Iterable[_Block]) -> set[Failure]:
+    """A `with` may suppress any error."""
+    caught: set[Failure] = set()
+    for parent, block, _ in blocks:
+        attempt = syntax.try_parts(parent)
+        caught.update(
+            Failure if isinstance(parent, ast.With) else caught_by(attempt) if attempt and block is attempt.body else ()
+        )
+    return caught
 
 
-def _blocks_around(placed: Placed) -> Iterator[tuple[ast.AST, list[ast.stmt], ast.stmt]]:
+def _blocks_around(placed: Placed) -> Iterator[_Block]:
     """Innermost first, up to its function: each block with its owner, and the statement in it that leads on."""
     node: ast.AST = placed.node
     while node is not (placed.unit.function or placed.module.tree):

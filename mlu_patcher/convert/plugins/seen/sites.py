@@ -137,6 +137,8 @@ class SeenSites:
             raise Unconvertible(f"no one statement stands for the change of `{change.target}`")
         if change.replacement == "nothing":
             raise Unconvertible("it deletes a name or an entry: write an `action: call` patch")
+        if other := self.trace.changes_elsewhere.get(placed.node):
+            raise Unconvertible(f"it also changes `{other}`, which would be lost")
         depth = stack.index(placed) if placed in stack else None
         way, inner = (stack[depth:], stack[:depth]) if depth is not None else (self.way_to(placed), stack)
         context = replace(site.context, conditions=self.conditions.of(way, inner))

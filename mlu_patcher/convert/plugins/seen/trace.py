@@ -10,6 +10,7 @@ from mlu_patcher.convert.effects import has_no_effect
 from mlu_patcher.convert.plugins.lookup import Lookup
 from mlu_patcher.convert.plugins.plugin import Module, Unit
 from mlu_patcher.convert.plugins.sites import MUTATORS
+from mlu_patcher.convert.plugins.statements import called_name
 from mlu_patcher.convert.probing.probe import FileLine, ProbeRun
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.imports import origins_in
@@ -22,6 +23,7 @@ _FIXED = (
 )
 _NOT_FIXED = ("vllm.envs", "vllm.platforms", "importlib.util.find_spec", "open", "input")
 _COMPARED = ("vllm", "importlib", "functools")  # The effects of these show in what a run compares.
+_SETTERS = {"setattr", "delattr", "__setattr__", "update", *MUTATORS}  # So do those of these, on any object.
 _OUTSIDE, _SETTING = "<outside>", "<setting>"  # The second is for a line that has waited for a variable to be read.
 _Flow = tuple[set[object], list[object]]  # From what a statement reads to what it sets.
 
@@ -70,6 +72,11 @@ class RunTrace:
         self.executed = dict.fromkeys(one for line in run.data["executed"] for one in self.all_at(line))
         self._reading_settings = {tuple(line) for line in run.data["reading_settings"]}
         self._callers = {tuple(callee): lines for callee, lines in run.data["callers"]}
+        self._calling = {one for lines in self._callers.values() for line in lines for one in self.all_at(line)}
+        stacks = run.data["elsewhere"]
+        self.changes_elsewhere = {
+            one.node: target for target, stack in stacks for line in stack for one in self.all_at(line)
+        }
 
     def module_at(self, file: object) -> Module | None:
         return self._modules.get(str(file))
@@ -95,16 +102,20 @@ class RunTrace:
             units |= fresh
         return [one for one in self.executed if one.unit in units]
 
-    def changes_another_package(self, placed: Placed) -> bool:
-        """Whether it sets something there, or makes a call there for its effect. A run compares no such package."""
+    def acts_unseen(self, placed: Placed) -> bool:
+        """Whether it may have an effect that no comparison shows, as a call of compiled code has."""
         node, unit = placed
-        if has_no_effect(node):
-            return False
-        parts = [one for one in syntax.walk_scope(heading_of(node)) if isinstance(one, ast.Attribute | ast.Subscript)]
-        changed: list[ast.AST] = [one for one in parts if not isinstance(one.ctx, ast.Load)]
-        changed += [node.value] if isinstance(node, ast.Expr) else []
-        names = (_imports_of(unit.module).get(re.split(r"\W", ast.unparse(one))[0]) for one in changed)
-        return any(name and name.partition(".")[0] not in (*_COMPARED, *self._own_packages) for name in names)
+        stores = [one for one in syntax.walk_scope(heading_of(node)) if isinstance(one, ast.Attribute | ast.Subscript)]
+        changed: list[ast.AST] = [one for one in stores if not isinstance(one.ctx, ast.Load)]
+        call = (
+            node.value
+            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) and not has_no_effect(node)
+            else None
+        )
+        names = [_imports_of(unit.module).get(re.split(r"\W", ast.unparse(one))[0]) for one in [*changed, call] if one]
+        if any(names):
+            return any(name and name.partition(".")[0] not in (*_COMPARED, *self._own_packages) for name in names)
+        return bool(call and called_name(call) not in _SETTERS and placed not in self._calling)
 
     def varies(self, parts: Iterable[ast.AST], unit: Unit) -> bool:
         """Whether code reads what could be otherwise in another run, directly or through the plugin's names."""
@@ -118,6 +129,10 @@ class RunTrace:
             parts = [one for one in parts if ast.unparse(one).partition(".")[0].partition("(")[0] not in foreign]
         reads = set(self._reads(parts, placed.unit)) - {_SETTING, callee and callee.function and callee.function.name}
         return not reads.isdisjoint(self._varying_by_itself if is_helper else self._varying)
+
+    def may_go_otherwise(self, placed: Placed) -> bool:
+        """Whether its own test, arguments or attempt could have another outcome in another run."""
+        return not self._varying.isdisjoint(self._flow_of(placed)[0])
 
     def is_varying(self, attribute: str) -> bool:
         return attribute in self._varying
