@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 
 from mlu_patcher.analysis.names.resolver import Resolver
+from mlu_patcher.edits.definitions import blocks_of
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.imports import Origin, origins_in
 
@@ -43,7 +44,14 @@ def is_harmless(node: ast.expr) -> bool:
 def is_harmless_function(node: ast.expr) -> bool:
     if isinstance(node, ast.Call):
         return is_harmless(node)
-    return (node.attr if isinstance(node, ast.Attribute) else syntax.dotted(node)) in _HARMLESS
+    return called_name(ast.Call(node, [], [])) in _HARMLESS
+
+
+def called_name(call: ast.Call) -> str:
+    """The `f` of `f()` and of `anything.f()`."""
+    if isinstance(call.func, ast.Attribute):
+        return call.func.attr
+    return syntax.dotted(call.func) or ""
 
 
 def first_effect(
@@ -59,16 +67,14 @@ def first_effect(
             if not only_defines(node):
                 yield node
             elif not isinstance(node, syntax.Function):
-                blocks = [node, *getattr(node, "handlers", ())]
                 is_dead = isinstance(node, ast.If) and syntax.fixed_truth(node.test) is False
-                parts = ("body", "orelse", "finalbody")[is_dead:]
-                yield from effects(one for owner in blocks for part in parts for one in getattr(owner, part, ()))
+                yield from effects(one for block in list(blocks_of(node))[is_dead:] for one in block)
 
     def only_defines(node: ast.stmt) -> bool:
         if isinstance(node, ast.Import | ast.ImportFrom):  # One that nothing reads is there for what it does.
             pairs = origins_in(node, resolver.package_of(module))
             others = ((name, one) for name, one in pairs if one.package not in {*followed, *sys.stdlib_module_names})
-            return all((one.full_name if name == one.package else name) in _chains(tree) for name, one in others)
+            return all((one.full_name if name == one.package else name) in chains_in(tree) for name, one in others)
         if isinstance(node, ast.Assign | ast.AnnAssign):
             targets = node.targets if isinstance(node, ast.Assign) else [node.target]
             return all(isinstance(one, ast.Name) for one in targets) and (not node.value or is_harmless(node.value))
@@ -85,25 +91,26 @@ def first_effect(
 
 def _may_register(base: ast.expr, module: str, resolver: Resolver) -> bool:
     """Whether a base may notice its subclasses, by the words in the file of any class that it comes from."""
-    cls = resolver.reference(
-        module, syntax.dotted(base.value if isinstance(base, ast.Subscript) else base) or "?"
-    ).symbol
+    name = syntax.dotted(base.value if isinstance(base, ast.Subscript) else base)
+    cls = resolver.reference(module, name).symbol if name else None
     if cls is None or cls.kind != "class":
         return cls is None or cls.kind != "external"
     texts = (resolver.text(ancestor.module) for ancestor in resolver.classes.source_ancestors(cls))
     return any("__init_subclass__" in text or "__subclasses__" in text for text in texts)
 
 
+def aliases_of(imports: Iterable[tuple[str, Origin]]) -> dict[str, str]:
+    """The full name that each imported name stands for. `import a.b` binds `a`."""
+    return {name: name if name == one.package and not one.name else one.full_name for name, one in imports}
+
+
 def is_reached_by_dots(origin: Origin, chains: Iterable[str], imports: Iterable[tuple[str, Origin]]) -> bool:
     """Whether code says `a.b`, which works only because some import has loaded that, and this import does."""
-    roots = {name: name if name == one.package else one.full_name for name, one in imports}
-    parts = (chain.partition(".") for chain in chains)
+    roots, parts = aliases_of(imports), (chain.partition(".") for chain in chains)
     return any(f"{origin.full_name}.".startswith(f"{roots[a]}.{b}.") for a, _, b in parts if b and a in roots)
 
 
+@lru_cache(maxsize=4)
 def chains_in(tree: ast.AST) -> set[str]:
     """The dotted names in it, each with those that it starts with."""
     return set(filter(None, map(syntax.dotted, ast.walk(tree))))
-
-
-_chains = lru_cache(maxsize=2)(chains_in)

@@ -161,7 +161,7 @@ def test_a_helper_that_changes_another_package_keeps_its_call(world):
         "further": "from warnings import simplefilter\ndef quiet(): simplefilter('ignore')\n" + put.format("quiet()"),
     }
     converted, left = convert_cases(world, cases)
-    assert converted == set() and all("its helper also does" in left[name] for name in cases if name != "assigns")
+    assert converted == set() and all("which would be lost" in left[name] for name in cases if name != "assigns")
 
 
 def test_a_change_in_another_package_keeps_the_call_however_it_is_reached(world):

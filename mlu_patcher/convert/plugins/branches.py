@@ -10,11 +10,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from mlu_patcher.analysis.files.version_tests import expand
-from mlu_patcher.convert.effects import is_harmless_function, is_logging
+from mlu_patcher.convert.effects import aliases_of, called_name, is_harmless_function, is_logging
 from mlu_patcher.convert.plugins import statements
 from mlu_patcher.convert.plugins.lookup import Definitions, Lookup
 from mlu_patcher.convert.plugins.plugin import Condition, Context, Failure, Module, Unit, names_in
-from mlu_patcher.convert.plugins.sites import MUTATORS, sites_in
+from mlu_patcher.convert.plugins.sites import MUTATORS, changed_by, sites_in
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.imports import Origin, origins_in
 
@@ -75,10 +75,11 @@ class ChangingState:
         for module in self._modules:
             for scope in [module.tree, *module.functions]:
                 nodes, names = list(syntax.walk_scope(scope.body)), module.scopes[scope]
-                local = dict(pair for node in nodes for pair in origins_in(node, module.package))
-                for name in [*names.declared_global & names.bindings.keys(), *_changed_among(nodes)]:
+                local = aliases_of(pair for node in nodes for pair in origins_in(node, module.package))
+                changed = (syntax.dotted(one) or "" for one in map(changed_by, nodes) if one)
+                for name in [*names.declared_global & names.bindings.keys(), *changed]:
                     root, dot, rest = name.partition(".")
-                    full_name = local[root].full_name + dot + rest if root in local else _full_name(name, module)
+                    full_name = local[root] + dot + rest if root in local else _full_name(name, module)
                     if full_name.partition(".")[0] == module.name.partition(".")[0]:
                         changers[full_name].add(scope)
         return changers
@@ -109,17 +110,9 @@ def _names_evaluated(code: ast.AST) -> Iterator[_Use]:
 
 def _full_name(name: str, module: Module) -> str:
     root, dot, rest = name.partition(".")
-    if origin := module.origins.get(root):
-        return name if root == origin.package else origin.full_name + dot + rest
+    if root in module.origins:
+        return module.aliases[root] + dot + rest
     return f"{module.name}.{name}" if module.bindings[root] or root in module.variables else ""
-
-
-def _changed_among(nodes: list[ast.AST]) -> Iterator[str]:
-    for node in nodes:
-        if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
-            yield syntax.dotted(node if isinstance(node, ast.Attribute) else node.value) or ""
-        elif isinstance(node, ast.Call) and getattr(node.func, "attr", "") in ("update", *MUTATORS):
-            yield (syntax.dotted(node.func) or "").rpartition(".")[0]
 
 
 def _variables_set_by(node: ast.AST) -> Iterator[str | None]:
@@ -206,7 +199,6 @@ class Failures:
     def __init__(self, definitions: Definitions, lookup: Lookup) -> None:
         self._definitions, self._lookup = definitions, lookup
         self._of_units: dict[Unit, set[Failure]] = {}
-        self._contexts: dict[Module, Context] = {}
 
     def of(self, code: Sequence[ast.AST], context: Context) -> set[Failure]:
         """How it may fail, also in the plugin's functions that it calls and in its modules that it imports."""
@@ -214,9 +206,7 @@ class Failures:
 
     def _of_node(self, node: ast.AST, context: Context) -> Iterator[Failure]:
         for decorator in getattr(node, "decorator_list", ()):
-            yield from self._of_call(
-                decorator if isinstance(decorator, ast.Call) else ast.Call(decorator, [], []), context
-            )
+            yield from self._of_call(getattr(decorator, "func", decorator), context)
         if isinstance(node, syntax.Function | ast.Lambda):
             return
         if attempt := syntax.try_parts(node):
@@ -232,7 +222,8 @@ class Failures:
             for _, origin in origins_in(node, context.unit.module.package):
                 yield from self._of_import(origin.full_name, context)
         elif isinstance(node, ast.Call):
-            yield from self._of_call(node, context)
+            yield from self._of_call(node.func, context)
+            yield from self._of_import(statements.imported_by(node, context) or "", context)
         elif _reads_what_may_be_unset(node, context):
             yield Failure.PROBE
         children = [] if isinstance(node, ast.Name | ast.Constant) else list(ast.iter_child_nodes(node))
@@ -246,27 +237,26 @@ class Failures:
         for module in self._lookup.run_by_import(full_name, context.unit.module):
             yield from self.of_unit(Unit(module))
 
-    def _of_call(self, call: ast.Call, context: Context) -> Iterator[Failure]:
+    def _of_call(self, callee: ast.expr, context: Context) -> Iterator[Failure]:
         """To make one of the plugin's classes, or to call a method on that, may run any of its methods."""
-        found, name = self._definitions.at(call.func, context), statements.called_name(call)
-        yield from self._of_import(statements.imported_by(call, context) or "", context)
-        if found is None and name in ("exit", "quit"):
+        found, call = self._definitions.at(callee, context), ast.Call(callee, [], [])
+        if found is None and called_name(call) in ("exit", "quit"):
             yield Failure.CHECK
-        elif found is None and name not in _NO_PROBES:
-            if not is_harmless_function(call.func) and not is_logging(call):
+        elif found is None and called_name(call) not in _NO_PROBES:
+            if not is_harmless_function(callee) and not is_logging(call):
                 yield Failure.PROBE
-            found = self._definitions.at(call.func.value, context) if isinstance(call.func, ast.Attribute) else None
-        for one in () if not found else found.node.body if isinstance(found.node, ast.ClassDef) else [found.node]:
-            if found and isinstance(one, syntax.Function):
-                yield from self.of_unit(Unit(found.module, one))
+            found = self._definitions.at(callee.value, context) if isinstance(callee, ast.Attribute) else None
+        if found:
+            for one in found.node.body if isinstance(found.node, ast.ClassDef) else [found.node]:
+                yield from self.of_unit(Unit(found.module, one)) if isinstance(one, syntax.Function) else ()
 
     def of_unit(self, unit: Unit) -> set[Failure]:
         if unit not in self._of_units:
             self._of_units[unit] = set()  # For code that uses itself.
-            body = (unit.function or unit.module.tree).body
-            failures = self.of(body, self._context_of(unit.module))
+            aliases = {name: one for name, one in unit.module.aliases.items() if name not in unit.module.definitions}
+            failures = self.of(unit.body, Context(Unit(unit.module), aliases))
             # A module's own imports are not counted, since they become guards.
-            if unit.function and self._import_may_fail(body, unit.module):
+            if unit.function and self._import_may_fail(unit.body, unit.module):
                 failures.add(Failure.IMPORT)
             self._of_units[unit] = failures
         return self._of_units[unit]
@@ -278,16 +268,6 @@ class Failures:
     def _may_be_absent(self, origin: Origin) -> bool:
         is_optional = origin.package not in _ALWAYS_THERE and origin.package not in self._lookup.own_packages
         return is_optional or self._lookup.who_lacks(origin.full_name) is not None
-
-    def _context_of(self, module: Module) -> Context:
-        """The module's imports with those of all its functions, which is near enough to tell whose code a call runs."""
-        if module not in self._contexts:
-            context = self._contexts[module] = Context.at_top_of(module)
-            for node in module.import_statements:
-                for name, origin in origins_in(node, module.package):
-                    if not module.bindings[name]:
-                        context.aliases[name] = name if name == origin.package else origin.full_name
-        return self._contexts[module]
 
 
 def _reads_what_may_be_unset(node: ast.AST, context: Context) -> bool:

@@ -11,10 +11,12 @@ from dataclasses import dataclass, field, replace
 
 from mlu_patcher.analysis.names.symbols import shape_of
 from mlu_patcher.analysis.originals import is_copy_of_target
+from mlu_patcher.convert.effects import called_name
 from mlu_patcher.convert.plugins.lookup import Definitions, Lookup
 from mlu_patcher.convert.plugins.plugin import Module, Unconvertible, Unit, words_in
 from mlu_patcher.convert.plugins.sites import Site
-from mlu_patcher.convert.plugins.statements import called_name
+from mlu_patcher.convert.plugins.statements import heading_of
+from mlu_patcher.edits.definitions import blocks_of
 from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import flush_left, shift
@@ -246,13 +248,9 @@ def _with_blocks(block: list[ast.stmt], around: tuple[int, ...]) -> Iterator[tup
     """Each statement with the blocks that it is in. The body of a `try` counts as the block around it."""
     for node in block:
         yield node, around
-        if isinstance(node, syntax.Defining):
-            continue
-        for part in ("body", "orelse", "finalbody"):
-            inner = getattr(node, part, [])
-            yield from _with_blocks(inner, around if syntax.try_parts(node) else (*around, id(inner)))
-        for case in [*getattr(node, "handlers", ()), *getattr(node, "cases", ())]:
-            yield from _with_blocks(case.body, (*around, id(case)))
+        for inner in () if isinstance(node, syntax.Defining) else blocks_of(node):
+            is_plain = syntax.try_parts(node) and all(inner is not one.body for one in vars(node)["handlers"])
+            yield from _with_blocks(inner, around if is_plain else (*around, id(inner)))
 
 
 def _is_movable(node: ast.stmt) -> bool:
@@ -265,8 +263,7 @@ def _reads(node: ast.stmt) -> set[str]:
     """The names that a statement needs, but not those of the blocks in it."""
     if isinstance(node, syntax.Defining):
         return global_names(node)
-    parts = [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
-    parts += [item.context_expr for item in getattr(node, "items", ())]
+    parts = [one for part in heading_of(node) if isinstance(one := getattr(part, "context_expr", part), ast.expr)]
     return {name for part in parts for name in global_names(part)} - set(syntax.bound_names(parts))
 
 

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mlu_patcher.analysis.entry_points import GROUPS, declared_entry_points
+from mlu_patcher.convert.effects import called_name
 from mlu_patcher.convert.plugins.lookup import Defined, Definitions
 from mlu_patcher.convert.plugins.plugin import Condition, Context, Failure, Module, Unconvertible, Unit
 from mlu_patcher.convert.plugins.scanner import Offers, Runs, Scanner
 from mlu_patcher.convert.plugins.sites import USE_PROBE, Saved, Site
-from mlu_patcher.convert.plugins.statements import called_name
 from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.pycode import syntax
 
@@ -266,9 +266,7 @@ class Order:
                 self._record_ways_from(unit, way)
                 self._visit(unit, way)
                 if unit in self.caught_outside and Failure.CHECK in self.scanner.failures.of_unit(unit):
-                    reason = (
-                        f"it runs only if {short_path(unit.module.path)} raises no error, which vLLM would pass over"
-                    )
+                    reason = f"it runs only if {short_path(unit.module.path)} raises no error, which would be caught"
                     self._unknown_reasons |= dict.fromkeys(steps[position:], reason)
                     break
             if start.remark and len(self.sites) > count and start.remark not in self.remarks:
@@ -456,4 +454,4 @@ def _picks_modules_as_it_runs(module: Module) -> bool:
 
 
 def _reason_at(edge: Runs, reason: str) -> str:
-    return f"it runs by way of {short_path(edge.context.unit.module.path)}:{edge.node.lineno}, where {reason}"
+    return f"it runs by way of {edge.context.unit.module.where(edge.node)}, where {reason}"

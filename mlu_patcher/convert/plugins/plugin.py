@@ -13,7 +13,9 @@ from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.files.version_tests import meanings
 from mlu_patcher.analysis.loading import with_code_at
 from mlu_patcher.analysis.project import Project
+from mlu_patcher.convert.effects import aliases_of
 from mlu_patcher.errors import PatchError
+from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import Editor
 from mlu_patcher.pycode.imports import Origin, origins_in
@@ -96,6 +98,15 @@ class Module:
     def origins(self) -> dict[str, Origin]:
         """Where each imported name comes from. Of several imports, the first."""
         return dict(reversed(self.top_level_imports))
+
+    @cached_property
+    def aliases(self) -> dict[str, str]:
+        """The full name of all that it imports, in its functions too. The top level has the last word."""
+        anywhere = (pair for node in self.import_statements for pair in origins_in(node, self.package))
+        return aliases_of([*anywhere, *self.origins.items()])
+
+    def where(self, node: ast.stmt | ast.expr) -> str:
+        return f"{short_path(self.path)}:{node.lineno}"
 
     @cached_property
     def imported_anew(self) -> set[str]:
@@ -251,6 +262,10 @@ class Unit(NamedTuple):
     function: syntax.Function | None = None
     literals: tuple[tuple[str, str], ...] = ()  # Parameters, each with the source of its value.
 
+    @property
+    def body(self) -> list[ast.stmt]:
+        return (self.function or self.module.tree).body
+
 
 @dataclass(frozen=True)
 class Context:
@@ -267,12 +282,6 @@ class Context:
     caught: frozenset[Failure] = frozenset()  # By the `try` blocks around this point.
     may_fail: tuple[tuple[Failure, int], ...] = ()  # Earlier lines, whose errors code further out may catch.
     imported: tuple[str, ...] = ()  # The imports that must have worked for this point to be reached.
-
-    @classmethod
-    def at_top_of(cls, module: Module) -> "Context":
-        """A context that knows no more than the module's imports."""
-        origins = module.origins.items()
-        return cls(Unit(module), {name: name if name == one.package else one.full_name for name, one in origins})
 
     @property
     def unknown_locals(self) -> frozenset[str]:

@@ -19,7 +19,7 @@ from mlu_patcher.convert.plugins.plugin import (
     Unit,
     names_in,
 )
-from mlu_patcher.convert.plugins.rewriting_code import body_of, calls_in, literal_of, only_rewrites
+from mlu_patcher.convert.plugins.rewriting_code import calls_in, literal_of, only_rewrites
 from mlu_patcher.convert.plugins.seen.sites import SeenSites
 from mlu_patcher.convert.plugins.seen.trace import Placed
 from mlu_patcher.convert.plugins.sites import Site
@@ -67,7 +67,7 @@ class Rewrites:
         calls = rewriting_code.replacements_in(unit)
         if not calls or (path := rewriting_code.file_named_in(unit, self._order.scanner)) is None:
             return
-        statements = (one for one in syntax.walk_scope(body_of(unit)) if isinstance(one, ast.stmt))
+        statements = (one for one in syntax.walk_scope(unit.body) if isinstance(one, ast.stmt))
         statement = max((one for one in statements if calls[0] in ast.walk(one)), key=lambda one: one.lineno)
         site = _site(Placed(statement, unit))
         try:
@@ -84,12 +84,12 @@ class Rewrites:
                 return  # The run has the text.
             site = replace(site, obstacle=str(reason))
         self.units.add(_key(unit))
-        going = [one for one in body_of(unit) if unit.function or not isinstance(one, _STAYING_AT_THE_TOP)]
+        going = [one for one in unit.body if unit.function or not isinstance(one, _STAYING_AT_THE_TOP)]
         self._sites[path][site] = [one for one in going if not syntax.is_text_statement(one)]
 
     def _conditions_of(self, unit: Unit, path: str) -> tuple[Condition, ...]:
         """A rewrite lasts, so it does not matter when it runs, but only whether."""
-        nodes = list(syntax.walk_scope(body_of(unit)))
+        nodes = list(syntax.walk_scope(unit.body))
         tested = {name for one in nodes if isinstance(one, ast.If | ast.IfExp) for name in names_in(one.test)}
         parameters = {one.arg for one in syntax.parameters_of(unit.function)} if unit.function else set()
         if tested & parameters or not only_rewrites(unit, self._definitions):
@@ -98,7 +98,7 @@ class Rewrites:
         if is_used and any(isinstance(one, ast.Return) and one.value for one in nodes):
             raise Unconvertible(f"other code uses the result of its rewrite of `vllm/{path}`")
         if self._seen and self._seen.trace.has_run(unit):
-            return self._seen.conditions.of(self._seen.way_to(Placed(body_of(unit)[0], unit)), is_literal=True)
+            return self._seen.conditions.of(self._seen.way_to(Placed(unit.body[0], unit)), is_literal=True)
         ways = self._order.ways_whenever(unit)
         if len(ways) != 1:
             raise Unconvertible(f"it rewrites `vllm/{path}` under several different conditions")

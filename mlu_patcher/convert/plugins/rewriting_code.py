@@ -3,11 +3,10 @@
 import ast
 from collections.abc import Iterable, Iterator
 
-from mlu_patcher.convert.effects import is_logging
+from mlu_patcher.convert.effects import aliases_of, called_name, is_logging
 from mlu_patcher.convert.plugins.lookup import Definitions
 from mlu_patcher.convert.plugins.plugin import Module, Unconvertible, Unit, names_in
 from mlu_patcher.convert.plugins.scanner import Scanner
-from mlu_patcher.convert.plugins.statements import called_name
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.imports import origins_in
 
@@ -18,10 +17,6 @@ _FOR_FILES = (
 _FINDING_A_FILE = ("getfile", "getsourcefile", "find_spec")
 
 
-def body_of(unit: Unit) -> list[ast.stmt]:
-    return (unit.function or unit.module.tree).body
-
-
 def calls_in(nodes: Iterable[ast.AST]) -> list[ast.Call]:
     """In the order in which they end, which for a chain is that in which they run."""
     calls = dict.fromkeys(one for one in syntax.walk_scope(nodes) if isinstance(one, ast.Call))
@@ -29,7 +24,7 @@ def calls_in(nodes: Iterable[ast.AST]) -> list[ast.Call]:
 
 
 def replacements_in(unit: Unit) -> list[ast.Call]:
-    return [call for call in calls_in(body_of(unit)) if called_name(call) == "replace" and len(call.args) > 1]
+    return [call for call in calls_in(unit.body) if called_name(call) == "replace" and len(call.args) > 1]
 
 
 def literal_of(node: ast.expr, unit: Unit) -> object:
@@ -44,7 +39,7 @@ def literal_of(node: ast.expr, unit: Unit) -> object:
 
 def file_named_in(unit: Unit, scanner: Scanner) -> str | None:
     """The one file of vLLM's that it names: by a path, which may be in pieces, or by asking for a module's file."""
-    body, resolver = body_of(unit), scanner.lookup.release.resolver
+    body, resolver = unit.body, scanner.lookup.release.resolver
     constants = [value for name, value in unit.module.assigned.items() if any(name in names_in(one) for one in body)]
     context, found = scanner.context_at(body[-1], unit), set()
     for node in syntax.walk_scope([*body, *constants]):
@@ -73,7 +68,7 @@ def _asked_for_its_file(node: ast.AST) -> ast.expr | None:
 
 def rewritten(text: str, path: str, unit: Unit) -> str | None:
     """What its replacements make of the file's text. None if it looks for text that is not there."""
-    calls, nodes = replacements_in(unit), list(syntax.walk_scope(body_of(unit)))
+    calls, nodes = replacements_in(unit), list(syntax.walk_scope(unit.body))
     searched = [literal_of(call.args[0], unit) for call in calls]
     tested = (literal_of(one.left, unit) for one in nodes if isinstance(one, ast.Compare) and _is_a_search(one))
     if any(isinstance(one, str) and one in text and one not in searched for one in tested):
@@ -121,7 +116,9 @@ def _only_replaces(calls: list[ast.Call], nodes: list[ast.AST], unit: Unit) -> b
 def only_rewrites(unit: Unit, definitions: Definitions, known: frozenset[ast.AST] = frozenset()) -> bool:
     """Whether it, and the plugin's code and values that it uses, only handle vLLM's files and write messages."""
     module, nodes = unit.module, _with_the_values_used(unit)
-    imported = {**module.origins, **dict(pair for node in nodes for pair in origins_in(node, module.package))}
+    imported = aliases_of(
+        [*module.origins.items(), *(pair for node in nodes for pair in origins_in(node, module.package))]
+    )
     if any(_does_more(node, unit) for node in nodes):
         return False
     parts: set[ast.AST] = {one.value for one in nodes if isinstance(one, ast.Attribute)}
@@ -133,9 +130,8 @@ def only_rewrites(unit: Unit, definitions: Definitions, known: frozenset[ast.AST
             callee, inner = Unit(own.module, function), known | {own.node}
             if own.node not in known and not (function and only_rewrites(callee, definitions, inner)):
                 return False
-        elif origin := imported.get(root):
-            name = f"{root if root == origin.package else origin.full_name}{dot}{rest}."
-            if not _is_for_files(name, node, module):
+        elif root in imported:
+            if not _is_for_files(f"{imported[root]}{dot}{rest}.", node, module):
                 return False
         elif root in ("setattr", "exec") or (module.bindings[root] > 1 and not _is_local(root, unit)):
             return False

@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from mlu_patcher.convert.effects import aliases_of
 from mlu_patcher.convert.plugins import branches
 from mlu_patcher.convert.plugins.branches import ChangingState, Failures, caught_by, under
 from mlu_patcher.convert.plugins.lookup import Definitions, Lookup
@@ -20,6 +21,7 @@ from mlu_patcher.convert.plugins.statements import (
     returns_in,
     rounds_of,
 )
+from mlu_patcher.edits.definitions import blocks_of
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.imports import origins_in
 
@@ -59,7 +61,7 @@ class Scanner:
     def events(self, unit: Unit) -> list[Event]:
         if unit not in self._events:
             context = self._first_contexts[unit] = self._first_context(unit)
-            self._events[unit] = list(self.block((unit.function or unit.module.tree).body, context))
+            self._events[unit] = list(self.block(unit.body, context))
         return self._events[unit]
 
     def _first_context(self, unit: Unit) -> Context:
@@ -128,7 +130,7 @@ class Scanner:
             yield from self.loop(node, context)
         elif isinstance(node, syntax.Defining):
             yield from self.definition(node, context)
-        elif body := _statements_inside(node):
+        elif body := [one for block in blocks_of(node) for one in block]:
             keyword = type(node).__name__.lower()
             inner = context.obstructed(f"it is inside a `{keyword}` block")
             for item in getattr(node, "items", ()):
@@ -157,8 +159,7 @@ class Scanner:
                 for name in self.lookup.starred(origin.module, module):
                     context.aliases[name] = f"{origin.module}.{name}"
             else:
-                binds_root = origin.name is None and alias == origin.package  # `import a.b` binds `a`.
-                context.aliases[alias] = alias if binds_root else origin.full_name
+                context.aliases.update(aliases_of([(alias, origin)]))
                 context.constants.pop(alias, None)
                 if context.unit.function:
                     context.local_imports[alias] = origin
@@ -333,13 +334,3 @@ class Scanner:
 def _inside(node: ast.Try, context: Context) -> Context:
     caught = caught_by(node)
     return replace(context, is_forgiving=True, caught=context.caught | caught) if caught else context
-
-
-def _statements_inside(node: ast.stmt) -> list[ast.stmt]:
-    statements = []
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.stmt):
-            statements.append(child)
-        elif isinstance(child, ast.match_case):
-            statements += child.body
-    return statements

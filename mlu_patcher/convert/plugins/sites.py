@@ -10,7 +10,6 @@ from typing import NamedTuple
 from mlu_patcher.convert.plugins.lookup import Lookup
 from mlu_patcher.convert.plugins.plugin import COMPUTED, SOME_MODULE, Condition, Context, Module, Unit
 from mlu_patcher.convert.probing.probe import SeenChange
-from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.syntax import dotted
@@ -54,7 +53,7 @@ class Site:
 
     @property
     def where(self) -> str:
-        return f"{short_path(self.module.path)}:{self.statement.lineno}"
+        return self.module.where(self.statement)
 
     @property
     def lines(self) -> list[tuple[Path, int]]:
@@ -159,6 +158,15 @@ def _redirection(site: Site, name: str) -> Site:
     if COMPUTED in name + site.stand_in:
         return replace(site, obstacle=site.obstacle or "it replaces a whole module, with one that is computed")
     return site
+
+
+def changed_by(node: ast.AST) -> ast.expr | None:
+    """The attribute that it sets or deletes, or the collection whose items it changes."""
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+        return node.func.value if node.func.attr in ("update", *MUTATORS) else None
+    if not isinstance(node, ast.Attribute | ast.Subscript) or isinstance(node.ctx, ast.Load):
+        return None
+    return node.value if isinstance(node, ast.Subscript) else node
 
 
 def _owner_of_dict(node: ast.expr) -> ast.expr | None:
@@ -281,7 +289,7 @@ class Saved(NamedTuple):
 
     @property
     def where(self) -> str:
-        return f"{short_path(self.unit.module.path)}:{self.statement.lineno}"
+        return self.unit.module.where(self.statement)
 
 
 def saved_by(node: ast.stmt, context: Context, lookup: Lookup) -> Iterator[Saved]:

@@ -9,6 +9,13 @@ from mlu_patcher.pycode import syntax
 Variables = dict[str, ast.expr]
 
 
+def heading_of(node: ast.stmt) -> list[ast.AST]:
+    """The parts that run as the statement itself, and not as those in its blocks."""
+    if isinstance(node, syntax.Defining):
+        return [*node.decorator_list, *getattr(node, "bases", ()), *getattr(node, "keywords", ())]
+    return [one for one in ast.iter_child_nodes(node) if isinstance(one, ast.expr | ast.withitem)]
+
+
 def returns_in(statements: list[ast.stmt]) -> bool:
     compound = (node for node in statements if not isinstance(node, ast.Assign | ast.Expr))  # These are most.
     return any(isinstance(node, ast.Return) for node in syntax.nodes_in_scope(compound))
@@ -159,10 +166,3 @@ def _runs_when_called(found: Defined) -> bool:
     if not all(syntax.last_name(name) in ("cache", "lru_cache") for name in decorators):
         return False
     return found.node not in found.module.generators
-
-
-def called_name(call: ast.Call) -> str:
-    """The `f` of `f()` and of `anything.f()`."""
-    if isinstance(call.func, ast.Attribute):
-        return call.func.attr
-    return syntax.dotted(call.func) or ""

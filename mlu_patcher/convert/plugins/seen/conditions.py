@@ -10,18 +10,17 @@ from mlu_patcher.convert.effects import has_no_effect
 from mlu_patcher.convert.plugins.branches import caught_by, under
 from mlu_patcher.convert.plugins.order import Order
 from mlu_patcher.convert.plugins.plugin import Condition, Failure, Unconvertible, Unit
-from mlu_patcher.convert.plugins.seen.trace import Placed, RunTrace, heading_of
-from mlu_patcher.convert.plugins.statements import condition_after, negation
-from mlu_patcher.manifest.errors import short_path
+from mlu_patcher.convert.plugins.scanner import Runs
+from mlu_patcher.convert.plugins.seen.trace import Placed, RunTrace
+from mlu_patcher.convert.plugins.statements import condition_after, heading_of, negation
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.imports import origins_in
 
 _EXITS = ast.Return | ast.Continue | ast.Break
 _Block = tuple[ast.AST, list[ast.stmt], ast.stmt]
 
 
 def where(placed: Placed) -> str:
-    return f"{short_path(placed.module.path)}:{placed.node.lineno}"
+    return placed.module.where(placed.node)
 
 
 class SeenConditions:
@@ -41,12 +40,9 @@ class SeenConditions:
             (own if is_own else outer).extend(self._on_the_way(placed, caught))
             caught |= _caught_in(_blocks_around(placed))
             if caught and following and not following.unit.function:  # Its import may run other modules first.
-                names = [
-                    following.module.name,
-                    *(one.full_name for _, one in origins_in(placed.node, placed.module.package)),
-                ]
-                modules = (one for name in names for one in order.scanner.lookup.run_by_import(name, placed.module))
-                self._require_no_check(set(map(Unit, modules)).difference(one.unit for one in way))
+                edges = (one for one in order.scanner.events(placed.unit) if isinstance(one, Runs))
+                first = {*(one.unit for one in edges if one.node is placed.node), *order.steps_to(following.unit)}
+                self._require_no_check(first.difference(order.steps_to(placed.unit), (one.unit for one in way)))
             may_choose = following or not is_literal
             if may_choose and self._trace.chooses(placed, following and following.unit, is_helper=placed in inner):
                 raise Unconvertible(f"what it patches, or with what, depends on {where(placed)}, which may vary")
@@ -68,7 +64,7 @@ class SeenConditions:
         units = list(dict.fromkeys(placed.unit for placed in helpers if placed.unit.function))
         on_the_way = {node for placed in helpers for *_, node in _blocks_around(placed)}
         for unit in units:
-            for node in syntax.walk_scope(vars(unit.function)["body"]):
+            for node in syntax.walk_scope(unit.body):
                 if isinstance(node, ast.stmt) and self._does_something_else(Placed(node, unit), on_the_way):
                     raise Unconvertible(f"its helper also does {where(Placed(node, unit))}, which would be lost")
         for placed in self._trace.run_within(units):

@@ -12,9 +12,10 @@ from mlu_patcher.convert.plugins.lifting import Lifted
 from mlu_patcher.convert.plugins.order import NOT_IMPORTED, Order
 from mlu_patcher.convert.plugins.plugin import Context, Module, Unconvertible, names_in, words_in
 from mlu_patcher.convert.plugins.seen.conditions import SeenConditions
-from mlu_patcher.convert.plugins.seen.trace import Placed, RunTrace, heading_of
+from mlu_patcher.convert.plugins.seen.trace import Placed, RunTrace
 from mlu_patcher.convert.plugins.seen.values import GeneratedCode
 from mlu_patcher.convert.plugins.sites import Site, is_yaml_literal
+from mlu_patcher.convert.plugins.statements import heading_of
 from mlu_patcher.convert.probing.probe import SeenChange
 from mlu_patcher.manifest.names import Target, parse_target
 from mlu_patcher.pycode import syntax
@@ -207,13 +208,12 @@ class SeenSites:
             function = lifted.sites[0].context.unit.function
             nodes = [one for one in syntax.walk_scope(function.body) if isinstance(one, ast.stmt)] if function else []
             staying = [one for one in nodes if one not in statements | lifted.statements]
-            used = {name for one in staying for part in _own_parts(one) for name in names_in(part)}
+            parts = (
+                part for one in staying for part in ([one] if isinstance(one, syntax.Defining) else heading_of(one))
+            )
+            used = {name for part in parts for name in names_in(part)}
             if not lifted.statements <= set(nodes) or used.intersection(syntax.bound_names(lifted.statements)):
                 lifted.statements.clear()
-
-
-def _own_parts(node: ast.stmt) -> Sequence[ast.AST]:
-    return [node] if isinstance(node, syntax.Defining) else heading_of(node)
 
 
 def _member(change: SeenChange) -> str:

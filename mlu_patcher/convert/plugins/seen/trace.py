@@ -6,14 +6,13 @@ from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from mlu_patcher.convert.effects import has_no_effect
+from mlu_patcher.convert.effects import called_name, has_no_effect
 from mlu_patcher.convert.plugins.lookup import Lookup
 from mlu_patcher.convert.plugins.plugin import Module, Unit
-from mlu_patcher.convert.plugins.sites import MUTATORS
-from mlu_patcher.convert.plugins.statements import called_name
+from mlu_patcher.convert.plugins.sites import MUTATORS, changed_by
+from mlu_patcher.convert.plugins.statements import heading_of
 from mlu_patcher.convert.probing.probe import FileLine, ProbeRun
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.imports import origins_in
 
 # With one vLLM, these give the same on any machine. Any other package may not.
 _FIXED = (
@@ -23,7 +22,7 @@ _FIXED = (
 )
 _NOT_FIXED = ("vllm.envs", "vllm.platforms", "importlib.util.find_spec", "open", "input")
 _COMPARED = ("vllm", "importlib", "functools")  # The effects of these show in what a run compares.
-_SETTERS = {"setattr", "delattr", "__setattr__", "update", *MUTATORS}  # So do those of these, on any object.
+_SETTERS = {"setattr", "delattr", "__setattr__", "__init__", "__init_subclass__", "update", *MUTATORS}  # Likewise.
 _OUTSIDE, _SETTING = "<outside>", "<setting>"  # The second is for a line that has waited for a variable to be read.
 _Flow = tuple[set[object], list[object]]  # From what a statement reads to what it sets.
 
@@ -37,13 +36,6 @@ class Placed(NamedTuple):
     @property
     def module(self) -> Module:
         return self.unit.module
-
-
-def heading_of(node: ast.stmt) -> list[ast.AST]:
-    """The parts that run as the statement itself, and not as those in its blocks."""
-    if isinstance(node, syntax.Defining):
-        return [*node.decorator_list, *getattr(node, "bases", ()), *getattr(node, "keywords", ())]
-    return [one for one in ast.iter_child_nodes(node) if isinstance(one, ast.expr | ast.withitem)]
 
 
 @cache
@@ -105,17 +97,12 @@ class RunTrace:
     def acts_unseen(self, placed: Placed) -> bool:
         """Whether it may have an effect that no comparison shows, as a call of compiled code has."""
         node, unit = placed
-        stores = [one for one in syntax.walk_scope(heading_of(node)) if isinstance(one, ast.Attribute | ast.Subscript)]
-        changed: list[ast.AST] = [one for one in stores if not isinstance(one.ctx, ast.Load)]
-        call = (
-            node.value
-            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) and not has_no_effect(node)
-            else None
-        )
-        names = [_imports_of(unit.module).get(re.split(r"\W", ast.unparse(one))[0]) for one in [*changed, call] if one]
+        value = node.value if isinstance(node, ast.Expr) and not has_no_effect(node) else None
+        changed = filter(None, [value, *map(changed_by, syntax.walk_scope(heading_of(node)))])
+        names = [unit.module.aliases.get(re.split(r"\W", ast.unparse(one))[0]) for one in changed]
         if any(names):
             return any(name and name.partition(".")[0] not in (*_COMPARED, *self._own_packages) for name in names)
-        return bool(call and called_name(call) not in _SETTERS and placed not in self._calling)
+        return isinstance(value, ast.Call) and called_name(value) not in _SETTERS and placed not in self._calling
 
     def varies(self, parts: Iterable[ast.AST], unit: Unit) -> bool:
         """Whether code reads what could be otherwise in another run, directly or through the plugin's names."""
@@ -168,7 +155,8 @@ class RunTrace:
             }
             return reads, [self._variable(name, unit) for name in syntax.bound_names(attempt.handlers)]
         nodes += syntax.nodes_in_scope([node]) if isinstance(node, ast.If | ast.While | ast.For) else []
-        names = [self._key(changed, unit) for changed in map(_changed_by, nodes) if changed]
+        stored = [one for one in nodes if isinstance(one, ast.Name) and isinstance(one.ctx, ast.Store)]
+        names = [self._key(one, unit) for one in [*stored, *map(changed_by, nodes)] if one]
         # A definition or an import varies only beside another of its name, or as a member, which may be absent.
         bindings = unit.module.scopes[unit.function or unit.module.tree].bindings
         defined = syntax.bound_names(one for one in nodes if isinstance(one, syntax.Defining | ast.alias))
@@ -201,7 +189,7 @@ class RunTrace:
         inner = {one.value for one in nodes if isinstance(one, ast.Attribute)}
         for node in nodes:
             root, dot, rest = (syntax.dotted(node) or "").partition(".")
-            imported = _imports_of(unit.module).get(root, root if root in _NOT_FIXED else None)
+            imported = unit.module.aliases.get(root, root if root in _NOT_FIXED else None)
             if imported is None or imported.partition(".")[0] in self._own_packages:
                 yield from (self._key(node, unit), syntax.last_name(imported) if imported and not dot else None)
                 owner = self._by_name.get(imported or "") if dot else None
@@ -219,18 +207,3 @@ def _spread(flows: list[_Flow]) -> set[object]:
     ):
         varying |= fresh
     return varying
-
-
-def _changed_by(node: ast.AST) -> ast.AST | None:
-    """The variable or attribute that it sets, or whose items it changes."""
-    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-        return node.func.value if node.func.attr in ("update", *MUTATORS) else None
-    if not isinstance(getattr(node, "ctx", None), ast.Store):
-        return None
-    return node.value if isinstance(node, ast.Subscript) else node
-
-
-@cache
-def _imports_of(module: Module) -> dict[str, str]:
-    pairs = (pair for node in module.import_statements for pair in origins_in(node, module.package))
-    return {name: name if name == origin.package else origin.full_name for name, origin in pairs}
