@@ -5,11 +5,11 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
+from mlu_patcher.analysis.import_effects import first_effect
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.release import Release, is_vllm
 from mlu_patcher.analysis.standalone_copy import KIND_DECORATORS
 from mlu_patcher.check.patches.edited_names import newly_undefined
-from mlu_patcher.convert.effects import first_effect
 from mlu_patcher.convert.shrink.adapting import adapt_to_upstream
 from mlu_patcher.edits.definitions import decorator_names, definitions_of
 from mlu_patcher.edits.engine import ModuleEditor

@@ -31,6 +31,16 @@ REGISTER = "def register(name): return lambda cls: cls\n"
 WITH_A_PROFILER = "import torch\n" + edited(POOL, ("self.device = device", "self.profiler = torch.profiler(device)"))
 REPORTS = before("    return len", "    self.profiler.report()")
 TIMER = "class Timer:\n    def __init__(self, device): ...\n"
+KERNEL = "def fill(state, row, column):\n    state[row][column] = 1\n"
+OWN_KERNEL = "def fill(tiles, *at):\n    tiles[at[0]].insert(at[1], True)\n"
+LAUNCHER = dedent("""\
+    def launch(rows, columns, positions):
+        state = [[0] * columns for _ in range(rows)]
+        for position in sorted(positions, key=abs):
+            fill(state, *divmod(position % (rows * columns), columns))
+        return sum(map(sum, state)) / max(1, len(positions))
+""")
+TRANSPOSED = ("columns for _ in range(rows)", "rows for _ in range(columns)")
 MAKER = dedent("""\
     def make(memory, layers, devices):
         count = sum(memory // layer.page_bytes for layer in layers if layer.has_cache)
@@ -319,7 +329,7 @@ CASES = {
             "k": REGISTER,
         },
         "from vllm.m import Pool\n" + dedent(POOL[POOL.index("    def release") :]) + "Pool.release = release\n",
-        left="upstream's new `@register` acts at import",
+        left="upstream's new `@register('after')` acts at import",
     ),
     "a list of exports, which would hide the copy's own names": Case(
         PLAN + POOL,
@@ -362,6 +372,30 @@ CASES = {
         edited(WITH_A_PROFILER, REPORTS),
         edited(WITH_A_PROFILER, ("torch.profiler", "Timer")) + TIMER + "    def report(self): ...\n",
         becomes=edited(WITH_A_PROFILER, ("torch.profiler", "Timer"), REPORTS) + TIMER + "    def report(self): ...\n",
+    ),
+    "a new definition that registers itself": Case(
+        {"m": PLAN + POOL, "k": REGISTER},
+        {"m": "from vllm.k import register\n" + PLAN + POOL + "@register('op')\ndef fake(): ...\n", "k": REGISTER},
+        MY_PLAN + MY_POOL,
+        left="upstream's new `@register('op')` acts at import",
+    ),
+    "a buffer whose layout changes along with a kernel of which the plugin has its own": Case(
+        KERNEL + LAUNCHER,
+        edited(KERNEL, ("[row][column]", "[column][row]")) + edited(LAUNCHER, TRANSPOSED),
+        OWN_KERNEL + LAUNCHER + OTHER_CODE,
+        left="upstream has changed `fill` and what it gets here, and you have your own `fill`",
+    ),
+    "a buffer that changes alone": Case(
+        KERNEL + LAUNCHER,
+        KERNEL + edited(LAUNCHER, ("[0] *", "[0.0] *")),
+        OWN_KERNEL + LAUNCHER + OTHER_CODE,
+        becomes=OWN_KERNEL + edited(LAUNCHER, ("[0] *", "[0.0] *")) + OTHER_CODE,
+    ),
+    "two copies of one function in a file, of which one is left": Case(
+        PLAN,
+        edited(PLAN, ("reverse=True", "reverse=False")),
+        MY_PLAN + edited(PLAN, ("def plan", "def plan_fast"), ("reverse=True", "reverse=bool(log)")),
+        left="goes with that to `plan_fast`",
     ),
     "a base beside dropped ones": Case(
         BASES + edited(POOL, ("Pool:", "Pool(Sized, Shared):")),

@@ -112,6 +112,17 @@ def test_with_a_history(world, commits, merged, reason):
     assert world.read("plug/a.py") == edited(MY_POOL, *merged)
 
 
+@pytest.mark.parametrize("is_one_commit", [True, False])
+def test_one_commit_ties_copies_that_share_no_name(world, is_one_commit):
+    repo = Repository(world, {"m": POOL, "n": PLAN})
+    pool, plan = {"m": edited(POOL, WATERMARK)}, {"n": edited(PLAN, ("<= limit", "< limit"))}
+    for modules in [pool | plan] if is_one_commit else [pool, plan]:
+        repo.commit("Keep a block free", **modules)
+    world.write({"plug/__init__.py": "", "plug/a.py": MY_POOL, "plug/b.py": MY_PLAN})
+    rebase(world, f"git:{repo.start}", "git:main", "--repo", "repo", exits=1)
+    assert (world.read("plug/b.py") == MY_PLAN) is is_one_commit
+
+
 def test_a_commit_that_builds_on_an_unmerged_one_is_left(world):
     repo = Repository(world, {"m": POOL})
     repo.commit("Use a set", m=edited(POOL, WATERMARK, *AS_A_SET))

@@ -9,7 +9,7 @@ from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.syntax import dotted, last_name, text_of
 
 # `name = wrapper(function)` is read as if the function were decorated.
-WRAPPERS = {
+_WRAPPERS = {
     "staticmethod",
     "classmethod",
     "property",
@@ -76,7 +76,7 @@ class Describer:
         if not call.args:
             return None
         wrapper = self.reference(call)
-        if last_name(wrapper) not in WRAPPERS and dotted(call.args[0]) != name:
+        if last_name(wrapper) not in _WRAPPERS and dotted(call.args[0]) != name:
             return None
         inner = self.assigned(name, call.args[0], node)
         if not all(definition.kind in ("function", "class", "alias") for definition in inner):

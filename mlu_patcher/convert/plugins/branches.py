@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from mlu_patcher.analysis.files.version_tests import expand
-from mlu_patcher.convert.effects import aliases_of, called_name, is_harmless_function, is_logging
+from mlu_patcher.analysis.import_effects import aliases_of, called_name, is_harmless_function, is_logging
 from mlu_patcher.convert.plugins import statements
 from mlu_patcher.convert.plugins.lookup import Definitions, Lookup
 from mlu_patcher.convert.plugins.plugin import Condition, Context, Failure, Module, Unit, names_in

@@ -9,9 +9,9 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from mlu_patcher.analysis.import_effects import called_name
 from mlu_patcher.analysis.names.symbols import shape_of
 from mlu_patcher.analysis.originals import is_copy_of_target
-from mlu_patcher.convert.effects import called_name
 from mlu_patcher.convert.plugins.lookup import Definitions, Lookup
 from mlu_patcher.convert.plugins.plugin import Module, Unconvertible, Unit, words_in
 from mlu_patcher.convert.plugins.sites import Site

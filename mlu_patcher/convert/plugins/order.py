@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mlu_patcher.analysis.entry_points import GROUPS, declared_entry_points
-from mlu_patcher.convert.effects import called_name
+from mlu_patcher.analysis.import_effects import called_name
 from mlu_patcher.convert.plugins.lookup import Defined, Definitions
 from mlu_patcher.convert.plugins.plugin import Condition, Context, Failure, Module, Unconvertible, Unit
 from mlu_patcher.convert.plugins.scanner import Offers, Runs, Scanner

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.files.version_tests import meanings
+from mlu_patcher.analysis.import_effects import aliases_of
 from mlu_patcher.analysis.loading import with_code_at
 from mlu_patcher.analysis.project import Project
-from mlu_patcher.convert.effects import aliases_of
 from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.pycode import syntax

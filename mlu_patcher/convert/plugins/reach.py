@@ -6,9 +6,9 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Iterable
 from functools import cache, cached_property, lru_cache
 
+from mlu_patcher.analysis.import_effects import is_harmless_function
 from mlu_patcher.analysis.names.resolver import module_name
 from mlu_patcher.analysis.names.symbols import Symbol
-from mlu_patcher.convert.effects import is_harmless_function
 from mlu_patcher.convert.plugins.lookup import Lookup
 from mlu_patcher.edits.definitions import definitions_of
 from mlu_patcher.manifest.names import Target

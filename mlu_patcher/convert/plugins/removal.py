@@ -9,8 +9,8 @@ from functools import partial
 
 from mlu_patcher.analysis.files.discovery import file_in
 from mlu_patcher.analysis.import_edits import rewrite_imports
+from mlu_patcher.analysis.import_effects import chains_in, first_effect, has_no_effect, is_harmless, is_reached_by_dots
 from mlu_patcher.analysis.project import Project
-from mlu_patcher.convert.effects import chains_in, first_effect, has_no_effect, is_harmless, is_reached_by_dots
 from mlu_patcher.convert.plugins.lookup import Definitions, Lookup
 from mlu_patcher.convert.plugins.order import Order
 from mlu_patcher.convert.plugins.plugin import Module, Unit

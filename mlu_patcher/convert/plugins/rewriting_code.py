@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterable, Iterator
 
-from mlu_patcher.convert.effects import aliases_of, called_name, is_logging
+from mlu_patcher.analysis.import_effects import aliases_of, called_name, is_logging
 from mlu_patcher.convert.plugins.lookup import Definitions
 from mlu_patcher.convert.plugins.plugin import Module, Unconvertible, Unit, names_in
 from mlu_patcher.convert.plugins.scanner import Scanner

@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from mlu_patcher.convert.effects import aliases_of
+from mlu_patcher.analysis.import_effects import aliases_of
 from mlu_patcher.convert.plugins import branches
 from mlu_patcher.convert.plugins.branches import ChangingState, Failures, caught_by, under
 from mlu_patcher.convert.plugins.lookup import Definitions, Lookup

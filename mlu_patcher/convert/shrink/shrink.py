@@ -11,6 +11,7 @@ from functools import cache, lru_cache, partial
 from itertools import takewhile
 from typing import NamedTuple, cast
 
+from mlu_patcher.analysis.import_effects import chains_in, first_effect, is_reached_by_dots
 from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.originals import is_copy_of_target
@@ -20,7 +21,6 @@ from mlu_patcher.analysis.release import Baselines, Release
 from mlu_patcher.analysis.standalone_copy import KIND_DECORATORS
 from mlu_patcher.check.patches.checker import Checker
 from mlu_patcher.check.patches.targets import target_key
-from mlu_patcher.convert.effects import chains_in, first_effect, is_reached_by_dots
 from mlu_patcher.convert.shrink.adapting import NotShrinkable, adapt_to_upstream, markers_as_comments
 from mlu_patcher.convert.shrink.comments import read_comments, without_comments
 from mlu_patcher.convert.shrink.removing import CopyToRemove, remove_unused

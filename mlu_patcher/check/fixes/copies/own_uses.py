@@ -10,7 +10,6 @@ from mlu_patcher.analysis.copies import Stale
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import attributes_in, own_member, vllm_ancestors, vllm_member
-from mlu_patcher.analysis.names.definitions import WRAPPERS
 from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.own_code import OwnCode, makers_in
@@ -18,12 +17,11 @@ from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.fixes.copies.merging import Merge
 from mlu_patcher.check.fixes.copies.own_parts import OwnParts, member_reads, member_writes, name_reads
+from mlu_patcher.check.fixes.copies.registrations import changed_registrations
 from mlu_patcher.check.fixes.copies.units import has_an_effect
 from mlu_patcher.edits.definitions import decorator_names
 from mlu_patcher.manifest.errors import short_path
-from mlu_patcher.merge.brackets import excerpt_of
 from mlu_patcher.merge.flow import Flow, Step, global_reads
-from mlu_patcher.merge.statements import Statement
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.attributes import attribute_uses
 
@@ -52,7 +50,8 @@ class OwnUses:
         elif cls:
             yield from _new_bases(merge, is_a_fork=self._parts.is_a_copied_file(copy.file))
             yield from self._new_members(merge, cls)
-        yield from _changed_registrations(merge)
+        yield from self._changed_helpers(merge)
+        yield from changed_registrations(merge)
         yield from self._unread_names(merge)
         yield from _lost_stand_ins(merge)
         if cls:
@@ -88,8 +87,19 @@ class OwnUses:
             if before != after:
                 yield f"upstream has changed what `{name}` holds, and own lines of `{setter}` set it"
         for name in sorted(_read_on_self([*merge.added_steps, *merge.removed_steps])):
-            if self._has_own_method(cls, name) and _has_changed(name, old, new):
+            versions = ((resolver, resolver.classes.member(owner, name).symbol) for resolver, owner in (old, new))
+            if self._is_own_function(self._resolver.classes.member(cls, name).symbol) and _differ(*versions):
                 yield f"upstream has changed `{name}` and its use here, and you have your own `{name}`"
+
+    def _changed_helpers(self, merge: Merge) -> Iterator[str]:
+        """A function that gets what the merge changes, where upstream changed that too and the plugin has its own."""
+        stale, changed = merge.stale, set(merge.added_steps)
+        getting = (one for one in merge.changed_parts[1].steps if changed & {one}.union(*one.sources.values()))
+        for name in sorted({name for step in getting for name in step.sources} & global_reads(merge.merged.node)):
+            if self._is_own_function(self._resolver.reference(stale.copy.file.module, name).symbol):
+                found = ((one.release.resolver, one.symbols[0].module) for one in (stale.old, stale.new))
+                if _differ(*((resolver, resolver.reference(module, name).symbol) for resolver, module in found)):
+                    yield f"upstream has changed `{name}` and what it gets here, and you have your own `{name}`"
 
     def _new_uses_of_own_objects(self, merge: Merge, cls: Symbol, old: _ClassVersion) -> Iterator[str]:
         """Upstream's `self.a.b` is for the object that vLLM makes. The draft shows whether a class of yours has `b`."""
@@ -103,11 +113,10 @@ class OwnUses:
                 if (text := ast.unparse(maker)) not in upstreams and not self._own.own_class(file, maker):
                     yield f"upstream's new code uses `self.{name}.{member}`, which what your `{text}` makes may lack"
 
-    def _has_own_method(self, cls: Symbol, name: str) -> bool:
+    def _is_own_function(self, symbol: Symbol | None) -> bool:
         """One that is a copy is merged, or left, along with its callers."""
-        method = self._resolver.classes.member(cls, name).symbol
-        file = self._upgrade.project.files.get(method.module) if method and method.kind == "function" else None
-        return bool(method and file and (file, method.path) not in self._parts.copies)
+        file = self._upgrade.project.files.get(symbol.module) if symbol and symbol.kind == "function" else None
+        return bool(symbol and file and (file, symbol.path) not in self._parts.copies)
 
     def _own_settings(self, cls: Symbol, names: set[str]) -> Iterator[tuple[str, str]]:
         """Each of these attributes that own lines of a method set, with that method."""
@@ -204,10 +213,9 @@ def _read_on_self(steps: list[Step]) -> set[str]:
     return {name.split(".")[1] for step in steps for name in step.sources if name.startswith("self.")}
 
 
-def _has_changed(method: str, *classes: _ClassVersion) -> bool:
-    """In more than annotations, between two releases' versions of a class."""
-    found = ((resolver, resolver.classes.member(cls, method).symbol) for resolver, cls in classes)
-    old, new = (code.statement_of(resolver.lines_of(one)) if one else None for resolver, one in found)
+def _differ(*versions: tuple[Resolver, Symbol | None]) -> bool:
+    """Whether two releases both have a definition, and differ in more than its annotations."""
+    old, new = (code.statement_of(resolver.lines_of(one)) if one else None for resolver, one in versions)
     return bool(old and new and has_an_effect(old, new))
 
 
@@ -223,39 +231,6 @@ def _flag(resolver: Resolver, cls: Symbol, name: str) -> bool | None:
     statement = code.statement_of(resolver.lines_of(member)) if member and member.kind == "value" else None
     value = getattr(getattr(statement, "value", None), "value", None)
     return value if isinstance(value, bool) else None
-
-
-def _changed_registrations(merge: Merge) -> Iterator[str]:
-    """What vLLM's module begins to do at import, its copy would do a second time.
-
-    What it stops doing is usually done elsewhere now, but only for vLLM's code and not for the copy.
-    """
-    before, after = (_effects_at_import(one) for one in (merge.ours, merge.merged))
-    for effect in sorted(after - before):
-        yield f"upstream's new `{excerpt_of(effect)}` acts at import, which may not suit your copy"
-    for effect in sorted(before - after):
-        yield f"upstream has removed `{excerpt_of(effect)}`, which acts at import and which your copy may still need"
-
-
-def _effects_at_import(version: Statement) -> set[str]:
-    """A file's calls and its changes to other objects, or the decorators that may do more than wrap a definition."""
-    node = version.node
-    if isinstance(node, ast.Module):
-        return {effect for one in syntax.statements_in(node) if (effect := _effect_of(one))}
-    decorators = zip(decorator_names(node), node.decorator_list, strict=True)
-    if isinstance(node, ast.ClassDef):
-        return {f"@{text}" for _, one in decorators if (text := ast.unparse(one)) != "dataclass"}
-    # A method's decorator serves its class, and a function's arguments are mostly those of a kernel or a cache.
-    return set() if version.indent else {f"@{name}" for name, _ in decorators if name not in WRAPPERS}
-
-
-def _effect_of(statement: ast.stmt) -> str:
-    match statement:
-        case ast.Expr(ast.Call()):
-            return ast.unparse(statement)
-        case ast.Assign([ast.Attribute() | ast.Subscript() | ast.Name("__all__") as target]):
-            return ast.unparse(target)
-    return ""
 
 
 def _lost_stand_ins(merge: Merge) -> Iterator[str]:

@@ -25,10 +25,12 @@ def links_among(
     """For each copy, those that changed with it. `known` are links that calls between the copies have shown."""
     commits = _commits([change.stale for change in changes], baselines)
     links = list(known)
-    for first, second in _neighbours(changes):
+    with_effect = [index for index, change in enumerate(changes) if change.has_an_effect]  # Not annotations alone.
+    for first, second in combinations(with_effect, 2):
         one, other = changes[first], changes[second]
         if commits.get(first) and commits.get(second):
-            is_linked = bool(commits[first] & commits[second]) or one.builds_on(other) or other.builds_on(one)
+            builds_on_it = one.is_near(other) and (one.builds_on(other) or other.builds_on(one))
+            is_linked = builds_on_it or bool(commits[first] & commits[second])
         else:
             is_linked = one.is_linked(other)
         links += [(first, second)] if is_linked else []
@@ -66,13 +68,6 @@ def _commits(stales: Sequence[Stale], baselines: Baselines) -> dict[int, set[str
         commits = commits_behind(concerns, old.source, stales[0].new.release.source, baselines)
         found.update(zip(indexes, commits or (), strict=False))
     return found
-
-
-def _neighbours(changes: Sequence["UpstreamChange"]) -> set[Link]:
-    """The pairs that one change may span. A change of annotations alone goes with nothing."""
-    with_effect = [index for index, change in enumerate(changes) if change.has_an_effect]
-    pairs = combinations(with_effect, 2)
-    return {(one, other) for one, other in pairs if changes[one].is_near(changes[other])}
 
 
 class UpstreamChange:
@@ -150,7 +145,9 @@ class UpstreamChange:
     def _goes_with(self, other: "UpstreamChange") -> bool:
         if self._class in other.family or self._uses(other):
             return True
-        if self.file is other.file and (self._acts_at_import or other._outermost in self._in_outermost):
+        is_the_same_change = self.stale.old.target == other.stale.old.target
+        is_entwined = is_the_same_change or self._acts_at_import or other._outermost in self._in_outermost
+        if self.file is other.file and is_entwined:
             return True
         is_moved = self._lost & other._gained
         are_twins = self._parameters[0] != self._parameters[1] and self._parameters == other._parameters

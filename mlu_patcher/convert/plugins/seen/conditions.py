@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import zip_longest
 
-from mlu_patcher.convert.effects import has_no_effect
+from mlu_patcher.analysis.import_effects import has_no_effect
 from mlu_patcher.convert.plugins.branches import caught_by, under
 from mlu_patcher.convert.plugins.order import Order
 from mlu_patcher.convert.plugins.plugin import Condition, Failure, Unconvertible, Unit

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from mlu_patcher.convert.effects import called_name, has_no_effect
+from mlu_patcher.analysis.import_effects import called_name, has_no_effect
 from mlu_patcher.convert.plugins.lookup import Lookup
 from mlu_patcher.convert.plugins.plugin import Module, Unit
 from mlu_patcher.convert.plugins.sites import MUTATORS, changed_by

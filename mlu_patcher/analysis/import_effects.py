@@ -1,4 +1,4 @@
-"""Whether code does more than make values. `import`, `shrink` and `export` drop it only if it does not."""
+"""Whether code does more than make values. Commands drop, repeat or move it only if it does not."""
 
 import ast
 import re
