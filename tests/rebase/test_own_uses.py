@@ -6,7 +6,7 @@ import pytest
 
 from tests.rebase.cases import MY_PLAN, MY_POOL, PLAN, POOL, Case, before, edited, publish, rebase
 from tests.rebase.test_verification import CALLABLE, LOOKAHEAD, REQUIRED, beside_a_pool
-from tests.rebase.test_whole_changes import AS_A_SET, BASE, IN_BYTES, RELEASE, SIZED, WASTE, chip
+from tests.rebase.test_whole_changes import AS_A_SET, BASE, COUNTED, FREED, IN_BYTES, RELEASE, SIZED, WASTE, chip
 
 GO = "def go():\n    return plan([1], 5, [])[1]\n"
 SUB = "class Chip(Pool):\n    def release(self, request_id, keep_last):\n        return 0\n"
@@ -396,6 +396,12 @@ CASES = {
         edited(PLAN, ("reverse=True", "reverse=False")),
         MY_PLAN + edited(PLAN, ("def plan", "def plan_fast"), ("reverse=True", "reverse=bool(log)")),
         left="goes with that to `plan_fast`",
+    ),
+    "a new attribute that upstream also uses in a method written afresh": Case(
+        POOL,
+        edited(POOL, FREED, COUNTED),
+        MY_POOL[: MY_POOL.index("    def release")] + SUB.partition("\n")[2],
+        left="upstream also uses its new `freed` in `release`, of which you have your own",
     ),
     "a base beside dropped ones": Case(
         BASES + edited(POOL, ("Pool:", "Pool(Sized, Shared):")),

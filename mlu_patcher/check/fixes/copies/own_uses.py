@@ -18,7 +18,7 @@ from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.fixes.copies.merging import Merge
 from mlu_patcher.check.fixes.copies.own_parts import OwnParts, member_reads, member_writes, name_reads
 from mlu_patcher.check.fixes.copies.registrations import changed_registrations
-from mlu_patcher.check.fixes.copies.units import has_an_effect
+from mlu_patcher.check.fixes.copies.units import has_an_effect, names_in_strings
 from mlu_patcher.edits.definitions import decorator_names
 from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.merge.flow import Flow, Step, global_reads
@@ -70,6 +70,7 @@ class OwnUses:
             yield from self._new_flags(cls, *versions)
             yield from self._changed_members(merge, cls, *versions)
             yield from self._new_uses_of_own_objects(merge, cls, versions[0])
+            yield from self._halves_in_own_methods(merge, cls, *versions)
 
     def _new_flags(self, cls: Symbol, old: _ClassVersion, new: _ClassVersion) -> Iterator[str]:
         """One that a class only defines is its own affair. One that it overrides tells vLLM how to treat it."""
@@ -90,6 +91,22 @@ class OwnUses:
             versions = ((resolver, resolver.classes.member(owner, name).symbol) for resolver, owner in (old, new))
             if self._is_own_function(self._resolver.classes.member(cls, name).symbol) and _differ(*versions):
                 yield f"upstream has changed `{name}` and its use here, and you have your own `{name}`"
+
+    def _halves_in_own_methods(
+        self, merge: Merge, cls: Symbol, old: _ClassVersion, new: _ClassVersion
+    ) -> Iterator[str]:
+        """What the merge begins to set, upstream may use in a method that the plugin has written afresh."""
+        steps = merge.added_steps
+        given = {syntax.last_name(name) for step in steps for name in step.sets if "." in name}
+        given.update(name for step in steps for name in names_in_strings(step))
+        given.difference_update(code.words_of(old.resolver.lines_of(old.cls)) if given else ())
+        for name in new.cls.definition.members["names"] if given else ():
+            ours, theirs = self._resolver.classes.member(cls, name).symbol, own_member(*new, name)
+            if ours and theirs and self._is_own_function(ours):
+                own_words = code.words_of(self._resolver.lines_of(ours))
+                lacking = given.intersection(code.words_of(new.resolver.lines_of(theirs))).difference(own_words)
+                if lacking and "super" not in own_words:
+                    yield f"upstream also uses its new `{min(lacking)}` in `{name}`, of which you have your own"
 
     def _changed_helpers(self, merge: Merge) -> Iterator[str]:
         """A function that gets what the merge changes, where upstream changed that too and the plugin has its own."""

@@ -91,7 +91,7 @@ class UpstreamChange:
         come_or_gone = modules[0] ^ modules[1]
         self._new_words = come_or_gone & _words_in(" ".join(step.text for step in steps))
         self._attributes = {syntax.last_name(name) for step in steps for name in step.sets if "." in name}
-        self._in_strings = come_or_gone & {word for step in steps for word in _names_in_strings(step)}
+        self._in_strings = come_or_gone & {word for step in steps for word in names_in_strings(step)}
         self._reads = global_reads(versions[0]) if self._is_function and isinstance(versions[0], ast.stmt) else set()
         self._is_plain_function = self._is_function and len(copy.path) == 1
         self._in_outermost = _names_read_by(copy.file, self._outermost)
@@ -175,7 +175,7 @@ def _words_in(text: str) -> frozenset[str]:
     return frozenset(re.findall(r"\w+", text))
 
 
-def _names_in_strings(step: Step) -> Iterator[str]:
+def names_in_strings(step: Step) -> Iterator[str]:
     """As of a weight, a key or a field. An underscore tells them from the words of a message."""
     for node in (node for part in step.parts for node in syntax.walk(part)):
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
