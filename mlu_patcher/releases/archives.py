@@ -146,8 +146,7 @@ def has_digest(stream: IO[bytes], digest: str) -> bool:
 
 def read_installed(folder: Path, name: str) -> Contents:
     """Read a wheel that an installer has unpacked into `folder`."""
-    package = Folder(folder / "vllm")
-    check_limits(name, [(path, package.file(path).stat().st_size) for path in package.paths if path.endswith(".py")])
+    package = pack.within_limits(Folder(folder / "vllm"), name)
     deflated = {path: deflate(package.read(path)) for path in package.paths}
     return _contents(deflated, name, [f"{entry.name}/" for entry in folder.iterdir()])
 
@@ -234,7 +233,7 @@ def _read_tar(stream: IO[bytes], name: str) -> Contents:
             check_limits(name, [(member.name, member.size)])
             source_bytes += member.size
             if source_bytes > pack.MAX_SOURCE_BYTES:
-                raise PatchError(f"{name} is past the limit of 512 MiB of source")
+                raise PatchError(f"{name} is past the limit of 256 MiB of source")
             content = archive.extractfile(member)
             deflated[path] = deflate(content.read() if content else b"")
         return _contents(deflated, name, archive.getnames())

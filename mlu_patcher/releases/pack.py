@@ -1,6 +1,7 @@
 """The cache's file format for the source of one vLLM, and which files go into it."""
 
 import json
+import os
 import struct
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -11,10 +12,10 @@ from typing import NamedTuple
 
 from mlu_patcher.cache_entries import fingerprint, store
 from mlu_patcher.errors import PatchError
-from mlu_patcher.releases.trees import BINARY_SUFFIXES, MAX_FILE_BYTES, Provenance, Tree, stamp_of
+from mlu_patcher.releases.trees import BINARY_SUFFIXES, Folder, Provenance, Tree, stamp_of
 
-MAX_FILES = 100_000
-MAX_SOURCE_BYTES = 512 << 20
+# Two such releases and ty fit in 2 GB. vLLM 0.36.0 has 4,314 files and 66 MiB, of which 0.4 in one file.
+MAX_FILES, MAX_SOURCE_BYTES, MAX_MODULE_BYTES = 25_000, 256 << 20, 4 << 20
 
 _HEADER = struct.Struct("<8sII")  # The magic, the CRC of all that follows, and the length of the listing.
 _MAGIC = b"mlupack2"  # Change it with the format, so that older packs are rebuilt.
@@ -133,10 +134,16 @@ def package_path(member: str, strip: int) -> str | None:
     return None
 
 
+def within_limits(package: Folder, name: str) -> Folder:
+    files = ((path, f"{package.root}/{path}") for path in package.paths if path.endswith(".py"))
+    check_limits(name, [(path, os.path.getsize(file)) for path, file in files if os.path.exists(file)])
+    return package
+
+
 def check_limits(name: str, sizes: list[tuple[str, int]]) -> None:
     """Refuse source files, given by name and size, before any of them is unpacked."""
     for member, size in sizes:
-        if size > MAX_FILE_BYTES:
-            raise PatchError(f"{name}: {member} is past the limit of 16 MiB for a source file")
+        if size > MAX_MODULE_BYTES:
+            raise PatchError(f"{name}: {member} is past the limit of 4 MiB for a source file")
     if len(sizes) > MAX_FILES or sum(size for _, size in sizes) > MAX_SOURCE_BYTES:
-        raise PatchError(f"{name} is past the limit of {MAX_FILES:,} source files or 512 MiB of source")
+        raise PatchError(f"{name} is past the limit of {MAX_FILES:,} source files or 256 MiB of source")

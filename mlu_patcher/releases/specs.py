@@ -20,7 +20,7 @@ from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.settings import running_vllm_version, version_override
 from mlu_patcher.manifest.versions import parse_guard, parse_version, version_in_source, version_of_folder
 from mlu_patcher.releases import git
-from mlu_patcher.releases.pack import Contents, Pack, Progress, file_stamp, inflate, no_progress
+from mlu_patcher.releases.pack import Contents, Pack, Progress, file_stamp, inflate, no_progress, within_limits
 from mlu_patcher.releases.trees import Folder, Tree
 
 if TYPE_CHECKING:
@@ -256,7 +256,7 @@ def _from_folder(path: Path) -> ReleaseSource:
     version = version_override() or version_of_folder(package.resolve())
     if not parse_version(version) and (package.parent / ".git").exists():
         version = git.version_at(package.parent, "HEAD") or version
-    return ReleaseSource(version, lambda: Folder(package.resolve()), str(path), path=path)
+    return ReleaseSource(version, lambda: within_limits(Folder(package.resolve()), str(path)), str(path), path=path)
 
 
 def _archived(key: str, read: Callable[[], Contents], *, is_shared: bool = False) -> Pack:

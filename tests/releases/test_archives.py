@@ -124,11 +124,11 @@ def test_a_method_with_no_limit_on_inflating_is_refused():
 @pytest.mark.parametrize(
     ("name", "module", "limit", "value", "words"),
     [
-        (WHEEL, pack, "MAX_FILE_BYTES", len(CODE) - 1, "for a source file"),
+        (WHEEL, pack, "MAX_MODULE_BYTES", len(CODE) - 1, "for a source file"),
         (WHEEL, pack, "MAX_FILES", len(FILES) - 1, "source files"),
         (WHEEL, pack, "MAX_SOURCE_BYTES", 2 * len(CODE) - 1, "of source"),
         (WHEEL, archives, "MAX_DIRECTORY_BYTES", 100, "its directory is larger"),
-        (SDIST, pack, "MAX_FILE_BYTES", len(CODE) - 1, "for a source file"),
+        (SDIST, pack, "MAX_MODULE_BYTES", len(CODE) - 1, "for a source file"),
         (SDIST, pack, "MAX_SOURCE_BYTES", 2 * len(CODE) - 1, "of source"),
         (SDIST, archives, "MAX_UNPACKED_BYTES", 1000, "unpacked"),
         (SDIST, archives, "MAX_TAR_ENTRIES", 1, "entries"),

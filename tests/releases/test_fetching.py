@@ -141,8 +141,10 @@ def test_an_sdist_named_by_its_path_is_read_but_never_run_or_extracted(world, in
 
 def test_an_oversized_file_is_refused(world, index):
     with zipfile.ZipFile(world.root / WHEEL, "a", zipfile.ZIP_DEFLATED) as wheel:
-        wheel.writestr("vllm/huge.py", bytes(17 << 20))
-    assert "16 MiB" in world.cli("check", "--vllm", WHEEL, exits=2).stderr
+        wheel.writestr("vllm/huge.py", bytes(5 << 20))
+    world.write({"folder/vllm/__init__.py": "", "folder/vllm/huge.py": "#" * (5 << 20)})
+    for spec in (WHEEL, "folder"):
+        assert "4 MiB" in world.cli("check", "--vllm", spec, exits=2).stderr
 
 
 def test_local_specs(world, index):
