@@ -27,9 +27,9 @@ from mlu_patcher.edits.places import expressions, statements
 from mlu_patcher.edits.places.base import Place, Search, Unfit
 from mlu_patcher.manifest.patch import Edit, Patch
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.text import Source
+from mlu_patcher.pycode.snippets import MAX_TEXT as MAX_TEXT
+from mlu_patcher.pycode.text import Source, Splice, spliced
 
-MAX_TEXT = 1 << 20
 _LONGEST_QUOTE = 200
 _MOST_LINES_NAMED = 10
 _NOT_IN_AN_EXCERPT = EditProblem("edit-missing", "it is to be tried in the whole module")
@@ -45,7 +45,7 @@ class _Made(NamedTuple):
 
     patch: Patch
     edit: Edit
-    before: EditedText
+    before: tuple[str, list[Splice]]
     appended: list[str]
 
 
@@ -177,6 +177,8 @@ class ModuleEditor:
     def _make(self, patch: Patch, index: int, search: Search, narrowed: Narrowed | None) -> tuple[Source, list[Place]]:
         edit = patch.edits[index]
         try:
+            if max(len(edit.find or ""), len(edit.code)) > MAX_TEXT:
+                raise Unfit("the code of this edit is larger than 1 MiB")
             places = matching.places_for(search, edit)
             if len(places) != edit.matches:
                 raise _Refused(_NOT_IN_AN_EXCERPT if narrowed else self._miss(patch, index, search, places))
@@ -192,7 +194,7 @@ class ModuleEditor:
         self._require_new_names(patch, index, appended)
         if (text := narrowed.with_source(source) if narrowed else EditedText(source)) is None:
             raise _Refused(_NOT_IN_AN_EXCERPT)
-        self._made += (_Made(patch, edit, self._text, appended),)
+        self._made += (_Made(patch, edit, self._text.parts, appended),)
         self._text, self._code = text, None
         return source, places
 
@@ -201,8 +203,8 @@ class ModuleEditor:
         try:
             self._compiled()
         except syntax.UNPARSABLE as error:
-            after = [*(made.before for made in self._made[1:]), self._text][-len(patch.edits) :]
-            index = next(index for index, one in enumerate(after) if not _compiles(one.text))
+            after = [*(made.before for made in self._made[1:]), self._text.parts][-len(patch.edits) :]
+            index = next(index for index, one in enumerate(after) if not _compiles(spliced(*one)))
             raise _Refused(_does_not_compile(error, index)) from None
 
     def _require_new_names(self, patch: Patch, index: int, appended: list[str]) -> None:
@@ -240,7 +242,7 @@ class ModuleEditor:
         """The last edit before which this one would still have matched."""
         for made in reversed(self._made):
             if paths_overlap(made.patch.target.path, patch.target.path):
-                search = matching.search_in(Source(made.before.text), patch.target.path)
+                search = matching.search_in(Source(spliced(*made.before)), patch.target.path)
                 if len(matching.places_for(search, edit)) == edit.matches:
                     return made
         return None

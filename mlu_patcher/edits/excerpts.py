@@ -9,7 +9,7 @@ from typing import NamedTuple
 from mlu_patcher.edits.definitions import Path, all_definitions
 from mlu_patcher.edits.places.base import above_comments
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.text import Mark, Source, Splice
+from mlu_patcher.pycode.text import Mark, Source, Splice, spliced
 
 
 class _FunctionExcerpt(NamedTuple):
@@ -61,7 +61,12 @@ class EditedText:
 
     @property
     def text(self) -> str:
-        return self._base.source.spliced(one.splice for one in self._excerpts.values())
+        return spliced(*self.parts)
+
+    @property
+    def parts(self) -> tuple[str, list[Splice]]:
+        """What the text is spliced from. These hold no syntax tree, so they are cheap to keep."""
+        return self._base.source.text, [one.splice for one in self._excerpts.values()]
 
     @property
     def length(self) -> int:

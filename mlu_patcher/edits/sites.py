@@ -3,6 +3,7 @@
 import ast
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -36,6 +37,7 @@ class SiteFinder:
     def __init__(self, source: Source, code: CodeType, pythons: Pythons) -> None:
         """`code` is the source compiled without -O."""
         self._source, self._code, self._pythons = source, code, pythons
+        self._emitted = lru_cache(maxsize=1)(self._find_emitted)  # Neighbouring sites share it.
 
     def sites_at(self, mark: Mark, edit: int) -> list[EditSite]:
         ways = list(_ways_to(self._source, self._source.tree, mark.start, mark.end))
@@ -97,7 +99,12 @@ class SiteFinder:
     def _is_dropped(self, way: list[_Step]) -> bool:
         """Whether the compiler has emitted nothing for the statement, or for a `def` around it."""
         node = way[-1].node
-        starts = {line for step in way[:-1] for line in (step.node.lineno, syntax.first_line(step.node))}
+        starts = frozenset(line for step in way[:-1] for line in (step.node.lineno, syntax.first_line(step.node)))
+        lines = range(syntax.first_line(node), (node.end_lineno or node.lineno) + 1)
+        return not _may_have_no_code(node) and self._emitted(starts).isdisjoint(lines)
+
+    def _find_emitted(self, starts: frozenset[int]) -> set[int | None]:
+        """The lines that have code, in the module and in the definitions that start on these."""
         waiting = [self._code]
         emitted: set[int | None] = set()
         while waiting:
@@ -105,8 +112,7 @@ class SiteFinder:
             emitted.update(line for _, _, line in code.co_lines())
             inner = (one for one in code.co_consts if type(one) is CodeType and one.co_firstlineno in starts)
             waiting += [one for one in inner if one.co_firstlineno in emitted]
-        lines = range(syntax.first_line(node), (node.end_lineno or node.lineno) + 1)
-        return not _may_have_no_code(node) and emitted.isdisjoint(lines)
+        return emitted
 
     def _position(self, node: ast.AST) -> int:
         return _position(self._source, node)
@@ -156,9 +162,7 @@ def _ways_to(source: Source, owner: ast.AST, start: int, end: int) -> Iterator[l
     """To each outermost statement that begins in this stretch, or else the innermost one that has it."""
     first_line, last_line = source.line_at(start), source.line_at(end)
     for block in blocks_of(owner):
-        for node in block:
-            if (node.end_lineno or 0) < first_line or syntax.first_line(node) > last_line:
-                continue
+        for node in syntax.on_lines(block, first_line, last_line):
             node_start, node_end = source.statement_span(node)
             if node_start < end and start < node_end:
                 inner = list(_ways_to(source, node, start, end)) if node_start < start else []

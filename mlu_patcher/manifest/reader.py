@@ -275,6 +275,8 @@ class EditReader:
         is_read_by_yaml = node.kind == "scalar" and (not node.plain or node.start.line == node.end[0])
         text = node.text if is_read_by_yaml else self._as_written(node)
         code = _without_margin(text)
+        if len(code) > snippets.MAX_TEXT:  # Parsing it could take gigabytes, and no module takes this edit.
+            return code
         if is_read_by_yaml and node.folds and _is_changed_by_folding(self._with_line_ends(node), code):
             message = f"YAML joins the lines of `{key}`, which makes other code of them"
             self._problems.append(ManifestProblem(node.start, message, advice))

@@ -12,6 +12,7 @@ from mlu_patcher.pycode import syntax
 # `clauses` is whatever else stands on lines of its own: a header, a decorator, an `elif` with its block.
 Form = Literal["expression", "statements", "clauses", "arguments", "entries", "parameters"]
 
+MAX_TEXT = 1 << 20  # Of an edited module.
 _DEEPER = " " * 64  # Than any block in the piece.
 _OPENINGS = {
     **dict.fromkeys(["elif", "else"], "if _:\n pass\n"),

@@ -5,6 +5,7 @@ import copy
 import gc
 import sys
 import warnings
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -137,6 +138,13 @@ def is_text_statement(node: ast.AST) -> bool:
 def first_line(node: ast.stmt | ast.expr) -> int:
     """Where a statement starts, counting its decorators."""
     return min([node.lineno, *(decorator.lineno for decorator in getattr(node, "decorator_list", ()))])
+
+
+def on_lines(block: list[ast.stmt], first: int, last: int) -> list[ast.stmt]:
+    """The statements that have one of these lines."""
+    return block[
+        bisect_left(block, first, key=lambda one: one.end_lineno or 0) : bisect_right(block, last, key=first_line)
+    ]
 
 
 def fixed_truth(test: ast.expr) -> bool | None:

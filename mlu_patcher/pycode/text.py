@@ -121,10 +121,12 @@ class Source:
         waiting: list[ast.AST] = [self.tree]
         while node not in self._parents:
             holder = waiting.pop()
-            for child in ast.iter_child_nodes(holder):
-                self._parents[child] = holder
-                if not isinstance(child, ast.stmt) or syntax.first_line(child) <= line <= (child.end_lineno or 0):
-                    waiting.append(child)
+            for _, value in ast.iter_fields(holder):
+                parts = value if isinstance(value, list) else [value]
+                parts = syntax.on_lines(parts, line, line) if parts and isinstance(parts[0], ast.stmt) else parts
+                children = [part for part in parts if isinstance(part, ast.AST)]
+                self._parents.update(dict.fromkeys(children, holder))
+                waiting += children
         return self._parents[node]
 
     @cached_property

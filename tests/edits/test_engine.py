@@ -211,3 +211,16 @@ def test_using_names_are_the_new_codes_alone_and_later_edits_find_them_as_writte
     assert text.count("_using_") == 3 and text.count(" log(total)") == 2 and ", log=_using_" in text
     text, (outcome,) = apply_to(SOURCE, edit("m:C.size", *changes, using={"log": ".mine:log"}))
     assert outcome.refusal is None and text.count("_using_") == 1 and ".log(0) * scale" in text
+
+
+@pytest.mark.parametrize("key", ["find", "replace"])
+def test_code_that_no_module_could_hold_is_refused_without_being_parsed(key):
+    change = {"find": "a", "replace": "b", key: "(" + "a" * (1 << 20)}
+    _, (outcome,) = apply_to("X = a", edit("m:X", change))
+    assert "larger than 1 MiB" in outcome.refusal.message
+
+
+def test_an_edit_with_the_largest_count():
+    source = "def f(a):\n" + "    a = a + 7\n" * 10_000
+    text, _ = apply_to(source, edit("m:f", at("7", "replace", "8", count=10_000)))
+    assert text == source.replace("7", "8")

@@ -1,6 +1,8 @@
 """Editing a function in an excerpt gives what editing it in its whole module does."""
 
+import gc
 import random
+import weakref
 
 import pytest
 import yaml
@@ -78,3 +80,11 @@ def test_an_excerpt_makes_no_difference(seed, monkeypatch):
         assert outcome_of(patches) == expected, entries
         made += sum(not outcome.refusal for outcome in expected[1])
     assert made > 60
+
+
+def test_the_trees_from_before_each_edit_are_not_kept():
+    editor = ModuleEditor("X = 0")
+    first = weakref.ref(editor.source.tree)
+    editor.apply_all(read(yaml.safe_dump({"patches": [edit("m:X", ("0", "1"), ("1", "2"))]})))
+    gc.collect()
+    assert editor.source.text == "X = 2" and first() is None
