@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cache
 from itertools import groupby
-from pathlib import Path
 
 from mlu_patcher.analysis.cache import ObjectEntry
 from mlu_patcher.analysis.calls import ArgumentType
@@ -24,7 +23,15 @@ from mlu_patcher.check.findings import ByDeclaredType, Finding, ToolFailure
 from mlu_patcher.check.ty.documents import ReleaseDocuments, TyDocument, VisibleFiles
 from mlu_patcher.check.ty.messages import ENABLED_RULES, TESTED_VERSION, misread_rules
 from mlu_patcher.check.ty.program import Ty
-from mlu_patcher.check.ty.queries import CandidateFinding, DocumentQueries, ask_about_each, candidates_in, new_since
+from mlu_patcher.check.ty.queries import (
+    CandidateFinding,
+    ComplaintKeys,
+    DocumentQueries,
+    ask_about_each,
+    candidates_in,
+    keys_in,
+    new_since,
+)
 from mlu_patcher.check.ty.server import TyFailure, TySandbox
 from mlu_patcher.manifest.errors import Location
 from mlu_patcher.manifest.names import Target
@@ -62,15 +69,18 @@ class Inference:
             yield from (_not_understood(misread, _start_of(document)) for document in documents)
 
     def _findings_in(self, documents: list[TyDocument], ty: Ty) -> Iterator[Finding]:
-        shared_key = fingerprint(ty.identity, *(view.release.key for view in self._views))
-        entries = {document.path: ObjectEntry("typed", shared_key, self._key(document)) for document in documents}
+        new, *old = (view.release.key for view in self._views)
+        keys = {document.path: (ty.identity, *old, self._key(document)) for document in documents}
+        entries = {path: ObjectEntry("typed", new, *key) for path, key in keys.items()}
         unknown = []
         for document in documents:
             try:
                 yield from entries[document.path].read()
             except LookupError:
                 unknown.append(document)
-        outcomes = self._candidates(ty.program, unknown)
+        outcomes = self._candidates(
+            ty, unknown, {one.path: ObjectEntry("baseline", *keys[one.path]) for one in unknown}
+        )
         for document in unknown:
             outcome = outcomes[document.path]
             if isinstance(outcome, TyFailure):
@@ -101,17 +111,29 @@ class Inference:
             (one for one in (self._old.edited.values() if self._old else ()) if one.path == document.path), None
         )
 
-    def _candidates(self, program: Path, documents: list[TyDocument]) -> dict[str, list[CandidateFinding] | TyFailure]:
+    def _candidates(
+        self, ty: Ty, documents: list[TyDocument], of_baseline: dict[str, ObjectEntry]
+    ) -> dict[str, list[CandidateFinding] | TyFailure]:
         """One release after the other, to halve the memory. The baseline is asked only where there is a complaint."""
+        known: dict[str, ComplaintKeys] = {}  # From a check of another release against this baseline.
+        for path, entry in of_baseline.items():
+            with suppress(LookupError):
+                known[path] = entry.read()
+
+        def complain(queries: DocumentQueries) -> list[CandidateFinding]:
+            return candidates_in(queries, known.get(queries.document.path, set()))
+
         with closing(TySandbox(ENABLED_RULES)) as sandbox:
-            found = ask_about_each(program, sandbox, self._new, documents, candidates_in)
+            found = ask_about_each(ty.program, sandbox, self._new, documents, complain)
             candidates = {path: outcome for path, outcome in found.items() if outcome and isinstance(outcome, list)}
             earlier = list(filter(None, (self._earlier(one) for one in documents if one.path in candidates)))
 
             def subtract(queries: DocumentQueries) -> list[CandidateFinding]:
-                return new_since(queries, candidates[queries.document.path])
+                if (path := queries.document.path) not in known:
+                    known[path] = of_baseline[path].write(keys_in(queries))
+                return new_since(queries, candidates[path], known[path])
 
-            return found | ask_about_each(program, sandbox, self._old, earlier, subtract) if self._old else found
+            return found | ask_about_each(ty.program, sandbox, self._old, earlier, subtract) if self._old else found
 
 
 def _start_of(document: TyDocument) -> Location:

@@ -26,6 +26,7 @@ _MOST_STARTS = 3
 _CALLED = ("__call__", "forward")
 _MOST_NAMES = 30  # In search of what gave an expression its type.
 Result = TypeVar("Result")
+ComplaintKeys = set[tuple[object, ...]]
 
 
 class DocumentQueries:
@@ -171,8 +172,11 @@ class CandidateFinding:
         return self.find_subjects()
 
 
-def candidates_in(queries: DocumentQueries) -> list[CandidateFinding]:
+def candidates_in(queries: DocumentQueries, known: ComplaintKeys) -> list[CandidateFinding]:
+    """None at all if the baseline is `known` to have every complaint too."""
     complaints = _complaints_of(queries)
+    if all(complaint.keys <= known for complaint in complaints):
+        return []
     lines = [complaint.span[0] for complaint in complaints if complaint.is_in_a_call]
     tree = queries.document.tree_at(lines) if lines else ast.Module([], [])
     return [_candidate(complaint, queries, tree) for complaint in complaints]
@@ -216,9 +220,14 @@ def _candidate(complaint: Complaint, queries: DocumentQueries, tree: ast.Module)
     return CandidateFinding(complaint, start or complaint.where, end_of(call.func), callee, fact, marked)
 
 
-def new_since(queries: DocumentQueries, candidates: list[CandidateFinding]) -> list[CandidateFinding]:
+def keys_in(queries: DocumentQueries) -> ComplaintKeys:
+    return {key for complaint in _complaints_of(queries) for key in complaint.keys}
+
+
+def new_since(
+    queries: DocumentQueries, candidates: list[CandidateFinding], known: ComplaintKeys
+) -> list[CandidateFinding]:
     """Those that the baseline does not have too, with what the baseline says of each."""
-    known = {key for complaint in _complaints_of(queries) for key in complaint.keys}
     mismatched = {one.where for one in candidates if one.complaint.kind == "call" and one.complaint.keys & known}
     found = []
     for candidate in candidates:
