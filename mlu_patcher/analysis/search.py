@@ -99,7 +99,7 @@ class Catalog:
         return {file: _classes_in(self.tree.read(file)) for file in self.tree.paths}
 
 
-@lru_cache(maxsize=4096)  # Neighbouring releases share half of their files.
+@lru_cache(maxsize=8192)  # Neighbouring releases share half of their files. It must hold a whole one.
 def _classes_in(data: bytes) -> dict[str, list[str]]:
     classes = {"": ["", " "]}
     for _, owner, name, heading in _marks(b"\n" + data):
