@@ -25,6 +25,8 @@ _WRAPT = {
     "register_post_import_hook",
 }
 _FINDING_SOURCE = {"getsource", "getfile", "getsourcefile"}
+_FINDING_PACKAGE = ("find_spec", "files", "distribution")
+_SIGNS = ("meta_path", "__file__", "__path__", *_FINDING_SOURCE, *_FINDING_PACKAGE)
 
 
 class HiddenPatch(NamedTuple):
@@ -167,6 +169,8 @@ def _of_rewrites(view: ProjectOnRelease, file: PythonFile) -> Iterator[HiddenPat
     words = {name for _, name in file.facts.attributes} | ({"exec"} if "exec(" in file.text else set())
     if "vllm" not in file.text or not words & {*_REWRITING, "meta_path", "copy", "move"} or file.facts.problem:
         return
+    if not any(word in file.text for word in _SIGNS):  # It only spares parsing.
+        return
     nodes = list(syntax.walk(syntax.parse_shared(file.text)))
     finds_source = any(_finds_vllms_source(view, file, node) for node in nodes)
     for call in (node for node in nodes if isinstance(node, ast.Call)):
@@ -198,5 +202,5 @@ def _finds_vllms_source(view: ProjectOnRelease, file: PythonFile, node: ast.AST)
                     syntax.dotted(first) is None
                     or _first_named(view, file, [getattr(first, "value", first)], 0) is not None
                 )
-            return name in ("find_spec", "files", "distribution") and is_vllm(syntax.text_of(first) or "")
+            return name in _FINDING_PACKAGE and is_vllm(syntax.text_of(first) or "")
     return False

@@ -102,7 +102,8 @@ def _choices(vllm: Resolver, function: Symbol, cls: Target) -> Iterator[_ClassCh
             node = _as_statement(node)
             if isinstance(node, ast.If):
                 tests, branches = _branches(node, block[position + 1 :])
-                if sum(map(bool, branches)) < 2:
+                taken = [use for branch in branches for use, _ in _calls_in(branch)]
+                if sum(map(bool, branches)) < 2 or len(set(taken)) == len(taken):  # A rival has the same use.
                     continue
                 made = [_made_in(branch, statement, function, vllm) for branch in branches]
                 uses = {use for classes in made for use, one in classes if str(one) == str(cls)}
@@ -145,18 +146,20 @@ def _made_in(branch: list[ast.stmt], whole: ast.AST, function: Symbol, vllm: Res
         if isinstance(node, ast.ImportFrom):
             module = syntax.absolute_module(node, vllm.package_of(function.module))
             imported.update({alias.asname or alias.name: f"{module}:{alias.name}" for alias in node.names})
-    for node in branch:
-        match node:
-            case ast.Assign([target], ast.Call(callee)) | ast.AnnAssign(target, _, ast.Call(callee)):
-                use = syntax.dotted(target) or ""
-            case ast.Return(ast.Call(callee)):
-                use = "return"
-            case _:
-                continue
+    for use, callee in _calls_in(branch):
         name = syntax.dotted(callee) or "?"
         symbol = vllm.reference(function.module, imported.get(name, name)).symbol
         found += [(use, symbol)] if symbol and symbol.kind == "class" else []
     return found
+
+
+def _calls_in(branch: list[ast.stmt]) -> Iterator[tuple[str, ast.expr]]:
+    for node in branch:
+        match node:
+            case ast.Assign([target], ast.Call(callee)) | ast.AnnAssign(target, _, ast.Call(callee)):
+                yield syntax.dotted(target) or "", callee
+            case ast.Return(ast.Call(callee)):
+                yield "return", callee
 
 
 def _written_out(test: ast.expr, function: Symbol, vllm: Resolver) -> list[ast.expr]:
