@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from itertools import groupby
@@ -32,7 +32,7 @@ from mlu_patcher.check.ty.queries import (
     keys_in,
     new_since,
 )
-from mlu_patcher.check.ty.server import TyFailure, TySandbox
+from mlu_patcher.check.ty.server import TyFailure, kept_sandbox
 from mlu_patcher.manifest.errors import Location
 from mlu_patcher.manifest.names import Target
 
@@ -123,17 +123,17 @@ class Inference:
         def complain(queries: DocumentQueries) -> list[CandidateFinding]:
             return candidates_in(queries, known.get(queries.document.path, set()))
 
-        with closing(TySandbox(ENABLED_RULES)) as sandbox:
-            found = ask_about_each(ty.program, sandbox, self._new, documents, complain)
-            candidates = {path: outcome for path, outcome in found.items() if outcome and isinstance(outcome, list)}
-            earlier = list(filter(None, (self._earlier(one) for one in documents if one.path in candidates)))
+        new, old = (kept_sandbox(ENABLED_RULES, is_baseline=one) for one in (False, True))
+        found = ask_about_each(ty.program, new, self._new, documents, complain)
+        candidates = {path: outcome for path, outcome in found.items() if outcome and isinstance(outcome, list)}
+        earlier = list(filter(None, (self._earlier(one) for one in documents if one.path in candidates)))
 
-            def subtract(queries: DocumentQueries) -> list[CandidateFinding]:
-                if (path := queries.document.path) not in known:
-                    known[path] = of_baseline[path].write(keys_in(queries))
-                return new_since(queries, candidates[path], known[path])
+        def subtract(queries: DocumentQueries) -> list[CandidateFinding]:
+            if (path := queries.document.path) not in known:
+                known[path] = of_baseline[path].write(keys_in(queries))
+            return new_since(queries, candidates[path], known[path])
 
-            return found | ask_about_each(ty.program, sandbox, self._old, earlier, subtract) if self._old else found
+        return found | ask_about_each(ty.program, old, self._old, earlier, subtract) if self._old else found
 
 
 def _start_of(document: TyDocument) -> Location:

@@ -3,6 +3,7 @@
 Unlike ty's command line, the server can also say where a name is defined.
 """
 
+import atexit
 import json
 import math
 import os
@@ -13,6 +14,7 @@ import threading
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -154,7 +156,7 @@ def _environment(home: Path) -> dict[str, str]:
 class TySandbox:
     """The folder in which ty finds one release, the plugin and its own settings, and nothing else.
 
-    It is made when it is first filled. The second release then takes only the files in which it differs.
+    It is made when it is first filled. The next release then takes only the files in which it differs.
     """
 
     def __init__(self, rules: Iterable[str]) -> None:
@@ -165,9 +167,12 @@ class TySandbox:
 
     def fill(self, files: Mapping[str, bytes]) -> Path:
         """The project's folder, with just these files in it. Its parent serves as ty's home."""
+        if self._root and not os.path.exists(f"{self._root.name}/project/ty.toml"):  # As after `cache clear`.
+            self.close()
         try:
             return self._write(files)
         except OSError as error:
+            self.close()
             raise TyFailure(f"could not be given its files: {error.strerror}") from None
 
     def _write(self, files: Mapping[str, bytes]) -> Path:
@@ -176,7 +181,8 @@ class TySandbox:
         wanted = {path: text.encode() for path, text in _STUBS.items()}
         wanted.update((path, data) for path, data in files.items() if _IMPORTABLE.fullmatch(path))
         folders = {"/".join(path.split("/")[:depth]) for path in wanted for depth in range(1, path.count("/") + 1)}
-        for path in self._files.keys() - wanted.keys():
+        # Some file systems flush a file that is overwritten, so a changed one goes too.
+        for path in [path for path, data in self._files.items() if wanted.get(path) != data]:
             os.unlink(f"{project}/{path}")
             del self._files[path]
         for folder in sorted(self._folders - folders, reverse=True):  # An empty one would pass for a package.
@@ -185,7 +191,7 @@ class TySandbox:
             os.makedirs(f"{project}/{folder}", exist_ok=True)
         self._folders = folders
         for path, data in wanted.items():
-            if self._files.get(path) != data:
+            if path not in self._files:
                 with open(f"{project}/{path}", "wb") as stream:
                     stream.write(data)
                 self._files[path] = data
@@ -194,6 +200,7 @@ class TySandbox:
     def close(self) -> None:
         if self._root:
             self._root.cleanup()
+        self._root, self._files, self._folders = None, {}, set()
 
     def _project(self) -> Path:
         if self._root is None:
@@ -202,6 +209,14 @@ class TySandbox:
                 Path(self._root.name, folder).mkdir(parents=True, exist_ok=True)
             Path(self._root.name, "project", "ty.toml").write_text(self._settings, "utf-8")
         return Path(self._root.name, "project").resolve()
+
+
+@cache
+def kept_sandbox(rules: tuple[str, ...], *, is_baseline: bool) -> TySandbox:
+    """One for each side until the process ends, since a range or a rebase fills them again and again."""
+    sandbox = TySandbox(rules)
+    atexit.register(sandbox.close)
+    return sandbox
 
 
 def _scratch_folder() -> Path | None:

@@ -1,13 +1,18 @@
 """Running ty: apart from the user's settings, inside the cache, and never clean when it fails."""
 
+import json
+import shutil
 import sys
 import zipfile
 
 import pytest
 
+from mlu_patcher.cache_folder import SCRATCH_PREFIX
 from mlu_patcher.check.ty.messages import RULES, TyRule, misread_rules
 from mlu_patcher.check.ty.program import find_ty
+from mlu_patcher.check.ty.server import TySandbox
 from tests.support.upgrade import NEW, RELEASES, check_as_marked, marked, places, result_of, set_up
+from tests.support.world import toy_files, write_files
 
 BEFORE, AFTER = "class Box:\n    width = 1\n", "class Box: ...\nclass Other:\n    width = 1\n"
 PLUGIN = "from vllm.m import Box\ndef use(thing: Box):\n    return thing.width  # -> error attribute-missing\n"
@@ -185,3 +190,26 @@ def test_so_it_is_from_those_that_reach_it_without_an_import_statement(world, us
     assert ("plug/user.py", 2, "error", "attribute-missing") not in places(result_of(world)["findings"])
     world.write({"plug/maker.py": maker.format("Box")})
     assert ("plug/user.py", 2, "error", "attribute-missing") in places(result_of(world)["findings"])
+
+
+def test_releases_that_follow_each_other_against_one_baseline_each_give_their_own_findings(world):
+    """The baseline's complaints are remembered, and the folder that ty sees is filled again."""
+    plugin = "from vllm.m import make\ndef use():\n    make().never\n    return make().width\n"
+    module = "from vllm.sub.box import Box\ndef make() -> Box: ...\n"
+    boxes = {"0.1.0": BEFORE, "0.2.0": BEFORE + "X = 1", "0.3.0": AFTER, "0.4.0": BEFORE + "X = 2", "0.5.0": AFTER}
+    for version, box in boxes.items():
+        write_files(world.root / version, toy_files(version, {"m": module, "sub.box": box}))
+    world.write({"plug/__init__.py": plugin})
+    specs = [f"--vllm=./{version}" for version in list(boxes)[1:]]
+    report = json.loads(world.cli("check", "plug", "--based-on", "./0.1.0", *specs, "--format", "json", exits=1).stdout)
+    found = [[one["name"] for one in result["findings"]] for result in report["results"]]
+    assert found == [[], ["vllm.sub.box:Box.width"]] * 2
+    assert not list(world.root.rglob(f"{SCRATCH_PREFIX}*"))
+
+
+def test_a_folder_that_was_cleared_away_is_filled_anew(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLU_PATCHER_CACHE_DIR", str(tmp_path))
+    sandbox = TySandbox([])
+    shutil.rmtree(sandbox.fill({"a.py": b"a"}).parent)
+    assert (sandbox.fill({"a.py": b"a"}) / "a.py").read_bytes() == b"a"
+    sandbox.close()
