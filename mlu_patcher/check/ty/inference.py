@@ -32,7 +32,7 @@ from mlu_patcher.check.ty.queries import (
     keys_in,
     new_since,
 )
-from mlu_patcher.check.ty.server import TyFailure, kept_sandbox
+from mlu_patcher.check.ty.server import TyFailure, kept_sandboxes
 from mlu_patcher.manifest.errors import Location
 from mlu_patcher.manifest.names import Target
 
@@ -123,7 +123,8 @@ class Inference:
         def complain(queries: DocumentQueries) -> list[CandidateFinding]:
             return candidates_in(queries, known.get(queries.document.path, set()))
 
-        new, old = (kept_sandbox(ENABLED_RULES, is_baseline=one) for one in (False, True))
+        old, other = kept_sandboxes(ENABLED_RULES)
+        new = other if old.is_filled else old  # A single check writes less with one for both sides.
         found = ask_about_each(ty.program, new, self._new, documents, complain)
         candidates = {path: outcome for path, outcome in found.items() if outcome and isinstance(outcome, list)}
         earlier = list(filter(None, (self._earlier(one) for one in documents if one.path in candidates)))

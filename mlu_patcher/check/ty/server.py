@@ -165,6 +165,10 @@ class TySandbox:
         self._files: dict[str, bytes] = {}
         self._folders: set[str] = set()
 
+    @property
+    def is_filled(self) -> bool:
+        return bool(self._files)
+
     def fill(self, files: Mapping[str, bytes]) -> Path:
         """The project's folder, with just these files in it. Its parent serves as ty's home."""
         if self._root and not os.path.exists(f"{self._root.name}/project/ty.toml"):  # As after `cache clear`.
@@ -212,11 +216,12 @@ class TySandbox:
 
 
 @cache
-def kept_sandbox(rules: tuple[str, ...], *, is_baseline: bool) -> TySandbox:
-    """One for each side until the process ends, since a range or a rebase fills them again and again."""
-    sandbox = TySandbox(rules)
-    atexit.register(sandbox.close)
-    return sandbox
+def kept_sandboxes(rules: tuple[str, ...]) -> tuple[TySandbox, TySandbox]:
+    """Two that last until the process ends, since a range or a rebase fills them again and again."""
+    sandboxes = TySandbox(rules), TySandbox(rules)
+    for sandbox in sandboxes:
+        atexit.register(sandbox.close)
+    return sandboxes
 
 
 def _scratch_folder() -> Path | None:
