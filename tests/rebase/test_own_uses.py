@@ -400,7 +400,7 @@ CASES = {
     "a new attribute that upstream also uses in a method written afresh": Case(
         POOL,
         edited(POOL, FREED, COUNTED),
-        MY_POOL[: MY_POOL.index("    def release")] + SUB.partition("\n")[2],
+        MY_POOL + SUB,
         left="upstream also uses its new `freed` in `release`, of which you have your own",
     ),
     "a base beside dropped ones": Case(

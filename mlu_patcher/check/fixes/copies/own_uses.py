@@ -3,6 +3,7 @@
 import ast
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from itertools import product
 from typing import NamedTuple
 
 from mlu_patcher.analysis import code
@@ -100,8 +101,9 @@ class OwnUses:
         given = {syntax.last_name(name) for step in steps for name in step.sets if "." in name}
         given.update(name for step in steps for name in names_in_strings(step))
         given.difference_update(code.words_of(old.resolver.lines_of(old.cls)) if given else ())
-        for name in new.cls.definition.members["names"] if given else ():
-            ours, theirs = self._resolver.classes.member(cls, name).symbol, own_member(*new, name)
+        classes = [cls, *self._own.subclasses_of(cls)] if given else []
+        for owner, name in product(classes, new.cls.definition.members["names"]):
+            ours, theirs = self._resolver.classes.member(owner, name).symbol, own_member(*new, name)
             if ours and theirs and self._is_own_function(ours):
                 own_words = code.words_of(self._resolver.lines_of(ours))
                 lacking = given.intersection(code.words_of(new.resolver.lines_of(theirs))).difference(own_words)
