@@ -20,6 +20,7 @@ from mlu_patcher.check.fix import Fix, FixContext, Fixer, MergedCopy, Stage, Unm
 from mlu_patcher.check.fixes.copies.imports import NeededNames
 from mlu_patcher.check.fixes.copies.meanings import NameClashes, require_same_members, require_same_self, uses_of_self
 from mlu_patcher.check.fixes.copies.merging import Merge, merge_copy, misplaced, text_of
+from mlu_patcher.check.fixes.copies.other_halves import OtherHalves
 from mlu_patcher.check.fixes.copies.own_calls import OwnCalls, is_called_otherwise, unused_parameters
 from mlu_patcher.check.fixes.copies.own_parts import OwnParts
 from mlu_patcher.check.fixes.copies.own_uses import OwnUses
@@ -66,12 +67,15 @@ class _Merges:
         self._merges: dict[int, Merge] = {}
         self._conflicts: dict[int, MergeConflict] = {}
         self._merge_each()
-        self._parts = OwnParts(self._upgrade, self._found.copies)
+        self._parts = OwnParts(self._upgrade, self._own, self._found.copies)
         self._replaced = replaced_words(self._parts) if self._merges else set()
         calls = OwnCalls(self._upgrade, self._own, self._parts, self._stales)
         uses = OwnUses(self._upgrade, self._own, self._parts, self._merges)
+        halves = OtherHalves(self._upgrade, self._own, self._parts)
         for index, merge in self._merges.items():
-            problems = chain(calls.problems(merge), uses.problems(merge), other_devices_in(merge, self._replaced))
+            problems = chain(
+                *(one.problems(merge) for one in (calls, halves, uses)), other_devices_in(merge, self._replaced)
+            )
             if merge.splices and (reason := next(problems, None)):
                 self._conflicts[index] = MergeConflict(reason)
         self._changes = [UpstreamChange(stale, self._own) for stale in self._stales]

@@ -2,7 +2,7 @@
 
 import ast
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from mlu_patcher.analysis import code
 from mlu_patcher.analysis.copies import Stale
@@ -10,16 +10,17 @@ from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.originals import Copy
+from mlu_patcher.analysis.own_code import OwnCode
 from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.analysis.upgrade import Upgrade
-from mlu_patcher.merge.flow import flow_of
+from mlu_patcher.merge.flow import Flow, flow_of
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.attributes import attribute_uses
 
 
 class OwnParts:
-    def __init__(self, upgrade: Upgrade, copies: list[Copy]) -> None:
-        self._upgrade, self._resolver = upgrade, upgrade.new.resolver
+    def __init__(self, upgrade: Upgrade, own: OwnCode, copies: list[Copy]) -> None:
+        self._upgrade, self._own, self._resolver = upgrade, own, upgrade.new.resolver
         self.copies = {(copy.file, copy.path): copy for copy in copies}
 
     def is_a_copied_file(self, file: PythonFile) -> bool:
@@ -73,6 +74,24 @@ class OwnParts:
         theirs = old.resolve(original.module, (*path, member.path[-1])).symbol
         return theirs is None or not code.same_code(self._resolver.lines_of(member), old.lines_of(theirs))
 
+    def is_own_function(self, symbol: Symbol | None) -> bool:
+        """One that is a copy is merged, or left, along with its callers."""
+        file = self._upgrade.project.files.get(symbol.module) if symbol and symbol.kind == "function" else None
+        return bool(symbol and file and (file, symbol.path) not in self.copies)
+
+    def own_settings(self, cls: Symbol, names: set[str]) -> Iterator[tuple[str, str]]:
+        """Each of these attributes that own lines of a method set, with that method."""
+        for file, block in self.methods_near(cls) if names else ():
+            for name in sorted(names & self.only_in_own_lines(member_writes, file, block)):
+                yield name, ".".join(block.path[-2:])
+
+    def methods_near(self, cls: Symbol) -> Iterator[tuple[PythonFile, Block]]:
+        """Of the plugin's classes that share objects with it."""
+        for one in self._own.family_of(cls):
+            file = self._upgrade.project.files[one.module]
+            blocks = (block for block in file.facts.blocks if block.kind == "function")
+            yield from ((file, block) for block in blocks if tuple(block.path[:-1]) == one.path)
+
 
 def name_reads(node: ast.AST) -> Counter[str]:
     return Counter(one.id for one in syntax.walk(node) if isinstance(one, ast.Name) and isinstance(one.ctx, ast.Load))
@@ -84,3 +103,13 @@ def member_reads(node: ast.AST) -> Counter[str]:
 
 def member_writes(node: ast.AST) -> Counter[str]:
     return Counter(use.name for use in attribute_uses([node]) if use.owner == "self" and use.is_write)
+
+
+def values_set(flow: Flow, *, is_function: bool) -> dict[str, set[object]]:
+    """The statements that set each attribute of `self`, or each variable of a class or a module."""
+    found: dict[str, set[object]] = {}
+    for step in (step for step in flow.steps if step.kind == "Assign" and step.function is None):
+        for name in step.sets:
+            if name.startswith("self.") if is_function else "." not in name:
+                found.setdefault(name.removeprefix("self."), set()).add(step.key)
+    return found
