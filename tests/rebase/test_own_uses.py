@@ -41,6 +41,10 @@ LAUNCHER = dedent("""\
         return sum(map(sum, state)) / max(1, len(positions))
 """)
 TRANSPOSED = ("columns for _ in range(rows)", "rows for _ in range(columns)")
+SIZES = "class Base:\n    def sizes(self):\n        return []\n"
+LISTS_SIZES = "    def sizes(self):\n        return [32, 64, 128]\n\n"
+ASKS = "def has_gemm():\n    return current_platform.is_cuda()\n"
+FOR_GEMM = before("return", "if has_gemm():", "    chosen.reverse()")
 MAKER = dedent("""\
     def make(memory, layers, devices):
         count = sum(memory // layer.page_bytes for layer in layers if layer.has_cache)
@@ -402,6 +406,24 @@ CASES = {
         edited(POOL, FREED, COUNTED),
         MY_POOL + SUB,
         left="upstream also uses its new `freed` in `release`, of which you have your own",
+    ),
+    "an override that upstream has dropped": Case(
+        SIZES + edited(POOL, ("Pool:\n", "Pool(Base):\n" + LISTS_SIZES)),
+        SIZES + edited(POOL, ("Pool:", "Pool(Base):")),
+        "from vllm.m import Base\n" + edited(POOL, ("Pool:\n", "Pool(Base):\n" + LISTS_SIZES), ("64,", "64, 80,")),
+        left="upstream has removed it, and its class now inherits `vllm.m:Base.sizes`",
+    ),
+    "a step that now depends on the device": Case(
+        {"m": PLAN, "k": ASKS},
+        {"m": "from vllm.k import has_gemm\n" + edited(PLAN, (LOGGED, f"    if has_gemm():\n    {LOGGED}")), "k": ASKS},
+        edited(PLAN, ("<= limit", "< limit")),
+        left="only if `has_gemm()`, which may not hold for your device",
+    ),
+    "a new step for some devices": Case(
+        {"m": PLAN, "k": ASKS},
+        {"m": "from vllm.k import has_gemm\n" + edited(PLAN, FOR_GEMM), "k": ASKS},
+        "from vllm.k import has_gemm\n" + MY_PLAN,
+        becomes="from vllm.k import has_gemm\n" + edited(MY_PLAN, FOR_GEMM),
     ),
     "a base beside dropped ones": Case(
         BASES + edited(POOL, ("Pool:", "Pool(Sized, Shared):")),

@@ -25,7 +25,7 @@ from mlu_patcher.check.fixes.copies.own_calls import OwnCalls, is_called_otherwi
 from mlu_patcher.check.fixes.copies.own_parts import OwnParts
 from mlu_patcher.check.fixes.copies.own_uses import OwnUses
 from mlu_patcher.check.fixes.copies.stale_copies import Rewritten, StaleCopies
-from mlu_patcher.check.fixes.copies.touches import other_devices_in, replaced_words, touched_by
+from mlu_patcher.check.fixes.copies.touches import new_platform_tests, other_devices_in, replaced_words, touched_by
 from mlu_patcher.check.fixes.copies.units import UpstreamChange, links_among, roots_of, unit_of
 from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.manifest.names import Target
@@ -74,7 +74,9 @@ class _Merges:
         halves = OtherHalves(self._upgrade, self._own, self._parts)
         for index, merge in self._merges.items():
             problems = chain(
-                *(one.problems(merge) for one in (calls, halves, uses)), other_devices_in(merge, self._replaced)
+                *(one.problems(merge) for one in (calls, halves, uses)),
+                other_devices_in(merge, self._replaced),
+                new_platform_tests(merge),
             )
             if merge.splices and (reason := next(problems, None)):
                 self._conflicts[index] = MergeConflict(reason)

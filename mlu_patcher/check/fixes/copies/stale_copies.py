@@ -91,6 +91,8 @@ class StaleCopies:
             raise MergeConflict("your code defines it more than once")
         if not stale.new.is_certain:
             raise MergeConflict(f"the original is gone, and `{stale.new.target}` only looks like it")
+        if _is_a_dropped_override(stale):
+            raise MergeConflict(f"upstream has removed it, and its class now inherits `{stale.new.symbols[0]}`")
         if _is_left_by_its_users(stale):
             raise MergeConflict(f"upstream's users of it now do without, and `{stale.new.target}` serves other code")
         if not stale.is_delegate and _is_rewritten(stale):
@@ -144,6 +146,14 @@ def _against_target(copy: Copy, upgrade: Upgrade) -> Iterator[Stale]:
         name = drift.logic_went_to(old, new) if new.is_certain else None
         delegate = drift.locate(name, on_new, on_old) if name else None
         yield Stale(copy, old, delegate or new, diff, is_delegate=delegate is not None)
+
+
+def _is_a_dropped_override(stale: Stale) -> bool:
+    """The base's method is then no later version of it, unless that has changed, as by taking over its code."""
+    was, now, old = stale.old.symbols[0], stale.new.symbols[0], stale.old.release.resolver
+    earlier = old.resolve(now.module, now.path).symbol
+    is_another = earlier is not None and not stale.is_delegate and len(now.path) > 1 and str(earlier) != str(was)
+    return bool(earlier and is_another and code.same_code(old.lines_of(earlier), stale.new.lines))
 
 
 def _is_left_by_its_users(stale: Stale) -> bool:

@@ -1,16 +1,19 @@
-"""The merges that touch what the plugin has changed on purpose, such as its device or library names."""
+"""The merges that touch the plugin's device, or what else it has changed on purpose, such as library names."""
 
+import ast
 import keyword
 import re
 from collections.abc import Iterator
 from itertools import product
 
-from mlu_patcher.analysis.code import without_prose
+from mlu_patcher.analysis.code import without_prose, words_of
 from mlu_patcher.check.fixes.copies.merging import Merge
 from mlu_patcher.check.fixes.copies.own_parts import OwnParts
-from mlu_patcher.merge.flow import global_reads
+from mlu_patcher.merge.flow import flow_of, global_reads
+from mlu_patcher.pycode import syntax
 
 Replaced = tuple[str, str]
+_PLATFORM = "current_platform"
 _WORD = re.compile(r"\w+")  # In strings too.
 _ASSIGNED = re.compile(r"^ *(\w+)(?:: [^=]+)? = ", re.MULTILINE)
 
@@ -39,6 +42,33 @@ def other_devices_in(merge: Merge, replaced: set[Replaced]) -> Iterator[str]:
         is_used = any(name.startswith(f"torch.{was}.") for name in names)
         if is_used and f"torch.{was}." not in without_prose(merge.stale.copy.file.text):
             yield f"upstream's new code uses `torch.{was}`, for which your copies have `{own}`"
+
+
+def new_platform_tests(merge: Merge) -> Iterator[str]:
+    """Code that the copy has run on its device may not come to depend on vLLM's question which device there is."""
+    before = merge.changed_parts[0]
+    resolver, module = merge.stale.new.release.resolver, merge.stale.new.symbols[0].module
+
+    def asks_the_platform(name: str) -> bool:
+        if name.startswith(f"{_PLATFORM}."):
+            return True
+        symbol = resolver.reference(module, name).symbol if name in global_reads(merge.merged.node) else None
+        return bool(symbol and symbol.kind == "function" and _PLATFORM in words_of(resolver.lines_of(symbol)))
+
+    had, known = {step.key for step in before.steps}, before.names.keys()
+    for node in (one for one in syntax.walk(merge.merged.node) if isinstance(one, ast.If)):
+        asked = [name for name in _required_calls(node.test) if name not in known and asks_the_platform(name)]
+        if asked and had.intersection(step.key for step in flow_of(ast.Module(node.body, [])).steps):
+            yield f"upstream now runs code of your copy only if `{asked[0]}()`, which may not hold for your device"
+
+
+def _required_calls(test: ast.expr) -> Iterator[str]:
+    """Those that must be true for the test to be."""
+    if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
+        for part in test.values:
+            yield from _required_calls(part)
+    elif isinstance(test, ast.Call) and (name := syntax.dotted(test.func)):
+        yield name
 
 
 def _replaced_in(original: list[str], copy: list[str]) -> Iterator[Replaced]:
