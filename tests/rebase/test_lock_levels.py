@@ -72,8 +72,8 @@ def test_a_later_change_is_not_merged_without_an_older_one_that_conflicts(world)
 
 
 def test_two_copies_of_one_original_have_a_level_each(world):
-    plugin = PLAN.replace("reverse=True", "reverse=False") + MY_PLAN.replace("def plan", "def plan_too")
-    publish(world, PLAN, edited(PLAN, ('"planned"', '"fitted"')), a=plugin)
+    merging, conflicting = PLAN.replace("reverse=True", "reverse=False"), MY_PLAN.replace("def plan", "def plan_too")
+    publish(world, PLAN, edited(PLAN, RELABELLED), a=merging, b=conflicting)
     rebase(world, "0.1.0", "0.2.0", exits=1)
     copies = parse_toml(world.read("plug/mlu-patcher.lock").encode())["copies"]
     assert {one["within"]: one["level_with"] for one in copies if "within" in one} == {

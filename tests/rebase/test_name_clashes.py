@@ -87,8 +87,15 @@ def test_arguments_are_not_swapped_for_a_helper_that_keeps_its_order(world):
     old = PAIR + PLAN + OTHERS
     plugin = PAIR + PLAN.replace("cuda", "mlu")
     (finding,) = rebased(world, old, old.replace("(item, index)", "(index, item)"), plugin, exits=1)["findings"]
-    assert "`index` lands on `item`" in finding["help"]
+    assert "you have your own `pair`" in finding["help"]
     assert_reads(world, "a.py", plugin)
+
+
+def test_a_new_call_does_not_cross_the_parameters_of_an_own_helper(world):
+    own = PAIR.replace("(item, index)", "(index, item)")
+    old, new, plugin = upgrade_of("", "pair(item, index)", own, OTHERS + PAIR)
+    (finding,) = rebased(world, old, new, plugin.replace("pair(item, index)", "pair(index, item)"), exits=1)["findings"]
+    assert "your own `pair`: `item` lands on `index`" in finding["help"]
 
 
 def with_a_variant(world, old, new, code, exits):
@@ -107,7 +114,7 @@ def test_such_a_name_stops_a_variant_too(world, top, added, own, reason):
 def test_a_variant_does_not_swap_arguments_either(world):
     old, code = PAIR + PLAN + OTHERS, PAIR + PLAN.replace("cuda", "mlu")
     outcome = with_a_variant(world, old, old.replace("(item, index)", "(index, item)"), code, 1)
-    assert re.search("your own `pair`: .*`index` lands on `item`", outcome["detail"])
+    assert "you have your own `pair`" in outcome["detail"]
 
 
 def test_a_variant_imports_what_the_copy_had_only_for_type_checkers(world):
