@@ -14,7 +14,7 @@ from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.names.resolver import module_name
 from mlu_patcher.analysis.names.symbols import Definition, Scope
 from mlu_patcher.analysis.overrides import replaced_in
-from mlu_patcher.analysis.release import Release
+from mlu_patcher.analysis.release import Release, is_vllm
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.pycode.syntax import last_name
@@ -217,18 +217,23 @@ class _OriginalSearch:
         return max(candidates, key=lambda one: one.score).original if candidates else None
 
     def _with_its_heading(self, file: PythonFile, block: Block) -> Target | None:
-        """A class with the name and the bases of one of vLLM's, and mostly its members, is a copy at any length."""
+        """A class with the name and the bases of one of vLLM's, and mostly its members, is a copy at any length.
+
+        Only a base of vLLM's says that much: any model may have an `Attention(nn.Module)`. Others must be alike too.
+        """
         definitions = Scope(file.facts.outline or {}).get(block.path[0]) if len(block.path) == 1 else []
         ours = next((one for one in definitions if one.kind == "class" and one.first_line == block.first_line), None)
         if ours is None:
             return None
         candidates, text = [], "\n".join(file.code_of(block))
+        has_vllms_base = any(is_vllm(base.partition(":")[0]) for base in ours.bases)
         for path, their_path in self._same_name(block.path[0]).get("", [])[:_MOST_FILES]:
             theirs = self.release.resolver.resolve(module_name(path), their_path).symbol
             if theirs and theirs.kind == "class" and _has_the_heading_of(ours, theirs.definition):
                 their_text = self.release.blocks(path)[their_path]
                 likeness = code.likeness(code.profile(text), code.profile(their_text))
-                candidates.append(_Candidate(likeness, Target(module_name(path), their_path)))
+                if has_vllms_base or likeness >= _ALIKE_BY_NAME:
+                    candidates.append(_Candidate(likeness, Target(module_name(path), their_path)))
         return max(candidates, key=lambda one: one.score).original if candidates else None
 
     def _by_shared_lines(self, lines: set[bytes]) -> list[_Place]:

@@ -190,6 +190,27 @@ def test_a_class_with_its_originals_name_and_bases_is_a_copy_at_any_length(world
     check_as_marked(world, old, old.replace("size = 1", "size = 1\n    flag = True"), plugin)
 
 
+@pytest.mark.parametrize("base", ["from torch.nn import Module", "class Module: ...", "from .own import Module"])
+def test_a_common_name_on_a_base_outside_vllm_makes_no_copy(world, base):
+    old = """
+        from torch.nn import Module
+        class FeedForward(Module):
+            def forward(self, x):
+                return self.w2(silu(self.w1(x)) * self.w3(x))
+        class Gate(Module):
+            size = 1
+    """
+    plugin = f"""
+        {base}
+        class FeedForward(Module):
+            def forward(self, image, step):
+                return [layer(image, step) for layer in self.layers]
+        class Gate(Module):  # -> warning copy-stale
+            size = 1
+    """
+    check_as_marked(world, old, old.replace("silu", "gelu").replace("size = 1", "size = 2"), plugin)
+
+
 @pytest.mark.parametrize(
     "patching", ['patch("vllm.m.Base.run", run)', "patch(PATH, new=run)", 'patch.object(Base, "run", run)']
 )
