@@ -119,7 +119,10 @@ CASES = {
             "m": edited(PLAN, ("chosen, padding", "chosen, padding / budget")),
             "n": "from vllm.m import plan\n" + edited(WASTE, ("budget * len", "len")),
         },
-        {"a": "from plug.b import plan\n" + WASTE, "b": edited(PLAN, ("chosen, padding", "chosen, padding + 1"))},
+        {
+            "a": "import vllm\nfrom plug.b import plan\n" + WASTE,
+            "b": edited(PLAN, ("chosen, padding", "chosen, padding + 1")),
+        },
         left="goes with that to `plan` in plug/b.py",
     ),
     "own constructor": Case(

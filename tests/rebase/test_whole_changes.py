@@ -66,7 +66,7 @@ CASES = {
             "m": edited(POOL.replace(RELEASE, ""), AS_A_SET[0], WATERMARK),
             "n": "from vllm.m import Pool\n" + edited(NARROW, AS_A_SET[1]),
         },
-        {"a": MY_POOL.replace(RELEASE, ""), "b": "from plug.a import Pool\n" + NARROW},
+        {"a": MY_POOL.replace(RELEASE, ""), "b": "import vllm\nfrom plug.a import Pool\n" + NARROW},
         left="goes with that to `Pool.__init__` in plug/a.py",
     ),
     "a copied constructor, and an override of the plugin's own": Case(

@@ -24,11 +24,10 @@ from mlu_patcher.check.fixes.copies.other_halves import OtherHalves
 from mlu_patcher.check.fixes.copies.own_calls import OwnCalls, is_called_otherwise, unused_parameters
 from mlu_patcher.check.fixes.copies.own_parts import OwnParts
 from mlu_patcher.check.fixes.copies.own_uses import OwnUses
-from mlu_patcher.check.fixes.copies.stale_copies import Rewritten, StaleCopies
+from mlu_patcher.check.fixes.copies.stale_copies import SharedCause, StaleCopies
 from mlu_patcher.check.fixes.copies.touches import new_platform_tests, other_devices_in, replaced_words, touched_by
 from mlu_patcher.check.fixes.copies.units import UpstreamChange, links_among, roots_of, unit_of
 from mlu_patcher.manifest.errors import short_path
-from mlu_patcher.manifest.names import Target
 from mlu_patcher.merge.planning import MergeConflict
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import flush_left
@@ -134,11 +133,10 @@ class _Merges:
         (file, block, *_), original = stale.copy, stale.old.target
         reason = conflicts[index] if root == index else _held_back(stale, self._stales[root])
         others = (self._stales[one].copy for one in unit_of(index, self._linked) if one in conflicts and one != root)
-        whole = Target(original.module, original.path[:1])
         details = UnmergedCopy(
             (_closest_text(stale.old, stale.copy), _closest_text(stale.new, stale.copy)),
             sum(one.path == block.path and one.line < block.line for one in file.facts.blocks) if block else 0,
-            headline=f"`{whole}` has been rewritten since it was copied" if isinstance(reason, Rewritten) else "",
+            headline=reason.headline if isinstance(reason, SharedCause) else "",
             root=None if root == index else (self._stales[root].copy.file.path, self._stales[root].copy.path),
             also_waits_for=listed((".".join(one.path[-2:]) or one.file.path.name for one in others), _MOST_NAMED),
             imports=self._for_markers(index),

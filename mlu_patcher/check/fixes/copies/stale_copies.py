@@ -1,26 +1,35 @@
 """The copies that `rebase` merges, each with the version of its original that it was last level with."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
 
 from mlu_patcher.analysis import code, drift
 from mlu_patcher.analysis.copies import Stale, concern_of, stale_among
 from mlu_patcher.analysis.copy_levels import earlier_levels, releases_before
 from mlu_patcher.analysis.lock import FindingKey
 from mlu_patcher.analysis.originals import Copy, copies_of, is_copy_of_target
-from mlu_patcher.analysis.release import Release
+from mlu_patcher.analysis.overrides import replaced_in
+from mlu_patcher.analysis.release import Release, is_vllm
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.accepting import Digests
 from mlu_patcher.check.findings import Finding, path_around
 from mlu_patcher.check.fix import FixContext
+from mlu_patcher.manifest.names import Target
 from mlu_patcher.merge.planning import MergeConflict
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.imports import imports_that_run
 
 _RECOGNISABLE = 0.2
 _SUBSTANTIAL = 200  # Pairs of words.
 
 
-class Rewritten(MergeConflict):
-    """Upstream has rewritten a whole class. The report lists all copies from it as one cause."""
+class SharedCause(MergeConflict):
+    """The report lists all copies that are left for it under one headline."""
+
+    def __init__(self, headline: str, reason: str) -> None:
+        super().__init__(reason)
+        self.headline = headline
 
 
 class StaleCopies:
@@ -79,6 +88,11 @@ class StaleCopies:
 
     def require_mergeable(self, stale: Stale) -> None:
         file, block = stale.copy.file, stale.copy.block
+        if file.path not in self._files_with_vllm and _needs_the_rest_of_vllm(stale):
+            raise SharedCause(
+                "the original of a copy has changed, in a file that does without vLLM",
+                "upstream's change may rely on the rest of vLLM, which this file does not use",
+            )
         if len(stale.old.symbols) + len(stale.new.symbols) > 2:
             raise MergeConflict("upstream defines it in several ways")
         is_assigned = block and not isinstance(code.statement_of(stale.new.lines), syntax.Defining)
@@ -96,7 +110,20 @@ class StaleCopies:
         if _is_left_by_its_users(stale):
             raise MergeConflict(f"upstream's users of it now do without, and `{stale.new.target}` serves other code")
         if not stale.is_delegate and _is_rewritten(stale):
-            raise Rewritten("upstream has rewritten it, or its class, beyond recognition")
+            whole = Target(stale.old.target.module, stale.old.target.path[:1])
+            raise SharedCause(
+                f"`{whole}` has been rewritten since it was copied",
+                "upstream has rewritten it, or its class, beyond recognition",
+            )
+
+    @cached_property
+    def _files_with_vllm(self) -> set[Path]:
+        """Those that import vLLM, or have code that vLLM runs in place of its own."""
+        upgrade, files = self._upgrade, self._upgrade.project.files.values()
+        imports = ((file, one) for file in files for one in (*file.facts.imports, *file.facts.imports_by_name))
+        found = {file.path for file, one in imports if is_vllm(one.module)}
+        found.update(file.path for file, _, _ in (replaced_in(upgrade, upgrade.old) if upgrade.old else ()))
+        return found | {one.file for one in self._context.own}
 
     def _serves_one_original(self, stale: Stale) -> bool:
         place = stale.copy.path, stale.copy.file.path  # The names first, which are quicker to compare.
@@ -146,6 +173,13 @@ def _against_target(copy: Copy, upgrade: Upgrade) -> Iterator[Stale]:
         name = drift.logic_went_to(old, new) if new.is_certain else None
         delegate = drift.locate(name, on_new, on_old) if name else None
         yield Stale(copy, old, delegate or new, diff, is_delegate=delegate is not None)
+
+
+def _needs_the_rest_of_vllm(stale: Stale) -> bool:
+    """Whether the original's module does. Then its callers, and the layout of its data, change along with it."""
+    resolver, module = stale.old.release.resolver, stale.old.symbols[0].module
+    imports = imports_that_run(syntax.parse_shared(resolver.text(module)), resolver.package_of(module))
+    return any(is_vllm(one.module) for one in imports)
 
 
 def _is_a_dropped_override(stale: Stale) -> bool:
