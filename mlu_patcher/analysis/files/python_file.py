@@ -157,7 +157,8 @@ class PythonFile:
         """`text` is this file's, or a copy with the same lines. Every function keeps its first and last line."""
         lines = text.split("\n")
         for block in self.facts.blocks:
-            if block.kind == "function" and block.body_line and not block.is_local and not keeps(block):
+            is_function = block.kind == "function" and "def" in lines[block.line - 1]  # A copy may have dropped it.
+            if is_function and block.body_line and not block.is_local and not keeps(block):
                 first = self.lines[block.body_line - 1]
                 blank = [""] * (block.last_line - block.body_line)
                 lines[block.body_line - 1 : block.last_line] = [*blank, first[: -len(first.lstrip())] + "pass"]

@@ -34,3 +34,23 @@ def test_later_syntax_is_blamed_on_the_running_python(world):
     assert (finding["severity"], finding["line"]) == ("error", 2)
     assert f"Python 3.{sys.version_info.minor} cannot parse it" in finding["message"]
     assert "if it needs a later Python, run mlu-patcher with that one" in finding["message"]
+
+
+FALLBACKS = {
+    "function": "    def size():\n        return (\n            1\n        )\n",
+    "decorated": "    @staticmethod\n    def size():\n        pass\n",
+    "not_last": "    def size():\n        pass\n    size.known = False\n",
+    "method": "    class size:\n        def of(self):\n            pass\n",
+}
+USE = """\
+from vllm.m import Box
+def use(thing: Box):
+    class Local(Box): ...
+    return thing.width  # -> error attribute-missing
+"""
+
+
+def test_a_fallback_that_never_runs_may_define_functions(world):
+    attempt = "try:\n    from vllm.m import size\nexcept ImportError:\n"
+    files = {f"{name}.py": attempt + text + USE for name, text in FALLBACKS.items()}
+    check_as_marked(world, "size = 1\nclass Box:\n    width = 1\n", "size = 1\nclass Box: ...\n", files)
