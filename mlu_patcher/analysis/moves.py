@@ -234,11 +234,12 @@ def _only_has_its_name(name: Target, move: Move, old: Release, new: Release) -> 
     was, found, earlier = old.target(name).symbol, new.target(move.target).symbol, old.target(move.target).symbol
     if name.is_module or was is None or found is None:
         return False
-    if code.same_code(code.code_lines(old.resolver, was), code.code_lines(new.resolver, found)):
+    was_there = earlier is not None and str(earlier) != str(was)  # Even a twin may be in another device's module.
+    if not was_there and code.same_code(code.code_lines(old.resolver, was), code.code_lines(new.resolver, found)):
         return False
     if was.kind == "class" and move.likeness <= _UNRELATED:  # What subclasses or makes the one will not fit the other.
         return True
-    is_other_code = move.likeness < _RELATED or (earlier is not None and str(earlier) != str(was))
+    is_other_code = was_there or move.likeness < _RELATED
     return is_other_code and not _is_followed_by_its_users(was, found, old, new)
 
 

@@ -51,6 +51,7 @@ def rebased(world, old, new, code):
 
 
 OTHER_ROUNDING = ROUND_DOWN.replace("round_down", "round_up")
+FOR_TPU = "import torch_xla\nBLOCK = 8\n"
 BY_HELPER = "from math import {} as whole\ndef {}(value, step):\n    return whole(value / step) * step\n"
 
 
@@ -60,6 +61,7 @@ BY_HELPER = "from math import {} as whole\ndef {}(value, step):\n    return whol
         ({"m": ROUND_UP, "b": OTHER_ROUNDING}, {"m": "", "b": OTHER_ROUNDING}, "round_up"),
         ({"m": ROUND_UP}, {"m": "", "b": "def round_up(text):\n    return text.title().ljust(4)"}, "round_up"),
         ({"m": "BLOCK = 8"}, {"m": "", "rocm": "BLOCK = 512"}, "BLOCK"),
+        ({"m": "BLOCK = 8", "tpu": FOR_TPU}, {"m": "", "tpu": FOR_TPU}, "BLOCK"),
         ({"m": BY_HELPER.format("ceil", "up")}, {"m": BY_HELPER.format("floor", "down")}, "up"),
         ({"m": "def is_on():\n    return True"}, {"m": "def is_off():\n    return True"}, "is_on"),
     ],
@@ -149,3 +151,18 @@ def test_a_method_does_not_follow_its_name_into_another_class_when_its_own_is_go
     publish(world, {"m": POOL}, {"n": other}, a=POOL)
     rebase(world, "0.1.0", "0.2.0", exits=1)
     assert world.read("plug/a.py") == POOL
+
+
+def test_a_twin_is_followed_where_vllm_itself_has_changed_to_it(world):
+    old = {"m": ROUND_UP, "maths": ROUND_UP, "user": "from vllm.m import round_up"}
+    new = {"m": "", "maths": ROUND_UP, "user": "from vllm.maths import round_up"}
+    code = "from vllm.m import round_up\nprint(round_up)\n"
+    assert rebased(world, old, new, code) == code.replace("vllm.m", "vllm.maths")
+
+
+def test_a_patch_by_a_string_stays_on_the_module_that_imported_the_name(world):
+    """On the definition it would miss those that have imported the name, and no error would say so."""
+    definitions = {"plans": PLAN, "pools": POOL}
+    old = {"m": "from vllm.plans import plan\nfrom vllm.pools import Pool", **definitions}
+    code = 'from unittest.mock import patch\npatch("vllm.m.plan", print)\npatch("vllm.m.Pool.release", print)\n'
+    assert rebased(world, old, definitions, code) == code.replace("vllm.m.Pool", "vllm.pools.Pool")

@@ -205,12 +205,12 @@ class _Mover:
         return None if follows_its_module and not source.binds_root else new_place
 
     def _may_spell_out(self, use: Use, source: Import, wanted: Target) -> bool:
-        """A patch on an importer's name has no new place.
+        """Whether the name can be written in full here.
 
         `import vllm.x` in a function hides the module's `vllm` there. It is also of no use to another function, which
         may have had the old module through `global`.
         """
-        if use.is_write and str(self._old.release.target(wanted).symbol) != str(wanted):
+        if use.is_write and self._was_only_imported(wanted):
             return False
         for node in ast.walk(self._editor.tree):
             if getattr(node, "arg", None) == "vllm" or (getattr(node, "id", "") == "vllm" and _is_stored(node)):
@@ -221,9 +221,15 @@ class _Mover:
             block.holds_any([use.line]) and not block.holds_any(one.line for one in others) for block in functions
         )
 
+    def _was_only_imported(self, name: Target) -> bool:
+        """A patch on an importer's name has no new place: on the definition, it would reach other code."""
+        return str(self._old.release.target(name).symbol) != str(name)
+
     def _string(self, quote: Quote) -> None:
         named = self._old.named_by(quote.text) if _place(quote) in self._broken else None
         if named is None or named.module in self._upgrade.project.supplied_modules:
+            return
+        if len(named.path) == 1 and self._was_only_imported(named):  # Any string may be what `mock.patch` is given.
             return
         new_place = self._moved(Target(named.module, named.path[:1]))
         written = self._match(quote, rf"""(?:\w*["'])?({re.escape(quote.text)})(?![\w.])""")
