@@ -237,7 +237,8 @@ class Resolver(Modules):
     def _member_of_object(self, owner: Symbol, name: str) -> Answer:
         """An object that is made by calling a class has at least that class's members."""
         if owner.definition.refers:
-            maker = self.reference(owner.module, owner.definition.refers).symbol
+            question = (f"{owner} {owner.definition.first_line}", "()")  # `x = x.copy()` leads back to itself.
+            maker = self._once(question, lambda: self.reference(owner.module, owner.definition.refers)).symbol
             if maker and maker.kind == "class":
                 found = self.classes.member(maker, name)
                 if found.state == "present":

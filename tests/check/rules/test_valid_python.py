@@ -54,3 +54,10 @@ def test_a_fallback_that_never_runs_may_define_functions(world):
     attempt = "try:\n    from vllm.m import size\nexcept ImportError:\n"
     files = {f"{name}.py": attempt + text + USE for name, text in FALLBACKS.items()}
     check_as_marked(world, "size = 1\nclass Box:\n    width = 1\n", "size = 1\nclass Box: ...\n", files)
+
+
+def test_a_variable_may_be_made_from_itself(world):
+    made = "from vllm.m import load\ntable = load()\ntable = table.copy()\ntable.show()\n"
+    in_turns = "import os\nfirst = os.environ.copy()\nsecond = first.copy()\nfirst = second.copy()\nfirst.get('A')\n"
+    files = {"a.py": BROKEN_IMPORT + made, "b.py": BROKEN_IMPORT + in_turns}
+    check_as_marked(world, BEFORE + "def load(): ...\n", "def load(): ...\n", files)
