@@ -104,10 +104,16 @@ def certain_new_name(name: str, was: Symbol, now: Symbol, old: Release, new: Rel
             return None
         if _is_substantial(old.resolver.lines_of(member)):
             return renamed
-    is_used_alike = code.words_of(old_lines).count(name) > 1
+    is_used_alike = _telling_mentions(name, old_lines) > 1
     if is_used_alike or _docs_of(name, old_lines) & _docs_of(renamed, new_lines):
         return renamed
     return renamed if _is_renamed_by_its_users(name, renamed, was.module, old, new) else None
+
+
+def _telling_mentions(name: str, lines: list[str]) -> int:
+    """Without `self.name = name` and `name=name`, which would hand on any other value in the same way."""
+    handing_on = rf"\b{name}\s*(?::[^=\n]*)?=\s*(?:\w+\.)*{name}\s*(?:[,)#]|$)"
+    return code.words_of([re.sub(handing_on, "", line) for line in lines]).count(name)
 
 
 def _is_substantial(lines: list[str]) -> bool:
@@ -134,7 +140,7 @@ def _is_renamed_by_its_users(name: str, renamed: str, module: str, old: Release,
     """Whether code of vLLM's outside the definition has exchanged the one name for the other."""
     for path in _files_with(name, renamed, old, new):
         old_lines, new_lines = (one.search.tree.text(path).split("\n") for one in (old, new))
-        has_a_use = code.words_of(old_lines).count(name) > (module_name(path) == module)
+        has_a_use = _telling_mentions(name, old_lines) > (module_name(path) == module)
         if has_a_use and code.word_in_place_of(name, old_lines, new_lines) == renamed:
             return True
     return False

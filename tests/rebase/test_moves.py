@@ -110,6 +110,27 @@ def test_a_member_is_renamed_only_if_more_than_its_place_says_so(world, definiti
     assert rebased(world, old, new, code) == (code.replace("sleep", "halt") if is_followed else code)
 
 
+STORES = "class Table:\n    def __init__(self, rows, NAME):\n        self.NAME: int = NAME\n"
+
+
+@pytest.mark.parametrize(
+    ("more", "user", "is_followed"),
+    [
+        ("        self.inner = dict(NAME=NAME)\n", "", False),
+        ("", "def make(self):\n    return Table(1, NAME=self.NAME)\n", False),
+        ("        self.cells = rows * NAME\n", "", True),
+        ("", "def make():\n    return Table(1, NAME=16)\n", True),
+    ],
+)
+def test_a_parameter_that_is_only_handed_on_may_have_another_meaning(world, more, user, is_followed):
+    old, new = (
+        {"m": (STORES + more).replace("NAME", name), "user": user.replace("NAME", name)}
+        for name in ("blocks", "tokens")
+    )
+    code = "from vllm.m import Table\nTable(1, blocks=4)\n"
+    assert rebased(world, old, new, code) == (code.replace("blocks", "tokens") if is_followed else code)
+
+
 def test_a_file_whose_lines_end_in_cr_keeps_its_last_ending(world):
     upgrade.set_up(world, {"m": ROUND_UP}, {"m": "", "maths": ROUND_UP}, "")
     (file := world.root / "plug/a.py").write_bytes(b"from vllm.m import round_up\rround_up(1, 2)\r")
