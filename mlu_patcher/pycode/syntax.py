@@ -63,6 +63,17 @@ def parse_shared(text: str) -> ast.Module:
     return parse(text)
 
 
+def compile_error(text: str, name: str = "<unknown>") -> Exception | None:
+    """Some mistakes get past the parser, such as two parameters with one name."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            compile(text, name, "exec", dont_inherit=True)
+    except UNPARSABLE as error:
+        return error
+    return None
+
+
 class TooLarge(ValueError):
     """A text that is refused before it is parsed."""
 

@@ -212,10 +212,8 @@ def _applied(fixes: list[tuple[Fixer, Fix]], file: PythonFile, project: Project)
         taken.append((fixer, fix))
     if text == file.text:
         return text, taken
-    try:
-        syntax.parse_shared(text)
-    except syntax.UNPARSABLE:
-        reason = "it was not fixed, since the file would no longer parse"
+    if syntax.compile_error(text):
+        reason = "it was not fixed, since the file would not compile"
         return file.text, [(fixer, fix.refused(reason) if fix.splices else fix) for fixer, fix in taken]
     if not any(fix.keeps_imports for _, fix in taken):
         text = without_orphans(text, file, project)

@@ -6,7 +6,6 @@ import os
 import re
 import stat
 import tokenize
-import warnings
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
@@ -135,13 +134,9 @@ def nearest_existing(path: Path) -> Path:
 
 def _mistake_in(path: Path, text: str) -> str | None:
     if is_python(path):
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                compile(text, path.name, "exec", dont_inherit=True)
-        except syntax.UNPARSABLE as error:
-            return str(error)
-    elif path.suffix.lower() in SUFFIXES:
+        mistake = syntax.compile_error(text, path.name)
+        return str(mistake) if mistake else None
+    if path.suffix.lower() in SUFFIXES:
         problems: list[ManifestProblem] = []
         try:
             document.parse(text, path, problems)

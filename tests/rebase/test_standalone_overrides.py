@@ -48,6 +48,13 @@ CASES["an untouched copy, which is merged instead"] = Case(
     "from vllm.m import Worker\n" + SUPER,
     becomes="from vllm.m import Worker\n" + MENDED,
 )
+for name, call in {"one that it has already": "batch", "and passes on by position": "batch, stream"}.items():
+    CASES[name] = Case(
+        method("Worker", "batch", "return batch"),
+        method("Worker", "batch, stream=None, steps=1", "return batch * steps"),
+        "from vllm.m import Worker\n" + method("Chip(Worker)", "batch, stream=None", f"return super().step({call}), 1"),
+        left="does not accept `steps`",
+    )
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -220,8 +220,8 @@ class _Override:
         heading = merged_inline(
             _heading(old, name, []), self._source.text[start:end], _heading(new, name, added), is_signature=True
         )
-        if statement_of([f"{heading}: pass"]) is None:
-            raise MergeConflict("a parameter with no default would follow one with")
+        if syntax.compile_error(f"{heading}: pass"):
+            raise MergeConflict("a parameter would come twice, or one with no default would follow one with")
         defaults = [default for parameter, default in syntax.with_defaults(new) if parameter.arg in added and default]
         self.imports = [binding for default in defaults for binding in self._imports_for(default)]
         self.splices.append(Splice(start, end, wrapped(heading, self._function.indent)))
@@ -239,6 +239,8 @@ class _Override:
 
     def _pass_on(self, old: syntax.Function, new: syntax.Function, removed: list[str], added: list[str]) -> None:
         call = self._plain_call_of_the_base()
+        if len(call.args) > len(_by_position(old)[1:]):
+            raise MergeConflict("it passes arguments that have no name in the old release")
         given = dict(zip(_by_position(old)[1:], call.args, strict=False))
         given.update((str(keyword.arg), keyword.value) for keyword in call.keywords)
         for name in removed:

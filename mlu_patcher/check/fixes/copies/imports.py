@@ -1,7 +1,6 @@
 """The imports that merged code needs, from the plugin's own copies where it has those."""
 
 import ast
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -204,10 +203,6 @@ def _bound_without_a_definition(body: list[ast.stmt]) -> set[str]:
 
 
 def _global_names(text: str) -> set[str]:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            compile(text, "<merged>", "exec", dont_inherit=True)
-        return LexicalScope(syntax.parse_shared(text)).free_names
-    except syntax.UNPARSABLE as error:
-        raise MergeConflict(f"the merged code would not compile: {getattr(error, 'msg', error)}") from None
+    if error := syntax.compile_error(text):
+        raise MergeConflict(f"the merged code would not compile: {getattr(error, 'msg', error)}")
+    return LexicalScope(syntax.parse_shared(text)).free_names
