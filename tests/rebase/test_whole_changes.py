@@ -82,6 +82,21 @@ CASES = {
         left="goes with that to `plan`",
     ),
 }
+WAYS_TO_A_COPY = {  # What stands above the copy, what below it, and what the caller calls.
+    "an alias": ("", "fast = plan\n", "fast"),
+    "a function": ("", "def fast(*arguments):\n    return plan(*arguments)\n", "fast"),
+    "an operator": ("import torch\n", "torch.library.impl('chip::fast', 'cpu', plan)\n", "torch.ops.chip.fast"),
+    "a decorator": ("import torch\n@torch.library.custom_op('chip::fast')\n", "", "torch.ops.chip.fast"),
+}
+for way, (above, below, callee) in WAYS_TO_A_COPY.items():
+    caller = "def run(*arguments): ...\n" + edited(WASTE, ("plan(", "run("))
+    mine = edited(PLAN, ("chosen, padding", "chosen, padding + 1"))
+    CASES[f"a caller that reaches it through {way}"] = Case(
+        PLAN + caller,
+        edited(PLAN + caller, ("chosen, padding", "chosen, padding / budget"), ("round(share, 2)", "round(share, 3)")),
+        above + mine + below + edited(WASTE, ("plan(", f"{callee}(")),
+        left="goes with that to `plan`",
+    )
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -94,7 +94,7 @@ class UpstreamChange:
         self._in_strings = come_or_gone & {word for step in steps for word in names_in_strings(step)}
         self._reads = global_reads(versions[0]) if self._is_function and isinstance(versions[0], ast.stmt) else set()
         self._is_plain_function = self._is_function and len(copy.path) == 1
-        self._in_outermost = _names_read_by(copy.file, self._outermost)
+        self._in_outermost = _names_reached_by(copy.file, self._outermost)
         # Such as the registration of an operator, which other code finds by a string.
         self._acts_at_import = not copy.block and any(one.kind == "Expr" and not one.function for one in steps)
         used = [_used(flow) for flow in (old, new)]
@@ -165,9 +165,31 @@ def has_an_effect(old: ast.AST, new: ast.AST) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _names_read_by(file: PythonFile, name: str) -> set[str]:
-    nodes = (node for node in syntax.parse_shared(file.text).body if getattr(node, "name", None) == name)
-    return {word for node in nodes if isinstance(node, ast.stmt) for word in global_reads(node)}
+def _names_reached_by(file: PythonFile, name: str) -> set[str]:
+    """What a top-level definition reads, also through the file's functions, aliases and registered operators."""
+    body = syntax.parse_shared(file.text).body
+    waiting = [node for node in body if getattr(node, "name", None) == name]
+    ways = {node: _names_given_by(node) for node in body if not isinstance(node, ast.ClassDef)}
+    reached: set[str] = set()
+    while waiting:
+        reached.update(word for node in waiting for word in (*global_reads(node), *_operators_in(node)))
+        waiting = [node for node, given in ways.items() if given & reached]
+        reached.update(syntax.bound_names(waiting))
+        ways = {node: given for node, given in ways.items() if node not in waiting}
+    return reached
+
+
+def _names_given_by(node: ast.stmt) -> set[str]:
+    """An operator gets its name from a string."""
+    parts = node.decorator_list if isinstance(node, syntax.Function) else [node]
+    texts = (syntax.text_of(one) for part in parts for one in syntax.walk(part))
+    return {*syntax.bound_names([node]), *(f"operator {text.rpartition('::')[2]}" for text in texts if text)}
+
+
+def _operators_in(node: ast.stmt) -> Iterator[str]:
+    for one in syntax.walk(node):
+        if isinstance(one, ast.Attribute) and (syntax.dotted(one) or "").startswith("torch.ops."):
+            yield f"operator {one.attr}"
 
 
 @lru_cache(maxsize=256)
