@@ -171,12 +171,14 @@ class _SelfCheck:
             uses = [use for use in attribute_uses([node]) if use.name in self._focus.words]
             written = {use[:2] for use in uses if use.is_write}
             objects = self._objects(file, node)
+            lacking = unset
             if cls := self._own.class_of_self(file, block):
+                lacking = unset | constructors.never_set(self._resolver, cls)
                 objects["self"] = objects["cls"] = [cls]
                 objects |= {use.owner: self._parts(cls, use.owner) for use in uses if use.owner.startswith("self.")}
             for owner, name, _, place in (use for use in uses if use[:2] not in written):
                 classes = objects.get(owner) or list(filter(None, [self._own.own_class(file, place.value)]))
-                is_unset = owner == "self" and name in unset
+                is_unset = owner == "self" and name in lacking
                 if classes and (is_unset or not any(self._may_have(cls, name) for cls in classes)):
                     message = f"your `{classes[0].path[-1]}` has no `{name}`"
                     yield _finding("attribute-missing", file, place.lineno, f"{classes[0]}.{name}", message)

@@ -51,6 +51,9 @@ MAKER = dedent("""\
         pools = [Pool(count, 16, device) for device in sorted(devices, key=str)]
         return dict(zip(devices, pools, strict=True))
 """)
+STARTS = "def connect(log): ...\ndef start(log):\n    log.clear()\n"
+MAPPED = "class Base:\n    def __init__(self):\n        self.mapping = {}\n"
+CALLS_ITS_BASE = before("    self.block_size =", "    super().__init__()")
 
 
 def subclass(method, *lines):
@@ -439,6 +442,30 @@ CASES = {
         edited(POOL, ("= block_size", "= block_size * 2")) + edited(MAKER, ("count, 16", "count, 8")),
         POOL + edited(MAKER, ("count, 16", "count, 32")),
         left="goes with that to `make`",
+    ),
+    "a call that has moved to another function": Case(
+        STARTS + edited(PLAN, before("return", "connect(log)")),
+        edited(STARTS, ("log.clear()", "connect(log)")) + PLAN,
+        "from vllm.m import connect\n" + edited(PLAN, before("return", "connect(log)", "print(log[-1].peer)")),
+        left="now calls `connect` at another time, in `start`",
+    ),
+    "a call that has moved to a helper which it calls": Case(
+        STARTS + edited(PLAN, before("return", "connect(log)")),
+        edited(STARTS, ("log.clear()", "connect(log)")) + edited(PLAN, before("return", "start(log)")),
+        "from vllm.m import connect, start\n" + edited(PLAN, before("return", "connect(log)")),
+        becomes="from vllm.m import start\n" + edited(PLAN, before("return", "start(log)")),
+    ),
+    "an attribute from a constructor that is not called": Case(
+        MAPPED + edited(POOL, CALLS_ITS_BASE, ("Pool:", "Pool(Base):")),
+        MAPPED + edited(POOL, CALLS_ITS_BASE, ("Pool:", "Pool(Base):"), ("len(returned)", "len(self.mapping)")),
+        "from vllm.m import Base\n" + edited(POOL, ("Pool:", "Pool(Base):")),
+        left="your `Pool` has no `mapping`",
+    ),
+    "a new variable with the name of an import": Case(
+        "from logging import getLogger\n" + PLAN + POOL,
+        "from logging import getLogger\nlogger = getLogger(__name__)\n" + PLAN + POOL,
+        {"a": "from logging import getLogger\nfrom plug.b import logger\n" + PLAN + POOL, "b": "logger = None\n"},
+        left="now defines `logger` in another way",
     ),
 }
 

@@ -184,10 +184,15 @@ def _require_no_second_definition(merge: Merge) -> None:
     before, after = syntax.parse_shared(merge.before).body, syntax.parse_shared(merge.after).body
     if merge.stale.copy.block:  # The names in question are those inside the class.
         before, after = getattr(before[0], "body", []), getattr(after[0], "body", [])
-    own = {node.name for node in before if isinstance(node, syntax.Defining)}
+    own = _bound_by(before, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
     newly_bound = _bound_without_a_definition(after) - _bound_without_a_definition(before)
-    if twice := own & newly_bound:
+    newly_assigned = _bound_by(after, ast.Assign, ast.AnnAssign) - _bound_by(before, ast.Assign, ast.AnnAssign)
+    if twice := (own & newly_bound) | (_bound_by(after, ast.Import, ast.ImportFrom) & newly_assigned):
         raise MergeConflict(f"upstream now defines `{min(twice)}` in another way, which would take the place of yours")
+
+
+def _bound_by(body: list[ast.stmt], *kinds: type[ast.stmt]) -> set[str]:
+    return set(syntax.bound_names([node for node in body if isinstance(node, kinds)]))
 
 
 def _bound_once_more(merge: Merge) -> set[str]:

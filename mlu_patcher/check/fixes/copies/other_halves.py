@@ -37,6 +37,7 @@ class OtherHalves:
         if block and block.kind == "function" and (cls := self._own.class_of_self(file, block)):
             yield from self._changed_in_its_class(merge, cls)
         yield from self._changed_helpers(merge)
+        yield from _moved_calls(merge)
 
     def _changed_in_its_class(self, merge: Merge, cls: Symbol) -> Iterator[str]:
         """A method's change may rely on one to the original's class that the copy's class does not get."""
@@ -110,6 +111,20 @@ class OtherHalves:
             for file, maker in self._own.makers_of(cls, name):
                 if (text := ast.unparse(maker)) not in upstreams and not self._own.own_class(file, maker):
                     yield f"upstream's new code uses `self.{name}.{member}`, which what your `{text}` makes may lack"
+
+
+def _moved_calls(merge: Merge) -> Iterator[str]:
+    """A call for its effect that now runs at another time. Own code may need it before, or never get there."""
+    gone = {step.text.partition("(")[0] for step in merge.removed_steps if step.kind == "Expr"}
+    old, new = merge.stale.old.release, merge.stale.new.release
+    module = merge.stale.new.symbols[0].module
+    file = new.resolver.file_of(module) or ""
+    for name in sorted((global_reads(merge.ours.node) - global_reads(merge.merged.node)) & gone):
+        for path, text in new.search.blocks(file).items():
+            has_gained = f" {name}(" in text and f" {name}(" not in old.search.blocks(file).get(path, "")
+            taker = new.resolver.resolve(module, path).symbol if has_gained else None
+            if taker and taker.kind == "function" and path[-1] not in code.words_of([merge.after]):
+                yield f"upstream now calls `{name}` at another time, in `{'.'.join(path)}`"
 
 
 def _read_on_self(steps: list[Step]) -> set[str]:

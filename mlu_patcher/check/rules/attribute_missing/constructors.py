@@ -126,20 +126,19 @@ def _unset_attributes(upgrade: Upgrade, old: ProjectOnRelease, constructor: _Con
     if theirs is None or _code_of_bases(new.resolver, cls) == _code_of_bases(old.resolver, constructor.earlier):
         return
     unset = _set_by_constructors(new.resolver, cls) - _set_by_constructors(old.resolver, constructor.earlier)
-    passed_over = _passed_over(new.resolver, constructor) if unset else []
-    unset &= {name for function in passed_over for name in attributes_in(new.resolver.lines_of(function)).assigned}
+    if not unset:
+        return
+    passed_over = [theirs] if constructor.is_assigned else _passed_over(new.resolver, cls, constructor.name)
+    unset &= {name for function in passed_over for name in _assigned_in(new.resolver, function)}
     if not unset:
         return
     if constructor.is_assigned:
-        unset -= attributes_in(new.resolver.lines_of(ours)).assigned.keys()
-    for ancestor in new.resolver.classes.source_ancestors(cls):
-        unset -= set(ancestor.definition.members["names"]) - _annotated_only(ancestor)
-        if not is_vllm(ancestor.module):
-            unset -= attributes_in(new.resolver.lines_of(ancestor)).assigned.keys()
+        unset -= _assigned_in(new.resolver, ours)
+    unset -= _given_otherwise(new.resolver, cls)
     replaced = {str(new.follow(stand_in.target).symbol) for stand_in in upgrade.stand_ins(new)}
     readers = _inherited_readers(new.resolver, cls, replaced) if unset else {}
     for name in sorted(unset):
-        theirs = next(one for one in passed_over if name in attributes_in(new.resolver.lines_of(one)).assigned)
+        theirs = next(one for one in passed_over if name in _assigned_in(new.resolver, one))
         member = Target(theirs.module, (*theirs.path[:-1], name))
         if name in readers and upgrade.gives_member(member, by_constructor=False):
             continue
@@ -156,17 +155,35 @@ def _unset_attributes(upgrade: Upgrade, old: ProjectOnRelease, constructor: _Con
         yield finding if name in readers else finding.as_warning("")
 
 
+def never_set(resolver: Resolver, cls: Symbol) -> set[str]:
+    """What a class of the plugin's lacks, since its constructor does not call that of vLLM's."""
+    found = {name for one in _passed_over(resolver, cls, "__init__") for name in _assigned_in(resolver, one)}
+    return found and found - _given_otherwise(resolver, cls)
+
+
+def _given_otherwise(resolver: Resolver, cls: Symbol) -> set[str]:
+    """By the body of any class on the way, or by a method of the plugin's."""
+    found: set[str] = set()
+    for ancestor in resolver.classes.source_ancestors(cls):
+        found |= set(ancestor.definition.members["names"]) - _annotated_only(ancestor)
+        if not is_vllm(ancestor.module):
+            found |= _assigned_in(resolver, ancestor)
+    return found
+
+
+def _assigned_in(resolver: Resolver, definition: Symbol) -> set[str]:
+    return set(attributes_in(resolver.lines_of(definition)).assigned)
+
+
 def _calls_in(resolver: Resolver, function: Symbol) -> list[ast.Call]:
     return [node for node in ast.walk(shared_statement(resolver.lines_of(function))) if isinstance(node, ast.Call)]
 
 
-def _passed_over(resolver: Resolver, constructor: _Constructor) -> list[Symbol]:
+def _passed_over(resolver: Resolver, cls: Symbol, name: str) -> list[Symbol]:
     """The constructors of vLLM's that do not run for this class, though they would without the project's."""
-    name, order = constructor.name, resolver.classes.source_ancestors(constructor.cls)
-    if constructor.is_assigned:
-        return list(filter(None, [vllm_member(resolver, constructor.cls, name)]))
+    order = resolver.classes.source_ancestors(cls)
     reached: list[Symbol] = []
-    waiting = [constructor.cls]
+    waiting = [cls]
     while waiting:
         holder = waiting.pop()
         if is_vllm(holder.module):
