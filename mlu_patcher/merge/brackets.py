@@ -210,6 +210,10 @@ class _Merger:
         _require_nothing_lost(plan.dropped_changes, base, is_signature=is_signature)
         if ours.text == "(" and not is_call:
             _require_the_same_kind(ours, theirs, going, plan.inserted)
+        if plan.inserted and not is_call and not is_signature and _is_a_selection(ours, base):
+            raise MergeConflict(
+                f"upstream has added `{plan.inserted[0].items[0].excerpt}` to items that you chose from"
+            )
         for insertion in plan.inserted:
             _require_new_keywords(insertion, [item for item in ours.items if item not in going])
             self._require_free_order(insertion, is_signature=is_signature)
@@ -284,6 +288,11 @@ def _has_the_parameters(insertion: Insertion[TokenRun]) -> bool:
 def _name_and_default(parameter: TokenRun) -> tuple[str, object]:
     default = parameter.segments().get("=")
     return _name_of(parameter), default and default.key
+
+
+def _is_a_selection(ours: Part, base: Part) -> bool:
+    """As of the data types that a device supports. Only a person can tell whether a new one belongs there."""
+    return len(ours.items) < len(base.items) and not any(item.keyword for item in base.items)
 
 
 def _require_nothing_lost(dropped_changes: list[TokenRun], base: Part, *, is_signature: bool) -> None:

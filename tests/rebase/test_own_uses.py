@@ -467,6 +467,18 @@ CASES = {
         {"a": "from logging import getLogger\nfrom plug.b import logger\n" + PLAN + POOL, "b": "logger = None\n"},
         left="now defines `logger` in another way",
     ),
+    "a new method that only asks a part": Case(
+        POOL,
+        POOL + "\n    def warm(self):\n        return self.device.warm()\n",
+        MY_POOL,
+        left="new `warm` only asks another object",
+    ),
+    "a new item beside those that the copy has chosen": Case(
+        edited(PLAN, before("return", "assert log.kind in ['half', 'fp8', 'full', 'int8']")),
+        edited(PLAN, before("return", "assert log.kind in ['half', 'fp8', 'full', 'int4', 'int8']")),
+        edited(PLAN, before("return", "assert log.kind in ['half', 'full', 'int8']")),
+        left="added `'int4'` to items that you chose from",
+    ),
 }
 
 

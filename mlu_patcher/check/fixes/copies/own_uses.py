@@ -55,6 +55,8 @@ class OwnUses:
                     yield f"upstream's new `{name}` may not allow what own lines of `{setter}` set"
                 if inherited and not is_vllm(inherited.module) and self._parts.is_own_member(inherited, stale):
                     yield f"upstream's new `{name}` would hide your own, in `{inherited.path[-2]}`"
+                elif _is_handed_on(name, node):
+                    yield f"upstream's new `{name}` only asks another object, which may be one of yours that lacks it"
                 elif vllm_member(self._resolver, cls, name):
                     if isinstance(value, ast.Constant) and isinstance(value.value, bool):
                         yield f"upstream now sets the flag `{name}`, which may not hold for your class"
@@ -118,6 +120,11 @@ class OwnUses:
                 reads = self._parts.only_in_own_lines(member_reads if cls else name_reads, holder, other)
                 for name in sorted(changed & reads):
                     yield f"upstream has changed what `{name}` holds, and own lines of `{other.path[-1]}` read it"
+
+
+def _is_handed_on(name: str, member: ast.stmt) -> bool:
+    """To a part of the object. Its class may come from vLLM's registry, where the plugin has put its own."""
+    return any(use.name == name and use.owner.startswith("self.") for use in attribute_uses([member]))
 
 
 def _may_forbid(name: str, member: ast.stmt, merge: Merge) -> set[str]:
