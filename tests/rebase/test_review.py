@@ -80,6 +80,13 @@ def test_a_local_variable_is_no_reason_for_a_review(world):
     assert "review these" not in rebase(world, OLD, NEW)
 
 
+def test_nor_is_a_word_in_a_docstring(world):
+    plan = edited(PLAN, before("ordered =", '"""Takes all lengths that fit."""'))
+    new = {"m": plan, "k": edited(POOL, ("= device", "= device or 'all'"))}
+    publish(world, {"m": plan, "k": POOL}, new, a=edited(plan, ("Takes all", "Takes the")), b=MY_POOL)
+    assert "review these" not in rebase(world, OLD, NEW)
+
+
 def test_a_device_name_in_a_string_is(world):
     plan = edited(PLAN, ("planned", "gpu"))
     new = {"m": plan, "k": edited(POOL, ("= device", "= device or 'gpu'"))}

@@ -73,7 +73,8 @@ def _required_calls(test: ast.expr) -> Iterator[str]:
 
 def _replaced_in(original: list[str], copy: list[str]) -> Iterator[Replaced]:
     """Of lines that differ in one word, that word as it was and as it is. A variable's name says nothing."""
-    theirs, ours = ({tuple(_WORD.findall(line.partition("#")[0])) for line in lines} for lines in (original, copy))
+    texts = (without_prose("\n".join(lines)) for lines in (original, copy))
+    theirs, ours = ({tuple(_WORD.findall(line)) for line in text.split("\n")} for text in texts)
     plain = {"self", *keyword.kwlist, *_ASSIGNED.findall("\n".join([*original, *copy]))}
     for was, words in product(theirs - ours, ours - theirs):
         if len(was) == len(words) > 2 and was[0] not in ("def", "async"):
