@@ -104,16 +104,18 @@ def certain_new_name(name: str, was: Symbol, now: Symbol, old: Release, new: Rel
             return None
         if _is_substantial(old.resolver.lines_of(member)):
             return renamed
-    is_used_alike = _telling_mentions(name, old_lines) > 1
+    is_used_alike = _has_a_telling_use(name, old_lines, defines_it=True)
     if is_used_alike or _docs_of(name, old_lines) & _docs_of(renamed, new_lines):
         return renamed
     return renamed if _is_renamed_by_its_users(name, renamed, was.module, old, new) else None
 
 
-def _telling_mentions(name: str, lines: list[str]) -> int:
-    """Without `self.name = name` and `name=name`, which would hand on any other value in the same way."""
-    handing_on = rf"\b{name}\s*(?::[^=\n]*)?=\s*(?:\w+\.)*{name}\s*(?:[,)#]|$)"
-    return code.words_of([re.sub(handing_on, "", line) for line in lines]).count(name)
+def _has_a_telling_use(name: str, lines: list[str], *, defines_it: bool) -> bool:
+    """Not as in `self.name = name` or `f(name)`, which would hand on any other value in the same way."""
+    text = code.without_prose("\n".join(lines))
+    text = re.sub(rf"\b{name}\s*(?::[^=\n]*)?=\s*(?:\w+\.)*{name} *(?=[,)]|$)", "", text, flags=re.MULTILINE)
+    text = re.sub(rf"\b{name}\b", "", text, count=1) if defines_it else text
+    return name in code.words_of([re.sub(rf"[(,]\s*{name}\s*(?=[,):])", "", text)])
 
 
 def _is_substantial(lines: list[str]) -> bool:
@@ -140,7 +142,7 @@ def _is_renamed_by_its_users(name: str, renamed: str, module: str, old: Release,
     """Whether code of vLLM's outside the definition has exchanged the one name for the other."""
     for path in _files_with(name, renamed, old, new):
         old_lines, new_lines = (one.search.tree.text(path).split("\n") for one in (old, new))
-        has_a_use = _telling_mentions(name, old_lines) > (module_name(path) == module)
+        has_a_use = _has_a_telling_use(name, old_lines, defines_it=module_name(path) == module)
         if has_a_use and code.word_in_place_of(name, old_lines, new_lines) == renamed:
             return True
     return False

@@ -14,7 +14,7 @@ from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.names.resolver import module_name
 from mlu_patcher.analysis.names.symbols import Definition, Scope
 from mlu_patcher.analysis.overrides import replaced_in
-from mlu_patcher.analysis.release import Release, is_vllm
+from mlu_patcher.analysis.release import Release
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.pycode.syntax import last_name
@@ -226,12 +226,12 @@ class _OriginalSearch:
         if ours is None:
             return None
         candidates, text = [], "\n".join(file.code_of(block))
-        has_vllms_base = any(is_vllm(base.partition(":")[0]) for base in ours.bases)
         for path, their_path in self._same_name(block.path[0]).get("", [])[:_MOST_FILES]:
             theirs = self.release.resolver.resolve(module_name(path), their_path).symbol
             if theirs and theirs.kind == "class" and _has_the_heading_of(ours, theirs.definition):
                 their_text = self.release.blocks(path)[their_path]
                 likeness = code.likeness(code.profile(text), code.profile(their_text))
+                has_vllms_base = len(self.release.resolver.classes.source_ancestors(theirs)) > 1
                 if has_vllms_base or likeness >= _ALIKE_BY_NAME:
                     candidates.append(_Candidate(likeness, Target(module_name(path), their_path)))
         return max(candidates, key=lambda one: one.score).original if candidates else None

@@ -292,7 +292,8 @@ def _name_and_default(parameter: TokenRun) -> tuple[str, object]:
 
 def _is_a_selection(ours: Part, base: Part) -> bool:
     """As of the data types that a device supports. Only a person can tell whether a new one belongs there."""
-    return len(ours.items) < len(base.items) and not any(item.keyword for item in base.items)
+    kept, had = ({item.keyword or item.key for item in part.items} for part in (ours, base))
+    return not kept >= had
 
 
 def _require_nothing_lost(dropped_changes: list[TokenRun], base: Part, *, is_signature: bool) -> None:

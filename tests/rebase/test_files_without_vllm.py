@@ -19,8 +19,9 @@ IN_VLLM = "from vllm.slots import FIRST\n"
 
 
 def upgrade(world, **plugin):
-    old = {"m": IN_VLLM + LOAD, "slots": "FIRST = 0\n"}
-    publish(world, old, {"m": IN_VLLM + edited(LOAD, ZERO_IS_UNUSED), "slots": "FIRST = 1\n"}, **plugin)
+    old = {"m": IN_VLLM + LOAD, "slots": "class Slot: ...\nFIRST = 0\n"}
+    new = {"m": IN_VLLM + edited(LOAD, ZERO_IS_UNUSED), "slots": "class Slot: ...\nFIRST = 1\n"}
+    publish(world, old, new, **plugin)
 
 
 def test_such_copies_are_left_under_one_heading(world):
@@ -37,8 +38,9 @@ def test_such_copies_are_left_under_one_heading(world):
         {"a": IN_VLLM + MY_LOAD},
         {"a": MY_LOAD + "def first():\n    import vllm.slots\n    return vllm.slots.FIRST\n"},
         {"a": MY_LOAD, "patches": "import vllm.m\nfrom .a import load_states\nvllm.m.load_states = load_states\n"},
+        {"a": "from .b import Slot\nclass Mine(Slot): ...\n" + MY_LOAD, "b": "from vllm.slots import Slot\n"},
     ],
-    ids=["imports it", "imports it later", "is patched in"],
+    ids=["imports it", "imports it later", "is patched in", "subclasses it"],
 )
 def test_a_copy_that_works_with_vllm_is_merged(world, plugin):
     upgrade(world, **plugin)

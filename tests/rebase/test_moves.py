@@ -118,6 +118,8 @@ STORES = "class Table:\n    def __init__(self, rows, NAME):\n        self.NAME: 
     [
         ("        self.inner = dict(NAME=NAME)\n", "", False),
         ("", "def make(self):\n    return Table(1, NAME=self.NAME)\n", False),
+        ("        super().__init__(rows, NAME)\n", "", False),
+        ("", "def make(rows, NAME: int):\n    return Table(rows, NAME=NAME)\n", False),
         ("        self.cells = rows * NAME\n", "", True),
         ("", "def make():\n    return Table(1, NAME=16)\n", True),
     ],
@@ -186,4 +188,6 @@ def test_a_patch_by_a_string_stays_on_the_module_that_imported_the_name(world):
     definitions = {"plans": PLAN, "pools": POOL}
     old = {"m": "from vllm.plans import plan\nfrom vllm.pools import Pool", **definitions}
     code = 'from unittest.mock import patch\npatch("vllm.m.plan", print)\npatch("vllm.m.Pool.release", print)\n'
-    assert rebased(world, old, definitions, code) == code.replace("vllm.m.Pool", "vllm.pools.Pool")
+    code += 'print("vllm.m:Pool")\n'
+    expected = code.replace("vllm.m.Pool", "vllm.pools.Pool").replace("vllm.m:", "vllm.pools:")
+    assert rebased(world, old, definitions, code) == expected

@@ -51,6 +51,7 @@ MAKER = dedent("""\
         pools = [Pool(count, 16, device) for device in sorted(devices, key=str)]
         return dict(zip(devices, pools, strict=True))
 """)
+CLEARS = "\n    def clear(self):\n        self.owners.clear()\n        self.watermark = 1\n"
 STARTS = "def connect(log): ...\ndef start(log):\n    log.clear()\n"
 MAPPED = "class Base:\n    def __init__(self):\n        self.mapping = {}\n"
 CALLS_ITS_BASE = before("    self.block_size =", "    super().__init__()")
@@ -479,6 +480,13 @@ CASES = {
         edited(PLAN, before("return", "assert log.kind in ['half', 'full', 'int8']")),
         left="added `'int4'` to items that you chose from",
     ),
+    "a new entry in a table that the copy has other keys in": Case(
+        edited(PLAN, before("return", "log.bits = {'half': 16, 'fp8': 8, 'full': 32, 'int8': 8}")),
+        edited(PLAN, before("return", "log.bits = {'half': 16, 'fp8': 8, 'full': 32, 'int4': 4, 'int8': 8}")),
+        edited(PLAN, before("return", "log.bits = {'half': 16, 'chip8': 8, 'full': 32, 'int8': 8}")),
+        left="to items that you chose from",
+    ),
+    "a new method that does more than ask a part": Case(POOL, POOL + CLEARS, MY_POOL, becomes=MY_POOL + CLEARS),
 }
 
 

@@ -86,6 +86,7 @@ WAYS_TO_A_COPY = {  # What stands above the copy, what below it, and what the ca
     "an alias": ("", "fast = plan\n", "fast"),
     "a function": ("", "def fast(*arguments):\n    return plan(*arguments)\n", "fast"),
     "an operator": ("import torch\n", "torch.library.impl('chip::fast', 'cpu', plan)\n", "torch.ops.chip.fast"),
+    "a namespace": ("import torch\n@torch.library.custom_op('chip::fast')\n", "ops = torch.ops.chip\n", "ops.fast"),
     "a decorator": ("import torch\n@torch.library.custom_op('chip::fast')\n", "", "torch.ops.chip.fast"),
 }
 for way, (above, below, callee) in WAYS_TO_A_COPY.items():

@@ -229,7 +229,8 @@ class _Mover:
         named = self._old.named_by(quote.text) if _place(quote) in self._broken else None
         if named is None or named.module in self._upgrade.project.supplied_modules:
             return
-        if len(named.path) == 1 and self._was_only_imported(named):  # Any string may be what `mock.patch` is given.
+        may_be_patched = len(named.path) == 1 and ":" not in quote.text  # As `mock.patch` spells its target.
+        if may_be_patched and self._was_only_imported(named):
             return
         new_place = self._moved(Target(named.module, named.path[:1]))
         written = self._match(quote, rf"""(?:\w*["'])?({re.escape(quote.text)})(?![\w.])""")

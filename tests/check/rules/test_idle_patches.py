@@ -190,6 +190,18 @@ def test_a_class_with_its_originals_name_and_bases_is_a_copy_at_any_length(world
     check_as_marked(world, old, old.replace("size = 1", "size = 1\n    flag = True"), plugin)
 
 
+def test_the_base_may_come_through_a_module_of_the_plugins(world):
+    old = "class Base: ...\nclass Runner(Base):\n    def run(self, x):\n        return self.w2(silu(self.w1(x)))\n"
+    runner = """
+        from .compat import Base
+        class Runner(Base):  # -> warning copy-stale
+            def run(self, image, step):
+                return [layer(image, step) for layer in self.layers]
+    """
+    plugin = {"a.py": runner, "compat.py": "from vllm.m import Base"}
+    check_as_marked(world, old, old + "    flag = True\n", plugin)
+
+
 @pytest.mark.parametrize("base", ["from torch.nn import Module", "class Module: ...", "from .own import Module"])
 def test_a_common_name_on_a_base_outside_vllm_makes_no_copy(world, base):
     old = """

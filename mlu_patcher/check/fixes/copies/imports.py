@@ -186,7 +186,8 @@ def _require_no_second_definition(merge: Merge) -> None:
         before, after = getattr(before[0], "body", []), getattr(after[0], "body", [])
     own = _bound_by(before, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
     newly_bound = _bound_without_a_definition(after) - _bound_without_a_definition(before)
-    newly_assigned = _bound_by(after, ast.Assign, ast.AnnAssign) - _bound_by(before, ast.Assign, ast.AnnAssign)
+    assigning = ast.Assign, ast.AnnAssign, ast.If, ast.Try
+    newly_assigned = _bound_by(after, *assigning) - _bound_by(before, *assigning)
     if twice := (own & newly_bound) | (_bound_by(after, ast.Import, ast.ImportFrom) & newly_assigned):
         raise MergeConflict(f"upstream now defines `{min(twice)}` in another way, which would take the place of yours")
 

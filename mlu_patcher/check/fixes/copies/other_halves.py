@@ -17,6 +17,7 @@ from mlu_patcher.check.fixes.copies.own_parts import OwnParts, values_set
 from mlu_patcher.check.fixes.copies.units import has_an_effect, names_in_strings
 from mlu_patcher.merge.flow import Flow, Step, global_reads
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.editor import is_builtin
 
 
 class _ClassVersion(NamedTuple):
@@ -120,10 +121,10 @@ def _moved_calls(merge: Merge) -> Iterator[str]:
     module = merge.stale.new.symbols[0].module
     file = new.resolver.file_of(module) or ""
     for name in sorted((global_reads(merge.ours.node) - global_reads(merge.merged.node)) & gone):
-        for path, text in new.search.blocks(file).items():
+        for path, text in () if is_builtin(name) else new.search.blocks(file).items():
             has_gained = f" {name}(" in text and f" {name}(" not in old.search.blocks(file).get(path, "")
             taker = new.resolver.resolve(module, path).symbol if has_gained else None
-            if taker and taker.kind == "function" and path[-1] not in code.words_of([merge.after]):
+            if taker and taker.kind == "function" and f"{path[-1]}(" not in merge.after:
                 yield f"upstream now calls `{name}` at another time, in `{'.'.join(path)}`"
 
 

@@ -55,7 +55,7 @@ class OwnUses:
                     yield f"upstream's new `{name}` may not allow what own lines of `{setter}` set"
                 if inherited and not is_vllm(inherited.module) and self._parts.is_own_member(inherited, stale):
                     yield f"upstream's new `{name}` would hide your own, in `{inherited.path[-2]}`"
-                elif _is_handed_on(name, node):
+                elif _only_asks_a_part(node):
                     yield f"upstream's new `{name}` only asks another object, which may be one of yours that lacks it"
                 elif vllm_member(self._resolver, cls, name):
                     if isinstance(value, ast.Constant) and isinstance(value.value, bool):
@@ -122,9 +122,13 @@ class OwnUses:
                     yield f"upstream has changed what `{name}` holds, and own lines of `{other.path[-1]}` read it"
 
 
-def _is_handed_on(name: str, member: ast.stmt) -> bool:
-    """To a part of the object. Its class may come from vLLM's registry, where the plugin has put its own."""
-    return any(use.name == name and use.owner.startswith("self.") for use in attribute_uses([member]))
+def _only_asks_a_part(member: ast.stmt) -> bool:
+    """That part's class may come from vLLM's registry, where the plugin has put its own."""
+    body = member.body if isinstance(member, syntax.Function) else []
+    match [node for node in body if not syntax.is_text_statement(node)]:
+        case [ast.Return(ast.Call(ast.Attribute(owner))) | ast.Expr(ast.Call(ast.Attribute(owner)))]:
+            return (syntax.dotted(owner) or "").startswith("self.")
+    return False
 
 
 def _may_forbid(name: str, member: ast.stmt, merge: Merge) -> set[str]:

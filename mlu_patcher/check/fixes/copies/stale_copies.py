@@ -8,6 +8,7 @@ from mlu_patcher.analysis import code, drift
 from mlu_patcher.analysis.copies import Stale, concern_of, stale_among
 from mlu_patcher.analysis.copy_levels import earlier_levels, releases_before
 from mlu_patcher.analysis.lock import FindingKey
+from mlu_patcher.analysis.members import vllm_ancestors
 from mlu_patcher.analysis.originals import Copy, copies_of, is_copy_of_target
 from mlu_patcher.analysis.overrides import replaced_in
 from mlu_patcher.analysis.release import Release, is_vllm
@@ -118,10 +119,11 @@ class StaleCopies:
 
     @cached_property
     def _files_with_vllm(self) -> set[Path]:
-        """Those that import vLLM, or have code that vLLM runs in place of its own."""
+        """Those that import vLLM, subclass it, or have code that vLLM runs in place of its own."""
         upgrade, files = self._upgrade, self._upgrade.project.files.values()
         imports = ((file, one) for file in files for one in (*file.facts.imports, *file.facts.imports_by_name))
         found = {file.path for file, one in imports if is_vllm(one.module)}
+        found.update(file.path for file, _, cls in upgrade.classes if vllm_ancestors(upgrade.new.resolver, cls))
         found.update(file.path for file, _, _ in (replaced_in(upgrade, upgrade.old) if upgrade.old else ()))
         return found | {one.file for one in self._context.own}
 

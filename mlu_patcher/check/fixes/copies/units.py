@@ -172,7 +172,9 @@ def _names_reached_by(file: PythonFile, name: str) -> set[str]:
     ways = {node: _names_given_by(node) for node in body if not isinstance(node, ast.ClassDef)}
     reached: set[str] = set()
     while waiting:
-        reached.update(word for node in waiting for word in (*global_reads(node), *_operators_in(node)))
+        reached.update(word for node in waiting for word in global_reads(node))
+        if "torch.ops" in file.text:
+            reached.update(word for node in waiting for word in _operators_in(node))
         waiting = [node for node, given in ways.items() if given & reached]
         reached.update(syntax.bound_names(waiting))
         ways = {node: given for node, given in ways.items() if node not in waiting}
@@ -187,9 +189,8 @@ def _names_given_by(node: ast.stmt) -> set[str]:
 
 
 def _operators_in(node: ast.stmt) -> Iterator[str]:
-    for one in syntax.walk(node):
-        if isinstance(one, ast.Attribute) and (syntax.dotted(one) or "").startswith("torch.ops."):
-            yield f"operator {one.attr}"
+    """Any attribute may be one, since `torch.ops.space` may have a name of its own."""
+    return (f"operator {one.attr}" for one in syntax.walk(node) if isinstance(one, ast.Attribute))
 
 
 @lru_cache(maxsize=256)
