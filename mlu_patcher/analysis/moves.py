@@ -3,6 +3,7 @@
 import ast
 import difflib
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice, pairwise
@@ -10,11 +11,13 @@ from typing import Literal, NamedTuple
 
 from mlu_patcher.analysis import code
 from mlu_patcher.analysis.cache import remember
+from mlu_patcher.analysis.names.outliner import skimmed
 from mlu_patcher.analysis.names.resolver import module_name
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.release import Release, is_vllm
 from mlu_patcher.manifest.names import Target, parse_target
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.imports import imports_that_run
 from mlu_patcher.pycode.scopes import global_names
 from mlu_patcher.pycode.syntax import last_name
 
@@ -242,13 +245,22 @@ def _only_has_its_name(name: Target, move: Move, old: Release, new: Release) -> 
     was, found, earlier = old.target(name).symbol, new.target(move.target).symbol, old.target(move.target).symbol
     if name.is_module or was is None or found is None:
         return False
-    was_there = earlier is not None and str(earlier) != str(was)  # Even a twin may be in another device's module.
-    if not was_there and code.same_code(code.code_lines(old.resolver, was), code.code_lines(new.resolver, found)):
+    # A twin may be in another device's module: code that was there already, or a constant among other imports.
+    needs_more = was.kind == "value" and not _packages_for(found, new) <= _packages_for(was, old)
+    may_be_a_twin = needs_more or (earlier is not None and str(earlier) != str(was))
+    if not may_be_a_twin and code.same_code(code.code_lines(old.resolver, was), code.code_lines(new.resolver, found)):
         return False
     if was.kind == "class" and move.likeness <= _UNRELATED:  # What subclasses or makes the one will not fit the other.
         return True
-    is_other_code = was_there or move.likeness < _RELATED
+    is_other_code = may_be_a_twin or move.likeness < _RELATED
     return is_other_code and not _is_followed_by_its_users(was, found, old, new)
+
+
+def _packages_for(symbol: Symbol, release: Release) -> set[str]:
+    """Those that its module imports as it loads, but for vLLM and the standard library."""
+    resolver = release.resolver
+    imports = imports_that_run(skimmed(resolver.text(symbol.module)), resolver.package_of(symbol.module))
+    return {one.module.partition(".")[0] for one in imports} - {"vllm", *sys.stdlib_module_names}
 
 
 def _is_followed_by_its_users(was: Symbol, found: Symbol, old: Release, new: Release) -> bool:

@@ -11,6 +11,7 @@ from mlu_patcher.analysis import code
 from mlu_patcher.analysis.cache import JsonEntry
 from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
+from mlu_patcher.analysis.members import vllm_ancestors
 from mlu_patcher.analysis.names.resolver import module_name
 from mlu_patcher.analysis.names.symbols import Definition, Scope
 from mlu_patcher.analysis.overrides import replaced_in
@@ -51,6 +52,7 @@ class _Hints(NamedTuple):
 
     replaced: list[tuple[Block, Target]]  # Its definitions, with what each is assigned to or overrides.
     recorded: dict[str, Target | None]  # From the lock, by dotted path. None is for what is no copy.
+    subclasses: list[Block]  # Its classes that inherit from one of vLLM's.
 
 
 class _Candidate(NamedTuple):
@@ -70,9 +72,12 @@ def copies_of(upgrade: Upgrade) -> list[Copy]:
     project = upgrade.project
     files = [file for file in project.checked if not file.facts.problem]
     records = {record[:2]: record for record in project.lock.copies}
-    hints: dict[Path, _Hints] = defaultdict(lambda: _Hints([], {}))
+    hints: dict[Path, _Hints] = defaultdict(lambda: _Hints([], {}, []))
     for file, block, original in replaced_in(upgrade, upgrade.old):
         hints[file.path].replaced.append((block, Target(original.module, original.path)))
+    for file, block, _ in upgrade.classes:
+        if (cls := upgrade.old.symbol_of(file, block)) and vllm_ancestors(upgrade.old.resolver, cls):
+            hints[file.path].subclasses.append(block)
     for record in records.values():
         hints[record.file].recorded[record.within] = record.original
     renamed = {_tail(one.original): one for one in records.values() if one.original and project.has_lost(*one[:2])}
@@ -173,7 +178,7 @@ class _OriginalSearch:
                 original = known[name]
             else:
                 original = holder and self._same_name_in(holder, block)
-                original = original or self._of_block(file, block) or self._with_its_heading(file, block)
+                original = original or self._of_block(file, block) or self._with_its_heading(file, block, hints)
             around = [originals.get(tuple(block.path[:depth])) for depth in range(1, len(block.path))]
             if original and original not in around:  # A large inner class looks much like the one that holds it.
                 originals[tuple(block.path)] = original
@@ -216,7 +221,7 @@ class _OriginalSearch:
                 candidates.append(_Candidate(likeness + 0.05 * sum(hints), Target(module_name(path), their_path)))
         return max(candidates, key=lambda one: one.score).original if candidates else None
 
-    def _with_its_heading(self, file: PythonFile, block: Block) -> Target | None:
+    def _with_its_heading(self, file: PythonFile, block: Block, hints: _Hints) -> Target | None:
         """A class with the name and the bases of one of vLLM's, and mostly its members, is a copy at any length.
 
         Only a base of vLLM's says that much: any model may have an `Attention(nn.Module)`. Others must be alike too.
@@ -231,8 +236,7 @@ class _OriginalSearch:
             if theirs and theirs.kind == "class" and _has_the_heading_of(ours, theirs.definition):
                 their_text = self.release.blocks(path)[their_path]
                 likeness = code.likeness(code.profile(text), code.profile(their_text))
-                has_vllms_base = len(self.release.resolver.classes.source_ancestors(theirs)) > 1
-                if has_vllms_base or likeness >= _ALIKE_BY_NAME:
+                if block in hints.subclasses or likeness >= _ALIKE_BY_NAME:
                     candidates.append(_Candidate(likeness, Target(module_name(path), their_path)))
         return max(candidates, key=lambda one: one.score).original if candidates else None
 

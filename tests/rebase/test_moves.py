@@ -61,6 +61,8 @@ BY_HELPER = "from math import {} as whole\ndef {}(value, step):\n    return whol
         ({"m": ROUND_UP, "b": OTHER_ROUNDING}, {"m": "", "b": OTHER_ROUNDING}, "round_up"),
         ({"m": ROUND_UP}, {"m": "", "b": "def round_up(text):\n    return text.title().ljust(4)"}, "round_up"),
         ({"m": "BLOCK = 8"}, {"m": "", "rocm": "BLOCK = 512"}, "BLOCK"),
+        ({"m": "BLOCK = 8"}, {"m": "", "tpu": FOR_TPU}, "BLOCK"),
+        ({"m": ROUND_UP, "b": ROUND_UP}, {"m": "", "b": ROUND_UP}, "round_up"),
         ({"m": "BLOCK = 8", "tpu": FOR_TPU}, {"m": "", "tpu": FOR_TPU}, "BLOCK"),
         ({"m": BY_HELPER.format("ceil", "up")}, {"m": BY_HELPER.format("floor", "down")}, "up"),
         ({"m": "def is_on():\n    return True"}, {"m": "def is_off():\n    return True"}, "is_on"),

@@ -190,15 +190,18 @@ def test_a_class_with_its_originals_name_and_bases_is_a_copy_at_any_length(world
     check_as_marked(world, old, old.replace("size = 1", "size = 1\n    flag = True"), plugin)
 
 
-def test_the_base_may_come_through_a_module_of_the_plugins(world):
+@pytest.mark.parametrize(
+    ("compat", "mark"), [("from vllm.m import Base", "# -> warning copy-stale"), ("class Base: ...", "")]
+)
+def test_a_base_is_vllms_by_what_it_resolves_to(world, compat, mark):
     old = "class Base: ...\nclass Runner(Base):\n    def run(self, x):\n        return self.w2(silu(self.w1(x)))\n"
-    runner = """
+    runner = f"""
         from .compat import Base
-        class Runner(Base):  # -> warning copy-stale
+        class Runner(Base):  {mark}
             def run(self, image, step):
                 return [layer(image, step) for layer in self.layers]
     """
-    plugin = {"a.py": runner, "compat.py": "from vllm.m import Base"}
+    plugin = {"a.py": runner, "compat.py": compat}
     check_as_marked(world, old, old + "    flag = True\n", plugin)
 
 
