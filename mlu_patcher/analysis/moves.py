@@ -11,13 +11,11 @@ from typing import Literal, NamedTuple
 
 from mlu_patcher.analysis import code
 from mlu_patcher.analysis.cache import remember
-from mlu_patcher.analysis.names.outliner import skimmed
 from mlu_patcher.analysis.names.resolver import module_name
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.release import Release, is_vllm
 from mlu_patcher.manifest.names import Target, parse_target
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.imports import imports_that_run
 from mlu_patcher.pycode.scopes import global_names
 from mlu_patcher.pycode.syntax import last_name
 
@@ -115,10 +113,13 @@ def certain_new_name(name: str, was: Symbol, now: Symbol, old: Release, new: Rel
 
 def _has_a_telling_use(name: str, lines: list[str], *, defines_it: bool) -> bool:
     """Not as in `self.name = name` or `f(name)`, which would hand on any other value in the same way."""
-    text = code.without_prose("\n".join(lines))
-    text = re.sub(rf"\b{name}\s*(?::[^=\n]*)?=\s*(?:\w+\.)*{name} *(?=[,)]|$)", "", text, flags=re.MULTILINE)
-    text = re.sub(rf"\b{name}\b", "", text, count=1) if defines_it else text
-    return name in code.words_of([re.sub(rf"[(,]\s*{name}\s*(?=[,):])", "", text)])
+    under_its_own_name = rf"\b{name}\s*(?::[^=\n]*)?=\s*(?:\w+\.)*{name} *(?=[,)]|$)"
+    as_argument_or_parameter = rf"[(,]\s*{name}\s*(?=[,):])"
+    text = re.sub(under_its_own_name, "", code.without_prose("\n".join(lines)), flags=re.MULTILINE)
+    if defines_it:  # The first mention is then the definition.
+        text = re.sub(rf"\b{name}\b", "", text, count=1)
+    text = re.sub(as_argument_or_parameter, "", text)
+    return name in code.words_of([text])
 
 
 def _is_substantial(lines: list[str]) -> bool:
@@ -246,7 +247,7 @@ def _only_has_its_name(name: Target, move: Move, old: Release, new: Release) -> 
     if name.is_module or was is None or found is None:
         return False
     # A twin may be in another device's module: code that was there already, or a constant among other imports.
-    needs_more = was.kind == "value" and not _packages_for(found, new) <= _packages_for(was, old)
+    needs_more = was.kind == "value" and _needs_further_packages(was, found, old, new)
     may_be_a_twin = needs_more or (earlier is not None and str(earlier) != str(was))
     if not may_be_a_twin and code.same_code(code.code_lines(old.resolver, was), code.code_lines(new.resolver, found)):
         return False
@@ -256,11 +257,9 @@ def _only_has_its_name(name: Target, move: Move, old: Release, new: Release) -> 
     return is_other_code and not _is_followed_by_its_users(was, found, old, new)
 
 
-def _packages_for(symbol: Symbol, release: Release) -> set[str]:
-    """Those that its module imports as it loads, but for vLLM and the standard library."""
-    resolver = release.resolver
-    imports = imports_that_run(skimmed(resolver.text(symbol.module)), resolver.package_of(symbol.module))
-    return {one.module.partition(".")[0] for one in imports} - {"vllm", *sys.stdlib_module_names}
+def _needs_further_packages(was: Symbol, found: Symbol, old: Release, new: Release) -> bool:
+    further = new.resolver.imported_packages(found.module) - old.resolver.imported_packages(was.module)
+    return bool(further - {"vllm", *sys.stdlib_module_names})
 
 
 def _is_followed_by_its_users(was: Symbol, found: Symbol, old: Release, new: Release) -> bool:

@@ -10,9 +10,10 @@ from weakref import WeakValueDictionary
 
 from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.names.classes import Classes
-from mlu_patcher.analysis.names.outliner import outline_of
+from mlu_patcher.analysis.names.outliner import outline_of, skimmed
 from mlu_patcher.analysis.names.symbols import Answer, Definition, Scope, Symbol, missing, present, unresolved
 from mlu_patcher.manifest.errors import Location
+from mlu_patcher.pycode.imports import imports_that_run
 from mlu_patcher.releases.trees import MAX_ANALYSED_BYTES, Folder, Tree
 
 DOT_IN_FOLDER = "\u2024"  # In a module's name, for a set's folder such as `v0.11`.
@@ -35,9 +36,10 @@ class Modules:
         self._files: dict[str, str | None] = {}
         self._scopes: dict[str, Scope | None] = {}
         self._lines: dict[str, list[str]] = {}
+        self._imported: dict[str, set[str]] = {}
 
     def forget(self, module: str) -> None:
-        for known in (self._files, self._scopes, self._lines):
+        for known in (self._files, self._scopes, self._lines, self._imported):
             known.pop(module, None)
 
     def tree_of(self, module: str) -> Tree | None:
@@ -81,6 +83,13 @@ class Modules:
         if symbol.module not in self._lines:
             self._lines[symbol.module] = self.text(symbol.module).split("\n")
         return self._lines[symbol.module][symbol.definition.first_line - 1 : symbol.definition.last_line]
+
+    def imported_packages(self, module: str) -> set[str]:
+        """The top-level packages that the module may import as it loads."""
+        if module not in self._imported:
+            imports = imports_that_run(skimmed(self.text(module)), self.package_of(module))
+            self._imported[module] = {one.module.partition(".")[0] for one in imports}
+        return self._imported[module]
 
     def location(self, module: str, line: int) -> Location:
         """Users' code is shown by its path on disk, and vLLM's by its path in the package."""

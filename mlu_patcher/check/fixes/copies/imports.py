@@ -184,7 +184,7 @@ def _require_no_second_definition(merge: Merge) -> None:
     before, after = syntax.parse_shared(merge.before).body, syntax.parse_shared(merge.after).body
     if merge.stale.copy.block:  # The names in question are those inside the class.
         before, after = getattr(before[0], "body", []), getattr(after[0], "body", [])
-    own = _bound_by(before, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+    own = {node.name for node in before if isinstance(node, syntax.Defining)}
     newly_bound = _bound_without_a_definition(after) - _bound_without_a_definition(before)
     assigning = ast.Assign, ast.AnnAssign, ast.If, ast.Try
     newly_assigned = _bound_by(after, *assigning) - _bound_by(before, *assigning)

@@ -7,6 +7,7 @@ from itertools import product
 from typing import NamedTuple
 
 from mlu_patcher.analysis import code
+from mlu_patcher.analysis.copies import Stale
 from mlu_patcher.analysis.members import own_member
 from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import Symbol
@@ -116,16 +117,23 @@ class OtherHalves:
 
 def _moved_calls(merge: Merge) -> Iterator[str]:
     """A call for its effect that now runs at another time. Own code may need it before, or never get there."""
-    gone = {step.text.partition("(")[0] for step in merge.removed_steps if step.kind == "Expr"}
-    old, new = merge.stale.old.release, merge.stale.new.release
-    module = merge.stale.new.symbols[0].module
-    file = new.resolver.file_of(module) or ""
-    for name in sorted((global_reads(merge.ours.node) - global_reads(merge.merged.node)) & gone):
-        for path, text in () if is_builtin(name) else new.search.blocks(file).items():
-            has_gained = f" {name}(" in text and f" {name}(" not in old.search.blocks(file).get(path, "")
-            taker = new.resolver.resolve(module, path).symbol if has_gained else None
-            if taker and taker.kind == "function" and f"{path[-1]}(" not in merge.after:
-                yield f"upstream now calls `{name}` at another time, in `{'.'.join(path)}`"
+    callees = {step.text.partition("(")[0] for step in merge.removed_steps if step.kind == "Expr"}
+    unread = global_reads(merge.ours.node) - global_reads(merge.merged.node)
+    for name in sorted(name for name in unread & callees if not is_builtin(name)):
+        for caller in _new_callers(name, merge.stale):
+            if f"{caller[-1]}(" not in merge.after:  # A helper that the copy calls still makes it in time.
+                yield f"upstream now calls `{name}` at another time, in `{'.'.join(caller)}`"
+
+
+def _new_callers(name: str, stale: Stale) -> Iterator[tuple[str, ...]]:
+    """The functions in the original's module that call it, and did not in the old release."""
+    old, new, module = stale.old.release, stale.new.release, stale.new.symbols[0].module
+    file, call = new.resolver.file_of(module) or "", f" {name}("
+    for path, text in new.search.blocks(file).items():
+        if call in text and call not in old.search.blocks(file).get(path, ""):
+            symbol = new.resolver.resolve(module, path).symbol
+            if symbol and symbol.kind == "function":
+                yield path
 
 
 def _read_on_self(steps: list[Step]) -> set[str]:

@@ -9,7 +9,6 @@ from mlu_patcher.analysis.copies import Stale, concern_of, stale_among
 from mlu_patcher.analysis.copy_levels import earlier_levels, releases_before
 from mlu_patcher.analysis.lock import FindingKey
 from mlu_patcher.analysis.members import vllm_ancestors
-from mlu_patcher.analysis.names.outliner import skimmed
 from mlu_patcher.analysis.originals import Copy, copies_of, is_copy_of_target
 from mlu_patcher.analysis.overrides import replaced_in
 from mlu_patcher.analysis.release import Release, is_vllm
@@ -20,7 +19,6 @@ from mlu_patcher.check.fix import FixContext
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.merge.planning import MergeConflict
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.imports import imports_that_run
 
 _RECOGNISABLE = 0.2
 _SUBSTANTIAL = 200  # Pairs of words.
@@ -180,9 +178,7 @@ def _against_target(copy: Copy, upgrade: Upgrade) -> Iterator[Stale]:
 
 def _needs_the_rest_of_vllm(stale: Stale) -> bool:
     """Whether the original's module does. Then its callers, and the layout of its data, change along with it."""
-    resolver, module = stale.old.release.resolver, stale.old.symbols[0].module
-    imports = imports_that_run(skimmed(resolver.text(module)), resolver.package_of(module))
-    return any(is_vllm(one.module) for one in imports)
+    return "vllm" in stale.old.release.resolver.imported_packages(stale.old.symbols[0].module)
 
 
 def _is_a_dropped_override(stale: Stale) -> bool:
