@@ -1,17 +1,18 @@
 """Applying a project's patches to one release's source: which of them apply, and the modules that they leave."""
 
 from collections import defaultdict
+from collections.abc import Hashable
 from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.project import Project
-from mlu_patcher.analysis.release import Release
+from mlu_patcher.analysis.release import EditedModule, Release
 from mlu_patcher.edits.engine import ModuleEditor
 from mlu_patcher.edits.outcomes import EditOutcome, EditProblem, cache_key
 from mlu_patcher.errors import PatchError
-from mlu_patcher.manifest.patch import Patch
+from mlu_patcher.manifest.patch import Edit, Patch
 from mlu_patcher.manifest.plan import Plan, consequent_skips, source_mismatch
 from mlu_patcher.manifest.relations import TargetKey
 from mlu_patcher.manifest.settings import DISABLED, is_on
@@ -23,6 +24,7 @@ Chain = tuple[Patch, ...]  # Edits of one module, in the order in which they app
 class Edited(NamedTuple):
     outcomes: dict[Patch, EditOutcome]
     text: str
+    writers: dict[int, Edit]
 
 
 def as_patched(release: Release, project: Project, *, ignore_guards: bool = False) -> Release:
@@ -54,13 +56,16 @@ class Patching:
         in_use = {patch.full_id for patch in plan.active}
         beyond = (patch for patch in plan.wrong_version if patch in unguarded and patch.full_id not in in_use)
         self._beyond_guards = set({patch.full_id: patch for patch in beyond}.values())  # Of variants, the last.
+        self._named_in_overrides = {old for olds in plan.relations.overrides.values() for old in olds}
         self._results: dict[Chain, Edited] = {}
+        self._chains: dict[Hashable, Chain] = {}
 
         plan.skipped.update(self._unmet_needs())
+        self._chains.clear()  # They had those patches too.
         self.considered = plan.patches if ignore_guards else plan.active
         self.adders = [patch for patch in self.considered if patch.action.creates_target and not patch.shapes_module]
         standing = list(filter(self._stands, self._shaping))
-        self.patched = release.patched(standing, self.final_text, (patch.target for patch in self.adders))
+        self.patched = release.patched(standing, self._final, (patch.target for patch in self.adders))
 
     def _left_out(self, patch: Patch) -> str | None:
         if patch in self._project.disabled:
@@ -86,13 +91,18 @@ class Patching:
                 out.update([patch] if refusal and patch.is_skipped_by(refusal.code) else [])
         return {patch: str(skip) for patch, skip in consequent_skips(relations, out.__contains__, {}).items()}
 
-    def final_text(self, module: str) -> str:
+    def _final(self, module: str) -> EditedModule:
         """Of patches whose guards exclude each other, the first counts."""
+        standing = list(filter(self._stands, self._in_module[module]))
         chain: list[Patch] = []
-        for patch in filter(self._stands, self._in_module[module]):
-            if all(self._goes_with(other, patch) for other in chain):
+        kinds: dict[Hashable, Patch] = {}  # One of each that is in the chain.
+        for patch in standing:
+            kind = self._kind(patch)
+            if kind in kinds or all(self._goes_with(other, patch) for other in kinds.values()):
                 chain.append(patch)
-        return self.text_after(module, tuple(chain))
+                kinds[kind] = patch
+        _, text, writers = self.result_of(tuple(chain)) if chain else Edited({}, self.release.resolver.text(module), {})
+        return EditedModule(text, [edit for patch in standing for edit in patch.edits], writers)
 
     def around(self, patch: Patch, *, surely: bool = False) -> Chain:
         """The patch among the edits that may be made with it, or that surely are. Most patches share their chain."""
@@ -100,7 +110,19 @@ class Patching:
         def belongs(other: Patch) -> bool:
             return self._goes_with(other, patch) and (not surely or self._is_sure(other, patch))
 
-        return tuple(other for other in self._in_module[patch.target.module] if other is patch or belongs(other))
+        key = self._kind(patch), surely
+        if key not in self._chains:
+            others = self._in_module[patch.target.module]
+            self._chains[key] = tuple(other for other in others if other is patch or belongs(other))
+        return self._chains[key]
+
+    def _kind(self, patch: Patch) -> Hashable:
+        """Patches of one kind go with each other, and with the same others."""
+        relations = self.plan.relations
+        is_named = len(relations.by_name[patch.full_id]) > 1 or patch in self._named_in_overrides
+        if is_named or patch.needs or patch.overrides or not self._stands(patch) or exclude_each_other(patch, patch):
+            return patch
+        return patch.target.module, patch.guards, patch.action, patch.ignore, patch in self.plan.wrong_version
 
     def outcome_of(self, patch: Patch) -> EditOutcome:
         return self.result_of(self.around(patch)).outcomes[patch]
@@ -114,8 +136,10 @@ class Patching:
             text = self.release.resolver.text(chain[-1].target.module)
             # A refusal may name the patches and their lines.
             names = ascii([(patch.full_id, [str(edit.location) for edit in patch.edits]) for patch in chain])
-            outcomes, text = remember(("edited", text, cache_key(chain), names), partial(_edited, text, chain))
-            self._results[chain] = Edited(dict(zip(chain, map(EditOutcome.from_data, outcomes), strict=True)), text)
+            outcomes, text, lines = remember(("edited", text, cache_key(chain), names), partial(_edited, text, chain))
+            by_patch = dict(zip(chain, map(EditOutcome.from_data, outcomes), strict=True))
+            writers = {line: chain[position].edits[index] for line, position, index in lines}
+            self._results[chain] = Edited(by_patch, text, writers)
         return self._results[chain]
 
     def _stands(self, patch: Patch) -> bool:
@@ -141,8 +165,11 @@ def _edited(text: str, chain: Chain) -> object:
         editor = ModuleEditor(text)
     except syntax.UNPARSABLE as error:
         reason = f"cannot tell whether the edits fit `{chain[0].target.module}`: {syntax.why_unparsable(error)}"
-        return [EditOutcome(EditProblem("unresolved", reason)).as_data()] * len(chain), text
-    return [outcome.as_data() for outcome in editor.apply_all(chain)], editor.source.text
+        return [EditOutcome(EditProblem("unresolved", reason)).as_data()] * len(chain), text, []
+    outcomes = [outcome.as_data() for outcome in editor.apply_all(chain)]
+    positions = {patch: position for position, patch in enumerate(chain)}
+    lines = [(line, positions[patch], index) for line, patch, index in editor.written_lines()]
+    return outcomes, editor.source.text, lines
 
 
 def surely_superseded(plan: Plan, key: TargetKey) -> dict[Patch, Patch]:

@@ -3,7 +3,7 @@
 import copy
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from importlib.util import resolve_name
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from mlu_patcher.errors import PatchError
 from mlu_patcher.manifest.errors import Related
 from mlu_patcher.manifest.locate import file_below, top_level_roots
 from mlu_patcher.manifest.names import Reference, Target
-from mlu_patcher.manifest.patch import Edit, Patch, by_module
+from mlu_patcher.manifest.patch import Edit, Patch
 from mlu_patcher.manifest.versions import parse_version
 from mlu_patcher.releases.specs import Releases, ReleaseSource, pinned
 from mlu_patcher.releases.trees import Folder
@@ -27,6 +27,11 @@ from mlu_patcher.releases.trees import Folder
 class EditedModule(NamedTuple):
     text: str
     edits: Sequence[Edit]
+    writers: Mapping[int, Edit]  # For each line that an edit has written.
+
+
+def _text_of(edited: Callable[[], EditedModule]) -> str:
+    return edited().text
 
 
 class Release:
@@ -49,7 +54,7 @@ class Release:
         )  # It searches upstream's source, also where patches have changed that.
         self.upstream = self
         self.added: frozenset[Target] = frozenset()  # The names that patches add.
-        self._shaping: Sequence[Patch] = ()
+        self._edited: Mapping[str, Callable[[], EditedModule]] = {}
 
     @property
     def label(self) -> str:
@@ -67,13 +72,16 @@ class Release:
         """False unless both versions are known."""
         return bool(self.version and other.version and self.version < other.version)
 
-    def patched(self, shaping: Sequence[Patch], text_of: Callable[[str], str], added: Iterable[Target]) -> "Release":
-        """The same release once these patches have edited or replaced modules. `text_of` gives an edited one."""
+    def patched(
+        self, shaping: Sequence[Patch], edit: Callable[[str], EditedModule], added: Iterable[Target]
+    ) -> "Release":
+        """The same release once these patches have edited or replaced modules. `edit` gives an edited one."""
         other = copy.copy(self)
-        other.added, other._shaping = frozenset(added), shaping
+        other.added = frozenset(added)
         if shaping:
-            edited = {patch.target.module: partial(text_of, patch.target.module) for patch in shaping if patch.edits}
-            other.resolver = Resolver(self.resolver.trees, edited)
+            other._edited = {one.target.module: cache(partial(edit, one.target.module)) for one in shaping if one.edits}
+            texts = {module: partial(_text_of, edited) for module, edited in other._edited.items()}
+            other.resolver = Resolver(self.resolver.trees, texts)
         for patch in shaping:
             if patch.replacement:
                 other.resolver.served[patch.target.module] = other.module_of(patch.replacement, patch)
@@ -82,11 +90,7 @@ class Release:
     @property
     def edited(self) -> dict[str, EditedModule]:
         """vLLM's modules that patches have edited."""
-        editors = by_module(patch for patch in self._shaping if patch.edits and is_vllm(patch.target.module))
-        return {
-            module: EditedModule(self.resolver.text(module), [edit for patch in patches for edit in patch.edits])
-            for module, patches in editors.items()
-        }
+        return {module: edited() for module, edited in self._edited.items() if is_vllm(module)}
 
     @property
     def served(self) -> dict[str, Path]:

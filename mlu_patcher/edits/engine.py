@@ -5,7 +5,7 @@ import copy
 import sys
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from types import CodeType
@@ -105,6 +105,14 @@ class ModuleEditor:
             compiled(tree or self.source.text, self._filename, -1) if tree or sys.flags.optimize else self._compiled()
         )
         return code, [outcome._replace(sites=own) for outcome, own in zip(outcomes, found, strict=True)]
+
+    def written_lines(self) -> Iterator[tuple[int, Patch, int]]:
+        """Each line that an edit has written, with its patch and its index there. Later edits come later."""
+        source = self.source
+        for owner, start, end in source.marks:
+            patch, index = cast(tuple[Patch, int], owner)
+            lines = enumerate(source.text[start:end].split("\n"), source.line_at(start))
+            yield from ((number, patch, index) for number, text in lines if text.strip())
 
     def track_calls(self, patch: Patch) -> bool:
         """Have the patch's target note that it is called. Not a kernel, whose compiler would read that line too."""

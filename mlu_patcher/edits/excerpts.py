@@ -56,8 +56,12 @@ class _Base:
 class EditedText:
     """It never changes, so it can be kept as the state before an edit."""
 
-    def __init__(self, base: Source | _Base, excerpts: Mapping[Path, _FunctionExcerpt] | None = None) -> None:
+    def __init__(
+        self, base: Source | _Base, excerpts: Mapping[Path, _FunctionExcerpt] | None = None, growth: int = 0
+    ) -> None:
+        """`growth` is that of all the excerpts."""
         self._base, self._excerpts = base if isinstance(base, _Base) else _Base(base), excerpts or {}
+        self._growth = growth
 
     @property
     def text(self) -> str:
@@ -70,7 +74,7 @@ class EditedText:
 
     @property
     def length(self) -> int:
-        return len(self._base.source.text) + sum(one.splice.growth for one in self._excerpts.values())
+        return len(self._base.source.text) + self._growth
 
     @cached_property
     def whole(self) -> Source:
@@ -88,7 +92,7 @@ class EditedText:
 
     def narrowed(self, path: Path) -> "Narrowed | None":
         excerpt = self._excerpts.get(path) or self._base.excerpt(path)
-        return Narrowed(self._base, self._excerpts, path, excerpt) if excerpt else None
+        return Narrowed(self._base, self._excerpts, self._growth, path, excerpt) if excerpt else None
 
 
 class Narrowed(NamedTuple):
@@ -96,6 +100,7 @@ class Narrowed(NamedTuple):
 
     base: _Base
     others: Mapping[Path, _FunctionExcerpt]
+    growth: int
     path: Path
     excerpt: _FunctionExcerpt
 
@@ -110,4 +115,6 @@ class Narrowed(NamedTuple):
         if not isinstance(node, syntax.Function) or any(one.start < len(headings) for one in source.marks):
             return None
         excerpt = _FunctionExcerpt(splice._replace(text=source.text[len(headings) :]), headings, source)
-        return EditedText(self.base, {**self.others, self.path: excerpt})
+        return EditedText(
+            self.base, {**self.others, self.path: excerpt}, self.growth + excerpt.splice.growth - splice.growth
+        )

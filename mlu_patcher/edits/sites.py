@@ -2,8 +2,8 @@
 
 import ast
 import operator
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -33,11 +33,19 @@ class _Step(NamedTuple):
     node: ast.stmt
 
 
+class _Emitted(NamedTuple):
+    """What the compiler has made of a module or a definition."""
+
+    lines: set[int | None]  # Those that have code.
+    inner: dict[int, list[CodeType]]  # The definitions in it, by their first line.
+
+
 class SiteFinder:
     def __init__(self, source: Source, code: CodeType, pythons: Pythons) -> None:
         """`code` is the source compiled without -O."""
         self._source, self._code, self._pythons = source, code, pythons
-        self._emitted = lru_cache(maxsize=1)(self._find_emitted)  # Neighbouring sites share it.
+        self._emitted: dict[int, _Emitted] = {}  # By the `id` of a code object, whose hash takes long.
+        self._bindings: dict[int, Counter[str]] = {}  # By the `id` of a scope's statements.
 
     def sites_at(self, mark: Mark, edit: int) -> list[EditSite]:
         ways = list(_ways_to(self._source, self._source.tree, mark.start, mark.end))
@@ -65,7 +73,7 @@ class SiteFinder:
             if len(names) != 1:
                 continue
             path += names
-            later, is_read = rebindings_of(scope, node)
+            later, is_read = rebindings_of(scope, node) if self._times_bound(scope, names[0]) > 1 else ([], False)
             in_sequence = [step.block for step in on_import[: depth + 1] if not syntax.try_parts(step.owner)]
             if any(statement in block for statement in later for block in in_sequence):
                 return site._replace(why_not=f"a later definition of `{'.'.join(path)}` replaces that one")
@@ -101,18 +109,27 @@ class SiteFinder:
         node = way[-1].node
         starts = frozenset(line for step in way[:-1] for line in (step.node.lineno, syntax.first_line(step.node)))
         lines = range(syntax.first_line(node), (node.end_lineno or node.lineno) + 1)
-        return not _may_have_no_code(node) and self._emitted(starts).isdisjoint(lines)
-
-    def _find_emitted(self, starts: frozenset[int]) -> set[int | None]:
-        """The lines that have code, in the module and in the definitions that start on these."""
         waiting = [self._code]
-        emitted: set[int | None] = set()
         while waiting:
-            code = waiting.pop()
-            emitted.update(line for _, _, line in code.co_lines())
-            inner = (one for one in code.co_consts if type(one) is CodeType and one.co_firstlineno in starts)
-            waiting += [one for one in inner if one.co_firstlineno in emitted]
-        return emitted
+            emitted = self._emitted_in(waiting.pop())
+            if not emitted.lines.isdisjoint(lines):
+                return False
+            waiting += [one for line in starts & emitted.lines for one in emitted.inner.get(line, ())]
+        return not _may_have_no_code(node)
+
+    def _emitted_in(self, code: CodeType) -> _Emitted:
+        if id(code) not in self._emitted:
+            inner = defaultdict(list)
+            for one in (one for one in code.co_consts if type(one) is CodeType):
+                inner[one.co_firstlineno].append(one)
+            self._emitted[id(code)] = _Emitted({line for _, _, line in code.co_lines()}, inner)
+        return self._emitted[id(code)]
+
+    def _times_bound(self, scope: list[ast.stmt], name: str) -> int:
+        """Most names are bound once, and need no look at the rest of their scope."""
+        if id(scope) not in self._bindings:
+            self._bindings[id(scope)] = Counter(syntax.bound_names(scope))
+        return self._bindings[id(scope)][name]
 
     def _position(self, node: ast.AST) -> int:
         return _position(self._source, node)

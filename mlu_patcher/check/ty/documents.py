@@ -4,7 +4,6 @@ They are the plugin's files, and vLLM's modules as edits leave them.
 """
 
 import ast
-import difflib
 import re
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -24,7 +23,6 @@ from mlu_patcher.analysis.release import EditedModule
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.ty.server import ANYTHING_ELSE
 from mlu_patcher.manifest.errors import Location
-from mlu_patcher.manifest.patch import Edit
 from mlu_patcher.pycode import syntax
 
 # Comments that ty would obey: one silences it, and the other takes a file out of the project.
@@ -83,9 +81,7 @@ class ReleaseDocuments:
         """By module."""
         resolver = self.view.release.upstream.resolver
         return {
-            module: TyDocument(
-                f"vllm/{path}", all_checked(edited.text), edits=dict(_new_lines(resolver.text(module), edited))
-            )
+            module: TyDocument(f"vllm/{path}", all_checked(edited.text), edits=_new_lines(edited))
             for module, edited in self.view.release.edited.items()
             if (path := resolver.file_of(module))
         }
@@ -145,18 +141,12 @@ def _for_any_python(source: bytes) -> bytes:
     return _all_reachable(source.decode("utf-8", "replace"), (_VERSION_INFO,)).encode()
 
 
-def _new_lines(upstream: str, edited: EditedModule) -> Iterator[tuple[int, Location]]:
-    before, after = ([line.strip() for line in text.split("\n")] for text in (upstream, edited.text))
-    for operation, _, _, start, end in difflib.SequenceMatcher(None, before, after).get_opcodes():
-        if operation != "equal":
-            for index in range(start, end):
-                yield index + 1, _edit_behind(after[index], edited.edits).code_location
-
-
-def _edit_behind(line: str, edits: Sequence[Edit]) -> Edit:
-    """The one whose new code has the most of the line's words."""
-    words = set(re.findall(r"\w+", line))
-    return max(edits, key=lambda edit: len(words.intersection(re.findall(r"\w+", edit.code))))
+def _new_lines(edited: EditedModule) -> dict[int, Location]:
+    """Without those that an edit only repeats from its `find`."""
+    lines = edited.text.split("\n")
+    found = cache(lambda edit: {line.strip() for line in (edit.find or "").split("\n")})
+    writers = edited.writers.items()
+    return {number: edit.code_location for number, edit in writers if lines[number - 1].strip() not in found(edit)}
 
 
 def _all_reachable(text: str, names: tuple[str, ...] = _NAMES) -> str:
