@@ -7,12 +7,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from mlu_patcher.analysis.cache import remember
-from mlu_patcher.analysis.code import statement_of
+from mlu_patcher.analysis.code import shared_statement, statement_of
 from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import Scope, Symbol
 from mlu_patcher.analysis.release import is_vllm
 from mlu_patcher.pycode import syntax
-from mlu_patcher.pycode.attributes import attribute_uses
+from mlu_patcher.pycode.attributes import AttributeUse, attribute_uses
 from mlu_patcher.pycode.shapes import is_filler
 from mlu_patcher.pycode.signatures import Parameter, Signature
 
@@ -80,6 +80,32 @@ def declarer_of(resolver: Resolver, cls: Symbol, name: str) -> Symbol | None:
 def vllm_declarer_of(resolver: Resolver, cls: Symbol, name: str) -> Symbol | None:
     """The nearest among vLLM's classes."""
     return next(filter(None, (declarer_of(resolver, base, name) for base in vllm_ancestors(resolver, cls))), None)
+
+
+def methods_run_by(resolver: Resolver, cls: Symbol, methods: list[Symbol]) -> list[Symbol]:
+    """These, and the methods and properties that they use on an object of the class, however indirectly."""
+    found = {str(one): one for one in methods}
+    waiting = list(methods)
+    while waiting:
+        method = waiting.pop()
+        for use in attribute_uses([shared_statement(resolver.lines_of(method))]):
+            other = method_used(resolver, cls, method, use)
+            if other and str(other) not in found:
+                found[str(other)] = other
+                waiting.append(other)
+    return list(found.values())
+
+
+def method_used(resolver: Resolver, cls: Symbol, user: Symbol, use: AttributeUse) -> Symbol | None:
+    """The method or property that `self.name` or `super().name` is, in the method `user` of an object of the class."""
+    if use.is_write or use.owner not in ("self", "super()"):
+        return None
+    order = resolver.classes.source_ancestors(cls)
+    places = [(one.module, one.path) for one in order]
+    if use.owner == "super()" and (user.module, user.path[:-1]) in places:
+        order = order[places.index((user.module, user.path[:-1])) + 1 :]
+    member = next(filter(None, (own_member(resolver, one, use.name) for one in order)), None)
+    return member if member and member.kind == "function" else None
 
 
 def mentioned_on_self(lines: Iterable[str]) -> set[str]:

@@ -7,8 +7,9 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from mlu_patcher.analysis.calls import by_position, refusals_of
+from mlu_patcher.analysis.files.facts import Block
 from mlu_patcher.analysis.files.python_file import PythonFile
-from mlu_patcher.analysis.members import attributes_in, declarer_of, may_have
+from mlu_patcher.analysis.members import attributes_in, declarer_of, may_have, method_used, methods_run_by
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.own_code import CALLED_BY_CLASS, OwnCode
 from mlu_patcher.analysis.upgrade import Upgrade
@@ -122,11 +123,22 @@ def _signatures(text: str) -> dict[tuple[str, ...], object]:
     return found
 
 
+def _before_any_write(function: syntax.Function) -> Iterator[AttributeUse]:
+    """The reads of attributes that the function has not set by then."""
+    written = set()
+    for use in attribute_uses([function]):
+        if use.is_write:
+            written.add(use[:2])
+        elif use[:2] not in written:
+            yield use
+
+
 class _SelfCheck:
     def __init__(self, upgrade: Upgrade, focus: _Focus, files: list[PythonFile]) -> None:
         self._upgrade, self._focus, self.files = upgrade, focus, files
         self._own, self._resolver = OwnCode(upgrade), upgrade.new.resolver
         self.fitting_calls: set[str] = set()
+        self._lacking: dict[str, set[str]] = {}
 
     def findings(self) -> Iterator[Finding]:
         narrow = self._upgrade.with_checked(self.files)
@@ -168,15 +180,15 @@ class _SelfCheck:
             block = functions.get(node.lineno)
             if not (isinstance(node, syntax.Function) and block and block.holds_any(lines)):
                 continue
-            uses = [use for use in attribute_uses([node]) if use.name in self._focus.words]
-            written = {use[:2] for use in uses if use.is_write}
+            uses = [use for use in _before_any_write(node) if use.name in self._focus.words]
             objects = self._objects(file, node)
             lacking = unset
             if cls := self._own.class_of_self(file, block):
-                lacking = unset | constructors.never_set(self._resolver, cls)
+                lacking = unset | self._never_set(cls)
+                yield from self._through_methods(file, block, node, cls, lacking)
                 objects["self"] = objects["cls"] = [cls]
                 objects |= {use.owner: self._parts(cls, use.owner) for use in uses if use.owner.startswith("self.")}
-            for owner, name, _, place in (use for use in uses if use[:2] not in written):
+            for owner, name, _, place in uses:
                 classes = objects.get(owner) or list(filter(None, [self._own.own_class(file, place.value)]))
                 is_unset = owner == "self" and name in lacking
                 if classes and (is_unset or not any(self._may_have(cls, name) for cls in classes)):
@@ -185,6 +197,30 @@ class _SelfCheck:
                 elif not classes and name in self._focus.unset and owner.partition(".")[0] not in file.facts.names:
                     message = f"your code reads `{name}`, which none of it sets any longer"
                     yield _finding("attribute-missing", file, place.lineno, name, message)
+
+    def _never_set(self, cls: Symbol) -> set[str]:
+        if str(cls) not in self._lacking:
+            self._lacking[str(cls)] = constructors.never_set(self._resolver, cls)
+        return self._lacking[str(cls)]
+
+    def _through_methods(
+        self, file: PythonFile, block: Block, function: syntax.Function, cls: Symbol, lacking: set[str]
+    ) -> Iterator[Finding]:
+        """What the object lacks, and a method reads that the function calls on it."""
+        resolver, caller = self._resolver, self._upgrade.new.symbol_of(file, block)
+        uses = list(attribute_uses([function]))
+        lacking = lacking - {use.name for use in uses if use.is_write and use.owner == "self"}
+        for use in (use for use in uses if lacking and use.name in self._focus.words):
+            method = method_used(resolver, cls, caller, use) if caller else None
+            run = [
+                attributes_in(resolver.lines_of(one))
+                for one in methods_run_by(resolver, cls, [method] if method else [])
+            ]
+            needed = {name for one in run for name in one.read_first}
+            needed.difference_update(*(one.assigned.keys() - one.read_first for one in run))
+            for name in sorted(lacking & needed):
+                message = f"your `{cls.path[-1]}` has no `{name}`, which `{use.name}` reads"
+                yield _finding("attribute-missing", file, use.node.lineno, f"{cls}.{use.name}", message)
 
     def _objects(self, file: PythonFile, function: syntax.Function) -> dict[str, list[Symbol]]:
         """The variables that are set once, to an object of one of the plugin's classes."""

@@ -51,14 +51,23 @@ MAKER = dedent("""\
         pools = [Pool(count, 16, device) for device in sorted(devices, key=str)]
         return dict(zip(devices, pools, strict=True))
 """)
-CLEARS = "\n    def clear(self):\n        self.owners.clear()\n        self.watermark = 1\n"
+CLEARS = "\n    def reset(self):\n        self.owners.clear()\n        self.watermark = 1\n"
 STARTS = "def connect(log): ...\ndef start(log):\n    log.clear()\n"
 MAPPED = "class Base:\n    def __init__(self):\n        self.mapping = {}\n"
+LOOKS_UP = "    def look_up(self):\n        return len(self.mapping)\n"
 CALLS_ITS_BASE = before("    self.block_size =", "    super().__init__()")
 
 
 def subclass(method, *lines):
     return f"class Chip(Pool):\n    def {method}(self):\n" + "".join(f"        {line}\n" for line in lines)
+
+
+def skipping_a_constructor(base, result, left=""):
+    """The plugin's `Pool` does not call its base's, and upstream's `release` gets this result."""
+    mine = "from vllm.m import Base\n" + edited(POOL, ("Pool:", "Pool(Base):"))
+    old = base + edited(POOL, CALLS_ITS_BASE, ("Pool:", "Pool(Base):"))
+    change = "return len(returned)", f"count = {result}\n        return count"
+    return Case(old, edited(old, change), mine, left, None if left else edited(mine, change))
 
 
 CASES = {
@@ -448,7 +457,31 @@ CASES = {
         STARTS + edited(PLAN, before("return", "connect(log)")),
         edited(STARTS, ("log.clear()", "connect(log)")) + PLAN,
         "from vllm.m import connect\n" + edited(PLAN, before("return", "connect(log)", "print(log[-1].peer)")),
-        left="now calls `connect` at another time, in `start`",
+        left="dropped a call of `connect`, whose effect",
+    ),
+    "a call that has moved to another module": Case(
+        {"m": "from vllm.k import connect\n" + edited(PLAN, before("return", "connect(log)")), "k": STARTS},
+        {"m": PLAN, "k": edited(STARTS, ("log.clear()", "connect(log)"))},
+        "from vllm.k import connect\n" + edited(PLAN, before("return", "connect(log)", "print(budget.peer)")),
+        left="dropped a call of `connect`, whose effect",
+    ),
+    "a method's call that has moved": Case(
+        edited(POOL, before("    self.owners = {}", "    device.link.open()")),
+        edited(POOL, before("    return taken", "    self.device.link.open()")),
+        edited(POOL, before("    self.owners = {}", "    device.link.open()", "    print(block_size.peer)")),
+        left="dropped a call of `device.link.open`",
+    ),
+    "a context that has moved to the caller": Case(
+        edited(PLAN, before("return", "with log.frozen():", "    chosen.sort()")),
+        edited(PLAN, before("return", "chosen.sort()")),
+        edited(MY_PLAN, before("return", "with log.frozen():", "    chosen.sort()")),
+        left="dropped a call of `log.frozen`",
+    ),
+    "a call of a function that is gone": Case(
+        STARTS + edited(PLAN, before("return", "connect(log)")),
+        PLAN,
+        "from vllm.m import connect\n" + edited(PLAN, before("return", "connect(log)")),
+        becomes=PLAN,
     ),
     "a call that has moved to a helper which it calls": Case(
         STARTS + edited(PLAN, before("return", "connect(log)")),
@@ -462,6 +495,25 @@ CASES = {
         "from vllm.m import Base\n" + edited(POOL, ("Pool:", "Pool(Base):")),
         left="your `Pool` has no `mapping`",
     ),
+    "an attribute that the skipped constructor's helper sets": skipping_a_constructor(
+        edited(MAPPED, ("self.mapping = {}", "self.prepare()\n    def prepare(self):\n        self.mapping = {}")),
+        "len(self.mapping)",
+        left="your `Pool` has no `mapping`",
+    ),
+    "an attribute that an inherited method reads": skipping_a_constructor(
+        MAPPED + LOOKS_UP, "self.look_up()", left="your `Pool` has no `mapping`, which `look_up` reads"
+    ),
+    "an attribute that is read two calls away": skipping_a_constructor(
+        MAPPED + LOOKS_UP + "    @property\n    def size(self):\n        return self.look_up()\n",
+        "super().size",
+        left="your `Pool` has no `mapping`, which `size` reads",
+    ),
+    "an attribute that is read as it is set": skipping_a_constructor(
+        MAPPED, "len(returned)\n        self.mapping = dict(self.mapping)", left="your `Pool` has no `mapping`"
+    ),
+    "an inherited method that sets what it reads": skipping_a_constructor(
+        MAPPED + edited(LOOKS_UP, before("    return", "    self.mapping = {}")), "self.look_up()"
+    ),
     "a new variable with the name of an import": Case(
         "from logging import getLogger\n" + PLAN + POOL,
         "from logging import getLogger\nlogger = getLogger(__name__)\n" + PLAN + POOL,
@@ -472,7 +524,29 @@ CASES = {
         POOL,
         POOL + "\n    def warm(self):\n        return self.device.warm()\n",
         MY_POOL,
-        left="new `warm` only asks another object",
+        left="new `warm` calls `warm` on an object that may be yours",
+    ),
+    "a new method that asks a part through a variable": Case(
+        POOL,
+        POOL
+        + "\n    def warm(self, size):\n        part = self.device\n        return part.warm(size.rounded()) + 1\n",
+        MY_POOL,
+        left="new `warm` calls `warm` on an object that may be yours",
+    ),
+    "a type that needs more arguments in the copy's file": Case(
+        "from collections.abc import Generator\n" + edited(PLAN, ("log):", "log) -> Generator[int, None, None]:")),
+        "from collections.abc import Generator\n" + edited(PLAN, ("log):", "log) -> Generator[int]:")),
+        "from typing import Generator\n" + edited(MY_PLAN, ("log):", "log) -> Generator[int, None, None]:")),
+        left="fewer arguments than your `typing.Generator` needs",
+    ),
+    "a class of vLLM's with the name of a type": Case(
+        {"m": PLAN, "k": "from decimal import Decimal as Text\n"},
+        {
+            "m": "from vllm.k import Text\n" + edited(PLAN, before("return", "padding += Text()")),
+            "k": "from decimal import Decimal as Text\n",
+        },
+        "from typing import Text\n" + MY_PLAN,
+        left="`Text`, which means something else in your file",
     ),
     "a new item beside those that the copy has chosen": Case(
         edited(PLAN, before("return", "assert log.kind in ['half', 'fp8', 'full', 'int8']")),
@@ -486,7 +560,7 @@ CASES = {
         edited(PLAN, before("return", "log.bits = {'half': 16, 'chip8': 8, 'full': 32, 'int8': 8}")),
         left="to items that you chose from",
     ),
-    "a new method that does more than ask a part": Case(POOL, POOL + CLEARS, MY_POOL, becomes=MY_POOL + CLEARS),
+    "a new method that only empties a container": Case(POOL, POOL + CLEARS, MY_POOL, becomes=MY_POOL + CLEARS),
 }
 
 

@@ -48,6 +48,12 @@ CASES["an untouched copy, which is merged instead"] = Case(
     "from vllm.m import Worker\n" + SUPER,
     becomes="from vllm.m import Worker\n" + MENDED,
 )
+CASES["one by keyword alone, beside one of its own by position"] = Case(
+    method("Worker", "batch", "return batch"),
+    method("Worker", "batch, *, steps=1", "return batch * steps"),
+    "from vllm.m import Worker\n" + method("Chip(Worker)", "batch, scale=2", "return super().step(batch), scale"),
+    left="does not accept `steps`",
+)
 for name, call in {"one that it has already": "batch", "and passes on by position": "batch, stream"}.items():
     CASES[name] = Case(
         method("Worker", "batch", "return batch"),

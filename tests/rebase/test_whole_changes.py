@@ -1,6 +1,6 @@
 """What upstream changed together is merged together, or not at all."""
 
-from textwrap import dedent
+from textwrap import dedent, indent
 
 import pytest
 
@@ -86,18 +86,69 @@ WAYS_TO_A_COPY = {  # What stands above the copy, what below it, and what the ca
     "an alias": ("", "fast = plan\n", "fast"),
     "a function": ("", "def fast(*arguments):\n    return plan(*arguments)\n", "fast"),
     "an operator": ("import torch\n", "torch.library.impl('chip::fast', 'cpu', plan)\n", "torch.ops.chip.fast"),
-    "a namespace": ("import torch\n@torch.library.custom_op('chip::fast')\n", "ops = torch.ops.chip\n", "ops.fast"),
+    "a namespace": ("import torch\n@torch.library.custom_op('chip::fast')\n", "space = torch.ops.chip\n", "space.fast"),
     "a decorator": ("import torch\n@torch.library.custom_op('chip::fast')\n", "", "torch.ops.chip.fast"),
+    "a class": ("", "class Fast:\n    def go(self, *arguments):\n        return plan(*arguments)\n", "Fast().go"),
+    "an operator that a function registers": (
+        "import torch\n",
+        "def register():\n    torch.library.impl('chip::fast', 'cpu', plan)\n",
+        "torch.ops.chip.fast",
+    ),
 }
+MY_RESULT = edited(PLAN, ("chosen, padding", "chosen, padding + 1"))
+AS_A_SHARE = ("chosen, padding", "chosen, padding / budget"), ("round(share, 2)", "round(share, 3)")
 for way, (above, below, callee) in WAYS_TO_A_COPY.items():
-    caller = "def run(*arguments): ...\n" + edited(WASTE, ("plan(", "run("))
-    mine = edited(PLAN, ("chosen, padding", "chosen, padding + 1"))
-    CASES[f"a caller that reaches it through {way}"] = Case(
-        PLAN + caller,
-        edited(PLAN + caller, ("chosen, padding", "chosen, padding / budget"), ("round(share, 2)", "round(share, 3)")),
-        above + mine + below + edited(WASTE, ("plan(", f"{callee}(")),
-        left="goes with that to `plan`",
-    )
+    caller = "def fast(*arguments): ...\n" + edited(WASTE, ("plan(", "fast("))
+    own_caller = edited(WASTE, ("plan(", f"{callee}("))
+    root = callee.partition(".")[0].removesuffix("()")
+    head = {"torch": "import torch\n", "space": "import torch\nspace = torch.ops.chip\n"}.get(root)
+    plugins = {
+        "its file": above + MY_RESULT + below + own_caller,
+        "another file": {"a": above + MY_RESULT + below, "b": (head or f"from plug.a import {root}\n") + own_caller},
+    }
+    for where, plugin in plugins.items():
+        CASES[f"a caller in {where} that reaches it through {way}"] = Case(
+            PLAN + caller, edited(PLAN + caller, *AS_A_SHARE), plugin, left="goes with that to `plan`"
+        )
+WASTES = "class Meter:\n    def __init__(self):\n        self.run = plan\n" + indent(
+    edited(WASTE, ("(lengths, budget):", "(self, lengths, budget):"), ("plan(", "self.run(")), "    "
+)
+CASES["a method that reaches it through an attribute"] = Case(
+    PLAN + WASTES,
+    edited(PLAN + WASTES, *AS_A_SHARE),
+    {"a": MY_RESULT, "b": "from plug.a import plan\n" + WASTES},
+    left="goes with that to `plan`",
+)
+STACK = dedent("""\
+    def stack(kind, memory, layers, devices):
+        count = sum(memory // layer.page_bytes for layer in layers if layer.has_cache)
+        pools = [kind(block_count=count, block_size=16, device=one) for one in sorted(devices, key=str)]
+        return dict(zip(devices, pools, strict=True))
+""")
+BY_SIZES = ("block_count, block_size, device):", "sizes, device):\n        block_count, block_size = sizes")
+CASES["a constructor, and a copy that calls it through a parameter"] = Case(
+    {"m": POOL, "k": STACK},
+    {
+        "m": edited(POOL, BY_SIZES),
+        "k": edited(STACK, ("block_count=count, block_size=16", "sizes=(count, 16)"), ("sum(", "max(")),
+    },
+    {"a": MY_POOL, "b": edited(STACK, ("sum(", "min("))},
+    left="goes with that to `stack`",
+)
+CASES["a constructor, and own code that calls it through a table"] = Case(
+    POOL,
+    edited(POOL, BY_SIZES),
+    {"a": MY_POOL, "b": "def make(kinds):\n    return kinds[0](1, 2, device='chip')\n"},
+    left="plug/b.py:2 may call it",
+)
+BINDS = edited(PLAN, before("return", "log[0].cache = [chosen]"))
+READS = edited(STACK, before("return", "print(layers[0].cache[0])"))
+CASES["an attribute that gets another form, and a reader in another file"] = Case(
+    {"m": BINDS, "k": READS},
+    {"m": edited(BINDS, ("= [chosen]", "= chosen")), "k": edited(READS, ("cache[0]", "cache"), ("sum(", "max("))},
+    {"a": BINDS, "b": edited(READS, ("sum(", "min("))},
+    left="goes with that to `stack`",
+)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -222,6 +222,11 @@ class _Override:
         )
         if syntax.compile_error(f"{heading}: pass"):
             raise MergeConflict("a parameter would come twice, or one with no default would follow one with")
+        wanted = {one.name: one.kind for one in syntax.signature_of(new.args)}
+        wanted |= {one.name: one.kind for one in syntax.signature_of(self._function.node.args)}
+        written = vars(syntax.parse(f"{heading}: pass").body[0])["args"]
+        if any(one.kind != wanted.get(one.name) for one in syntax.signature_of(written)):
+            raise MergeConflict("a parameter would be passed in another way")
         defaults = [default for parameter, default in syntax.with_defaults(new) if parameter.arg in added and default]
         self.imports = [binding for default in defaults for binding in self._imports_for(default)]
         self.splices.append(Splice(start, end, wrapped(heading, self._function.indent)))

@@ -17,6 +17,7 @@ from mlu_patcher.analysis.originals import Copy
 from mlu_patcher.analysis.own_code import OwnCode
 from mlu_patcher.check.findings import Finding, listed
 from mlu_patcher.check.fix import Fix, FixContext, Fixer, MergedCopy, Stage, UnmergedCopy, caution_about
+from mlu_patcher.check.fixes.copies.callees import Callees
 from mlu_patcher.check.fixes.copies.imports import NeededNames
 from mlu_patcher.check.fixes.copies.meanings import NameClashes, require_same_members, require_same_self, uses_of_self
 from mlu_patcher.check.fixes.copies.merging import Merge, merge_copy, misplaced, text_of
@@ -79,7 +80,8 @@ class _Merges:
             )
             if merge.splices and (reason := next(problems, None)):
                 self._conflicts[index] = MergeConflict(reason)
-        self._changes = [UpstreamChange(stale, self._own) for stale in self._stales]
+        callees = Callees(self._upgrade, self._found.copies)
+        self._changes = [UpstreamChange(stale, self._own, callees) for stale in self._stales]
         self._linked = links_among(self._changes, calls.links, context.baselines)
         self._for_markers = cache(self._imports_for_markers)
         self._fix = cache(self._as_fix)

@@ -56,6 +56,7 @@ class NeededNames:
             _require_no_second_definition(merge)
         clashes = NameClashes(self._upgrade.new.resolver, self._file.module, stale.old, stale.new)
         clashes.require_relative_imports(merge.before, merge.after)
+        clashes.require_type_arguments(merge.ours.node, merge.merged.node)
         for name in sorted((after - before) | _bound_once_more(merge)):
             clashes.require_same_meaning(name)
         for name in sorted(after & before & base & theirs) if block and block.kind == "function" else ():

@@ -21,7 +21,8 @@ from mlu_patcher.pycode.attributes import AttributeUse, attribute_uses, is_priva
 from mlu_patcher.pycode.imports import Origin, origins_in
 from mlu_patcher.pycode.scopes import all_statements
 
-_ONLY_FOR_ANNOTATIONS = ("typing", "typing_extensions")
+_STANDARD_TYPES = {"typing", "typing_extensions", "collections", "contextlib"}  # They have aliases of each other's.
+_ARGUMENTS_IN_TYPING = {"Generator": 3, "AsyncGenerator": 2}  # Before Python 3.13, `typing` has no defaults for them.
 
 
 class NameClashes(NamedTuple):
@@ -41,10 +42,17 @@ class NameClashes(NamedTuple):
             raise MergeConflict(f"upstream's new code uses `{name}`, which your file has only under a condition")
         ours, theirs = self._meanings(name)
         packages = {symbol.module.partition(".")[0] for symbol in (ours, theirs) if symbol}
-        if self._is_the_same(ours, theirs) or packages.intersection(_ONLY_FOR_ANNOTATIONS):
+        if self._is_the_same(ours, theirs) or (packages and packages <= _STANDARD_TYPES):
             return
         if packages & sys.stdlib_module_names or not self._was_in_the_baseline(name, theirs):
             raise MergeConflict(f"upstream's new code uses `{name}`, which means something else in your file")
+
+    def require_type_arguments(self, before: ast.AST, after: ast.AST) -> None:
+        """`collections.abc` takes a `Generator[int]`, and the alias in `typing` raises as it is imported."""
+        for name in sorted(_lacking_arguments(after) - _lacking_arguments(before)):
+            ours, theirs = self._meanings(name)
+            if ours and ours.module == "typing" and not self._is_the_same(ours, theirs):
+                raise MergeConflict(f"upstream's new `{name}[...]` has fewer arguments than your `typing.{name}` needs")
 
     def means_the_same(self, name: str) -> bool:
         """Whether the copy's file takes the name as upstream now does, or does not have it."""
@@ -92,6 +100,12 @@ class NameClashes(NamedTuple):
         statements = all_statements(syntax.parse_shared(text))
         nodes = (node for node in statements if isinstance(node, ast.ImportFrom) and node.level)
         return {origin for node in nodes for _, origin in origins_in(node, self.resolver.package_of(self.module))}
+
+
+def _lacking_arguments(tree: ast.AST) -> Counter[str]:
+    subscripts = (node for node in syntax.walk(tree) if isinstance(node, ast.Subscript))
+    given = ((syntax.dotted(one.value) or "", len(getattr(one.slice, "elts", [one]))) for one in subscripts)
+    return Counter(name for name, count in given if count < _ARGUMENTS_IN_TYPING.get(name, 0))
 
 
 def _scope_around(version: drift.TargetSource) -> Scope:

@@ -2,23 +2,23 @@
 
 import ast
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import product
 from typing import NamedTuple
 
 from mlu_patcher.analysis import code
-from mlu_patcher.analysis.copies import Stale
 from mlu_patcher.analysis.members import own_member
 from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.own_code import OwnCode, makers_in
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.fixes.copies.merging import Merge
-from mlu_patcher.check.fixes.copies.own_parts import OwnParts, values_set
+from mlu_patcher.check.fixes.copies.own_parts import CONTAINER_METHODS, OwnParts, calls_by_name, values_set
 from mlu_patcher.check.fixes.copies.units import has_an_effect, names_in_strings
 from mlu_patcher.merge.flow import Flow, Step, global_reads
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import is_builtin
+from mlu_patcher.pycode.scopes import local_variables
 
 
 class _ClassVersion(NamedTuple):
@@ -39,7 +39,8 @@ class OtherHalves:
         if block and block.kind == "function" and (cls := self._own.class_of_self(file, block)):
             yield from self._changed_in_its_class(merge, cls)
         yield from self._changed_helpers(merge)
-        yield from _moved_calls(merge)
+        if block and block.kind == "function":
+            yield from _dropped_calls(merge)
 
     def _changed_in_its_class(self, merge: Merge, cls: Symbol) -> Iterator[str]:
         """A method's change may rely on one to the original's class that the copy's class does not get."""
@@ -115,25 +116,44 @@ class OtherHalves:
                     yield f"upstream's new code uses `self.{name}.{member}`, which what your `{text}` makes may lack"
 
 
-def _moved_calls(merge: Merge) -> Iterator[str]:
-    """A call for its effect that now runs at another time. Own code may need it before, or never get there."""
-    callees = {step.text.partition("(")[0] for step in merge.removed_steps if step.kind == "Expr"}
-    unread = global_reads(merge.ours.node) - global_reads(merge.merged.node)
-    for name in sorted(name for name in unread & callees if not is_builtin(name)):
-        for caller in _new_callers(name, merge.stale):
-            if f"{caller[-1]}(" not in merge.after:  # A helper that the copy calls still makes it in time.
-                yield f"upstream now calls `{name}` at another time, in `{'.'.join(caller)}`"
+def _dropped_calls(merge: Merge) -> Iterator[str]:
+    """A call for its effect may now be made anywhere else. Own code may need it earlier, or never get there."""
+    before, after = calls_by_name(merge.ours.node), calls_by_name(merge.merged.node)
+    dropped = before - after
+    for helper in _helpers_of(merge, after - before) if dropped else ():
+        dropped -= calls_by_name(helper)
+    old, new = (one.release.search.catalog for one in (merge.stale.old, merge.stale.new))
+    for callee in _called_for_an_effect(merge):
+        name = syntax.last_name(callee)
+        is_gone = name in dropped and old.files_defining(name) and not new.files_defining(name)
+        if name in dropped and not is_gone:
+            yield f"upstream has dropped a call of `{callee}`, whose effect your code may need"
 
 
-def _new_callers(name: str, stale: Stale) -> Iterator[tuple[str, ...]]:
-    """The functions in the original's module that call it, and did not in the old release."""
-    old, new, module = stale.old.release, stale.new.release, stale.new.symbols[0].module
-    file, call = new.resolver.file_of(module) or "", f" {name}("
-    for path, text in new.search.blocks(file).items():
-        if call in text and call not in old.search.blocks(file).get(path, ""):
-            symbol = new.resolver.resolve(module, path).symbol
-            if symbol and symbol.kind == "function":
-                yield path
+def _called_for_an_effect(merge: Merge) -> Iterator[str]:
+    """Logging does not count, nor filling a container that is a variable or is now filled in another way."""
+    followed = set(local_variables(merge.ours.node).assignments)
+    followed.update(*(step.sets | step.changes for step in merge.added_steps))
+    for node in syntax.walk(merge.ours.node):
+        value = node.context_expr if isinstance(node, ast.withitem) else isinstance(node, ast.Expr) and node.value
+        call = value.value if isinstance(value, ast.Await) else value
+        if isinstance(call, ast.Call):
+            callee = ast.unparse(call.func)
+            owner, _, name = callee.rpartition(".")
+            fills_a_container = owner in followed and name in CONTAINER_METHODS
+            if not (fills_a_container or owner == "logger" or is_builtin(callee)):
+                yield callee
+
+
+def _helpers_of(merge: Merge, names: Iterable[str]) -> Iterator[ast.stmt]:
+    """The functions of these names that the new original finds in its module or its class."""
+    resolver, original = merge.stale.new.release.resolver, merge.stale.new.symbols[0]
+    cls = resolver.resolve(original.module, original.path[:-1]).symbol
+    for name in names:
+        method = resolver.classes.member(cls, name).symbol if cls and cls.kind == "class" else None
+        helper = method or resolver.reference(original.module, name).symbol
+        if helper and helper.kind == "function":
+            yield code.shared_statement(resolver.lines_of(helper))
 
 
 def _read_on_self(steps: list[Step]) -> set[str]:

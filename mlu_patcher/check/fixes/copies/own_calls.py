@@ -2,13 +2,13 @@
 
 import ast
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import takewhile
 
 from mlu_patcher.analysis import code
-from mlu_patcher.analysis.calls import parameters_for_callers, shifts_of
+from mlu_patcher.analysis.calls import parameters_for_callers, refusals_by, shifts_of
 from mlu_patcher.analysis.copies import Stale
-from mlu_patcher.analysis.files.facts import Block
+from mlu_patcher.analysis.files.facts import Block, Call
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.members import own_member
 from mlu_patcher.analysis.names.symbols import Symbol
@@ -22,6 +22,7 @@ from mlu_patcher.edits.definitions import decorator_names
 from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.merge.flow import Read, returns_otherwise
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.editor import is_builtin
 from mlu_patcher.pycode.signatures import Signature
 
 
@@ -40,6 +41,7 @@ class OwnCalls:
             if is_called_otherwise(merge):
                 yield from self._callers(merge, block, function)
                 yield from self._uses_as_a_value(function)
+                yield from self._calls_through_variables(merge, function)
             yield from _ignored_parameters(merge)
         elif block and (cls := self._upgrade.new.symbol_of(file, block)) and cls.kind == "class":
             yield from self._fields(merge, cls)
@@ -122,6 +124,35 @@ class OwnCalls:
                 if self._parts.copy_with(file, node) is None:
                     where = f"{short_path(file.path)}:{node.lineno}"
                     yield f"upstream has changed how it is called, and {where} passes it on"
+
+    def _calls_through_variables(self, merge: Merge, function: Symbol) -> Iterator[str]:
+        """A class may be handed around. A call that names its parameters, and ceases to fit them, may be of it."""
+        before, after = (syntax.signature_of(one.node.args).without_self() for one in (merge.ours, merge.merged))
+        names, position = {one.name for one in before}, self._positions[merge.stale.copy.file, merge.stale.copy.path]
+        files = self._upgrade.project.files.values() if function.path[-1] == "__init__" else ()
+        for file in (one for one in files if not one.facts.problem and names & one.words):
+            for node, call in _of_variables(file):
+                did_fit = names.intersection([*call.keywords, *call.positional]) and not any(refusals_by(call, before))
+                if not (did_fit and any([*refusals_by(call, after), *shifts_of(call, before, after)])):
+                    continue
+                caller = self._parts.copy_with(file, node)
+                if caller and (file, caller.path) in self._positions:
+                    self.links.append((position, self._positions[file, caller.path]))
+                elif caller is None:
+                    yield f"upstream has changed what it takes, and {short_path(file.path)}:{node.lineno} may call it"
+
+
+@lru_cache(maxsize=1024)
+def _of_variables(file: PythonFile) -> list[tuple[ast.Call, Call]]:
+    """The calls of something that has no name of its own there, such as a parameter or an item of a table."""
+
+    def has_no_name(callee: ast.expr) -> bool:
+        if isinstance(callee, ast.Name):
+            return callee.id not in file.facts.names and not is_builtin(callee.id)
+        return not isinstance(callee, ast.Attribute)
+
+    calls = (node for node in syntax.walk(syntax.parse_shared(file.text)) if isinstance(node, ast.Call))
+    return [(node, Call.of(node)) for node in calls if has_no_name(node.func)]
 
 
 def _not_called(tree: ast.Module, name: str) -> Iterator[ast.Name]:

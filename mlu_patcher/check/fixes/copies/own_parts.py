@@ -17,6 +17,8 @@ from mlu_patcher.merge.flow import Flow, flow_of
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.attributes import attribute_uses
 
+CONTAINER_METHODS = {*dir(list), *dir(dict), *dir(set)}
+
 
 class OwnParts:
     def __init__(self, upgrade: Upgrade, own: OwnCode, copies: list[Copy]) -> None:
@@ -95,6 +97,12 @@ class OwnParts:
 
 def name_reads(node: ast.AST) -> Counter[str]:
     return Counter(one.id for one in syntax.walk(node) if isinstance(one, ast.Name) and isinstance(one.ctx, ast.Load))
+
+
+def calls_by_name(node: ast.AST) -> Counter[str]:
+    """By the last part of each callee's name, since its object may be spelled in many ways."""
+    callees = (one.func for one in syntax.walk(node) if isinstance(one, ast.Call))
+    return Counter(getattr(one, "attr", None) or getattr(one, "id", "") for one in callees)
 
 
 def member_reads(node: ast.AST) -> Counter[str]:

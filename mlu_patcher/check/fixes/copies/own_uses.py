@@ -8,10 +8,18 @@ from mlu_patcher.analysis.copies import Stale
 from mlu_patcher.analysis.members import attributes_in, own_member, vllm_ancestors, vllm_member
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.own_code import OwnCode
-from mlu_patcher.analysis.release import is_vllm
+from mlu_patcher.analysis.release import Release, is_vllm
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check.fixes.copies.merging import Merge
-from mlu_patcher.check.fixes.copies.own_parts import OwnParts, member_reads, member_writes, name_reads, values_set
+from mlu_patcher.check.fixes.copies.own_parts import (
+    CONTAINER_METHODS,
+    OwnParts,
+    calls_by_name,
+    member_reads,
+    member_writes,
+    name_reads,
+    values_set,
+)
 from mlu_patcher.check.fixes.copies.registrations import changed_registrations
 from mlu_patcher.edits.definitions import decorator_names
 from mlu_patcher.manifest.errors import short_path
@@ -55,8 +63,8 @@ class OwnUses:
                     yield f"upstream's new `{name}` may not allow what own lines of `{setter}` set"
                 if inherited and not is_vllm(inherited.module) and self._parts.is_own_member(inherited, stale):
                     yield f"upstream's new `{name}` would hide your own, in `{inherited.path[-2]}`"
-                elif _only_asks_a_part(node):
-                    yield f"upstream's new `{name}` only asks another object, which may be one of yours that lacks it"
+                elif asked := next(_asked_of_other_objects(node, merge), None):
+                    yield f"upstream's new `{name}` calls `{asked}` on an object that may be yours, and may lack it"
                 elif vllm_member(self._resolver, cls, name):
                     if isinstance(value, ast.Constant) and isinstance(value.value, bool):
                         yield f"upstream now sets the flag `{name}`, which may not hold for your class"
@@ -122,13 +130,27 @@ class OwnUses:
                     yield f"upstream has changed what `{name}` holds, and own lines of `{other.path[-1]}` read it"
 
 
-def _only_asks_a_part(member: ast.stmt) -> bool:
-    """That part's class may come from vLLM's registry, where the plugin has put its own."""
-    body = member.body if isinstance(member, syntax.Function) else []
-    match [node for node in body if not syntax.is_text_statement(node)]:
-        case [ast.Return(ast.Call(ast.Attribute(owner))) | ast.Expr(ast.Call(ast.Attribute(owner)))]:
-            return (syntax.dotted(owner) or "").startswith("self.")
-    return False
+def _asked_of_other_objects(member: ast.stmt, merge: Merge) -> Iterator[str]:
+    """The methods of vLLM's that a new one calls on what its object holds, and that the copy's file does not call.
+
+    Such an object's class may come from vLLM's registry, where the plugin has put its own.
+    """
+    if not isinstance(member, syntax.Function):
+        return
+    known = {*calls_by_name(merge.ours.source.tree), *syntax.bound_names(merge.merged.node.body)} - {member.name}
+    given = global_reads(member) | {one.arg for one in syntax.parameters_of(member)} | {"super()"}
+    callees = {node.func for node in syntax.walk(member) if isinstance(node, ast.Call)}
+    for owner, name, _, node in attribute_uses([member]):
+        is_held = owner.startswith("self.") or owner.partition(".")[0] not in given
+        is_new = node in callees and name not in known and name not in CONTAINER_METHODS
+        if is_held and is_new:
+            old, new = (_classes_with(name, one.release) for one in (merge.stale.old, merge.stale.new))
+            # If it is not new and only one class has it, the object is of that class.
+            yield from [name] if new and (len(old), len(new)) != (1, 1) else []
+
+
+def _classes_with(method: str, release: Release) -> list[str]:
+    return [path[0] for _, path in release.search.catalog.files_defining(method) if path[1:]]
 
 
 def _may_forbid(name: str, member: ast.stmt, merge: Merge) -> set[str]:

@@ -9,12 +9,13 @@ from itertools import combinations
 
 from mlu_patcher.analysis.code import statements_of
 from mlu_patcher.analysis.copies import Stale, compared_lines, concern_of
-from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.own_code import OwnCode
 from mlu_patcher.analysis.release import Baselines
 from mlu_patcher.check.causes import commits_behind
+from mlu_patcher.check.fixes.copies.callees import Callees
 from mlu_patcher.merge.flow import Flow, Step, flow_of, global_reads
 from mlu_patcher.pycode import syntax
+from mlu_patcher.pycode.attributes import attribute_uses
 
 Link = tuple[int, int]  # Two positions in a list of stale copies.
 
@@ -73,7 +74,7 @@ def _commits(stales: Sequence[Stale], baselines: Baselines) -> dict[int, set[str
 class UpstreamChange:
     """What upstream did to one original."""
 
-    def __init__(self, stale: Stale, own: OwnCode) -> None:
+    def __init__(self, stale: Stale, own: OwnCode, callees: Callees) -> None:
         copy = stale.copy
         self.stale, self.file = stale, copy.file
         cls = own.class_of_self(copy.file, copy.block) if copy.block else None
@@ -82,7 +83,11 @@ class UpstreamChange:
         self._is_function = bool(copy.block and copy.block.kind == "function")
         versions = [self._root(lines, stale) for lines in compared_lines(copy, stale.old, stale.new)]
         old, new = map(flow_of, versions)
-        steps = [*_without(old.steps, new.steps), *_without(new.steps, old.steps)]
+        removed, added = _without(old.steps, new.steps), _without(new.steps, old.steps)
+        steps = [*removed, *added]
+        # An object's attribute that is given another form, and those that are now taken apart in another way.
+        self._set_otherwise = _set_on_others(removed) & _set_on_others(added)
+        self._indexed_otherwise = _indexed_attributes(removed) ^ _indexed_attributes(added)
         self.has_an_effect = has_an_effect(*versions)
         self._outermost = "".join(copy.path[:1])
         self._in_changed_code = {word for step in steps for name in step.names for word in name.split(".")}
@@ -94,7 +99,9 @@ class UpstreamChange:
         self._in_strings = come_or_gone & {word for step in steps for word in names_in_strings(step)}
         self._reads = global_reads(versions[0]) if self._is_function and isinstance(versions[0], ast.stmt) else set()
         self._is_plain_function = self._is_function and len(copy.path) == 1
-        self._in_outermost = _names_reached_by(copy.file, self._outermost)
+        self._top = copy.file, self._outermost
+        self._runs = callees.of_function(copy.file, copy.block) if copy.block and self._is_function else set()
+        self._outermost_runs = callees.of_definition(*self._top)
         # Such as the registration of an operator, which other code finds by a string.
         self._acts_at_import = not copy.block and any(one.kind == "Expr" and not one.function for one in steps)
         used = [_used(flow) for flow in (old, new)]
@@ -126,7 +133,10 @@ class UpstreamChange:
         """From any file."""
         if other._calls_are_nameless and other._outermost in self.file.words:
             return True
-        return self._names(other) or (other._is_plain_function and other._outermost in self._reads)
+        if self._indexed_otherwise & other._set_otherwise:
+            return True
+        is_called = other._is_plain_function and (other._outermost in self._reads or other._top in self._runs)
+        return is_called or self._names(other)
 
     def _names(self, other: "UpstreamChange") -> bool:
         """Whether its changed code has that definition's name, or in a string a name that comes or goes there."""
@@ -146,7 +156,7 @@ class UpstreamChange:
         if self._class in other.family or self._uses(other):
             return True
         is_the_same_change = self.stale.old.target == other.stale.old.target
-        is_entwined = is_the_same_change or self._acts_at_import or other._outermost in self._in_outermost
+        is_entwined = is_the_same_change or self._acts_at_import or other._top in self._outermost_runs
         if self.file is other.file and is_entwined:
             return True
         is_moved = self._lost & other._gained
@@ -165,35 +175,6 @@ def has_an_effect(old: ast.AST, new: ast.AST) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _names_reached_by(file: PythonFile, name: str) -> set[str]:
-    """What a top-level definition reads, also through the file's functions, aliases and registered operators."""
-    body = syntax.parse_shared(file.text).body
-    waiting = [node for node in body if getattr(node, "name", None) == name]
-    ways = {node: _names_given_by(node) for node in body if not isinstance(node, ast.ClassDef)}
-    reached: set[str] = set()
-    while waiting:
-        reached.update(word for node in waiting for word in global_reads(node))
-        if "torch.ops" in file.text:
-            reached.update(word for node in waiting for word in _operators_in(node))
-        waiting = [node for node, given in ways.items() if given & reached]
-        reached.update(syntax.bound_names(waiting))
-        ways = {node: given for node, given in ways.items() if node not in waiting}
-    return reached
-
-
-def _names_given_by(node: ast.stmt) -> set[str]:
-    """An operator gets its name from a string."""
-    parts = node.decorator_list if isinstance(node, syntax.Function) else [node]
-    texts = (syntax.text_of(one) for part in parts for one in syntax.walk(part))
-    return {*syntax.bound_names([node]), *(f"operator {text.rpartition('::')[2]}" for text in texts if text)}
-
-
-def _operators_in(node: ast.stmt) -> Iterator[str]:
-    """Any attribute may be one, since `torch.ops.space` may have a name of its own."""
-    return (f"operator {one.attr}" for one in syntax.walk(node) if isinstance(one, ast.Attribute))
-
-
-@lru_cache(maxsize=256)
 def _words_in(text: str) -> frozenset[str]:
     return frozenset(re.findall(r"\w+", text))
 
@@ -203,6 +184,16 @@ def names_in_strings(step: Step) -> Iterator[str]:
     for node in (node for part in step.parts for node in syntax.walk(part)):
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             yield from re.findall(r"\w+_\w+", node.value)
+
+
+def _set_on_others(steps: list[Step]) -> set[str]:
+    uses = attribute_uses(part for step in steps for part in step.parts)
+    return {use.name for use in uses if use.is_write and use.owner != "self"}
+
+
+def _indexed_attributes(steps: list[Step]) -> set[str]:
+    nodes = (node for step in steps for part in step.parts for node in syntax.walk(part))
+    return {one.value.attr for one in nodes if isinstance(one, ast.Subscript) and isinstance(one.value, ast.Attribute)}
 
 
 def _without(steps: list[Step], others: list[Step]) -> list[Step]:

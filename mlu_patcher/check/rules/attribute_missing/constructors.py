@@ -14,6 +14,7 @@ from mlu_patcher.analysis.members import (
     attributes_in,
     declarer_of,
     mentioned_on_self,
+    methods_run_by,
     own_member,
     vllm_ancestors,
     vllm_declarer_of,
@@ -157,8 +158,16 @@ def _unset_attributes(upgrade: Upgrade, old: ProjectOnRelease, constructor: _Con
 
 def never_set(resolver: Resolver, cls: Symbol) -> set[str]:
     """What a class of the plugin's lacks, since its constructor does not call that of vLLM's."""
-    found = {name for one in _passed_over(resolver, cls, "__init__") for name in _assigned_in(resolver, one)}
-    return found and found - _given_otherwise(resolver, cls)
+    skipped = methods_run_by(resolver, cls, _passed_over(resolver, cls, "__init__"))
+    found = {name for one in skipped for name in _assigned_in(resolver, one)}
+    ancestors = resolver.classes.source_ancestors(cls) if found else []
+    own = [one for one in ancestors if not is_vllm(one.module)]
+    members = (own_member(resolver, one, name) for one in own for name in one.definition.members["names"])
+    methods = [one for one in members if one and one.kind == "function"]
+    for method in [*methods, *methods_run_by(resolver, cls, [one for one in methods if one.path[-1] in CONSTRUCTORS])]:
+        used = attributes_in(resolver.lines_of(method))
+        found -= used.assigned.keys() - used.read_first
+    return found.difference(*(set(one.definition.members["names"]) - _annotated_only(one) for one in ancestors))
 
 
 def _given_otherwise(resolver: Resolver, cls: Symbol) -> set[str]:
