@@ -1,18 +1,18 @@
 """Applying a project's patches to one release's source: which of them apply, and the modules that they leave."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.project import Project
-from mlu_patcher.analysis.release import EditedModule, Release
+from mlu_patcher.analysis.release import EditedModule, Release, Writer
 from mlu_patcher.edits.engine import ModuleEditor
-from mlu_patcher.edits.outcomes import EditOutcome, EditProblem, cache_key
+from mlu_patcher.edits.outcomes import EditOutcome, EditProblem, cache_key, using_variable
 from mlu_patcher.errors import PatchError
-from mlu_patcher.manifest.patch import Edit, Patch
+from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.plan import Plan, consequent_skips, source_mismatch
 from mlu_patcher.manifest.relations import TargetKey
 from mlu_patcher.manifest.settings import DISABLED, is_on
@@ -24,13 +24,15 @@ Chain = tuple[Patch, ...]  # Edits of one module, in the order in which they app
 class Edited(NamedTuple):
     outcomes: dict[Patch, EditOutcome]
     text: str
-    writers: dict[int, Edit]
+    written: list[tuple[list[int], Writer]]
 
 
-def as_patched(release: Release, project: Project, *, ignore_guards: bool = False) -> Release:
+def as_patched(
+    release: Release, project: Project, *, ignore_guards: bool = False, preferred: Collection[Patch] = ()
+) -> Release:
     """The release as the project's patches leave it."""
     try:
-        return Patching(project, release, ignore_guards=ignore_guards).patched
+        return Patching(project, release, ignore_guards=ignore_guards, preferred=preferred).patched
     except PatchError:  # Its version is not known, so neither is which patches apply to it.
         return release
 
@@ -39,8 +41,15 @@ class Patching:
     """`release` stays as upstream has it. `patched` is what the other patches, and their replacements, will find."""
 
     def __init__(
-        self, project: Project, release: Release, *, ignore_guards: bool = False, with_discovered_edits: bool = True
+        self,
+        project: Project,
+        release: Release,
+        *,
+        ignore_guards: bool = False,
+        with_discovered_edits: bool = True,
+        preferred: Collection[Patch] = (),
     ) -> None:
+        self._preferred = preferred
         self.release, self._project, self._ignore_guards = release, project, ignore_guards
         self._reported = set(project.patches)
         self.plan = plan = Plan(project.all_patches, release.source.version, self._left_out)
@@ -92,17 +101,27 @@ class Patching:
         return {patch: str(skip) for patch, skip in consequent_skips(relations, out.__contains__, {}).items()}
 
     def _final(self, module: str) -> EditedModule:
-        """Of patches whose guards exclude each other, the first counts."""
+        chain = self._final_chain(module)
+        _, text, written = self.result_of(chain) if chain else Edited({}, self.release.resolver.text(module), [])
+        edits = [edit for patch in filter(self._stands, self._in_module[module]) for edit in patch.edits]
+        return EditedModule(text, edits, written, {using_variable(one): one.using for one in chain if one.using})
+
+    def _final_chain(self, module: str) -> Chain:
+        """Of patches whose guards exclude each other, the first counts, unless another is preferred."""
         standing = list(filter(self._stands, self._in_module[module]))
-        chain: list[Patch] = []
-        kinds: dict[Hashable, Patch] = {}  # One of each that is in the chain.
-        for patch in standing:
+        taken: set[Patch] = set()
+        kinds: dict[Hashable, Patch] = {}  # One of each that is taken.
+        for patch in sorted(standing, key=lambda patch: patch not in self._preferred):
             kind = self._kind(patch)
             if kind in kinds or all(self._goes_with(other, patch) for other in kinds.values()):
-                chain.append(patch)
+                taken.add(patch)
                 kinds[kind] = patch
-        _, text, writers = self.result_of(tuple(chain)) if chain else Edited({}, self.release.resolver.text(module), {})
-        return EditedModule(text, [edit for patch in standing for edit in patch.edits], writers)
+        return tuple(filter(taken.__contains__, standing))
+
+    def alternatives(self) -> set[Patch]:
+        """The edits that may apply, and that `patched` lacks since it has others which exclude them."""
+        taken = {patch for module in list(self._in_module) for patch in self._final_chain(module)}
+        return {patch for patch in self._shaping if patch.action.edits_source and self._stands(patch)} - taken
 
     def around(self, patch: Patch, *, surely: bool = False) -> Chain:
         """The patch among the edits that may be made with it, or that surely are. Most patches share their chain."""
@@ -136,10 +155,13 @@ class Patching:
             text = self.release.resolver.text(chain[-1].target.module)
             # A refusal may name the patches and their lines.
             names = ascii([(patch.full_id, [str(edit.location) for edit in patch.edits]) for patch in chain])
-            outcomes, text, lines = remember(("edited", text, cache_key(chain), names), partial(_edited, text, chain))
+            outcomes, text, spans = remember(("edited", text, cache_key(chain), names), partial(_edited, text, chain))
             by_patch = dict(zip(chain, map(EditOutcome.from_data, outcomes), strict=True))
-            writers = {line: chain[position].edits[index] for line, position, index in lines}
-            self._results[chain] = Edited(by_patch, text, writers)
+            written = [
+                (span, Writer(chain[position].location, chain[position].edits[index].code_location))
+                for span, position, index in spans
+            ]
+            self._results[chain] = Edited(by_patch, text, written)
         return self._results[chain]
 
     def _stands(self, patch: Patch) -> bool:
@@ -168,8 +190,7 @@ def _edited(text: str, chain: Chain) -> object:
         return [EditOutcome(EditProblem("unresolved", reason)).as_data()] * len(chain), text, []
     outcomes = [outcome.as_data() for outcome in editor.apply_all(chain)]
     positions = {patch: position for position, patch in enumerate(chain)}
-    lines = [(line, positions[patch], index) for line, patch, index in editor.written_lines()]
-    return outcomes, editor.source.text, lines
+    return outcomes, editor.source.text, [(span, positions[patch], index) for span, patch, index in editor.written()]
 
 
 def surely_superseded(plan: Plan, key: TargetKey) -> dict[Patch, Patch]:

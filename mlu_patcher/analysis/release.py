@@ -15,7 +15,7 @@ from mlu_patcher.analysis.names.symbols import Answer, Symbol, missing, unresolv
 from mlu_patcher.analysis.search import ReleaseSearch
 from mlu_patcher.cache_entries import fingerprint
 from mlu_patcher.errors import PatchError
-from mlu_patcher.manifest.errors import Related
+from mlu_patcher.manifest.errors import Location, Related
 from mlu_patcher.manifest.locate import file_below, top_level_roots
 from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.patch import Edit, Patch
@@ -24,10 +24,18 @@ from mlu_patcher.releases.specs import Releases, ReleaseSource, pinned
 from mlu_patcher.releases.trees import Folder
 
 
+class Writer(NamedTuple):
+    """An edit, by what is the same in every release."""
+
+    patch: Location
+    code: Location  # Patches that share a YAML anchor have the same.
+
+
 class EditedModule(NamedTuple):
     text: str
     edits: Sequence[Edit]
-    writers: Mapping[int, Edit]  # For each line that an edit has written.
+    written: Sequence[tuple[Sequence[int], Writer]]  # The spans of new code. Later edits come later.
+    using: Mapping[str, Sequence[tuple[str, Reference]]]  # By the variable through which new code reads them.
 
 
 def _text_of(edited: Callable[[], EditedModule]) -> str:

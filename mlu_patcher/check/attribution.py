@@ -108,7 +108,7 @@ class Attribution:
 
         def reaches(patch: Patch) -> bool:
             if file is None:
-                return any(edit.code_location == where for edit in patch.edits)
+                return patch.location == finding.of_patch
             if isinstance(finding.details, MissingName):
                 return self._reach.runs(patch, file.path, file.run_by(where.line, file.column_of(where)))
             return self._reach.runs(patch, file.path, finding.within)

@@ -101,6 +101,7 @@ class Finding:
     own_severity: Severity | None = None  # In place of the usual one for its code.
     details: object = None  # One of the records above, or a rule's own.
     location: Location | None = None  # Finer than the line of `key`, or in the user's Python.
+    of_patch: Location | None = None  # In an edit: where its patch is, since several may share its text.
     name: str = ""  # The vLLM name at fault.
     headline: str = ""  # The same for all places which one change of vLLM's breaks.
     particular: str | None = None  # What this place adds to `headline`, if that is less than `message`.

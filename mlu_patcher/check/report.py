@@ -2,12 +2,13 @@
 
 import gc
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 
 from packaging.version import Version
 
 from mlu_patcher.activity import announce
+from mlu_patcher.analysis.lock import Lock
 from mlu_patcher.analysis.patching import as_patched
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import Baselines, Release
@@ -54,9 +55,9 @@ def check(
     wants_guards = len(releases) > 1 and bool(project.patches)
 
     @cache
-    def old_for(based_on: str | None) -> Release | None:
+    def old_for(based_on: str | None, preferred: frozenset[Patch] = frozenset()) -> Release | None:
         old = baselines.opened(based_on)
-        return old and as_patched(old, project, ignore_guards=ignore_guards)
+        return old and as_patched(old, project, ignore_guards=ignore_guards, preferred=preferred)
 
     results: list[ReleaseResult] = []
     for number, release in enumerate(releases, 1):
@@ -67,6 +68,10 @@ def check(
         checker = Checker(project, Release(release, project.drafts), baselines, ignore_guards=ignore_guards)
         result = checker.run(beyond_guards=wants_guards)
         of_code = Attribution(project, result.patches, checker.patched, old_for).findings()
+        for patches, patched in checker.alternatives():
+            theirs = [one for one in result.patches if one.patch in patches]
+            without_files = replace(project, checked=(), lock=Lock())
+            Attribution(without_files, theirs, patched, partial(old_for, preferred=patches)).findings()
         result.findings = [*of_code, *unused]
         results.append(result)
         del checker

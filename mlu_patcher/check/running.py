@@ -50,7 +50,8 @@ def with_final_severity(findings: Iterable[Finding], upgrade: Upgrade) -> list[F
     for finding in findings:
         assert finding.location is not None
         # A thing may be named by its class or by a base, and a constructor by its class.
-        key = (*finding.location[:2], finding.code, last_name(finding.name.removesuffix(".__init__")), finding.subjects)
+        name = last_name(finding.name.removesuffix(".__init__"))
+        key = (*finding.location[:2], finding.of_patch, finding.code, name, finding.subjects)
         if key not in found and (kept := _in_its_place(finding, upgrade)):
             found[key] = replace(kept, own_severity=kept.severity, headline=kept.headline or finding.message)
     return list(found.values())

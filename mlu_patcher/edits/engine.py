@@ -106,13 +106,21 @@ class ModuleEditor:
         )
         return code, [outcome._replace(sites=own) for outcome, own in zip(outcomes, found, strict=True)]
 
-    def written_lines(self) -> Iterator[tuple[int, Patch, int]]:
-        """Each line that an edit has written, with its patch and its index there. Later edits come later."""
+    def written(self) -> Iterator[tuple[list[int], Patch, int]]:
+        """Each stretch that an edit has written, with its patch and its index there. Later edits come later.
+
+        A stretch is two pairs of a line and a column, as the parser counts them.
+        """
         source = self.source
+
+        def place(position: int) -> tuple[int, int]:
+            return source.line_at(position), len(source.text[source.start_of_line(position) : position].encode())
+
         for owner, start, end in source.marks:
-            patch, index = cast(tuple[Patch, int], owner)
-            lines = enumerate(source.text[start:end].split("\n"), source.line_at(start))
-            yield from ((number, patch, index) for number, text in lines if text.strip())
+            text = source.text[start:end]
+            if code := text.strip():
+                start += text.index(code)
+                yield ([*place(start), *place(start + len(code))], *cast(tuple[Patch, int], owner))
 
     def track_calls(self, patch: Patch) -> bool:
         """Have the patch's target note that it is called. Not a kernel, whose compiler would read that line too."""

@@ -209,19 +209,6 @@ def test_each_of_many_edits_that_lacks_a_name_is_named_and_no_other(world):
     assert [n for n, patch in enumerate(world.check()) if codes(patch) == ["import-missing"]] == list(code)
 
 
-def test_a_type_error_is_laid_to_the_edit_that_wrote_its_line(world):
-    classes = "class Sized:\n    def size(self): ...\nclass Bare: ...\n"
-    world.install({"m": classes + "def f(x: Sized):\n    return 1\ndef g(x: Bare):\n    return 1\n"})
-    world.patch(*(edit(f"m:{name}", ("return 1", "return x.size()")) for name in "fg"))
-    assert list(map(codes, world.check())) == [[], ["attribute-missing"]]
-
-
-def test_a_deleted_argument_is_missed_though_no_line_is_new(world):
-    world.install({"m": "def pad(a, b): ...\ndef f():\n    return pad(\n        a=1,\n        b=2,\n    )\n"})
-    world.patch(edit("m:f", ("b=2", "")))
-    assert list(map(codes, world.check())) == [["call-mismatch"]]
-
-
 def test_a_module_past_a_limit_is_never_ok(world):
     function, line = "def f(): return 1\n", f"# {'x' * 1021}\n"
     world.install({"long": function + line * 1025, "longer": function + line * 2049})

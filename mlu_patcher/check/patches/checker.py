@@ -59,6 +59,15 @@ class Checker:
         guessed = [] if self.ignore_guards else [patch for patch in self.plan.guessed() if patch in self.reported]
         return ReleaseResult(source.version, source.label, list(results.values()), [], provenance, guessed)
 
+    def alternatives(self) -> Iterator[tuple[frozenset[Patch], Release]]:
+        """The edits that `patched` lacks, as under `env: {FAST: false}` beside `true`, with a release that has them."""
+        waiting = self._sources.alternatives() & self.reported
+        while waiting:
+            sources = Patching(self.project, self.release, ignore_guards=self.ignore_guards, preferred=waiting)
+            taken = frozenset(waiting - sources.alternatives())
+            yield taken, sources.patched
+            waiting = waiting - taken
+
     def quick_results(self, patches: Iterable[Patch]) -> dict[Patch, PatchResult]:
         """Each patch by itself. Of its code, only the names that it needs from vLLM are checked."""
         results = {patch: self._result_of(patch) for patch in patches}

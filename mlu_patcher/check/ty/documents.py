@@ -6,9 +6,10 @@ They are the plugin's files, and vLLM's modules as edits leave them.
 import ast
 import re
 import sys
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from pathlib import Path
 
 from mlu_patcher.analysis import rewriting
 from mlu_patcher.analysis.cache import remember
@@ -19,8 +20,8 @@ from mlu_patcher.analysis.names.outliner import skimmed
 from mlu_patcher.analysis.names.symbols import Symbol, shape_of
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.project_on_release import ProjectOnRelease
-from mlu_patcher.analysis.release import EditedModule
 from mlu_patcher.analysis.upgrade import Upgrade
+from mlu_patcher.check.ty.edited_code import EditedCode
 from mlu_patcher.check.ty.server import ANYTHING_ELSE
 from mlu_patcher.manifest.errors import Location
 from mlu_patcher.pycode import syntax
@@ -43,13 +44,13 @@ class TyDocument:
     path: str  # In the sandbox.
     text: str
     file: PythonFile | None = None
-    edits: Mapping[int, Location] | None = None  # For a module of vLLM's: the edit that brought each new line.
+    edited: EditedCode | None = None  # For a module of vLLM's.
 
     def location(self, line: int, column: int) -> Location | None:
-        """Where the user wrote this. None for a line of vLLM's own."""
+        """Where the user wrote this, for what is no edited module."""
         if self.file:
             return self.file.location(line, column) if line <= len(self.file.lines) else None
-        return (self.edits or {}).get(line)
+        return Location(Path(self.path), line)
 
     def tree_at(self, lines: Collection[int]) -> ast.Module:
         """It is complete only in the functions that hold these lines."""
@@ -79,12 +80,13 @@ class ReleaseDocuments:
     @cached_property
     def edited(self) -> dict[str, TyDocument]:
         """By module."""
-        resolver = self.view.release.upstream.resolver
-        return {
-            module: TyDocument(f"vllm/{path}", all_checked(edited.text), edits=_new_lines(edited))
-            for module, edited in self.view.release.edited.items()
-            if (path := resolver.file_of(module))
-        }
+        resolver, found = self.view.release.upstream.resolver, {}
+        for module, edited in self.view.release.edited.items():
+            if path := resolver.file_of(module):
+                code = EditedCode(edited, resolver.text(module))
+                text = "\n".join([all_checked(edited.text), *code.stand_ins_for_using()])
+                found[module] = TyDocument(f"vllm/{path}", text, edited=code)
+        return found
 
     def all_files(self) -> dict[str, bytes]:
         """What goes into the sandbox."""
@@ -139,14 +141,6 @@ def _for_any_python(source: bytes) -> bytes:
     if _VERSION_INFO.encode() not in source:
         return source
     return _all_reachable(source.decode("utf-8", "replace"), (_VERSION_INFO,)).encode()
-
-
-def _new_lines(edited: EditedModule) -> dict[int, Location]:
-    """Without those that an edit only repeats from its `find`."""
-    lines = edited.text.split("\n")
-    found = cache(lambda edit: {line.strip() for line in (edit.find or "").split("\n")})
-    writers = edited.writers.items()
-    return {number: edit.code_location for number, edit in writers if lines[number - 1].strip() not in found(edit)}
 
 
 def _all_reachable(text: str, names: tuple[str, ...] = _NAMES) -> str:

@@ -1,11 +1,11 @@
 """The findings that take type inference: ty's complaints that are new in a release, and are vLLM's doing."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from itertools import groupby
 
 from mlu_patcher.analysis.cache import ObjectEntry
 from mlu_patcher.analysis.calls import ArgumentType
@@ -55,18 +55,18 @@ class Inference:
         project = self._upgrade.project
         files = [file for file in project.checked if file.path in (project.asked_files or {file.path})]
         files = [file for file in files if not file.facts.problem and self._may_meet_vllm(file)]
-        documents = [*map(self._new.of_file, files), *(one for one in self._new.edited.values() if one.edits)]
+        documents = [*map(self._new.of_file, files), *(one for one in self._new.edited.values() if _starts_of(one))]
         if self._ty is None:
-            yield from (_without_ty(_start_of(document)) for document in documents)
+            yield from _in_each(documents, _without_ty())
             return
         try:
             misread = misread_rules(self._ty) if documents else []
         except TyFailure as failure:
-            yield from (_failed(failure, _start_of(document)) for document in documents)
+            yield from _in_each(documents, _failed(failure))
             return
         yield from self._findings_in(documents, self._ty)
         if misread:
-            yield from (_not_understood(misread, _start_of(document)) for document in documents)
+            yield from _in_each(documents, _not_understood(misread))
 
     def _findings_in(self, documents: list[TyDocument], ty: Ty) -> Iterator[Finding]:
         new, *old = (view.release.key for view in self._views)
@@ -84,7 +84,7 @@ class Inference:
         for document in unknown:
             outcome = outcomes[document.path]
             if isinstance(outcome, TyFailure):
-                yield _failed(outcome, _start_of(document))
+                yield from _in_each([document], _failed(outcome))
             else:
                 found = list(FindingBuilder(self._upgrade, document).findings(outcome))
                 entries[document.path].write(found)
@@ -137,25 +137,33 @@ class Inference:
         return found | ask_about_each(ty.program, old, self._old, earlier, subtract) if self._old else found
 
 
-def _start_of(document: TyDocument) -> Location:
-    return Location(document.file.path) if document.file else next(iter((document.edits or {}).values()))
+def _starts_of(document: TyDocument) -> list[tuple[Location, Location | None]]:
+    """A file's, or that of an edit of each patch, with that patch."""
+    if document.file:
+        return [(Location(document.file.path), None)]
+    first_edits = {one.patch: one.code for one in reversed(document.edited.writers if document.edited else [])}
+    return [(code, patch) for patch, code in first_edits.items()]
 
 
-def _without_ty(where: Location) -> Finding:
+def _in_each(documents: list[TyDocument], finding: Finding) -> list[Finding]:
+    return [replace(finding, location=where, of_patch=patch) for one in documents for where, patch in _starts_of(one)]
+
+
+def _without_ty() -> Finding:
     message = f"ty is not installed, so {_UNSEEN}"
-    return Finding("unresolved", message, "run `check` where `pip install ty` works", location=where, headline=message)
+    return Finding("unresolved", message, "run `check` where `pip install ty` works", headline=message)
 
 
-def _not_understood(rules: list[str], where: Location) -> Finding:
+def _not_understood(rules: list[str]) -> Finding:
     names = ", ".join(f"`{rule}`" for rule in rules)
     message = f"this version of ty does not report {names} as expected, so calls and attributes are only partly checked"
     advice = f"upgrade mlu-patcher, or `pip install ty=={TESTED_VERSION}`"
-    return Finding("unresolved", message, advice, location=where, headline=message)
+    return Finding("unresolved", message, advice, headline=message)
 
 
-def _failed(failure: TyFailure, where: Location) -> Finding:
+def _failed(failure: TyFailure) -> Finding:
     message = f"ty {failure}, so {_UNSEEN} here"
-    return Finding("unresolved", message, location=where, own_severity="error", details=ToolFailure())
+    return Finding("unresolved", message, own_severity="error", details=ToolFailure())
 
 
 class FindingBuilder:
@@ -165,11 +173,16 @@ class FindingBuilder:
         self.upgrade, self.new, self.document = upgrade, upgrade.new, document
 
     def findings(self, candidates: Sequence[CandidateFinding]) -> Iterator[Finding]:
-        calls = sorted((one for one in candidates if one.complaint.kind == "call"), key=lambda one: one.where)
-        found = [self._of_call(list(group)) for _, group in groupby(calls, lambda one: one.where)]
+        calls = defaultdict(list)
+        for one in sorted((one for one in candidates if one.complaint.kind == "call"), key=lambda one: one.where):
+            calls[one.call_key].append(one)
+        found = [(group[0], self._of_call(group)) for group in calls.values()]
         builders = {"attribute": self._of_attribute, "name": self._of_name, "type": self._of_type}
-        found += [builders[one.complaint.kind](one) for one in candidates if one.complaint.kind != "call"]
-        return filter(None, found)
+        found += [(one, builders[one.complaint.kind](one)) for one in candidates if one.complaint.kind != "call"]
+        for candidate, finding in found:
+            if finding:
+                writer = candidate.complaint.writer
+                yield replace(finding, of_patch=writer.patch) if writer else finding
 
     def _old(self, candidate: CandidateFinding) -> ProjectOnRelease | None:
         file, where = self.document.file, candidate.where
@@ -196,11 +209,15 @@ class FindingBuilder:
             return None
         classes = [cls for cls in self._classes_of(candidate) if not declarer_of(self.new.resolver, cls, name)]
         owner = self._owner_of(candidate, classes, name)
-        if owner is None:
+        # An edit that the baseline lacks is judged as if there were none.
+        is_unproven = owner is None and self.document.edited is not None and not candidate.is_in_the_baseline
+        if (owner := self._declared_owner(candidate, classes, name) if is_unproven else owner) is None:
             return None
         finding = wording.attribute_missing(
             self.upgrade, Target(owner.module, (*owner.path, name)), candidate.where, is_write=is_write
         )
+        if is_unproven:
+            return finding.as_warning("")
         current = self.new.follow(wording.target_of(owner)).symbol
         if current is None or current.kind != "class":
             return finding
@@ -216,6 +233,9 @@ class FindingBuilder:
         """The class of vLLM's that should have the attribute. None if its absence is not vLLM's doing."""
         if self._old(candidate):
             return self._earlier_owner(candidate, classes, name)
+        return self._declared_owner(candidate, classes, name)
+
+    def _declared_owner(self, candidate: CandidateFinding, classes: list[Symbol], name: str) -> Symbol | None:
         if not classes or candidate.complaint.is_write or self._may_have(classes[0], name):
             return None
         return vllm_ancestors(self.new.resolver, classes[0])[0]

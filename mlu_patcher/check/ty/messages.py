@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.files.facts import Span, holds
 from mlu_patcher.analysis.files.regions import span_of
+from mlu_patcher.analysis.release import Writer
 from mlu_patcher.check.ty.documents import UNKNOWN_NAMES, TyDocument, all_checked
 from mlu_patcher.check.ty.program import Ty
 from mlu_patcher.check.ty.server import TyFailure, TySandbox, TyServer
@@ -152,6 +153,8 @@ class Complaint(NamedTuple):
     is_write: bool  # The attribute is assigned to.
     receiver: Receiver  # What the attribute is looked up on.
     class_names: tuple[str, ...]  # Those in the types that do not fit.
+    writer: Writer | None = None  # In an edited module: the edit that answers for it.
+    code: str = ""  # What is marked there, since its place differs from release to release.
 
     @property
     def kind(self) -> Kind:
@@ -161,7 +164,8 @@ class Complaint(NamedTuple):
     def keys(self) -> set[tuple[object, ...]]:
         """What makes it the same as one in another release, where types may have other names."""
         rule = "attribute" if self.kind == "attribute" else self.rule
-        return {(self.where.line, rule, word) for word in self.words or [""]}
+        place = (self.writer, self.code, self.is_write) if self.writer else self.where[1:]
+        return {(place, rule, word) for word in self.words or [""]}
 
     @property
     def is_in_a_call(self) -> bool:
@@ -276,8 +280,7 @@ def _try_examples(program: Path) -> list[str]:
     wanted = {line_of(example.code): (name, example) for name, rule in RULES.items() for example in rule.examples}
     unwanted = {line_of(code): name for name, rule in RULES.items() for code in rule.only_about_none}
     function_line, object_line = line_of("take"), line_of("box")
-    places = {line: Location(Path(_FILE), line) for line in [*wanted, *unwanted]}
-    document = TyDocument(_FILE, all_checked("\n".join(lines)), edits=places)
+    document = TyDocument(_FILE, all_checked("\n".join(lines)))
     with closing(TySandbox(ENABLED_RULES)) as sandbox:
         project = sandbox.fill({_FILE: document.text.encode()})
         with closing(TyServer(program, project.parent, project)) as server:

@@ -1,6 +1,7 @@
 """Asking ty about one release: each document's complaints, and the definitions that they are about."""
 
 import ast
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -15,8 +16,9 @@ from mlu_patcher.analysis.names.resolver import module_name
 from mlu_patcher.analysis.names.symbols import Definition, Scope, Symbol
 from mlu_patcher.analysis.project_on_release import ProjectOnRelease
 from mlu_patcher.analysis.release import is_vllm
-from mlu_patcher.check.ty.documents import ReleaseDocuments, TyDocument
-from mlu_patcher.check.ty.messages import CANARY, Complaint, call_behind, complaints_in, end_of
+from mlu_patcher.check.ty.documents import ReleaseDocuments, TyDocument, all_checked
+from mlu_patcher.check.ty.edited_code import EditedCode
+from mlu_patcher.check.ty.messages import CANARY, RULES, Complaint, call_behind, complaints_in, end_of
 from mlu_patcher.check.ty.server import TyFailure, TySandbox, TyServer
 from mlu_patcher.manifest.errors import Location
 from mlu_patcher.manifest.names import Target
@@ -37,11 +39,36 @@ class DocumentQueries:
         self.view, self.document = view, document
         self._nodes: dict[int, list[ast.AST]] = {}
 
-    def complaints(self) -> list[Complaint]:
-        found = complaints_in(self.document, self._server.diagnostics(self._project / self.document.path))
-        file = self.document.file
+    def complaints(self, *, of_upstream_too: bool) -> list[Complaint]:
+        """`of_upstream_too` spares the proof that a complaint about vLLM's own lines is the edits' doing."""
+        file, edited = self.document.file, self.document.edited
         has_star_import = file is not None and any(one.name == "*" for one in file.facts.imports)
-        return [one for one in found if one.kind != "name" or has_star_import]
+        found = [one for one in self._all_complaints() if one.kind != "name" or has_star_import]
+        if edited is None:
+            return found
+        writers = [edited.writers_of(one.span) for one in found]
+        beside = [index for index, one in enumerate(found) if not writers[index] and edited.writers_beside(one.span[0])]
+        unedited = self._without_the_edits(edited) if beside and not of_upstream_too else Counter()
+        lines = self.document.text.split("\n")
+        for index in beside:
+            unedited[key := _on_its_line(found[index], lines)] -= 1
+            writers[index] = edited.writers_beside(found[index].span[0]) if unedited[key] < 0 else []
+        return [
+            complaint._replace(where=writer.code, writer=writer, code=_code_of(complaint, edited))
+            for complaint, own in zip(found, writers, strict=True)
+            for writer in own
+        ]
+
+    def _all_complaints(self) -> list[Complaint]:
+        return list(complaints_in(self.document, self._server.diagnostics(self._project / self.document.path)))
+
+    def _without_the_edits(self, edited: EditedCode) -> Counter[object]:
+        """The complaints about the module as upstream has it."""
+        path, text = self._project / self.document.path, all_checked(edited.upstream)
+        self._server.change(path, text + CANARY)
+        found, lines = self._all_complaints(), text.split("\n")
+        self._server.change(path, self.document.text + CANARY)
+        return Counter(_on_its_line(one, lines) for one in found)
 
     def definitions(self, line: int, column: int, *, of_type: bool = False) -> Callable[[], list[Symbol]]:
         """The innermost function or class around each definition. What lies outside the sandbox is `external`.
@@ -107,6 +134,18 @@ class DocumentQueries:
         return symbol
 
 
+def _on_its_line(complaint: Complaint, lines: list[str]) -> object:
+    return lines[complaint.span[0] - 1].strip(), complaint.rule, complaint.words
+
+
+def _code_of(complaint: Complaint, edited: EditedCode) -> str:
+    """Of a call, no arguments, since upstream may have changed those that are its own."""
+    code = " ".join(edited.text_at(complaint.span).split())
+    if complaint.kind != "call":
+        return code
+    return "" if RULES[complaint.rule].marks_an_argument else code.partition("(")[0]
+
+
 def _definition_at(scope: Scope, line: int) -> Definition | None:
     definitions = (one for name in scope.names for one in scope.get(name) if one.kind in ("function", "class"))
     return next((one for one in definitions if one.first_line <= line <= one.last_line), None)
@@ -162,9 +201,16 @@ class CandidateFinding:
     find_subjects: Callable[[], list[Symbol]] = list
     call: Call | None = None
     argument: int | str | None = None  # The position or keyword of the one that is marked.
+    code: str = ""  # In an edited module: the expression that ends at `place`.
+    is_in_the_baseline: bool = False  # That has this code too.
     names_behind: list[Target] = field(default_factory=list)  # In the baseline. They give what is marked its type.
     earlier: list[Symbol] = field(default_factory=list)  # What `place` was in the baseline.
     mismatched_before: bool = False  # The baseline has another complaint about the same call.
+
+    @property
+    def call_key(self) -> tuple[object, ...]:
+        """The same for all complaints about one call."""
+        return self.complaint.writer, self.where, self.place
 
     @cached_property
     def subjects(self) -> list[Symbol]:
@@ -174,7 +220,7 @@ class CandidateFinding:
 
 def candidates_in(queries: DocumentQueries, known: ComplaintKeys) -> list[CandidateFinding]:
     """None at all if the baseline is `known` to have every complaint too."""
-    complaints = _complaints_of(queries)
+    complaints = _complaints_of(queries, of_upstream_too=False)
     if all(complaint.keys <= known for complaint in complaints):
         return []
     lines = [complaint.span[0] for complaint in complaints if complaint.is_in_a_call]
@@ -182,11 +228,11 @@ def candidates_in(queries: DocumentQueries, known: ComplaintKeys) -> list[Candid
     return [_candidate(complaint, queries, tree) for complaint in complaints]
 
 
-def _complaints_of(queries: DocumentQueries) -> list[Complaint]:
+def _complaints_of(queries: DocumentQueries, *, of_upstream_too: bool) -> list[Complaint]:
     """ty marks the first argument that is too many, which may be on another line in each release. Its call is not."""
-    complaints = list(queries.complaints())
+    complaints = queries.complaints(of_upstream_too=of_upstream_too)
     excess = {index: one for index, one in enumerate(complaints) if one.rule == "too-many-positional-arguments"}
-    if not excess:
+    if not (excess and queries.document.file):
         return complaints
     tree = queries.document.tree_at([complaint.span[0] for complaint in excess.values()])
     for index, complaint in excess.items():
@@ -205,43 +251,52 @@ def _candidate(complaint: Complaint, queries: DocumentQueries, tree: ast.Module)
             classes = partial(queries.classes_around, line)
         elif before_the_dot >= 0:
             classes = queries.definitions(line, before_the_dot, of_type=True)
-        return CandidateFinding(complaint, complaint.where, (line, end - 1), classes)
+        return CandidateFinding(complaint, complaint.where, (line, end - 1), classes, code=complaint.code)
     if complaint.kind == "name":
         return CandidateFinding(complaint, complaint.where, (line, end - 1))
     call = call_behind(complaint, tree) if complaint.is_in_a_call else None
     if call is None:
         return CandidateFinding(complaint, complaint.where, None)
-    start = queries.document.location(call.lineno, call.col_offset) if complaint.kind == "call" else None
+    is_laid_to_the_call = complaint.kind == "call" and queries.document.file
+    start = queries.document.location(call.lineno, call.col_offset) if is_laid_to_the_call else None
     arguments: dict[int | str | None, ast.expr] = dict(enumerate(call.args))
     arguments.update((keyword.arg, keyword.value) for keyword in call.keywords)
     marked = next((key for key, value in arguments.items() if holds(span_of(value), line, end - 1)), None)
     fact = Call.of(call, syntax.dotted(call.func) or "")
     callee = queries.callees(*end_of(call.func))
-    return CandidateFinding(complaint, start or complaint.where, end_of(call.func), callee, fact, marked)
+    code = queries.document.edited.text_at(span_of(call.func)) if queries.document.edited else ""
+    return CandidateFinding(complaint, start or complaint.where, end_of(call.func), callee, fact, marked, code)
 
 
 def keys_in(queries: DocumentQueries) -> ComplaintKeys:
-    return {key for complaint in _complaints_of(queries) for key in complaint.keys}
+    return {key for complaint in _complaints_of(queries, of_upstream_too=True) for key in complaint.keys}
 
 
 def new_since(
     queries: DocumentQueries, candidates: list[CandidateFinding], known: ComplaintKeys
 ) -> list[CandidateFinding]:
     """Those that the baseline does not have too, with what the baseline says of each."""
-    mismatched = {one.where for one in candidates if one.complaint.kind == "call" and one.complaint.keys & known}
+    mismatched = {one.call_key for one in candidates if one.complaint.kind == "call" and one.complaint.keys & known}
     found = []
     for candidate in candidates:
         fresh = [word for _, _, word in sorted(candidate.complaint.keys - known, key=str)]
         if fresh:
-            candidate.mismatched_before = candidate.where in mismatched
+            candidate.mismatched_before = candidate.call_key in mismatched
             candidate.complaint = candidate.complaint._replace(words=tuple(filter(None, map(str, fresh))))
-            # In edited code the lines differ from release to release.
-            if candidate.place and queries.document.file:
-                candidate.earlier = (queries.callees if candidate.call else queries.definitions)(*candidate.place)()
+            if place := _place_in(queries.document, candidate):
+                candidate.is_in_the_baseline = True
+                candidate.earlier = (queries.callees if candidate.call else queries.definitions)(*place)()
             if _may_be_of_another_type(candidate.complaint) and queries.document.file:
                 candidate.names_behind = list(dict.fromkeys(queries.names_behind(candidate.complaint.span)))
             found.append(candidate)
     return found
+
+
+def _place_in(baseline: TyDocument, candidate: CandidateFinding) -> tuple[int, int] | None:
+    if baseline.edited is None:
+        return candidate.place
+    writer = candidate.complaint.writer
+    return baseline.edited.end_of_same(candidate.code, writer) if writer and candidate.code else None
 
 
 def _may_be_of_another_type(complaint: Complaint) -> bool:

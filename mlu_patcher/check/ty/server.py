@@ -54,7 +54,7 @@ class TyServer:
 
     def __init__(self, program: Path, home: Path, project: Path) -> None:
         self._log = home / "ty.log"
-        self._requests = 0
+        self._requests, self._version = 0, 1
         self._has_timed_out = False
         self._deadline = math.inf  # For the answer that is awaited.
         self._closed = threading.Event()
@@ -81,6 +81,12 @@ class TyServer:
         for path, text in texts.items():
             document = {"uri": path.as_uri(), "languageId": "python", "version": 1, "text": text}
             self._send({"method": "textDocument/didOpen", "params": {"textDocument": document}})
+
+    def change(self, path: Path, text: str) -> None:
+        """Give an open file another text."""
+        self._version += 1
+        change = {"textDocument": {"uri": path.as_uri(), "version": self._version}, "contentChanges": [{"text": text}]}
+        self._send({"method": "textDocument/didChange", "params": change})
 
     def diagnostics(self, path: Path) -> list[dict[str, Any]]:
         report = self._ask("textDocument/diagnostic", {"textDocument": {"uri": path.as_uri()}})
