@@ -58,7 +58,7 @@ class Callees:
         uses = {(use.chain, use.scope) for use in (*file.facts.uses, *file.facts.reads) if first <= use.line <= last}
         for chain, scope in uses:
             parts = chain.split(".")
-            for length in range(1, len(parts) + 1):
+            for length in range(1, len(parts) + 1) if parts[0] != "logger" else ():  # That would link all code.
                 symbol = self._view.lookup(file, ".".join(parts[:length]), scope).symbol
                 if symbol and symbol.path and (holder := self._files.get(symbol.module)):
                     yield from ((holder, one) for one in self._statements(holder).get(symbol.path[0], ()))
