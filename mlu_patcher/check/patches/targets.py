@@ -10,7 +10,7 @@ from mlu_patcher.analysis.names.entries import canonical_key
 from mlu_patcher.analysis.names.symbols import Answer, Scope, Symbol, missing, unresolved
 from mlu_patcher.analysis.release import Release
 from mlu_patcher.check.findings import Finding, listed
-from mlu_patcher.manifest.names import Target, guess_colon, mangle
+from mlu_patcher.manifest.names import Target, guess_colon, mangle, parse_target
 from mlu_patcher.manifest.patch import Patch, owner_paths
 from mlu_patcher.manifest.relations import Relations, TargetKey
 
@@ -139,10 +139,10 @@ def re_export(patch: Patch, release: Release) -> Iterator[Finding]:
 def overriders(patch: Patch, release: Release, baseline: Release | None) -> Iterator[Finding]:
     """A note for the subclasses that always had their own, and a warning for those that are new to it."""
     found = _overriding(patch.target, release)
-    is_comparable = bool(found) and baseline is not None and baseline.target(patch.target).state == "present"
-    # By the class's name alone, since one that has only moved is not new.
-    known = set(map(_class_of, _overriding(patch.target, baseline) if baseline and is_comparable else found))
-    always = [name for name in found if _class_of(name) in known]
+    always = found
+    if found and baseline and baseline.target(patch.target).state == "present":
+        before = _overriding(patch.target, baseline)
+        always = [name for name in found if any(_is_same(old, baseline, name, release) for old in before)]
     advice = "the patch reaches a subclass only through `super()`"
     if baseline and (new := [name for name in found if name not in always]):
         message = f"since vLLM {baseline.label}, `{patch.target.name}` is also overridden in {_classes(new)}"
@@ -158,6 +158,15 @@ def _overriding(target: Target, release: Release) -> list[str]:
     if target.package != "vllm" or target.key is not None or is_private or not owner or owner.kind != "class":
         return []
     return release.search.overriders(owner, target.name)
+
+
+def _is_same(old: str, baseline: Release, new: str, release: Release) -> bool:
+    """Whether two overrides are one. Its class has moved only if each release lacks it at the other's place."""
+    if old == new or _class_of(old) != _class_of(new):
+        return old == new
+    was, now = (name.rpartition(".")[0] for name in (old, new))
+    left, arrived = release.target(parse_target(was)).symbol, baseline.target(parse_target(now)).symbol
+    return (left is None or str(left) == now) and (arrived is None or str(arrived) == was)
 
 
 def _class_of(method: str) -> str:

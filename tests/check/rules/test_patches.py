@@ -89,6 +89,26 @@ def test_only_a_new_override_of_the_target_is_a_warning(world):
     assert list(map(severities, found)) == [[("warning", "overridden")], [("note", "overridden")]]
 
 
+PLAIN = "from vllm.m import Base\nclass Worker(Base):\n    size = 1\n"
+OWN = PLAIN + "    def run(self): ...\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ({"a": OWN, "b": PLAIN}, {"a": OWN, "b": OWN}, ["warning", "note"]),
+        ({"a": OWN}, {"a": OWN, "b": OWN}, ["warning", "note"]),
+        ({"a": OWN, "b": PLAIN}, {"b": OWN}, ["warning"]),
+        ({"a": OWN}, {"b": OWN}, ["note"]),
+        ({"a": OWN}, {"a": "from vllm.b import Worker", "b": OWN}, ["note"]),
+    ],
+)
+def test_an_override_in_a_namesake_is_new_unless_the_class_has_moved(world, old, new, expected):
+    base, patch = {"m": "class Base:\n    def run(self): ..."}, entry("m:Base.run", "run")
+    (found,) = checked_patches(world, base | old, base | new, patch, code="def run(self): ...", based_on=OLD)
+    assert severities(found) == [(severity, "overridden") for severity in expected]
+
+
 def test_every_class_has_its_dunders(world):
     code = """
         from vllm.m import Chat
