@@ -326,3 +326,31 @@ def test_a_decorator_beneath_a_decorator_may_return_something_all_the_same(world
     world.patch(entry("a:T", "mark", "wrap"), code=code)
     assert codes(world.check()[0]) == ["unresolved"]
     world.run("import vllm.a; assert vllm.a.T.marked and states() == ['applied']")
+
+
+@pytest.mark.parametrize(
+    ("user", "own", "expected"),
+    [
+        ("from vllm import k\ndef f(): return k.two()", "", ["kind-mismatch"]),
+        ("from vllm import (\n    a,\n    k as ops,\n)\nops.two.x", "", ["kind-mismatch"]),
+        ("from . import k\nk.two()", "", ["kind-mismatch"]),
+        ("def f():\n    import vllm.k as ops\n    ops.two()", "", ["kind-mismatch"]),
+        ("import vllm.k\nvllm.k.two()", "", ["kind-mismatch"]),
+        ("from vllm import k\nk.two()", "def two(): ...", []),
+        ("from vllm import k\nk.two()", "def __getattr__(name): return print", []),
+        (
+            "from vllm import k\nk.two()",
+            "T = {'a': 1}\ndef __getattr__(name):\n    return T[name] if name in T else 0",
+            [],
+        ),
+        ("from vllm import k\ndef f(k): return k.two()", "", []),
+        ("from vllm import k\nif hasattr(k, 'two'): k.two()", "", []),
+        ("from vllm import k\ntry: k.two()\nexcept AttributeError: pass", "", []),
+        ("from vllm import k\nk.two = getattr(k, 'two', k.never_there)", "", []),
+    ],
+)
+def test_a_replaced_module_needs_what_vllm_reads_from_it(world, user, own, expected):
+    world.install({"a": "", "k": "def two(): ...", "user": user})
+    world.patch({"target": "vllm.k", "replacement": ".own"})
+    world.write({"patches/own.py": own})
+    assert codes(world.check()[0]) == expected
