@@ -45,7 +45,7 @@ class ProjectOnRelease:
         self.label = self.release.label
         self.conditions = Conditions(project.files.get, self.release)
         self.likely_moves = cache(lambda wanted: likely_moves(wanted, other, self.release))
-        self._other, self._follows_moves = other, other is not None
+        self.other, self._follows_moves = other, other is not None
         self._behind_shim = cache(self._find_behind_shim)
         self.splices = cache(self._splices)
         self.lookup = cache(self._lookup)
@@ -105,17 +105,17 @@ class ProjectOnRelease:
 
     def _find_behind_shim(self, name: Target) -> Target | None:
         """Where a definition has gone that its old module now serves by `__getattr__`."""
-        scope = self.release.resolver.scope(name.module) if self._other and is_vllm(name.module) and name.path else None
-        if self._other is None or scope is None or "__getattr__" not in scope.names or name.name in scope.names:
+        scope = self.release.resolver.scope(name.module) if self.other and is_vllm(name.module) and name.path else None
+        if self.other is None or scope is None or "__getattr__" not in scope.names or name.name in scope.names:
             return None
-        was = self._other.resolver.scope(name.module)
+        was = self.other.resolver.scope(name.module)
         answer = self.release.target(name)
         if was is None or name.name not in was.names or answer.state == "missing":
             return None
         if answer.symbol and answer.symbol.module != name.module:
             return Target(answer.symbol.module, answer.symbol.path) if len(answer.symbol.path) == 1 else None
         words = set(re.findall(r"\w+", self.release.resolver.text(name.module)))
-        moves = (move for move in find_moves(name, self._other, self.release) if len(move.target.path) == 1)
+        moves = (move for move in find_moves(name, self.other, self.release) if len(move.target.path) == 1)
         return next((move.target for move in moves if move.evidence != "guess" or move.target.name in words), None)
 
     def named_by(self, text: str, *, whole: bool = True) -> Target | None:

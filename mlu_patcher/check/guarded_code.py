@@ -9,8 +9,8 @@ from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.files.version_tests import truth_for
 from mlu_patcher.analysis.project_on_release import ProjectOnRelease
 from mlu_patcher.check.findings import Finding, MissingName, ignored_on
+from mlu_patcher.check.probes import is_probed
 from mlu_patcher.check.rule import rule_for
-from mlu_patcher.pycode import syntax
 
 _ASKS_VLLM_SOMETHING = re.compile(r"vllm.*version|version.*vllm|signature\(", re.IGNORECASE)
 
@@ -91,13 +91,7 @@ def _is_ready_for(finding: Finding, region: Region, file: PythonFile, view: Proj
     is_about_absence = rule_for(finding.code).is_about_absence or isinstance(finding.details, MissingName)
     if not is_about_absence or view.conditions.truth(file, region) is not None:
         return False
-    assert finding.location is not None
-    for owner, name in _probes_in(view.conditions.test_of(file, region.text)):
-        # Having asked for the new name, the other side uses the old one.
-        is_the_alternative = region.kind == "unless" and f"{owner}." in file.lines[finding.location.line - 1]
-        if name == syntax.last_name(finding.name) or is_the_alternative:
-            return True
-    return False
+    return is_probed(finding, region, file, view)
 
 
 def _why_unsure(finding: Finding, region: Region, file: PythonFile, view: ProjectOnRelease) -> str | None:
@@ -118,13 +112,6 @@ def _is_for_type_checkers(region: Region, file: PythonFile, view: ProjectOnRelea
     if region.kind != "if" or "TYPE_CHECKING" not in region.text:
         return False
     return truth_for(view.conditions.test_of(file, region.text), view.release.version) is False
-
-
-def _probes_in(test: ast.expr) -> list[tuple[str, str]]:
-    """The object and the name of each `hasattr`, and of each `getattr` with a default."""
-    calls = [node for node in ast.walk(test) if isinstance(node, ast.Call) and len(node.args) > 1]
-    probes = [call for call in calls if syntax.dotted(call.func) in ("hasattr", "getattr")]
-    return [(ast.unparse(call.args[0]), syntax.text_of(call.args[1]) or "") for call in probes]
 
 
 def _operands(test: ast.expr) -> list[ast.expr]:

@@ -116,3 +116,59 @@ def test_an_attribute_with_letters_beyond_ascii(world):
     """
     findings = check_as_marked(world, "class Box:\n    größe = 1", "class Box: ...", plugin)
     assert findings[0]["name"] == "vllm.m:Box.größe"
+
+
+def test_a_probe_excuses_only_its_own_object_and_the_old_name_of_what_vllm_has(world):
+    config = "class Config:\n    eager: bool = False\n    lora: object = None\n    {}: int = 1\n"
+    config += "class Other:\n    max_len = 3\nclass Whole:\n    config: Config\n"
+    plugin = """
+        from vllm.m import Config, Whole
+
+        class Mine(Config):
+            def size(self):
+                if hasattr(self, "cached"):
+                    return self.cached
+                return self.max_len  # -> error attribute-missing
+
+            def either(self):
+                self.max_len if hasattr(type(self), "max_len") else 0
+                return self.limit if hasattr(self, "limit") else self.max_len
+
+        def after_a_flag(config: Config):
+            if getattr(config, "mlu_fast", False):
+                return 0
+            return config.max_len  # -> error attribute-missing
+
+        def about_something_else(config: Config, layer, whole: Whole):
+            0 if hasattr(config, "mlu_fast") else config.max_len  # -> error attribute-missing
+            0 if getattr(config, "eager", False) else config.max_len  # -> error attribute-missing
+            0 if getattr(config, "lora", None) else config.max_len  # -> error attribute-missing
+            0 if hasattr(layer, "max_len") else config.max_len  # -> error attribute-missing
+            0 if hasattr(layer, "limit") else config.max_len  # -> error attribute-missing
+            config.max_len if hasattr(whole, "max_len") else 0  # -> error attribute-missing
+            0 if not hasattr(config, "limit") else config.max_len  # -> error attribute-missing
+            0 if hasattr(config, "limit") and layer else config.max_len  # -> error attribute-missing
+
+        def the_same_object(config: Config, whole: Whole):
+            part = whole.config
+            part.max_len if hasattr(whole.config, "max_len") else 0
+            whole.config.max_len if getattr(part, "max_len", None) else 0
+            config.max_len if getattr(Config, "max_len", None) else 0
+            Config.max_len if hasattr(config, "max_len") else 0
+
+        def the_new_name_or_the_old(config: Config, whole: Whole):
+            config.limit if hasattr(config, "limit") else config.max_len
+            config.max_len if not hasattr(config, "limit") else config.limit
+            getattr(config, "limit", None) or config.max_len
+            whole.limits if hasattr(whole, "limits") else whole.config.max_len
+            if getattr(whole.config, "limit", None) is None:
+                return whole.config.max_len
+
+        class Runner:
+            def __init__(self, whole: Whole):
+                self.whole = whole
+
+            def size(self):
+                return self.whole.limits if hasattr(self.whole, "limits") else self.whole.config.max_len
+    """
+    check_as_marked(world, config.format("max_len"), config.format("limit") + "    limits: int = 1\n", plugin)
