@@ -93,9 +93,13 @@ class Project:
         return {name for file in self.files.values() for name in file.facts.stored}
 
     @cached_property
-    def supplied_modules(self) -> set[str]:
-        """What its code puts into `sys.modules`."""
-        return {name for file in self.files.values() for name in file.facts.supplied_modules}
+    def supplied_modules(self) -> dict[str, list[PythonFile]]:
+        """What its code puts into `sys.modules`, each with the files that do."""
+        found: dict[str, list[PythonFile]] = {}
+        for file in self.files.values():
+            for name in file.facts.supplied_modules:
+                found.setdefault(name, []).append(file)
+        return found
 
     def users_of(self, file: PythonFile, *path: str) -> Iterator[Path]:
         """The other files that may use a definition or variable of this one, or with no path the module itself."""

@@ -98,9 +98,12 @@ class Upgrade:
 
     @cached_property
     def assigned(self) -> dict[Target, tuple[PythonFile, int]]:
-        """The names of vLLM's that the project's code sets, each with the file and the line that first does."""
+        """The names of vLLM's that the project's code sets, each with the file and the line that first does.
+
+        A test counts only if no other code does.
+        """
         found: dict[Target, tuple[PythonFile, int]] = {}
-        for file, use, owner in self.writes(self.new):
+        for file, use, owner in sorted(self.writes(self.new), key=lambda write: write[0].is_for_tests):
             found.setdefault(Target(owner.module, (*owner.path, last_name(use.chain))), (file, use.line))
         return found
 

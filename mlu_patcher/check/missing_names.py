@@ -109,14 +109,20 @@ def _is_an_imported_module(hop: Hop, file: PythonFile, upgrade: Upgrade) -> bool
 def _is_supplied(wanted: Target, file: PythonFile, line: int, upgrade: Upgrade) -> bool:
     """By a patch, or by the project's own code unless that comes further down in this very file."""
     modules = {wanted.module, ".".join([wanted.module, *wanted.path])}
-    if upgrade.new.release.is_added(wanted) or modules & upgrade.project.supplied_modules:
+    suppliers = (one for module in modules for one in upgrade.project.supplied_modules.get(module, ()))
+    if upgrade.new.release.is_added(wanted) or any(_may_serve(one, file) for one in suppliers):
         return True
     if len(wanted.path) > 1 and upgrade.gives_member(wanted):
         return True
     writer, written_at = upgrade.assigned.get(wanted, (None, 0))
     if writer is not file:
-        return writer is not None
+        return writer is not None and _may_serve(writer, file)
     return written_at < line or file.blocks_at(line) != file.blocks_at(written_at)
+
+
+def _may_serve(supplier: PythonFile, user: PythonFile) -> bool:
+    """A test's stub is not there in production."""
+    return user.is_for_tests or not supplier.is_for_tests
 
 
 def _hidden_by_default(gone: Finding, file: PythonFile, upgrade: Upgrade) -> Finding | None:

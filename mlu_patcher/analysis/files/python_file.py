@@ -47,6 +47,12 @@ class PythonFile:
         """The last part of its module's name, as it is on disk."""
         return self.path.parent.name if self.path.name == "__init__.py" else self.path.stem
 
+    @property
+    def is_for_tests(self) -> bool:
+        """By pytest's names for such files, or by its folder."""
+        folders = {*self.package.split("."), self.path.parent.name}
+        return bool(re.fullmatch(r"conftest|test_.*|.*_test", self.path.stem) or folders & {"test", "tests"})
+
     @cached_property
     def words(self) -> set[str]:
         """The words of its text, by which a search can pass over most files."""
