@@ -16,6 +16,7 @@ from mlu_patcher.check.attribution import Attribution
 from mlu_patcher.check.findings import ReleaseResult
 from mlu_patcher.check.patches import clashes
 from mlu_patcher.check.patches.checker import Checker
+from mlu_patcher.check.patches.suppliers import add_unsure_names
 from mlu_patcher.check.patches.unused_modules import unused_modules
 from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.manifest.versions import parse_version
@@ -72,6 +73,8 @@ def check(
             theirs = [one for one in result.patches if one.patch in patches]
             without_files = replace(project, checked=(), lock=Lock())
             Attribution(without_files, theirs, patched, partial(old_for, preferred=patches)).findings()
+        if not ignore_guards:
+            add_unsure_names(checker, result.patches, old_for)
         result.findings = [*of_code, *unused]
         results.append(result)
         del checker
