@@ -139,10 +139,11 @@ def word_in_place_of(name: str, old_lines: list[str], new_lines: list[str]) -> s
         return None
     counts = Counter(new)
     candidates = [word for word in counts.keys() - set(old) if counts[word] == old.count(name) and word.isidentifier()]
-    fitting = [word for word in candidates if _contexts(old, name) == _contexts(new, word)]
+    fitting = [word for word in candidates if contexts_of(old, name) == contexts_of(new, word)]
     return fitting[0] if len(fitting) == 1 else None
 
 
-def _contexts(words: list[str], name: str) -> list[list[str]]:
+def contexts_of(words: list[str], name: str) -> list[list[str]]:
+    """The words around each use of a name."""
     blanked = ["" if word == name else word for word in words]
     return [blanked[max(0, place - _CONTEXT) : place + _CONTEXT + 1] for place, word in enumerate(blanked) if not word]

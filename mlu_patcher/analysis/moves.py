@@ -68,9 +68,11 @@ def find_moves(name: Target, old: Release | None, new: Release) -> list[Move]:
     was = old.target(name) if old else None
     if old is None or was is None or was.symbol is None:
         return _by_name_alone(name, new)
-    with_its_owner = _with_its_owner(name, was.symbol, old, new)
-    if with_its_owner or was.inherited or _is_per_module(was.symbol, old):
-        return with_its_owner
+    is_chosen = len(set(map(str, was.symbols))) > 1  # As by the platform. No one of them stands for the name.
+    is_tied = is_chosen or _is_per_module(was.symbol, old)
+    with_its_owner = _with_its_owner(name, old, new) if len(name.path) > 1 or (name.path and is_tied) else []
+    if with_its_owner or was.inherited or is_tied:
+        return with_its_owner or (_by_name_alone(name, new) if is_chosen else [])
     defined_at = Target(was.symbol.module, was.symbol.path)
     if not is_vllm(defined_at.module):  # vLLM only imported it.
         return [Move(defined_at, "certain", 1)] if defined_at.path and defined_at.module != "builtins" else []
@@ -94,7 +96,7 @@ def certain_new_name(name: str, was: Symbol, now: Symbol, old: Release, new: Rel
     """For a parameter or a member of one definition. A new name in its place is not enough: one may go as one comes."""
     old_lines, new_lines = old.resolver.lines_of(was), new.resolver.lines_of(now)
     renamed = code.word_in_place_of(name, old_lines, new_lines)
-    if renamed is None:
+    if renamed is None or _is_used_otherwise(name, renamed, old, new):
         return None
     member, successor = (
         release.resolver.resolve(owner.module, (*owner.path, word)).symbol
@@ -109,6 +111,17 @@ def certain_new_name(name: str, was: Symbol, now: Symbol, old: Release, new: Rel
     if is_used_alike or _docs_of(name, old_lines) & _docs_of(renamed, new_lines):
         return renamed
     return renamed if _is_renamed_by_its_users(name, renamed, was.module, old, new) else None
+
+
+def _is_used_otherwise(name: str, renamed: str, old: Release, new: Release) -> bool:
+    """Whether a use has changed along with the name, as one does for the opposite setting or another unit."""
+    for path in _files_with(name, renamed, old, new):
+        before, after = (code.words_of(one.search.tree.text(path).split("\n")) for one in (old, new))
+        if name not in after and renamed not in before:
+            was, now = ({*map(tuple, code.contexts_of(*one))} for one in ((before, name), (after, renamed)))
+            if was - now and now - was:
+                return True
+    return False
 
 
 def _has_a_telling_use(name: str, lines: list[str], *, defines_it: bool) -> bool:
@@ -152,11 +165,10 @@ def _is_renamed_by_its_users(name: str, renamed: str, module: str, old: Release,
     return False
 
 
-def _with_its_owner(name: Target, was: Symbol, old: Release, new: Release) -> list[Move]:
-    """For a member of a class that is gone, or a variable that every module makes for itself."""
+def _with_its_owner(name: Target, old: Release, new: Release) -> list[Move]:
+    """For a member of a class that is gone, or a name that is tied to its module."""
     owner = Target(name.module, name.path[:-1])
-    goes_with_it = len(name.path) > 1 or (bool(name.path) and _is_per_module(was, old))
-    if not goes_with_it or new.target(owner).state != "missing":
+    if new.target(owner).state != "missing":
         return []
     moves = find_moves(owner, old, new)
     members = [move._replace(target=Target(move.target.module, (*move.target.path, name.name))) for move in moves]

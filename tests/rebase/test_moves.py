@@ -83,6 +83,32 @@ def test_a_module_that_is_only_renamed_is_followed(world):
     assert rebased(world, {"maths": ROUND_UP}, {"sums": ROUND_UP}, code) == code.replace("maths", "sums")
 
 
+@pytest.mark.parametrize(
+    "choice",
+    [
+        "import sys\nif sys.flags.debug:\n    from vllm.cuda import up\nelse:\n    from vllm.xpu import up\n",
+        "try:\n    from fastlib import up\nexcept ImportError:\n    from vllm.xpu import up\n",
+    ],
+)
+def test_a_name_that_its_module_chooses_moves_with_that_module(world, choice):
+    kernels = {"cuda": "def up(): return 1", "xpu": "def up(): return 2"}
+    code = "from vllm.kernels import up\nprint(up)\n"
+    written = rebased(world, {"kernels": choice, **kernels}, {"v1.kernels": choice, **kernels}, code)
+    assert written == code.replace("vllm.", "vllm.v1.")
+
+
+@pytest.mark.parametrize(("user", "is_followed"), [("from vllm.k import round_up", False), ("import vllm.k", True)])
+def test_an_assignment_follows_a_move_unless_a_new_importer_would_miss_it(world, user, is_followed):
+    code = "import vllm.m\nvllm.m.round_up = max\n"
+    written = rebased(world, {"m": ROUND_UP}, {"m": "", "k": ROUND_UP, "user": user}, code)
+    assert ("vllm.k.round_up = max" in written) == is_followed
+
+
+def test_a_module_that_is_imported_only_for_its_effect_is_not_dropped(world):
+    code = "from vllm import maths\n"
+    assert rebased(world, {"maths": ROUND_UP}, {"m": ""}, code) == code
+
+
 FIELD = "from dataclasses import dataclass\n@dataclass\nclass C:\n    first: int = 1\n    NAME: bool = False\n"
 STUB = "class C:\n    def NAME(self):\n        '''DOCS'''\n        raise NotImplementedError\n"
 USES = {
@@ -110,6 +136,16 @@ def test_a_member_is_renamed_only_if_more_than_its_place_says_so(world, definiti
     )
     code = USES[definition]
     assert rebased(world, old, new, code) == (code.replace("sleep", "halt") if is_followed else code)
+
+
+@pytest.mark.parametrize("use", ["not config.sleep", "config.sleep * 1024"])
+def test_a_member_whose_use_has_changed_with_its_name_has_another_meaning(world, use):
+    hashed = FIELD + "    def key(self):\n        return self.NAME\n"
+    old, new = (
+        {"m": hashed.replace("NAME", name), "user": f"def f(config):\n    return {result}\n"}
+        for name, result in (("sleep", use), ("halt", "config.halt"))
+    )
+    assert rebased(world, old, new, USES[FIELD]) == USES[FIELD]
 
 
 STORES = "class Table:\n    def __init__(self, rows, NAME):\n        self.NAME: int = NAME\n"

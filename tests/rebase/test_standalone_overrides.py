@@ -54,6 +54,30 @@ CASES["one by keyword alone, beside one of its own by position"] = Case(
     "from vllm.m import Worker\n" + method("Chip(Worker)", "batch, scale=2", "return super().step(batch), scale"),
     left="does not accept `steps`",
 )
+STEPS = method("Worker", "batch", "return batch"), method("Worker", "batch, steps=1", "return batch * steps")
+for name, (parameters, body) in {
+    "one that only its fallback would get": ("batch", "return super().step(batch) if batch else []"),
+    "one that an early result would lack": (
+        "batch",
+        "if batch:\n            return 0\n        return super().step(batch)",
+    ),
+    "one that would shift one of its own": ("batch, scale=2", "return super().step(batch), scale"),
+}.items():
+    plugin = "from vllm.m import Worker\n" + method("Chip(Worker)", parameters, body)
+    CASES[name] = Case(*STEPS, plugin, left="does not accept `steps`")
+NAMED, UNNAMED = (method("Worker", f"batch, {one}", "return batch") for one in ("dtype='half'", "**options"))
+CASES["one that vLLM's now takes among others"] = Case(
+    NAMED,
+    UNNAMED,
+    "from vllm.m import Worker\n" + method("Chip(Worker)", "batch, dtype='full'", "super().step(batch, dtype=dtype)"),
+    left="further keywords",
+)
+CASES["one for which it has a value of its own"] = Case(
+    UNNAMED,
+    NAMED,
+    "from vllm.m import Worker\n" + method("Chip(Worker)", "batch", "super().step(batch, dtype='full')"),
+    left="does not accept `dtype`",
+)
 for name, call in {"one that it has already": "batch", "and passes on by position": "batch, stream"}.items():
     CASES[name] = Case(
         method("Worker", "batch", "return batch"),

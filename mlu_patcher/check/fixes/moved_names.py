@@ -11,6 +11,8 @@ from mlu_patcher.analysis.files.facts import Import, Quote, Use
 from mlu_patcher.analysis.files.python_file import PythonFile
 from mlu_patcher.analysis.import_edits import Binding, binding_of, is_needed_elsewhere, rewrite_imports
 from mlu_patcher.analysis.moves import certain_move
+from mlu_patcher.analysis.names.resolver import module_name
+from mlu_patcher.analysis.release import Release
 from mlu_patcher.analysis.upgrade import Upgrade
 from mlu_patcher.check import guarded_code, missing_names
 from mlu_patcher.check.findings import Finding, MissingName, path_around
@@ -106,7 +108,7 @@ class _Mover:
             self._note(imported, wanted, f"is now `{new_place}`")
         elif has_served and (imported.binds_root or self._is_only_a_prefix(imported.alias)):
             self._exchanged[place] = []
-        elif imported.path and self._is_idle(imported.alias):
+        elif imported.path and self._is_idle(imported.alias) and not self._was_a_module(wanted):
             self._exchanged[place] = []
             self._note(imported, wanted, "is gone, and nothing used it")
 
@@ -141,6 +143,10 @@ class _Mover:
         )
         return not is_used and not is_needed_elsewhere(name, self._file, self._upgrade.project)
 
+    def _was_a_module(self, name: Target) -> bool:
+        """One may be imported only for what that does, such as registering operators."""
+        return self._old.resolver.exists(".".join(_dotted_target(name)))
+
     def _is_only_a_prefix(self, alias: str) -> bool:
         count = sum(isinstance(node, ast.Name) and node.id == alias for node in ast.walk(self._editor.tree))
         is_all = count == len(self._respelled[alias])
@@ -154,7 +160,9 @@ class _Mover:
         source, wanted, words = dotted
         new_place = self._moved_dotted(use, dotted, moves.get(_place(source)))
         written = self._match(use, r"\s*\.\s*".join(words) + r"\b")
-        if not (new_place and written and self._may_spell_out(use, source, wanted)):
+        is_patched = use.is_write and len(words) == len(use.chain.split("."))
+        is_lost = is_patched and new_place and self._has_new_importers(wanted, new_place)
+        if is_lost or not (new_place and written and self._may_spell_out(use, source, wanted)):
             self._still_used.update(map(_place, self._alternatives(source)))
             return
         self._editor.splice(*written.span(), ".".join(_dotted_target(new_place)))
@@ -224,6 +232,16 @@ class _Mover:
     def _was_only_imported(self, name: Target) -> bool:
         """A patch on an importer's name has no new place: on the definition, it would reach other code."""
         return str(self._old.release.target(name).symbol) != str(name)
+
+    def _has_new_importers(self, name: Target, new_place: Target) -> bool:
+        """A module that imports the name before it is patched keeps the original."""
+
+        def importers(target: Target, release: Release) -> set[str]:
+            modules = map(module_name, release.search.files_with(target.name) if len(target.path) == 1 else ())
+            return {one for one in modules if str(release.target(Target(one, target.path)).symbol) == str(target)}
+
+        now = importers(new_place, self._new.release) - {new_place.module, name.module}
+        return bool(now and now - importers(name, self._old.release))
 
     def _string(self, quote: Quote) -> None:
         named = self._old.named_by(quote.text) if _place(quote) in self._broken else None

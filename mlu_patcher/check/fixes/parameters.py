@@ -32,6 +32,7 @@ from mlu_patcher.pycode.shapes import Shapes, is_filler
 from mlu_patcher.pycode.text import Source, Splice
 
 NewNames = Mapping[str, str | None]  # Of a method's parameters. None for one that it has lost.
+_CONDITIONAL = ast.If, ast.IfExp, ast.BoolOp, ast.Match, ast.ExceptHandler, ast.For, ast.While
 
 
 class _ChangedParameters(NamedTuple):
@@ -210,8 +211,12 @@ class _Override:
     def _exchange(self, old: syntax.Function, new: syntax.Function, removed: list[str], added: list[str]) -> None:
         if added and not set(_names(old)[1:]) <= set(self._parameters):
             raise MergeConflict("it takes other parameters than vLLM's")
+        if removed and (new.args.vararg or new.args.kwarg):
+            raise MergeConflict("vLLM's may still take it")
         if self._calls_of_the_base():
             self._pass_on(old, new, removed, added)
+            if added and not self._always_calls_the_base():
+                self._require_unread(new, added)
         else:
             self._require_unused(new, removed, added)
             self.ignored = added
@@ -222,10 +227,8 @@ class _Override:
         )
         if syntax.compile_error(f"{heading}: pass"):
             raise MergeConflict("a parameter would come twice, or one with no default would follow one with")
-        wanted = {one.name: one.kind for one in syntax.signature_of(new.args)}
-        wanted |= {one.name: one.kind for one in syntax.signature_of(self._function.node.args)}
         written = vars(syntax.parse(f"{heading}: pass").body[0])["args"]
-        if any(one.kind != wanted.get(one.name) for one in syntax.signature_of(written)):
+        if not _takes_the_same(self._function.node.args, written, set(_names(old))):
             raise MergeConflict("a parameter would be passed in another way")
         defaults = [default for parameter, default in syntax.with_defaults(new) if parameter.arg in added and default]
         self.imports = [binding for default in defaults for binding in self._imports_for(default)]
@@ -236,11 +239,22 @@ class _Override:
         body = [node for node in self._function.node.body if not is_filler(node)]
         if body and isinstance(body[0], ast.Raise) and not self._uses_any(removed):
             return
+        if self._uses_any([*removed, "locals", "vars", "super"]):
+            raise MergeConflict("the parameter matters")
+        self._require_unread(new, added)
+
+    def _require_unread(self, new: syntax.Function, added: list[str]) -> None:
         copied = getattr(statement_of(self._original()), "body", [])
         nodes = (node for one in [*new.body, *copied] for node in ast.walk(one))
-        used_by_vllm = {node.id for node in nodes if isinstance(node, ast.Name)}
-        if self._uses_any([*removed, "locals", "vars", "super"]) or used_by_vllm.intersection(added):
+        if any(isinstance(node, ast.Name) and node.id in added for node in nodes):
             raise MergeConflict("the parameter matters")
+
+    def _always_calls_the_base(self) -> bool:
+        """Else a new argument would have no effect on its other paths."""
+        (call,) = self._calls_of_the_base()
+        returns = (node for node in self._nodes if isinstance(node, ast.Return))
+        is_skipped = any((one.end_lineno or 0) < call.lineno for one in returns)
+        return not is_skipped and not any(call in ast.walk(one) for one in self._nodes if isinstance(one, _CONDITIONAL))
 
     def _pass_on(self, old: syntax.Function, new: syntax.Function, removed: list[str], added: list[str]) -> None:
         call = self._plain_call_of_the_base()
@@ -251,6 +265,8 @@ class _Override:
         for name in removed:
             self._require_only_passed_on(name, given.pop(name, None))
         by_position = [name for name in _by_position(old)[1 : len(call.args) + 1] if name not in removed]
+        if given.keys() & set(added):
+            raise MergeConflict("it passes a value of its own")
         given.update((name, ast.Name(name)) for name in added)
         new_call = _rewritten_call(self._source.source(call), call, _call_with(call.func, given, by_position, new))
         start, end = self._source.span(call)
@@ -274,6 +290,19 @@ class _Override:
     def _calls_of_the_base(self) -> list[ast.Call]:
         callee = f"super().{self._function.node.name}"
         return [node for node in self._nodes if isinstance(node, ast.Call) and ast.unparse(node.func) == callee]
+
+
+def _takes_the_same(before: ast.arguments, after: ast.arguments, of_vllm: set[str]) -> bool:
+    """Whether each parameter keeps its kind, and each of the override's own its position."""
+
+    def ways(arguments: ast.arguments) -> dict[str, object]:
+        return {
+            one.name: (one.kind, None if one.name in of_vllm or one.kind == "keyword" else position)
+            for position, one in enumerate(syntax.signature_of(arguments))
+        }
+
+    now = ways(after)
+    return all(now.get(name, way) == way for name, way in ways(before).items())
 
 
 def _call_with(
