@@ -13,12 +13,12 @@ from mlu_patcher.analysis.release import Baselines, Release, as_written, is_vllm
 from mlu_patcher.check.findings import PatchResult
 from mlu_patcher.check.patches.checker import Checker
 from mlu_patcher.convert.relative_imports import put_back
-from mlu_patcher.convert.shrink.adapting import NotShrinkable
+from mlu_patcher.convert.shrink.adapting import NotShrinkable, why_unsteady
 from mlu_patcher.edits.engine import compiled
 from mlu_patcher.edits.outcomes import using_variable
 from mlu_patcher.edits.places.base import Unfit
 from mlu_patcher.errors import PatchError
-from mlu_patcher.export.inlining import require_steady, with_function, with_value
+from mlu_patcher.export.inlining import with_function, with_value
 from mlu_patcher.export.plain_names import Inexpressible, with_plain_name
 from mlu_patcher.manifest.names import Reference
 from mlu_patcher.manifest.patch import Patch, by_module
@@ -151,7 +151,8 @@ class _Files:
         """Where vLLM can import this from. A module of the set's is carried along, unless it only imports the name."""
         if len(path) > 1:
             raise Inexpressible(f"`{'.'.join(path)}` cannot be imported: name `{path[0]}` in `using`")
-        require_steady(self._resolver.resolve(module, path).symbol, self._release)
+        if why := why_unsteady(self._resolver.resolve(module, path).symbol, self._resolver):
+            raise Inexpressible(why)
         is_own = _is_in_set(module, patch) or module == self._module_of(patch)
         if is_own and path and (found := self._imported(module, path[0])):
             if not _is_in_set(found.module, patch):

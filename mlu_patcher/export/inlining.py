@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from mlu_patcher.analysis.import_effects import first_effect
-from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.release import Release, is_vllm
 from mlu_patcher.analysis.standalone_copy import KIND_DECORATORS
 from mlu_patcher.check.patches.edited_names import newly_undefined
@@ -102,17 +101,8 @@ def _require_nothing_of_its_import(
         symbol = release.resolver.reference(module, name).symbol
         if str(symbol) in replaced:
             raise Inexpressible(f"`{name}` may mean the original of `{symbol}`, which a diff does not keep")
-        if name in ("globals", "eval", "exec") or any(one.module.startswith(f"{name}.") for one in submodules):
+        if any(one.module.startswith(f"{name}.") for one in submodules):
             raise Inexpressible(f"`{name}` may give it other things in vLLM's module")
-        require_steady(symbol, release)
-
-
-def require_steady(symbol: Symbol | None, release: Release) -> None:
-    """A patch keeps the value that it imported, and code in a diff would see later ones."""
-    if symbol and symbol.kind == "value":
-        tree = syntax.parse_shared(release.resolver.text(symbol.module))
-        if symbol.path[0] in syntax.declared_global(tree):
-            raise Inexpressible(f"`{symbol}` is assigned anew after it is imported: read it through its module")
 
 
 def _with_safe_heading(code: str, module: Editor, patch: Patch) -> str:

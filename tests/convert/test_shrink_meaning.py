@@ -83,6 +83,68 @@ def test_check_reports_an_import_of_upstreams_that_a_later_release_drops(world):
     assert world.check()[0]["status"] == "error"
 
 
+STATE = "WORLD = 1\ndef start():\n    global WORLD\n    WORLD = 4\n"
+KERNELS = "def norm(x): return 'cuda'\n"
+
+
+@pytest.mark.parametrize(
+    ("upstreams", "ours", "verdict"),
+    [
+        (
+            "from vllm.state import WORLD\n" + function("f", "d, WORLD"),
+            "from vllm import state\n" + function("f", "d * 2, state.WORLD"),
+            "shrunk",
+        ),
+        (
+            "from vllm import state\n" + function("f", "d, state.WORLD"),
+            "from vllm.state import WORLD\n" + function("f", "d * 2, WORLD"),
+            "`vllm.state:WORLD` is assigned anew",
+        ),
+        (
+            "from vllm.k import norm\n" + function("f", "d, norm(d)"),
+            "from vllm import k\n" + function("f", "d * norm, k.norm(d)", "x, norm=2"),
+            "shrunk",
+        ),
+        (
+            "from vllm.k import norm\n"
+            + function("f", "d, norm(d)").replace("    a =", "    from vllm.k import norm\n    a ="),
+            "from builtins import repr as norm\n" + function("f", "d, norm(d)"),
+            "shrunk",
+        ),
+        ("N = 1\n" + function("f", "d"), "N = 2\n" + function("f", "globals()['N']"), "`globals` may give it other"),
+    ],
+    ids=["a live read", "a first value", "a parameter's name", "an import inside", "globals"],
+)
+def test_a_name_keeps_its_meaning(world, upstreams, ours, verdict):
+    world.install({"m": upstreams, "state": STATE, "k": KERNELS})
+    world.patch(entry("m:f", "f"), code=ours)
+    (result,) = shrink(world, "m.f(1), __import__('vllm.state').state.start(), m.f(1)")
+    assert result.startswith(verdict)
+
+
+def test_a_kernel_that_is_not_built_yet_is_not_taken_for_vllms(world):
+    world.install({"m": "from vllm.k import norm\n" + function("f", "d, norm(d)"), "k": KERNELS})
+    world.patch(entry("m:f", "f"), code="from ._C import norm\n" + function("f", "d * 2, norm(d)"))
+    world.python("-m", "mlu_patcher", "shrink", "--write")
+    world.write({"patches/_C.py": "def norm(x): return 'mlu'"})
+    world.run("import vllm.m; assert vllm.m.f(1) == (10, 'mlu')")
+
+
+def test_a_name_that_another_patch_replaces_only_in_vllms_module(world):
+    world.install({"m": "from vllm.k import norm\n" + function("f", "d, norm(d)"), "k": KERNELS})
+    code = "from vllm.k import norm\ndef mine(x): return 'mlu'\n" + function("f", "d * 2, norm(d)")
+    world.patch(entry("m:f", "f"), entry("m:norm", "mine", scope="module"), code=code)
+    assert "gives `norm` another meaning" in shrink(world, "m.f(1)")[0]
+
+
+def test_a_method_of_a_registered_class_stays(world):
+    method = indent(function("run", "d", "self, x"), "    ")
+    world.install({"m": f"OPS = []\ndef register(cls): OPS.append(cls.__name__); return cls\nclass Op:\n{method}"})
+    code = "from vllm.m import Op, register\n@register\nclass Mine(Op):\n" + method.replace("c + 4", "c + 5")
+    world.patch(entry("m:Op.run", "Mine.run"), code=code)
+    assert "may be registered" in shrink(world, "m.Op().run(1), m.OPS")[0]
+
+
 CALLERS = function("f", "d if x < 1 else g(x - 1)") + function("g", "d if x < 1 else f(x - 1)")
 OURS = CALLERS.replace("c + 4", "c + 40")
 WOULD_STAY = "the copy would stay beside its edits, since patches/{} uses it"

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from mlu_patcher.analysis.code import code_lines, same_code
+from mlu_patcher.analysis.names.resolver import Resolver
 from mlu_patcher.analysis.names.symbols import Symbol
 from mlu_patcher.analysis.release import Release
 from mlu_patcher.analysis.standalone_copy import KIND_DECORATORS
@@ -19,7 +20,7 @@ from mlu_patcher.manifest.patch import Patch
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import Editor, flush_left, is_builtin
 from mlu_patcher.pycode.imports import Origin, origins_in
-from mlu_patcher.pycode.scopes import LexicalScope, global_names
+from mlu_patcher.pycode.scopes import LexicalScope, all_statements, global_names
 
 _scope_of = lru_cache(maxsize=2)(LexicalScope)
 
@@ -52,6 +53,8 @@ def _require_same_meaning_there(copy: ast.stmt, ours: Symbol, theirs: Symbol) ->
             raise NotShrinkable(f"it assigns to its own module's `{node.names[0]}`")
         if isinstance(node, ast.ImportFrom) and node.level:
             raise NotShrinkable("its relative import would mean another module there")
+        if isinstance(node, ast.Call) and syntax.dotted(node.func) in ("globals", "eval", "exec"):
+            raise NotShrinkable(f"`{syntax.dotted(node.func)}` may give it other things in vLLM's module")
         if isinstance(copy, ast.ClassDef):
             continue
         if isinstance(node, ast.Call) and syntax.dotted(node.func) == "super" and not node.args:
@@ -136,6 +139,7 @@ class _Names:
         self._patch, self._ours, self._theirs, self._release = patch, ours, theirs, release
         self._resolver, self._upstreams, self._going = release.resolver, upstreams, going
         self.original_text = "\n".join(self._resolver.lines_of(theirs))
+        self._upstreams_imports = _imported_inside(flush_left(self._resolver.lines_of(theirs)))
         self._own_tree = syntax.parse_shared(self._resolver.text(ours.module))
         self._own_names = _scope_of(self._own_tree)
         self.using: dict[str, Reference] = {}
@@ -178,7 +182,10 @@ class _Names:
         if self._is_saved_original(dotted):
             raise NotShrinkable(f"it calls or extends the original, as `{dotted}`")
         if isinstance(node, ast.Attribute):  # `module.name`, where upstream says `name`.
-            is_bare_there = node.attr in self._upstreams and self._is_same(dotted, node.attr)
+            symbol = self._resolver.reference(self._ours.module, dotted).symbol
+            # An import keeps a variable's first value.
+            is_steady = symbol is not None and (symbol.kind != "value" or symbol.module == self._theirs.module)
+            is_bare_there = is_steady and node.attr in self._upstreams - local and self._is_same(dotted, node.attr)
             is_read_as_written = re.search(rf"(?<![\w.]){re.escape(dotted)}\b", self.original_text)
             return node.attr if is_bare_there and not is_read_as_written else None
         if root in local:
@@ -192,6 +199,8 @@ class _Names:
             alias = self._unused_name(self._ours.module.rpartition(".")[2], "", text)
             self.using[alias] = Reference(self._own_module(), ())
             return f"{alias}.{name}"
+        if why := why_unsteady(self._resolver.reference(self._ours.module, name).symbol, self._resolver):
+            raise NotShrinkable(why)
         if self._is_same(name, name):
             return name
         if theirs := next((other for other in sorted(self._upstreams) if self._is_same(name, other)), None):
@@ -203,7 +212,9 @@ class _Names:
     def _unused_name(self, wanted: str, present: str, text: str) -> str:
         """A name that upstream's code does not use, since no edit would be made for a use that stays the same."""
         name = wanted if wanted.isidentifier() else "own"
-        while name in self._upstreams or (name != present and re.search(rf"\b{name}\b", text)):
+        while name in self._upstreams | self._upstreams_imports or (
+            name != present and re.search(rf"\b{name}\b", text)
+        ):
             name = f"own_{name}"
         return name
 
@@ -238,7 +249,10 @@ class _Names:
         first = self._resolver.reference(self._ours.module, ours)
         second = self._resolver.reference(self._theirs.module, theirs)
         if first.symbol is None or second.symbol is None:  # As for a name that only type checkers see.
-            return ours == theirs and (first.state == "missing" or first == second)
+            scope = self._resolver.scope(self._ours.module)
+            # A name that the copy's module binds is missing if its extension is not built yet.
+            is_bound = scope is not None and ours in scope.names
+            return ours == theirs and (not is_bound if first.state == "missing" else first == second)
         is_choice = len(set(map(str, first.symbols))) > 1 and len(self._own_names.bindings.get(ours, ())) > 1
         if is_choice or (second.state != "present" and second.reason != first.reason):
             return False  # One of the modules binds it under a condition of its own.
@@ -265,6 +279,22 @@ class _Names:
             if origin.name or name != origin.package or name == origin.module:  # `import a.b` binds `a`.
                 return Reference(origin.full_name, ())
         return Reference(self._own_module(), (name,))
+
+
+def why_unsteady(symbol: Symbol | None, resolver: Resolver) -> str | None:
+    """A patch keeps the value that it imported, and code in vLLM's module would see another."""
+    if symbol and symbol.kind == "value" and symbol.path[0] in _assigned_anew(resolver.text(symbol.module)):
+        return f"`{symbol}` is assigned anew after it is imported: read it through its module"
+    return None
+
+
+@lru_cache(maxsize=64)
+def _assigned_anew(module: str) -> set[str]:
+    return syntax.declared_global(syntax.parse_shared(module)) if "global " in module else set()
+
+
+def _imported_inside(definition: str) -> set[str]:
+    return {alias for node in all_statements(syntax.parse(definition)) for alias, _ in origins_in(node, "")}
 
 
 def _absolute_imports(node: ast.stmt) -> Iterator[tuple[str, Origin]]:

@@ -36,6 +36,7 @@ from mlu_patcher.manifest.relations import Relations
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import flush_left, shift
 from mlu_patcher.pycode.imports import imports_that_run, origins_in
+from mlu_patcher.pycode.scopes import global_names
 from mlu_patcher.pycode.shapes import Shapes, is_using_variable
 from mlu_patcher.pycode.snippets import comments_in
 from mlu_patcher.pycode.text import Source, Splice
@@ -131,6 +132,9 @@ class Shrinker:
         resolver = release.resolver
         copy, original = flush_left(resolver.lines_of(ours)), flush_left(resolver.lines_of(theirs))
         text, using = adapt_to_upstream(patch, ours, theirs, release, going=going)
+        for other in (one for one in self._project.all_patches if one.scope == "module"):
+            if other.target.module == theirs.module and other.target.name in global_names(text):
+                raise NotShrinkable(f"in vLLM's module, `{other.full_id}` gives `{other.target.name}` another meaning")
         if not is_copy_of_target(original, text):
             raise NotShrinkable("it is mostly its own code")
         above, below = _comments_around(resolver.text(ours.module), ours.path)
@@ -248,7 +252,15 @@ def _sides(patch: Patch, release: Release) -> tuple[Symbol, Symbol]:
             raise NotShrinkable(f"`{'.'.join(symbol.path)}` is not one plain definition")
     if ours.symbol.module.partition(".")[0] == patch.target.package:
         raise NotShrinkable("the replacement is upstream's own code")
+    if _is_in_a_registered_class(ours.symbol, release.resolver):
+        raise NotShrinkable(f"its class, `{ours.symbol.path[0]}`, may be registered as it is defined")
     return ours.symbol, theirs
+
+
+def _is_in_a_registered_class(copy: Symbol, resolver: Resolver) -> bool:
+    tree = syntax.parse_shared(resolver.text(copy.module))
+    classes = [one for one in definitions_of(tree, copy.path[:1]) if copy.path[1:] and isinstance(one, ast.ClassDef)]
+    return any(first_effect(ast.Module([cls], []), copy.module, resolver, cls.body) for cls in classes)
 
 
 def _is_nested(first: Symbol, second: Symbol) -> bool:
