@@ -96,7 +96,7 @@ def certain_new_name(name: str, was: Symbol, now: Symbol, old: Release, new: Rel
     """For a parameter or a member of one definition. A new name in its place is not enough: one may go as one comes."""
     old_lines, new_lines = old.resolver.lines_of(was), new.resolver.lines_of(now)
     renamed = code.word_in_place_of(name, old_lines, new_lines)
-    if renamed is None or _is_used_otherwise(name, renamed, old, new):
+    if renamed is None:
         return None
     member, successor = (
         release.resolver.resolve(owner.module, (*owner.path, word)).symbol
@@ -107,6 +107,8 @@ def certain_new_name(name: str, was: Symbol, now: Symbol, old: Release, new: Rel
             return None
         if _is_substantial(old.resolver.lines_of(member)):
             return renamed
+    if _is_used_otherwise(name, renamed, old, new):
+        return None
     is_used_alike = _has_a_telling_use(name, old_lines, defines_it=True)
     if is_used_alike or _docs_of(name, old_lines) & _docs_of(renamed, new_lines):
         return renamed

@@ -234,14 +234,14 @@ class _Mover:
         return str(self._old.release.target(name).symbol) != str(name)
 
     def _has_new_importers(self, name: Target, new_place: Target) -> bool:
-        """A module that imports the name before it is patched keeps the original."""
+        """A module that imports the name before it is patched keeps the original. So far, none could."""
 
         def importers(target: Target, release: Release) -> set[str]:
             modules = map(module_name, release.search.files_with(target.name) if len(target.path) == 1 else ())
             return {one for one in modules if str(release.target(Target(one, target.path)).symbol) == str(target)}
 
         now = importers(new_place, self._new.release) - {new_place.module, name.module}
-        return bool(now and now - importers(name, self._old.release))
+        return bool(now) and importers(name, self._old.release) <= {name.module}
 
     def _string(self, quote: Quote) -> None:
         named = self._old.named_by(quote.text) if _place(quote) in self._broken else None

@@ -228,7 +228,7 @@ class _Override:
         if syntax.compile_error(f"{heading}: pass"):
             raise MergeConflict("a parameter would come twice, or one with no default would follow one with")
         written = vars(syntax.parse(f"{heading}: pass").body[0])["args"]
-        if not _takes_the_same(self._function.node.args, written, set(_names(old))):
+        if added and not _takes_the_same(self._function.node.args, written, set(_names(old))):
             raise MergeConflict("a parameter would be passed in another way")
         defaults = [default for parameter, default in syntax.with_defaults(new) if parameter.arg in added and default]
         self.imports = [binding for default in defaults for binding in self._imports_for(default)]

@@ -183,7 +183,8 @@ def names_in_strings(step: Step) -> Iterator[str]:
     """As of a weight, a key or a field. An underscore tells them from the words of a message."""
     for node in (node for part in step.parts for node in syntax.walk(part)):
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
-            yield from re.findall(r"\w+_\w+", node.value)
+            text = node.value[2:].replace("-", "_") if node.value.startswith("--") else node.value  # A flag's field.
+            yield from re.findall(r"\w+_\w+", text)
 
 
 def _set_on_others(steps: list[Step]) -> set[str]:
