@@ -74,6 +74,14 @@ def _merged_edits(patch: Patch, old: drift.TargetSource, destination: drift.Targ
     """By a three-way merge of the edited code, for edits whose `find` has changed where the edit does not."""
     editor = editor_for(old.release.resolver.text(patch.target.module))
     upstream = editor_for(destination.release.resolver.text(destination.target.module)).source
+    then, now = (
+        matching.search_in(editor.source, patch.target.path),
+        matching.search_in(upstream, destination.target.path),
+    )
+    # Only the author knows whether a new match needs the edit too.
+    finds = [edit.find for edit in patch.edits if edit.find]
+    if any(len(matching.places_of(now, one)) > len(matching.places_of(then, one)) for one in finds):
+        return []
     base = _text_of(editor.source, patch.target)
     # The `using` names stay as they are written.
     if editor.apply(replace(patch, using=()), compiling=False).refusal:

@@ -161,6 +161,18 @@ CASES = {
         "obsolete",
         8,
     ),
+    "one more match than its count": (
+        edit("m:Config.size", {"find": "self.hidden", "count": 2, "replace": "32"}),
+        {"m": OLD.replace("            return", "            padded = max(padded, self.hidden)\n            return")},
+        "manual",
+        16,
+    ),
+    "its one match is repeated": (
+        edit("m:Config.size", HALVE),
+        {"m": OLD.replace("if self.hidden", "if self.cores: return 64 // self.heads\n            if self.hidden")},
+        "manual",
+        16,
+    ),
     "reworded is not deleted": (
         edit(
             "m:Config.size",
