@@ -26,6 +26,7 @@ HEIR = OLD.replace("Config", "Sizes")
 HALVE = ("self.heads", "self.heads * self.cores")
 CLAMP = {"find": "width = self.hidden + 0", "after": "width = min(width, 32)"}
 CHECK = "if self.hidden < 0:\n  raise ValueError('the hidden size is negative')"
+UNCHECKED = re.sub(r" *(if|raise) .*\n", "", OLD)
 CLAMPED = OLD.replace("padded = width", "width = min(width, 32)\n            padded = width")
 COPY = "def size(self):\n" + re.sub(r"(?m)^        ", "", BODY).replace("self.heads", "(self.heads * self.cores)")
 
@@ -173,6 +174,23 @@ CASES = {
         "manual",
         16,
     ),
+    "reworded and moved is not deleted": (
+        edit("m:Config.size", (CHECK, "")),
+        {"m": UNCHECKED.replace("            return", "            assert self.hidden >= 0\n            return")},
+        "manual",
+        16,
+    ),
+    "nor is it beside a line that upstream has taken": (
+        edit("m:Config.size", (CHECK + "\nwidth = self.hidden + 0", "width = 32")),
+        {
+            "m": UNCHECKED.replace("self.hidden + 0", "32").replace(
+                "            return", "            assert self.hidden >= 0\n            return"
+            )
+        },
+        "manual",
+        8,
+    ),
+    "upstream has only deleted it": (edit("m:Config.size", (CHECK, "")), {"m": UNCHECKED}, "obsolete", 16),
     "reworded is not deleted": (
         edit(
             "m:Config.size",

@@ -5,6 +5,7 @@ with its neighbours, and the same code in another place is left for a person to 
 """
 
 import ast
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
@@ -104,6 +105,9 @@ class _Comparison:
         """For one stretch of the old lines that the edits turn into a stretch of theirs."""
         gone, come = self._old[first:end], edited[new_first:new_end]
         if gone and self._is_still_around(gone, edited):
+            return False
+        # Any other new line may be the deleted code in other words.
+        if len(come) < len(gone) and Counter(one.code for one in self._new) - Counter(one.code for one in edited):
             return False
         if not come:
             wanted = [edited[new_first - 1 : new_end + 1]]
