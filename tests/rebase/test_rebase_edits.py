@@ -28,6 +28,14 @@ CLAMP = {"find": "width = self.hidden + 0", "after": "width = min(width, 32)"}
 CHECK = "if self.hidden < 0:\n  raise ValueError('the hidden size is negative')"
 UNCHECKED = re.sub(r" *(if|raise) .*\n", "", OLD)
 CLAMPED = OLD.replace("padded = width", "width = min(width, 32)\n            padded = width")
+BRANCHED = OLD.replace(
+    "if self.hidden",
+    """if width := self.cores // 8:
+                width = min(width, 32)
+                padded = width + 0
+                return padded
+            if self.hidden""",
+)
 COPY = "def size(self):\n" + re.sub(r"(?m)^        ", "", BODY).replace("self.heads", "(self.heads * self.cores)")
 
 # The patch, the next release, the verdict with words of its detail, and the size there afterwards.
@@ -191,6 +199,18 @@ CASES = {
         8,
     ),
     "upstream has only deleted it": (edit("m:Config.size", (CHECK, "")), {"m": UNCHECKED}, "obsolete", 16),
+    "upstream has it, with a neighbour, in a new branch": (
+        edit("m:Config.size", CLAMP),
+        {"m": BRANCHED},
+        "manual",
+        16,
+    ),
+    "and has another line in its place": (
+        edit("m:Config.size", CLAMP),
+        {"m": BRANCHED.replace("self.hidden + 0", "self.hidden + 0\n            assert width")},
+        "manual",
+        16,
+    ),
     "reworded is not deleted": (
         edit(
             "m:Config.size",

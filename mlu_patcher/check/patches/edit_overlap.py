@@ -114,12 +114,19 @@ class _Comparison:
         elif not gone and not self._is_function and come[0].depth <= 1:  # A new member may stand anywhere.
             wanted = [come]
         else:
-            wanted = [edited[new_first - 1 : new_end], edited[new_first : new_end + 1]]
+            if self._has_surplus(self._old[first - 1 : end + 1], edited):  # The place is still as it was.
+                return False
+            # A neighbour that upstream has repeated, as in a new branch, does not tell the place.
+            sides = [(new_first - 1, edited[new_first - 1 : new_end]), (new_end, edited[new_first : new_end + 1])]
+            wanted = [run for neighbour, run in sides if not self._has_surplus([edited[neighbour]], edited)]
         return any(_count(self._new, run) > _count(self._old, run) for run in wanted)
+
+    def _has_surplus(self, run: list[_CodeLine], edited: list[_CodeLine]) -> bool:
+        return _count(self._new, run) > _count(edited, run)
 
     def _is_still_around(self, gone: list[_CodeLine], edited: list[_CodeLine]) -> bool:
         """In the target, or moved to another function of its module."""
-        if any(_count(self._new, [line]) > _count(edited, [line]) for line in gone):
+        if any(self._has_surplus([line], edited) for line in gone):
             return True
         then, now = (self._lines_of(one._replace(roots=[one.source.tree])) for one in (self._then, self._now))
         elsewhere_then = _count(then, gone) - _count(self._old, gone)
