@@ -78,8 +78,8 @@ def _merged_edits(patch: Patch, old: drift.TargetSource, destination: drift.Targ
         matching.search_in(editor.source, patch.target.path),
         matching.search_in(upstream, destination.target.path),
     )
-    # Only the author knows whether a new match needs the edit too.
-    finds = [edit.find for edit in patch.edits if edit.find]
+    # Only the author knows whether a new match needs the edit too. A merge would take a `using` name for upstream's.
+    finds = [*(edit.find for edit in patch.edits if edit.find), *dict(patch.using)]
     if any(len(matching.places_of(now, one)) > len(matching.places_of(then, one)) for one in finds):
         return []
     base = _text_of(editor.source, patch.target)

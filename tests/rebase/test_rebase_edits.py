@@ -259,6 +259,27 @@ def test_an_obsolete_patch_ends_and_leaves_the_rest_of_its_change_whole(world, h
     assert world.read("patches/set.yaml").count("unported") == 1 and size_on(world, "0.13.0", {"m": CLAMPED}) == 4
 
 
+@pytest.mark.parametrize(
+    ("helper", "reference", "others", "verdict"),
+    [
+        ("from vllm.tools import fit", "vllm.tools:fit", [], "obsolete"),
+        ("from math import floor as fit", "math:floor", [], "obsolete"),
+        ("LIMIT = 32\n    def fit(width): return min(width, 32)", ".mine:fit", [], "obsolete"),
+        ("LIMIT = 32\n    def fit(width): return min(width, LIMIT)", ".mine:limited", [], "manual"),
+        ("from vllm.tools import fit", ".mine:fit", [], "manual"),
+        ("from vllm.tools import fit", ".mine:fit", [HALVE], "manual"),
+    ],
+)
+def test_an_edit_is_contained_only_if_its_using_names_are_upstreams_too(world, helper, reference, others, verdict):
+    tools = "def fit(width): return width"
+    world.publish("0.11.2", {"m": OLD, "tools": tools})
+    world.publish("0.12.0", {"m": f"\n    {helper}" + OLD.replace("width + 0", "fit(width)"), "tools": tools})
+    patch = edit("m:Config.size", ("width + 0", "fit(width)"), *others, using={"fit": reference})
+    code = "LIMIT = 16\ndef fit(width): return min(width, 32)\ndef limited(width): return min(width, LIMIT)\n"
+    world.patch(patch, code=code, vllm="==0.11.2", based_on="0.11.2")
+    assert f"1 {verdict}" in world.cli("rebase", "--to", "0.12.0", exits=verdict == "manual").stdout
+
+
 def test_a_backport_is_never_merged_away(world):
     fixed = OLD.replace("self.heads", "(self.heads * self.cores)")
     for version, text in (("0.11.2", OLD), ("0.12.0", OLD.replace("< 0", "<= 0")), ("0.13.0", fixed)):

@@ -5,12 +5,14 @@ with its neighbours, and the same code in another place is left for a person to 
 """
 
 import ast
+import re
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
+from mlu_patcher.analysis import code
 from mlu_patcher.analysis.cache import remember
 from mlu_patcher.analysis.release import Release
 from mlu_patcher.edits import matching
@@ -19,9 +21,10 @@ from mlu_patcher.edits.places import statements
 from mlu_patcher.edits.places.base import Search, Unfit
 from mlu_patcher.edits.places.headers import clauses_of
 from mlu_patcher.manifest.codes import PATCH_CODES
-from mlu_patcher.manifest.names import Target
+from mlu_patcher.manifest.names import Reference, Target
 from mlu_patcher.manifest.patch import Edit, Patch
 from mlu_patcher.pycode import snippets, syntax
+from mlu_patcher.pycode.scopes import global_names
 from mlu_patcher.pycode.shapes import Shapes
 from mlu_patcher.pycode.text import Source
 
@@ -44,10 +47,33 @@ class _CodeLine(NamedTuple):
 def overlap_of(patch: Patch, target: Target, release: Release, baseline: Release) -> Overlap:
     """`target` is where the patch's own is in the workspace."""
     then, now = baseline.resolver.text(patch.target.module), release.resolver.text(target.module)
-    key = ("overlap", then, now, str(patch.target), str(target), ascii([edit.meaning for edit in patch.edits]))
-    contained, gained_elsewhere, variables = remember(key, lambda: _compare(patch, target, then, now))
+    # Only the names that are the patch's own stay in `using`.
+    own = tuple(one for one in patch.using if not _means_the_same(*one, patch, target.module, release))
+    edits = ascii([own, *(edit.meaning for edit in patch.edits)])
+    key = ("overlap", then, now, str(patch.target), str(target), edits)
+    contained, gained_elsewhere, variables = remember(
+        key, lambda: _compare(replace(patch, using=own), target, then, now)
+    )
     return Overlap(
         [patch.edits[index] for index in contained], [patch.edits[index] for index in gained_elsewhere], variables
+    )
+
+
+def _means_the_same(name: str, reference: Reference, patch: Patch, module: str, release: Release) -> bool:
+    """Whether upstream's module has a `using` name for the same thing, or for a copy that reads the same things."""
+    resolver = release.resolver
+    ours = resolver.resolve(release.module_of(reference, patch), reference.path).symbol
+    theirs = resolver.reference(module, name).symbol
+    if not (ours and theirs) or str(ours) == str(theirs):
+        return bool(ours and theirs)
+    if not {ours.kind, theirs.kind} <= {"function", "class", "value"}:
+        return False
+    statement = code.statement_of(resolver.lines_of(ours))
+    if statement is None or not code.same_code(resolver.lines_of(ours), resolver.lines_of(theirs)):
+        return False
+    return all(
+        str(resolver.reference(ours.module, read).symbol) == str(resolver.reference(theirs.module, read).symbol)
+        for read in global_names(statement)
     )
 
 
@@ -73,6 +99,8 @@ class _Comparison:
         self._is_function = any(isinstance(root, syntax.Function) for root in self._then.roots)
 
     def contains(self, edits: Sequence[Edit]) -> bool:
+        if any(re.search(rf"\b{name}\b", edit.code) for name, _ in self._patch.using for edit in edits):
+            return False  # Upstream's line may look the same, and call something else.
         editor, path = editor_for(self._then.source.text), self._patch.target.path
         # With no `using`, the names stay as they are written.
         plain = replace(self._patch, edits=tuple(edits), using=(), ignore=frozenset(PATCH_CODES))
