@@ -34,6 +34,9 @@ def attempts(patch: Patch, form: Patch, target: Target, release: Release, baseli
     except MergeConflict as conflict:
         yield PatchOutcome(patch, "manual", str(conflict), diff=drift.difference(old, new))
         return
+    if left := left_if_hoisted(patch, new.target, destination.target, release):
+        yield left
+        return
     overlap = overlap_of(form, destination.target, release, baseline)
     if len(overlap.contained) == len(patch.edits):
         yield PatchOutcome.obsolete(patch)
@@ -62,6 +65,15 @@ def _destination(patch: Patch, old: drift.TargetSource, new: drift.TargetSource)
     # A name that its old module still imports, or a method that is now inherited, is edited where it is written.
     defined = Target(new.symbols[0].module, new.symbols[0].path)
     return new._replace(target=defined), f"follows the move to `{defined}`"
+
+
+def left_if_hoisted(patch: Patch, target: Target, destination: Target, release: Release) -> PatchOutcome | None:
+    """A patch on one class does not follow its code into a base. `target` is where the patch's own is now."""
+    owner, new_owner = (release.resolver.resolve(one.module, one.path[:-1]).symbol for one in (target, destination))
+    ancestors = release.resolver.classes.source_ancestors(owner) if owner and owner.kind == "class" else []
+    if new_owner == owner or new_owner not in ancestors:
+        return None
+    return PatchOutcome(patch, "manual", f"its code is now in `{destination}`, where it would change other classes too")
 
 
 def may_be_there_already(patch: Patch, release: Release) -> bool:

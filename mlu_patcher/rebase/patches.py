@@ -182,8 +182,11 @@ class PatchFollower:
         if (merged and merged.equals_upstream) or self._adds_upstreams_module(patch):
             yield PatchOutcome.obsolete(patch)
             return
-        delegate = merged and merged.delegate
-        target = delegate or self._new_target(patch, baseline)
+        delegate, in_its_place = merged and merged.delegate, self._new_target(patch, baseline)
+        if delegate and (left := edits.left_if_hoisted(patch, in_its_place, delegate, release)):
+            yield left
+            return
+        target = delegate or in_its_place
         done = [f"follows its code into `{target}`" if delegate else f"follows the move to `{target}`"]
         done = [*(done if target != patch.target else []), *(["merged with upstream's changes"] if merged else [])]
         yield PatchOutcome(patch, "moved", " and ".join(done), replace(form, target=target), is_merged=bool(merged))

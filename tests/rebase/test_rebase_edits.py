@@ -23,6 +23,8 @@ DELEGATE = (
     "    from vllm.sizes import Sizes\n    class Config:\n        def size(self):\n            return Sizes().size()\n"
 )
 HEIR = OLD.replace("Config", "Sizes")
+HOISTED = HEIR + "    class Other(Sizes): ...\n    class Config(Sizes):\n        pass\n"
+TO_THE_BASE = HOISTED.replace("def size", "def _size").replace("pass", "def size(self): return self._size()")
 HALVE = ("self.heads", "self.heads * self.cores")
 CLAMP = {"find": "width = self.hidden + 0", "after": "width = min(width, 32)"}
 CHECK = "if self.hidden < 0:\n  raise ValueError('the hidden size is negative')"
@@ -211,6 +213,9 @@ CASES = {
         "manual",
         16,
     ),
+    "hoisted into a base": (edit("m:Config.size", HALVE), {"m": HOISTED}, "manual", 16),
+    "delegates to a base": (edit("m:Config.size", HALVE), {"m": TO_THE_BASE}, "manual", 16),
+    "a copy delegates to a base": (entry("m:Config.size", "size"), {"m": TO_THE_BASE}, "manual", 16),
     "reworded is not deleted": (
         edit(
             "m:Config.size",
@@ -278,6 +283,19 @@ def test_an_edit_is_contained_only_if_its_using_names_are_upstreams_too(world, h
     code = "LIMIT = 16\ndef fit(width): return min(width, 32)\ndef limited(width): return min(width, LIMIT)\n"
     world.patch(patch, code=code, vllm="==0.11.2", based_on="0.11.2")
     assert f"1 {verdict}" in world.cli("rebase", "--to", "0.12.0", exits=verdict == "manual").stdout
+
+
+@pytest.mark.parametrize(
+    ("action", "code"),
+    [("replace", "def size(self): return 8"), ("wrap", "def size(old): return lambda self: old(self) // 2")],
+)
+def test_a_replacement_stays_on_a_class_that_now_inherits_its_target(world, action, code):
+    world.publish("0.11.2", {"m": OLD})
+    world.publish("0.12.0", {"m": HOISTED})
+    world.patch(entry("m:Config.size", "size", action), code=code, vllm="==0.11.2", based_on="0.11.2")
+    world.cli("rebase", "patches", "--to", "0.12.0", "--in-place")
+    world.install({"m": HOISTED}, "0.12.0")
+    world.run("from vllm.m import Config, Other; assert (Config().size(), Other().size()) == (8, 16)")
 
 
 def test_a_backport_is_never_merged_away(world):
