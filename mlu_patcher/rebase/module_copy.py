@@ -42,8 +42,10 @@ class ModuleCopy:
         """The names that a definition uses, with its own."""
         return {_WHOLE, *_reached(path[:1] or self._uses, self._uses)}
 
-    def obstacle(self, names: set[str], copied: set[str]) -> str | None:
+    def obstacle(self, names: set[str], copied: set[str], set_elsewhere: set[str]) -> str | None:
         """Why these names cannot be defined a second time. `copied` are all that would be."""
+        if frozen := set_elsewhere & names.union(*(self._uses.get(name, ()) for name in names)):
+            return f"other code sets its `{min(frozen)}`, which a new module would not see"
         if self.is_whole:
             return None
         for node in self._statements:

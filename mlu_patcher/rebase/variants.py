@@ -181,7 +181,7 @@ class _Variants:
                 yield f"upstream's change goes with that for `{other.id}`, which stays on its old code"
         for path, names in self._stale[patch].items():
             module = self._module(path)
-            if reason := module.obstacle(names, copied[path]):
+            if reason := module.obstacle(names, copied[path], self._set_from_outside(module.old)):
                 yield f"it needs new code from {short_path(path)}, but {reason}: use `--in-place`, or split that file"
             for other in staying if path not in self._unloadable else ():
                 if shared := sorted(filter(None, names & self._stale[other].get(path, set()))):
@@ -190,6 +190,16 @@ class _Variants:
                 assert finding.location is not None
                 if names.intersection(path_around(module.new, finding.location.line)[:1]):
                     yield f"after the changes to {short_path(path)}, {finding.message}"
+
+    def _set_from_outside(self, file: PythonFile) -> set[str]:
+        """Its names that the project assigns to through the module, as in `mine.MODE = 1`."""
+        found = set()
+        for other in self._on_disk.project.by_path.values():
+            for use in (use for use in other.facts.uses if use.is_write):
+                owner, _, name = use.chain.rpartition(".")
+                if name in file.words and str(self._on_disk.new.lookup(other, owner, use.scope).symbol) == file.module:
+                    found.add(name)
+        return found
 
     def _uses_of_old_code(self, patch: Patch, *, is_current: bool) -> Iterator[str]:
         """A variant changes only what its entry names. Any other way to a changed name leads to the old code."""

@@ -96,6 +96,21 @@ def test_what_cannot_be_copied_safely_needs_a_person(world, code, files, words):
     assert not list(world.root.glob("patches/*__v*"))
 
 
+@pytest.mark.parametrize(
+    ("setter", "verdict"),
+    [
+        ("from . import mine\ndef other(): mine.MODE = 1\n", "manual"),
+        ("def other():\n    from . import mine as settings\n    setattr(settings, 'MODE', 1)\n", "manual"),
+        ("from . import mine\ndef other(): mine.UNUSED = other.MODE = 1\n", "variant"),
+    ],
+)
+def test_a_variable_that_another_file_sets_is_not_frozen(world, setter, verdict):
+    patches = [PATCHES[0], {"target": "vllm.m:other", "replacement": ".user:other"}]
+    code = "MODE = UNUSED = 0\n" + MINE.replace('"mine"', "MODE")
+    (found, detail), _ = rebased(world, code, patches=patches, files={"patches/user.py": setter})
+    assert found == verdict and ("sets its `MODE`" in detail) == (verdict == "manual")
+
+
 def test_a_patch_in_another_file_is_not_widened_onto_the_old_code(world):
     patches = [PATCHES[0], {"target": "vllm.m:other", "replacement": ".user:other"}]
     files = {"patches/user.py": "from .mine import steps\ndef other(): return steps()\n"}
