@@ -13,9 +13,10 @@ from mlu_patcher.analysis.names.symbols import shape_of
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.analysis.release import Baselines, Release
 from mlu_patcher.analysis.standalone_copy import copy_function
-from mlu_patcher.check.findings import Finding, InLoadedCode, RepeatedEdit, UnknownDrift, WrappedDrift
+from mlu_patcher.check.findings import Finding, InLoadedCode, PatchResult, RepeatedEdit, UnknownDrift, WrappedDrift
 from mlu_patcher.check.fix import Fix, MergedCopy, UnmergedCopy
 from mlu_patcher.check.patches.checker import Checker
+from mlu_patcher.check.patches.upstream_use import flipped_guards
 from mlu_patcher.manifest.codes import SKIPPING
 from mlu_patcher.manifest.errors import Location, short_path
 from mlu_patcher.manifest.names import Reference, Target
@@ -53,7 +54,21 @@ def to_carry(patches: Sequence[Patch], release: Release) -> list[Patch]:
     for patch in patches:
         groups[_group_of(patch)].append(patch)
     nearest = (patch for patch in patches if not _is_outranked(patch, groups[_group_of(patch)], version))
-    return [patch for patch in nearest if not ("unported" in patch.ignore and patch.end_before(version))]
+    return [patch for patch in nearest if not _is_to_end(patch, release)]
+
+
+def turned_off(patches: Sequence[Patch], release: Release, baselines: Baselines) -> dict[Patch, PatchOutcome]:
+    """Those that are not carried because their `has` has stopped holding, where `check` warns of that."""
+    results = {patch: PatchResult(patch, skipped=source_mismatch(patch, release.stock)) for patch in patches}
+    return {
+        patch: PatchOutcome(patch, "manual", finding.with_help)
+        for patch, finding in flipped_guards(results, release, baselines)
+        if results[patch].given_ignores(finding).severity != "note" and not _is_to_end(patch, release)
+    }
+
+
+def _is_to_end(patch: Patch, release: Release) -> bool:
+    return "unported" in patch.ignore and bool(patch.end_before(require_version(release.source.version)))
 
 
 def _group_of(patch: Patch) -> object:

@@ -26,14 +26,15 @@ def rebase_in_place(project: Project, source: ReleaseSource, baselines: Baseline
     """Drafts the project's code and manifests as the new release needs them."""
     release = Release(source)
     recording.require_earlier_releases(project, baselines)
-    carried = patches.to_carry(patches.in_use(project, release, baselines), release)
+    in_use = patches.in_use(project, release, baselines)
+    carried = patches.to_carry(in_use, release)
 
     def may_change(path: Path) -> bool:
         """A replacement may come from another installed package, which is not the user's to change here."""
         return project.covers(path) or "site-packages" not in path.parts
 
     pipeline = Pipeline(project, carried, release, baselines, may_change)
-    outcomes = pipeline.run()
+    outcomes = pipeline.run() | patches.turned_off(in_use, release, baselines)
     findings, changes = pipeline.findings(), pipeline.runner.changes
     written = write_manifests(project, outcomes, release, baselines, changes)
     given_the_lock = lock_applier(release, project.lock)

@@ -116,6 +116,7 @@ class _Variants:
                 break
             moved |= refused
         outcomes = {patch: self._final(one, copies, copied) for patch, one in (moved | variants).items()}
+        outcomes |= patches.turned_off(self._project.patches, self._release, self._baselines)
         written = write_manifests(self._project, outcomes, self._release, self._baselines, changes)
         return RebaseResult(changes, written, list(self._fixes_in(copies, copied)))
 

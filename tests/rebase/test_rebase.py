@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -136,6 +137,24 @@ def test_drift_that_cannot_be_measured_needs_a_person(world, baseline_exists):
     world.publish("0.12.0", {"a": OLD, "tools": TOOLS})
     world.write({"patches/set.yaml": MANIFEST, "patches/mine.py": COPY})
     assert "1 manual, 1 widened" in world.cli("rebase", "--to", "0.12.0", exits=1).stdout
+
+
+@pytest.mark.parametrize("how", ["--write", "--in-place"])
+def test_a_patch_that_its_has_now_turns_off_needs_a_person(world, how):
+    world.publish("0.11.2", {"a": "A = B = C = D = E = 1"})
+    world.publish("0.12.0", {"a": "B = C = D = E = F = 1", "b": "A = 1"})
+    world.patch(
+        {"id": "moved", "target": "vllm.a:A", "value": 2, "has": "vllm.a:A"},
+        {"id": "fixed", "target": "vllm.a:B", "value": 2, "lacks": "vllm.a:F"},
+        {"id": "ignored", "target": "vllm.a:C", "value": 2, "has": "vllm.a:A", "ignore": ["guard-flipped"]},
+        {"id": "earlier", "target": "vllm.a:D", "value": 2, "has": "vllm.a:A"},
+        {"id": "later", "target": "vllm.a:D", "value": 3, "lacks": "vllm.a:A"},
+        based_on="0.11.2",
+    )
+    for _ in range(2):  # It keeps its `based_on`, so the next run says so too.
+        done = world.cli("rebase", "patches", "--to", "0.12.0", how, "--format", "json", exits=1)
+        [left] = [one for one in json.loads(done.stdout)["patches"] if one["verdict"] == "manual"]
+        assert left["id"] == "moved" and "is now skipped" in left["detail"]
 
 
 def test_a_change_that_upstream_has_taken(world):
