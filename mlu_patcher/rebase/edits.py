@@ -44,14 +44,14 @@ def attempts(patch: Patch, form: Patch, target: Target, release: Release, baseli
         return
     moves = [move] if destination.target != patch.target else []
     moved = replace(form, target=destination.target, based_on=release.source.as_baseline)
+    rest = tuple(edit for edit in patch.edits if edit not in overlap.contained)
     if overlap.contained:
-        rest = tuple(edit for edit in patch.edits if edit not in overlap.contained)
         done = " and ".join([*moves, "drops the edits that upstream now contains"])
         yield PatchOutcome(patch, "moved", done, replace(moved, edits=rest))
     elif moves:
         yield PatchOutcome(patch, "moved", move, moved)
     with suppress(Underivable, *syntax.UNPARSABLE):
-        if edits := _merged_edits(form, old, destination):
+        if edits := _merged_edits(replace(form, edits=rest), old, destination):
             done = " and ".join([*moves, "merged with upstream's changes"])
             yield PatchOutcome(patch, "moved", done, replace(moved, edits=tuple(edits)))
 
@@ -98,15 +98,22 @@ def _merged_edits(patch: Patch, old: drift.TargetSource, destination: drift.Targ
     # The `using` names stay as they are written.
     if editor.apply(replace(patch, using=()), compiling=False).refusal:
         return []
-    theirs = _text_of(upstream, destination.target)
+    ours, theirs = (
+        _text_of(editor.source_around(patch.target.path), patch.target),
+        _text_of(upstream, destination.target),
+    )
     try:
-        merged = merge(base, _text_of(editor.source_around(patch.target.path), patch.target), theirs)
+        merged = merge(base, ours, theirs)
     except MergeConflict:
         return []
-    edits = edits_of_target(Source(theirs), Source(merged), destination.target.path[-1:], Shapes)
-    # A merge also takes a deletion as done where upstream has only moved that code away.
-    deletions = [sum(not edit.code for edit in some) for some in (patch.edits, edits)]
-    return edits if deletions[1] >= deletions[0] else []
+    # A merge also takes a deletion as done where upstream has only moved or reworded that code.
+    if _size_of(merged) - _size_of(theirs) != _size_of(ours) - _size_of(base):
+        return []
+    return edits_of_target(Source(theirs), Source(merged), destination.target.path[-1:], Shapes)
+
+
+def _size_of(text: str) -> int:
+    return sum(1 for _ in syntax.walk(syntax.parse_shared(text)))
 
 
 def _text_of(source: Source, target: Target) -> str:

@@ -200,6 +200,22 @@ CASES = {
         "manual",
         8,
     ),
+    "nor does a merge take it as deleted": (
+        edit("m:Config.size", (CHECK + "\nwidth = self.hidden + 0", "width = 32"), HALVE),
+        {
+            "m": UNCHECKED.replace("self.hidden + 0", "32").replace(
+                "            return", "            assert self.hidden >= 0\n            return"
+            )
+        },
+        "manual",
+        8,
+    ),
+    "upstream has a part, and the rest merges": (
+        edit("m:Config.size", CLAMP, (CHECK, CHECK.replace("< 0", "< 1"))),
+        {"m": CLAMPED.replace("is negative", "is below zero")},
+        "variant .*merged",
+        8,
+    ),
     "upstream has only deleted it": (edit("m:Config.size", (CHECK, "")), {"m": UNCHECKED}, "obsolete", 16),
     "upstream has it, with a neighbour, in a new branch": (
         edit("m:Config.size", CLAMP),
