@@ -314,6 +314,14 @@ def test_a_replacement_stays_on_a_class_that_now_inherits_its_target(world, acti
     world.run("from vllm.m import Config, Other; assert (Config().size(), Other().size()) == (8, 16)")
 
 
+@pytest.mark.parametrize(("top", "verdict"), [("", "obsolete"), ("\n    from os import sep", "manual")])
+def test_only_a_line_outside_functions_rewords_a_deleted_import(world, top, verdict):
+    world.publish("0.11.2", {"m": "\n    import os\n    A = 1" + OLD})
+    world.publish("0.12.0", {"m": "\n    A = 1" + CLAMPED + top})
+    world.patch(edit("m", ("import os", "")), vllm="==0.11.2", based_on="0.11.2")
+    assert f"1 {verdict}" in world.cli("rebase", "--to", "0.12.0", exits=verdict == "manual").stdout
+
+
 def test_a_backport_is_never_merged_away(world):
     fixed = OLD.replace("self.heads", "(self.heads * self.cores)")
     for version, text in (("0.11.2", OLD), ("0.12.0", OLD.replace("< 0", "<= 0")), ("0.13.0", fixed)):

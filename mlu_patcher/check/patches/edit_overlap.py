@@ -42,6 +42,7 @@ class _CodeLine(NamedTuple):
 
     depth: int
     code: Hashable
+    is_in_function: bool = False  # Its header and decorators count.
 
 
 def overlap_of(patch: Patch, target: Target, release: Release, baseline: Release) -> Overlap:
@@ -134,8 +135,7 @@ class _Comparison:
         gone, come = self._old[first:end], edited[new_first:new_end]
         if gone and self._is_still_around(gone, edited):
             return False
-        # Any other new line may be the deleted code in other words.
-        if len(come) < len(gone) and Counter(one.code for one in self._new) - Counter(one.code for one in edited):
+        if len(come) < len(gone) and self._may_be_reworded(gone, edited):
             return False
         if not come:
             wanted = [edited[new_first - 1 : new_end + 1]]
@@ -148,6 +148,14 @@ class _Comparison:
             sides = [(new_first - 1, edited[new_first - 1 : new_end]), (new_end, edited[new_first : new_end + 1])]
             wanted = [run for neighbour, run in sides if not self._has_surplus([edited[neighbour]], edited)]
         return any(_count(self._new, run) > _count(self._old, run) for run in wanted)
+
+    def _may_be_reworded(self, gone: list[_CodeLine], edited: list[_CodeLine]) -> bool:
+        """Any other new line may be the deleted code in other words. One in a function is no module's or class's."""
+        anywhere = any(one.is_in_function for one in gone)
+        new, ours = (
+            Counter(one.code for one in some if anywhere or not one.is_in_function) for some in (self._new, edited)
+        )
+        return bool(new - ours)
 
     def _has_surplus(self, run: list[_CodeLine], edited: list[_CodeLine]) -> bool:
         return _count(self._new, run) > _count(edited, run)
@@ -172,17 +180,21 @@ class _Comparison:
                 lines += self._flattened(search.source, nodes, int(isinstance(root, ast.Module)))
         return [*lines, _CodeLine(0, "end")]
 
-    def _flattened(self, source: Source, nodes: Sequence[ast.AST], depth: int) -> Iterator[_CodeLine]:
+    def _flattened(
+        self, source: Source, nodes: Sequence[ast.AST], depth: int, in_function: bool = False
+    ) -> Iterator[_CodeLine]:
         for node in nodes:
-            clauses = list(clauses_of(source, node))
+            clauses, inside = list(clauses_of(source, node)), in_function or isinstance(node, syntax.Function)
             if not clauses:
-                yield _CodeLine(depth, self._shapes.of(node))
-            yield from (_CodeLine(depth, ("@", self._shapes.of(one))) for one in getattr(node, "decorator_list", ()))
+                yield _CodeLine(depth, self._shapes.of(node), inside)
+            yield from (
+                _CodeLine(depth, ("@", self._shapes.of(one)), inside) for one in getattr(node, "decorator_list", ())
+            )
             for clause in clauses:
-                yield _CodeLine(depth, (clause.keyword, self._shapes.of_value(clause.parts)))
-                yield from self._flattened(source, clause.block, depth + 1)
+                yield _CodeLine(depth, (clause.keyword, self._shapes.of_value(clause.parts)), inside)
+                yield from self._flattened(source, clause.block, depth + 1, inside)
             if isinstance(node, ast.If) and node.orelse and clauses[-1].keyword != "else":
-                yield from self._flattened(source, node.orelse, depth)
+                yield from self._flattened(source, node.orelse, depth, inside)
 
 
 def _items_of(search: Search) -> Sequence[object] | None:
@@ -201,7 +213,7 @@ def _count(lines: list[_CodeLine], run: list[_CodeLine]) -> int:
 
 
 def _relative(run: list[_CodeLine]) -> list[_CodeLine]:
-    return [line._replace(depth=line.depth - run[0].depth) for line in run]
+    return [_CodeLine(line.depth - run[0].depth, line.code) for line in run]
 
 
 def _statements_of(code: str) -> list[str]:
