@@ -19,6 +19,17 @@ FORMS = {
     "in a function": f"def fix():\n    {FIND}\n    {REWRITE}\nfix()",
     "that nothing calls": f"def fix():\n    {FIND}\n    {REWRITE}",
     "by a module": f"import vllm.math.ops as ops\ndef fix():\n    path = Path(ops.__file__)\n    {REWRITE}\nfix()",
+    "with tests of the file": f"""
+def fix():
+    {FIND}
+    if not path.exists() or "x + 2" in path.read_text():
+        return
+    text = path.read_text()
+    changed = text.replace("x + 1", "x + 2")
+    if changed != text:
+        path.write_text(changed)
+fix()
+""",
     "with names": """
 OLD = "x + 1"
 def fix():
@@ -83,7 +94,13 @@ def test_a_rewrite_that_is_switched_off_stays_off(world):
         (f"if Path('/dev/chip').exists(): {REWRITE}", "also does or depends"),
         (REWRITE.replace("2'))", "2') + 'MORE = 1')"), "does more with the text"),
         (REWRITE.replace("path.write", "Path('copy.py').write"), "does more with the text"),
-        (f"if 'scale' not in path.read_text(): {REWRITE}", "looks for other text"),
+        (f"if 'scale' not in path.read_text(): {REWRITE}", "may not rewrite"),
+        (f"if 'newer' in path.read_text(): {REWRITE}", "may not rewrite"),
+        (f"if vllm.__version__ != '0.0.9': return\n    {REWRITE}", "may not rewrite"),
+        (f"on = False\n    if not on: return\n    {REWRITE}", "may not rewrite"),
+        (f"on = False\n    on and {REWRITE}", "may not rewrite"),
+        (f"if path.exists(): return\n    {REWRITE}", "may not rewrite"),
+        (f"return\n    {REWRITE}", "may not rewrite"),
         (f"{REWRITE}\n    import plug.more", "also does"),
     ],
 )

@@ -90,9 +90,7 @@ class Rewrites:
     def _conditions_of(self, unit: Unit, path: str) -> tuple[Condition, ...]:
         """A rewrite lasts, so it does not matter when it runs, but only whether."""
         nodes = list(syntax.walk_scope(unit.body))
-        tested = {name for one in nodes if isinstance(one, ast.If | ast.IfExp) for name in names_in(one.test)}
-        parameters = {one.arg for one in syntax.parameters_of(unit.function)} if unit.function else set()
-        if tested & parameters or not only_rewrites(unit, self._definitions):
+        if not only_rewrites(unit, self._definitions):
             raise Unconvertible(_DOES_MORE.format(path))
         is_used = any(not isinstance(edge.node, ast.Expr) for edge in self._order.edges_to(unit.module, unit.function))
         if is_used and any(isinstance(one, ast.Return) and one.value for one in nodes):

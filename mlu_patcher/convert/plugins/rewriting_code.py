@@ -69,10 +69,7 @@ def _asked_for_its_file(node: ast.AST) -> ast.expr | None:
 def rewritten(text: str, path: str, unit: Unit) -> str | None:
     """What its replacements make of the file's text. None if it looks for text that is not there."""
     calls, nodes = replacements_in(unit), list(syntax.walk_scope(unit.body))
-    searched = [literal_of(call.args[0], unit) for call in calls]
-    tested = (literal_of(one.left, unit) for one in nodes if isinstance(one, ast.Compare) and _is_a_search(one))
-    if any(isinstance(one, str) and one in text and one not in searched for one in tested):
-        raise Unconvertible(f"it looks for other text that `vllm/{path}` has, and so may not rewrite it")
+    original = text
     names = [str(one.value) for node in nodes for one in _strings_in(node) if str(one.value).endswith(".py")]
     if not _only_replaces(calls, nodes, unit) or not all(path.endswith(name.rpartition("vllm/")[2]) for name in names):
         raise Unconvertible(f"it does more with the text of `vllm/{path}` than to replace parts: use --probe")
@@ -85,11 +82,64 @@ def rewritten(text: str, path: str, unit: Unit) -> str | None:
         if old not in text:
             return None
         text = text.replace(old, new, *count)  # type: ignore[arg-type]
+    if not _gets_to_write(original, calls, nodes, unit):
+        raise Unconvertible(f"it also does or depends on other things, and may not rewrite `vllm/{path}`: use --probe")
     return text
 
 
-def _is_a_search(comparison: ast.Compare) -> bool:
-    return isinstance(comparison.ops[0], ast.In | ast.NotIn)
+def _gets_to_write(text: str, calls: list[ast.Call], nodes: list[ast.AST], unit: Unit) -> bool:
+    """Whether the file settles each of its tests, and they lead to all replacements and writes."""
+    writes = [call for call in calls_in(unit.body) if "write" in called_name(call)]
+    variables = {name for name in _feeding(writes, nodes) if literal_of(ast.Name(name), unit) is None}
+    settled: set[ast.AST] = set()  # Tests, and code that does not run.
+    for node in (one for one in nodes if one not in settled):
+        if isinstance(node, ast.If | ast.Assert):
+            truth = _truth(node.test, text, variables, unit)
+            if truth is None or (isinstance(node, ast.Assert) and not truth):
+                return False
+            skipped = (node.orelse if truth else node.body) if isinstance(node, ast.If) else []
+            settled.update(syntax.walk_scope([node.test, *skipped]))
+        elif isinstance(node, ast.ExceptHandler):
+            settled.update(ast.walk(node))
+        elif isinstance(node, ast.IfExp | ast.BoolOp | ast.For | ast.While | ast.Match):
+            return False
+        elif isinstance(node, ast.Return | ast.Raise) and node.lineno < writes[-1].lineno:
+            return False
+    return settled.isdisjoint([*calls, *writes])
+
+
+def _feeding(writes: list[ast.Call], nodes: list[ast.AST]) -> set[str]:
+    """The variables from which it makes the path and the text that it writes."""
+    binders = [one for one in nodes if isinstance(one, ast.Assign | ast.AnnAssign | ast.withitem)]
+    names = {name for call in writes for name in names_in(call)}
+    for binder in binders * len(binders):
+        if not names.isdisjoint(syntax.bound_names([binder])):
+            names |= names_in(binder)
+    return names.intersection(syntax.bound_names(binders))
+
+
+def _truth(test: ast.expr, text: str, variables: set[str], unit: Unit) -> bool | None:
+    """Of a test of the path or the text, where the file exists and is yet to be changed. None for any other."""
+
+    def is_of_the_file(node: ast.expr) -> bool:
+        return ast.unparse(node).removesuffix(".read_text()").removesuffix(".origin") in variables
+
+    match test:
+        case ast.UnaryOp(ast.Not(), operand):
+            truth = _truth(operand, text, variables, unit)
+            return None if truth is None else not truth
+        case ast.BoolOp(operator, values):
+            truths = [_truth(one, text, variables, unit) for one in values]
+            return None if None in truths else all(truths) if isinstance(operator, ast.And) else any(truths)
+        case ast.Compare(left, [ast.In() | ast.NotIn() as search], [right]) if is_of_the_file(right):
+            wanted = literal_of(left, unit)
+            return (wanted in text) == isinstance(search, ast.In) if isinstance(wanted, str) else None
+        case ast.Compare(left, [comparison], [right]) if is_of_the_file(left):
+            differs = is_of_the_file(right) or ast.unparse(right) == "None"
+            return isinstance(comparison, ast.NotEq | ast.IsNot) if differs else None
+        case ast.Call(ast.Attribute(owner, "exists" | "is_file" | "isfile"), arguments):
+            return is_of_the_file([*arguments, owner][0]) or None
+    return is_of_the_file(test) or None
 
 
 def _only_replaces(calls: list[ast.Call], nodes: list[ast.AST], unit: Unit) -> bool:
