@@ -247,3 +247,7 @@ def test_a_file_that_an_unreached_one_imports_too_is_not_called_unreached(world)
     start = "import os\nif os.environ.get('ON'):\n    from . import some\n"
     result = convert_cases(world, {"some": FIRST + "v.f = first"}, {"__init__": start, "idle": "from . import some"})
     assert [site["reason"].partition(", ")[0] for site in result["left"]] == ["it runs by way of site/plug/idle.py:1"]
+
+
+def test_a_name_that_vllm_has_is_no_flag(world):
+    assert_all_left(world, {"a": ("if not hasattr(v, 'SIZE'):\n    v.SIZE = 2\n    v.f = new", "looks at what")})

@@ -19,10 +19,10 @@ from mlu_patcher.pycode import syntax
 Reasons = dict[ast.stmt, str]
 
 
-def with_flags_and_undoing_marked(sites: Sequence[Site]) -> list[Site]:
+def with_flags_and_undoing_marked(sites: Sequence[Site], lookup: Lookup) -> list[Site]:
     """The same sites, with an obstacle on each flag and each temporary patch."""
     undone = {_place(site) for site in sites if site.restores_original}
-    flags = _flags(sites)
+    flags = _flags(sites, lookup)
     flag_sites = set(flags.values())
     result = []
     for site in sites:
@@ -36,13 +36,15 @@ def with_flags_and_undoing_marked(sites: Sequence[Site]) -> list[Site]:
     return result
 
 
-def _flags(sites: Sequence[Site]) -> dict[Condition, Site]:
+def _flags(sites: Sequence[Site], lookup: Lookup) -> dict[Condition, Site]:
     """Each test of an "already patched" flag, with the site that sets the flag. It guards other sites too."""
     guarded = Counter(condition for site in sites for condition in site.context.conditions)
     flags = {}
     for site in sites:
         for condition in site.context.conditions:
-            if guarded[condition] > 1 and _sets_what_is_tested(site, condition):
+            is_marking = guarded[condition] > 1 and _sets_what_is_tested(site, condition)
+            # A test of a name that vLLM has asks which vLLM this is.
+            if is_marking and lookup.answer(f"{site.owner}.{site.name}").state != "present":
                 flags[condition] = site
     return flags
 

@@ -28,7 +28,7 @@ class SiteSelection:
         self._lookup, self._definitions = order.scanner.lookup, order.scanner.definitions
         self._imports = ImportGraph(self._lookup)
         per_statement = Counter(site.statement for site in sites)
-        marked = with_flags_and_undoing_marked(sites)
+        marked = with_flags_and_undoing_marked(sites, self._lookup)
         self._sites = [self._as_a_wrap(site) if per_statement[site.statement] == 1 else site for site in marked]
         self._modules = {module.file: module for module in self._lookup.modules.values() if not module.is_test}
         view = ProjectOnRelease(self._definitions.project, self._lookup.release, None)
