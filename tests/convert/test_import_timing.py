@@ -251,3 +251,15 @@ def test_a_file_that_an_unreached_one_imports_too_is_not_called_unreached(world)
 
 def test_a_name_that_vllm_has_is_no_flag(world):
     assert_all_left(world, {"a": ("if not hasattr(v, 'SIZE'):\n    v.SIZE = 2\n    v.f = new", "looks at what")})
+
+
+def test_a_test_that_may_have_an_effect_stays(world):
+    load = "def load(): return True\n"
+    cases = {
+        "early": load + "def go():\n    if not load(): return\n    v.f = new\ngo()",
+        "around": load + "if load():\n    v.f = new",
+        "branches": load + "if load():\n    v.f = new\nelse:\n    v.h = new",
+    }
+    assert convert_cases(world, {**cases, "harmless": "if os.getenv('A') == '1':\n    v.f = new"})["left"] == []
+    assert all("load():" in world.read(f"site/plug/{name}.py").replace("def load", "") for name in cases)
+    assert "getenv" not in world.read("site/plug/harmless.py")

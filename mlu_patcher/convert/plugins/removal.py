@@ -8,8 +8,17 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from mlu_patcher.analysis.files.discovery import file_in
+from mlu_patcher.analysis.files.version_tests import as_guard, expand
 from mlu_patcher.analysis.import_edits import rewrite_imports
-from mlu_patcher.analysis.import_effects import chains_in, first_effect, has_no_effect, is_harmless, is_reached_by_dots
+from mlu_patcher.analysis.import_effects import (
+    called_name,
+    chains_in,
+    first_effect,
+    has_no_effect,
+    is_harmless,
+    is_harmless_function,
+    is_reached_by_dots,
+)
 from mlu_patcher.analysis.project import Project
 from mlu_patcher.convert.plugins.lookup import Definitions, Lookup
 from mlu_patcher.convert.plugins.order import Order
@@ -22,6 +31,7 @@ from mlu_patcher.pycode.scopes import LexicalScope
 
 Scope = ast.Module | syntax.Function
 _LINTER_COMMENT = re.compile(r"\s*#\s*(noqa|type:|pylint:|isort:)[^\n]*\s*")
+_ASKING = {"find_spec", "isinstance", "issubclass", "callable", "startswith", "endswith", "exists"}
 _WITHOUT_EFFECT = {"vllm", "mlu_patcher", *sys.stdlib_module_names}
 
 
@@ -87,7 +97,8 @@ class ModuleCleanup:
             elif isinstance(node, ast.If | ast.For):
                 self._clean_block(node.body, unneeded)
                 self._clean_block(node.orelse, unneeded)
-                if self._is_emptied_block([*node.body, *node.orelse]) and not self._binds_what_is_used(node):
+                is_emptied = self._is_emptied_block([*node.body, *node.orelse])
+                if is_emptied and not self._binds_what_is_used(node) and not self._test_may_act(node):
                     self.gone.add(node)
             else:
                 self.gone.update(unneeded(node))
@@ -104,6 +115,13 @@ class ModuleCleanup:
             self.gone.add(node)
         else:
             self.gone.intersection_update(before)
+
+    def _test_may_act(self, node: ast.If | ast.For) -> bool:
+        """Whether the plugin may rely on what the test does. A guard is asked only once its target is imported."""
+        if isinstance(node, ast.For) or as_guard(expand(node.test, self.module.meanings)):
+            return False
+        calls = (one for one in syntax.walk_scope([node.test]) if isinstance(one, ast.Call))
+        return not all(is_harmless_function(call.func) or called_name(call) in _ASKING for call in calls)
 
     def _binds_what_is_used(self, node: ast.If | ast.For) -> bool:
         """Whether other code uses the loop's variable, or the name of a `:=` in the test."""
@@ -124,7 +142,7 @@ class ModuleCleanup:
             return
         last = remaining[-1]
         attempt = syntax.try_parts(last)
-        if isinstance(last, ast.If) and not last.orelse and _only_returns(last.body):
+        if isinstance(last, ast.If) and not last.orelse and _only_returns(last.body) and not self._test_may_act(last):
             self.gone.add(last)
         elif attempt and not attempt.orelse and not attempt.finalbody:
             origins = [origin for node in attempt.body for _, origin in origins_in(node, self.module.package)]
