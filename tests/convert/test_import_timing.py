@@ -263,3 +263,9 @@ def test_a_test_that_may_have_an_effect_stays(world):
     assert convert_cases(world, {**cases, "harmless": "if os.getenv('A') == '1':\n    v.f = new"})["left"] == []
     assert all("load():" in world.read(f"site/plug/{name}.py").replace("def load", "") for name in cases)
     assert "getenv" not in world.read("site/plug/harmless.py")
+
+
+@pytest.mark.parametrize("setting", ["a.SCALE = 4", "setattr(a, 'SCALE', 4)"])
+def test_a_function_does_not_move_away_from_a_variable_that_another_module_sets(world, setting):
+    code = "SCALE = 1\nold = v.f\ndef f(x): return old(x) * SCALE\nv.f = f"
+    convert_cases(world, {"a": code}, {"__init__": f"from . import a\n{setting}"})

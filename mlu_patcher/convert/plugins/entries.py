@@ -215,7 +215,7 @@ class SiteReader:
                 if site not in self.lifted:
                     raise Unconvertible(f"`{name}` is a local name, which a manifest cannot reach")
             elif name in site.module.variables:
-                raise Unconvertible(f"`{name}` is a variable that functions assign to")
+                raise Unconvertible(f"`{name}` is a variable that other code assigns to")
             elif site.module.is_rebound_after(name, 0 if is_in_function else site.statement.end_lineno or 0):
                 raise Unconvertible(
                     f"`{name}` means something else by the end of the module: give it a name of its own"

@@ -2,7 +2,7 @@
 
 import ast
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
@@ -38,6 +38,7 @@ class Module:
     def __post_init__(self) -> None:
         self.name, self.path, self.root, self.tree = self.file.module, self.file.path, self.file.root, self.editor.tree
         self.package = "" if self.root == self.path else self.file.package
+        self.set_from_outside: set[str] = set()  # The names that the plugin sets as attributes of this module.
 
     @cached_property
     def scopes(self) -> dict[ast.AST, LexicalScope]:
@@ -50,8 +51,8 @@ class Module:
 
     @property
     def variables(self) -> set[str]:
-        """Names that functions rebind, so that they have no one value."""
-        return self.scopes[self.tree].assigned_globals
+        """Names that functions or other modules rebind, so that they have no one value."""
+        return self.scopes[self.tree].assigned_globals | self.set_from_outside
 
     @cached_property
     def bindings(self) -> Counter[str]:
@@ -222,7 +223,25 @@ def read_plugin(
             else:
                 is_taken = file.module in modules and modules[file.module].path != file.path
                 modules[str(file.path) if is_taken else file.module] = module
+    for module in (one for one in modules.values() if not one.is_test):
+        for owner, name in _attributes_set_by(module):
+            if owner in modules:
+                modules[owner].set_from_outside.add(name)
     return project, modules, unread
+
+
+def _attributes_set_by(module: Module) -> Iterator[tuple[str, str]]:
+    """Those of what it imports, each as the full name of the owner and its own name."""
+    for node in module.nodes:
+        if isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load):
+            owner, name = node.value, node.attr
+        elif isinstance(node, ast.Call) and dotted(node.func) == "setattr" and len(node.args) > 1:
+            owner, name = node.args[0], text_of(node.args[1]) or COMPUTED
+        else:
+            continue
+        root, dot, rest = (dotted(owner) or "").partition(".")
+        if root in module.aliases:
+            yield module.aliases[root] + dot + rest, name
 
 
 def _packages_first(file: PythonFile) -> tuple[str, ...]:
