@@ -269,3 +269,18 @@ def test_a_test_that_may_have_an_effect_stays(world):
 def test_a_function_does_not_move_away_from_a_variable_that_another_module_sets(world, setting):
     code = "SCALE = 1\nold = v.f\ndef f(x): return old(x) * SCALE\nv.f = f"
     convert_cases(world, {"a": code}, {"__init__": f"from . import a\n{setting}"})
+
+
+def test_a_package_is_asked_for_as_the_plugin_did(world):
+    world.write(
+        {
+            "site/broken/__init__.py": "raise ImportError",
+            "site/broken-1.dist-info/METADATA": "Name: broken\nVersion: 1",
+            "site/broken-1.dist-info/top_level.txt": "broken",
+        }
+    )
+    cases = {
+        "imported": tried("import broken\nv.f = new", "ImportError"),
+        "found": "from importlib.util import find_spec\nif find_spec('library') is not None:\n    v.f = new",
+    }
+    assert len(convert_cases(world, cases)["converted"]) == 2

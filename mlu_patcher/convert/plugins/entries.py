@@ -336,7 +336,6 @@ class ConvertedSite:
             "target": str(self.target),
             "vllm": ",".join(dict.fromkeys(guards.versions)),
             "based_on": self.based_on,
-            "requires": sorted(set(guards.requires)),
             "env": guards.env,
             "when": guards.when,
             "action": None if supply.edits else self.action.as_written,

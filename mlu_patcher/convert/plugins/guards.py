@@ -4,8 +4,6 @@ import ast
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
-from importlib import metadata
 
 from mlu_patcher.analysis.files.version_tests import as_guard, expand
 from mlu_patcher.convert.plugins.order import Ways
@@ -16,7 +14,7 @@ from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.editor import is_builtin, snake_case
 from mlu_patcher.pycode.imports import Origin
 from mlu_patcher.pycode.scopes import global_names
-from mlu_patcher.pycode.syntax import dotted, equivalent_text, text_of
+from mlu_patcher.pycode.syntax import equivalent_text, text_of
 
 _READS_VARIABLE = r"os\.(?:getenv|environ\.get)\('(?P<name>\w+)'(?:, '(?P<default>[^']*)')?\)"
 Generate = Callable[[str, str], str]  # Takes a module's name and text; returns how a manifest names the module.
@@ -28,7 +26,6 @@ class DraftGuards:
     """The guards of a manifest entry, while they are being gathered."""
 
     versions: list[str] = field(default_factory=list)
-    requires: list[str] = field(default_factory=list)
     env: dict[str, bool | str] = field(default_factory=dict)
     when: str | None = None
     ignore: list[str] = field(default_factory=list)
@@ -84,12 +81,8 @@ def _express(condition: Condition, site: Site, guards: DraftGuards) -> bool:
     if condition.imports == "vllm":
         guards.may_be_absent = True
         return True
-    if condition.statement:
-        return False
     if condition.imports:
-        distributions = _distributions().get(condition.imports, [])[:1]
-        guards.requires += distributions
-        return bool(distributions)  # Only an installed package tells what its distribution is called.
+        return False  # `requires` asks for a distribution, which may be installed and still fail to import.
     written = condition.parse()
     if site.tests_own_presence(condition):
         guards.ignore.append("target-exists" if _negated(written) else "target-missing")
@@ -98,9 +91,6 @@ def _express(condition: Condition, site: Site, guards: DraftGuards) -> bool:
     if version := as_guard(test):
         guards.versions.append(version)
         return True
-    if package := _package_needed(test):
-        guards.requires.append(_distribution_of(package))
-        return True
     if variable := _env_guard(test):
         name, value = variable
         if isinstance(value, bool):
@@ -108,21 +98,6 @@ def _express(condition: Condition, site: Site, guards: DraftGuards) -> bool:
         # `env` holds one value for a variable, so a different second one is left to a predicate.
         return guards.env.setdefault(name, value) == value
     return False
-
-
-def _package_needed(test: ast.expr) -> str | None:
-    """The public top-level package that a test such as `find_spec("x") is not None` looks for."""
-    call = _without_is_not_none(test)
-    if not isinstance(call, ast.Call) or len(call.args) != 1 or not (dotted(call.func) or "").endswith("find_spec"):
-        return None
-    name = text_of(call.args[0])
-    return name if name and name.isidentifier() and name[0] != "_" else None
-
-
-def _without_is_not_none(test: ast.expr) -> ast.expr:
-    if not isinstance(test, ast.Compare) or not isinstance(test.ops[0], ast.IsNot):
-        return test
-    return test.left if equivalent_text(test.comparators[0]) == "None" else test
 
 
 def _env_guard(test: ast.expr) -> tuple[str, bool | str] | None:
@@ -165,16 +140,6 @@ def _texts_in(node: ast.expr) -> list[str] | None:
             return None
         texts.append(text)
     return texts
-
-
-def _distribution_of(package: str) -> str:
-    """The name that `requires` needs for an importable package, if it is installed to tell."""
-    return next(iter(_distributions().get(package, ())), package)
-
-
-@cache
-def _distributions() -> dict[str, list[str]]:
-    return dict(metadata.packages_distributions())
 
 
 def imports_for(
@@ -243,9 +208,9 @@ def _existing_predicate(condition: Condition, name_of: Callable[[Module], str]) 
 
 def _predicate_module(all_of: list[Condition], any_of: list[list[Condition]], name_of: Callable[[Module], str]) -> str:
     conditions = list(dict.fromkeys([*all_of, *(condition for way in any_of for condition in way)]))
-    if len(conditions) == 1 and not conditions[0].statement:
+    if len(conditions) == 1 and not conditions[0].imports:
         heading = "".join(f"{line}\n" for line in _import_lines(conditions[0], name_of))
-        return f"{heading}\n\ndef holds():\n    return bool({_expression(conditions[0])})\n".lstrip()
+        return f"{heading}\n\ndef holds():\n    return bool({conditions[0].test})\n".lstrip()
     # Each test imports for itself: an earlier one may be what makes that safe, and two modules may share a name.
     calls = {condition: f"_test_{number}()" for number, condition in enumerate(conditions, 1)}
     terms = [calls[condition] for condition in all_of]
@@ -254,21 +219,14 @@ def _predicate_module(all_of: list[Condition], any_of: list[list[Condition]], na
     test = ast.unparse(syntax.parse(" and ".join(terms)))  # Drops the brackets that are not needed.
     functions = [f"def holds():\n    return bool({test})\n"]
     for condition, call in calls.items():
-        lines = [*_import_lines(condition, name_of), f"return {_expression(condition)}"]
+        lines = [*_import_lines(condition, name_of), f"return {condition.test or True}"]
         functions.append(f"def {call}:\n" + "".join(f"    {line}\n" for line in lines))
     return "\n\n".join(functions)
 
 
 def _import_lines(condition: Condition, name_of: Callable[[Module], str]) -> list[str]:
-    if condition.statement:
-        return ["try:", f"    {condition.statement}", "except ImportError:", "    return False"]
     if condition.imports:
-        return ["from importlib.util import find_spec"]
+        statement = condition.statement or f"import {condition.imports}"
+        return ["try:", f"    {statement}", "except ImportError:", "    return False"]
     imports = imports_for(condition.test, condition.module, name_of, condition.local_imports)
     return sorted({origin.statement(alias) for alias, origin in imports}, reverse=True)
-
-
-def _expression(condition: Condition) -> str:
-    if condition.statement:
-        return "True"
-    return condition.test or f"find_spec({condition.imports!r})"
