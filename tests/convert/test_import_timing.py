@@ -284,3 +284,35 @@ def test_a_package_is_asked_for_as_the_plugin_did(world):
         "found": "from importlib.util import find_spec\nif find_spec('library') is not None:\n    v.f = new",
     }
     assert len(convert_cases(world, cases)["converted"]) == 2
+
+
+VENDOR = "N = 0\ndef init():\n    global N\n    N = 8\ndef cores(): return N"
+
+
+def test_what_a_patch_would_ask_before_the_set_up(world):
+    world.write({"site/vendor.py": VENDOR})
+    config = "class Config:\n    fast = False\n    def load(self): self.fast = True\nconfig = Config()\n"
+    cases = {
+        "value": ("import vendor\nvendor.init()\nv.SIZE = vendor.cores()", "its value uses `vendor.cores`"),
+        "read": ("import vendor\nv.SIZE = vendor.N", "its value uses `vendor.N`"),
+        "tested": ("import vendor\nif vendor.cores() > 1:\n    v.f = new", "its condition uses `vendor.cores`"),
+        "object": (config + "config.load()\nif config.fast:\n    v.f = new", "its condition uses `config.fast`"),
+        "loaded": ("import vendor\nN = vendor.cores()\ndef f(x): return N\nv.f = f", "uses `vendor.cores`"),
+    }
+    assert_all_left(world, cases)
+
+
+def test_a_module_that_reads_a_variable_which_the_plugin_sets_first(world):
+    start = "import os\nos.environ.setdefault('BLOCK', '64')\nfrom . import a"
+    code = "N = int(os.getenv('BLOCK', '16'))\ndef f(x): return N\nv.f = f"
+    assert_all_left(world, {"a": (code, "uses `BLOCK`")}, {"__init__": start})
+
+
+def test_a_set_up_keeps_back_no_site_that_cannot_depend_on_it(world):
+    world.write({"site/vendor.py": VENDOR})
+    cases = {
+        "under": "import library, vendor\nif library.g(0):\n    vendor.init()\n    v.SIZE = 2",
+        "plain": "v.f = new",
+    }
+    result = convert_cases(world, cases)
+    assert (len(result["converted"]), result["left"]) == (2, [])

@@ -22,19 +22,26 @@ _VARIABLE = re.compile("[A-Z][A-Z0-9_]+")
 _MOST_NODES = 200  # Names defined by each other could double in size at every step.
 _IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError"}
 _ALWAYS_THERE = {"", "vllm", "torch", "mlu_patcher", *sys.stdlib_module_names}
+_LOOKING_OUTSIDE = ("importlib.util.", "ctypes.", "subprocess.")
 _NO_PROBES = {"setattr", "isinstance", "issubclass", "callable", "type", "update", "items", "apply_hijack", *MUTATORS}
 
 
 class _Use(NamedTuple):
     node: ast.expr
     may_be_called: bool
+    full_name: str = ""
+    text: str | None = None  # If it is a string, or a name for one.
+    runs: syntax.Function | None = None  # If it names a function of the plugin's that may be called.
+
+
+_UsesIn = Callable[[ast.AST], Iterator[_Use]]
 
 
 class ChangingState:
     """What a plugin changes as it runs. A test of that has another answer when a guard asks it."""
 
-    def __init__(self, definitions: Definitions) -> None:
-        self._definitions = definitions
+    def __init__(self, definitions: Definitions, lookup: Lookup) -> None:
+        self._definitions, self._lookup = definitions, lookup
         self._modules = [module for module in definitions.modules.values() if not module.is_test]
 
     def read_by(self, test: ast.expr, context: Context) -> str | None:
@@ -45,28 +52,48 @@ class ChangingState:
         """The same for computing a value. To name a function is not to run it, nor to name a table to read it."""
         return None if isinstance(value, ast.Name) else self._changed_under(value, context, _names_evaluated)
 
-    def _changed_under(
-        self, start: ast.expr, context: Context, uses_in: Callable[[ast.AST], Iterator[_Use]]
-    ) -> str | None:
-        waiting: list[tuple[Module, ast.AST]] = [(context.unit.module, start)]
-        code: set[ast.AST] = set()
-        read: list[str] = []
-        while waiting:
-            module, node = waiting.pop()
-            for part, may_be_called in uses_in(node):
-                name = syntax.dotted(part)
-                if (text := syntax.text_of(module.assigned.get(name or "", part))) in self._variables_set:
-                    return text
-                if not name:
-                    continue
-                full_name = (context.full_name(part) if node is start else None) or _full_name(name, module)
-                read.append(full_name)
-                found = self._definitions.named(full_name) if may_be_called else None
-                if found and isinstance(found.node, syntax.Function) and found.node not in code:
-                    code.add(found.node)
-                    waiting.append(found)
+    def asked_by(self, code: ast.expr, context: Context, *, with_attributes: bool = True) -> str | None:
+        """A call or an attribute in it whose answer may depend on what has been set up by then."""
+        for use in self._uses_under(code, context, _names_evaluated):
+            is_a_variable = use.full_name.startswith("vllm.envs.")
+            if (text := syntax.last_name(use.full_name) if is_a_variable else use.text) in self._variables_set:
+                return text
+            is_standard = _is_standard(use.full_name) and not use.full_name.startswith(_LOOKING_OUTSIDE)
+            if use.runs or is_a_variable or is_standard:
+                continue
+            if use.may_be_called and not is_harmless_function(use.node):
+                return ast.unparse(use.node)
+            if with_attributes and isinstance(use.node, ast.Attribute) and not use.may_be_called:
+                symbol = self._lookup.symbol(use.full_name)
+                if symbol is None or symbol.kind not in ("module", "class", "function"):
+                    return ast.unparse(use.node)
+        return None
+
+    def _changed_under(self, start: ast.expr, context: Context, uses_in: _UsesIn) -> str | None:
+        uses = list(self._uses_under(start, context, uses_in))
+        variables = (use.text for use in uses if use.text in self._variables_set)
         # What its own code sets is a cache, which gives the same answer at any time.
-        return next((name for name in read if self._changers.get(name, set()) - code), None)
+        code = {use.runs for use in uses}
+        names = (use.full_name for use in uses if self._changers.get(use.full_name, set()) - code)
+        return next(variables, None) or next(names, None)
+
+    def _uses_under(self, start: ast.expr, context: Context, uses_in: _UsesIn) -> Iterator[_Use]:
+        """Those in an expression, and in the plugin's functions that it may call."""
+        code: dict[ast.AST, Module] = {start: context.unit.module}
+        waiting: list[ast.AST] = [start]
+        while waiting:
+            module = code[node := waiting.pop()]
+            for use in uses_in(node):
+                name = syntax.dotted(use.node) or ""
+                full_name = name and ((node is start and context.full_name(use.node)) or _full_name(name, module))
+                use = use._replace(full_name=full_name, text=syntax.text_of(module.assigned.get(name, use.node)))
+                found = self._definitions.named(full_name) if use.may_be_called else None
+                if found and isinstance(found.node, syntax.Function):
+                    use = use._replace(runs=found.node)
+                    if found.node not in code:
+                        code[found.node] = found.module
+                        waiting.append(found.node)
+                yield use
 
     @cached_property
     def _changers(self) -> dict[str, set[ast.AST]]:
@@ -97,6 +124,21 @@ class ChangingState:
         return names
 
 
+def _is_standard(full_name: str) -> bool:
+    """Whether it is Python's own, or a local name."""
+    return full_name.partition(".")[0] in ("", *sys.stdlib_module_names)
+
+
+def may_set_up(node: ast.stmt, context: Context) -> bool:
+    """Whether it sets an environment variable, or is a call that is made for its effect."""
+    changed = (context.full_name(one) for one in map(changed_by, ast.walk(node)) if one)
+    if any(name in ("os.environ", "sys.path") for name in changed):
+        return True
+    if not isinstance(node, ast.Expr) or not isinstance(call := node.value, ast.Call):
+        return False
+    return not (is_logging(call) or is_harmless_function(call.func) or called_name(call) in _NO_PROBES)
+
+
 def _all_names(code: ast.AST) -> Iterator[_Use]:
     return (_Use(node, may_be_called=True) for node in ast.walk(code) if isinstance(node, ast.expr))
 
@@ -110,7 +152,7 @@ def _names_evaluated(code: ast.AST) -> Iterator[_Use]:
 
 def _full_name(name: str, module: Module) -> str:
     root, dot, rest = name.partition(".")
-    if root in module.origins:
+    if root in module.origins or (root in module.aliases and not module.bindings[root]):
         return module.aliases[root] + dot + rest
     return f"{module.name}.{name}" if module.bindings[root] or root in module.variables else ""
 

@@ -3,7 +3,7 @@
 import ast
 import copy
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -400,10 +400,14 @@ class Drafter:
 
     def _refuse_changing_state(self, site: Site) -> None:
         """The runtime computes a replacement at another time than the site did."""
-        moving = sorted(self.lifted[site].statements, key=lambda node: node.lineno) if site in self.lifted else []
-        for value in [site.value, *(getattr(node, "value", None) for node in moving)]:
-            if value and (changed := self.order.scanner.state.read_for(value, site.context)):
+        for value in self.values_of(site):
+            if changed := self.order.scanner.state.read_for(value, site.context):
                 raise Unconvertible(f"its value is computed from `{changed}`, which the plugin sets itself")
+
+    def values_of(self, site: Site) -> Iterator[ast.expr]:
+        """Its own, and those of the assignments that move with it."""
+        moving = sorted(self.lifted[site].statements, key=lambda node: node.lineno) if site in self.lifted else []
+        return filter(None, [site.value, *(getattr(node, "value", None) for node in moving)])
 
     def _pin_to_release(self, converted: ConvertedSite) -> bool:
         """Guard it for the vLLM that it was read against. False if the plugin meant it for another."""

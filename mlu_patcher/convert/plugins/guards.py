@@ -28,6 +28,7 @@ class DraftGuards:
     versions: list[str] = field(default_factory=list)
     env: dict[str, bool | str] = field(default_factory=dict)
     when: str | None = None
+    asked: list[Condition] = field(default_factory=list, compare=False)  # Those that `when` stands for.
     ignore: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     may_be_absent: bool = False  # The plugin does without the patch where its imports from vLLM fail.
@@ -45,6 +46,8 @@ def guards_for(site: Site, ways: Ways, name_of: Callable[[Module], str], generat
         if not _express(atom, site, guards):
             unexpressed.append(atom)
     if unexpressed or alternatives:
+        guards.asked = [one for one in (*common, *site.context.conditions) if set(_atoms(one)) & set(unexpressed)]
+        guards.asked += [one for way in alternatives for one in way]
         guards.when = predicate_for(unexpressed, alternatives, name_of, generate)
     return guards
 

@@ -14,7 +14,7 @@ from mlu_patcher.analysis.entry_points import GROUPS, declared_entry_points
 from mlu_patcher.analysis.import_effects import called_name
 from mlu_patcher.convert.plugins.lookup import Defined, Definitions
 from mlu_patcher.convert.plugins.plugin import Condition, Context, Failure, Module, Unconvertible, Unit
-from mlu_patcher.convert.plugins.scanner import Offers, Runs, Scanner
+from mlu_patcher.convert.plugins.scanner import Offers, Runs, Scanner, SetsUp
 from mlu_patcher.convert.plugins.sites import USE_PROBE, Saved, Site
 from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.pycode import syntax
@@ -125,6 +125,9 @@ class Order:
         self.sites: list[Site] = []
         self.saved_before: dict[ast.stmt, list[Saved]] = defaultdict(list)  # What a site goes on to replace.
         self.saved_after: dict[ast.stmt, list[Saved]] = defaultdict(list)  # What a site has put there.
+        # What may have been set up before a site or a unit runs: where, and under which conditions.
+        self.set_up_before: dict[ast.stmt | Unit, dict[str, Way]] = {}
+        self._set_up: dict[str, Way] = {}
         self._last_sites: dict[str, Site] = {}
         self._saved: dict[str, list[Saved]] = defaultdict(list)
         self.remarks: list[str] = []
@@ -321,12 +324,17 @@ class Order:
         if unit in self._first_ways:
             return
         self._first_ways[unit] = way
+        self.set_up_before[unit] = self._set_up
         edges = set(map(id, self._edges(unit)))
         for event in self.scanner.events(unit):
             if isinstance(event, Site):
                 self.sites.append(event)
+                if not event.obstacle and not event.has_computed_owner:
+                    self.set_up_before[event.statement] = self._set_up
                 self.saved_before[event.statement] += self._saved.pop(f"{event.owner}.{event.name}", [])
                 self._last_sites[f"{event.owner}.{event.name}"] = event
+            elif isinstance(event, SetsUp):
+                self._set_up = {**self._set_up, unit.module.where(event.node): self._along(way, event)}
             elif isinstance(event, Saved):
                 self._saved[event.full_name].append(event)
                 if last := self._last_sites.get(event.full_name):
@@ -334,7 +342,7 @@ class Order:
             elif isinstance(event, Runs) and id(event) in edges and not event.context.obstacle:
                 self._visit(event.unit, self._along(way, event))
 
-    def _along(self, way: Way, edge: Runs) -> Way:
+    def _along(self, way: Way, edge: Runs | SetsUp) -> Way:
         return tuple(dict.fromkeys([*way, *edge.context.conditions, *self._needs(edge.context)]))
 
     def _needs(self, context: Context) -> list[Condition]:

@@ -101,9 +101,9 @@ def _gets_to_write(text: str, calls: list[ast.Call], nodes: list[ast.AST], unit:
             settled.update(syntax.walk_scope([node.test, *skipped]))
         elif isinstance(node, ast.ExceptHandler):
             settled.update(ast.walk(node))
-        elif isinstance(node, ast.IfExp | ast.BoolOp | ast.For | ast.While | ast.Match):
-            return False
-        elif isinstance(node, ast.Return | ast.Raise) and node.lineno < writes[-1].lineno:
+        elif isinstance(node, ast.IfExp | ast.BoolOp | ast.For | ast.While | ast.Match) or (
+            isinstance(node, ast.Return | ast.Raise) and node.lineno < writes[-1].lineno
+        ):
             return False
     return settled.isdisjoint([*calls, *writes])
 

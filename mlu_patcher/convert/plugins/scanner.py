@@ -40,7 +40,14 @@ class Offers(NamedTuple):
     context: Context
 
 
-Event = Site | Runs | Saved | Offers
+class SetsUp(NamedTuple):
+    """A statement with an effect that source does not show, on which later code may rely."""
+
+    node: ast.stmt
+    context: Context
+
+
+Event = Site | Runs | Saved | Offers | SetsUp
 
 
 class Scanner:
@@ -48,7 +55,7 @@ class Scanner:
 
     def __init__(self, definitions: Definitions, lookup: Lookup) -> None:
         self.definitions, self.lookup = definitions, lookup
-        self.state = ChangingState(definitions)
+        self.state = ChangingState(definitions, lookup)
         self.failures = Failures(definitions, lookup)
         self._events: dict[Unit, list[Event]] = {}
         self._first_contexts: dict[Unit, Context] = {}  # Their tables of names end up as the unit leaves them.
@@ -267,7 +274,11 @@ class Scanner:
         call = value if isinstance(value, ast.Call) else None
         callee = callee_of(call, context, self.definitions) if call else None
         yield from saved_by(node, context, self.lookup)
-        yield from list(self.own_sites(node, context)) or self.handed_over(node, [node], context)
+        sites = list(self.own_sites(node, context)) or list(self.handed_over(node, [node], context))
+        yield from sites
+        is_followed = sites or (callee and not context.obstacle)
+        if not is_followed and not context.is_dead and branches.may_set_up(node, context):
+            yield SetsUp(node, context)
         if isinstance(node, ast.Return) and node.value:
             yield from self.offers(node.value, context)
         if callee and call:

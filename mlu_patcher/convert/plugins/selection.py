@@ -2,15 +2,17 @@
 
 import ast
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 
 from mlu_patcher.analysis.hidden_patches import HOOK, REWRITE, HiddenPatch, hidden_patches
+from mlu_patcher.analysis.import_effects import aliases_of
 from mlu_patcher.analysis.project_on_release import ProjectOnRelease
 from mlu_patcher.convert.plugins.dependencies import Reasons, leave_dependent_sites, with_flags_and_undoing_marked
 from mlu_patcher.convert.plugins.entries import ConvertedSite, Drafter, SiteReader
 from mlu_patcher.convert.plugins.lifting import Lifted, as_local, lifted_for, own_names, wrapped_original
 from mlu_patcher.convert.plugins.order import Order
-from mlu_patcher.convert.plugins.plugin import Module, UnconvertedSite, Unconvertible
+from mlu_patcher.convert.plugins.plugin import Condition, Context, Module, UnconvertedSite, Unconvertible, Unit
 from mlu_patcher.convert.plugins.reach import ImportGraph
 from mlu_patcher.convert.plugins.seen.sites import SeenSites
 from mlu_patcher.convert.plugins.seen.trace import RunTrace
@@ -20,6 +22,8 @@ from mlu_patcher.manifest.errors import short_path
 from mlu_patcher.manifest.names import Target
 from mlu_patcher.pycode import syntax
 from mlu_patcher.pycode.imports import imports_that_run
+
+_TOO_EARLY = "{} uses `{}`, which a patch may ask before {} has run"
 
 
 class SiteSelection:
@@ -140,6 +144,7 @@ class SiteSelection:
                 converted = drafter.draft(site)
                 needs[site] = list(self._loaded_for(converted, texts))
                 self._refuse_by_imports(site, converted.target, needs[site])
+                self._refuse_after_set_up(site, drafter.values_of(site), converted.guards.asked)
             except Unconvertible as reason:
                 left[site.statement] = "; ".join(filter(None, [moved.get(site.module), str(reason)]))
         return needs
@@ -158,6 +163,33 @@ class SiteSelection:
                 f"`{importer}` has imported the original by then, and a patch would reach it: assign it there too"
             )
 
+    def _refuse_after_set_up(self, site: Site, values: Iterable[ast.expr], conditions: Iterable[Condition]) -> None:
+        """A patch may be loaded before any of the plugin's code has run."""
+        state, before = self._order.scanner.state, self._order.set_up_before.get(site.statement, {})
+        for value in values if before else ():
+            if asked := state.asked_by(value, site.context):
+                raise Unconvertible(_TOO_EARLY.format("its value", asked, list(before)[-1]))
+        for condition in conditions:
+            earlier = [place for place, way in before.items() if condition not in way]
+            context = Context(Unit(condition.module), aliases_of(condition.local_imports))
+            if earlier and (asked := condition.imports or state.asked_by(condition.parse(), context)):
+                raise Unconvertible(_TOO_EARLY.format("its condition", asked, earlier[-1]))
+
+    @cached_property
+    def _needing_set_up(self) -> dict[Module, str]:
+        """The modules whose top level may rely on what was set up before their import, each with the reason."""
+        scanner, reasons = self._order.scanner, dict[Module, str]()
+        for unit in map(Unit, self._modules.values()):
+            before = list(self._order.set_up_before.get(unit, ()))
+            for node in syntax.statements_in(unit.module.tree) if before else ():
+                code = node.test if isinstance(node, ast.If) else getattr(node, "value", None)
+                if code is None or isinstance(node, ast.Expr):
+                    continue
+                if asked := scanner.state.asked_by(code, scanner.context_at(node, unit), with_attributes=False):
+                    what = f"it needs {unit.module.where(node)}, and that"
+                    reasons.setdefault(unit.module, _TOO_EARLY.format(what, asked, before[-1]))
+        return reasons
+
     def _other_importers(self, site: Site, target: Target) -> set[str]:
         """Those in which the plugin does not set the name itself. If the site has run, they are verified instead."""
         if (
@@ -169,7 +201,7 @@ class SiteSelection:
         return self._imports.importers_of(target) - {one.owner for one in self._sites if one.name == target.name}
 
     def _run_early(self, needs: dict[Site, list[str]], staying: list[Site]) -> Iterator[tuple[Site, str]]:
-        """The sites whose replacement cannot be imported without running one that stays, ahead of its turn."""
+        """The sites whose replacement cannot be imported without running code ahead of its turn."""
         # What only may patch has not done so, if a run has seen nothing of it.
         idle = {one for one in staying if one.may_patch and self._has_run(one.lines[0])}
         acting = (one for one in staying if not (one.is_flag or one.context.is_dead or one in idle))
@@ -180,10 +212,12 @@ class SiteSelection:
         # What any import of the package runs has no turn among the plugin's own steps.
         with_the_package = self._order.run_by(one for one in self._modules.values() if "." not in one.name)
         self.remarks = []
-        for site in (site for site in needs if places and site not in staying):
+        for site in (site for site in needs if (places or self._needing_set_up) and site not in staying):
             units = self._order.run_by(module for name in needs[site] for module in self._lookup.run_by_import(name))
             if early := [place for unit, place in places.items() if unit in units and unit not in with_the_package]:
                 yield site, f"importing its replacement would run {early[0]}, which is left, ahead of its turn"
+            elif reasons := [why for module, why in self._needing_set_up.items() if (module, None) in units]:
+                yield site, reasons[0]
             elif early := [place for unit, place in places.items() if unit in units]:
                 self.remarks = [f"{early[0]} is left, and runs whenever its package is imported, as a patch now does"]
 
