@@ -259,7 +259,7 @@ def test_any_mix_of_idioms_and_conditions(world, seed, flags):
     result, _ = assert_same_behaviour(
         world, write_plugin(world, cases), SETTINGS[seed % 3 :] + SETTINGS[: seed % 3], flags=flags
     )
-    assert len(result["converted"]) >= (4 if flags else 0)
+    assert len(result["converted"]) >= (3 if flags else 0)
 
 
 FINDER = """

@@ -142,13 +142,13 @@ def test_a_function_whose_name_is_bound_in_two_ways(world):
 def test_a_value_or_a_condition_that_depends_on_the_moment(world):
     nested = "def go():\n    n = O[0]\n    def f(x): return n\n    v.f = f\ngo()"
     cases = {
+        "after": ("for _ in range(1): v.SIZE = 5\nv.OTHER = v.SIZE + 1", "patches what this one reads"),
         "table": ("O = [2]\nv.SIZE = O[0]\nO[0] = 3", "sets itself"),
         "nested": (f"O = [2]\n{nested}\nO[0] = 3", "sets itself"),
         "variable": ("v.SIZE = os.getenv('X')\nos.environ['X'] = '1'", "sets itself"),
         "named": ("from .flags import on\nos.environ['Y'] = '1'\nif on(): v.f = new", "sets itself"),
         "looped": ("for k in ['ZZ']: os.environ[k] = '1'\nif os.getenv('ZZ') == '1': v.f = new", "sets itself"),
         "anew": ("from library import g\nv.SIZE = [g(0)]\nfrom .flags import g", "means something else"),
-        "after": ("for _ in range(1): v.SIZE = 5\nv.OTHER = v.SIZE + 1", "patches what this one reads"),
     }
     assert_all_left(world, cases, {"flags": "import os\nK = 'Y'\ndef on(): return os.getenv(K)\ndef g(x): ..."})
 
@@ -297,15 +297,23 @@ def test_what_a_patch_would_ask_before_the_set_up(world):
         "read": ("import vendor\nv.SIZE = vendor.N", "its value uses `vendor.N`"),
         "tested": ("import vendor\nif vendor.cores() > 1:\n    v.f = new", "its condition uses `vendor.cores`"),
         "object": (config + "config.load()\nif config.fast:\n    v.f = new", "its condition uses `config.fast`"),
-        "loaded": ("import vendor\nN = vendor.cores()\ndef f(x): return N\nv.f = f", "uses `vendor.cores`"),
     }
     assert_all_left(world, cases)
 
 
-def test_a_module_that_reads_a_variable_which_the_plugin_sets_first(world):
-    start = "import os\nos.environ.setdefault('BLOCK', '64')\nfrom . import a"
-    code = "N = int(os.getenv('BLOCK', '16'))\ndef f(x): return N\nv.f = f"
-    assert_all_left(world, {"a": (code, "uses `BLOCK`")}, {"__init__": start})
+@pytest.mark.parametrize(
+    ("set_up", "value", "used"),
+    [
+        ("os.environ.setdefault('BLOCK', '64')", "os.getenv('BLOCK')", "BLOCK"),
+        ("vendor.init()", "vendor.cores()", "vendor.cores"),
+    ],
+)
+def test_a_module_whose_top_level_relies_on_the_set_up(world, set_up, value, used):
+    world.write({"site/vendor.py": VENDOR})
+    start = f"import os, vendor\ndef register():\n    {set_up}\n    from . import a"
+    code = f"import vendor\nN = {value}\ndef f(x): return N\nv.f = f"
+    result = convert_cases(world, {"a": code}, {"__init__": start}, start="plug.register()")
+    assert result["converted"] == [] and f"`{used}`" in reasons(result)["a"]
 
 
 def test_a_set_up_keeps_back_no_site_that_cannot_depend_on_it(world):

@@ -50,7 +50,8 @@ def test_vllm_ascend(online, version, following, count, left):
     assert len(sites) == count and staying <= {(site["file"], site["line"]) for site in result["left"]}
     reasons = [site["reason"] for site in result["left"] if (site["file"], site["line"]) in staying]
     assert all(
-        re.search("has imported the original|ahead of its turn|by way of|only on demand", one) for one in reasons
+        re.search("has imported the original|ahead of its turn|by way of|only on demand|may ask before", one)
+        for one in reasons
     )
     assert len(staying) == left == len(set(assignments_into_vllm(online.root / "vllm_ascend")))
     assert {patch["status"] for patch in online.check("--vllm", version)} == {"ok"}

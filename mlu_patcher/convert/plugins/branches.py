@@ -22,6 +22,7 @@ _VARIABLE = re.compile("[A-Z][A-Z0-9_]+")
 _MOST_NODES = 200  # Names defined by each other could double in size at every step.
 _IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError"}
 _ALWAYS_THERE = {"", "vllm", "torch", "mlu_patcher", *sys.stdlib_module_names}
+_MAKERS = ("__new__", "__init__", "__post_init__")
 _LOOKING_OUTSIDE = ("importlib.util.", "ctypes.", "subprocess.")
 _NO_PROBES = {"setattr", "isinstance", "issubclass", "callable", "type", "update", "items", "apply_hijack", *MUTATORS}
 
@@ -31,7 +32,7 @@ class _Use(NamedTuple):
     may_be_called: bool
     full_name: str = ""
     text: str | None = None  # If it is a string, or a name for one.
-    runs: syntax.Function | None = None  # If it names a function of the plugin's that may be called.
+    runs: syntax.Defining | None = None  # The plugin's function or class, if source shows all that a call runs.
 
 
 _UsesIn = Callable[[ast.AST], Iterator[_Use]]
@@ -54,9 +55,12 @@ class ChangingState:
 
     def asked_by(self, code: ast.expr, context: Context, *, with_attributes: bool = True) -> str | None:
         """A call or an attribute in it whose answer may depend on what has been set up by then."""
-        for use in self._uses_under(code, context, _names_evaluated):
+        uses = list(self._uses_under(code, context, _names_evaluated))
+        reads_variables = any(use.full_name in ("os.getenv", "os.environ") for use in uses)
+        for use in uses:
             is_a_variable = use.full_name.startswith("vllm.envs.")
-            if (text := syntax.last_name(use.full_name) if is_a_variable else use.text) in self._variables_set:
+            text = syntax.last_name(use.full_name) if is_a_variable else use.text
+            if (is_a_variable or reads_variables) and text in self._variables_set:
                 return text
             is_standard = _is_standard(use.full_name) and not use.full_name.startswith(_LOOKING_OUTSIDE)
             if use.runs or is_a_variable or is_standard:
@@ -88,11 +92,12 @@ class ChangingState:
                 full_name = name and ((node is start and context.full_name(use.node)) or _full_name(name, module))
                 use = use._replace(full_name=full_name, text=syntax.text_of(module.assigned.get(name, use.node)))
                 found = self._definitions.named(full_name) if use.may_be_called else None
-                if found and isinstance(found.node, syntax.Function):
+                if found and not getattr(found.node, "bases", None):
                     use = use._replace(runs=found.node)
-                    if found.node not in code:
-                        code[found.node] = found.module
-                        waiting.append(found.node)
+                    makers = [one for one in found.node.body if getattr(one, "name", "") in _MAKERS]
+                    for function in makers if isinstance(found.node, ast.ClassDef) else [found.node]:
+                        waiting += [] if function in code else [function]
+                        code[function] = found.module
                 yield use
 
     @cached_property

@@ -3,7 +3,6 @@
 import ast
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
 
 from mlu_patcher.analysis.hidden_patches import HOOK, REWRITE, HiddenPatch, hidden_patches
 from mlu_patcher.analysis.import_effects import aliases_of
@@ -11,7 +10,7 @@ from mlu_patcher.analysis.project_on_release import ProjectOnRelease
 from mlu_patcher.convert.plugins.dependencies import Reasons, leave_dependent_sites, with_flags_and_undoing_marked
 from mlu_patcher.convert.plugins.entries import ConvertedSite, Drafter, SiteReader
 from mlu_patcher.convert.plugins.lifting import Lifted, as_local, lifted_for, own_names, wrapped_original
-from mlu_patcher.convert.plugins.order import Order
+from mlu_patcher.convert.plugins.order import Order, Way
 from mlu_patcher.convert.plugins.plugin import Condition, Context, Module, UnconvertedSite, Unconvertible, Unit
 from mlu_patcher.convert.plugins.reach import ImportGraph
 from mlu_patcher.convert.plugins.seen.sites import SeenSites
@@ -39,6 +38,7 @@ class SiteSelection:
         self._hidden = hidden_patches(view, self._modules)
         self._drop_hidden_at({line for site in sites for line in site.lines})
         self.seen: SeenSites | None = None
+        self._seen_patching: set[str] = set()  # Calls that look like set-up until a run shows what they do.
         self.taken_back: Reasons = {}  # By a run of their conversion.
         self.lifted: dict[Site, Lifted] = {}
         self.remarks: list[str] = []
@@ -72,6 +72,8 @@ class SiteSelection:
             ranked += [(position, site)] if site.statement in by_source or not is_replaced else []
         self._sites = [site for _, site in sorted(ranked, key=lambda pair: pair[0])]
         shown = {line for change in trace.run.changes for line in change.stack}
+        patching = (line for change in trace.run.changes if not change.through for line in change.stack)
+        self._seen_patching = {f"{short_path(file)}:{line}" for file, line in patching}
         files = {file for file, _ in shown}
         self._hidden = [one for one in self._hidden if one.kind != HOOK or one.file.path not in files]
         classes = {(one.module.path, one.node.lineno) for one in trace.executed if seen.has_put_in(one.node)}
@@ -165,7 +167,7 @@ class SiteSelection:
 
     def _refuse_after_set_up(self, site: Site, values: Iterable[ast.expr], conditions: Iterable[Condition]) -> None:
         """A patch may be loaded before any of the plugin's code has run."""
-        state, before = self._order.scanner.state, self._order.set_up_before.get(site.statement, {})
+        state, before = self._order.scanner.state, self._set_up_before(site.statement)
         for value in values if before else ():
             if asked := state.asked_by(value, site.context):
                 raise Unconvertible(_TOO_EARLY.format("its value", asked, list(before)[-1]))
@@ -175,12 +177,15 @@ class SiteSelection:
             if earlier and (asked := condition.imports or state.asked_by(condition.parse(), context)):
                 raise Unconvertible(_TOO_EARLY.format("its condition", asked, earlier[-1]))
 
-    @cached_property
+    def _set_up_before(self, code: ast.stmt | Unit) -> dict[str, Way]:
+        found = self._order.set_up_before.get(code, {})
+        return {place: way for place, way in found.items() if place not in self._seen_patching}
+
     def _needing_set_up(self) -> dict[Module, str]:
         """The modules whose top level may rely on what was set up before their import, each with the reason."""
         scanner, reasons = self._order.scanner, dict[Module, str]()
         for unit in map(Unit, self._modules.values()):
-            before = list(self._order.set_up_before.get(unit, ()))
+            before = list(self._set_up_before(unit))
             for node in syntax.statements_in(unit.module.tree) if before else ():
                 code = node.test if isinstance(node, ast.If) else getattr(node, "value", None)
                 if code is None or isinstance(node, ast.Expr):
@@ -211,12 +216,13 @@ class SiteSelection:
                 places.setdefault((self._modules[one.file], None), f"{short_path(one.file.path)}:{one.line}")
         # What any import of the package runs has no turn among the plugin's own steps.
         with_the_package = self._order.run_by(one for one in self._modules.values() if "." not in one.name)
+        needing = {one: why for one, why in self._needing_set_up().items() if (one, None) not in with_the_package}
         self.remarks = []
-        for site in (site for site in needs if (places or self._needing_set_up) and site not in staying):
+        for site in (site for site in needs if (places or needing) and site not in staying):
             units = self._order.run_by(module for name in needs[site] for module in self._lookup.run_by_import(name))
             if early := [place for unit, place in places.items() if unit in units and unit not in with_the_package]:
                 yield site, f"importing its replacement would run {early[0]}, which is left, ahead of its turn"
-            elif reasons := [why for module, why in self._needing_set_up.items() if (module, None) in units]:
+            elif reasons := [why for module, why in needing.items() if (module, None) in units]:
                 yield site, reasons[0]
             elif early := [place for unit, place in places.items() if unit in units]:
                 self.remarks = [f"{early[0]} is left, and runs whenever its package is imported, as a patch now does"]
