@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from typing import NamedTuple
 
@@ -68,6 +68,7 @@ class Patching:
         self._named_in_overrides = {old for olds in plan.relations.overrides.values() for old in olds}
         self._results: dict[Chain, Edited] = {}
         self._chains: dict[Hashable, Chain] = {}
+        self._final_chain = cache(self._find_final_chain)  # It stays, though `check` goes on to skip patches.
 
         plan.skipped.update(self._unmet_needs())
         self._chains.clear()  # They had those patches too.
@@ -106,7 +107,7 @@ class Patching:
         edits = [edit for patch in filter(self._stands, self._in_module[module]) for edit in patch.edits]
         return EditedModule(text, edits, written, {using_variable(one): one.using for one in chain if one.using})
 
-    def _final_chain(self, module: str) -> Chain:
+    def _find_final_chain(self, module: str) -> Chain:
         """Of patches whose guards exclude each other, the first counts, unless another is preferred."""
         standing = list(filter(self._stands, self._in_module[module]))
         taken: set[Patch] = set()
