@@ -127,6 +127,11 @@ class SelfAttributes(NamedTuple):
     read_first: list[str]  # Before it sets them, if it does at all.
     named_otherwise: list[str]  # On `cls`, or in a string as for `setattr`.
 
+    @property
+    def set_afresh(self) -> set[str]:
+        """Those that it sets without needing an earlier value."""
+        return self.assigned.keys() - self.read_first
+
 
 def attributes_in(lines: list[str]) -> SelfAttributes:
     return _remembered_attributes("\n".join(lines))

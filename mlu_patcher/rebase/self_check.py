@@ -217,7 +217,7 @@ class _SelfCheck:
                 for one in methods_run_by(resolver, cls, [method] if method else [])
             ]
             needed = {name for one in run for name in one.read_first}
-            needed.difference_update(*(one.assigned.keys() - one.read_first for one in run))
+            needed.difference_update(*(one.set_afresh for one in run))
             for name in sorted(lacking & needed):
                 message = f"your `{cls.path[-1]}` has no `{name}`, which `{use.name}` reads"
                 yield _finding("attribute-missing", file, use.node.lineno, f"{cls}.{use.name}", message)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
@@ -44,20 +44,23 @@ class DocumentQueries:
         file, edited = self.document.file, self.document.edited
         has_star_import = file is not None and any(one.name == "*" for one in file.facts.imports)
         found = [one for one in self._all_complaints() if one.kind != "name" or has_star_import]
-        if edited is None:
-            return found
-        writers = [edited.writers_of(one.span) for one in found]
-        beside = [index for index, one in enumerate(found) if not writers[index] and edited.writers_beside(one.span[0])]
-        unedited = self._without_the_edits(edited) if beside and not of_upstream_too else Counter()
-        lines = self.document.text.split("\n")
-        for index in beside:
-            unedited[key := _on_its_line(found[index], lines)] -= 1
-            writers[index] = edited.writers_beside(found[index].span[0]) if unedited[key] < 0 else []
-        return [
-            complaint._replace(where=writer.code, writer=writer, code=_code_of(complaint, edited))
-            for complaint, own in zip(found, writers, strict=True)
-            for writer in own
-        ]
+        return self._laid_to_edits(found, edited, of_upstream_too=of_upstream_too) if edited else found
+
+    def _laid_to_edits(self, found: list[Complaint], edited: EditedCode, *, of_upstream_too: bool) -> list[Complaint]:
+        """Each complaint once for every edit that answers for it."""
+        unedited = cache(lambda: Counter() if of_upstream_too else self._without_the_edits(edited))
+        lines, laid = self.document.text.split("\n"), []
+        for complaint in found:
+            writers = edited.writers_of(complaint.span)
+            if not writers and (beside := edited.writers_beside(complaint.span[0])):
+                key = _on_its_line(complaint, lines)
+                if unedited()[key]:  # vLLM has it without the edits too.
+                    unedited()[key] -= 1
+                else:
+                    writers = beside
+            for writer in writers:
+                laid.append(complaint._replace(where=writer.code, writer=writer, code=_code_of(complaint, edited)))
+        return laid
 
     def _all_complaints(self) -> list[Complaint]:
         return list(complaints_in(self.document, self._server.diagnostics(self._project / self.document.path)))

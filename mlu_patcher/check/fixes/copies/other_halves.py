@@ -134,15 +134,20 @@ def _called_for_an_effect(merge: Merge) -> Iterator[str]:
     """Logging does not count, nor filling a container that is a variable or is now filled in another way."""
     followed = set(local_variables(merge.ours.node).assignments)
     followed.update(*(step.sets | step.changes for step in merge.added_steps))
-    for node in syntax.walk(merge.ours.node):
-        value = node.context_expr if isinstance(node, ast.withitem) else isinstance(node, ast.Expr) and node.value
-        call = value.value if isinstance(value, ast.Await) else value
-        if isinstance(call, ast.Call):
-            callee = ast.unparse(call.func)
-            owner, _, name = callee.rpartition(".")
-            fills_a_container = owner in followed and name in CONTAINER_METHODS
-            if not (fills_a_container or owner == "logger" or is_builtin(callee)):
-                yield callee
+    for callee in filter(None, map(_callee_of_statement, syntax.walk(merge.ours.node))):
+        owner, _, name = callee.rpartition(".")
+        fills_a_container = owner in followed and name in CONTAINER_METHODS
+        if not (fills_a_container or owner == "logger" or is_builtin(callee)):
+            yield callee
+
+
+def _callee_of_statement(node: ast.AST) -> str | None:
+    """The callee of a call that is a statement, or that a `with` enters."""
+    match node:
+        case ast.Expr(value) | ast.withitem(value):
+            call = value.value if isinstance(value, ast.Await) else value
+            return ast.unparse(call.func) if isinstance(call, ast.Call) else None
+    return None
 
 
 def _helpers_of(merge: Merge, names: Iterable[str]) -> Iterator[ast.stmt]:

@@ -41,7 +41,8 @@ class OwnCalls:
             if is_called_otherwise(merge):
                 yield from self._callers(merge, block, function)
                 yield from self._uses_as_a_value(function)
-                yield from self._calls_through_variables(merge, function)
+                if block.path[-1] == "__init__":
+                    yield from self._calls_through_variables(merge)
             yield from _ignored_parameters(merge)
         elif block and (cls := self._upgrade.new.symbol_of(file, block)) and cls.kind == "class":
             yield from self._fields(merge, cls)
@@ -125,11 +126,11 @@ class OwnCalls:
                     where = f"{short_path(file.path)}:{node.lineno}"
                     yield f"upstream has changed how it is called, and {where} passes it on"
 
-    def _calls_through_variables(self, merge: Merge, function: Symbol) -> Iterator[str]:
+    def _calls_through_variables(self, merge: Merge) -> Iterator[str]:
         """A class may be handed around. A call that names its parameters, and ceases to fit them, may be of it."""
         before, after = (syntax.signature_of(one.node.args).without_self() for one in (merge.ours, merge.merged))
         names, position = {one.name for one in before}, self._positions[merge.stale.copy.file, merge.stale.copy.path]
-        files = self._upgrade.project.files.values() if function.path[-1] == "__init__" else ()
+        files = self._upgrade.project.files.values()
         for file in (one for one in files if not one.facts.problem and names & one.words):
             for node, call in _of_variables(file):
                 did_fit = names.intersection([*call.keywords, *call.positional]) and not any(refusals_by(call, before))

@@ -160,24 +160,33 @@ def never_set(resolver: Resolver, cls: Symbol) -> set[str]:
     """What a class of the plugin's lacks, since its constructor does not call that of vLLM's."""
     skipped = methods_run_by(resolver, cls, _passed_over(resolver, cls, "__init__"))
     found = {name for one in skipped for name in _assigned_in(resolver, one)}
-    ancestors = resolver.classes.source_ancestors(cls) if found else []
-    own = [one for one in ancestors if not is_vllm(one.module)]
-    members = (own_member(resolver, one, name) for one in own for name in one.definition.members["names"])
+    if not found:
+        return found
+    members = (
+        own_member(resolver, one, name)
+        for one in _own_ancestors(resolver, cls)
+        for name in one.definition.members["names"]
+    )
     methods = [one for one in members if one and one.kind == "function"]
-    for method in [*methods, *methods_run_by(resolver, cls, [one for one in methods if one.path[-1] in CONSTRUCTORS])]:
-        used = attributes_in(resolver.lines_of(method))
-        found -= used.assigned.keys() - used.read_first
-    return found.difference(*(set(one.definition.members["names"]) - _annotated_only(one) for one in ancestors))
+    own_constructors = [one for one in methods if one.path[-1] in CONSTRUCTORS]
+    for method in [*methods, *methods_run_by(resolver, cls, own_constructors)]:
+        found -= attributes_in(resolver.lines_of(method)).set_afresh
+    return found - _given_by_class_bodies(resolver, cls)
 
 
 def _given_otherwise(resolver: Resolver, cls: Symbol) -> set[str]:
     """By the body of any class on the way, or by a method of the plugin's."""
-    found: set[str] = set()
-    for ancestor in resolver.classes.source_ancestors(cls):
-        found |= set(ancestor.definition.members["names"]) - _annotated_only(ancestor)
-        if not is_vllm(ancestor.module):
-            found |= _assigned_in(resolver, ancestor)
-    return found
+    assigned = (_assigned_in(resolver, one) for one in _own_ancestors(resolver, cls))
+    return _given_by_class_bodies(resolver, cls).union(*assigned)
+
+
+def _given_by_class_bodies(resolver: Resolver, cls: Symbol) -> set[str]:
+    ancestors = resolver.classes.source_ancestors(cls)
+    return {name for one in ancestors for name in set(one.definition.members["names"]) - _annotated_only(one)}
+
+
+def _own_ancestors(resolver: Resolver, cls: Symbol) -> list[Symbol]:
+    return [one for one in resolver.classes.source_ancestors(cls) if not is_vllm(one.module)]
 
 
 def _assigned_in(resolver: Resolver, definition: Symbol) -> set[str]:
